@@ -1,0 +1,92 @@
+//! What is wrong with some input, where, and how to mend it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// One fault in the input, or one remark about it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub file: Option<String>,
+    pub line: Option<usize>,
+    /// The path of the field, such as `containerDefinitions[0].image`. Empty for the whole file.
+    pub field: String,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(field: impl Into<String>, message: impl Into<String>) -> Problem {
+        Problem { field: field.into(), message: message.into(), ..Problem::default() }
+    }
+
+    /// The same problem, seen from a document that holds this one at `parent`.
+    pub fn under(mut self, parent: &str) -> Problem {
+        self.field = Problem::path(parent, &self.field);
+        self
+    }
+
+    /// Names the file, unless the problem already knows a more exact one.
+    pub fn in_file(mut self, file: Option<&str>) -> Problem {
+        self.file = self.file.or(file.map(str::to_owned));
+        self
+    }
+
+    pub(super) fn path(parent: &str, child: &str) -> String {
+        let dot = if parent.is_empty() || child.is_empty() { "" } else { "." };
+        format!("{parent}{dot}{child}")
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(f, "{file}, line {line}: ")?,
+            (Some(file), None) => write!(f, "{file}: ")?,
+            (None, _) => {}
+        }
+        if !self.field.is_empty() {
+            write!(f, "{}: ", self.field)?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+/// Everything that is wrong with some input, one problem to a line. Never empty.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
+pub struct Problems(pub Vec<Problem>);
+
+impl Problems {
+    /// Succeeds if nothing was found.
+    pub fn none(found: Vec<Problem>) -> Result<(), Problems> {
+        if found.is_empty() { Ok(()) } else { Err(Problems(found)) }
+    }
+}
+
+impl From<Problem> for Problems {
+    fn from(problem: Problem) -> Problems {
+        Problems(vec![problem])
+    }
+}
+
+/// `did you mean "x"?`, if one of `known` is near enough to `given` to be what was meant.
+pub fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let given = given.to_lowercase();
+    known
+        .into_iter()
+        .map(|name| (strsim::damerau_levenshtein(&given, &name.to_lowercase()), name))
+        .filter(|(distance, name)| *distance <= (name.len() / 3).max(1))
+        .min()
+        .map(|(_, name)| format!("did you mean {name:?}?"))
+}
+
+/// The items with commas between them. A list too long to read ends with how many more there are.
+pub fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 12;
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

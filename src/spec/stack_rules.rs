@@ -1,0 +1,110 @@
+//! The rules that stacks must keep, alone and beside what else is on the host.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::task_rules::DURATION_MAX;
+use super::{Name, Problem, Room, Stack, Workload, graph, suggestion};
+
+/// Far more than one host can run.
+const COUNT_MAX: u32 = 10_000;
+/// A name is also a DNS label.
+const NAME_MAX: usize = 63;
+
+/// What the stacks under check will run beside.
+pub enum Surroundings<'a> {
+    /// Not known yet, so a name that the stacks do not define gets the benefit of the doubt.
+    Unknown,
+    /// These daemons and services, which the stacks do not define.
+    Exactly(BTreeMap<&'a Name, &'a Workload>),
+}
+
+impl Stack {
+    /// Everything that is wrong with applying `stacks` together.
+    pub fn check(stacks: &[Stack], surroundings: &Surroundings<'_>) -> Vec<Problem> {
+        let own: Vec<_> =
+            stacks.iter().flat_map(|stack| stack.workloads().map(move |(name, work)| (stack, name, work))).collect();
+        let others = match surroundings {
+            Surroundings::Unknown => BTreeMap::new(),
+            Surroundings::Exactly(others) => others.clone(),
+        };
+        let mut all = others.clone();
+        all.extend(own.iter().map(|(_, name, workload)| (*name, workload)));
+
+        let cycle = graph::sorted(&all.iter().map(|(name, work)| (*name, work.needs().iter().collect())).collect());
+        let mut cycle = cycle.err();
+        let mut ports = BTreeMap::new();
+        for (name, workload) in others.iter().filter(|(_, workload)| workload.count() > 0) {
+            ports.extend(Room::of(workload.task()).ports.into_iter().map(|port| (port, *name)));
+        }
+
+        let mut found = Vec::new();
+        let mut stack_names = BTreeSet::new();
+        for stack in stacks.iter().filter(|stack| !stack_names.insert(&stack.name)) {
+            let message = format!("two of the stacks are named {}; give each its own name", stack.name);
+            found.push(Problem::new("name", message).in_file(stack.file.as_deref()));
+        }
+        let mut names = BTreeSet::new();
+        for (stack, name, workload) in &own {
+            let mut problems = alone(name, workload);
+            problems.extend(needs(workload, &all, surroundings));
+            if !names.insert(name) {
+                problems.push(Problem::new("", format!("{name} is defined twice; names are host-wide, so rename one")));
+            }
+            if let Some(cycle) = cycle.take_if(|cycle| cycle.contains(name)) {
+                let message = format!("the order forms a cycle ({}); remove one step", graph::drawn(&cycle));
+                problems.push(Problem::new(needs_field(workload), message));
+            }
+            for port in Room::of(workload.task()).ports.into_iter().filter(|_| workload.count() > 0) {
+                if let Some(holder) = ports.insert(port, name) {
+                    let message = format!("host port {port} is also mapped by {holder}; change one of them");
+                    problems.push(Problem::new("task", message));
+                }
+            }
+            found.extend(problems.into_iter().map(|p| p.under(&workload.field(name)).in_file(stack.file.as_deref())));
+        }
+        found
+    }
+}
+
+fn alone(name: &Name, workload: &Workload) -> Vec<Problem> {
+    let mut found: Vec<_> = workload.task().check().into_iter().map(|problem| problem.under("task")).collect();
+    if name.as_str().len() > NAME_MAX {
+        found.push(Problem::new("", format!("the name is also a DNS label; keep it to {NAME_MAX} characters")));
+    }
+    if workload.count() > COUNT_MAX {
+        found.push(Problem::new("count", format!("use at most {COUNT_MAX}")));
+    }
+    if let Some(port) = Room::of(workload.task()).ports.first().filter(|_| workload.count() > 1) {
+        let message = format!("replicas cannot share host port {port}; set count to 1, or leave hostPort out");
+        found.push(Problem::new("count", message));
+    }
+    let restart = workload.restart();
+    if restart.delay > restart.max_delay || restart.max_delay > DURATION_MAX {
+        found.push(Problem::new("restart.maxDelay", "it must lie between delay and one year"));
+    }
+    found
+}
+
+fn needs_field(workload: &Workload) -> &'static str {
+    if workload.daemon().is_some() { "after" } else { "needs" }
+}
+
+fn needs(workload: &Workload, all: &BTreeMap<&Name, &Workload>, surroundings: &Surroundings<'_>) -> Vec<Problem> {
+    let daemons = all.iter().filter(|(_, other)| other.daemon().is_some()).map(|(name, _)| name.as_str());
+    let wrong = |need: &Name| match (all.get(need), workload, surroundings) {
+        (Some(Workload::Daemon(_)), _, _) | (None, _, Surroundings::Unknown) => None,
+        (Some(Workload::Service(_)), Workload::Daemon(_), _) => {
+            Some(format!("{need} is a service, and daemons start before every service; name only daemons"))
+        }
+        (Some(Workload::Service(_)), Workload::Service(_), _) => {
+            Some(format!("{need} is a service, and needs between services are not supported yet; name only daemons"))
+        }
+        (None, _, Surroundings::Exactly(_)) => {
+            let fix = suggestion(need.as_str(), daemons.clone());
+            let fix = fix.as_deref().unwrap_or("define it under daemons, or give the stack that does along with this");
+            Some(format!("there is no daemon named {need}; {fix}"))
+        }
+    };
+    let field = |index| format!("{}[{index}]", needs_field(workload));
+    workload.needs().iter().enumerate().filter_map(|(i, need)| Some(Problem::new(field(i), wrong(need)?))).collect()
+}
