@@ -1,4 +1,9 @@
 //! Longshore runs ECS task definitions, and the daemons they lean on, on a Docker host.
 
 mod clock;
+mod host;
+mod ports;
+mod protocol;
+mod runtime;
 mod spec;
+mod store;

@@ -1,0 +1,16 @@
+//! Everything that the actors know of the outside world. Give them other ports and they run in another world.
+
+use std::sync::Arc;
+
+use crate::clock::Clock;
+use crate::host::Host;
+use crate::runtime::Runtime;
+use crate::store::Store;
+
+#[derive(Clone)]
+pub struct Ports {
+    pub runtime: Arc<dyn Runtime>,
+    pub store: Arc<dyn Store>,
+    pub clock: Arc<dyn Clock>,
+    pub host: Arc<dyn Host>,
+}

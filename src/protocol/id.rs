@@ -1,0 +1,83 @@
+//! Identifiers.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! text_id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl From<&str> for $name {
+            fn from(text: &str) -> $name {
+                $name(text.into())
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+text_id! {
+    /// Tells one state directory's containers from every other's on the same Docker.
+    HostId
+}
+
+text_id! {
+    /// Changes when the host boots, and only then.
+    BootId
+}
+
+text_id! {
+    /// A task, or a daemon for as long as it is applied.
+    TaskId
+}
+
+text_id! {
+    /// What the container runtime calls a container.
+    RuntimeId
+}
+
+fn twelve_hex_digits(rng: &mut fastrand::Rng) -> Arc<str> {
+    format!("{:012x}", rng.u64(..1 << 48)).into()
+}
+
+impl HostId {
+    pub fn random(rng: &mut fastrand::Rng) -> HostId {
+        HostId(twelve_hex_digits(rng))
+    }
+}
+
+impl TaskId {
+    pub fn random(rng: &mut fastrand::Rng) -> TaskId {
+        TaskId(twelve_hex_digits(rng))
+    }
+}
+
+/// One run of a set of containers, from pull to exit. A task has one; a daemon has one for each time it is started.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RunId {
+    pub task: TaskId,
+    /// Counts from 1.
+    pub attempt: u32,
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.task, self.attempt)
+    }
+}

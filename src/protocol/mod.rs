@@ -1,0 +1,25 @@
+//! What the actors say to each other, how it travels, and the status that they publish.
+//!
+//! The engine gives each run an [`Order`] and its worker answers with a [`Report`]. Both state a whole situation
+//! rather than a change, so either can be repeated at any time, which is all that recovery has to do.
+
+mod id;
+mod mail;
+mod order;
+mod reason;
+mod report;
+mod request;
+mod status;
+
+pub use id::{BootId, HostId, RunId, RuntimeId, TaskId};
+pub use mail::{Address, Courier, Envelope, Party, Post};
+pub use order::{Kind, Order, Readiness, Want};
+pub use reason::{StopCode, StopReason, WaitCode, Waiting};
+pub use report::{Ending, Report, Stage};
+pub use request::{
+    Apply, Change, ChangeKind, Drain, LogSelector, LogSource, LogSources, Refusal, RunTask, Selection, Stop,
+};
+pub use status::{
+    Capacity, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding, Snapshot, State,
+    TaskStatus, WorkloadState, WorkloadStatus,
+};

@@ -1,0 +1,95 @@
+//! Why something waits and why it stopped: a code for programs and a sentence for people.
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Timestamp;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub code: WaitCode,
+    pub message: String,
+    /// When the wait ends at the latest, if that is known.
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WaitCode {
+    /// The delay before a restart.
+    Backoff,
+    Image,
+    /// A daemon that it needs is not ready.
+    Daemon,
+    /// CPU or memory.
+    Room,
+    Port,
+    /// What it replaces has not exited.
+    Predecessor,
+    /// A `dependsOn` condition.
+    Dependency,
+    Health,
+    Listening,
+    LogDriver,
+    /// A container has been told to stop and has not exited.
+    Exit,
+    /// A daemon is to stop, and something still leans on it.
+    Users,
+    Docker,
+    Store,
+}
+
+impl WaitCode {
+    pub fn because(self, message: impl Into<String>) -> Waiting {
+        Waiting { code: self, message: message.into(), until: None }
+    }
+}
+
+impl Waiting {
+    pub fn until(self, deadline: impl Into<Option<Timestamp>>) -> Waiting {
+        Waiting { until: deadline.into(), ..self }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StopReason {
+    pub code: StopCode,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StopCode {
+    /// An essential container exited by itself.
+    Exited,
+    OutOfMemory,
+    /// An essential container was removed by something else.
+    Vanished,
+    PullFailed,
+    StartFailed,
+    /// A `dependsOn` condition can never be met.
+    DependencyFailed,
+    StartTimeout,
+    Unhealthy,
+    Rebooted,
+    /// By `stop` or `remove`.
+    Requested,
+    Replaced,
+    ScaledDown,
+    Drained,
+}
+
+impl StopCode {
+    pub fn because(self, message: impl Into<String>) -> StopReason {
+        StopReason { code: self, message: message.into() }
+    }
+
+    /// Whether the run brought this on itself, so that a restart policy has a say in what follows.
+    pub fn is_own_doing(self) -> bool {
+        use StopCode::*;
+        match self {
+            Exited | OutOfMemory | Vanished | PullFailed | StartFailed | DependencyFailed | StartTimeout
+            | Unhealthy => true,
+            Rebooted | Requested | Replaced | ScaledDown | Drained => false,
+        }
+    }
+}

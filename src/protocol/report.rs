@@ -1,0 +1,51 @@
+//! What a worker knows of a run.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ContainerStatus, Health, RunId, StopReason, Waiting};
+use crate::clock::Timestamp;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub run: RunId,
+    pub stage: Stage,
+    /// A container may be running and cannot be seen, so `stage` is only what was last known.
+    pub unseen: bool,
+    pub ready: bool,
+    /// The worst among the essential containers that have a health check.
+    pub health: Option<Health>,
+    /// What the failing health check said.
+    pub complaint: Option<String>,
+    pub waiting: Option<Waiting>,
+    pub stop_reason: Option<StopReason>,
+    /// The code of the first essential container to exit by itself.
+    pub exit_code: Option<i32>,
+    /// When its first container may have started.
+    pub started_at: Option<Timestamp>,
+    pub ending: Option<Ending>,
+    pub containers: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Pending,
+    /// Its images are on the host.
+    Prepared,
+    Starting,
+    Running,
+    Stopping,
+    /// The exit of every container is confirmed, so whatever the run held is free.
+    Stopped,
+    /// Nothing is left of it in the runtime.
+    Removed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub at: Timestamp,
+    /// How long it served, which tells a crash loop from a rare crash.
+    #[serde(with = "humantime_serde")]
+    pub ready_for: Duration,
+}

@@ -1,0 +1,131 @@
+//! What clients can ask of the engine, and its answers. These are also the API's JSON.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{DrainCause, Kind, RuntimeId, TaskId};
+use crate::spec::{Name, Problems, Stack, TaskDefinition};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Apply {
+    pub stacks: Vec<Stack>,
+    /// Removes what these stacks once had and have no longer.
+    #[serde(default)]
+    pub prune: bool,
+    /// Ends a drain that Ctrl-C began in the same step, so that the old definitions never start.
+    #[serde(skip)]
+    pub after_interrupt: bool,
+}
+
+/// What an apply did about one name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    pub name: Name,
+    pub kind: Kind,
+    pub change: ChangeKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum ChangeKind {
+    Created,
+    Changed,
+    Unchanged,
+    /// It had been stopped, or its restart policy had given up.
+    Started,
+    Pruned,
+    /// It is no longer in its stack, and was not pruned.
+    Left,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RunTask {
+    pub task: Arc<TaskDefinition>,
+    /// The daemons to wait for. None means every required one.
+    #[serde(default)]
+    pub needs: Vec<Name>,
+    /// A request with the token of a task that is still on record gives that task, not a second one.
+    pub token: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Stop {
+    /// A daemon, a service, a task family, a stack or the start of a task id.
+    pub target: String,
+    /// Stops a daemon although something live needs it.
+    #[serde(default)]
+    pub force: bool,
+    /// Forgets it afterwards, with its containers.
+    #[serde(default)]
+    pub remove: bool,
+}
+
+/// What a target stands for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    pub workloads: Vec<Name>,
+    pub tasks: Vec<TaskId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Drain {
+    #[serde(skip, default = "operator")]
+    pub cause: DrainCause,
+    /// From now. The default is the longest that an orderly stop can take.
+    #[serde(default, with = "humantime_serde")]
+    pub deadline: Option<Duration>,
+    #[serde(default)]
+    pub keep_daemons: bool,
+}
+
+fn operator() -> DrainCause {
+    DrainCause::Operator
+}
+
+#[derive(Clone, Debug)]
+pub struct LogSelector {
+    /// Without one, the whole host.
+    pub target: Option<String>,
+    pub container: Option<Name>,
+}
+
+/// The containers whose output a selector stands for.
+#[derive(Clone, Debug, Default)]
+pub struct LogSources {
+    pub sources: Vec<LogSource>,
+    /// Whether others may yet start.
+    pub more: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct LogSource {
+    pub task: TaskId,
+    pub name: Name,
+    pub container: Name,
+    pub id: RuntimeId,
+    pub run_has_ended: bool,
+}
+
+/// Why a request changed nothing.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Invalid(#[from] Problems),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("the host is drained and takes no new work; run `longshore resume` first")]
+    Drained,
+    #[error("{0}")]
+    InUse(String),
+    #[error("the agent cannot write its store ({0}); free some space in its state directory and try again")]
+    Store(String),
+    #[error("the agent is shutting down")]
+    Gone,
+}

@@ -1,0 +1,188 @@
+//! The status that the engine publishes. This is the JSON of `ps` and `status`: add to it, and change nothing.
+
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+use super::{HostId, Kind, RuntimeId, StopReason, TaskId, Waiting};
+use crate::clock::Timestamp;
+use crate::spec::{Cpu, Memory, Name, Protocol, Room};
+
+/// The whole host at one instant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub host: HostStatus,
+    /// Daemons, then services, then one-offs.
+    pub tasks: Vec<TaskStatus>,
+}
+
+impl Snapshot {
+    pub fn task(&self, id: &TaskId) -> Option<&TaskStatus> {
+        self.tasks.iter().find(|task| task.id == *id)
+    }
+
+    pub fn workload(&self, name: &Name) -> Option<&WorkloadStatus> {
+        self.host.workloads.iter().find(|workload| workload.name == *name)
+    }
+
+    /// The same without the workloads and the other tasks.
+    pub fn about(&self, task: &TaskId) -> Snapshot {
+        let host = HostStatus { workloads: Vec::new(), ..self.host.clone() };
+        Snapshot { host, tasks: self.task(task).into_iter().cloned().collect() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostStatus {
+    pub host_id: HostId,
+    pub version: String,
+    /// Why Docker cannot be reached, if it cannot.
+    pub docker_error: Option<String>,
+    /// Why the store cannot be written, if it cannot.
+    pub store_error: Option<String>,
+    pub capacity: Capacity,
+    pub reserved: Room,
+    pub drain: Option<DrainStatus>,
+    pub workloads: Vec<WorkloadStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Capacity {
+    pub cpu: Cpu,
+    pub memory: Memory,
+}
+
+/// A daemon or a service, as a whole.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadStatus {
+    pub name: Name,
+    pub kind: Kind,
+    pub stack: Name,
+    pub state: WorkloadState,
+    pub count: u32,
+    /// How many run the present definition and are ready.
+    pub ready: u32,
+    /// The longest present streak of failures among its replicas.
+    pub failures: u32,
+    pub last_failure: Option<StopReason>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum WorkloadState {
+    /// Exactly as applied.
+    Ready,
+    /// On its way there.
+    Converging,
+    Stopping,
+    /// By `stop` or by a drain.
+    Stopped,
+    /// It exited with 0, and its restart policy leaves it at that.
+    Finished,
+    /// It failed, and its restart policy has given up.
+    Failed,
+    Removing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DrainStatus {
+    pub state: DrainState,
+    pub cause: DrainCause,
+    pub deadline: Timestamp,
+    pub keep_daemons: bool,
+    /// The tasks that were still there at the deadline, and so were killed.
+    pub killed: Vec<String>,
+    /// What has yet to stop.
+    pub remaining: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum DrainState {
+    Draining,
+    Drained,
+    /// What remains has had all its time and more. The drain goes on if it ever exits.
+    Stuck,
+}
+
+/// Who began a drain, which decides who may end it. A later cause in this list outranks an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DrainCause {
+    /// Ctrl-C in `up`. It ends when the agent is next started.
+    Interrupt,
+    /// The `drain` command. Only `resume` ends it.
+    Operator,
+}
+
+/// One task or daemon: a row of `ps`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskStatus {
+    pub id: TaskId,
+    pub name: Name,
+    pub kind: Kind,
+    pub state: State,
+    pub ready: bool,
+    pub health: Option<Health>,
+    pub restarts: u32,
+    pub waiting: Option<Waiting>,
+    pub stop_reason: Option<StopReason>,
+    /// The code of the first essential container to exit by itself.
+    pub exit_code: Option<i32>,
+    pub created_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub stopped_at: Option<Timestamp>,
+    pub containers: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum State {
+    Pending,
+    Starting,
+    Running,
+    Stopping,
+    Stopped,
+    /// It cannot be seen just now, so it is neither dead nor healthy.
+    Unknown,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Health {
+    Healthy,
+    /// The check has not passed yet, or its result cannot be seen.
+    Unknown,
+    Unhealthy,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerStatus {
+    pub name: Name,
+    pub runtime_id: Option<RuntimeId>,
+    pub state: State,
+    pub exit_code: Option<i32>,
+    pub ports: Vec<PortBinding>,
+    pub health: Option<Health>,
+    /// Whether the kernel killed it for passing its memory limit.
+    pub oom_killed: bool,
+    /// Why it never started, or what the exit code does not say.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PortBinding {
+    pub container_port: u16,
+    pub host_port: u16,
+    pub protocol: Protocol,
+}

@@ -1,0 +1,91 @@
+//! Gets images onto the host.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use bollard::errors::Error;
+use bollard::query_parameters::CreateImageOptions;
+use futures::future::{BoxFuture, WeakShared};
+use futures::{FutureExt, Stream, TryStreamExt};
+
+use super::builtin_image;
+use super::error::{Failure, QUICK, within};
+use crate::clock::Roughly;
+use crate::runtime::{Result, RuntimeError};
+use crate::spec::Image;
+
+/// A pull may take any time at all, so long as Docker has something to report this often.
+const STALL: Duration = Duration::from_secs(300);
+
+type Fetch = BoxFuture<'static, Result<()>>;
+
+pub struct Images {
+    client: bollard::Docker,
+    /// One fetch of an image serves everyone who waits for it.
+    fetches: Mutex<BTreeMap<String, WeakShared<Fetch>>>,
+}
+
+impl Images {
+    pub fn new(client: bollard::Docker) -> Images {
+        Images { client, fetches: Mutex::default() }
+    }
+
+    /// What Docker calls the image.
+    pub fn reference(&self, image: &Image) -> Result<String> {
+        if image.is_builtin() { builtin_image::reference().map_err(builtin_image::failed) } else { Ok(image.tagged()) }
+    }
+
+    pub async fn ensure(&self, image: &Image) -> Result<()> {
+        let reference = self.reference(image)?;
+        let shared = {
+            let mut fetches = self.fetches.lock().unwrap_or_else(PoisonError::into_inner);
+            fetches.retain(|_, fetch| fetch.upgrade().is_some_and(|fetch| fetch.peek().is_none()));
+            fetches.get(&reference).and_then(WeakShared::upgrade).unwrap_or_else(|| {
+                let shared = fetch(self.client.clone(), reference.clone(), image.is_builtin()).boxed().shared();
+                fetches.extend(shared.downgrade().map(|weak| (reference, weak)));
+                shared
+            })
+        };
+        shared.await
+    }
+}
+
+async fn fetch(client: bollard::Docker, reference: String, builtin: bool) -> Result<()> {
+    if is_present(&client, &reference).await? {
+        return Ok(());
+    }
+    if builtin {
+        let (options, archive) = builtin_image::import(&reference).await.map_err(builtin_image::failed)?;
+        finish(client.create_image(Some(options), Some(bollard::body_try_stream(archive)), None)).await?;
+    } else {
+        let options = CreateImageOptions { from_image: Some(reference.clone()), ..Default::default() };
+        finish(client.create_image(Some(options), None, None)).await?;
+    }
+    // A pull can fail inside a stream that looks whole, so only the image itself is proof.
+    let arrived = is_present(&client, &reference).await?;
+    arrived.then_some(()).ok_or_else(|| RuntimeError::Refused("the pull ended before the image was whole".to_owned()))
+}
+
+async fn is_present(client: &bollard::Docker, reference: &str) -> Result<bool> {
+    match within(QUICK, client.inspect_image(reference)).await {
+        Ok(_) => Ok(true),
+        Err(failure) if failure.status() == Some(404) => Ok(false),
+        Err(failure) => Err(failure.into()),
+    }
+}
+
+async fn finish<T>(progress: impl Stream<Item = std::result::Result<T, Error>>) -> Result<()> {
+    let mut progress = pin!(progress);
+    loop {
+        match within(STALL, progress.try_next()).await {
+            Ok(Some(_)) => {}
+            Ok(None) => return Ok(()),
+            Err(Failure::Timeout(_)) => {
+                return Err(RuntimeError::Refused(format!("it made no progress for {}", Roughly(STALL))));
+            }
+            Err(failure) => return Err(failure.into()),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The names and labels by which we know what is ours. A later release finds containers by these: change none.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use crate::protocol::{HostId, Order, RunId};
+use crate::runtime::{Container, Identity};
+use crate::spec::Name;
+
+const HOST: &str = "longshore.host";
+const STATE_DIR: &str = "longshore.state-dir";
+const TASK: &str = "longshore.task";
+const KIND: &str = "longshore.kind";
+const NAME: &str = "longshore.name";
+const CONTAINER: &str = "longshore.container";
+const ATTEMPT: &str = "longshore.attempt";
+
+pub type Labels = HashMap<String, String>;
+
+/// The agent that things are made for.
+#[derive(Clone)]
+pub struct Owner {
+    pub host: HostId,
+    state_dir: String,
+}
+
+impl Owner {
+    pub fn new(host: HostId, state_dir: &Path) -> Owner {
+        Owner { host, state_dir: state_dir.to_string_lossy().into_owned() }
+    }
+
+    pub fn network_name(&self) -> String {
+        format!("longshore-{}", self.host)
+    }
+
+    pub fn container_name(&self, container: &Container) -> String {
+        self.volume_name(&container.order, &container.definition().name)
+    }
+
+    pub fn volume_name(&self, order: &Order, part: &Name) -> String {
+        // The run's name is only for people, and is cut short so that a volume's name fits in a file name.
+        format!("longshore-{}-{:.40}-{}-{}-{part}", self.host, order.name, order.run.task, order.run.attempt)
+    }
+
+    /// The filter that shows only what is ours.
+    pub fn filter(&self) -> HashMap<String, Vec<String>> {
+        HashMap::from([("label".to_owned(), vec![format!("{HOST}={}", self.host)])])
+    }
+
+    pub fn owns(&self, labels: &Labels) -> bool {
+        labels.get(HOST).is_some_and(|host| host == self.host.as_str())
+    }
+
+    pub fn labels(&self) -> Labels {
+        Labels::from([(HOST.to_owned(), self.host.to_string()), (STATE_DIR.to_owned(), self.state_dir.clone())])
+    }
+
+    pub fn container_labels(&self, container: &Container) -> Labels {
+        let Order { run, kind, name, .. } = &container.order;
+        let own = [
+            (TASK, run.task.to_string()),
+            (KIND, kind.to_string()),
+            (NAME, name.to_string()),
+            (CONTAINER, container.definition().name.to_string()),
+            (ATTEMPT, run.attempt.to_string()),
+        ];
+        own.into_iter().map(|(label, value)| (label.to_owned(), value)).chain(self.labels()).collect()
+    }
+}
+
+pub fn identity(id: &str, labels: &Labels) -> Option<Identity> {
+    let run = RunId { task: labels.get(TASK)?.as_str().into(), attempt: labels.get(ATTEMPT)?.parse().ok()? };
+    Some(Identity { run, container: labels.get(CONTAINER)?.parse().ok()?, id: id.into() })
+}

@@ -1,0 +1,98 @@
+//! Reads what Docker says about containers into the port's types.
+
+use std::collections::BTreeSet;
+use std::time::UNIX_EPOCH;
+
+use bollard::models::{
+    ContainerInspectResponse, ContainerState, ContainerStateStatusEnum, ContainerSummary, ContainerSummaryStateEnum,
+    EventMessage, HealthStatusEnum, NetworkSettings,
+};
+
+use super::error::refusal;
+use super::labels::{self, Owner};
+use crate::clock::Timestamp;
+use crate::protocol::{Health, PortBinding};
+use crate::runtime::{Change, Event, Inspection, Result, RuntimeError, Seen, Sighting, Status, Vitals};
+use crate::spec::Protocol;
+
+pub fn inspection(answer: ContainerInspectResponse, owner: &Owner) -> Result<Inspection> {
+    let (Some(id), Some(state), Some(config)) = (answer.id, answer.state, answer.config) else {
+        return Err(RuntimeError::Unavailable("its answer about the container is incomplete".to_owned()));
+    };
+    if !owner.owns(&config.labels.unwrap_or_default()) {
+        return Err(RuntimeError::Refused(format!("container {id:.12} has our name but is not ours; remove it")));
+    }
+    let status = if state.running == Some(true) {
+        Status::Running(vitals(state, answer.network_settings.unwrap_or_default()))
+    } else if state.status == Some(ContainerStateStatusEnum::CREATED) || time(&state.started_at).is_none() {
+        // A failed start leaves an exit code that no process gave.
+        Status::Created { failure: state.error.filter(|error| !error.is_empty()).map(refusal) }
+    } else {
+        Status::Exited {
+            code: state.exit_code.and_then(|code| code.try_into().ok()).unwrap_or(-1),
+            oom: state.oom_killed == Some(true),
+            at: time(&state.finished_at),
+        }
+    };
+    Ok(Inspection { id: id.as_str().into(), status })
+}
+
+/// Docker writes "never" as the year 1.
+fn time(text: &Option<String>) -> Option<Timestamp> {
+    humantime::parse_rfc3339(text.as_ref()?).ok().filter(|time| *time > UNIX_EPOCH).map(Timestamp)
+}
+
+fn vitals(state: ContainerState, network: NetworkSettings) -> Vitals {
+    let health = state.health.unwrap_or_default();
+    let mut ports = BTreeSet::new();
+    for (port, bindings) in network.ports.unwrap_or_default() {
+        let (number, protocol) = port.split_once('/').unwrap_or((&port, "tcp"));
+        let protocol = if protocol == "udp" { Protocol::Udp } else { Protocol::Tcp };
+        // Each binding is listed again for IPv6.
+        let host_port =
+            bindings.into_iter().flatten().filter(|b| !b.host_ip.as_ref().is_some_and(|ip| ip.contains(':')));
+        ports.extend(host_port.filter_map(|binding| {
+            Some(PortBinding {
+                container_port: number.parse().ok()?,
+                host_port: binding.host_port?.parse().ok()?,
+                protocol,
+            })
+        }));
+    }
+    Vitals {
+        health: match health.status {
+            Some(HealthStatusEnum::HEALTHY) => Some(Health::Healthy),
+            Some(HealthStatusEnum::UNHEALTHY) => Some(Health::Unhealthy),
+            _ => None,
+        },
+        health_output: health.log.and_then(|mut log| log.pop()?.output).unwrap_or_default(),
+        address: network.networks.into_iter().flatten().filter_map(|(_, end)| end.ip_address?.parse().ok()).min(),
+        ports: ports.into_iter().collect(),
+    }
+}
+
+pub fn sighting(entry: ContainerSummary) -> Option<Sighting> {
+    use ContainerSummaryStateEnum::*;
+    let health = match entry.status.unwrap_or_default() {
+        status if status.contains("(healthy)") => Some(Health::Healthy),
+        status if status.contains("(unhealthy)") => Some(Health::Unhealthy),
+        _ => None,
+    };
+    let seen = match entry.state? {
+        CREATED => Seen::Created,
+        RUNNING | PAUSED | RESTARTING | STOPPING => Seen::Running(health),
+        EXITED | REMOVING | DEAD | EMPTY => Seen::Exited,
+    };
+    Some(Sighting { identity: labels::identity(&entry.id?, &entry.labels?)?, seen })
+}
+
+pub fn event(message: EventMessage) -> Option<Event> {
+    let actor = message.actor?;
+    let attributes = actor.attributes?;
+    let change = match message.action?.as_str() {
+        "kill" => Change::Signalled,
+        "die" => Change::Died { code: attributes.get("exitCode").and_then(|code| code.parse().ok()) },
+        _ => Change::Other,
+    };
+    Some(Event { identity: labels::identity(&actor.id?, &attributes)?, change })
+}

@@ -1,0 +1,180 @@
+//! The container runtime port. [`docker`] is its real side.
+//!
+//! A runtime is bound to one host id and shows nothing that another has made. Every call has a deadline, and every
+//! call but `start` may be repeated without harm.
+
+pub mod docker;
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Timestamp;
+use crate::protocol::{Health, Order, PortBinding, RunId, RuntimeId};
+use crate::spec::{ContainerDefinition, Image, Name};
+
+pub type Result<T> = std::result::Result<T, RuntimeError>;
+
+/// Sorted by what the caller can do about it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RuntimeError {
+    /// No answer came, so the call may or may not have taken effect. Look, then try again.
+    #[error("{0}")]
+    Unavailable(String),
+    /// An earlier create of this very container got there first. Adopt it.
+    #[error("a container of this name exists already")]
+    NameTaken,
+    #[error("the image is not on this host")]
+    NoSuchImage,
+    /// The log collector is not there. It may well be in a moment.
+    #[error("{0}")]
+    LogDriver(String),
+    /// The runtime said no, and would again.
+    #[error("{0}")]
+    Refused(String),
+}
+
+#[async_trait]
+pub trait Runtime: Send + Sync {
+    /// Pulls the image unless it is on the host.
+    async fn ensure_image(&self, image: &Image) -> Result<()>;
+
+    /// Creates the container, and the network and volumes that it uses. Its name derives from what it is, so a second
+    /// create gives [`RuntimeError::NameTaken`] rather than a twin.
+    async fn create(&self, container: &Container) -> Result<RuntimeId>;
+
+    /// Only for a container that has never run: an exited one would run again.
+    async fn start(&self, id: &RuntimeId) -> Result<()>;
+
+    /// `None` means that the container certainly does not exist.
+    async fn inspect(&self, container: &Container) -> Result<Option<Inspection>>;
+
+    /// Sends the stop signal, and kills after `grace`, even if the caller has gone by then.
+    async fn stop(&self, id: &RuntimeId, grace: Duration) -> Result<()>;
+
+    async fn kill(&self, id: &RuntimeId) -> Result<()>;
+
+    /// Refuses a container that runs.
+    async fn remove(&self, container: &Container) -> Result<()>;
+
+    /// Removes a container that no run accounts for. Refuses one that runs.
+    async fn remove_stray(&self, id: &RuntimeId) -> Result<()>;
+
+    /// Runs a command in the container, and says whether it exited with 0 in time.
+    async fn succeeds(&self, id: &RuntimeId, argv: Vec<String>, timeout: Duration) -> Result<bool>;
+
+    /// Removes the volumes that were made for this run alone.
+    async fn remove_volumes(&self, order: &Order) -> Result<()>;
+
+    async fn remove_network(&self) -> Result<()>;
+
+    /// Every container of this host. It can lag behind the events.
+    async fn list(&self) -> Result<Vec<Sighting>>;
+
+    /// Events from `since` on. They can be lost, late or repeated, and the stream can end at any time.
+    fn events(&self, since: Timestamp) -> BoxStream<'static, Result<Event>>;
+
+    /// The container's output: all of it or its last `tail` lines, and with `follow` whatever comes until it exits.
+    fn logs(&self, id: &RuntimeId, tail: Option<u32>, follow: bool) -> BoxStream<'static, Result<Output>>;
+}
+
+/// One container of a run, which may or may not exist.
+#[derive(Clone, Debug)]
+pub struct Container {
+    pub order: Order,
+    pub index: usize,
+    /// If it is known. It outlasts a rename.
+    pub id: Option<RuntimeId>,
+}
+
+impl Container {
+    pub fn definition(&self) -> &ContainerDefinition {
+        &self.order.task.containers[self.index]
+    }
+}
+
+/// Which container an event or a list entry is about, by its labels.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub run: RunId,
+    pub container: Name,
+    pub id: RuntimeId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Inspection {
+    pub id: RuntimeId,
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// It has never run. `failure` is why its last start failed.
+    Created {
+        failure: Option<RuntimeError>,
+    },
+    Running(Vitals),
+    /// `oom` says that the kernel killed some process in it, not necessarily the main one.
+    Exited {
+        code: i32,
+        oom: bool,
+        at: Option<Timestamp>,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Vitals {
+    /// What its health checks have concluded, if anything yet.
+    pub health: Option<Health>,
+    /// What the latest check printed.
+    pub health_output: String,
+    /// Its own address, unless it shares the host's network or has none.
+    pub address: Option<IpAddr>,
+    pub ports: Vec<PortBinding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sighting {
+    pub identity: Identity,
+    pub seen: Seen,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seen {
+    Created,
+    Running(Option<Health>),
+    Exited,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub identity: Identity,
+    pub change: Change,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Signalled,
+    Died {
+        code: Option<i32>,
+    },
+    /// It started, its health changed or it was removed.
+    Other,
+}
+
+/// A piece of a container's output, usually one line with its newline.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Output {
+    pub stream: Stream,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
