@@ -2,8 +2,10 @@
 
 mod clock;
 mod host;
+mod lifecycle;
 mod ports;
 mod protocol;
 mod runtime;
 mod spec;
 mod store;
+mod worker;

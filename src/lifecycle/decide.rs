@@ -1,0 +1,193 @@
+//! Moves a run on as far as its order, its dependencies and the time allow.
+
+use super::progress::{Phase, Running, Stop};
+use super::{KILL_SLACK, Lifecycle, Verb};
+use crate::clock::{Moment, Now, Roughly};
+use crate::protocol::{Ending, Health, Kind, Readiness, StopCode, Want};
+use crate::spec::{Condition, Dependency, reachable};
+
+/// Where a `dependsOn` entry stands.
+pub(super) enum Gate {
+    Open,
+    Shut { deadline: Option<Moment> },
+    Never(StopCode, String),
+}
+
+impl Lifecycle {
+    pub(super) fn decide(&mut self, now: Now) {
+        if self.progress.ending.is_some() {
+            return;
+        }
+        if self.is_from_another_boot() {
+            self.end_because(now.wall, StopCode::Rebooted.because("the host rebooted"));
+        }
+        match &self.order.want {
+            Want::Stop(reason) | Want::Kill(reason) => self.end_because(now.wall, reason.clone()),
+            Want::Remove => self.end_because(now.wall, StopCode::Requested.because("removed")),
+            Want::Wait | Want::Prepare | Want::Run => {}
+        }
+        // One container's fate can settle another's, wherever it stands in the list.
+        while !self.is_ending() && self.order.want == Want::Run && self.indices().any(|i| self.let_start(now, i)) {}
+        self.hold_to_start_timeouts(now);
+        if self.is_ending() {
+            self.indices().for_each(|index| self.wind_down(now, index));
+        }
+        if self.is_ready() {
+            self.progress.ready_at.get_or_insert(now.at);
+        }
+        if self.progress.phases.iter().all(Phase::is_over) {
+            let ready_for = self.progress.ready_at.filter(|_| !self.is_from_another_boot()).map(|at| now.at.since(at));
+            self.progress.ending = Some(Ending { at: now.wall, ready_for: ready_for.unwrap_or_default() });
+        }
+    }
+
+    /// Whether every image that is still needed is on the host.
+    pub(super) fn is_prepared(&self) -> bool {
+        self.indices().all(|index| !self.lacks_image(index))
+    }
+
+    pub(super) fn lacks_image(&self, index: usize) -> bool {
+        matches!(self.phase(index), Phase::Waiting | Phase::Creating) && !self.views[index].has_image
+    }
+
+    /// Lets a waiting container go ahead, or gives it up. Says whether it did either.
+    fn let_start(&mut self, now: Now, index: usize) -> bool {
+        if *self.phase(index) != Phase::Waiting || !self.is_prepared() {
+            return false;
+        }
+        let mut open = true;
+        for dependency in &self.definition(index).depends_on {
+            match self.gate(now.at, dependency) {
+                Gate::Open => {}
+                Gate::Shut { .. } => open = false,
+                Gate::Never(code, why) => {
+                    self.give_up(now, index, code, format!("cannot start, because {why}"));
+                    return true;
+                }
+            }
+        }
+        if open {
+            self.progress.phases[index] = Phase::Creating;
+        }
+        open
+    }
+
+    pub(super) fn gate(&self, now: Moment, dependency: &Dependency) -> Gate {
+        let (name, condition) = (&dependency.container_name, dependency.condition);
+        let never = |what: &str| Gate::Never(StopCode::DependencyFailed, format!("{name} {what}"));
+        let Some(other) = self.order.task.position(name) else { return never("is not in the task") };
+        let view = &self.views[other];
+        match (self.phase(other), condition) {
+            (Phase::Waiting | Phase::Creating | Phase::Starting { .. }, _) => Gate::Shut { deadline: None },
+            (Phase::Unstarted { why, .. }, _) => never(why.as_deref().unwrap_or("never started")),
+            (Phase::Exited(_), Condition::Start) => Gate::Open,
+            (Phase::Exited(_), Condition::Healthy) => never("exited before it was healthy"),
+            (Phase::Exited(exit), Condition::Complete | Condition::Success) => match exit.code {
+                Some(code) if code == 0 || condition == Condition::Complete => Gate::Open,
+                Some(code) => never(&format!("exited with code {code}")),
+                None => never("ended without an exit code"),
+            },
+            (Phase::Running(_), _) if view.unseen || view.died.is_some() => Gate::Shut { deadline: None },
+            (Phase::Running(_), Condition::Start) => Gate::Open,
+            (Phase::Running(running), _) => match (condition, self.health(other), self.definition(other).start_timeout)
+            {
+                (Condition::Healthy, Some(Health::Healthy), _) => Gate::Open,
+                (Condition::Healthy, Some(Health::Unhealthy), _) => {
+                    Gate::Never(StopCode::DependencyFailed, self.complaint(other))
+                }
+                (_, _, Some(timeout)) if now >= running.since + timeout => {
+                    let why =
+                        format!("{name} did not reach {condition} within its startTimeout of {}", Roughly(timeout));
+                    Gate::Never(StopCode::StartTimeout, why)
+                }
+                (_, _, timeout) => Gate::Shut { deadline: timeout.map(|timeout| running.since + timeout) },
+            },
+        }
+    }
+
+    /// Whether the run's readiness waits for this container's probe to pass.
+    pub(super) fn holds_up_readiness(&self, index: usize) -> bool {
+        let Some(running) = self.phase(index).running() else { return false };
+        match self.order.readiness {
+            Readiness::Running => false,
+            Readiness::Healthy => {
+                self.definition(index).essential && self.health(index).is_some_and(|health| health != Health::Healthy)
+            }
+            Readiness::Listening => !running.proven && !self.listeners(index).is_empty(),
+        }
+    }
+
+    /// When a service's or daemon's container must have become ready, if it has a `startTimeout`.
+    pub(super) fn ready_by(&self, index: usize) -> Option<Moment> {
+        let running = self.phase(index).running().filter(|running| !running.proven)?;
+        let applies = self.order.kind != Kind::Task && !self.is_ending() && !self.views[index].unseen;
+        let timeout = self.definition(index).start_timeout.filter(|_| applies && self.holds_up_readiness(index))?;
+        Some(running.since + timeout)
+    }
+
+    fn hold_to_start_timeouts(&mut self, now: Now) {
+        if let Some(late) = self.indices().find(|index| self.ready_by(*index).is_some_and(|by| by <= now.at)) {
+            let message = format!("container {} was not ready within its startTimeout", self.definition(late).name);
+            self.end_because(now.wall, StopCode::StartTimeout.because(message));
+        }
+    }
+
+    pub(super) fn has_all_started(&self) -> bool {
+        self.progress.phases.iter().all(|phase| phase.running().is_some() || phase.is_over())
+    }
+
+    pub(super) fn is_dying(&self) -> bool {
+        self.indices().any(|index| self.definition(index).essential && self.views[index].died.is_some())
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        let in_doubt = self.is_ending() || self.is_dying() || self.views.iter().any(|view| view.unseen);
+        !in_doubt && self.has_all_started() && !self.indices().any(|index| self.holds_up_readiness(index))
+    }
+
+    fn wind_down(&mut self, now: Now, index: usize) {
+        let stop = match self.phase(index) {
+            phase @ (Phase::Waiting | Phase::Creating) => {
+                self.progress.phases[index] = Phase::Unstarted { created: *phase == Phase::Creating, why: None };
+                return;
+            }
+            Phase::Running(running) if !self.has_dependants(index) => self.next_stop(now, index, running),
+            _ => return,
+        };
+        if let Phase::Running(running) = &mut self.progress.phases[index] {
+            running.stop = stop;
+        }
+    }
+
+    fn next_stop(&self, now: Now, index: usize, running: &Running) -> Option<Stop> {
+        let view = &self.views[index];
+        // It may have exited by itself while nobody looked, and its exit code would then be the run's.
+        let first_look_is_pending = view.unseen && self.calls.error(Verb::Inspect.on(index)).is_none();
+        match running.stop {
+            stop if view.died.is_some() => stop,
+            _ if matches!(self.order.want, Want::Kill(_)) => Some(Stop::Killed),
+            _ if self.kill_at(index).is_some_and(|at| at <= now.at) => Some(Stop::Killed),
+            None if !first_look_is_pending => Some(Stop::Asked(now.at)),
+            stop => stop,
+        }
+    }
+
+    /// When we stop trusting the runtime to kill a container that we have told to stop.
+    pub(super) fn kill_at(&self, index: usize) -> Option<Moment> {
+        let signalled = match self.phase(index).running()?.stop? {
+            _ if self.views[index].unseen => return None,
+            Stop::Signalled(at) => at,
+            // If the signal may never have been sent, its grace has not begun.
+            Stop::Asked(_) | Stop::Killed => return None,
+        };
+        Some(signalled + self.definition(index).grace() + KILL_SLACK)
+    }
+
+    /// Whether anything that may be running depends on it, however indirectly.
+    fn has_dependants(&self, index: usize) -> bool {
+        let dependencies = self.order.task.dependencies();
+        let others = self.indices().filter(|other| *other != index && self.phase(*other).may_run());
+        reachable(&dependencies, others.map(|other| &self.definition(other).name))
+            .contains(&self.definition(index).name)
+    }
+}

@@ -1,0 +1,122 @@
+//! The stored part of a run: what has been done, or is about to be.
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::{Moment, Timestamp};
+use crate::protocol::{BootId, Ending, RunId, RuntimeId, StopReason};
+use crate::store::Record;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub run: RunId,
+    /// In the order of the definition's containers.
+    pub(super) phases: Vec<Phase>,
+    /// Set before the first container is started.
+    pub(super) started: Option<Started>,
+    pub(super) ready_at: Option<Moment>,
+    /// Set once the run is to end.
+    pub(super) cause: Option<Cause>,
+    pub(super) ending: Option<Ending>,
+}
+
+impl Record for Progress {
+    const KIND: &str = "progress";
+}
+
+impl Progress {
+    pub(super) fn new(run: RunId, containers: usize) -> Progress {
+        let phases = vec![Phase::Waiting; containers];
+        Progress { run, phases, started: None, ready_at: None, cause: None, ending: None }
+    }
+
+    /// Whether nothing has happened yet. Having no record says the same.
+    pub fn is_blank(&self) -> bool {
+        self.cause.is_none() && self.phases.iter().all(|phase| *phase == Phase::Waiting)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Started {
+    pub boot: BootId,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Cause {
+    pub reason: StopReason,
+    pub at: Timestamp,
+    pub exit_code: Option<i32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Phase {
+    Waiting,
+    /// It may exist. It has not been started.
+    Creating,
+    /// It exists, and may have been started.
+    Starting {
+        id: RuntimeId,
+        since: Moment,
+    },
+    Running(Running),
+    Exited(Exit),
+    /// It never ran and never will. While `created` is set, there may be a container to remove.
+    Unstarted {
+        created: bool,
+        why: Option<String>,
+    },
+}
+
+impl Phase {
+    pub fn id(&self) -> Option<&RuntimeId> {
+        match self {
+            Phase::Starting { id, .. } | Phase::Running(Running { id, .. }) | Phase::Exited(Exit { id, .. }) => {
+                Some(id)
+            }
+            Phase::Waiting | Phase::Creating | Phase::Unstarted { .. } => None,
+        }
+    }
+
+    /// Whether a process may be running in it.
+    pub fn may_run(&self) -> bool {
+        matches!(self, Phase::Starting { .. } | Phase::Running(_))
+    }
+
+    pub fn is_over(&self) -> bool {
+        matches!(self, Phase::Exited(_) | Phase::Unstarted { .. })
+    }
+
+    pub fn running(&self) -> Option<&Running> {
+        if let Phase::Running(running) = self { Some(running) } else { None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Running {
+    pub id: RuntimeId,
+    pub since: Moment,
+    /// Its health check has passed, or its ports have accepted, at least once.
+    pub proven: bool,
+    pub stop: Option<Stop>,
+}
+
+/// How far we have gone in stopping a container.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Stop {
+    /// We mean to signal it. Whether that has happened is not known.
+    Asked(Moment),
+    /// The runtime has said that it signalled it. It is not signalled again: many programs take a second signal as
+    /// the order to drop everything.
+    Signalled(Moment),
+    Killed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Exit {
+    pub id: RuntimeId,
+    pub code: Option<i32>,
+    pub out_of_memory: bool,
+    pub note: Option<String>,
+}

@@ -1,0 +1,148 @@
+//! Says where a run stands, and what it waits for.
+
+use super::decide::Gate;
+use super::progress::{Phase, Stop};
+use super::{LOG_DRIVER_PATIENCE, Lifecycle, Verb};
+use crate::clock::Now;
+use crate::protocol::{ContainerStatus, Health, PortBinding, Report, Stage, State, WaitCode, Waiting, Want};
+use crate::runtime::RuntimeError;
+use crate::spec::{Condition, NetworkMode, listed};
+
+impl Lifecycle {
+    pub fn report(&self, now: Now) -> Report {
+        let essential = self.indices().filter(|index| self.definition(*index).essential);
+        let worst = essential.filter_map(|index| Some((self.health(index)?, index))).max();
+        let cause = self.progress.cause.as_ref();
+        Report {
+            run: self.order.run.clone(),
+            stage: self.stage(),
+            unseen: self.views.iter().any(|view| view.unseen),
+            ready: self.is_ready(),
+            health: worst.map(|(health, _)| health),
+            complaint: worst.filter(|(health, _)| *health == Health::Unhealthy).map(|(_, index)| self.complaint(index)),
+            waiting: self.trouble().or_else(|| self.indices().find_map(|index| self.waiting(now, index))),
+            stop_reason: cause.map(|cause| cause.reason.clone()),
+            exit_code: cause.and_then(|cause| cause.exit_code),
+            started_at: self.progress.started.as_ref().map(|started| started.at),
+            ending: self.progress.ending,
+            containers: self.indices().map(|index| self.container(index)).collect(),
+        }
+    }
+
+    fn stage(&self) -> Stage {
+        match &self.order.want {
+            _ if self.swept => Stage::Removed,
+            _ if self.progress.ending.is_some() => Stage::Stopped,
+            _ if self.is_ending() || self.is_dying() => Stage::Stopping,
+            _ if self.has_all_started() => Stage::Running,
+            Want::Run => Stage::Starting,
+            Want::Prepare if self.is_prepared() => Stage::Prepared,
+            _ => Stage::Pending,
+        }
+    }
+
+    /// A call that has failed and is being repeated.
+    fn trouble(&self) -> Option<Waiting> {
+        self.wanted().into_iter().find_map(|call| match (call.verb, self.calls.error(call)?) {
+            (Verb::Probe, _)
+            | (_, RuntimeError::NameTaken | RuntimeError::NoSuchImage | RuntimeError::LogDriver(_)) => None,
+            (verb, error) => {
+                let name = &self.definition(call.container).name;
+                Some(WaitCode::Docker.because(format!("Docker could not {verb} container {name}: {error}")))
+            }
+        })
+    }
+
+    fn waiting(&self, now: Now, index: usize) -> Option<Waiting> {
+        let definition = self.definition(index);
+        let name = &definition.name;
+        let (code, message, deadline) = match self.phase(index) {
+            _ if self.order.want == Want::Wait => return None,
+            _ if self.lacks_image(index) => (WaitCode::Image, format!("waiting for image {}", definition.image), None),
+            Phase::Waiting if self.order.want == Want::Run => definition.depends_on.iter().find_map(|dependency| {
+                let Gate::Shut { deadline } = self.gate(now.at, dependency) else { return None };
+                let what = match dependency.condition {
+                    Condition::Start => "start",
+                    Condition::Complete => "exit",
+                    Condition::Success => "succeed",
+                    Condition::Healthy => "be healthy",
+                };
+                Some((
+                    WaitCode::Dependency,
+                    format!("{name} waits for {} to {what}", dependency.container_name),
+                    deadline,
+                ))
+            })?,
+            Phase::Starting { since, .. } => match self.calls.error(Verb::Start.on(index))? {
+                RuntimeError::LogDriver(error) => {
+                    let message = format!("{name} waits for its log collector: {error}");
+                    (WaitCode::LogDriver, message, Some(*since + LOG_DRIVER_PATIENCE))
+                }
+                _ => return None,
+            },
+            Phase::Running(running) if self.is_ending() => match running.stop? {
+                Stop::Asked(at) | Stop::Signalled(at) => {
+                    (WaitCode::Exit, format!("waiting for {name} to exit"), Some(at + definition.grace()))
+                }
+                Stop::Killed => {
+                    (WaitCode::Exit, format!("{name} was killed, and Docker has not confirmed its exit"), None)
+                }
+            },
+            Phase::Running(_) if self.views[index].unseen || !self.holds_up_readiness(index) => return None,
+            Phase::Running(_) => match self.health(index) {
+                Some(Health::Unhealthy) => (WaitCode::Health, self.complaint(index), None),
+                Some(_) => {
+                    (WaitCode::Health, format!("waiting for {name} to pass its health check"), self.ready_by(index))
+                }
+                None => {
+                    let ports = listed(self.listeners(index).iter().map(|address| address.port()));
+                    (WaitCode::Listening, format!("waiting for {name} to listen on port {ports}"), self.ready_by(index))
+                }
+            },
+            _ => return None,
+        };
+        Some(code.because(message).until(deadline.map(|deadline| now.wall_at(deadline))))
+    }
+
+    fn container(&self, index: usize) -> ContainerStatus {
+        let (phase, view) = (self.phase(index), &self.views[index]);
+        let state = match phase {
+            _ if phase.is_over() || view.died.is_some() => State::Stopped,
+            _ if view.unseen => State::Unknown,
+            Phase::Waiting => State::Pending,
+            Phase::Running(running) if running.stop.is_some() => State::Stopping,
+            Phase::Running(_) => State::Running,
+            _ => State::Starting,
+        };
+        let (exit_code, oom_killed, reason) = match phase {
+            Phase::Exited(exit) => (exit.code, exit.out_of_memory, exit.note.clone()),
+            Phase::Unstarted { why, .. } => (None, false, why.clone()),
+            Phase::Running(_) => (view.died.flatten(), false, None),
+            _ => (None, false, None),
+        };
+        ContainerStatus {
+            name: self.definition(index).name.clone(),
+            runtime_id: phase.id().cloned(),
+            ports: if phase.running().is_some() { self.ports(index) } else { Vec::new() },
+            health: self.health(index),
+            state,
+            exit_code,
+            oom_killed,
+            reason,
+        }
+    }
+
+    fn ports(&self, index: usize) -> Vec<PortBinding> {
+        if self.order.task.network_mode != NetworkMode::Host {
+            return self.views[index].vitals.as_ref().map(|vitals| vitals.ports.clone()).unwrap_or_default();
+        }
+        let mappings = self.definition(index).port_mappings.iter();
+        mappings
+            .map(|m| PortBinding {
+                container_port: m.container_port,
+                host_port: m.container_port,
+                protocol: m.protocol,
+            })
+            .collect()
+    }
+}

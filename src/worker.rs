@@ -1,0 +1,194 @@
+//! The actor behind each task and each managed daemon.
+//!
+//! A worker drives one [`Lifecycle`] for each run of its task: a task has just one, and a daemon has the present one,
+//! perhaps the next, whose images are being pulled, and the last, kept for its logs. It decides nothing itself. It
+//! stores each lifecycle's progress, makes its calls and passes its reports to the engine, in that order.
+//!
+//! A new worker, a rebuilt one and one in a restarted agent all begin alike: they load what progress there is, and
+//! wait for orders.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use ractor::{Actor, ActorProcessingErr};
+use tracing::Instrument;
+
+use crate::lifecycle::{Answer, Call, Effect, Input, Lifecycle, Progress};
+use crate::ports::Ports;
+use crate::protocol::{Address, Courier, Envelope, Order, Party, Post, Report, RunId, Stage, TaskId, WaitCode};
+use crate::runtime::{Event, Sighting};
+use crate::spec::Name;
+use crate::store::{self, Record, StoreError};
+
+/// How soon a commit that failed is tried again.
+pub const STORE_RETRY: Duration = Duration::from_secs(1);
+
+#[derive(strum::IntoStaticStr)]
+pub enum Message {
+    Order(Order),
+    /// The engine has deleted this run's records.
+    Forget(RunId),
+    Happened(Event),
+    /// Those of the task's containers that are in the runtime's list.
+    Listed(Vec<Sighting>),
+    Blinded,
+    Answered(RunId, Call, Answer),
+    Wake,
+}
+
+/// `E` is the message of whoever takes the reports.
+pub struct Worker<E>(PhantomData<fn(E)>);
+
+impl<E> Default for Worker<E> {
+    fn default() -> Worker<E> {
+        Worker(PhantomData)
+    }
+}
+
+pub struct Hire<E> {
+    pub task: TaskId,
+    pub name: Name,
+    pub ports: Ports,
+    pub courier: Courier,
+    pub engine: Address<E>,
+}
+
+pub struct State<E> {
+    task: TaskId,
+    ports: Ports,
+    post: Post<Message>,
+    engine: Address<E>,
+    runs: BTreeMap<RunId, Lifecycle>,
+    /// What is in the store.
+    stored: BTreeMap<RunId, Progress>,
+    /// What the engine has been told.
+    reported: BTreeMap<RunId, Report>,
+}
+
+impl<E: From<Report> + Send + 'static> Actor for Worker<E> {
+    type Msg = Envelope<Message>;
+    type State = State<E>;
+    type Arguments = Hire<E>;
+
+    /// This runs inside the engine's handler, so the slow part is left to `post_start`.
+    async fn pre_start(&self, me: Address<Message>, hire: Hire<E>) -> Result<State<E>, ActorProcessingErr> {
+        let Hire { task, name, ports, courier, engine } = hire;
+        let post = Post::new(courier, Party::Worker(name, task.clone()), me);
+        let (runs, stored, reported) = Default::default();
+        Ok(State { task, ports, post, engine, runs, stored, reported })
+    }
+
+    async fn post_start(&self, _: Address<Message>, state: &mut State<E>) -> Result<(), ActorProcessingErr> {
+        let stored: Vec<Progress> = store::load(&*state.ports.store, &format!("{}/", state.task)).await?;
+        state.stored = stored.into_iter().map(|progress| (progress.run.clone(), progress)).collect();
+        Ok(())
+    }
+
+    async fn handle(
+        &self,
+        _: Address<Message>,
+        envelope: Envelope<Message>,
+        state: &mut State<E>,
+    ) -> Result<(), ActorProcessingErr> {
+        let (message, span) = state.post.open(envelope);
+        span.in_scope(|| state.hear(message));
+        state.act().instrument(span).await;
+        Ok(())
+    }
+}
+
+impl<E: From<Report> + Send + 'static> State<E> {
+    fn hear(&mut self, message: Message) {
+        match message {
+            Message::Order(order) => {
+                let (run, want) = (order.run.clone(), order.want.clone());
+                let begin = || Lifecycle::new(order, self.stored.get(&run).cloned(), self.ports.host.boot_id());
+                self.runs.entry(run.clone()).or_insert_with(begin);
+                self.tell(&run, Input::Ordered(want));
+            }
+            Message::Forget(run) => {
+                self.runs.remove(&run);
+                self.stored.remove(&run);
+                self.reported.remove(&run);
+            }
+            Message::Happened(event) => self.tell(&event.identity.run.clone(), Input::Happened(event)),
+            Message::Answered(run, call, answer) => self.tell(&run, Input::Answered(call, answer)),
+            Message::Listed(sightings) => self.tell_each(|run| {
+                Input::Listed(sightings.iter().filter(|sighting| sighting.identity.run == *run).cloned().collect())
+            }),
+            Message::Blinded => self.tell_each(|_| Input::Blinded),
+            Message::Wake => {}
+        }
+    }
+
+    fn tell(&mut self, run: &RunId, input: Input) {
+        if let Some(lifecycle) = self.runs.get_mut(run) {
+            lifecycle.hear(self.ports.clock.now(), input);
+        }
+    }
+
+    fn tell_each(&mut self, input: impl Fn(&RunId) -> Input) {
+        let now = self.ports.clock.now();
+        self.runs.iter_mut().for_each(|(run, lifecycle)| lifecycle.hear(now, input(run)));
+    }
+
+    async fn act(&mut self) {
+        // One reading serves for deciding and for setting the alarm, so that no deadline falls between the two.
+        let now = self.ports.clock.now();
+        self.runs.values_mut().for_each(|lifecycle| lifecycle.hear(now, Input::Woken));
+        let store_error = self.store().await.err();
+        for (run, lifecycle) in &mut self.runs {
+            for (call, effect) in lifecycle.calls(now.at, store_error.is_none()) {
+                let (run, answer) = (run.clone(), perform(self.ports.clone(), effect));
+                self.post.spawn(async move { Message::Answered(run, call, answer.await) });
+            }
+            let mut report = lifecycle.report(now);
+            if let Some(error) = store_error.as_ref().filter(|_| report.stage == Stage::Starting) {
+                report.waiting = Some(WaitCode::Store.because(format!("the agent cannot write its store: {error}")));
+            }
+            if self.reported.get(run) != Some(&report) {
+                self.post.send(&self.engine, report.clone().into());
+                self.reported.insert(run.clone(), report);
+            }
+        }
+        let wakes = self.runs.values().filter_map(|lifecycle| lifecycle.wake_at(now.at));
+        self.post.set_alarm(wakes.chain(store_error.map(|_| now.at + STORE_RETRY)).min(), Message::Wake);
+    }
+
+    async fn store(&mut self) -> Result<(), StoreError> {
+        // The engine deletes the record of a run that is removed, and a write after that would bring it back.
+        let changed = |lifecycle: &&Lifecycle| {
+            let progress = lifecycle.progress();
+            let removed = self.reported.get(&progress.run).is_some_and(|report| report.stage == Stage::Removed);
+            !removed && !progress.is_blank() && self.stored.get(&progress.run) != Some(progress)
+        };
+        let changed: Vec<_> = self.runs.values().filter(changed).map(|run| run.progress().clone()).collect();
+        if !changed.is_empty() {
+            self.ports.store.commit(changed.iter().map(|progress| progress.put(&progress.run)).collect()).await?;
+            self.stored.extend(changed.into_iter().map(|progress| (progress.run.clone(), progress)));
+        }
+        Ok(())
+    }
+}
+
+async fn perform(Ports { runtime, host, .. }: Ports, effect: Effect) -> Answer {
+    let done = |()| Answer::Done;
+    let passed = |passed| if passed { Answer::Done } else { Answer::NotYet };
+    let answer = match effect {
+        Effect::Fetch(container) => runtime.ensure_image(&container.definition().image).await.map(done),
+        Effect::Create(container) => runtime.create(&container).await.map(Answer::Created),
+        Effect::Start(id) => runtime.start(&id).await.map(done),
+        Effect::Inspect(container) => runtime.inspect(&container).await.map(Answer::Inspected),
+        Effect::Check { id, argv, timeout } => runtime.succeeds(&id, argv, timeout).await.map(passed),
+        Effect::Connect(addresses) => {
+            let accepted = futures::future::join_all(addresses.into_iter().map(|address| host.accepts(address))).await;
+            Ok(passed(!accepted.contains(&false)))
+        }
+        Effect::Stop(id, grace) => runtime.stop(&id, grace).await.map(done),
+        Effect::Kill(id) => runtime.kill(&id).await.map(done),
+        Effect::Remove(container) => runtime.remove(&container).await.map(done),
+        Effect::Sweep(container) => runtime.remove_volumes(&container.order).await.map(done),
+    };
+    answer.unwrap_or_else(Answer::Failed)
+}
