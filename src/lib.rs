@@ -1,6 +1,7 @@
 //! Longshore runs ECS task definitions, and the daemons they lean on, on a Docker host.
 
 mod clock;
+mod engine;
 mod host;
 mod lifecycle;
 mod ports;

@@ -1,0 +1,266 @@
+//! The engine's actor: feeds the core, commits what it decided, and only then acts on it.
+
+use std::sync::Arc;
+
+use ractor::{Actor, ActorId, ActorProcessingErr, SupervisionEvent};
+use tokio::sync::{oneshot, watch};
+use tracing::Instrument;
+
+use super::core::Core;
+use super::crew::Crew;
+use super::ledger::Ledger;
+use super::watcher::{self, News, Watcher};
+use crate::clock::Now;
+use crate::ports::Ports;
+use crate::protocol::{
+    Address, Apply, Change, Courier, Drain, DrainCause, Envelope, LogSelector, LogSources, Party, Post, Refusal,
+    Report, RunTask, Selection, Snapshot, Stop, TaskId, Want,
+};
+use crate::runtime::{self, Seen, Sighting};
+use crate::store::StoreError;
+use crate::worker::STORE_RETRY;
+
+pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
+
+#[derive(strum::IntoStaticStr)]
+pub enum Message {
+    Apply(Apply, Reply<Vec<Change>>),
+    Run(RunTask, Reply<TaskId>),
+    Stop(Stop, Reply<Selection>),
+    Drain(Drain, Reply<()>),
+    Resume(DrainCause, Reply<bool>),
+    LogSources(LogSelector, Reply<LogSources>),
+    Reported(Box<Report>),
+    Observed(News),
+    NetworkRemoved(runtime::Result<()>),
+    StrayRemoved(runtime::Result<()>),
+    Reconcile,
+}
+
+impl From<Report> for Message {
+    fn from(report: Report) -> Message {
+        Message::Reported(Box::new(report))
+    }
+}
+
+/// What becomes of a request if it cannot be committed.
+#[derive(PartialEq)]
+enum Unstored {
+    Refuse,
+    /// Stopping things is often how room is made on the disk.
+    GoAhead,
+}
+
+pub struct Engine;
+
+pub struct Setup {
+    pub ports: Ports,
+    pub courier: Courier,
+    pub core: Core,
+    pub ledger: Ledger,
+    pub publisher: watch::Sender<Arc<Snapshot>>,
+}
+
+pub struct State {
+    ports: Ports,
+    post: Post<Message>,
+    core: Core,
+    ledger: Ledger,
+    crew: Crew,
+    watcher: Option<ActorId>,
+    publisher: watch::Sender<Arc<Snapshot>>,
+    reconcile_is_queued: bool,
+}
+
+impl Actor for Engine {
+    type Msg = Envelope<Message>;
+    type State = State;
+    type Arguments = Setup;
+
+    async fn pre_start(&self, me: Address<Message>, setup: Setup) -> Result<State, ActorProcessingErr> {
+        let Setup { ports, courier, core, ledger, publisher } = setup;
+        let (post, crew) = (Post::new(courier, Party::Engine, me), Crew::new(ports.clone()));
+        Ok(State { ports, post, core, ledger, crew, watcher: None, publisher, reconcile_is_queued: false })
+    }
+
+    async fn post_start(&self, _: Address<Message>, state: &mut State) -> Result<(), ActorProcessingErr> {
+        state.queue_reconcile();
+        state.start_watcher().await
+    }
+
+    async fn handle(
+        &self,
+        _: Address<Message>,
+        envelope: Envelope<Message>,
+        state: &mut State,
+    ) -> Result<(), ActorProcessingErr> {
+        let (message, span) = state.post.open(envelope);
+        state.handle(message).instrument(span).await
+    }
+
+    /// A child that ends unasked has met a bug. Its containers are left alone, and a new child takes them up.
+    async fn handle_supervisor_evt(
+        &self,
+        _: Address<Message>,
+        event: SupervisionEvent,
+        state: &mut State,
+    ) -> Result<(), ActorProcessingErr> {
+        let (child, why) = match event {
+            SupervisionEvent::ActorFailed(child, error) => (child.get_id(), error.to_string()),
+            SupervisionEvent::ActorTerminated(child, ..) => (child.get_id(), "one of its calls panicked".to_owned()),
+            _ => return Ok(()),
+        };
+        if state.watcher == Some(child) {
+            tracing::error!("the watcher failed and is rebuilt: {why}");
+            state.watcher = None;
+        } else if let Some(task) = state.crew.lose(child, state.ports.clock.now().at) {
+            tracing::error!("the worker of {task} failed and is rebuilt from its record: {why}");
+            state.core.lost_sight_of(&task);
+        } else {
+            return Ok(());
+        }
+        state.queue_reconcile();
+        Ok(())
+    }
+}
+
+impl State {
+    async fn handle(&mut self, message: Message) -> Result<(), ActorProcessingErr> {
+        use Unstored::{GoAhead, Refuse};
+        match message {
+            Message::Apply(request, reply) => self.serve(reply, Refuse, |core, now| core.apply(now, &request)).await?,
+            Message::Run(request, reply) => self.serve(reply, Refuse, |core, now| core.run(now, request)).await?,
+            Message::Stop(request, reply) => self.serve(reply, GoAhead, |core, now| core.stop(now, &request)).await?,
+            Message::Drain(request, reply) => self.serve(reply, GoAhead, |core, now| core.drain(now, &request)).await?,
+            Message::Resume(authority, reply) => {
+                self.serve(reply, Refuse, |core, _| Ok(core.resume(authority))).await?
+            }
+            Message::LogSources(selector, reply) => drop(reply.send(self.core.log_sources(&selector))),
+            Message::Reported(report) => {
+                self.core.reported(self.ports.clock.now(), *report);
+                self.queue_reconcile();
+            }
+            Message::Observed(news) => self.observed(news),
+            Message::NetworkRemoved(result) => {
+                result.unwrap_or_else(|error| tracing::warn!("cannot remove the host's network: {error}"));
+                self.core.network_removed();
+                self.queue_reconcile();
+            }
+            Message::StrayRemoved(result) => result.unwrap_or_else(|error| tracing::debug!("a stray stays: {error}")),
+            Message::Reconcile => {
+                self.reconcile_is_queued = false;
+                let now = self.ports.clock.now();
+                self.core.reconcile(now);
+                let stored = self.commit().await;
+                self.act(now, stored).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// It goes to the back of the mailbox, so one pass and one commit serve all the reports that are waiting.
+    fn queue_reconcile(&mut self) {
+        if !std::mem::replace(&mut self.reconcile_is_queued, true) {
+            self.post.send(self.post.me(), Message::Reconcile);
+        }
+    }
+
+    /// A request that is refused, by the core or for want of a commit, leaves no trace.
+    async fn serve<T>(
+        &mut self,
+        reply: Reply<T>,
+        unstored: Unstored,
+        request: impl FnOnce(&mut Core, Now) -> Result<T, Refusal>,
+    ) -> Result<(), ActorProcessingErr> {
+        let (now, before) = (self.ports.clock.now(), self.core.clone());
+        let mut answer = request(&mut self.core, now);
+        if answer.is_ok() {
+            self.core.reconcile(now);
+            match self.commit().await {
+                Err(error) if unstored == Unstored::Refuse => answer = Err(Refusal::Store(error.to_string())),
+                stored => self.act(now, stored).await?,
+            }
+        }
+        if answer.is_err() {
+            self.core = before;
+        }
+        drop(reply.send(answer));
+        Ok(())
+    }
+
+    async fn commit(&mut self) -> Result<(), StoreError> {
+        let next = Ledger::of(&self.core);
+        let writes = self.ledger.writes_to(&next);
+        if !writes.is_empty() {
+            self.ports.store.commit(writes).await?;
+            self.ledger = next;
+        }
+        Ok(())
+    }
+
+    async fn act(&mut self, now: Now, stored: Result<(), StoreError>) -> Result<(), ActorProcessingErr> {
+        // Workers get what is on disk. The one exception is a stop, which is harmless if it is later forgotten.
+        let orders = self.ledger.runs.iter().map(|(id, run)| match self.core.order(id) {
+            Some(order) if matches!(order.want, Want::Stop(_) | Want::Kill(_)) => order,
+            _ => &run.order,
+        });
+        self.crew.dispatch(&self.post, now.at, orders.collect()).await?;
+        if self.watcher.is_none() {
+            self.start_watcher().await?;
+        }
+        if self.core.take_network_removal() {
+            let runtime = self.ports.runtime.clone();
+            self.post.spawn(async move { Message::NetworkRemoved(runtime.remove_network().await) });
+        }
+
+        let retry = stored.is_err().then_some(now.at + STORE_RETRY);
+        let wakes = [self.core.wake_at(), self.crew.wake_at(), retry];
+        self.post.set_alarm(wakes.into_iter().flatten().min(), Message::Reconcile);
+
+        self.core.store_error = stored.err().map(|error| error.to_string());
+        let snapshot = self.core.snapshot(now);
+        self.publisher.send_if_modified(|published| {
+            let modified = **published != snapshot;
+            *published = Arc::new(snapshot);
+            modified
+        });
+        Ok(())
+    }
+
+    async fn start_watcher(&mut self) -> Result<(), ActorProcessingErr> {
+        let engine = self.post.me().clone();
+        let setup = watcher::Setup { ports: self.ports.clone(), courier: self.post.courier(), engine: engine.clone() };
+        self.watcher = Some(Actor::spawn_linked(None, Watcher, setup, engine.get_cell()).await?.0.get_id());
+        Ok(())
+    }
+
+    fn observed(&mut self, news: News) {
+        let error = match news {
+            News::Happened(event) => return self.crew.pass_on(&self.post, event),
+            News::Listed(sightings) => {
+                self.remove_strays(&sightings);
+                self.crew.show(&self.post, sightings);
+                None
+            }
+            News::Unreachable(error) => {
+                self.crew.blind(&self.post);
+                Some(error.to_string())
+            }
+        };
+        if self.core.docker_error != error {
+            self.core.docker_error = error;
+            self.queue_reconcile();
+        }
+    }
+
+    /// A create that a dead agent sent can arrive after its run is forgotten. A stray that has ever run is not that,
+    /// and is left alone.
+    fn remove_strays(&mut self, sightings: &[Sighting]) {
+        let is_stray =
+            |found: &&Sighting| found.seen == Seen::Created && self.core.order(&found.identity.run).is_none();
+        for stray in sightings.iter().filter(is_stray) {
+            let (runtime, id) = (self.ports.runtime.clone(), stray.identity.id.clone());
+            self.post.spawn(async move { Message::StrayRemoved(runtime.remove_stray(&id).await) });
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The drain: every task stops, and only when the last has exited do the daemons, each before those it is `after`.
+//!
+//! ```text
+//!  drain ─► stop tasks ─┬─ all exited ──────────────────────────────► stop daemons, in order ─► drained
+//!                       └─ deadline ─► kill them ─┬─ all exited ────► ┘
+//!                                                 └─ 10 s more ─► stop the daemons that the rest do not need ─► stuck
+//! ```
+//!
+//! Only the request is stored. How far it has come follows from which runs are live.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::needs::needs;
+use super::records::DrainRecord;
+use super::slots::Slots;
+use super::{Applied, Core, Tracked};
+use crate::clock::{Moment, Now};
+use crate::protocol::{Drain, DrainCause, DrainState, DrainStatus, Kind, Refusal, StopCode, StopReason, Want};
+use crate::spec::{Name, Problem, Problems, listed, longest_chain, reachable};
+
+/// How long an exit may take to be confirmed after the kill, before it is called stuck.
+const CONFIRMATION: Duration = Duration::from_secs(10);
+/// After a restart of the agent, its workers get this long to find out who exited meanwhile, before anyone is killed.
+const FIRST_LOOK: Duration = Duration::from_secs(1);
+const DEADLINE_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// The host's own Docker network.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Network {
+    MayExist,
+    Removing,
+    Gone,
+}
+
+/// The daemons that a drain must leave up for now, each with what it stays for.
+pub(super) type InUse = BTreeMap<Name, String>;
+
+impl Core {
+    /// Asking again can move the deadline and take the daemons in too, but takes nothing back.
+    pub fn drain(&mut self, now: Now, request: &Drain) -> Result<(), Refusal> {
+        if request.deadline > Some(DEADLINE_MAX) {
+            return Err(Problems::from(Problem::new("deadline", "this is more than a year; give less")).into());
+        }
+        let deadline = now.at + request.deadline.unwrap_or_else(|| self.longest_drain());
+        let (cause, keep_daemons) = (request.cause, request.keep_daemons);
+        let drain = self.host.drain.get_or_insert(DrainRecord { cause, deadline, keep_daemons, killed: Vec::new() });
+        drain.cause = drain.cause.max(cause);
+        drain.keep_daemons &= keep_daemons;
+        if request.deadline.is_some() {
+            drain.deadline = deadline;
+        }
+        Ok(())
+    }
+
+    pub fn resume(&mut self, authority: DrainCause) -> bool {
+        self.host.drain.take_if(|drain| drain.cause <= authority).is_some()
+    }
+
+    /// The longest that an orderly drain can take.
+    pub(super) fn longest_drain(&self) -> Duration {
+        let longest_stop = |tracked: &Tracked| tracked.run.order.task.longest_stop();
+        let tasks = self.live().filter(|tracked| !tracked.is_daemon()).map(longest_stop).max();
+        let daemons = longest_chain(&self.daemon_order(), |name| {
+            self.live().find(|run| run.is_daemon() && run.name() == name).map(longest_stop).unwrap_or_default()
+        });
+        tasks.unwrap_or_default() + daemons + CONFIRMATION
+    }
+
+    fn daemon_order(&self) -> BTreeMap<&Name, Vec<&Name>> {
+        self.daemons().map(|applied| (&applied.name, applied.spec.needs().iter().collect())).collect()
+    }
+
+    /// Whether a drain forbids stopping a daemon for any reason of ours but its own turn.
+    pub(super) fn is_frozen(&self) -> bool {
+        self.host.drain.as_ref().is_some_and(|drain| !drain.keep_daemons || self.live().any(|run| !run.is_daemon()))
+    }
+
+    pub(super) fn drain_tasks(&mut self, now: Now) {
+        let Some(deadline) = self.host.drain.as_ref().map(|drain| drain.deadline) else { return };
+        let tasks = self.select(|tracked| !tracked.is_daemon() && !tracked.has_ended());
+        let is_late = !tasks.is_empty() && self.has_come(now, deadline.max(self.restored_at + FIRST_LOOK));
+        let mut killed = Vec::new();
+        for id in tasks {
+            let task = self.tracked(&id);
+            task.stop(now, drained());
+            if let Want::Stop(reason) = task.run.order.want.clone()
+                && is_late
+            {
+                task.want(now, Want::Kill(reason));
+                killed.extend(task.is_live().then(|| task.label()));
+            }
+        }
+        self.host.drain.iter_mut().for_each(|drain| drain.killed.append(&mut killed));
+    }
+
+    /// `None` unless the daemons are being drained.
+    pub(super) fn daemons_in_use(&self, now: Now) -> Option<InUse> {
+        self.host.drain.as_ref().filter(|drain| !drain.keep_daemons)?;
+        let (order, mut in_use) = (self.daemon_order(), BTreeMap::<&Name, Vec<String>>::new());
+        for user in self.live() {
+            // Every daemon outlives every task, until the task is stuck. Then it holds only those that it needs.
+            let holds_all = !user.is_daemon() && !self.is_stuck(now, user);
+            let needed = self.daemons().filter(|daemon| holds_all || needs(&user.run, daemon));
+            for daemon in reachable(&order, needed.map(|daemon| &daemon.name)) {
+                // A daemon's run can be older than the order, and so seem to need itself.
+                if !(user.is_daemon() && user.name() == daemon) {
+                    in_use.entry(daemon).or_default().push(user.label());
+                }
+            }
+        }
+        Some(in_use.into_iter().map(|(daemon, users)| (daemon.clone(), listed(users))).collect())
+    }
+
+    /// Why the workload is to stop, if a drain has reached it. Until then a daemon is restarted if it dies.
+    pub(super) fn drained(&mut self, applied: &Applied, slots: &Slots, in_use: Option<&InUse>) -> Option<StopReason> {
+        self.host.drain.as_ref()?;
+        if applied.kind() == Kind::Daemon
+            && let Some(users) = in_use?.get(&applied.name)
+        {
+            self.stops_after(slots, users);
+            return None;
+        }
+        Some(drained())
+    }
+
+    /// When a run that was told to go will have had all its time.
+    fn stuck_at(&self, tracked: &Tracked) -> Option<Moment> {
+        let grace = match tracked.run.order.want {
+            _ if tracked.has_ended() => return None,
+            Want::Kill(_) => Duration::ZERO,
+            Want::Stop(_) if tracked.is_daemon() => tracked.run.order.task.longest_stop(),
+            _ => return None,
+        };
+        Some(tracked.run.since.max(self.restored_at) + grace + CONFIRMATION)
+    }
+
+    fn is_stuck(&self, now: Now, tracked: &Tracked) -> bool {
+        self.stuck_at(tracked).is_some_and(|at| at <= now.at)
+    }
+
+    pub(super) fn mind_drain_deadlines(&mut self, now: Now) {
+        let deadlines = self.runs.values().filter(|_| self.host.drain.is_some()).filter_map(|run| self.stuck_at(run));
+        if let Some(next) = deadlines.filter(|at| *at > now.at).min() {
+            self.has_come(now, next);
+        }
+    }
+
+    pub(super) fn drain_status(&self, now: Now) -> Option<DrainStatus> {
+        let drain = self.host.drain.as_ref()?;
+        let concerned = |tracked: &&Tracked| !(tracked.has_ended() || (drain.keep_daemons && tracked.is_daemon()));
+        let remaining: Vec<_> = self.runs.values().filter(concerned).collect();
+        let is_moving = remaining.iter().any(|tracked| tracked.is_leaving() && !self.is_stuck(now, tracked));
+        let state = match remaining.is_empty() {
+            _ if is_moving || self.network == Network::Removing => DrainState::Draining,
+            true => DrainState::Drained,
+            false => DrainState::Stuck,
+        };
+        Some(DrainStatus {
+            state,
+            cause: drain.cause,
+            deadline: now.wall_at(drain.deadline),
+            keep_daemons: drain.keep_daemons,
+            killed: drain.killed.clone(),
+            remaining: remaining.into_iter().map(Tracked::label).collect(),
+        })
+    }
+
+    /// Whether the network is to be removed now: the host is drained, or has nothing on record at all. Once this has
+    /// said so, nothing is admitted until [`Core::network_removed`].
+    pub fn take_network_removal(&mut self) -> bool {
+        let is_empty = self.runs.values().all(|tracked| tracked.has_ended() && self.host.drain.is_some());
+        let due = is_empty && self.network == Network::MayExist;
+        if due {
+            self.network = Network::Removing;
+        }
+        due
+    }
+
+    pub fn network_removed(&mut self) {
+        self.network = Network::Gone;
+    }
+}
+
+fn drained() -> StopReason {
+    StopCode::Drained.because("the host was drained")
+}

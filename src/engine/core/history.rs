@@ -1,0 +1,63 @@
+//! Bounds what is kept of runs that have ended: their records, containers and volumes.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use super::{Core, Tracked};
+use crate::clock::Now;
+use crate::protocol::{Kind, RunId, Stage, Want};
+
+const ONE_OFFS_KEPT: usize = 50;
+/// However many others end meanwhile, whoever ran a one-off has this long to collect its output and its code.
+const ONE_OFF_GRACE: Duration = Duration::from_secs(60);
+
+impl Core {
+    pub(super) fn trim_history(&mut self, now: Now) {
+        let mut spent = self.select(|tracked| tracked.has_ended() && tracked.run.discard);
+        spent.extend(self.spent_in_slots());
+        spent.extend(self.spent_one_offs(now));
+        spent.iter().for_each(|id| self.tracked(id).want(now, Want::Remove));
+
+        self.runs.retain(|_, tracked| tracked.report.stage != Stage::Removed);
+        let has_runs = |name| self.runs.values().any(|tracked| tracked.kind() != Kind::Task && tracked.name() == name);
+        let gone: Vec<_> = self
+            .workloads
+            .values()
+            .filter(|each| each.is_being_removed() && !has_runs(&each.name))
+            .map(|each| each.name.clone())
+            .collect();
+        self.workloads.retain(|name, _| !gone.contains(name));
+    }
+
+    /// A slot keeps the last run that ended, which the restart policy judges, and the last that has logs.
+    fn spent_in_slots(&self) -> Vec<RunId> {
+        let has_logs = |tracked: &Tracked| tracked.report.containers.iter().any(|each| each.runtime_id.is_some());
+        let mut spent = Vec::new();
+        for (name, slots) in self.slots() {
+            let has_unended = slots.values().flatten().any(|id| !self.runs[id].has_ended());
+            let keeps = has_unended || self.workloads.get(&name).is_some_and(|applied| !applied.is_being_removed());
+            for slot in slots.into_values() {
+                let last = self.newest(&slot, Tracked::has_ended);
+                let last_with_logs = self.newest(&slot, |tracked| tracked.has_ended() && has_logs(tracked));
+                let is_kept = |id: &RunId| keeps && last.iter().chain(&last_with_logs).any(|kept| kept.id() == id);
+                spent.extend(slot.iter().filter(|id| self.runs[id].has_ended() && !is_kept(id)).cloned());
+            }
+        }
+        spent
+    }
+
+    fn spent_one_offs(&mut self, now: Now) -> Vec<RunId> {
+        let is_kept = |tracked: &&Tracked| {
+            tracked.kind() == Kind::Task && tracked.has_ended() && tracked.run.order.want != Want::Remove
+        };
+        let mut kept: Vec<_> = self.runs.values().filter(is_kept).collect();
+        kept.sort_by_key(|tracked| Reverse((tracked.ended_at, tracked.run.seq)));
+        let surplus = kept.iter().skip(ONE_OFFS_KEPT).map(|tracked| (tracked.id().clone(), tracked.ended_at));
+        let surplus: Vec<_> = surplus.collect();
+        surplus
+            .into_iter()
+            .filter(|(_, ended_at)| self.has_come(now, *ended_at + ONE_OFF_GRACE))
+            .map(|(id, _)| id)
+            .collect()
+    }
+}

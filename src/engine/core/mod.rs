@@ -1,0 +1,224 @@
+//! Every decision that the engine makes. It reads no clock and does no I/O.
+//!
+//! Requests and reports only change facts. [`Core::reconcile`] then works out from the facts alone what each run's
+//! order should be, so the answer is the same however those facts came about, be it by a restart of the agent.
+//!
+//! A daemon has one *slot*, and a service one for each replica. The runs of a slot follow one another, and a run is
+//! admitted only while no other in its slot is live. That is why nothing is ever doubled.
+
+mod admit;
+mod apply;
+mod drain;
+mod history;
+mod needs;
+mod one_off;
+mod records;
+mod restart;
+mod restore;
+mod rooms;
+mod slots;
+mod target;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::collections::BTreeMap;
+
+use self::drain::Network;
+pub use self::records::{Applied, HostRecord, Run};
+use crate::clock::{Moment, Now};
+use crate::lifecycle::{Lifecycle, Progress};
+use crate::protocol::{BootId, Capacity, HostId, Kind, Order, Report, RunId, Stage, StopReason, TaskId, Waiting, Want};
+use crate::spec::{Name, Room};
+
+/// What does not change while the agent runs.
+#[derive(Clone)]
+pub struct Setting {
+    pub host_id: HostId,
+    pub boot: BootId,
+    pub capacity: Capacity,
+    pub seed: u64,
+}
+
+#[derive(Clone)]
+pub struct Core {
+    setting: Setting,
+    rng: fastrand::Rng,
+    host: HostRecord,
+    workloads: BTreeMap<Name, Applied>,
+    runs: BTreeMap<RunId, Tracked>,
+    next_seq: u64,
+    restored_at: Moment,
+    network: Network,
+    wake_at: Option<Moment>,
+    pub docker_error: Option<String>,
+    pub store_error: Option<String>,
+}
+
+/// A run's record, with what is known of it besides.
+#[derive(Clone)]
+struct Tracked {
+    run: Run,
+    room: Room,
+    report: Report,
+    /// What the engine holds it back for. Worked out anew in each pass.
+    waiting: Option<Waiting>,
+    /// When this agent learned of its end.
+    ended_at: Moment,
+}
+
+impl Core {
+    pub fn reconcile(&mut self, now: Now) {
+        self.wake_at = None;
+        self.runs.values_mut().for_each(|tracked| tracked.waiting = None);
+        self.drain_tasks(now);
+        self.tend_workloads(now);
+        self.admit(now);
+        self.trim_history(now);
+        self.mind_drain_deadlines(now);
+    }
+
+    pub fn reported(&mut self, now: Now, report: Report) {
+        let Some(tracked) = self.runs.get_mut(&report.run) else { return };
+        if !tracked.has_ended() {
+            tracked.ended_at = now.at;
+            match &report.stop_reason {
+                Some(reason) if report.stage >= Stage::Stopped => {
+                    tracing::info!("{} stopped: {}", tracked.label(), reason.message.escape_debug());
+                }
+                _ if report.ready && !tracked.report.ready => tracing::info!("{} is ready", tracked.label()),
+                _ => {}
+            }
+        }
+        tracked.report = report;
+    }
+
+    /// The task's worker has failed, so what it last said is no longer kept up to date.
+    pub fn lost_sight_of(&mut self, task: &TaskId) {
+        for tracked in self.runs.values_mut().filter(|tracked| tracked.id().task == *task && tracked.is_live()) {
+            (tracked.report.unseen, tracked.report.ready) = (true, false);
+        }
+    }
+
+    /// When time alone next calls for a pass.
+    pub fn wake_at(&self) -> Option<Moment> {
+        self.wake_at
+    }
+
+    pub fn order(&self, run: &RunId) -> Option<&Order> {
+        self.runs.get(run).map(|tracked| &tracked.run.order)
+    }
+
+    pub fn host_record(&self) -> &HostRecord {
+        &self.host
+    }
+
+    pub fn workloads(&self) -> &BTreeMap<Name, Applied> {
+        &self.workloads
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.runs.values().map(|tracked| &tracked.run)
+    }
+
+    /// Whether `moment` has come. If it has not, there will be a pass when it does.
+    fn has_come(&mut self, now: Now, moment: Moment) -> bool {
+        if moment > now.at {
+            self.wake_at = Some(self.wake_at.map_or(moment, |earlier| earlier.min(moment)));
+        }
+        moment <= now.at
+    }
+
+    fn live(&self) -> impl Iterator<Item = &Tracked> + Clone {
+        self.runs.values().filter(|tracked| tracked.is_live())
+    }
+
+    /// The ids of the runs that `matter`, oldest first.
+    fn select(&self, matter: impl Fn(&Tracked) -> bool) -> Vec<RunId> {
+        let mut selected: Vec<_> = self.runs.values().filter(|tracked| matter(tracked)).collect();
+        selected.sort_by_key(|tracked| tracked.run.seq);
+        selected.into_iter().map(|tracked| tracked.id().clone()).collect()
+    }
+
+    fn tracked(&mut self, run: &RunId) -> &mut Tracked {
+        self.runs.get_mut(run).expect("runs are forgotten only at the end of a pass")
+    }
+
+    fn track(&mut self, now: Now, run: Run, progress: Option<Progress>) {
+        let report = Lifecycle::new(run.order.clone(), progress, self.setting.boot.clone()).report(now);
+        self.next_seq = self.next_seq.max(run.seq + 1);
+        let tracked = Tracked { room: Room::of(&run.order.task), run, report, waiting: None, ended_at: now.at };
+        self.runs.insert(tracked.id().clone(), tracked);
+    }
+
+    /// The first run of a task that has never been.
+    fn new_task(&mut self) -> RunId {
+        loop {
+            let first = RunId { task: TaskId::random(&mut self.rng), attempt: 1 };
+            if self.runs.range(&first..).next().is_none_or(|(next, _)| next.task != first.task) {
+                return first;
+            }
+        }
+    }
+}
+
+impl Tracked {
+    fn id(&self) -> &RunId {
+        &self.run.order.run
+    }
+
+    fn name(&self) -> &Name {
+        &self.run.order.name
+    }
+
+    fn kind(&self) -> Kind {
+        self.run.order.kind
+    }
+
+    fn is_daemon(&self) -> bool {
+        self.kind() == Kind::Daemon
+    }
+
+    /// What messages call it.
+    fn label(&self) -> String {
+        match self.kind() {
+            Kind::Daemon => format!("daemon {}", self.name()),
+            Kind::Service | Kind::Task => format!("{} ({})", self.name(), self.id().task),
+        }
+    }
+
+    fn has_ended(&self) -> bool {
+        self.report.stage >= Stage::Stopped
+    }
+
+    /// It holds its room and leans on its daemons. Stopping is not stopped, and neither is unseen.
+    fn is_live(&self) -> bool {
+        self.run.admitted && !self.has_ended()
+    }
+
+    fn is_leaving(&self) -> bool {
+        self.run.order.want.is_leaving()
+    }
+
+    /// It is in line to be admitted.
+    fn is_pending(&self) -> bool {
+        !self.run.admitted && !self.is_leaving() && !self.has_ended()
+    }
+
+    fn is_serving(&self) -> bool {
+        self.run.order.want == Want::Run && self.report.ready
+    }
+
+    fn want(&mut self, now: Now, want: Want) {
+        if self.run.order.want != want {
+            (self.run.order.want, self.run.since) = (want, now.at);
+        }
+    }
+
+    /// Asking twice changes neither the reason nor the grace.
+    fn stop(&mut self, now: Now, reason: StopReason) {
+        if !self.is_leaving() && !self.has_ended() {
+            self.want(now, Want::Stop(reason));
+        }
+    }
+}

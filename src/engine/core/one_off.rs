@@ -1,0 +1,36 @@
+//! `run`: records a one-off task. It has one run and no slot, so nothing ever follows it.
+
+use super::{Core, Run};
+use crate::clock::Now;
+use crate::protocol::{Kind, Order, Readiness, Refusal, RunTask, TaskId, Want};
+use crate::spec::{Name, Problem, Problems, Room, suggestion};
+
+impl Core {
+    pub fn run(&mut self, now: Now, RunTask { task, needs, token }: RunTask) -> Result<TaskId, Refusal> {
+        if let Some(earlier) = self.runs().find(|run| token.is_some() && run.token == token) {
+            return Ok(earlier.order.run.task.clone());
+        }
+        let mut problems = task.check();
+        problems.extend(needs.iter().filter_map(|need| self.unknown_daemon(need)));
+        problems.extend(self.never_fits(&Room::of(&task)).map(|why| Problem::new("", why)));
+        Problems::none(problems)?;
+        if self.host.drain.is_some() {
+            return Err(Refusal::Drained);
+        }
+
+        let (id, name) = (self.new_task(), task.family.clone());
+        let order =
+            Order { run: id.clone(), kind: Kind::Task, name, task, readiness: Readiness::Healthy, want: Want::Wait };
+        self.track(now, Run { token, ..Run::new(now, order, self.next_seq, needs) }, None);
+        Ok(id.task)
+    }
+
+    fn unknown_daemon(&self, need: &Name) -> Option<Problem> {
+        if self.daemons().any(|daemon| daemon.name == *need) {
+            return None;
+        }
+        let fix = suggestion(need.as_str(), self.daemons().map(|daemon| daemon.name.as_str()));
+        let fix = fix.as_deref().unwrap_or("apply its stack first");
+        Some(Problem::new("needs", format!("there is no daemon named {need}; {fix}")))
+    }
+}

@@ -1,0 +1,130 @@
+//! What the engine stores: what was applied, and what it has decided.
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::{Moment, Now, Timestamp};
+use crate::protocol::{BootId, DrainCause, Kind, Order, Readiness, RunId, StopReason};
+use crate::spec::{Name, Protocol, Ready, TaskDefinition, Workload};
+use crate::store::Record;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostRecord {
+    /// The boot in which every stored [`Moment`] of the engine's was taken.
+    pub boot: BootId,
+    pub drain: Option<DrainRecord>,
+}
+
+impl Record for HostRecord {
+    const KIND: &str = "host";
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DrainRecord {
+    pub cause: DrainCause,
+    pub deadline: Moment,
+    pub keep_daemons: bool,
+    pub killed: Vec<String>,
+}
+
+/// A daemon or a service as it was last applied.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Applied {
+    pub name: Name,
+    pub stack: Name,
+    pub spec: Workload,
+    pub hold: Option<Hold>,
+}
+
+impl Record for Applied {
+    const KIND: &str = "workload";
+}
+
+impl Applied {
+    pub fn kind(&self) -> Kind {
+        if self.spec.daemon().is_some() { Kind::Daemon } else { Kind::Service }
+    }
+
+    pub fn is_being_removed(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.remove)
+    }
+
+    /// Whether `run` is of this very definition. Its count, needs and policy can change without replacing anything.
+    pub fn matches(&self, run: &Run) -> bool {
+        run.order.task == *self.spec.task() && run.order.readiness == self.readiness()
+    }
+
+    pub fn readiness(&self) -> Readiness {
+        let Some(daemon) = self.spec.daemon() else { return Readiness::Healthy };
+        let TaskDefinition { containers, .. } = &*daemon.task;
+        let checked = containers.iter().any(|container| container.essential && container.health_check.is_some());
+        let listens = containers.iter().flat_map(|c| &c.port_mappings).any(|port| port.protocol == Protocol::Tcp);
+        match daemon.ready {
+            Ready::Auto if checked => Readiness::Healthy,
+            Ready::Auto if listens => Readiness::Listening,
+            Ready::Auto | Ready::Running => Readiness::Running,
+        }
+    }
+}
+
+/// It has been stopped, and stays so until it is applied again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub remove: bool,
+    /// A daemon's users that are going too. It is kept running until they have exited.
+    pub after: Vec<RunId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub order: Order,
+    /// Its place among all runs. Order comes from this, never from a clock.
+    pub seq: u64,
+    pub replica: u32,
+    /// The daemons that it names. A task that names none needs every required one.
+    pub needs: Vec<Name>,
+    pub token: Option<String>,
+    /// It has been given its room and told to run.
+    pub admitted: bool,
+    pub created_at: Timestamp,
+    /// When its order last changed.
+    pub since: Moment,
+    /// The end of its back-off.
+    pub not_before: Moment,
+    pub past: Past,
+    /// Its failure is not held against its slot, because an apply or a reboot came after.
+    pub forgiven: bool,
+    /// It is to be removed as soon as it has ended.
+    pub discard: bool,
+}
+
+impl Record for Run {
+    const KIND: &str = "run";
+}
+
+impl Run {
+    pub fn new(now: Now, order: Order, seq: u64, needs: Vec<Name>) -> Run {
+        Run {
+            order,
+            seq,
+            replica: 0,
+            needs,
+            token: None,
+            admitted: false,
+            created_at: now.wall,
+            since: now.at,
+            not_before: now.at,
+            past: Past::default(),
+            forgiven: false,
+            discard: false,
+        }
+    }
+}
+
+/// What happened in a run's slot before it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Past {
+    pub restarts: u32,
+    /// How many runs in a row have ended by their own doing.
+    pub failures: u32,
+    pub last_failure: Option<StopReason>,
+}

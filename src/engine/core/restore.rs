@@ -1,0 +1,57 @@
+//! Takes up where the last agent left off.
+
+use std::collections::BTreeMap;
+
+use super::drain::Network;
+use super::{Core, HostRecord, Setting};
+use crate::clock::Now;
+use crate::engine::ledger::Ledger;
+use crate::lifecycle::Progress;
+use crate::protocol::Want;
+
+impl Core {
+    /// Whatever may have been started counts as live and unseen until its worker has looked, so nothing is started
+    /// in its place, and nothing on the strength of it.
+    pub fn restore(now: Now, setting: Setting, ledger: Ledger, progress: Vec<Progress>) -> Core {
+        let mut core = Core {
+            rng: fastrand::Rng::with_seed(setting.seed),
+            host: ledger.host.unwrap_or_else(|| HostRecord { boot: setting.boot.clone(), drain: None }),
+            setting,
+            workloads: ledger.workloads,
+            runs: BTreeMap::new(),
+            next_seq: 0,
+            restored_at: now.at,
+            network: Network::MayExist,
+            wake_at: None,
+            docker_error: None,
+            store_error: None,
+        };
+        let mut progress: BTreeMap<_, _> = progress.into_iter().map(|each| (each.run.clone(), each)).collect();
+        for (id, run) in ledger.runs {
+            core.track(now, run, progress.remove(&id));
+        }
+        if core.host.boot != core.setting.boot {
+            core.rebooted(now);
+        }
+        core
+    }
+
+    /// Each worker ends a run that was started in an earlier boot. What is left for the engine is that every moment
+    /// it stored is void, and that a run which had been let go but had not started must wait for its daemons again.
+    fn rebooted(&mut self, now: Now) {
+        tracing::info!("the host has rebooted since the agent last ran");
+        self.host.boot = self.setting.boot.clone();
+        for tracked in self.runs.values_mut() {
+            if tracked.has_ended() {
+                tracked.run.forgiven = true;
+                continue;
+            }
+            (tracked.run.since, tracked.run.not_before) = (now.at, now.at);
+            if tracked.report.started_at.is_none() && !tracked.is_leaving() {
+                (tracked.run.order.want, tracked.run.admitted) = (Want::Wait, false);
+            }
+        }
+        let deadline = now.at + self.longest_drain();
+        self.host.drain.iter_mut().for_each(|drain| drain.deadline = deadline);
+    }
+}

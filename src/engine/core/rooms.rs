@@ -1,0 +1,121 @@
+//! Who holds the host's CPU, memory and ports, and whether something more fits.
+
+use std::collections::BTreeMap;
+
+use super::{Core, Tracked};
+use crate::protocol::{Capacity, WaitCode};
+use crate::spec::{Cpu, Memory, Name, Port, Room, listed};
+
+/// The room that some holders take together.
+#[derive(Clone, Default)]
+pub(super) struct Holdings {
+    pub room: Room,
+    holders: Vec<(String, Room)>,
+}
+
+/// The first thing that there is not enough of.
+#[derive(Clone, Copy)]
+pub(super) enum Shortage {
+    Port(Port),
+    Memory { needed: Memory, free: Memory },
+    Cpu { needed: Cpu, free: Cpu },
+}
+
+impl Shortage {
+    pub fn find(capacity: Capacity, taken: &Room, needed: &Room) -> Option<Shortage> {
+        let memory = Memory(capacity.memory.0.saturating_sub(taken.memory.0));
+        let cpu = Cpu(capacity.cpu.0.saturating_sub(taken.cpu.0));
+        let port = needed.ports.intersection(&taken.ports).next().map(|port| Shortage::Port(*port));
+        port.or((needed.memory > memory).then_some(Shortage::Memory { needed: needed.memory, free: memory }))
+            .or((needed.cpu > cpu).then_some(Shortage::Cpu { needed: needed.cpu, free: cpu }))
+    }
+
+    pub fn code(self) -> WaitCode {
+        if matches!(self, Shortage::Port(_)) { WaitCode::Port } else { WaitCode::Room }
+    }
+
+    fn is_held_in(self, room: &Room) -> bool {
+        match self {
+            Shortage::Port(port) => room.ports.contains(&port),
+            Shortage::Memory { .. } => room.memory > Memory(0),
+            Shortage::Cpu { .. } => room.cpu > Cpu(0),
+        }
+    }
+}
+
+impl Holdings {
+    pub fn add(&mut self, holder: String, room: &Room) {
+        if *room != Room::default() {
+            self.room.add(room);
+            self.holders.push((holder, room.clone()));
+        }
+    }
+
+    pub fn with<'a>(mut self, runs: impl Iterator<Item = &'a Tracked>) -> Holdings {
+        runs.for_each(|tracked| self.add(tracked.label(), &tracked.room));
+        self
+    }
+
+    /// What is lacking and who has it, as in "needs 200 MiB of memory, and 56 MiB is free beside web".
+    pub fn explain(&self, shortage: Shortage) -> String {
+        let holders = listed(self.holders.iter().filter(|(_, room)| shortage.is_held_in(room)).map(|(name, _)| name));
+        let (needed, free) = match shortage {
+            Shortage::Port(port) => return format!("needs host port {port}, which is held by {holders}"),
+            Shortage::Memory { needed, free } => (format!("{needed} of memory"), free.to_string()),
+            Shortage::Cpu { needed, free } => (needed.to_string(), free.0.to_string()),
+        };
+        match holders.as_str() {
+            "" => format!("needs {needed}, and the host has {free}"),
+            holders => format!("needs {needed}, and only {free} is left beside {holders}"),
+        }
+    }
+}
+
+impl Core {
+    /// What each daemon keeps to itself. It lasts through back-off, and covers both sides of a replacement.
+    pub(super) fn daemon_rooms(&self) -> BTreeMap<&Name, Room> {
+        let mut rooms: BTreeMap<&Name, Room> = BTreeMap::new();
+        for applied in self.daemons().filter(|applied| applied.hold.is_none()) {
+            rooms.insert(&applied.name, Room::of(applied.spec.task()));
+        }
+        for tracked in self.live().filter(|tracked| tracked.is_daemon()) {
+            rooms.entry(tracked.name()).or_default().cover(&tracked.room);
+        }
+        rooms
+    }
+
+    /// What the daemons will take once all that was applied has come about, leaving out `except`.
+    pub(super) fn lasting_holdings(&self, except: Option<&Name>) -> Holdings {
+        let mut holdings = Holdings::default();
+        for applied in self.daemons().filter(|applied| applied.hold.is_none() && Some(&applied.name) != except) {
+            holdings.add(format!("daemon {}", applied.name), &Room::of(applied.spec.task()));
+        }
+        holdings
+    }
+
+    pub(super) fn daemon_holdings(&self) -> Holdings {
+        let mut holdings = Holdings::default();
+        self.daemon_rooms().iter().for_each(|(name, room)| holdings.add(format!("daemon {name}"), room));
+        holdings
+    }
+
+    /// All that a task cannot have just now.
+    pub(super) fn holdings(&self) -> Holdings {
+        self.daemon_holdings().with(self.live().filter(|tracked| !tracked.is_daemon()))
+    }
+
+    /// Why a task of this size would wait for ever, if it would.
+    pub(super) fn never_fits(&self, room: &Room) -> Option<String> {
+        let daemons = self.lasting_holdings(None);
+        let shortage = Shortage::find(self.setting.capacity, &daemons.room, room)?;
+        Some(format!("it can never fit: it {}; {}", daemons.explain(shortage), remedy(shortage)))
+    }
+}
+
+pub(super) fn remedy(shortage: Shortage) -> &'static str {
+    match shortage {
+        Shortage::Port(_) => "use another hostPort, or stop the holder",
+        Shortage::Memory { .. } => "lower its memory, make room, or raise [capacity] memory in the agent's config",
+        Shortage::Cpu { .. } => "lower its cpu, make room, or raise [capacity] cpu in the agent's config",
+    }
+}

@@ -1,0 +1,128 @@
+//! The status that the engine publishes.
+
+use std::collections::BTreeMap;
+
+use super::slots::{Slot, Slots};
+use super::{Applied, Core, Tracked};
+use crate::clock::Now;
+use crate::protocol::{
+    HostStatus, Kind, Snapshot, Stage, State, TaskStatus, WaitCode, Waiting, Want, WorkloadState, WorkloadStatus,
+};
+use crate::spec::Name;
+
+impl Core {
+    pub fn snapshot(&self, now: Now) -> Snapshot {
+        let slots = self.slots();
+        let in_slots = slots.values().flat_map(Slots::values).flat_map(|slot| self.rows(slot));
+        let one_offs = self.select(|tracked| tracked.kind() == Kind::Task);
+        let mut tasks: Vec<_> = in_slots.chain(one_offs.iter().map(|id| self.row(&self.runs[id]))).collect();
+        tasks.sort_by_key(|row| row.kind);
+        let host = HostStatus {
+            host_id: self.setting.host_id.clone(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            docker_error: self.docker_error.clone(),
+            store_error: self.store_error.clone(),
+            capacity: self.setting.capacity,
+            reserved: self.holdings().room,
+            drain: self.drain_status(now),
+            workloads: self.workload_statuses(&slots),
+        };
+        Snapshot { host, tasks }
+    }
+
+    /// A slot shows as its live run, or else as the one to come. A service's stopped tasks have rows of their own,
+    /// but a daemon is always one row.
+    fn rows(&self, slot: &Slot) -> Vec<TaskStatus> {
+        let (live, next) = (self.newest(slot, Tracked::is_live), self.newest(slot, Tracked::is_pending));
+        let Some(shown) = live.or(next).or(self.newest(slot, |_| true)) else { return Vec::new() };
+        let mut row = self.row(shown);
+        if let Some(waiting) = next.and_then(waiting).filter(|_| live.is_some() && row.waiting.is_none()) {
+            row.waiting = Some(Waiting { message: format!("its replacement: {}", waiting.message), ..waiting });
+        }
+        let past = slot.iter().map(|id| &self.runs[id]).filter(|run| !run.is_daemon() && run.id() != shown.id());
+        let past = past.filter(|run| run.has_ended() && run.run.order.want != Want::Remove);
+        past.map(|tracked| self.row(tracked)).chain([row]).collect()
+    }
+
+    fn row(&self, tracked: &Tracked) -> TaskStatus {
+        let Tracked { run, report, .. } = tracked;
+        let state = match report.stage {
+            Stage::Stopped | Stage::Removed => State::Stopped,
+            _ if report.unseen => State::Unknown,
+            _ if tracked.is_leaving() => State::Stopping,
+            _ if !run.admitted => State::Pending,
+            Stage::Pending | Stage::Prepared | Stage::Starting => State::Starting,
+            Stage::Running => State::Running,
+            Stage::Stopping => State::Stopping,
+        };
+        let docker = self.docker_error.as_ref().filter(|_| state != State::Stopped);
+        let docker = docker.map(|error| WaitCode::Docker.because(format!("cannot reach Docker: {error}")));
+        let ordered = if let Want::Stop(reason) | Want::Kill(reason) = &run.order.want { Some(reason) } else { None };
+        TaskStatus {
+            id: tracked.id().task.clone(),
+            name: tracked.name().clone(),
+            kind: tracked.kind(),
+            state,
+            ready: tracked.is_serving(),
+            health: report.health,
+            restarts: run.past.restarts,
+            waiting: docker.or_else(|| waiting(tracked)),
+            stop_reason: report.stop_reason.as_ref().or(ordered).cloned(),
+            exit_code: report.exit_code,
+            created_at: run.created_at,
+            started_at: report.started_at,
+            stopped_at: report.ending.map(|ending| ending.at),
+            containers: report.containers.clone(),
+        }
+    }
+
+    pub(super) fn workload_statuses(&self, slots: &BTreeMap<Name, Slots>) -> Vec<WorkloadStatus> {
+        let mut all: Vec<_> = self.workloads.values().map(|each| self.workload(each, &slots[&each.name])).collect();
+        all.sort_by_key(|status| status.kind);
+        all
+    }
+
+    fn workload(&self, applied: &Applied, slots: &Slots) -> WorkloadStatus {
+        let count = applied.spec.count();
+        let unended: Vec<_> =
+            slots.values().flatten().map(|id| &self.runs[id]).filter(|run| !run.has_ended()).collect();
+        let current = unended.iter().filter(|tracked| applied.matches(&tracked.run) && tracked.run.replica < count);
+        let ready = current.clone().filter(|tracked| tracked.is_serving()).count();
+        let worst =
+            current.clone().filter(|run| !run.is_serving()).map(|run| &run.run.past).max_by_key(|past| past.failures);
+        let given_up = slots.range(..count).map(|(_, slot)| slot).find(|slot| self.verdict(applied, slot).is_none());
+        let given_up = given_up.and_then(|slot| self.newest(slot, |tracked| applied.matches(&tracked.run)));
+        let drained =
+            self.host.drain.as_ref().is_some_and(|drain| applied.kind() != Kind::Daemon || !drain.keep_daemons);
+
+        let state = match given_up {
+            _ if applied.is_being_removed() => WorkloadState::Removing,
+            _ if applied.hold.is_some() || drained => {
+                if unended.is_empty() {
+                    WorkloadState::Stopped
+                } else {
+                    WorkloadState::Stopping
+                }
+            }
+            Some(last) if last.report.exit_code == Some(0) => WorkloadState::Finished,
+            Some(_) => WorkloadState::Failed,
+            None if ready == count as usize && unended.len() == ready => WorkloadState::Ready,
+            None => WorkloadState::Converging,
+        };
+        let last_failure = given_up.map_or_else(|| worst?.last_failure.clone(), |last| last.report.stop_reason.clone());
+        WorkloadStatus {
+            name: applied.name.clone(),
+            kind: applied.kind(),
+            stack: applied.stack.clone(),
+            state,
+            count,
+            ready: ready as u32,
+            failures: worst.map_or(0, |past| past.failures),
+            last_failure,
+        }
+    }
+}
+
+fn waiting(tracked: &Tracked) -> Option<Waiting> {
+    tracked.waiting.clone().or_else(|| tracked.report.waiting.clone())
+}

@@ -1,0 +1,86 @@
+//! The way in: starts the engine, and asks things of it.
+
+use std::sync::Arc;
+
+use ractor::Actor;
+use tokio::sync::{oneshot, watch};
+use tokio::task::JoinHandle;
+
+use super::actor::{Engine, Message, Reply, Setup};
+use super::core::{Core, Setting};
+use super::ledger::Ledger;
+use crate::ports::Ports;
+use crate::protocol::{
+    Address, Apply, Change, Courier, Drain, DrainCause, HostId, LogSelector, LogSources, Refusal, RunTask, Selection,
+    Snapshot, Stop, TaskId,
+};
+use crate::store::{self, StoreError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("the engine did not start: {0}")]
+    Spawn(#[from] ractor::SpawnErr),
+}
+
+/// A request that succeeds is on disk, and shows in every snapshot from then on.
+#[derive(Clone)]
+pub struct EngineHandle {
+    engine: Address<Message>,
+    courier: Courier,
+    snapshots: watch::Receiver<Arc<Snapshot>>,
+}
+
+impl EngineHandle {
+    /// Restores the engine from the store and starts it. The join handle ends if the engine ever does.
+    pub async fn start(ports: Ports, host_id: HostId) -> Result<(EngineHandle, JoinHandle<()>), StartError> {
+        let ledger = Ledger::load(&*ports.store).await?;
+        let progress = store::load(&*ports.store, "").await?;
+        let (host, now) = (&ports.host, ports.clock.now());
+        let setting = Setting { host_id, boot: host.boot_id(), capacity: host.capacity(), seed: host.entropy() };
+        let core = Core::restore(now, setting, ledger.clone(), progress);
+
+        let (publisher, snapshots) = watch::channel(Arc::new(core.snapshot(now)));
+        let courier = Courier::new(ports.clock.clone());
+        let setup = Setup { ports, courier: courier.clone(), core, ledger, publisher };
+        let (engine, running) = Actor::spawn(None, Engine, setup).await?;
+        Ok((EngineHandle { engine, courier, snapshots }, running))
+    }
+
+    /// The latest status, and word of each change. Reading it never waits for the engine.
+    pub fn snapshots(&self) -> watch::Receiver<Arc<Snapshot>> {
+        self.snapshots.clone()
+    }
+
+    pub async fn apply(&self, request: Apply) -> Result<Vec<Change>, Refusal> {
+        self.ask(|reply| Message::Apply(request, reply)).await
+    }
+
+    pub async fn run(&self, request: RunTask) -> Result<TaskId, Refusal> {
+        self.ask(|reply| Message::Run(request, reply)).await
+    }
+
+    pub async fn stop(&self, request: Stop) -> Result<Selection, Refusal> {
+        self.ask(|reply| Message::Stop(request, reply)).await
+    }
+
+    pub async fn drain(&self, request: Drain) -> Result<(), Refusal> {
+        self.ask(|reply| Message::Drain(request, reply)).await
+    }
+
+    /// Ends the drain, unless its cause outranks `authority`. Says whether it did.
+    pub async fn resume(&self, authority: DrainCause) -> Result<bool, Refusal> {
+        self.ask(|reply| Message::Resume(authority, reply)).await
+    }
+
+    pub async fn log_sources(&self, selector: LogSelector) -> Result<LogSources, Refusal> {
+        self.ask(|reply| Message::LogSources(selector, reply)).await
+    }
+
+    async fn ask<T>(&self, message: impl FnOnce(Reply<T>) -> Message) -> Result<T, Refusal> {
+        let (reply, answer) = oneshot::channel();
+        self.courier.send(&self.engine, message(reply));
+        answer.await.unwrap_or(Err(Refusal::Gone))
+    }
+}

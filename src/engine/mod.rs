@@ -1,0 +1,20 @@
+//! The root actor, which decides what runs and when, and supervises a worker for each task and daemon.
+//!
+//! ```text
+//!  EngineHandle ── requests ──►  engine  ── orders ──►  workers ── calls ──► runtime
+//!       ▲                        │ │ ▲  ◄── reports ──     ▲                    │
+//!       └──────── snapshots ─────┘ │ └────── watcher ◄─────┼─── events, lists ──┘
+//!                                  └─ events, to their owners
+//! ```
+//!
+//! Every decision is made by the pure [`core`]. The [`actor`] stores what it decided, and only then tells the
+//! [`crew`] of workers. No handler waits for Docker or for another actor.
+
+mod actor;
+mod core;
+mod crew;
+mod handle;
+mod ledger;
+mod watcher;
+
+pub use self::handle::{EngineHandle, StartError};
