@@ -1,0 +1,9 @@
+# A log collector, and a service that logs to it. Run it with `longshore up examples/quickstart`.
+daemons:
+  logs:
+    task: logs.json
+services:
+  web:
+    task: web.json
+    count: 1
+    needs: [logs]

@@ -1,0 +1,196 @@
+//! The API's client. Whatever waits or follows through it rides out a restart of the agent.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::{Method, Request, header};
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::io::StreamReader;
+
+use super::wire::{ApiError, Applied, LogLine, LogQuery, PREFIX, Resumed, Started, TasksQuery, WatchQuery};
+use crate::host::StateDir;
+use crate::protocol::{
+    Apply, Change, Drain, HostStatus, RunTask, RuntimeId, Selection, Snapshot, Stop, TaskId, TaskStatus,
+};
+
+/// The agent answers as soon as a request is on disk, so this passes only if it is frozen.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long an agent that has gone away is waited for.
+const PATIENCE: Duration = Duration::from_secs(15);
+const RETRY: Duration = Duration::from_millis(50);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("no agent is running on {0:?}; start one with `longshore agent`, or name its --state-dir")]
+    NoAgent(PathBuf),
+    #[error("this user may not reach the agent on {0:?}; run the command as the user that runs the agent")]
+    Forbidden(PathBuf),
+    #[error("lost the agent ({0}); its containers run on, and `longshore ps` shows them once it is back")]
+    Lost(String),
+    #[error("cannot understand the agent's answer ({0}); use the same version of Longshore for both")]
+    Garbled(#[from] serde_json::Error),
+    #[error(transparent)]
+    Refused(#[from] ApiError),
+}
+
+type Result<T> = std::result::Result<T, ClientError>;
+type Items<T> = BoxStream<'static, Result<T>>;
+
+fn lost(error: impl ToString) -> ClientError {
+    ClientError::Lost(error.to_string())
+}
+
+#[derive(Clone)]
+pub struct Client(StateDir);
+
+impl Client {
+    pub fn new(dir: &StateDir) -> Client {
+        Client(dir.clone())
+    }
+
+    pub async fn status(&self) -> Result<HostStatus> {
+        json(self.get("status", ()).await?).await
+    }
+
+    pub async fn tasks(&self, all: bool) -> Result<Vec<TaskStatus>> {
+        json(self.get("tasks", TasksQuery { all }).await?).await
+    }
+
+    pub async fn apply(&self, request: &Apply) -> Result<Vec<Change>> {
+        self.post("apply", request).await.map(|Applied { changes }| changes)
+    }
+
+    /// If the answer is lost and the request has a token, it is sent again: that cannot start a second task.
+    pub async fn run(&self, request: &RunTask) -> Result<TaskId> {
+        let answer = match self.post("tasks", request).await {
+            Err(ClientError::Lost(_)) if request.token.is_some() => patiently(|| self.post("tasks", request)).await,
+            answer => answer,
+        };
+        answer.map(|Started { id }| id)
+    }
+
+    pub async fn stop(&self, request: &Stop) -> Result<Selection> {
+        self.post("stop", request).await
+    }
+
+    pub async fn drain(&self, request: &Drain) -> Result<HostStatus> {
+        self.post("drain", request).await
+    }
+
+    /// Says whether there was a drain to end.
+    pub async fn resume(&self) -> Result<bool> {
+        self.post("resume", &()).await.map(|Resumed { resumed }| resumed)
+    }
+
+    /// The present snapshot and each later one. It ends only with an error.
+    pub fn watch(&self, task: Option<TaskId>) -> Items<Snapshot> {
+        let connections = stream::repeat((self.clone(), task)).then(async |(client, task)| {
+            let query = WatchQuery { task };
+            let snapshots = json_lines(patiently(|| client.get("watch", &query)).await?);
+            Ok::<_, ClientError>(
+                snapshots.take_while(|item| std::future::ready(!matches!(item, Err(ClientError::Lost(_))))),
+            )
+        });
+        connections.try_flatten().boxed()
+    }
+
+    /// After a restart of the agent it goes on where it was. With `tail` it cannot know where that is, and goes on
+    /// from the present.
+    pub async fn logs(&self, query: LogQuery) -> Result<Items<LogLine>> {
+        let lines = json_lines(self.get("logs", &query).await?);
+        let query = LogQuery { tail: query.tail.map(|_| 0), ..query };
+        let reader = LogReader { client: self.clone(), query, lines, given: BTreeMap::new(), repeats: BTreeMap::new() };
+        Ok(stream::try_unfold(reader, async |mut reader| Ok(reader.next().await?.map(|line| (line, reader)))).boxed())
+    }
+
+    async fn get(&self, route: &str, query: impl Serialize) -> Result<Incoming> {
+        let query = serde_urlencoded::to_string(query).map_err(lost)?;
+        self.send(Method::GET, &format!("{route}?{query}"), Vec::new()).await
+    }
+
+    async fn post<T: DeserializeOwned>(&self, route: &str, request: &impl Serialize) -> Result<T> {
+        json(self.send(Method::POST, route, serde_json::to_vec(request)?).await?).await
+    }
+
+    async fn send(&self, method: Method, route: &str, body: Vec<u8>) -> Result<Incoming> {
+        let socket = self.0.connect().await.map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => ClientError::Forbidden(self.0.path().to_owned()),
+            _ => ClientError::NoAgent(self.0.path().to_owned()),
+        })?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(socket)).await.map_err(lost)?;
+        tokio::spawn(connection);
+        let request =
+            Request::builder().method(method).uri(format!("{PREFIX}/{route}")).header(header::HOST, "longshore");
+        let answer = sender.send_request(request.body(Full::new(Bytes::from(body))).map_err(lost)?);
+        let answer = timeout(ANSWER_TIMEOUT, answer).await.map_err(|_| lost("it does not answer"))?.map_err(lost)?;
+        if answer.status().is_success() {
+            Ok(answer.into_body())
+        } else {
+            Err(ClientError::Refused(json(answer.into_body()).await?))
+        }
+    }
+}
+
+struct LogReader {
+    client: Client,
+    query: LogQuery,
+    lines: Items<LogLine>,
+    /// How many lines of each container have been passed on, and how many of those are yet to come a second time.
+    given: BTreeMap<RuntimeId, u64>,
+    repeats: BTreeMap<RuntimeId, u64>,
+}
+
+impl LogReader {
+    async fn next(&mut self) -> Result<Option<LogLine>> {
+        loop {
+            match self.lines.try_next().await {
+                Ok(Some(line)) if line.error.is_none() && self.query.tail.is_none() => {
+                    if let Some(left @ 1..) = self.repeats.get_mut(&line.runtime_id) {
+                        *left -= 1;
+                        continue;
+                    }
+                    *self.given.entry(line.runtime_id.clone()).or_default() += 1;
+                    return Ok(Some(line));
+                }
+                Err(ClientError::Lost(_)) if self.query.follow => {
+                    self.lines = json_lines(patiently(|| self.client.get("logs", &self.query)).await?);
+                    self.repeats.clone_from(&self.given);
+                }
+                other => return other,
+            }
+        }
+    }
+}
+
+/// Repeats a call to an agent that was there a moment ago, until it is back.
+async fn patiently<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match call().await {
+            Err(ClientError::NoAgent(_) | ClientError::Lost(_)) if Instant::now() < deadline => sleep(RETRY).await,
+            Err(ClientError::NoAgent(_)) => return Err(lost("it has stopped")),
+            answer => return answer,
+        }
+    }
+}
+
+async fn json<T: DeserializeOwned>(body: Incoming) -> Result<T> {
+    Ok(serde_json::from_slice(&body.collect().await.map_err(lost)?.to_bytes())?)
+}
+
+fn json_lines<T: DeserializeOwned + Send + 'static>(body: Incoming) -> Items<T> {
+    let bytes = StreamReader::new(TryStreamExt::map_err(body.into_data_stream(), io::Error::other));
+    FramedRead::new(bytes, LinesCodec::new()).map(|line| Ok(serde_json::from_str(&line.map_err(lost)?)?)).boxed()
+}

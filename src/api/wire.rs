@@ -1,0 +1,112 @@
+//! The JSON that only the API has. Requests and status are the engine's own types.
+
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::{Change, LogSelector, Refusal, RuntimeId, TaskId};
+use crate::runtime::Stream;
+use crate::spec::{Name, Problem};
+
+pub const PREFIX: &str = "/api/v1";
+
+/// The body of every answer that is not a success.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    pub code: ErrorCode,
+    pub message: String,
+    /// With `invalid`: the message again, one fault at a time.
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ErrorCode {
+    Invalid,
+    NotFound,
+    Drained,
+    InUse,
+    Store,
+    #[serde(other)]
+    Unavailable,
+}
+
+impl ErrorCode {
+    pub fn because(self, message: impl Into<String>) -> ApiError {
+        ApiError { code: self, message: message.into(), problems: Vec::new() }
+    }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> ApiError {
+        let message = refusal.to_string();
+        match refusal {
+            Refusal::Invalid(problems) => ApiError { code: ErrorCode::Invalid, message, problems: problems.0 },
+            Refusal::NotFound(_) => ErrorCode::NotFound.because(message),
+            Refusal::Drained => ErrorCode::Drained.because(message),
+            Refusal::InUse(_) => ErrorCode::InUse.because(message),
+            Refusal::Store(_) => ErrorCode::Store.because(message),
+            Refusal::Gone => ErrorCode::Unavailable.because(message),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Applied {
+    pub changes: Vec<Change>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Started {
+    pub id: TaskId,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Resumed {
+    /// False if there was no drain to end.
+    pub resumed: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TasksQuery {
+    pub all: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WatchQuery {
+    /// Leaves out every other task, and the workloads.
+    pub task: Option<TaskId>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogQuery {
+    /// Without one, everything that has not ended.
+    pub target: Option<String>,
+    pub container: Option<Name>,
+    /// The last so many lines of each container. One that starts later is shown whole.
+    pub tail: Option<u32>,
+    pub follow: bool,
+}
+
+impl LogQuery {
+    pub fn selector(&self) -> LogSelector {
+        LogSelector { target: self.target.clone(), container: self.container.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LogLine {
+    pub task: TaskId,
+    pub name: Name,
+    pub container: Name,
+    pub runtime_id: RuntimeId,
+    pub stream: Stream,
+    /// With its newline, if it has one. Docker cuts a long line into several.
+    pub text: String,
+    /// Why the container's output cannot be read. There is then no text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}

@@ -1,0 +1,75 @@
+//! `check`: reads files as `apply` and `run` would, without an agent.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::failure::Outcome;
+use super::output::{self, counted};
+use crate::spec::read::{self, Definition, Read};
+use crate::spec::{Problem, Problems, Stack, Surroundings, Workload};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Task definitions, stack files, or folders with a longshore.yaml
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+    /// Print what each file means, with its defaults filled in
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Checked {
+    file: String,
+    #[serde(flatten)]
+    definition: Definition,
+    notes: Vec<Problem>,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let (mut checked, mut problems) = (Vec::new(), Vec::new());
+    for path in &args.files {
+        match read::definition(path) {
+            Ok(Read { value, notes }) => {
+                checked.push(Checked { file: path.display().to_string(), definition: value, notes })
+            }
+            Err(found) => problems.extend(found.0),
+        }
+    }
+    let stacks: Vec<_> = checked.iter().filter_map(|each| each.definition.stack().cloned()).collect();
+    checked.retain(|each| {
+        let unknown = each.definition.stack().map(|stack| unknown_daemons(stack, &stacks)).unwrap_or_default();
+        problems.extend(unknown.iter().cloned());
+        unknown.is_empty()
+    });
+
+    if args.json {
+        output::print_json(&checked)?;
+    } else {
+        for Checked { file, definition, notes } in &checked {
+            notes.iter().for_each(|note| output::tell(format!("note: {note}")));
+            output::print(format!("{file}: ok, {}", summary(definition)))?;
+        }
+    }
+    Ok(Problems::none(problems)?)
+}
+
+/// The stacks may be alternatives that never meet, so each borrows only the daemons that it names and lacks.
+fn unknown_daemons(stack: &Stack, all: &[Stack]) -> Vec<Problem> {
+    let named: BTreeSet<_> = stack.workloads().flat_map(|(_, workload)| workload.needs().to_vec()).collect();
+    let lacks = |name| named.contains(name) && !stack.daemons.contains_key(name);
+    let borrowed: Vec<(_, Workload)> = all.iter().flat_map(Stack::workloads).filter(|(name, _)| lacks(*name)).collect();
+    let others = borrowed.iter().map(|(name, workload)| (*name, workload)).collect();
+    Stack::check(std::slice::from_ref(stack), &Surroundings::Exactly(others))
+}
+
+fn summary(definition: &Definition) -> String {
+    match definition {
+        Definition::Task(task) => format!("task {} with {}", task.family, counted(task.containers.len(), "container")),
+        Definition::Stack(Stack { name, daemons, services, .. }) => {
+            format!("stack {name} with {} and {}", counted(daemons.len(), "daemon"), counted(services.len(), "service"))
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The commands, one to a file. Data goes to stdout and progress to stderr.
+
+mod agent;
+mod apply;
+mod check;
+mod drain;
+mod failure;
+mod live;
+mod logs;
+mod output;
+mod progress;
+mod ps;
+mod resume;
+mod run;
+mod status;
+mod stop;
+mod up;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::failure::{Exit, Outcome};
+use crate::api::Client;
+use crate::builtin::Program;
+use crate::host::StateDir;
+
+/// Runs ECS task definitions, and the daemons they lean on, on this host's Docker
+#[derive(Parser)]
+#[command(name = "longshore", version)]
+struct Cli {
+    /// The agent's state directory [default: /var/lib/longshore for root, else ~/.local/state/longshore]
+    #[arg(long, global = true, env = "LONGSHORE_STATE_DIR", value_name = "DIR", display_order = 100)]
+    state_dir: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the agent in the foreground; stopping it leaves the containers running
+    Agent(agent::Args),
+    /// Run an agent, apply stacks and show them live; Ctrl-C drains
+    Up(up::Args),
+    /// Read task definitions and stacks, without an agent
+    Check(check::Args),
+    /// Make the host run what the stacks say, and wait until it does
+    Apply(apply::Args),
+    /// Run a task once, show its output and exit with its code
+    Run(run::Args),
+    /// List tasks and daemons
+    Ps(ps::Args),
+    /// Show the host: its room, its drain, and each daemon and service
+    Status(status::Args),
+    /// Show the output of containers
+    Logs(logs::Args),
+    /// Stop a task; or a service, daemon or stack until it is applied again
+    Stop(stop::Args),
+    /// Stop a task, service, daemon or stack, and forget it
+    Remove(stop::Args),
+    /// Stop every task and then every daemon, and take no work until `resume`
+    Drain(drain::Args),
+    /// End a drain
+    Resume(resume::Args),
+    /// The programs of the built-in image
+    #[command(subcommand, hide = true)]
+    Builtin(Program),
+}
+
+/// Runs the command that the process's arguments name, and gives its exit code.
+pub fn main() -> ExitCode {
+    let Cli { state_dir, command } = Cli::parse();
+    // A command runs on this thread and an agent's actors on the other, so a stalled terminal holds up no decision.
+    let outcome = match tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build() {
+        Ok(runtime) => {
+            let outcome = runtime.block_on(dispatch(command, &StateDir::new(state_dir)));
+            // Nothing is saved at exit, so nothing is waited for.
+            runtime.shutdown_background();
+            outcome
+        }
+        Err(error) => Err(error.into()),
+    };
+    outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+}
+
+async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
+    let client = &Client::new(dir);
+    match command {
+        Command::Agent(args) => agent::run(args, dir).await,
+        Command::Up(args) => up::run(args, dir).await,
+        Command::Check(args) => check::run(&args),
+        Command::Apply(args) => apply::run(args, client).await,
+        Command::Run(args) => run::run(args, client).await,
+        Command::Ps(args) => ps::run(args, client).await,
+        Command::Status(args) => status::run(args, client).await,
+        Command::Logs(args) => logs::run(args, client).await,
+        Command::Stop(args) => stop::run(args, stop::Then::Keep, client).await,
+        Command::Remove(args) => stop::run(args, stop::Then::Remove, client).await,
+        Command::Drain(args) => drain::run(args, client).await,
+        Command::Resume(args) => resume::run(args, client).await,
+        Command::Builtin(program) => program.run().await.map_err(|error| Exit::Failed.because(error)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_two_flags_clash() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,68 @@
+//! `ps`: a row for each task and daemon.
+
+use std::time::{Duration, SystemTime};
+
+use super::failure::Outcome;
+use super::output;
+use crate::api::Client;
+use crate::clock::{Roughly, Timestamp};
+use crate::protocol::{Health, PortBinding, State, TaskStatus, WaitCode};
+use crate::spec::listed;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Include those that have stopped
+    #[arg(short, long)]
+    all: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args, client: &Client) -> Outcome {
+    let tasks = client.tasks(args.all).await?;
+    Ok(if args.json { output::print_json(&tasks) } else { output::print_table(rows(tasks.iter())) }?)
+}
+
+pub fn rows<'a>(tasks: impl Iterator<Item = &'a TaskStatus>) -> impl Iterator<Item = [String; 9]> {
+    let now = Timestamp(SystemTime::now());
+    let header = ["ID", "NAME", "KIND", "STATE", "READY", "RESTARTS", "AGE", "PORTS", "WHY"].map(String::from);
+    [header].into_iter().chain(tasks.map(move |task| row(task, now)))
+}
+
+fn row(task: &TaskStatus, now: Timestamp) -> [String; 9] {
+    let port = |port: &PortBinding| format!("{}->{}/{}", port.host_port, port.container_port, port.protocol);
+    let in_seconds = |span: Duration| Roughly(Duration::from_secs(span.as_secs()));
+    let deadline =
+        task.waiting.as_ref().and_then(|waiting| Some((waiting.code, in_seconds(waiting.until?.since(now)))));
+    let deadline = match deadline {
+        Some((WaitCode::Backoff, left)) => format!("; restarts in {left}"),
+        Some((_, left)) => format!("; at most {left} more"),
+        None => String::new(),
+    };
+    [
+        task.id.to_string(),
+        task.name.to_string(),
+        task.kind.to_string(),
+        task.state.to_string(),
+        match task.health {
+            _ if task.ready => "yes",
+            Some(Health::Unhealthy) => "unhealthy",
+            _ => "no",
+        }
+        .to_owned(),
+        task.restarts.to_string(),
+        in_seconds(now.since(task.started_at.unwrap_or(task.created_at))).to_string(),
+        listed(task.containers.iter().flat_map(|container| &container.ports).map(port)),
+        format!("{}{deadline}", why(task).unwrap_or_default()),
+    ]
+}
+
+/// Why it is not simply running.
+pub fn why(task: &TaskStatus) -> Option<String> {
+    let reason = task.stop_reason.as_ref().map(|reason| &reason.message);
+    match (reason, task.waiting.as_ref().map(|waiting| &waiting.message)) {
+        (Some(reason), Some(waiting)) if task.state != State::Stopped => Some(format!("{reason}; {waiting}")),
+        (reason, waiting) => reason.or(waiting).cloned(),
+    }
+}

@@ -1,0 +1,66 @@
+//! `status`: the host as a whole.
+
+use super::failure::Outcome;
+use super::output;
+use crate::api::Client;
+use crate::protocol::{DrainCause, DrainState, DrainStatus, HostStatus, WorkloadStatus};
+use crate::spec::listed;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args, client: &Client) -> Outcome {
+    let host = client.status().await?;
+    if args.json {
+        return Ok(output::print_json(&host)?);
+    }
+    output::print_table(facts(&host).map(|(label, fact)| [label.to_owned(), fact]))?;
+    if !host.workloads.is_empty() {
+        let header = ["NAME", "KIND", "STACK", "STATE", "READY", "LAST FAILURE"].map(String::from);
+        output::print("")?;
+        output::print_table([header].into_iter().chain(host.workloads.iter().map(row)))?;
+    }
+    Ok(())
+}
+
+fn facts(host: &HostStatus) -> impl Iterator<Item = (&'static str, String)> {
+    let HostStatus { capacity, reserved, .. } = host;
+    let unless = |error: &Option<String>, what| error.as_ref().map_or("ok".to_owned(), |why| format!("{what}: {why}"));
+    let facts = [
+        ("Host", format!("{} (Longshore {})", host.host_id, host.version)),
+        ("State", host.drain.as_ref().map_or("taking work".to_owned(), drain)),
+        ("Docker", unless(&host.docker_error, "cannot be reached")),
+        ("Store", unless(&host.store_error, "cannot be written")),
+        ("CPU", format!("{} of {} reserved", reserved.cpu.0, capacity.cpu)),
+        ("Memory", format!("{} of {} reserved", reserved.memory.0, capacity.memory)),
+        ("Ports", listed(&reserved.ports)),
+    ];
+    facts.into_iter().filter(|(_, fact)| !fact.is_empty())
+}
+
+fn drain(drain: &DrainStatus) -> String {
+    let cause = match drain.cause {
+        DrainCause::Operator => "`longshore drain`",
+        DrainCause::Interrupt => "Ctrl-C",
+    };
+    match drain.state {
+        DrainState::Drained => format!("drained by {cause}; `longshore resume` ends that"),
+        DrainState::Draining => format!("being drained by {cause}; yet to stop: {}", listed(&drain.remaining)),
+        DrainState::Stuck => format!("being drained by {cause}, and stuck on {}", listed(&drain.remaining)),
+    }
+}
+
+fn row(workload: &WorkloadStatus) -> [String; 6] {
+    [
+        workload.name.to_string(),
+        workload.kind.to_string(),
+        workload.stack.to_string(),
+        workload.state.to_string(),
+        format!("{}/{}", workload.ready, workload.count),
+        workload.last_failure.as_ref().map(|failure| failure.message.clone()).unwrap_or_default(),
+    ]
+}

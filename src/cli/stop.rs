@@ -1,0 +1,62 @@
+//! `stop` and `remove`.
+
+use super::failure::{Exit, Outcome};
+use super::output;
+use super::progress::{Wait, Watch};
+use crate::api::Client;
+use crate::protocol::{Kind, Selection, Snapshot, State, Stop, WorkloadState};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A daemon, service, task family, stack, or the start of a task id
+    target: String,
+    /// Stop a daemon although a live task needs it
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    wait: Wait,
+    /// Print what the target stood for as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Then {
+    Keep,
+    Remove,
+}
+
+pub async fn run(Args { target, force, wait, json }: Args, then: Then, client: &Client) -> Outcome {
+    let selection = client.stop(&Stop { target, force, remove: then == Then::Remove }).await?;
+    let Selection { workloads, tasks } = &selection;
+    let stopped = async {
+        let mut watch = Watch::new(client, |task| {
+            tasks.contains(&task.id) || (task.kind != Kind::Task && workloads.contains(&task.name))
+        });
+        while !is_done(&selection, then, &watch.next().await?)? {}
+        Ok(())
+    };
+    wait.for_it(stopped).await?;
+    if json {
+        return Ok(output::print_json(&selection)?);
+    }
+    let done = match (then, wait.detach) {
+        (Then::Keep, false) => "stopped",
+        (Then::Keep, true) => "is stopping",
+        (Then::Remove, false) => "removed",
+        (Then::Remove, true) => "is being removed",
+    };
+    let names = workloads.iter().map(|name| name.as_str()).chain(tasks.iter().map(|id| id.as_str()));
+    Ok(names.into_iter().try_for_each(|name| output::print(format!("{name} {done}")))?)
+}
+
+fn is_done(selection: &Selection, then: Then, snapshot: &Snapshot) -> Outcome<bool> {
+    let mut tasks = selection.tasks.iter().filter_map(|id| snapshot.task(id));
+    let tasks_are_done = tasks.all(|task| then == Then::Keep && task.state == State::Stopped);
+    let mut workloads = selection.workloads.iter().filter_map(|name| snapshot.workload(name));
+    workloads.try_fold(tasks_are_done, |done, workload| match (workload.state, then) {
+        (WorkloadState::Stopped, Then::Keep) => Ok(done),
+        (WorkloadState::Stopping | WorkloadState::Removing, _) => Ok(false),
+        _ => Err(Exit::Failed.because(format!("{} was applied again meanwhile", workload.name))),
+    })
+}

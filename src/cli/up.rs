@@ -1,0 +1,144 @@
+//! `up`: an agent, an apply and a live view in one process. Ctrl-C drains the host, and the next start resumes.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use futures::StreamExt;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tracing::level_filters::LevelFilter;
+
+use super::failure::{Exit, Outcome};
+use super::live::View;
+use super::{agent, apply, drain};
+use crate::agent::Agent;
+use crate::api::{Client, LogQuery};
+use crate::engine::EngineHandle;
+use crate::host::StateDir;
+use crate::protocol::{Apply, Drain, DrainCause, DrainState, Refusal};
+
+/// How much is shown of the output of containers that were running already.
+const TAIL: u32 = 10;
+/// The table shows ages and deadlines, which change by themselves.
+const REDRAW: Duration = Duration::from_secs(1);
+/// A container's last lines can arrive just after the news of its exit.
+const LAST_LINES: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    stacks: apply::Stacks,
+    #[command(flatten)]
+    agent: agent::Args,
+}
+
+/// Each Ctrl-C moves one down.
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Running,
+    Draining,
+    Forcing,
+}
+
+impl Phase {
+    fn hint(self) -> &'static str {
+        match self {
+            Phase::Running => "Ctrl-C drains the host.",
+            Phase::Draining => "Draining: tasks first, daemons last. Ctrl-C again kills the tasks.",
+            Phase::Forcing => "Killing the tasks. Ctrl-C again leaves at once.",
+        }
+    }
+}
+
+pub async fn run(args: Args, dir: &StateDir) -> Outcome {
+    let request = Apply { after_interrupt: true, ..args.stacks.read()? };
+    let config = args.agent.config()?;
+    let view = &mut View::new();
+    let (relay, mut warnings) = mpsc::unbounded_channel();
+    agent::log_to(move || Relay(relay.clone()), LevelFilter::WARN)?;
+    let mut agent = Agent::start(dir, &config).await?;
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (engine, mut phase) = (agent.engine.clone(), Phase::Running);
+    let mut unapplied = try_to_apply(&engine, request, view).await?;
+    agent.listen().await;
+    let everything = LogQuery { tail: Some(TAIL), follow: true, ..LogQuery::default() };
+    let mut lines = Client::new(dir).logs(everything).await?.fuse();
+    let (mut snapshots, mut redraw) = (engine.snapshots(), tokio::time::interval(REDRAW));
+
+    let drain = loop {
+        tokio::select! {
+            Some(line) = lines.next() => {
+                view.output(&line?);
+                continue;
+            }
+            Some(warning) = warnings.recv() => view.event(&warning),
+            Ok(()) = snapshots.changed() => {}
+            _ = redraw.tick() => {}
+            _ = interrupt.recv() => phase = interrupted(&engine, phase, view).await?,
+            _ = terminate.recv() => {
+                view.event("The agent stops, and the containers run on.");
+                return Ok(());
+            }
+            failure = agent.failure() => return Err(failure.into()),
+        }
+        let snapshot = snapshots.borrow_and_update().clone();
+        view.update(&snapshot, phase.hint());
+        match &snapshot.host.drain {
+            Some(drain) if phase != Phase::Running && drain.state != DrainState::Draining => break drain.clone(),
+            Some(_) => {}
+            // Someone has run `resume`.
+            None => {
+                phase = Phase::Running;
+                if let Some(request) = unapplied.take() {
+                    unapplied = try_to_apply(&engine, request, view).await?;
+                }
+            }
+        }
+    };
+    while drain.state == DrainState::Drained
+        && let Ok(Some(Ok(line))) = timeout(LAST_LINES, lines.next()).await
+    {
+        view.output(&line);
+    }
+    drain::verdict(&drain)?;
+    view.event("Drained.");
+    Ok(())
+}
+
+/// Gives the request back if an operator's drain stands in its way. Only a running agent can be told to resume.
+async fn try_to_apply(engine: &EngineHandle, request: Apply, view: &mut View) -> Outcome<Option<Apply>> {
+    match engine.apply(request.clone()).await {
+        Err(Refusal::Drained) => {
+            view.event("The host was drained by `longshore drain`; waiting for `longshore resume`.");
+            return Ok(Some(request));
+        }
+        changes => changes?.iter().for_each(|change| view.event(&apply::described(change))),
+    }
+    Ok(None)
+}
+
+async fn interrupted(engine: &EngineHandle, phase: Phase, view: &mut View) -> Outcome<Phase> {
+    let (next, deadline) = match phase {
+        Phase::Running => (Phase::Draining, None),
+        Phase::Draining => (Phase::Forcing, Some(Duration::ZERO)),
+        Phase::Forcing => return Err(Exit::TimedOut.because("left in mid-drain, so some containers may still run")),
+    };
+    engine.drain(Drain { cause: DrainCause::Interrupt, deadline, keep_daemons: false }).await?;
+    view.event(next.hint());
+    Ok(next)
+}
+
+/// Carries the agent's log to the view, which alone writes to the terminal.
+struct Relay(mpsc::UnboundedSender<String>);
+
+impl Write for Relay {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let _ = self.0.send(String::from_utf8_lossy(line).trim_end().to_owned());
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,5 @@
+//! The `longshore` executable.
+
+fn main() -> std::process::ExitCode {
+    longshore::main()
+}
