@@ -11,6 +11,7 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
+use super::labels::Owner;
 use crate::runtime::RuntimeError;
 use crate::spec::Image;
 
@@ -22,21 +23,24 @@ pub fn failed(error: io::Error) -> RuntimeError {
     RuntimeError::Refused(format!("cannot make it from this executable: {error}"))
 }
 
-/// The tag differs from build to build, so that no agent runs another's code.
-pub fn reference() -> io::Result<String> {
-    let file = fs::metadata(EXECUTABLE)?;
-    Ok(format!("{}:{}-{:x}-{:x}", Image::BUILTIN, env!("CARGO_PKG_VERSION"), file.size(), file.mtime()))
+/// The tag differs from build to build, so that no agent runs another's code, and from host id to host id, so that
+/// each agent may remove its old ones. Images of one build share their one layer.
+pub fn reference(owner: &Owner) -> io::Result<String> {
+    let (file, version) = (fs::metadata(EXECUTABLE)?, env!("CARGO_PKG_VERSION"));
+    Ok(format!("{}:{version}-{:x}-{:x}-{}", Image::BUILTIN, file.size(), file.mtime(), owner.host))
 }
 
 /// The request that imports the image, and the archive to send with it.
-pub async fn import(
-    reference: &str,
-) -> io::Result<(CreateImageOptions, impl Stream<Item = io::Result<Bytes>> + use<>)> {
+pub async fn import(owner: &Owner) -> io::Result<(CreateImageOptions, impl Stream<Item = io::Result<Bytes>> + use<>)> {
     let files = tokio::task::spawn_blocking(files).await??;
     let options = CreateImageOptions {
         from_src: Some("-".to_owned()),
-        repo: Some(reference.to_owned()),
-        changes: vec![r#"ENTRYPOINT ["/longshore", "builtin"]"#.to_owned(), format!("ENV LD_LIBRARY_PATH={LIBRARIES}")],
+        repo: Some(reference(owner)?),
+        changes: vec![
+            r#"ENTRYPOINT ["/longshore", "builtin"]"#.to_owned(),
+            format!("ENV LD_LIBRARY_PATH={LIBRARIES}"),
+            format!("LABEL {}", owner.label()),
+        ],
         ..Default::default()
     };
     // Streamed, so that the agent never holds a copy of itself in memory.

@@ -6,12 +6,13 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use bollard::errors::Error;
-use bollard::query_parameters::CreateImageOptions;
+use bollard::query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions};
 use futures::future::{BoxFuture, WeakShared};
 use futures::{FutureExt, Stream, TryStreamExt};
 
 use super::builtin_image;
 use super::error::{Failure, QUICK, within};
+use super::labels::Owner;
 use crate::clock::Roughly;
 use crate::runtime::{Result, RuntimeError};
 use crate::spec::Image;
@@ -23,18 +24,23 @@ type Fetch = BoxFuture<'static, Result<()>>;
 
 pub struct Images {
     client: bollard::Docker,
+    owner: Owner,
     /// One fetch of an image serves everyone who waits for it.
     fetches: Mutex<BTreeMap<String, WeakShared<Fetch>>>,
 }
 
 impl Images {
-    pub fn new(client: bollard::Docker) -> Images {
-        Images { client, fetches: Mutex::default() }
+    pub fn new(client: bollard::Docker, owner: Owner) -> Images {
+        Images { client, owner, fetches: Mutex::default() }
     }
 
     /// What Docker calls the image.
     pub fn reference(&self, image: &Image) -> Result<String> {
-        if image.is_builtin() { builtin_image::reference().map_err(builtin_image::failed) } else { Ok(image.tagged()) }
+        if image.is_builtin() {
+            builtin_image::reference(&self.owner).map_err(builtin_image::failed)
+        } else {
+            Ok(image.tagged())
+        }
     }
 
     pub async fn ensure(&self, image: &Image) -> Result<()> {
@@ -43,7 +49,8 @@ impl Images {
             let mut fetches = self.fetches.lock().unwrap_or_else(PoisonError::into_inner);
             fetches.retain(|_, fetch| fetch.upgrade().is_some_and(|fetch| fetch.peek().is_none()));
             fetches.get(&reference).and_then(WeakShared::upgrade).unwrap_or_else(|| {
-                let shared = fetch(self.client.clone(), reference.clone(), image.is_builtin()).boxed().shared();
+                let builtin_of = image.is_builtin().then(|| self.owner.clone());
+                let shared = fetch(self.client.clone(), reference.clone(), builtin_of).boxed().shared();
                 fetches.extend(shared.downgrade().map(|weak| (reference, weak)));
                 shared
             })
@@ -52,12 +59,13 @@ impl Images {
     }
 }
 
-async fn fetch(client: bollard::Docker, reference: String, builtin: bool) -> Result<()> {
+async fn fetch(client: bollard::Docker, reference: String, builtin_of: Option<Owner>) -> Result<()> {
     if is_present(&client, &reference).await? {
         return Ok(());
     }
-    if builtin {
-        let (options, archive) = builtin_image::import(&reference).await.map_err(builtin_image::failed)?;
+    if let Some(owner) = builtin_of {
+        remove_old_builtins(&client, &owner, &reference).await?;
+        let (options, archive) = builtin_image::import(&owner).await.map_err(builtin_image::failed)?;
         finish(client.create_image(Some(options), Some(bollard::body_try_stream(archive)), None)).await?;
     } else {
         let options = CreateImageOptions { from_image: Some(reference.clone()), ..Default::default() };
@@ -66,6 +74,16 @@ async fn fetch(client: bollard::Docker, reference: String, builtin: bool) -> Res
     // A pull can fail inside a stream that looks whole, so only the image itself is proof.
     let arrived = is_present(&client, &reference).await?;
     arrived.then_some(()).ok_or_else(|| RuntimeError::Refused("the pull ended before the image was whole".to_owned()))
+}
+
+/// Docker refuses to remove one that a container uses. That one goes at a later upgrade.
+async fn remove_old_builtins(client: &bollard::Docker, owner: &Owner, present: &str) -> Result<()> {
+    let options = ListImagesOptions { filters: Some(owner.filter()), ..Default::default() };
+    let tags = within(QUICK, client.list_images(Some(options))).await?.into_iter().flat_map(|image| image.repo_tags);
+    for old in tags.filter(|tag| tag != present && tag.parse().is_ok_and(|image: Image| image.is_builtin())) {
+        let _ = within(QUICK, client.remove_image(&old, None::<RemoveImageOptions>, None)).await;
+    }
+    Ok(())
 }
 
 async fn is_present(client: &bollard::Docker, reference: &str) -> Result<bool> {

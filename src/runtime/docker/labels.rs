@@ -42,9 +42,14 @@ impl Owner {
         format!("longshore-{}-{:.40}-{}-{}-{part}", self.host, order.name, order.run.task, order.run.attempt)
     }
 
+    /// The label on everything that is ours, as `key=value`.
+    pub fn label(&self) -> String {
+        format!("{HOST}={}", self.host)
+    }
+
     /// The filter that shows only what is ours.
     pub fn filter(&self) -> HashMap<String, Vec<String>> {
-        HashMap::from([("label".to_owned(), vec![format!("{HOST}={}", self.host)])])
+        HashMap::from([("label".to_owned(), vec![self.label()])])
     }
 
     pub fn owns(&self, labels: &Labels) -> bool {

@@ -66,7 +66,7 @@ impl Docker {
     pub fn new(Connection(client): Connection, host: HostId, state_dir: &Path) -> Docker {
         let owner = Owner::new(host, state_dir);
         Docker {
-            images: Images::new(client.clone()),
+            images: Images::new(client.clone(), owner.clone()),
             network: Network::new(client.clone(), owner.clone()),
             starts: Semaphore::new(STARTS_AT_ONCE),
             client,

@@ -1,0 +1,177 @@
+//! Managed daemons: first up, restarted by their policy, and never two of a name.
+
+use crate::kit::registry::Registry;
+use crate::kit::*;
+
+tests![
+    daemons_start_in_order_and_tasks_wait_until_theirs_are_ready,
+    a_daemon_with_ports_is_ready_once_it_listens,
+    a_killed_daemon_is_restarted_whole_and_its_tasks_run_on,
+    each_policy_restarts_what_it_says,
+    a_back_off_survives_a_restart_of_the_agent_and_an_apply_ends_it,
+    an_unhealthy_daemon_is_restarted,
+    a_changed_daemon_is_replaced_old_before_new,
+    a_daemon_serves_on_until_its_new_image_can_be_pulled,
+    a_needed_daemon_stops_only_by_force_and_stays_stopped,
+    a_refused_apply_changes_nothing,
+];
+
+fn daemons_start_in_order_and_tasks_wait_until_theirs_are_ready() {
+    let host = Host::started();
+    let gated =
+        |file: &str| json!({"task": host.sharing([sh("main", IDLE).with(checked(&format!("[ -e /shared/{file} ]")))])});
+    host.apply_detached(&json!({
+        "daemons": {
+            "logs": gated("logs"),
+            "proxy": idle().with(json!({"after": ["logs"]})),
+            "extra": gated("never").with(json!({"required": false})),
+        },
+        "services": {"web": idle()},
+    }));
+    host.row_when("logs", |row| row["waiting"]["code"] == "health");
+    for name in ["proxy", "web"] {
+        let row = host.row_when(name, |row| row["waiting"]["code"] == "daemon");
+        assert!(row["state"] == "pending" && text(&row["waiting"]["message"]).contains("daemon logs"), "{row}");
+    }
+    host.write("shared/logs", "");
+    host.ready("web");
+    host.events.assert_order(&["start logs", "create proxy", "start proxy", "create web"]);
+    assert_eq!(host.row("extra")["ready"], false);
+}
+
+fn a_daemon_with_ports_is_ready_once_it_listens() {
+    let host = Host::started();
+    let listening_on = |port: &str| {
+        let app = json!({"name": "app", "image": "longshore/builtin", "command": ["sample-app", "--port", port]});
+        json!({"daemons": {"proxy": runs(app.with(json!({"portMappings": [{"containerPort": 80}]})))}})
+    };
+    host.try_apply(&listening_on("81"), &["--timeout", "1s"]).exits(4);
+    assert_eq!(host.row_when("proxy", |row| row["waiting"]["code"] == "listening")["ready"], false);
+    host.apply(&listening_on("80"));
+    assert_eq!(host.row("proxy")["ready"], true);
+}
+
+fn a_killed_daemon_is_restarted_whole_and_its_tasks_run_on() {
+    let host = Host::started();
+    let logs = json!({"task": task([sh("main", IDLE), sh("side", SLOW)]), "restart": {"delay": 0}});
+    host.apply(&json!({"daemons": {"logs": logs}, "services": {"web": idle()}}));
+    let (before, web) = (host.row("logs"), host.row("web"));
+    docker(&["kill", &runtime_id(&before)]);
+    let after = host.row_when("logs", |row| row["restarts"] == 1 && row["ready"] == true);
+    assert!(after["id"] == before["id"] && runtime_id(&after) != runtime_id(&before));
+    assert!(host.events.times(1, "die", "logs/side")[0] < host.events.times(2, "create", "logs/main")[1]);
+    assert_eq!(runtime_id(&host.row("web")), runtime_id(&web));
+}
+
+fn each_policy_restarts_what_it_says() {
+    let host = Host::started();
+    let daemon =
+        |script, restart: Value| runs(sh("main", script)).with(json!({"restart": restart.with(json!({"delay": 0}))}));
+    let daemons = json!({
+        "always": daemon("exit 0", json!({"policy": "always", "maxAttempts": 1})),
+        "done": daemon("exit 0", json!({"policy": "on-failure"})),
+        "failing": daemon("exit 1", json!({"policy": "on-failure", "maxAttempts": 2})),
+        "never": daemon("exit 1", json!({"policy": "never"})),
+    });
+    host.try_apply(&json!({"daemons": daemons}), &[]).exits(1).says("exited with code 1");
+    for (name, starts) in [("always", 2), ("done", 1), ("failing", 3), ("never", 1)] {
+        assert_eq!(host.stopped(name)["restarts"], starts - 1, "{name}");
+        assert_eq!(host.events.times(starts, "start", name).len(), starts, "{name}");
+    }
+}
+
+fn a_back_off_survives_a_restart_of_the_agent_and_an_apply_ends_it() {
+    let mut host = Host::started();
+    let script = format!("[ -e /shared/mended ] || exit 1; {IDLE}");
+    let stack = json!({"daemons": {"logs": {"task": host.sharing([sh("main", &script)]), "restart": {"delay": "1h"}}}});
+    host.apply_detached(&stack);
+    let until = |row: &Value| humantime::parse_rfc3339(text(&row["waiting"]["until"])).unwrap();
+    let before = until(&host.row_when("logs", |row| row["waiting"]["code"] == "backoff"));
+    host.start();
+    let after = until(&host.row_when("logs", |row| row["waiting"]["code"] == "backoff"));
+    assert!(after.max(before).duration_since(after.min(before)).unwrap().as_millis() <= 200);
+    assert_eq!(host.containers().len(), 1);
+
+    host.write("shared/mended", "");
+    host.apply(&stack);
+    assert_eq!(host.row("logs")["restarts"], 1);
+}
+
+fn an_unhealthy_daemon_is_restarted() {
+    let host = Host::started();
+    let main = sh("main", &format!("rm -f /shared/sick; {IDLE}")).with(checked("[ ! -e /shared/sick ]"));
+    host.apply(&json!({"daemons": {"logs": {"task": host.sharing([main])}}}));
+    host.events.times(1, "health_status: healthy", "logs");
+    host.write("shared/sick", "");
+    host.row_when("logs", |row| row["restarts"] == 1 && row["ready"] == true);
+    assert!(host.log().contains("is unhealthy"));
+    assert_eq!(host.events.most_at_once("logs"), 1);
+}
+
+fn a_changed_daemon_is_replaced_old_before_new() {
+    let host = Host::started();
+    let main = sh("main", &format!("cat /conf; {SLOW}"));
+    let logs = task([main.with(json!({"mountPoints": [{"sourceVolume": "conf", "containerPath": "/conf"}]}))])
+        .with(json!({"volumes": [{"name": "conf", "host": {"sourcePath": "logs.conf"}}]}));
+    let stack = json!({"daemons": {"logs": {"task": logs}}, "services": {"web": idle()}});
+    host.write("logs.conf", "one\n");
+    host.apply(&stack);
+    assert_eq!(host.apply(&stack).stdout, "daemon logs unchanged\nservice web unchanged\n");
+    host.write("logs.conf", "two\n");
+    assert_eq!(host.apply(&stack).stdout, "daemon logs changed\nservice web unchanged\n");
+
+    assert_eq!(host.ok(&["logs", "logs"]).stdout, "two\n");
+    assert_eq!(host.events.times(2, "start", "logs").len(), 2);
+    assert_eq!((host.events.most_at_once("logs"), host.events.count("kill", "web")), (1, 0));
+}
+
+fn a_daemon_serves_on_until_its_new_image_can_be_pulled() {
+    let registry = Registry::start();
+    let host = Host::started();
+    let quick = json!({"restart": {"delay": "100ms", "maxDelay": "500ms"}});
+    host.apply(&json!({"daemons": {"logs": idle().with(quick.clone())}}));
+    registry.set_open(false);
+    let new = runs(sh("main", IDLE).with(json!({"image": registry.image}))).with(quick);
+    host.try_apply(&json!({"daemons": {"logs": new}}), &[]).exits(1).says("closed for the day");
+    let old = host.row("logs");
+    assert_eq!((&old["ready"], host.events.count("kill", "logs")), (&json!(true), 0));
+    registry.set_open(true);
+    host.row_when("logs", |row| row["ready"] == true && runtime_id(row) != runtime_id(&old));
+}
+
+fn a_needed_daemon_stops_only_by_force_and_stays_stopped() {
+    let mut host = Host::started();
+    let stack = json!({"daemons": {"logs": idle()}, "services": {"web": runs(sh("main", SLOW))}});
+    host.apply(&stack);
+    host.call(&["stop", "logs"]).exits(1).says("is needed by web");
+    host.call(&["remove", "logs"]).exits(1).says("--force");
+    host.call(&["stop", "log"]).exits(2).says("did you mean \"logs\"?");
+    host.ok(&["stop", "logs", "--force"]);
+    host.start();
+    assert_eq!((text(&host.row("logs")["state"]), text(&host.row("web")["state"])), ("stopped", "running"));
+    assert_eq!(host.apply(&stack).stdout, "daemon logs started\nservice web unchanged\n");
+
+    host.ok(&["remove", "test"]);
+    assert!(host.events.times(1, "die", "web")[0] < host.events.times(2, "kill", "logs")[1]);
+    assert_eq!((host.containers(), host.ok(&["ps", "--all", "--json"]).json()), (vec![], json!([])));
+    until("the network is gone", || host.owned(&["network", "ls"]).is_empty());
+}
+
+fn a_refused_apply_changes_nothing() {
+    let mut host = Host::new();
+    host.write("config.toml", "[capacity]\nmemory = 100\n");
+    host.start();
+    let sized = |memory| runs(sh("main", IDLE).with(json!({"memory": memory})));
+    host.apply(&json!({"services": {"web": sized(60)}}));
+    let before = host.status();
+    let refused = [
+        (json!({"daemons": {"fine": idle(), "big": sized(50)}, "services": {"web": sized(60)}}), "beside web"),
+        (json!({"daemons": {"fine": idle()}, "services": {"big": sized(101)}}), "services.big.task: it can never fit"),
+        (json!({"services": {"api": idle().with(json!({"needs": ["logs"]}))}}), "there is no daemon named logs"),
+        (json!({"name": "other", "services": {"web": idle()}}), "belongs to stack test"),
+    ];
+    for (stack, cause) in refused {
+        host.try_apply(&stack, &[]).exits(2).says("stack.json").says(cause);
+    }
+    assert_eq!((host.status(), host.containers().len()), (before, 1));
+}

@@ -1,0 +1,219 @@
+//! One test's own agent, state directory and files. Dropping it removes all that they made, and nothing else.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::docker::{docker, labelled, try_docker};
+use super::events::Events;
+use super::process::{Finished, Process};
+use super::{With, eventually, until};
+
+pub struct Host {
+    pub events: Events,
+    pub environment: BTreeMap<&'static str, String>,
+    agent: Option<Process>,
+    /// What the agents before the present one logged.
+    earlier_log: String,
+    dir: TempDir,
+}
+
+impl Host {
+    /// With no agent yet.
+    pub fn new() -> Host {
+        let dir = tempfile::Builder::new().prefix("longshore-test-").tempdir().unwrap();
+        let shared = dir.path().join("shared");
+        fs::create_dir(&shared).unwrap();
+        fs::set_permissions(shared, fs::Permissions::from_mode(0o777)).unwrap();
+        fs::write(dir.path().join("config.toml"), "").unwrap();
+        let events = Events::subscribe(&format!("longshore.state-dir={}/state", dir.path().display()));
+        Host { events, environment: BTreeMap::new(), agent: None, earlier_log: String::new(), dir }
+    }
+
+    pub fn started() -> Host {
+        let mut host = Host::new();
+        host.start();
+        host
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn shared(&self, name: &str) -> PathBuf {
+        self.path("shared").join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl ToString) {
+        fs::write(self.path(name), content.to_string()).unwrap();
+    }
+
+    /// Empty if there is no such file yet.
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub fn spawn(&self, args: &[&str]) -> Process {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_longshore"));
+        command.args(args).current_dir(&self.dir).env("LONGSHORE_STATE_DIR", self.path("state"));
+        Process::spawn(command.envs(&self.environment))
+    }
+
+    #[track_caller]
+    pub fn call(&self, args: &[&str]) -> Finished {
+        self.spawn(args).finish()
+    }
+
+    #[track_caller]
+    pub fn ok(&self, args: &[&str]) -> Finished {
+        self.call(args).exits(0)
+    }
+
+    /// Starts an agent without waiting for it.
+    pub fn launch(&mut self) {
+        self.kill();
+        self.agent = Some(self.spawn(&["agent", "--config", "config.toml"]));
+    }
+
+    /// Kills the agent if there is one, starts another, and waits until it answers.
+    pub fn start(&mut self) {
+        self.launch();
+        until("the agent answers", || {
+            assert!(!self.agent.as_mut().unwrap().has_exited(), "the agent has exited");
+            self.call(&["status"]).code == Some(0)
+        });
+    }
+
+    pub fn kill(&mut self) {
+        self.earlier_log = self.log();
+        self.agent = None;
+    }
+
+    pub fn terminate(&mut self) -> Finished {
+        let agent = self.agent.take().unwrap();
+        agent.signal(Signal::TERM);
+        agent.finish()
+    }
+
+    /// The agent and its containers die at once, and the next agent finds a new boot id.
+    pub fn power_off(&mut self) {
+        self.kill();
+        for id in self.running() {
+            docker(&["kill", &id]);
+        }
+        self.environment.insert("LONGSHORE_TEST_BOOT_ID", fastrand::u64(..).to_string());
+    }
+
+    pub fn log(&self) -> String {
+        self.earlier_log.clone() + &self.agent.as_ref().map(Process::stderr).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn try_apply(&self, stack: &Value, flags: &[&str]) -> Finished {
+        self.write("stack.json", json!({"name": "test"}).with(stack.clone()));
+        self.call(&[&["apply", "stack.json"], flags].concat())
+    }
+
+    #[track_caller]
+    pub fn apply(&self, stack: &Value) -> Finished {
+        self.try_apply(stack, &[]).exits(0)
+    }
+
+    #[track_caller]
+    pub fn apply_detached(&self, stack: &Value) {
+        self.try_apply(stack, &["--detach"]).exits(0);
+    }
+
+    pub fn spawn_run(&self, family: &str, task: &Value, flags: &[&str]) -> Process {
+        let file = format!("{family}.json");
+        self.write(&file, task);
+        self.spawn(&[&["run", &file], flags].concat())
+    }
+
+    #[track_caller]
+    pub fn run(&self, family: &str, task: &Value) -> Finished {
+        self.spawn_run(family, task, &[]).finish()
+    }
+
+    #[track_caller]
+    pub fn run_detached(&self, family: &str, task: &Value) -> String {
+        self.spawn_run(family, task, &["--detach"]).finish().exits(0).stdout.trim().to_owned()
+    }
+
+    pub fn status(&self) -> Value {
+        self.ok(&["status", "--json"]).json()
+    }
+
+    /// The rows of `ps --all` with this name, stopped ones first.
+    pub fn rows(&self, name: &str) -> Vec<Value> {
+        let mut rows = self.ok(&["ps", "--all", "--json"]).json().as_array().unwrap().clone();
+        rows.retain(|row| row["name"] == name);
+        rows.sort_by_key(|row| row["state"] != "stopped");
+        rows
+    }
+
+    #[track_caller]
+    pub fn row(&self, name: &str) -> Value {
+        self.rows(name).pop().unwrap_or_else(|| panic!("there is no {name}"))
+    }
+
+    #[track_caller]
+    pub fn row_when(&self, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        eventually(&format!("{name} is as expected"), || self.rows(name).pop().filter(&holds))
+    }
+
+    #[track_caller]
+    pub fn ready(&self, name: &str) -> Value {
+        self.row_when(name, |row| row["ready"] == true)
+    }
+
+    #[track_caller]
+    pub fn stopped(&self, name: &str) -> Value {
+        self.row_when(name, |row| row["state"] == "stopped")
+    }
+
+    /// What a listing command of Docker's shows of this host.
+    pub fn owned(&self, list: &[&str]) -> Vec<String> {
+        let mut ids = labelled(list, &format!("longshore.state-dir={}", self.path("state").display()));
+        ids.sort();
+        ids
+    }
+
+    pub fn running(&self) -> Vec<String> {
+        self.owned(&["ps", "--no-trunc"])
+    }
+
+    pub fn containers(&self) -> Vec<String> {
+        self.owned(&["ps", "--no-trunc", "--all"])
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}\n{}", self.log(), self.call(&["ps", "--all"]).stdout);
+        }
+        self.kill();
+        // A create that the agent sent just before it died can arrive late.
+        for late in (0..20).map(|_| self.containers()).take_while(|ids| !ids.is_empty()) {
+            remove(&["rm", "--force", "--volumes"], &late);
+        }
+        remove(&["network", "rm"], &self.owned(&["network", "ls"]));
+        remove(&["volume", "rm"], &self.owned(&["volume", "ls"]));
+        if let Ok(id) = fs::read_to_string(self.path("state/host-id")) {
+            remove(&["rmi"], &labelled(&["images"], &format!("longshore.host={}", id.trim())));
+        }
+    }
+}
+
+fn remove(command: &[&str], ids: &[String]) {
+    if !ids.is_empty() {
+        let _ = try_docker(&command.iter().copied().chain(ids.iter().map(String::as_str)).collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,47 @@
+//! The tests' image: this machine's shell and a few of its tools, so that no registry is needed.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{LazyLock, OnceLock};
+
+use super::docker::{docker, try_docker};
+
+const TOOLS: [&str; 9] = ["sh", "cat", "getent", "ls", "mkdir", "rm", "seq", "sleep", "tail"];
+
+static IMPORTED: OnceLock<String> = OnceLock::new();
+
+pub static ARCHIVE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut archive = tar::Builder::new(Vec::new());
+    let mut libraries = BTreeSet::new();
+    for tool in TOOLS {
+        let mut places = env::split_paths(&env::var_os("PATH").unwrap()).map(|dir| dir.join(tool)).collect::<Vec<_>>();
+        places.retain(|path| path.is_file());
+        let path = places.first().unwrap_or_else(|| panic!("the tests need {tool}"));
+        archive.append_path_with_name(path, format!("bin/{tool}")).unwrap();
+        let linked = String::from_utf8(Command::new("ldd").arg(path).output().unwrap().stdout).unwrap();
+        libraries.extend(linked.split_whitespace().filter_map(|word| word.strip_prefix('/')).map(PathBuf::from));
+    }
+    for library in libraries {
+        archive.append_path_with_name(PathBuf::from("/").join(&library), library).unwrap();
+    }
+    archive.into_inner().unwrap()
+});
+
+/// It is named under a closed loopback port, so that a stray pull stays on the machine.
+pub fn name() -> &'static str {
+    IMPORTED.get_or_init(|| {
+        let name = format!("127.0.0.1:1/longshore-test:{:016x}", fastrand::u64(..));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, &*ARCHIVE).unwrap();
+        docker(&["import", file.path().to_str().unwrap(), &name]);
+        name
+    })
+}
+
+pub fn remove() {
+    if let Some(name) = IMPORTED.get() {
+        let _ = try_docker(&["rmi", name]);
+    }
+}

@@ -1,0 +1,46 @@
+//! What the tests are built from.
+
+pub mod docker;
+pub mod events;
+pub mod host;
+pub mod image;
+pub mod process;
+pub mod registry;
+pub mod specs;
+
+use std::time::{Duration, Instant};
+
+pub use serde_json::{Value, json};
+
+pub use self::docker::docker;
+pub use self::host::Host;
+pub use self::specs::*;
+
+/// Far longer than anything takes, so that only a fault meets it.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Docker's id for the first container of a row of `ps`.
+pub fn runtime_id(row: &Value) -> String {
+    text(&row["containers"][0]["runtimeId"]).to_owned()
+}
