@@ -1,1 +1,170 @@
+use std::time::Duration;
 
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::*;
+use crate::spec::{Cpu, Memory, RestartPolicy};
+
+const TASK: &str = r#"{
+  "family": "web",
+  "containerDefinitions": [
+    {
+      "name": "app",
+      "image": "shop:1.4",
+      "memory": 512,
+      "portMappings": [{"containerPort": 80, "protocol": "tcp"}],
+      "environment": [{"name": "VERSION", "value": "1.10"}]
+    }
+  ]
+}"#;
+
+fn folder(files: &[(&str, &[u8])]) -> TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, content)| std::fs::write(dir.path().join(name), content).unwrap());
+    dir
+}
+
+fn task_from(name: &str, content: &[u8]) -> Result<Read<TaskDefinition>, Problems> {
+    task(&folder(&[(name, content)]).path().join(name))
+}
+
+/// The problems of a file, without the folder that it is in.
+fn problems(name: &str, content: &str) -> String {
+    let dir = folder(&[(name, content.as_bytes()), ("web.json", TASK.as_bytes())]);
+    let found = definition(&dir.path().join(name)).expect_err(content);
+    found.to_string().replace(&format!("{}/", dir.path().display()), "")
+}
+
+/// A task whose containers have a name and an image, and these fields.
+fn with_containers(containers: &[Value]) -> String {
+    let container = |(index, fields): (usize, &Value)| {
+        let mut container = json!({"name": format!("c{index}"), "image": "shop"});
+        container.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        container
+    };
+    json!({"containerDefinitions": containers.iter().enumerate().map(container).collect::<Value>()}).to_string()
+}
+
+#[test]
+fn a_file_as_people_save_it_reads_like_the_clean_one() {
+    let clean = task_from("web.json", TASK.as_bytes()).unwrap().value;
+    let utf16: Vec<u8> = format!("\u{FEFF}{TASK}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let yaml = "family: web\ncontainerDefinitions:\n- name: app\n  image: shop:1.4\n  memory: 512MiB\n  \
+        portMappings: [{containerPort: 80}]\n  environment: [{name: VERSION, value: 1.10}]\n";
+    let variants = [
+        format!("\u{FEFF}{TASK}"),
+        TASK.replace('\n', "\r\n"),
+        TASK.replace("512", "\"512\"").replace("80", "\" 80\""),
+        TASK.replace("\"tcp\"", "\"TCP\"").replace("containerDefinitions", "ContainerDefinitions"),
+        TASK.replace("\"memory\"", "\"links\": null, \"secrets\": [], \"privileged\": false, \"cpu\": 0, \"memory\""),
+        TASK.replace("\"1.10\"}]", "\"1.10\"},], // a comment"),
+        yaml.to_owned(),
+    ];
+    for variant in variants.iter().map(String::as_bytes).chain([utf16.as_slice()]) {
+        assert_eq!(task_from("web", variant).unwrap().value, clean, "{}", String::from_utf8_lossy(variant));
+    }
+}
+
+#[test]
+fn every_problem_is_reported_with_its_file_line_field_and_fix() {
+    let broken = TASK.replace("\"memory\": 512", "\"memroy\": 512").replace("80", "80000");
+    let expected = "\
+        bad.json, line 8: containerDefinitions[0].portMappings[0].containerPort: \"80000\" does not fit here; \
+        write a whole number from 0 to 65535\n\
+        bad.json, line 7: containerDefinitions[0].memroy: unknown field; did you mean \"memory\"?";
+    assert_eq!(problems("bad.json", &broken), expected);
+    assert!(problems("bad.json", &TASK.replace("512,", "512")).starts_with("bad.json, line 7: this is not valid JSON"));
+}
+
+#[test]
+fn a_task_that_could_never_run_is_refused() {
+    let after = |name, condition| json!({"dependsOn": [{"containerName": name, "condition": condition}]});
+    let port = json!({"portMappings": [{"containerPort": 80, "hostPort": 8080}]});
+    let cases = [
+        (vec![after("c1", "START"), after("c0", "START")], "cycle (c0 -> c1 -> c0)"),
+        (vec![after("c0", "START")], "cycle (c0 -> c0)"),
+        (vec![after("d1", "START"), json!({})], "there is no container named d1"),
+        (vec![after("c1", "HEALTHY"), json!({})], "c1 has no healthCheck"),
+        (vec![after("c1", "SUCCESS"), json!({})], "set \"essential\": false"),
+        (vec![port.clone(), port], "host port 8080/tcp is also mapped by container c0"),
+        (vec![json!({"essential": false})], "no container is essential"),
+        (vec![json!({}), json!({"name": "c0"})], "the name c0 is used twice"),
+        (vec![json!({"mountPoints": [{"sourceVolume": "data", "containerPath": "/d"}]})], "no volume named data"),
+        (vec![json!({"memory": 64, "memoryReservation": 65})], "above the memory limit"),
+        (vec![json!({"dockerLabels": {"longshore.host": "x"}})], "the agent's own"),
+        (vec![json!({"healthCheck": {"command": ["curl", "x"]}})], "write [\"CMD\""),
+        (vec![json!({"command": "sleep 1"})], "command: write a list"),
+        (vec![json!({"image": null})], "image: this field is required"),
+        (vec![json!({"ulimits": [{"name": "nofile"}]})], "ulimits: this field is not supported yet"),
+        (vec![], "list between 1 and 100 containers"),
+    ];
+    for (containers, expected) in cases {
+        let found = problems("bad.json", &with_containers(&containers));
+        assert!(found.starts_with("bad.json, line 1: containerDefinitions") && found.contains(expected), "{found}");
+    }
+}
+
+#[test]
+fn a_field_that_only_aws_reads_is_noted() {
+    let read = task_from("web.json", TASK.replace("\"family\"", "\"taskRoleArn\": \"arn\", \"family\"").as_bytes());
+    assert!(matches!(&read.unwrap().notes[..], [note] if note.field == "taskRoleArn" && note.line == Some(2)));
+}
+
+#[test]
+fn a_stack_that_could_never_run_is_refused() {
+    let port = "{task: {containerDefinitions: [{name: a, image: a, portMappings: [{containerPort: 1, hostPort: 1}]}]}";
+    let cases = [
+        (
+            "daemons:\n  a: {task: web.json, after: b}\n  b: {task: web.json, after: a}",
+            "line 2: daemons.a.after: the order",
+        ),
+        ("daemons:\n  a: {task: web.json}\nservices:\n  a: {task: web.json}", "line 4: services.a: a is defined twice"),
+        ("daemons:\n  a: {task: absent.json}", "line 2: daemons.a.task: there is no file"),
+        ("daemons:\n  a: {task: web.json, restart: sometimes}", "use one of always, on-failure, never"),
+        ("daemons:\n  a: {task: web.json, csi: {role: both}}", "daemons.a.csi: this field is not supported yet"),
+        ("services:\n  a: {task: web.json, count: -1}", "services.a.count"),
+        ("name: a\nservice:\n  a: {task: web.json}", "did you mean \"services\"?"),
+        (
+            &format!("services:\n  a: {port}}}\n  b: {port}}}"),
+            "line 3: services.b.task: host port 1/tcp is also mapped by a",
+        ),
+        (&format!("services:\n  a: {port}, count: 2}}"), "replicas cannot share host port 1/tcp"),
+    ];
+    for (stack, expected) in cases {
+        let found = problems("stack.yaml", stack);
+        assert!(found.starts_with("stack.yaml, line ") && found.contains(expected), "{found}");
+    }
+}
+
+#[test]
+fn a_stack_has_the_defaults_that_the_manual_gives() {
+    let yaml = b"daemons:\n  logs: {task: web.json}\nservices:\n  web: {task: web.json}\n";
+    let dir = folder(&[("longshore.yaml", yaml), ("web.json", TASK.as_bytes())]);
+    let stack = stack(dir.path()).unwrap().value;
+    let (daemon, restart) = (&stack.daemons["logs"], stack.daemons["logs"].restart);
+    assert_eq!(Some(stack.name.as_str()), dir.path().file_name().unwrap().to_str().unwrap().strip_prefix('.'));
+    assert_eq!((daemon.required, stack.services["web"].count), (true, 1));
+    assert_eq!((restart.policy, restart.max_attempts), (RestartPolicy::Always, None));
+    assert_eq!([restart.delay, restart.max_delay], [1, 60].map(Duration::from_secs));
+}
+
+#[test]
+fn a_file_beside_a_definition_is_part_of_it() {
+    let definition =
+        TASK.replace("\"family\"", r#""volumes": [{"name": "c", "host": {"sourcePath": "c.conf"}}], "family""#);
+    assert!(problems("t.json", &definition).contains("volumes[0].host.sourcePath: cannot use \"c.conf\""));
+    let dir = folder(&[("t.json", definition.as_bytes()), ("c.conf", b"one")]);
+    let before = task(&dir.path().join("t.json")).unwrap().value;
+    std::fs::write(dir.path().join("c.conf"), "two").unwrap();
+    assert_ne!(task(&dir.path().join("t.json")).unwrap().value, before);
+}
+
+#[test]
+fn the_config_is_held_to_its_keys() {
+    let read = |toml: &str| config(&folder(&[("c.toml", toml.as_bytes())]).path().join("c.toml"));
+    let capacity = Config { cpu: Some(Cpu(2048)), memory: Some(Memory(256)) };
+    assert_eq!(read("\u{FEFF}[capacity]\r\nmemory = \"256MiB\"\r\ncpu = 2048\r\n").unwrap(), capacity);
+    assert_eq!(read("").unwrap(), Config::default());
+    assert!(read("[capacity]\nmemroy = 1").unwrap_err().to_string().contains("did you mean \"memory\"?"));
+}
