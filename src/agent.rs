@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit};
 use tokio::net::UnixListener;
@@ -20,6 +21,7 @@ use crate::protocol::{HostId, State};
 use crate::runtime::docker::{Connection, Docker, NoDocker};
 use crate::spec::Config;
 use crate::store::{Database, StoreError, Writer};
+use crate::trace::Ring;
 
 /// How long the first answers are held back for the workers to look at their containers. A container that Docker
 /// will not show by then is reported as unknown.
@@ -58,7 +60,7 @@ impl AgentError {
 pub struct Agent {
     pub engine: EngineHandle,
     running: JoinHandle<()>,
-    ports: Ports,
+    routes: Router,
     listener: Option<UnixListener>,
     _lock: File,
 }
@@ -72,17 +74,20 @@ impl Agent {
         let lock = dir.lock()?;
         let listener = dir.listen().map_err(|error| dir.unusable(error))?;
         let (host_id, database) = open_store(dir)?;
+        let ring = Arc::new(Ring::default());
         let ports = Ports {
             runtime: Arc::new(Docker::new(docker, host_id.clone(), dir.path())),
             store: Arc::new(Writer::start(database).map_err(|error| dir.unusable(error))?),
             clock: Arc::new(SystemClock),
             host: Arc::new(host),
+            tracer: ring.clone(),
         };
         let (engine, running) = EngineHandle::start(ports.clone(), host_id).await.map_err(|error| match error {
             StartError::Store(error) => AgentError::Store { path: dir.store(), error },
             StartError::Spawn(_) => AgentError::Engine,
         })?;
-        Ok(Agent { engine, running, ports, listener: Some(listener), _lock: lock })
+        let routes = api::routes(engine.clone(), ports.runtime, ring);
+        Ok(Agent { engine, running, routes, listener: Some(listener), _lock: lock })
     }
 
     /// Begins to answer on the socket.
@@ -91,7 +96,7 @@ impl Agent {
         let mut snapshots = self.engine.snapshots();
         let seen = snapshots.wait_for(|snapshot| snapshot.tasks.iter().all(|task| task.state != State::Unknown));
         drop(tokio::time::timeout(FIRST_LOOK, seen).await);
-        tokio::spawn(axum::serve(listener, api::routes(self.engine.clone(), self.ports.runtime.clone())).into_future());
+        tokio::spawn(axum::serve(listener, self.routes.clone()).into_future());
     }
 
     /// Ends only if the engine does.

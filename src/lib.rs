@@ -29,6 +29,7 @@ mod protocol;
 mod runtime;
 mod spec;
 mod store;
+mod trace;
 mod worker;
 
 pub use cli::main;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::clock::Clock;
 use crate::host::Host;
+use crate::protocol::Tracer;
 use crate::runtime::Runtime;
 use crate::store::Store;
 
@@ -13,4 +14,5 @@ pub struct Ports {
     pub store: Arc<dyn Store>,
     pub clock: Arc<dyn Clock>,
     pub host: Arc<dyn Host>,
+    pub tracer: Arc<dyn Tracer>,
 }

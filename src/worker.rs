@@ -16,7 +16,7 @@ use tracing::Instrument;
 
 use crate::lifecycle::{Answer, Call, Effect, Input, Lifecycle, Progress};
 use crate::ports::Ports;
-use crate::protocol::{Address, Courier, Envelope, Order, Party, Post, Report, RunId, Stage, TaskId, WaitCode};
+use crate::protocol::{Address, Courier, Envelope, Order, Party, Post, Report, RunId, Stage, TaskId, Traced, WaitCode};
 use crate::runtime::{Event, Sighting};
 use crate::spec::Name;
 use crate::store::{self, Record, StoreError};
@@ -35,6 +35,25 @@ pub enum Message {
     Blinded,
     Answered(RunId, Call, Answer),
     Wake,
+}
+
+impl Traced for Message {
+    fn kind(&self) -> &'static str {
+        self.into()
+    }
+
+    fn detail(&self) -> String {
+        match self {
+            Message::Order(order) => format!("{} attempt {}", order.want, order.run.attempt),
+            Message::Forget(run) => format!("attempt {}", run.attempt),
+            Message::Happened(event) => format!("{} {}", event.identity.container, event.change),
+            Message::Listed(sightings) => format!("{} listed", sightings.len()),
+            Message::Answered(_, call, answer) => {
+                format!("{} container {}, {}", call.verb, call.container, answer.gist())
+            }
+            Message::Blinded | Message::Wake => String::new(),
+        }
+    }
 }
 
 /// `E` is the message of whoever takes the reports.
@@ -74,7 +93,7 @@ impl<E: From<Report> + Send + 'static> Actor for Worker<E> {
     /// This runs inside the engine's handler, so the slow part is left to `post_start`.
     async fn pre_start(&self, me: Address<Message>, hire: Hire<E>) -> Result<State<E>, ActorProcessingErr> {
         let Hire { task, name, ports, courier, engine } = hire;
-        let post = Post::new(courier, Party::Worker(name, task.clone()), me);
+        let post = Post::new(courier, Party::worker(&name, &task), me);
         let (runs, stored, reported) = Default::default();
         Ok(State { task, ports, post, engine, runs, stored, reported })
     }
@@ -91,9 +110,9 @@ impl<E: From<Report> + Send + 'static> Actor for Worker<E> {
         envelope: Envelope<Message>,
         state: &mut State<E>,
     ) -> Result<(), ActorProcessingErr> {
-        let (message, span) = state.post.open(envelope);
-        span.in_scope(|| state.hear(message));
-        state.act().instrument(span).await;
+        let (message, handling) = state.post.open(envelope);
+        handling.span.in_scope(|| state.hear(message));
+        state.act().instrument(handling.span.clone()).await;
         Ok(())
     }
 }

@@ -18,10 +18,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
-use super::wire::{ApiError, Applied, LogLine, LogQuery, PREFIX, Resumed, Started, TasksQuery, WatchQuery};
+use super::wire::{ApiError, Applied, LogLine, LogQuery, PREFIX, Resumed, Started, TasksQuery, TraceQuery, WatchQuery};
 use crate::host::StateDir;
 use crate::protocol::{
-    Apply, Change, Drain, HostStatus, RunTask, RuntimeId, Selection, Snapshot, Stop, TaskId, TaskStatus,
+    Apply, Change, Drain, HostStatus, RunTask, RuntimeId, Selection, Snapshot, Stop, TaskId, TaskStatus, TraceEntry,
 };
 
 /// The agent answers as soon as a request is on disk, so this passes only if it is frozen.
@@ -112,6 +112,11 @@ impl Client {
         let query = LogQuery { tail: query.tail.map(|_| 0), ..query };
         let reader = LogReader { client: self.clone(), query, lines, given: BTreeMap::new(), repeats: BTreeMap::new() };
         Ok(stream::try_unfold(reader, async |mut reader| Ok(reader.next().await?.map(|line| (line, reader)))).boxed())
+    }
+
+    /// A trace is of one life of the agent, and ends with it.
+    pub async fn trace(&self, follow: bool) -> Result<Items<TraceEntry>> {
+        Ok(json_lines(self.get("trace", TraceQuery { follow }).await?))
     }
 
     async fn get(&self, route: &str, query: impl Serialize) -> Result<Incoming> {

@@ -15,10 +15,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::logs;
-use super::wire::{ApiError, Applied, ErrorCode, LogQuery, PREFIX, Resumed, Started, TasksQuery, WatchQuery};
+use super::wire::{
+    ApiError, Applied, ErrorCode, LogQuery, PREFIX, Resumed, Started, TasksQuery, TraceQuery, WatchQuery,
+};
 use crate::engine::EngineHandle;
 use crate::protocol::{self, DrainCause, HostStatus, Selection, Snapshot, TaskStatus};
 use crate::runtime::Runtime;
+use crate::trace::Ring;
 
 const BODY_MAX: usize = 32 << 20;
 /// A watcher of the whole host is sent no more snapshots than people can read. It always gets the last.
@@ -32,6 +35,7 @@ type Parameters<T> = Result<Query<T>, QueryRejection>;
 struct Api {
     engine: EngineHandle,
     runtime: Arc<dyn Runtime>,
+    ring: Arc<Ring>,
 }
 
 impl Api {
@@ -40,12 +44,13 @@ impl Api {
     }
 }
 
-pub fn routes(engine: EngineHandle, runtime: Arc<dyn Runtime>) -> Router {
+pub fn routes(engine: EngineHandle, runtime: Arc<dyn Runtime>, ring: Arc<Ring>) -> Router {
     let native = Router::new()
         .route("/status", get(status))
         .route("/tasks", get(tasks).post(run))
         .route("/watch", get(watch))
         .route("/logs", get(logs))
+        .route("/trace", get(trace))
         .route("/apply", post(apply))
         .route("/stop", post(stop))
         .route("/drain", post(drain))
@@ -57,7 +62,7 @@ pub fn routes(engine: EngineHandle, runtime: Arc<dyn Runtime>) -> Router {
         .fallback(unknown)
         .method_not_allowed_fallback(unknown)
         .layer(DefaultBodyLimit::max(BODY_MAX))
-        .with_state(Api { engine, runtime })
+        .with_state(Api { engine, runtime, ring })
 }
 
 async fn status(State(api): State<Api>) -> Json<HostStatus> {
@@ -93,6 +98,10 @@ async fn watch(State(api): State<Api>, query: Parameters<WatchQuery>) -> Result<
 
 async fn logs(State(api): State<Api>, query: Parameters<LogQuery>) -> Result<Response, ApiError> {
     Ok(json_lines(logs::read(api.engine, api.runtime, parameters(query)?).await?))
+}
+
+async fn trace(State(api): State<Api>, query: Parameters<TraceQuery>) -> Result<Response, ApiError> {
+    Ok(json_lines(api.ring.read(parameters(query)?.follow)))
 }
 
 async fn apply(State(api): State<Api>, body: RequestBody) -> Answer<Applied> {

@@ -3,15 +3,14 @@
 use std::path::PathBuf;
 
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::Instrument;
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::MakeWriter;
-use tracing_subscriber::prelude::*;
 
-use super::failure::{Exit, Outcome};
+use super::failure::Outcome;
+use super::log;
 use crate::agent::Agent;
 use crate::host::StateDir;
-use crate::protocol::DrainCause;
+use crate::protocol::{DrainCause, Party, actor_span};
 use crate::spec::{Config, read};
 
 #[derive(clap::Args)]
@@ -20,6 +19,9 @@ pub struct Args {
     /// The agent's configuration, in TOML
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// How to write the agent's log; RUST_LOG sets its level
+    #[arg(long, value_enum, ignore_case = true, env = "LONGSHORE_LOG_FORMAT", default_value_t = log::Format::Text)]
+    pub log_format: log::Format,
 }
 
 impl Args {
@@ -30,10 +32,14 @@ impl Args {
 
 pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     let config = args.config()?;
-    log_to(std::io::stderr, LevelFilter::INFO)?;
+    log::start(args.log_format, LevelFilter::INFO, std::io::stderr)?;
+    until_signalled(&config, dir).instrument(actor_span(&Party::named("agent"))).await
+}
+
+async fn until_signalled(config: &Config, dir: &StateDir) -> Outcome {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let serve = async {
-        let mut agent = Agent::start(dir, &config).await?;
+        let mut agent = Agent::start(dir, config).await?;
         if let Err(refusal) = agent.engine.resume(DrainCause::Interrupt).await {
             tracing::warn!("{refusal}");
         }
@@ -51,19 +57,5 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
         _ = interrupt.recv() => {}
     }
     tracing::info!("the agent stops, and the containers run on");
-    Ok(())
-}
-
-/// `RUST_LOG` replaces `level`. It cannot open Docker's client, which would log every task's environment.
-pub fn log_to(writer: impl for<'w> MakeWriter<'w> + Send + Sync + 'static, level: LevelFilter) -> Outcome {
-    let targets = match std::env::var("RUST_LOG").ok().filter(|wanted| !wanted.is_empty()) {
-        None => Targets::new().with_target("longshore", level),
-        Some(wanted) => wanted.parse().map_err(|error| {
-            Exit::BadInput.because(format!("RUST_LOG: {error}; write a level, as in longshore=debug"))
-        })?,
-    };
-    let only_ours = tracing_subscriber::filter::filter_fn(|event| event.target().starts_with("longshore"));
-    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
-    tracing_subscriber::registry().with(lines).with(targets).with(only_ours).init();
     Ok(())
 }

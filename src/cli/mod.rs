@@ -6,6 +6,7 @@ mod check;
 mod drain;
 mod failure;
 mod live;
+mod log;
 mod logs;
 mod output;
 mod progress;
@@ -14,6 +15,7 @@ mod resume;
 mod run;
 mod status;
 mod stop;
+mod trace;
 mod up;
 
 use std::path::PathBuf;
@@ -63,6 +65,8 @@ enum Command {
     Drain(drain::Args),
     /// End a drain
     Resume(resume::Args),
+    /// Show the recent messages between the agent's actors
+    Trace(trace::Args),
     /// The programs of the built-in image
     #[command(subcommand, hide = true)]
     Builtin(Program),
@@ -99,6 +103,7 @@ async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
         Command::Remove(args) => stop::run(args, stop::Then::Remove, client).await,
         Command::Drain(args) => drain::run(args, client).await,
         Command::Resume(args) => resume::run(args, client).await,
+        Command::Trace(args) => trace::run(args, client).await,
         Command::Builtin(program) => program.run().await.map_err(|error| Exit::Failed.because(error)),
     }
 }

@@ -11,7 +11,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::failure::{Exit, Outcome};
 use super::live::View;
-use super::{agent, apply, drain};
+use super::{agent, apply, drain, log};
 use crate::agent::Agent;
 use crate::api::{Client, LogQuery};
 use crate::engine::EngineHandle;
@@ -56,7 +56,7 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     let config = args.agent.config()?;
     let view = &mut View::new();
     let (relay, mut warnings) = mpsc::unbounded_channel();
-    agent::log_to(move || Relay(relay.clone()), LevelFilter::WARN)?;
+    log::start(args.agent.log_format, LevelFilter::WARN, move || Relay(relay.clone()))?;
     let mut agent = Agent::start(dir, &config).await?;
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (engine, mut phase) = (agent.engine.clone(), Phase::Running);

@@ -3,45 +3,20 @@
 use std::sync::Arc;
 
 use ractor::{Actor, ActorId, ActorProcessingErr, SupervisionEvent};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tracing::Instrument;
 
 use super::core::Core;
 use super::crew::Crew;
 use super::ledger::Ledger;
+use super::message::{Message, Reply};
 use super::watcher::{self, News, Watcher};
 use crate::clock::Now;
 use crate::ports::Ports;
-use crate::protocol::{
-    Address, Apply, Change, Courier, Drain, DrainCause, Envelope, LogSelector, LogSources, Party, Post, Refusal,
-    Report, RunTask, Selection, Snapshot, Stop, TaskId, Want,
-};
-use crate::runtime::{self, Seen, Sighting};
+use crate::protocol::{Address, Courier, Envelope, Party, Post, Refusal, Snapshot, Want};
+use crate::runtime::{Seen, Sighting};
 use crate::store::StoreError;
 use crate::worker::STORE_RETRY;
-
-pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
-
-#[derive(strum::IntoStaticStr)]
-pub enum Message {
-    Apply(Apply, Reply<Vec<Change>>),
-    Run(RunTask, Reply<TaskId>),
-    Stop(Stop, Reply<Selection>),
-    Drain(Drain, Reply<()>),
-    Resume(DrainCause, Reply<bool>),
-    LogSources(LogSelector, Reply<LogSources>),
-    Reported(Box<Report>),
-    Observed(News),
-    NetworkRemoved(runtime::Result<()>),
-    StrayRemoved(runtime::Result<()>),
-    Reconcile,
-}
-
-impl From<Report> for Message {
-    fn from(report: Report) -> Message {
-        Message::Reported(Box::new(report))
-    }
-}
 
 /// What becomes of a request if it cannot be committed.
 #[derive(PartialEq)]
@@ -79,7 +54,7 @@ impl Actor for Engine {
 
     async fn pre_start(&self, me: Address<Message>, setup: Setup) -> Result<State, ActorProcessingErr> {
         let Setup { ports, courier, core, ledger, publisher } = setup;
-        let (post, crew) = (Post::new(courier, Party::Engine, me), Crew::new(ports.clone()));
+        let (post, crew) = (Post::new(courier, Party::named("engine"), me), Crew::new(ports.clone()));
         Ok(State { ports, post, core, ledger, crew, watcher: None, publisher, reconcile_is_queued: false })
     }
 
@@ -94,8 +69,8 @@ impl Actor for Engine {
         envelope: Envelope<Message>,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        let (message, span) = state.post.open(envelope);
-        state.handle(message).instrument(span).await
+        let (message, handling) = state.post.open(envelope);
+        state.handle(message).instrument(handling.span.clone()).await
     }
 
     /// A child that ends unasked has met a bug. Its containers are left alone, and a new child takes them up.
@@ -110,6 +85,7 @@ impl Actor for Engine {
             SupervisionEvent::ActorTerminated(child, ..) => (child.get_id(), "one of its calls panicked".to_owned()),
             _ => return Ok(()),
         };
+        let _in_span = state.post.span().entered();
         if state.watcher == Some(child) {
             tracing::error!("the watcher failed and is rebuilt: {why}");
             state.watcher = None;
@@ -137,6 +113,7 @@ impl State {
             }
             Message::LogSources(selector, reply) => drop(reply.send(self.core.log_sources(&selector))),
             Message::Reported(report) => {
+                self.crew.heard_from(&report.run.task);
                 self.core.reported(self.ports.clock.now(), *report);
                 self.queue_reconcile();
             }
@@ -242,6 +219,7 @@ impl State {
                 self.crew.show(&self.post, sightings);
                 None
             }
+            News::Slow => Some("it is slow to answer, or hung".to_owned()),
             News::Unreachable(error) => {
                 self.crew.blind(&self.post);
                 Some(error.to_string())

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ractor::{Actor, ActorId, SpawnErr};
 
-use super::actor;
+use super::message;
 use crate::clock::Moment;
 use crate::ports::Ports;
 use crate::protocol::{Address, Order, Post, RunId, TaskId, Want};
@@ -15,7 +15,7 @@ use crate::worker::{Hire, Message, Worker};
 /// A worker that fails is rebuilt at once, but no more often than this, in case it fails every time.
 const REBUILD_INTERVAL: Duration = Duration::from_secs(1);
 
-type Mail = Post<actor::Message>;
+type Mail = Post<message::Message>;
 
 pub struct Crew {
     ports: Ports,
@@ -29,6 +29,8 @@ struct Member {
     told: BTreeMap<RunId, Want>,
     build_at: Moment,
     has_failed: bool,
+    /// The part of the list that it was last shown, and how many times in a row since its last report.
+    shown: (Vec<Sighting>, u8),
 }
 
 impl Crew {
@@ -63,7 +65,7 @@ impl Crew {
         let is_child = |member: &Member| member.address.as_ref().is_some_and(|address| address.get_id() == child);
         let (task, member) = self.members.iter_mut().find(|(_, member)| is_child(member))?;
         let build_at = if member.has_failed { now.max(member.build_at + REBUILD_INTERVAL) } else { now };
-        *member = Member { address: None, told: BTreeMap::new(), build_at, has_failed: true };
+        *member = Member { build_at, has_failed: true, ..Member::default() };
         Some(task.clone())
     }
 
@@ -78,19 +80,33 @@ impl Crew {
         }
     }
 
-    /// Gives every worker its part of the list. An empty part is news too.
-    pub fn show(&self, post: &Mail, sightings: Vec<Sighting>) {
+    /// The worker's view has changed, so the next lists may be news to it even if they have not.
+    pub fn heard_from(&mut self, task: &TaskId) {
+        self.members.get_mut(task).into_iter().for_each(|member| member.shown.1 = 0);
+    }
+
+    /// Gives every worker its part of the list. An empty part is news too, but the same part is news only twice: the
+    /// first list may have been taken before the worker's last report, and the second cannot have been.
+    pub fn show(&mut self, post: &Mail, sightings: Vec<Sighting>) {
         let mut by_task: BTreeMap<TaskId, Vec<Sighting>> = BTreeMap::new();
         for sighting in sightings {
             by_task.entry(sighting.identity.run.task.clone()).or_default().push(sighting);
         }
-        for (task, member) in &self.members {
-            member.send(post, Message::Listed(by_task.remove(task).unwrap_or_default()));
+        for (task, member) in self.members.iter_mut().filter(|(_, member)| member.address.is_some()) {
+            let part = by_task.remove(task).unwrap_or_default();
+            let times = if part == member.shown.0 { member.shown.1 } else { 0 };
+            if times < 2 {
+                member.send(post, Message::Listed(part.clone()));
+                member.shown = (part, times + 1);
+            }
         }
     }
 
-    pub fn blind(&self, post: &Mail) {
-        self.members.values().for_each(|member| member.send(post, Message::Blinded));
+    pub fn blind(&mut self, post: &Mail) {
+        for member in self.members.values_mut() {
+            member.send(post, Message::Blinded);
+            member.shown.1 = 0;
+        }
     }
 }
 

@@ -6,13 +6,14 @@ use ractor::Actor;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
-use super::actor::{Engine, Message, Reply, Setup};
+use super::actor::{Engine, Setup};
 use super::core::{Core, Setting};
 use super::ledger::Ledger;
+use super::message::{Message, Reply};
 use crate::ports::Ports;
 use crate::protocol::{
-    Address, Apply, Change, Courier, Drain, DrainCause, HostId, LogSelector, LogSources, Refusal, RunTask, Selection,
-    Snapshot, Stop, TaskId,
+    Address, Apply, Change, Courier, Drain, DrainCause, HostId, LogSelector, LogSources, Party, Refusal, RunTask,
+    Selection, Snapshot, Stop, TaskId, actor_span,
 };
 use crate::store::{self, StoreError};
 
@@ -39,10 +40,11 @@ impl EngineHandle {
         let progress = store::load(&*ports.store, "").await?;
         let (host, now) = (&ports.host, ports.clock.now());
         let setting = Setting { host_id, boot: host.boot_id(), capacity: host.capacity(), seed: host.entropy() };
-        let core = Core::restore(now, setting, ledger.clone(), progress);
+        let restore = || Core::restore(now, setting, ledger.clone(), progress);
+        let core = actor_span(&Party::named("engine")).in_scope(restore);
 
         let (publisher, snapshots) = watch::channel(Arc::new(core.snapshot(now)));
-        let courier = Courier::new(ports.clock.clone());
+        let courier = Courier::new(ports.clock.clone(), ports.tracer.clone());
         let setup = Setup { ports, courier: courier.clone(), core, ledger, publisher };
         let (engine, running) = Actor::spawn(None, Engine, setup).await?;
         Ok((EngineHandle { engine, courier, snapshots }, running))

@@ -15,6 +15,7 @@ mod core;
 mod crew;
 mod handle;
 mod ledger;
+mod message;
 mod watcher;
 
 pub use self::handle::{EngineHandle, StartError};

@@ -6,29 +6,53 @@ use futures::{StreamExt, stream};
 use ractor::{Actor, ActorProcessingErr};
 use tokio::task::AbortHandle;
 
-use super::actor;
-use crate::clock::Moment;
+use super::message;
+use crate::clock::{Moment, Roughly};
 use crate::ports::Ports;
-use crate::protocol::{Address, Courier, Envelope, Party, Post};
+use crate::protocol::{Address, Courier, Envelope, Party, Post, TaskId, Traced};
 use crate::runtime::{self, Event, RuntimeError, Sighting};
 
 /// The longest that a lost event goes unnoticed.
 const LIST_INTERVAL: Duration = Duration::from_secs(10);
+/// Even a busy Docker lists its containers sooner.
+const LIST_IS_SLOW: Duration = Duration::from_secs(3);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(3);
 
 pub enum News {
     Happened(Event),
     Listed(Vec<Sighting>),
+    /// A list is overdue. Nothing is concluded from that, but the status should show it.
+    Slow,
     Unreachable(RuntimeError),
 }
 
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
     Look,
+    Overdue,
     Listed(runtime::Result<Vec<Sighting>>),
     Happened(Event),
     EventsEnded,
+}
+
+impl Traced for Message {
+    fn kind(&self) -> &'static str {
+        self.into()
+    }
+
+    fn detail(&self) -> String {
+        match self {
+            Message::Listed(Ok(sightings)) => format!("{} listed", sightings.len()),
+            Message::Listed(Err(error)) => <&str>::from(error).to_owned(),
+            Message::Happened(event) => event.to_string(),
+            Message::Look | Message::Overdue | Message::EventsEnded => String::new(),
+        }
+    }
+
+    fn task(&self) -> Option<TaskId> {
+        if let Message::Happened(event) = self { Some(event.identity.run.task.clone()) } else { None }
+    }
 }
 
 pub struct Watcher;
@@ -36,18 +60,36 @@ pub struct Watcher;
 pub struct Setup {
     pub ports: Ports,
     pub courier: Courier,
-    pub engine: Address<actor::Message>,
+    pub engine: Address<message::Message>,
 }
 
 pub struct State {
     ports: Ports,
     post: Post<Message>,
-    engine: Address<actor::Message>,
+    engine: Address<message::Message>,
     /// The subscription to events, and when it was made.
     events: Option<(AbortHandle, Moment)>,
     is_listing: bool,
-    is_reachable: bool,
+    outage: Streak,
+    broken_streams: Streak,
     retry: Duration,
+}
+
+/// A failure that repeats. It is logged when it begins, and once more, with its count, when it is over.
+#[derive(Default)]
+struct Streak(Option<(Moment, u64)>);
+
+impl Streak {
+    /// Says whether this is the first.
+    fn count(&mut self, now: Moment) -> bool {
+        let (_, count) = self.0.get_or_insert((now, 0));
+        *count += 1;
+        *count == 1
+    }
+
+    fn end(&mut self, now: Moment) -> Option<(Roughly, u64)> {
+        self.0.take().map(|(since, count)| (Roughly(now.since(since)), count))
+    }
 }
 
 impl Actor for Watcher {
@@ -57,9 +99,10 @@ impl Actor for Watcher {
 
     async fn pre_start(&self, me: Address<Message>, setup: Setup) -> Result<State, ActorProcessingErr> {
         let Setup { ports, courier, engine } = setup;
-        let post = Post::new(courier, Party::Watcher, me);
+        let post = Post::new(courier, Party::named("watcher"), me);
+        let (outage, broken_streams) = Default::default();
         let mut state =
-            State { ports, post, engine, events: None, is_listing: false, is_reachable: true, retry: FIRST_RETRY };
+            State { ports, post, engine, events: None, is_listing: false, outage, broken_streams, retry: FIRST_RETRY };
         state.look();
         Ok(state)
     }
@@ -70,15 +113,14 @@ impl Actor for Watcher {
         envelope: Envelope<Message>,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        let (message, span) = state.post.open(envelope);
-        span.in_scope(|| match message {
+        let (message, handling) = state.post.open(envelope);
+        handling.span.in_scope(|| match message {
             Message::Look => state.look(),
             Message::Listed(result) => state.listed(result),
             Message::Happened(event) => state.tell(News::Happened(event)),
-            Message::EventsEnded => {
-                state.events = None;
-                state.look_again_soon();
-            }
+            Message::Overdue if state.is_listing && state.outage.0.is_none() => state.tell(News::Slow),
+            Message::Overdue => {}
+            Message::EventsEnded => state.events_ended(),
         });
         Ok(())
     }
@@ -86,7 +128,7 @@ impl Actor for Watcher {
 
 impl State {
     fn tell(&self, news: News) {
-        self.post.send(&self.engine, actor::Message::Observed(news));
+        self.post.send(&self.engine, message::Message::Observed(news));
     }
 
     fn look(&mut self) {
@@ -101,15 +143,26 @@ impl State {
             self.events = Some((self.post.forward(events.chain(stream::iter([Message::EventsEnded]))), now.at));
         }
         self.post.spawn(async move { Message::Listed(runtime.list().await) });
+        self.post.set_alarm(Some(now.at + LIST_IS_SLOW), Message::Overdue);
+    }
+
+    fn events_ended(&mut self) {
+        self.events = None;
+        if self.broken_streams.count(self.ports.clock.now().at) {
+            tracing::warn!("lost Docker's events, and will list the containers more often until they are back");
+        }
+        self.look_again_soon();
     }
 
     fn listed(&mut self, result: runtime::Result<Vec<Sighting>>) {
         let now = self.ports.clock.now().at;
         self.is_listing = false;
-        match (&result, std::mem::replace(&mut self.is_reachable, result.is_ok())) {
-            (Ok(_), false) => tracing::info!("Docker is back"),
-            (Err(error), true) => tracing::warn!("cannot reach Docker, and will keep trying: {error}"),
-            _ => {}
+        if let Err(error) = &result {
+            if self.outage.count(now) {
+                tracing::warn!("cannot reach Docker, and will keep trying: {error}");
+            }
+        } else if let Some((span, failures)) = self.outage.end(now) {
+            tracing::info!("Docker is back, after {failures} failed attempts in {span}");
         }
         // A stream to an engine that does not answer may be dead without ever ending.
         if let Some((events, _)) = self.events.take_if(|_| result.is_err()) {
@@ -121,6 +174,9 @@ impl State {
             Some((_, since)) => {
                 if now.since(since) >= LIST_INTERVAL {
                     self.retry = FIRST_RETRY;
+                    if let Some((span, breaks)) = self.broken_streams.end(since) {
+                        tracing::info!("Docker's events are back, after {breaks} broken streams in {span}");
+                    }
                 }
                 self.post.set_alarm(Some(now + LIST_INTERVAL), Message::Look);
             }

@@ -72,6 +72,18 @@ pub enum Answer {
     Failed(RuntimeError),
 }
 
+impl Answer {
+    /// What it comes to, in none of the runtime's own words.
+    pub fn gist(&self) -> String {
+        match self {
+            Answer::Done | Answer::Created(_) => "done".to_owned(),
+            Answer::Inspected(found) => found.as_ref().map_or("absent".to_owned(), |found| found.status.to_string()),
+            Answer::NotYet => "not yet".to_owned(),
+            Answer::Failed(error) => <&str>::from(error).to_owned(),
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 struct Attempts {
     under_way: bool,

@@ -163,7 +163,7 @@ impl Lifecycle {
         let output = self.views[index].vitals.as_ref().map_or("", |vitals| vitals.health_output.trim());
         let name = &self.definition(index).name;
         match output.lines().next_back() {
-            Some(line) => format!("{name} is unhealthy: its check says \"{line:.200}\""),
+            Some(line) => format!("{name} is unhealthy{}\"{line:.200}\"", StopReason::QUOTE),
             None => format!("{name} is unhealthy"),
         }
     }

@@ -3,53 +3,32 @@
 //! An actor does all its sending and receiving through its [`Post`], which is also how slow work and timers come back
 //! to it. So there is one place that sees every message.
 
-use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use futures::{FutureExt, Stream, StreamExt};
 use ractor::ActorRef;
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::Span;
 
-use super::TaskId;
-use crate::clock::{Clock, Moment};
-use crate::spec::Name;
+use super::{MessageId, Party, TraceEntry, Traced, Tracer};
+use crate::clock::{Clock, Moment, Now};
 
 pub type Address<M> = ActorRef<Envelope<M>>;
 
-/// A sender or a receiver.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Party {
-    /// Whoever holds a handle to the engine.
-    Client,
-    Engine,
-    Watcher,
-    Worker(Name, TaskId),
+/// What a party's log lines are written in. It is a root span: nested in its cause's, a chain of messages would be a
+/// chain of spans without end.
+pub fn actor_span(party: &Party) -> Span {
+    tracing::error_span!(parent: None, "actor", id = %party)
 }
-
-impl fmt::Display for Party {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Party::Client => f.write_str("client"),
-            Party::Engine => f.write_str("engine"),
-            Party::Watcher => f.write_str("watcher"),
-            Party::Worker(name, task) => write!(f, "{name}/{task}"),
-        }
-    }
-}
-
-/// Unique within one life of the agent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct MessageId(u64);
 
 pub struct Envelope<M> {
     id: MessageId,
     /// The message that the sender was handling.
     cause: Option<MessageId>,
     from: Party,
-    sent_at: Moment,
+    sent: Now,
     message: M,
 }
 
@@ -57,22 +36,42 @@ pub struct Envelope<M> {
 #[derive(Clone)]
 pub struct Courier {
     clock: Arc<dyn Clock>,
-    sent: Arc<AtomicU64>,
+    tracer: Arc<dyn Tracer>,
     party: Party,
     cause: Option<MessageId>,
 }
 
 impl Courier {
-    pub fn new(clock: Arc<dyn Clock>) -> Courier {
-        Courier { clock, sent: Arc::default(), party: Party::Client, cause: None }
+    /// The courier of whoever holds a handle to the engine.
+    pub fn new(clock: Arc<dyn Clock>, tracer: Arc<dyn Tracer>) -> Courier {
+        Courier { clock, tracer, party: Party::named("client"), cause: None }
     }
 
     /// A message to an actor that has died is dropped: its successor starts from the store, not from the mail.
     pub fn send<M: Send + 'static>(&self, to: &Address<M>, message: M) {
-        let id = MessageId(self.sent.fetch_add(1, Ordering::Relaxed));
-        let sent_at = self.clock.now().at;
-        let _ = to.send_message(Envelope { id, cause: self.cause, from: self.party.clone(), sent_at, message });
+        let (id, sent) = (self.tracer.next_id(), self.clock.now());
+        let _ = to.send_message(Envelope { id, cause: self.cause, from: self.party.clone(), sent, message });
     }
+}
+
+/// The handling of one message, which is traced when this is dropped, be it by a panic.
+pub struct Handling {
+    pub span: Span,
+    courier: Courier,
+    began: Moment,
+    entry: Option<TraceEntry>,
+}
+
+impl Drop for Handling {
+    fn drop(&mut self) {
+        let Some(entry) = self.entry.take() else { return };
+        let handled_micros = micros(self.courier.clock.now().at.since(self.began));
+        self.courier.tracer.record(TraceEntry { handled_micros, panicked: std::thread::panicking(), ..entry });
+    }
+}
+
+fn micros(span: Duration) -> u64 {
+    u64::try_from(span.as_micros()).unwrap_or(u64::MAX)
 }
 
 /// One actor's mail. Dropping it ends the work and the alarm that it has started.
@@ -83,10 +82,7 @@ pub struct Post<M> {
     alarm: Option<(Moment, AbortHandle)>,
 }
 
-impl<M: Send + 'static> Post<M>
-where
-    for<'m> &'m M: Into<&'static str>,
-{
+impl<M: Traced> Post<M> {
     pub fn new(courier: Courier, party: Party, me: Address<M>) -> Post<M> {
         Post { courier: Courier { party, ..courier }, me, work: JoinSet::new(), alarm: None }
     }
@@ -100,15 +96,31 @@ where
         self.courier.clone()
     }
 
-    /// Takes the message out, and gives the span to handle it in. Only its kind is logged, never its content.
-    pub fn open(&mut self, envelope: Envelope<M>) -> (M, Span) {
-        let Envelope { id, cause, from, sent_at, message } = envelope;
+    /// For what the actor does outside any message.
+    pub fn span(&self) -> Span {
+        actor_span(&self.courier.party)
+    }
+
+    /// Takes the message out. Keep the [`Handling`] until the handler is done.
+    pub fn open(&mut self, envelope: Envelope<M>) -> (M, Handling) {
+        let Envelope { id, cause, from, sent, message } = envelope;
         self.courier.cause = Some(id);
-        // A root span: nested in its cause's, a chain of messages would be a chain of spans without end.
-        let span = tracing::info_span!(parent: None, "actor", name = %self.courier.party);
-        let (kind, queued): (&str, _) = ((&message).into(), self.courier.clock.now().at.since(sent_at));
-        tracing::trace!(parent: &span, id = id.0, cause = cause.map(|cause| cause.0), %from, ?queued, "{kind}");
-        (message, span)
+        let (span, began) = (self.span(), self.courier.clock.now().at);
+        let entry = TraceEntry {
+            id,
+            cause,
+            sender: from,
+            receiver: self.courier.party.clone(),
+            kind: message.kind().into(),
+            detail: message.detail(),
+            task: message.task(),
+            sent_at: sent.wall,
+            queued_micros: micros(began.since(sent.at)),
+            handled_micros: 0,
+            panicked: false,
+        };
+        span.in_scope(|| tracing::trace!(id = id.0, sender = %entry.sender, "{} {}", entry.kind, entry.detail));
+        (message, Handling { span, courier: self.courier.clone(), began, entry: Some(entry) })
     }
 
     pub fn send<N: Send + 'static>(&self, to: &Address<N>, message: N) {

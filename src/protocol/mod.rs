@@ -10,9 +10,10 @@ mod reason;
 mod report;
 mod request;
 mod status;
+mod trace;
 
 pub use id::{BootId, HostId, RunId, RuntimeId, TaskId};
-pub use mail::{Address, Courier, Envelope, Party, Post};
+pub use mail::{Address, Courier, Envelope, Post, actor_span};
 pub use order::{Kind, Order, Readiness, Want};
 pub use reason::{StopCode, StopReason, WaitCode, Waiting};
 pub use report::{Ending, Report, Stage};
@@ -23,3 +24,4 @@ pub use status::{
     Capacity, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding, Snapshot, State,
     TaskStatus, WorkloadState, WorkloadStatus,
 };
+pub use trace::{MessageId, Party, TraceEntry, Traced, Tracer};

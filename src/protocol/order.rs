@@ -40,8 +40,9 @@ pub enum Readiness {
 }
 
 /// How far a run may go. It only moves down this list, except that a reboot sends an unstarted run back to the top.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Want {
     /// Do nothing yet.
     Wait,

@@ -12,8 +12,9 @@ pub struct Waiting {
     pub until: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum WaitCode {
     /// The delay before a restart.
     Backoff,
@@ -56,8 +57,19 @@ pub struct StopReason {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+impl StopReason {
+    /// Stands before what a health check printed, which always ends a message.
+    pub const QUOTE: &str = ": its check says ";
+
+    /// The message without the container's own words, which can hold its secrets.
+    pub fn for_the_log(&self) -> &str {
+        self.message.split_once(StopReason::QUOTE).map_or(&self.message, |(ours, _)| ours)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum StopCode {
     /// An essential container exited by itself.
     Exited,

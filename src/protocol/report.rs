@@ -28,7 +28,8 @@ pub struct Report {
     pub containers: Vec<ContainerStatus>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Stage {
     Pending,
     /// Its images are on the host.

@@ -5,6 +5,7 @@
 
 pub mod docker;
 
+use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -19,7 +20,8 @@ use crate::spec::{ContainerDefinition, Image, Name};
 pub type Result<T> = std::result::Result<T, RuntimeError>;
 
 /// Sorted by what the caller can do about it.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum RuntimeError {
     /// No answer came, so the call may or may not have taken effect. Look, then try again.
     #[error("{0}")]
@@ -110,7 +112,8 @@ pub struct Inspection {
     pub status: Status,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Status {
     /// It has never run. `failure` is why its last start failed.
     Created {
@@ -155,13 +158,21 @@ pub struct Event {
     pub change: Change,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} {}", self.identity.run, self.identity.container, self.change)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Change {
     Signalled,
     Died {
         code: Option<i32>,
     },
     /// It started, its health changed or it was removed.
+    #[strum(to_string = "changed")]
     Other,
 }
 

@@ -84,7 +84,11 @@ impl Core {
             tracked.ended_at = now.at;
             match &report.stop_reason {
                 Some(reason) if report.stage >= Stage::Stopped => {
-                    tracing::info!("{} stopped: {}", tracked.label(), reason.message.escape_debug());
+                    tracing::info!(
+                        "{} stopped: {}",
+                        tracked.label(),
+                        reason.for_the_log().replace(char::is_control, " ")
+                    );
                 }
                 _ if report.ready && !tracked.report.ready => tracing::info!("{} is ready", tracked.label()),
                 _ => {}

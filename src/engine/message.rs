@@ -1,0 +1,66 @@
+//! What the engine can be told.
+
+use tokio::sync::oneshot;
+
+use super::watcher::News;
+use crate::protocol::{
+    Apply, Change, Drain, DrainCause, LogSelector, LogSources, Refusal, Report, RunTask, Selection, Stop, TaskId,
+    Traced,
+};
+use crate::runtime;
+use crate::spec::listed;
+
+pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
+
+#[derive(strum::IntoStaticStr)]
+pub enum Message {
+    Apply(Apply, Reply<Vec<Change>>),
+    Run(RunTask, Reply<TaskId>),
+    Stop(Stop, Reply<Selection>),
+    Drain(Drain, Reply<()>),
+    Resume(DrainCause, Reply<bool>),
+    LogSources(LogSelector, Reply<LogSources>),
+    Reported(Box<Report>),
+    Observed(News),
+    NetworkRemoved(runtime::Result<()>),
+    StrayRemoved(runtime::Result<()>),
+    Reconcile,
+}
+
+impl From<Report> for Message {
+    fn from(report: Report) -> Message {
+        Message::Reported(Box::new(report))
+    }
+}
+
+impl Traced for Message {
+    fn kind(&self) -> &'static str {
+        self.into()
+    }
+
+    fn detail(&self) -> String {
+        match self {
+            Message::Apply(request, _) => listed(request.stacks.iter().map(|stack| &stack.name)),
+            Message::Run(request, _) => request.task.family.to_string(),
+            Message::Stop(request, _) => format!("{:.64}", request.target.escape_default().to_string()),
+            Message::Reported(report) => {
+                let flags = [(report.ready, "ready"), (report.unseen, "unseen")].into_iter().filter(|(is, _)| *is);
+                let waiting = report.waiting.as_ref().map(|waiting| format!("waits for {}", waiting.code));
+                let stage = format!("attempt {} {}", report.run.attempt, report.stage);
+                listed([stage].into_iter().chain(flags.map(|(_, flag)| flag.to_owned())).chain(waiting))
+            }
+            Message::Observed(News::Happened(event)) => event.to_string(),
+            Message::Observed(News::Listed(sightings)) => format!("{} listed", sightings.len()),
+            Message::Observed(News::Slow) => "Docker is slow".to_owned(),
+            Message::Observed(News::Unreachable(_)) => "Docker is unreachable".to_owned(),
+            Message::NetworkRemoved(result) | Message::StrayRemoved(result) => {
+                result.as_ref().map_or_else(<&str>::from, |()| "done").to_owned()
+            }
+            Message::Drain(..) | Message::Resume(..) | Message::LogSources(..) | Message::Reconcile => String::new(),
+        }
+    }
+
+    fn task(&self) -> Option<TaskId> {
+        if let Message::Observed(News::Happened(event)) = self { Some(event.identity.run.task.clone()) } else { None }
+    }
+}
