@@ -2,25 +2,26 @@
 
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use rustix::fs::Mode;
-use rustix::process::{Resource, Rlimit};
+use rustix::process::{Resource, Rlimit, Signal};
 use tokio::net::UnixListener;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 
 use crate::api;
 use crate::clock::SystemClock;
-use crate::engine::{EngineHandle, StartError};
-use crate::host::{Linux, StateDir, StateDirError};
+use crate::engine::{self, EngineHandle, StartError};
+use crate::host::{Linux, StateDir};
 use crate::ports::Ports;
-use crate::protocol::{HostId, State};
-use crate::runtime::docker::{Connection, Docker, NoDocker};
+use crate::protocol::State;
+use crate::recovery::{self, RecoveryError};
+use crate::runtime::docker::{Connection, Docker};
 use crate::spec::Config;
-use crate::store::{Database, StoreError, Writer};
+use crate::store::{StoreFile, Writer};
 use crate::trace::Ring;
 
 /// How long the first answers are held back for the workers to look at their containers. A container that Docker
@@ -30,31 +31,30 @@ const FIRST_LOOK: Duration = Duration::from_millis(750);
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
     #[error(transparent)]
-    NoDocker(#[from] NoDocker),
-    #[error(transparent)]
-    StateDir(#[from] StateDirError),
-    #[error("cannot open the store {path:?}: {error}; {}", store_remedy(error))]
-    Store { path: PathBuf, error: StoreError },
+    Recovery(#[from] RecoveryError),
     #[error("cannot learn about this host ({0}); check that /proc is mounted")]
     Host(#[source] io::Error),
     #[error("the engine has failed; the containers run on, and starting the agent again takes them up")]
     Engine,
 }
 
-fn store_remedy(error: &StoreError) -> &'static str {
-    match error {
-        StoreError::Io(_) => "check the disk and the file's permissions",
-        StoreError::Damaged(_) => "nothing was changed; put back a copy of the file, or choose another --state-dir",
-        StoreError::Newer(_) => "upgrade Longshore",
-    }
-}
-
 impl AgentError {
     /// Whether starting the agent again could help.
     pub fn may_pass(&self) -> bool {
-        use AgentError::*;
-        matches!(self, NoDocker(_) | Engine | Store { error: StoreError::Io(_), .. })
+        match self {
+            AgentError::Recovery(error) => error.may_pass(),
+            AgentError::Host(_) => false,
+            AgentError::Engine => true,
+        }
     }
+}
+
+/// What an agent does if Docker does not answer at its start.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WithoutDocker {
+    Fail,
+    /// If it has containers to look after. At boot, the agent may well be up before Docker.
+    Wait,
 }
 
 pub struct Agent {
@@ -67,23 +67,31 @@ pub struct Agent {
 
 impl Agent {
     /// Restores the engine, which at once takes up its containers. Clients that connect wait for [`Agent::listen`].
-    pub async fn start(dir: &StateDir, config: &Config) -> Result<Agent, AgentError> {
-        prepare_process();
+    pub async fn start(dir: &StateDir, config: &Config, without_docker: WithoutDocker) -> Result<Agent, AgentError> {
+        keep_files_private();
+        allow_many_connections();
+        // A write beyond a limit on file size then fails like one to a full disk, rather than kill the agent.
+        let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()));
         let host = Linux::inspect(config).map_err(AgentError::Host)?;
-        let docker = Connection::open().await?;
-        let lock = dir.lock()?;
-        let listener = dir.listen().map_err(|error| dir.unusable(error))?;
-        let (host_id, database) = open_store(dir)?;
+        let docker = Connection::from_environment();
+        let has_runs = || StoreFile(dir.store()).read().is_ok_and(|records| engine::has_runs(&records));
+        if without_docker == WithoutDocker::Fail || !has_runs() {
+            docker.hosts_of(dir.path()).await.map_err(RecoveryError::from)?;
+        }
+        let unusable = |error| RecoveryError::from(dir.unusable(error));
+        let lock = dir.lock().map_err(RecoveryError::from)?;
+        let (host_id, database) = recovery::open(dir, &docker).await?;
+        let listener = dir.listen().map_err(unusable)?;
         let ring = Arc::new(Ring::default());
         let ports = Ports {
             runtime: Arc::new(Docker::new(docker, host_id.clone(), dir.path())),
-            store: Arc::new(Writer::start(database).map_err(|error| dir.unusable(error))?),
+            store: Arc::new(Writer::start(database).map_err(unusable)?),
             clock: Arc::new(SystemClock),
             host: Arc::new(host),
             tracer: ring.clone(),
         };
         let (engine, running) = EngineHandle::start(ports.clone(), host_id).await.map_err(|error| match error {
-            StartError::Store(error) => AgentError::Store { path: dir.store(), error },
+            StartError::Store(error) => RecoveryError::store(dir, error).into(),
             StartError::Spawn(_) => AgentError::Engine,
         })?;
         let routes = api::routes(engine.clone(), ports.runtime, ring);
@@ -94,7 +102,9 @@ impl Agent {
     pub async fn listen(&mut self) {
         let Some(listener) = self.listener.take() else { return };
         let mut snapshots = self.engine.snapshots();
-        let seen = snapshots.wait_for(|snapshot| snapshot.tasks.iter().all(|task| task.state != State::Unknown));
+        let seen = snapshots.wait_for(|snapshot| {
+            snapshot.host.docker_error.is_some() || snapshot.tasks.iter().all(|task| task.state != State::Unknown)
+        });
         drop(tokio::time::timeout(FIRST_LOOK, seen).await);
         tokio::spawn(axum::serve(listener, self.routes.clone()).into_future());
     }
@@ -106,38 +116,13 @@ impl Agent {
     }
 }
 
-fn prepare_process() {
-    // The socket grants root on the host, and the store holds every task's environment.
+/// The socket grants root on the host, and the store holds every task's environment.
+pub fn keep_files_private() {
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
-    // Each stop and each followed log holds a connection to Docker. If this is refused, the usual limit stands.
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
-/// The host id is written after the store is made and before it is used. So an id without a store is a loss, never a
-/// fresh start: taken for one, it would double every daemon that still runs.
-fn open_store(dir: &StateDir) -> Result<(HostId, Database), AgentError> {
-    let (path, unusable) = (dir.store(), |error| dir.unusable(error));
-    let failed = |error| AgentError::Store { path: dir.store(), error };
-    let known = dir.host_id().map_err(unusable)?;
-    if !path.try_exists().map_err(unusable)? {
-        if known.is_some() {
-            return Err(failed(StoreError::Damaged("the file is gone".to_owned())));
-        }
-        dir.save_store(|draft| Database::create(draft).map(drop).map_err(io::Error::other)).map_err(unusable)?;
-    }
-    let mut database = Database::open(&path).map_err(failed)?;
-    let host_id = match known {
-        Some(id) => id,
-        None if database.is_empty().map_err(failed)? => {
-            let id = HostId::random(&mut fastrand::Rng::new());
-            dir.save_host_id(&id).map_err(unusable)?;
-            id
-        }
-        None => {
-            let lost = "its host-id file is gone, and should hold the longshore.host label of its containers";
-            return Err(unusable(io::Error::other(lost)).into());
-        }
-    };
-    Ok((host_id, database))
+/// Each stop and each followed log holds a connection to Docker. If this is refused, the usual limit stands.
+fn allow_many_connections() {
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }

@@ -1,18 +1,22 @@
 //! Longshore runs ECS task definitions, and the daemons they lean on, on a Docker host.
 //!
-//! Programs use it through its commands and its HTTP API, so this library exports only the executable's entry point.
+//! Programs use it through its commands and its HTTP API, so this library exports only the executable's entry point
+//! and the [simulator](sim).
 //! `docs/architecture.md` is the way into the code. Each module below imports only from those that follow it:
 //!
 //! | Module | Job |
 //! |---|---|
 //! | `cli` | the commands |
+//! | `sim` | the simulator |
 //! | `builtin` | the programs inside the built-in image |
 //! | `agent` | joins the real ports, the engine and the API |
+//! | `recovery` | opens the store, and repairs it |
 //! | `api` | the HTTP routes, and their client |
 //! | `engine` | the root actor: what runs, and when |
 //! | `worker` | the actor of each task and daemon |
 //! | `lifecycle` | the state machine of a group of containers |
 //! | `ports`, `runtime`, `store`, `host` | the outside world, as traits with one real side each |
+//! | `trace` | the ring of recent messages, and its renderers |
 //! | `protocol` | messages and published status |
 //! | `spec`, `clock` | what users write, and time |
 
@@ -26,7 +30,9 @@ mod host;
 mod lifecycle;
 mod ports;
 mod protocol;
+mod recovery;
 mod runtime;
+pub mod sim;
 mod spec;
 mod store;
 mod trace;

@@ -19,7 +19,7 @@ use crate::ports::Ports;
 use crate::protocol::{Address, Courier, Envelope, Order, Party, Post, Report, RunId, Stage, TaskId, Traced, WaitCode};
 use crate::runtime::{Event, Sighting};
 use crate::spec::Name;
-use crate::store::{self, Record, StoreError};
+use crate::store::{Record, StoreError};
 
 /// How soon a commit that failed is tried again.
 pub const STORE_RETRY: Duration = Duration::from_secs(1);
@@ -99,8 +99,10 @@ impl<E: From<Report> + Send + 'static> Actor for Worker<E> {
     }
 
     async fn post_start(&self, _: Address<Message>, state: &mut State<E>) -> Result<(), ActorProcessingErr> {
-        let stored: Vec<Progress> = store::load(&*state.ports.store, &format!("{}/", state.task)).await?;
-        state.stored = stored.into_iter().map(|progress| (progress.run.clone(), progress)).collect();
+        for (key, json) in state.ports.store.scan(Progress::key(format!("{}/", state.task))).await? {
+            let progress = Progress::read(&key, &json)?;
+            state.stored.insert(progress.run.clone(), progress);
+        }
         Ok(())
     }
 

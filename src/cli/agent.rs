@@ -8,7 +8,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::failure::Outcome;
 use super::log;
-use crate::agent::Agent;
+use crate::agent::{Agent, WithoutDocker};
 use crate::host::StateDir;
 use crate::protocol::{DrainCause, Party, actor_span};
 use crate::spec::{Config, read};
@@ -39,7 +39,7 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
 async fn until_signalled(config: &Config, dir: &StateDir) -> Outcome {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let serve = async {
-        let mut agent = Agent::start(dir, config).await?;
+        let mut agent = Agent::start(dir, config, WithoutDocker::Wait).await?;
         if let Err(refusal) = agent.engine.resume(DrainCause::Interrupt).await {
             tracing::warn!("{refusal}");
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::failure::{Exit, Outcome};
 use super::output;
-use super::progress::Watch;
+use super::progress::{Watch, is_durable};
 use crate::api::Client;
 use crate::protocol::{Drain, DrainCause, DrainState, DrainStatus};
 use crate::spec::{duration, listed};
@@ -31,15 +31,12 @@ pub async fn run(Args { deadline, keep_daemons, detach, json }: Args, client: &C
     while !detach && host.drain.as_ref().is_some_and(|drain| drain.state == DrainState::Draining) {
         host = watch.next().await?.host;
     }
-    let drain = host.drain.ok_or_else(|| Exit::Failed.because("the drain was ended by `longshore resume`"))?;
+    let drain = host.drain.clone().ok_or_else(|| Exit::Failed.because("the drain was ended by `longshore resume`"))?;
     let printed = match json {
         true => output::print_json(&drain),
         false => output::print(format!("{}; the host takes no work until `longshore resume`", drain.state)),
     };
-    if let Some(error) = host.store_error {
-        let message = format!("the agent cannot write its store ({error}), so its restart would end the drain");
-        return Err(Exit::Failed.because(message));
-    }
+    is_durable(&host)?;
     if !detach {
         verdict(&drain)?;
     }

@@ -15,6 +15,7 @@ mod resume;
 mod run;
 mod status;
 mod stop;
+mod store;
 mod trace;
 mod up;
 
@@ -67,6 +68,9 @@ enum Command {
     Resume(resume::Args),
     /// Show the recent messages between the agent's actors
     Trace(trace::Args),
+    /// Export or repair the store
+    #[command(subcommand)]
+    Store(store::Command),
     /// The programs of the built-in image
     #[command(subcommand, hide = true)]
     Builtin(Program),
@@ -104,6 +108,7 @@ async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
         Command::Drain(args) => drain::run(args, client).await,
         Command::Resume(args) => resume::run(args, client).await,
         Command::Trace(args) => trace::run(args, client).await,
+        Command::Store(command) => store::run(command, dir).await,
         Command::Builtin(program) => program.run().await.map_err(|error| Exit::Failed.because(error)),
     }
 }

@@ -9,7 +9,7 @@ use super::failure::{Exit, Outcome};
 use super::{output, ps};
 use crate::api::{Client, ClientError};
 use crate::clock::Roughly;
-use crate::protocol::{Kind, Snapshot, State, TaskStatus};
+use crate::protocol::{HostStatus, Kind, Snapshot, State, TaskStatus};
 use crate::spec::{Name, duration, listed};
 
 /// The flags of a command that waits.
@@ -33,6 +33,13 @@ impl Wait {
             Err(Exit::TimedOut.because(format!("not done after {waited}; the agent carries on, see `longshore ps`")))
         })
     }
+}
+
+/// A stop goes ahead even if it cannot be stored, and the user has to know.
+pub fn is_durable(host: &HostStatus) -> Outcome {
+    let why = host.store_error.as_deref().unwrap_or_default();
+    let message = format!("this is not durable, and a restart of the agent would undo it; mend the store, where {why}");
+    if host.durable { Ok(()) } else { Err(Exit::Failed.because(message)) }
 }
 
 /// The host's snapshots, each narrated as it is taken.

@@ -29,12 +29,12 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
 
 fn facts(host: &HostStatus) -> impl Iterator<Item = (&'static str, String)> {
     let HostStatus { capacity, reserved, .. } = host;
-    let unless = |error: &Option<String>, what| error.as_ref().map_or("ok".to_owned(), |why| format!("{what}: {why}"));
+    let state = if host.docker_error.is_some() || host.store_error.is_some() { "degraded" } else { "taking work" };
     let facts = [
         ("Host", format!("{} (Longshore {})", host.host_id, host.version)),
-        ("State", host.drain.as_ref().map_or("taking work".to_owned(), drain)),
-        ("Docker", unless(&host.docker_error, "cannot be reached")),
-        ("Store", unless(&host.store_error, "cannot be written")),
+        ("State", host.drain.as_ref().map_or_else(|| state.to_owned(), drain)),
+        ("Docker", host.docker_error.as_ref().map_or("ok".to_owned(), |why| format!("cannot be reached: {why}"))),
+        ("Store", host.store_error.clone().unwrap_or("ok".to_owned())),
         ("CPU", format!("{} of {} reserved", reserved.cpu.0, capacity.cpu)),
         ("Memory", format!("{} of {} reserved", reserved.memory.0, capacity.memory)),
         ("Ports", listed(&reserved.ports)),

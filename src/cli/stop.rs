@@ -2,7 +2,7 @@
 
 use super::failure::{Exit, Outcome};
 use super::output;
-use super::progress::{Wait, Watch};
+use super::progress::{Wait, Watch, is_durable};
 use crate::api::Client;
 use crate::protocol::{Kind, Selection, Snapshot, State, Stop, WorkloadState};
 
@@ -37,6 +37,7 @@ pub async fn run(Args { target, force, wait, json }: Args, then: Then, client: &
         Ok(())
     };
     wait.for_it(stopped).await?;
+    is_durable(&client.status().await?)?;
     if json {
         return Ok(output::print_json(&selection)?);
     }

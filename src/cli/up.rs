@@ -12,7 +12,7 @@ use tracing::level_filters::LevelFilter;
 use super::failure::{Exit, Outcome};
 use super::live::View;
 use super::{agent, apply, drain, log};
-use crate::agent::Agent;
+use crate::agent::{Agent, WithoutDocker};
 use crate::api::{Client, LogQuery};
 use crate::engine::EngineHandle;
 use crate::host::StateDir;
@@ -57,7 +57,7 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     let view = &mut View::new();
     let (relay, mut warnings) = mpsc::unbounded_channel();
     log::start(args.agent.log_format, LevelFilter::WARN, move || Relay(relay.clone()))?;
-    let mut agent = Agent::start(dir, &config).await?;
+    let mut agent = Agent::start(dir, &config, WithoutDocker::Fail).await?;
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (engine, mut phase) = (agent.engine.clone(), Phase::Running);
     let mut unapplied = try_to_apply(&engine, request, view).await?;

@@ -8,7 +8,7 @@ use tracing::Instrument;
 
 use super::core::Core;
 use super::crew::Crew;
-use super::ledger::Ledger;
+use super::ledger::{Bookkeeper, Ledger};
 use super::message::{Message, Reply};
 use super::watcher::{self, News, Watcher};
 use crate::clock::Now;
@@ -40,7 +40,7 @@ pub struct State {
     ports: Ports,
     post: Post<Message>,
     core: Core,
-    ledger: Ledger,
+    books: Bookkeeper,
     crew: Crew,
     watcher: Option<ActorId>,
     publisher: watch::Sender<Arc<Snapshot>>,
@@ -55,7 +55,8 @@ impl Actor for Engine {
     async fn pre_start(&self, me: Address<Message>, setup: Setup) -> Result<State, ActorProcessingErr> {
         let Setup { ports, courier, core, ledger, publisher } = setup;
         let (post, crew) = (Post::new(courier, Party::named("engine"), me), Crew::new(ports.clone()));
-        Ok(State { ports, post, core, ledger, crew, watcher: None, publisher, reconcile_is_queued: false })
+        let books = Bookkeeper::new(ledger);
+        Ok(State { ports, post, core, books, crew, watcher: None, publisher, reconcile_is_queued: false })
     }
 
     async fn post_start(&self, _: Address<Message>, state: &mut State) -> Result<(), ActorProcessingErr> {
@@ -117,7 +118,7 @@ impl State {
                 self.core.reported(self.ports.clock.now(), *report);
                 self.queue_reconcile();
             }
-            Message::Observed(news) => self.observed(news),
+            Message::Observed(news) => self.observed(news).await,
             Message::NetworkRemoved(result) => {
                 result.unwrap_or_else(|error| tracing::warn!("cannot remove the host's network: {error}"));
                 self.core.network_removed();
@@ -128,7 +129,7 @@ impl State {
                 self.reconcile_is_queued = false;
                 let now = self.ports.clock.now();
                 self.core.reconcile(now);
-                let stored = self.commit().await;
+                let stored = self.books.commit(&self.core, &*self.ports.store).await;
                 self.act(now, stored).await?;
             }
         }
@@ -151,33 +152,44 @@ impl State {
     ) -> Result<(), ActorProcessingErr> {
         let (now, before) = (self.ports.clock.now(), self.core.clone());
         let mut answer = request(&mut self.core, now);
+        let store = self.ports.store.clone();
+        // The store's reserve is for the work that is running already.
+        if answer.is_ok() && unstored == Unstored::Refuse && self.books.is_behind(&self.core) {
+            answer = store.has_room().await.map_err(|error| Refusal::Store(error.to_string())).and(answer);
+        }
         if answer.is_ok() {
             self.core.reconcile(now);
-            match self.commit().await {
+            match self.books.commit(&self.core, &*store).await {
                 Err(error) if unstored == Unstored::Refuse => answer = Err(Refusal::Store(error.to_string())),
                 stored => self.act(now, stored).await?,
             }
         }
-        if answer.is_err() {
+        if let Err(refusal) = &answer {
             self.core = before;
+            if let Refusal::Store(error) = refusal {
+                self.note_store(Err(StoreError::Io(error.clone())));
+                self.publish(now);
+                self.queue_reconcile();
+            }
         }
         drop(reply.send(answer));
         Ok(())
     }
 
-    async fn commit(&mut self) -> Result<(), StoreError> {
-        let next = Ledger::of(&self.core);
-        let writes = self.ledger.writes_to(&next);
-        if !writes.is_empty() {
-            self.ports.store.commit(writes).await?;
-            self.ledger = next;
+    /// Says whether that is news.
+    fn note_store(&mut self, state: Result<(), StoreError>) -> bool {
+        let error = state.err().map(|error| format!("it takes no new work: {error}"));
+        match (&self.core.store_error, &error) {
+            (None, Some(error)) => tracing::warn!("the store is in trouble, and {error}"),
+            (Some(_), None) => tracing::info!("the store takes work again"),
+            _ => {}
         }
-        Ok(())
+        std::mem::replace(&mut self.core.store_error, error) != self.core.store_error
     }
 
     async fn act(&mut self, now: Now, stored: Result<(), StoreError>) -> Result<(), ActorProcessingErr> {
         // Workers get what is on disk. The one exception is a stop, which is harmless if it is later forgotten.
-        let orders = self.ledger.runs.iter().map(|(id, run)| match self.core.order(id) {
+        let orders = self.books.stored.runs.iter().map(|(id, run)| match self.core.order(id) {
             Some(order) if matches!(order.want, Want::Stop(_) | Want::Kill(_)) => order,
             _ => &run.order,
         });
@@ -190,18 +202,23 @@ impl State {
             self.post.spawn(async move { Message::NetworkRemoved(runtime.remove_network().await) });
         }
 
-        let retry = stored.is_err().then_some(now.at + STORE_RETRY);
+        self.core.is_durable = stored.is_ok();
+        let was_in_trouble = self.core.store_error.is_some();
+        self.note_store(if was_in_trouble && stored.is_ok() { self.ports.store.has_room().await } else { stored });
+        let retry = self.core.store_error.is_some().then_some(now.at + STORE_RETRY);
         let wakes = [self.core.wake_at(), self.crew.wake_at(), retry];
         self.post.set_alarm(wakes.into_iter().flatten().min(), Message::Reconcile);
+        self.publish(now);
+        Ok(())
+    }
 
-        self.core.store_error = stored.err().map(|error| error.to_string());
+    fn publish(&self, now: Now) {
         let snapshot = self.core.snapshot(now);
         self.publisher.send_if_modified(|published| {
             let modified = **published != snapshot;
             *published = Arc::new(snapshot);
             modified
         });
-        Ok(())
     }
 
     async fn start_watcher(&mut self) -> Result<(), ActorProcessingErr> {
@@ -211,12 +228,19 @@ impl State {
         Ok(())
     }
 
-    fn observed(&mut self, news: News) {
+    async fn observed(&mut self, news: News) {
         let error = match news {
             News::Happened(event) => return self.crew.pass_on(&self.post, event),
             News::Listed(sightings) => {
+                if self.core.survey(&sightings) {
+                    self.queue_reconcile();
+                }
                 self.remove_strays(&sightings);
                 self.crew.show(&self.post, sightings);
+                // The list is the engine's only clock on a settled host, so the disk is looked at by it too.
+                if self.core.store_error.is_none() && self.note_store(self.ports.store.has_room().await) {
+                    self.queue_reconcile();
+                }
                 None
             }
             News::Slow => Some("it is slow to answer, or hung".to_owned()),

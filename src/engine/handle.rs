@@ -8,14 +8,14 @@ use tokio::task::JoinHandle;
 
 use super::actor::{Engine, Setup};
 use super::core::{Core, Setting};
-use super::ledger::Ledger;
+use super::ledger::Contents;
 use super::message::{Message, Reply};
 use crate::ports::Ports;
 use crate::protocol::{
     Address, Apply, Change, Courier, Drain, DrainCause, HostId, LogSelector, LogSources, Party, Refusal, RunTask,
     Selection, Snapshot, Stop, TaskId, actor_span,
 };
-use crate::store::{self, StoreError};
+use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -36,12 +36,14 @@ pub struct EngineHandle {
 impl EngineHandle {
     /// Restores the engine from the store and starts it. The join handle ends if the engine ever does.
     pub async fn start(ports: Ports, host_id: HostId) -> Result<(EngineHandle, JoinHandle<()>), StartError> {
-        let ledger = Ledger::load(&*ports.store).await?;
-        let progress = store::load(&*ports.store, "").await?;
+        let (records, span) = (ports.store.scan(String::new()).await?, actor_span(&Party::named("engine")));
+        let Contents { ledger, progress, mut unreadable } = span.in_scope(|| Contents::of(&records));
+        if let Some((_, error)) = unreadable.pop_first() {
+            return Err(error.into());
+        }
         let (host, now) = (&ports.host, ports.clock.now());
         let setting = Setting { host_id, boot: host.boot_id(), capacity: host.capacity(), seed: host.entropy() };
-        let restore = || Core::restore(now, setting, ledger.clone(), progress);
-        let core = actor_span(&Party::named("engine")).in_scope(restore);
+        let core = span.in_scope(|| Core::restore(now, setting, ledger.clone(), progress));
 
         let (publisher, snapshots) = watch::channel(Arc::new(core.snapshot(now)));
         let courier = Courier::new(ports.clock.clone(), ports.tracer.clone());
@@ -78,6 +80,11 @@ impl EngineHandle {
 
     pub async fn log_sources(&self, selector: LogSelector) -> Result<LogSources, Refusal> {
         self.ask(|reply| Message::LogSources(selector, reply)).await
+    }
+
+    /// Ends the engine and its children at once, as the death of the process would.
+    pub fn kill(&self) {
+        self.engine.kill();
     }
 
     async fn ask<T>(&self, message: impl FnOnce(Reply<T>) -> Message) -> Result<T, Refusal> {

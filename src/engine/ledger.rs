@@ -10,27 +10,63 @@ use super::core::{Applied, Core, HostRecord, Run};
 use crate::lifecycle::Progress;
 use crate::protocol::RunId;
 use crate::spec::Name;
-use crate::store::{self, Record, Store, StoreError, Write};
+use crate::store::{Record, Records, Store, StoreError, Write};
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Ledger {
     pub host: Option<HostRecord>,
     pub workloads: BTreeMap<Name, Applied>,
     pub runs: BTreeMap<RunId, Run>,
 }
 
-impl Ledger {
-    pub async fn load(store: &dyn Store) -> Result<Ledger, StoreError> {
-        let workloads: Vec<Applied> = store::load(store, "").await?;
-        let runs: Vec<Run> = store::load(store, "").await?;
-        Ok(Ledger {
-            host: store::load(store, "").await?.pop(),
-            workloads: workloads.into_iter().map(|applied| (applied.name.clone(), applied)).collect(),
-            runs: runs.into_iter().map(|run| (run.order.run.clone(), run)).collect(),
-        })
+/// All that can be made of a store's records.
+#[derive(Default)]
+pub struct Contents {
+    pub ledger: Ledger,
+    pub progress: BTreeMap<RunId, Progress>,
+    /// Each record that cannot be read, by its key. One of these is an error, never an absence.
+    pub unreadable: BTreeMap<String, StoreError>,
+}
+
+pub fn has_runs(records: &Records) -> bool {
+    records.keys().any(|key| key.starts_with(&Run::key("")))
+}
+
+impl Contents {
+    pub fn of(records: &Records) -> Contents {
+        let mut contents = Contents::default();
+        let (host, workloads, runs) = (contents.read(records), contents.read(records), contents.read(records));
+        contents.ledger = Ledger {
+            host: host.into_iter().next(),
+            workloads: workloads.into_iter().map(|applied: Applied| (applied.name.clone(), applied)).collect(),
+            runs: runs.into_iter().map(|run: Run| (run.order.run.clone(), run)).collect(),
+        };
+        for progress in contents.read::<Progress>(records) {
+            match contents.ledger.runs.get(&progress.run) {
+                Some(run) if progress.is_of(&run.order) => {
+                    drop(contents.progress.insert(progress.run.clone(), progress))
+                }
+                Some(_) => {
+                    let key = Progress::key(&progress.run);
+                    let error = StoreError::Damaged(format!("record {key} does not fit its run"));
+                    contents.unreadable.insert(key, error);
+                }
+                None => tracing::warn!("the store has progress but no order for {}; it is set aside", progress.run),
+            }
+        }
+        contents
     }
 
-    pub fn of(core: &Core) -> Ledger {
+    fn read<R: Record>(&mut self, records: &Records) -> Vec<R> {
+        let of_kind = records.iter().filter(|(key, _)| key.starts_with(&R::key("")));
+        of_kind
+            .filter_map(|(key, json)| R::read(key, json).map_err(|e| self.unreadable.insert(key.clone(), e)).ok())
+            .collect()
+    }
+}
+
+impl Ledger {
+    fn of(core: &Core) -> Ledger {
         Ledger {
             host: Some(core.host_record().clone()),
             workloads: core.workloads().clone(),
@@ -43,14 +79,43 @@ impl Ledger {
         let host = next.host.iter().filter(|_| next.host != self.host).map(|host| host.put(""));
         // A run's progress is its worker's to write, but it goes in the same commit as the run.
         let progress = self.runs.keys().filter(|run| !next.runs.contains_key(run)).map(Progress::delete);
-        host.chain(changes(&self.workloads, &next.workloads))
-            .chain(changes(&self.runs, &next.runs))
-            .chain(progress)
-            .collect()
+        let changes = changes(&self.workloads, &next.workloads).into_iter().chain(changes(&self.runs, &next.runs));
+        host.chain(changes).chain(progress).collect()
     }
 }
 
 fn changes<K: Ord + Display, R: Record + PartialEq>(old: &BTreeMap<K, R>, new: &BTreeMap<K, R>) -> Vec<Write> {
     let put = new.iter().filter(|(id, record)| old.get(id) != Some(record)).map(|(id, record)| record.put(id));
     put.chain(old.keys().filter(|id| !new.contains_key(id)).map(R::delete)).collect()
+}
+
+/// Keeps the store in step with the core.
+pub struct Bookkeeper {
+    pub stored: Ledger,
+    /// A commit that failed may have reached the disk all the same. These take it back, with the next one.
+    undo: BTreeMap<String, Write>,
+}
+
+impl Bookkeeper {
+    pub fn new(stored: Ledger) -> Bookkeeper {
+        Bookkeeper { stored, undo: BTreeMap::new() }
+    }
+
+    pub fn is_behind(&self, core: &Core) -> bool {
+        self.stored != Ledger::of(core)
+    }
+
+    pub async fn commit(&mut self, core: &Core, store: &dyn Store) -> Result<(), StoreError> {
+        let next = Ledger::of(core);
+        let writes: Vec<_> = self.undo.values().cloned().chain(self.stored.writes_to(&next)).collect();
+        if writes.is_empty() {
+            return Ok(());
+        }
+        if let Err(error) = store.commit(writes).await {
+            self.undo.extend(next.writes_to(&self.stored).into_iter().map(|write| (write.key.clone(), write)));
+            return Err(error);
+        }
+        *self = Bookkeeper::new(next);
+        Ok(())
+    }
 }

@@ -16,6 +16,9 @@ mod crew;
 mod handle;
 mod ledger;
 mod message;
+mod repair;
 mod watcher;
 
 pub use self::handle::{EngineHandle, StartError};
+pub use self::ledger::has_runs;
+pub use self::repair::{Repaired, repair};

@@ -29,8 +29,7 @@ pub enum News {
 
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
-    Look,
-    Overdue,
+    Wake,
     Listed(runtime::Result<Vec<Sighting>>),
     Happened(Event),
     EventsEnded,
@@ -46,7 +45,7 @@ impl Traced for Message {
             Message::Listed(Ok(sightings)) => format!("{} listed", sightings.len()),
             Message::Listed(Err(error)) => <&str>::from(error).to_owned(),
             Message::Happened(event) => event.to_string(),
-            Message::Look | Message::Overdue | Message::EventsEnded => String::new(),
+            Message::Wake | Message::EventsEnded => String::new(),
         }
     }
 
@@ -69,7 +68,7 @@ pub struct State {
     engine: Address<message::Message>,
     /// The subscription to events, and when it was made.
     events: Option<(AbortHandle, Moment)>,
-    is_listing: bool,
+    listing_since: Option<Moment>,
     outage: Streak,
     broken_streams: Streak,
     retry: Duration,
@@ -101,8 +100,16 @@ impl Actor for Watcher {
         let Setup { ports, courier, engine } = setup;
         let post = Post::new(courier, Party::named("watcher"), me);
         let (outage, broken_streams) = Default::default();
-        let mut state =
-            State { ports, post, engine, events: None, is_listing: false, outage, broken_streams, retry: FIRST_RETRY };
+        let mut state = State {
+            ports,
+            post,
+            engine,
+            events: None,
+            listing_since: None,
+            outage,
+            broken_streams,
+            retry: FIRST_RETRY,
+        };
         state.look();
         Ok(state)
     }
@@ -115,11 +122,9 @@ impl Actor for Watcher {
     ) -> Result<(), ActorProcessingErr> {
         let (message, handling) = state.post.open(envelope);
         handling.span.in_scope(|| match message {
-            Message::Look => state.look(),
+            Message::Wake => state.wake(),
             Message::Listed(result) => state.listed(result),
             Message::Happened(event) => state.tell(News::Happened(event)),
-            Message::Overdue if state.is_listing && state.outage.0.is_none() => state.tell(News::Slow),
-            Message::Overdue => {}
             Message::EventsEnded => state.events_ended(),
         });
         Ok(())
@@ -131,11 +136,18 @@ impl State {
         self.post.send(&self.engine, message::Message::Observed(news));
     }
 
-    fn look(&mut self) {
-        if std::mem::replace(&mut self.is_listing, true) {
-            return;
+    fn wake(&mut self) {
+        let now = self.ports.clock.now().at;
+        match self.listing_since {
+            None => self.look(),
+            Some(since) if now.since(since) >= LIST_IS_SLOW && self.outage.0.is_none() => self.tell(News::Slow),
+            Some(_) => {}
         }
+    }
+
+    fn look(&mut self) {
         let (runtime, now) = (self.ports.runtime.clone(), self.ports.clock.now());
+        self.listing_since = Some(now.at);
         if self.events.is_none() {
             // From before the list, so that nothing falls between the two however late the stream connects.
             let events = runtime.events(now.wall).take_while(|event| std::future::ready(event.is_ok()));
@@ -143,7 +155,7 @@ impl State {
             self.events = Some((self.post.forward(events.chain(stream::iter([Message::EventsEnded]))), now.at));
         }
         self.post.spawn(async move { Message::Listed(runtime.list().await) });
-        self.post.set_alarm(Some(now.at + LIST_IS_SLOW), Message::Overdue);
+        self.post.set_alarm(Some(now.at + LIST_IS_SLOW), Message::Wake);
     }
 
     fn events_ended(&mut self) {
@@ -156,7 +168,7 @@ impl State {
 
     fn listed(&mut self, result: runtime::Result<Vec<Sighting>>) {
         let now = self.ports.clock.now().at;
-        self.is_listing = false;
+        self.listing_since = None;
         if let Err(error) = &result {
             if self.outage.count(now) {
                 tracing::warn!("cannot reach Docker, and will keep trying: {error}");
@@ -178,15 +190,15 @@ impl State {
                         tracing::info!("Docker's events are back, after {breaks} broken streams in {span}");
                     }
                 }
-                self.post.set_alarm(Some(now + LIST_INTERVAL), Message::Look);
+                self.post.set_alarm(Some(now + LIST_INTERVAL), Message::Wake);
             }
         }
     }
 
     /// A list that is under way will see to this when it ends.
     fn look_again_soon(&mut self) {
-        if !self.is_listing {
-            self.post.set_alarm(Some(self.ports.clock.now().at + self.retry), Message::Look);
+        if self.listing_since.is_none() {
+            self.post.set_alarm(Some(self.ports.clock.now().at + self.retry), Message::Wake);
             self.retry = (self.retry * 2).min(LONGEST_RETRY);
         }
     }

@@ -38,7 +38,8 @@ impl StateDir {
         let own = || absolute("XDG_STATE_HOME").or_else(|| Some(env::home_dir()?.join(".local/state")));
         let base = if rustix::process::geteuid().is_root() { None } else { own() };
         let path = chosen.unwrap_or_else(|| base.unwrap_or_else(|| "/var/lib".into()).join("longshore"));
-        StateDir(std::path::absolute(&path).unwrap_or(path))
+        // One spelling for each directory, because containers are labelled with it.
+        StateDir(std::path::absolute(&path).unwrap_or(path).components().collect())
     }
 
     pub fn path(&self) -> &Path {
@@ -67,10 +68,10 @@ impl StateDir {
         Err(StateDirError::InUse(self.0.clone()))
     }
 
+    /// `None` if its file is missing or garbled.
     pub fn host_id(&self) -> io::Result<Option<HostId>> {
-        match fs::read_to_string(self.0.join(HOST_ID)) {
-            Ok(text) if text.trim().len() == 12 && hex::decode(text.trim()).is_ok() => Ok(Some(text.trim().into())),
-            Ok(_) => Err(io::Error::other(format!("its {HOST_ID} file should hold 12 hex digits"))),
+        match fs::read(self.0.join(HOST_ID)) {
+            Ok(bytes) => Ok(HostId::parse(String::from_utf8_lossy(&bytes).trim())),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }

@@ -18,6 +18,9 @@ impl Lifecycle {
         if self.progress.ending.is_some() {
             return;
         }
+        for view in &mut self.views {
+            view.look |= view.look_at.take_if(|at| *at <= now.at).is_some();
+        }
         if self.is_from_another_boot() {
             self.end_because(now.wall, StopCode::Rebooted.because("the host rebooted"));
         }
@@ -109,6 +112,7 @@ impl Lifecycle {
     pub(super) fn holds_up_readiness(&self, index: usize) -> bool {
         let Some(running) = self.phase(index).running() else { return false };
         match self.order.readiness {
+            _ if self.is_paused(index) => self.definition(index).essential,
             Readiness::Running => false,
             Readiness::Healthy => {
                 self.definition(index).essential && self.health(index).is_some_and(|health| health != Health::Healthy)

@@ -26,8 +26,6 @@ mod decide;
 mod observe;
 mod progress;
 mod report;
-#[cfg(test)]
-mod tests;
 mod wants;
 
 use std::time::Duration;
@@ -36,13 +34,15 @@ use self::calls::Calls;
 pub use self::calls::{Answer, Call, Effect, Verb};
 pub use self::progress::Progress;
 use self::progress::{Cause, Phase};
-use crate::clock::{Now, Timestamp};
+use crate::clock::{Moment, Now, Timestamp};
 use crate::protocol::{BootId, Health, Order, StopCode, StopReason, Want};
 use crate::runtime::{Event, Sighting, Vitals};
 use crate::spec::ContainerDefinition;
 
 /// How long a start is retried while the log driver cannot reach its collector.
 const LOG_DRIVER_PATIENCE: Duration = Duration::from_secs(60);
+/// A health verdict counts until this many checks have failed to happen.
+const MISSED_CHECKS: u32 = 3;
 /// The runtime kills a container when its grace is over. If it has not done so this much later, we do.
 const KILL_SLACK: Duration = Duration::from_secs(2);
 
@@ -83,7 +83,18 @@ struct View {
     died: Option<Option<i32>>,
     /// The latest inspection found it running, like this.
     vitals: Option<Vitals>,
+    /// When it is inspected again, to see whether the runtime still runs its health check.
+    look_at: Option<Moment>,
+    /// The runtime calls it healthy, but has stopped checking.
+    stale: Option<Stale>,
     removed: bool,
+}
+
+/// Our own checks, which stand in for the runtime's.
+#[derive(Clone, Copy, Debug)]
+struct Stale {
+    passes: bool,
+    is_due: bool,
 }
 
 impl Lifecycle {
@@ -123,6 +134,10 @@ impl Lifecycle {
         &self.progress.phases[index]
     }
 
+    fn is_paused(&self, index: usize) -> bool {
+        self.views[index].vitals.as_ref().is_some_and(|vitals| vitals.is_paused)
+    }
+
     fn is_ending(&self) -> bool {
         self.progress.cause.is_some()
     }
@@ -152,6 +167,7 @@ impl Lifecycle {
         let (running, view) = (self.phase(index).running()?, &self.views[index]);
         Some(match view.vitals.as_ref().and_then(|vitals| vitals.health) {
             _ if view.unseen || view.died.is_some() => Health::Unknown,
+            _ if view.stale.is_some_and(|stale| !stale.passes) => Health::Unknown,
             Some(verdict) => verdict,
             None if running.proven => Health::Healthy,
             None => Health::Unknown,

@@ -1,7 +1,7 @@
 //! Takes in what the runtime says: answers, events and lists.
 
 use super::progress::{Cause, Exit, Phase, Running, Started, Stop};
-use super::{Answer, Call, LOG_DRIVER_PATIENCE, Lifecycle, Verb, View};
+use super::{Answer, Call, LOG_DRIVER_PATIENCE, Lifecycle, MISSED_CHECKS, Stale, Verb, View};
 use crate::clock::{Now, Timestamp};
 use crate::protocol::{Health, RuntimeId, StopCode, Want};
 use crate::runtime::{Change, Event, Inspection, RuntimeError, Seen, Sighting, Status, Vitals};
@@ -47,9 +47,9 @@ impl Lifecycle {
             let view = &mut self.views[index];
             match &mut self.progress.phases[index] {
                 Phase::Running(_) => {
-                    view.look |= seen != Some(Seen::Running(view.vitals.as_ref().and_then(|vitals| vitals.health)));
+                    view.look |= seen.is_none() || seen != view.vitals.as_ref().map(Vitals::seen);
                 }
-                Phase::Exited(_) => view.look |= matches!(seen, Some(Seen::Running(_))) != view.vitals.is_some(),
+                Phase::Exited(_) => view.look |= seen.is_some_and(Seen::has_a_process) != view.vitals.is_some(),
                 // A create that a dead agent sent can arrive after we have cleared up.
                 Phase::Unstarted { created, .. } => *created |= seen == Some(Seen::Created),
                 // A call is under way or due, and its answer will tell.
@@ -73,9 +73,11 @@ impl Lifecycle {
             (Verb::Create, answer) => self.created(now, index, answer),
             (Verb::Inspect, Answer::Inspected(found)) => self.inspected(now, index, found),
             (Verb::Inspect, _) => self.not_inspected(now, index),
-            (Verb::Probe, Answer::Done) => {
+            (Verb::Probe, answer) => {
+                let passes = matches!(answer, Answer::Done);
+                self.views[index].stale.iter_mut().for_each(|stale| *stale = Stale { passes, is_due: false });
                 if let Phase::Running(running) = &mut self.progress.phases[index] {
-                    running.proven = true;
+                    running.proven |= passes;
                 }
             }
             (Verb::Remove, Answer::Done) => match &mut self.progress.phases[index] {
@@ -86,7 +88,7 @@ impl Lifecycle {
                 _ => self.views[index].removed = true,
             },
             (Verb::Sweep, Answer::Done) => self.swept = true,
-            (Verb::Probe | Verb::Sweep, _) => {}
+            (Verb::Sweep, _) => {}
             // Whatever these say, the container may have changed, and only looking tells how.
             (Verb::Start | Verb::Stop | Verb::Kill | Verb::Remove, _) => {
                 let view = &mut self.views[index];
@@ -171,8 +173,25 @@ impl Lifecycle {
             running.proven |=
                 vitals.health == Some(Health::Healthy) && self.order.task.containers[index].health_check.is_some();
         }
+        self.weigh_verdict(now, index, &vitals);
         let view = &mut self.views[index];
         (view.unseen, view.died, view.vitals) = (false, None, Some(vitals));
+    }
+
+    /// Docker can lose its health checks when it restarts, and then repeats its last verdict for ever. So after any
+    /// time out of sight a healthy container is looked at once more, and if its verdict is old, we check it ourselves.
+    fn weigh_verdict(&mut self, now: Now, index: usize, vitals: &Vitals) {
+        let check = self.order.task.containers[index].health_check.as_ref();
+        let view = &mut self.views[index];
+        let Some(check) = check.filter(|_| vitals.health == Some(Health::Healthy)) else {
+            view.stale = None;
+            return;
+        };
+        let shelf_life = (check.interval + check.timeout) * MISSED_CHECKS;
+        let is_stale = vitals.checked_at.is_some_and(|at| now.wall.since(at) >= shelf_life);
+        view.stale = is_stale.then(|| Stale { passes: view.stale.is_some_and(|stale| stale.passes), is_due: true });
+        let wait = if is_stale { Some(check.interval) } else { view.unseen.then_some(shelf_life) };
+        view.look_at = wait.map(|wait| now.at + wait).or(view.look_at);
     }
 
     fn has_not_run(&mut self, now: Now, index: usize, failure: Option<RuntimeError>) {
@@ -190,7 +209,7 @@ impl Lifecycle {
 
     fn exited(&mut self, now: Now, index: usize, evidence: &Evidence) {
         let view = &mut self.views[index];
-        (view.unseen, view.look, view.died, view.vitals) = (false, false, None, None);
+        *view = View { removed: view.removed, ..View::default() };
         let (definition, phase) = (self.definition(index), self.phase(index));
         let Some(id) = phase.id().filter(|_| phase.may_run()).cloned() else { return };
         if self.is_from_another_boot() {

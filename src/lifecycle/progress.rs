@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{Moment, Timestamp};
-use crate::protocol::{BootId, Ending, RunId, RuntimeId, StopReason};
+use crate::clock::{Moment, Now, Timestamp};
+use crate::protocol::{BootId, Ending, Order, RunId, RuntimeId, StopCode, StopReason};
+use crate::runtime::Remnant;
+use crate::spec::ContainerDefinition;
 use crate::store::Record;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +29,30 @@ impl Progress {
     pub(super) fn new(run: RunId, containers: usize) -> Progress {
         let phases = vec![Phase::Waiting; containers];
         Progress { run, phases, started: None, ready_at: None, cause: None, ending: None }
+    }
+
+    /// For a run whose record is lost. Each container that exists is left for an inspection to place.
+    pub fn found(now: Now, boot: &BootId, order: &Order, containers: &[&Remnant], may_create: bool) -> Progress {
+        let phase = |wanted: &ContainerDefinition| match containers.iter().find(|found| found.container == wanted.name)
+        {
+            Some(found) => Phase::Starting { id: found.id.clone(), since: now.at },
+            None if may_create && wanted.essential => Phase::Waiting,
+            None => Phase::Unstarted { created: false, why: Some("was not found by the repair".to_owned()) },
+        };
+        let phases: Vec<_> = order.task.containers.iter().map(phase).collect();
+        let lost =
+            order.task.containers.iter().zip(&phases).find(|(wanted, phase)| wanted.essential && phase.is_over());
+        let cause = lost.map(|(wanted, _)| {
+            let reason = StopCode::Vanished.because(format!("container {} was not found by the repair", wanted.name));
+            Cause { reason, at: now.wall, exit_code: None }
+        });
+        let started =
+            containers.iter().map(|found| found.created_at).min().map(|at| Started { boot: boot.clone(), at });
+        Progress { phases, started, cause, ..Progress::new(order.run.clone(), 0) }
+    }
+
+    pub fn is_of(&self, order: &Order) -> bool {
+        self.phases.len() == order.task.containers.len()
     }
 
     /// Whether nothing has happened yet. Having no record says the same.

@@ -89,6 +89,9 @@ impl Lifecycle {
                 }
             },
             Phase::Running(_) if self.views[index].unseen || !self.holds_up_readiness(index) => return None,
+            Phase::Running(_) if self.is_paused(index) => {
+                (WaitCode::Health, format!("{name} is paused; `docker unpause` ends that"), None)
+            }
             Phase::Running(_) => match self.health(index) {
                 Some(Health::Unhealthy) => (WaitCode::Health, self.complaint(index), None),
                 Some(_) => {

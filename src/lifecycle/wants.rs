@@ -27,7 +27,10 @@ impl Lifecycle {
     /// The next moment after `now` at which time alone changes something.
     pub fn wake_at(&self, now: Moment) -> Option<Moment> {
         let retries = self.wanted().into_iter().filter_map(|call| self.calls.due_at(call));
-        let deadlines = self.indices().flat_map(|index| [self.kill_at(index), self.ready_by(index)]).flatten();
+        let deadlines = self
+            .indices()
+            .flat_map(|index| [self.kill_at(index), self.ready_by(index), self.views[index].look_at])
+            .flatten();
         let waiting = self.indices().filter(|index| *self.phase(*index) == Phase::Waiting);
         let gates = waiting.flat_map(|index| &self.definition(index).depends_on).filter_map(|dependency| {
             if let Gate::Shut { deadline } = self.gate(now, dependency) { deadline } else { None }
@@ -75,6 +78,7 @@ impl Lifecycle {
             Phase::Running(_) if view.died.is_some() => None,
             Phase::Running(Running { stop: Some(Stop::Asked(_)), .. }) => Some(Verb::Stop),
             Phase::Running(Running { stop: Some(Stop::Killed), .. }) => Some(Verb::Kill),
+            Phase::Running(_) if view.stale.is_some() => view.stale.filter(|stale| stale.is_due).map(|_| Verb::Probe),
             Phase::Running(Running { proven: false, .. }) if !self.is_ending() && !view.unseen => {
                 // The runtime's first check comes a whole interval after the start. Ours count only if they pass.
                 let undecided = self.health(index) == Some(Health::Unknown);

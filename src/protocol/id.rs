@@ -57,6 +57,10 @@ fn twelve_hex_digits(rng: &mut fastrand::Rng) -> Arc<str> {
 }
 
 impl HostId {
+    pub fn parse(text: &str) -> Option<HostId> {
+        (text.len() == 12 && hex::decode(text).is_ok()).then(|| text.into())
+    }
+
     pub fn random(rng: &mut fastrand::Rng) -> HostId {
         HostId(twelve_hex_digits(rng))
     }

@@ -149,7 +149,7 @@ impl<M: Traced> Post<M> {
     }
 
     /// Sends the actor `message` at `moment`, in place of any earlier alarm. One that has already gone off cannot be
-    /// recalled, so the message must be harmless when it comes early.
+    /// recalled, so the message must be harmless when it comes early. It must also be the same message every time.
     pub fn set_alarm(&mut self, moment: Option<Moment>, message: M) {
         let now = self.courier.clock.now().at;
         if self.alarm.as_ref().is_some_and(|(set, _)| Some(*set) == moment && *set > now) {

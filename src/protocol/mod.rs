@@ -14,7 +14,7 @@ mod trace;
 
 pub use id::{BootId, HostId, RunId, RuntimeId, TaskId};
 pub use mail::{Address, Courier, Envelope, Post, actor_span};
-pub use order::{Kind, Order, Readiness, Want};
+pub use order::{Kind, Order, Origin, Readiness, Want};
 pub use reason::{StopCode, StopReason, WaitCode, Waiting};
 pub use report::{Ending, Report, Stage};
 pub use request::{

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{RunId, StopReason};
-use crate::spec::{Name, TaskDefinition};
+use crate::spec::{Name, Ready, Restart, TaskDefinition};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Order {
@@ -15,7 +15,28 @@ pub struct Order {
     pub name: Name,
     pub task: Arc<TaskDefinition>,
     pub readiness: Readiness,
+    /// A one-off has none.
+    pub origin: Option<Origin>,
     pub want: Want,
+}
+
+impl Order {
+    pub fn without_private_values(&self) -> Order {
+        let mut order = self.clone();
+        Arc::make_mut(&mut order.task).take_private_values();
+        order
+    }
+}
+
+/// The daemon or service behind a run, as it was when the run was issued. A lost store is rebuilt from this.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    pub stack: Name,
+    pub replica: u32,
+    pub needs: Vec<Name>,
+    pub required: bool,
+    pub restart: Restart,
+    pub ready: Ready,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]

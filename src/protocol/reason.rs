@@ -61,9 +61,9 @@ impl StopReason {
     /// Stands before what a health check printed, which always ends a message.
     pub const QUOTE: &str = ": its check says ";
 
-    /// The message without the container's own words, which can hold its secrets.
-    pub fn for_the_log(&self) -> &str {
-        self.message.split_once(StopReason::QUOTE).map_or(&self.message, |(ours, _)| ours)
+    /// A message without the container's own words, which can hold its secrets.
+    pub fn without_quote(message: &str) -> &str {
+        message.split_once(StopReason::QUOTE).map_or(message, |(ours, _)| ours)
     }
 }
 

@@ -124,7 +124,7 @@ pub enum Refusal {
     Drained,
     #[error("{0}")]
     InUse(String),
-    #[error("the agent cannot write its store ({0}); free some space in its state directory and try again")]
+    #[error("the agent cannot store new work: {0}; free some space on the disk of its state directory and try again")]
     Store(String),
     #[error("the agent is shutting down")]
     Gone,

@@ -38,8 +38,10 @@ pub struct HostStatus {
     pub version: String,
     /// Why Docker cannot be reached, if it cannot.
     pub docker_error: Option<String>,
-    /// Why the store cannot be written, if it cannot.
+    /// What is wrong with the store, if anything.
     pub store_error: Option<String>,
+    /// False while a stop or a drain is known only to the running agent.
+    pub durable: bool,
     pub capacity: Capacity,
     pub reserved: Room,
     pub drain: Option<DrainStatus>,

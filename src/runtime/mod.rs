@@ -15,7 +15,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Timestamp;
 use crate::protocol::{Health, Order, PortBinding, RunId, RuntimeId};
-use crate::spec::{ContainerDefinition, Image, Name};
+use crate::spec::{ContainerDefinition, Image, Name, PrivateValues};
+
+/// The deadline of calls that only read.
+pub const QUICK: Duration = Duration::from_secs(15);
+/// The deadline of calls that change something, which take long on a busy host.
+pub const SLOW: Duration = Duration::from_secs(180);
 
 pub type Result<T> = std::result::Result<T, RuntimeError>;
 
@@ -76,6 +81,9 @@ pub trait Runtime: Send + Sync {
     /// Every container of this host. It can lag behind the events.
     async fn list(&self) -> Result<Vec<Sighting>>;
 
+    /// Every container of this host, with what it can tell of the run that it is part of.
+    async fn remnants(&self) -> Result<Vec<Remnant>>;
+
     /// Events from `since` on. They can be lost, late or repeated, and the stream can end at any time.
     fn events(&self, since: Timestamp) -> BoxStream<'static, Result<Event>>;
 
@@ -96,6 +104,18 @@ impl Container {
     pub fn definition(&self) -> &ContainerDefinition {
         &self.order.task.containers[self.index]
     }
+}
+
+/// What a container holds of its run: enough to rebuild a lost record.
+#[derive(Clone, Debug)]
+pub struct Remnant {
+    /// Without its private values. Each container has only its own, in `values`.
+    pub order: Order,
+    pub values: PrivateValues,
+    pub container: Name,
+    pub id: RuntimeId,
+    pub is_running: bool,
+    pub created_at: Timestamp,
 }
 
 /// Which container an event or a list entry is about, by its labels.
@@ -130,9 +150,11 @@ pub enum Status {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Vitals {
+    pub is_paused: bool,
     /// What its health checks have concluded, if anything yet.
     pub health: Option<Health>,
-    /// What the latest check printed.
+    /// When the latest check ended, and what it printed.
+    pub checked_at: Option<Timestamp>,
     pub health_output: String,
     /// Its own address, unless it shares the host's network or has none.
     pub address: Option<IpAddr>,
@@ -149,7 +171,21 @@ pub struct Sighting {
 pub enum Seen {
     Created,
     Running(Option<Health>),
+    Paused,
     Exited,
+}
+
+impl Seen {
+    pub fn has_a_process(self) -> bool {
+        matches!(self, Seen::Running(_) | Seen::Paused)
+    }
+}
+
+impl Vitals {
+    /// How a list would show it.
+    pub fn seen(&self) -> Seen {
+        if self.is_paused { Seen::Paused } else { Seen::Running(self.health) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -171,7 +207,7 @@ pub enum Change {
     Died {
         code: Option<i32>,
     },
-    /// It started, its health changed or it was removed.
+    /// It started, its health changed, or it was paused, unpaused or removed.
     #[strum(to_string = "changed")]
     Other,
 }

@@ -6,6 +6,7 @@
 mod config;
 mod graph;
 mod name;
+mod private;
 mod problem;
 pub mod read;
 mod room;
@@ -18,6 +19,7 @@ mod units;
 pub use config::Config;
 pub use graph::{longest_chain, reachable};
 pub use name::{Image, Name};
+pub use private::{Place, PrivateValues};
 pub use problem::{Problem, Problems, listed, suggestion};
 pub use room::{Port, Room};
 pub use stack::{Daemon, Ready, Restart, RestartPolicy, Service, Stack, Workload};

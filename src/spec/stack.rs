@@ -77,6 +77,13 @@ impl Workload {
         }
     }
 
+    /// A daemon's is always 1.
+    pub fn set_count(&mut self, count: u32) {
+        if let Workload::Service(service) = self {
+            service.count = count;
+        }
+    }
+
     /// The daemons that it names: a daemon's `after`, a service's `needs`.
     pub fn needs(&self) -> &[Name] {
         match self {

@@ -1,16 +1,20 @@
 //! The store port: records as JSON under text keys, written in atomic, synced commits.
 //!
-//! The owner of a record says what is in it, by implementing [`Record`]. [`Database`] is the only code that knows
-//! redb, and [`Writer`] puts it on a thread of its own.
+//! The owner of a record says what is in it, by implementing [`Record`]. [`Database`] keeps them in redb,
+//! on a [`Medium`] such as a [`StoreFile`], and [`Writer`] puts it on a thread of its own.
 
 mod database;
+mod file;
 mod writer;
+
+use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::database::Database;
+pub use self::database::{Database, FORMAT_KEY, Medium};
+pub use self::file::StoreFile;
 pub use self::writer::Writer;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -18,11 +22,16 @@ pub enum StoreError {
     /// The disk is full or failing. The same call may work later.
     #[error("{0}")]
     Io(String),
+    #[error("it is missing")]
+    Missing,
     #[error("it is damaged: {0}")]
     Damaged(String),
     #[error("it has format {0}, which only a newer Longshore can read")]
     Newer(String),
 }
+
+/// JSON by key.
+pub type Records = BTreeMap<String, Vec<u8>>;
 
 /// One change to one record.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,11 +43,15 @@ pub struct Write {
 
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// Makes all the writes durable, or none. Calls take effect in the order in which they were made.
+    /// Makes all the writes durable, or none. After an error it is not known which. Calls take effect in the order in
+    /// which they were made.
     async fn commit(&self, writes: Vec<Write>) -> Result<(), StoreError>;
 
-    /// Every record whose key starts with `prefix`, in the order of their keys.
-    async fn scan(&self, prefix: String) -> Result<Vec<(String, Vec<u8>)>, StoreError>;
+    /// Every record whose key starts with `prefix`.
+    async fn scan(&self, prefix: String) -> Result<Records, StoreError>;
+
+    /// Whether there is room for new work. Without it, commits still succeed for as long as a reserve lasts.
+    async fn has_room(&self) -> Result<(), StoreError>;
 }
 
 /// A kind of record. What one release has written, every later one must read: add fields only with a default.
@@ -57,14 +70,10 @@ pub trait Record: Serialize + DeserializeOwned {
     fn delete(id: impl std::fmt::Display) -> Write {
         Write { key: Self::key(id), json: None }
     }
-}
 
-/// The records of one kind whose ids start with `prefix`. One that cannot be read is an error, never an absence.
-pub async fn load<R: Record>(store: &dyn Store, prefix: &str) -> Result<Vec<R>, StoreError> {
-    let read = |(key, json): (String, Vec<u8>)| {
+    fn read(key: &str, json: &[u8]) -> Result<Self, StoreError> {
         // The parser's own message can quote a value, and values include environment variables.
         let damaged = |error: serde_json::Error| format!("record {key} cannot be read at byte {}", error.column());
-        serde_json::from_slice(&json).map_err(|error| StoreError::Damaged(damaged(error)))
-    };
-    store.scan(R::key(prefix)).await?.into_iter().map(read).collect()
+        serde_json::from_slice(json).map_err(|error| StoreError::Damaged(damaged(error)))
+    }
 }

@@ -6,13 +6,14 @@ use std::{io, thread};
 use async_trait::async_trait;
 use tokio::sync::oneshot;
 
-use super::{Database, Store, StoreError, Write};
+use super::{Database, Records, Store, StoreError, Write};
 
 type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
 
 enum Request {
     Commit(Vec<Write>, Reply<()>),
-    Scan(String, Reply<Vec<(String, Vec<u8>)>>),
+    Scan(String, Reply<Records>),
+    HasRoom(Reply<()>),
 }
 
 /// The queue has no bound of its own: each actor waits for its commit, so there is at most one entry per actor.
@@ -43,6 +44,7 @@ fn serve(database: &mut Database, batch: impl Iterator<Item = Request>) {
         match request {
             Request::Commit(writes, reply) => commits.push((writes, reply)),
             Request::Scan(prefix, reply) => scans.push((prefix, reply)),
+            Request::HasRoom(reply) => drop(reply.send(database.has_room())),
         }
     }
     if !commits.is_empty() {
@@ -63,7 +65,11 @@ impl Store for Writer {
         self.ask(|reply| Request::Commit(writes, reply)).await
     }
 
-    async fn scan(&self, prefix: String) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+    async fn scan(&self, prefix: String) -> Result<Records, StoreError> {
         self.ask(|reply| Request::Scan(prefix, reply)).await
+    }
+
+    async fn has_room(&self) -> Result<(), StoreError> {
+        self.ask(Request::HasRoom).await
     }
 }

@@ -1,6 +1,7 @@
 //! The executable on real Docker, judged by what Docker itself reports.
 //!
-//! Where Docker does not answer, these tests show as ignored. With `LONGSHORE_REQUIRE_DOCKER` set, they fail instead.
+//! Where Docker does not answer, these tests show as ignored, and so do those that mount a file system
+//! for a user who is not root. With `LONGSHORE_REQUIRE_DOCKER` set, they fail instead.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -11,12 +12,18 @@ macro_rules! tests {
     };
 }
 
+mod contract;
 mod daemons;
 mod drain;
 mod kit;
+mod logging;
+mod outages;
+mod pulls;
 mod restore;
 mod services;
+mod storage;
 mod tasks;
+mod trace;
 mod up;
 
 use std::process::ExitCode;
@@ -24,16 +31,32 @@ use std::process::ExitCode;
 use libtest_mimic::{Arguments, Trial};
 
 fn main() -> ExitCode {
-    let skip = std::env::var_os("LONGSHORE_REQUIRE_DOCKER").is_none() && !kit::docker::answers();
-    let all = [daemons::TESTS, drain::TESTS, restore::TESTS, services::TESTS, tasks::TESTS, up::TESTS].concat();
-    let trial = |(path, test): (&str, fn())| {
-        let run = move || {
-            test();
-            Ok(())
-        };
-        Trial::test(path.trim_start_matches("docker::"), run).with_ignored_flag(skip)
-    };
-    let conclusion = libtest_mimic::run(&Arguments::from_args(), all.into_iter().map(trial).collect());
+    let is_required = std::env::var_os("LONGSHORE_REQUIRE_DOCKER").is_some();
+    let (has_docker, may_mount) =
+        (is_required || kit::docker::answers(), is_required || rustix::process::geteuid().is_root());
+    let modules = [outages::TESTS, daemons::TESTS, drain::TESTS, logging::TESTS, pulls::TESTS, restore::TESTS];
+    let modules =
+        [modules, [services::TESTS, storage::TESTS, storage::full::TESTS, tasks::TESTS, trace::TESTS, up::TESTS]];
+    let mut trials = Vec::new();
+    for (path, test) in modules.concat().concat() {
+        let can_run = has_docker && (may_mount || !path.contains("::full::"));
+        trials.push(trial(path.trim_start_matches("docker::"), test).with_ignored_flag(!can_run));
+    }
+    for case in longshore::sim::contract::names() {
+        trials.push(trial(&format!("contract::{case}"), move || contract::check(case)).with_ignored_flag(!has_docker));
+    }
+
+    let mut arguments = Arguments::from_args();
+    // The tests mostly wait. Each takes a network, of which Docker has about 30.
+    arguments.test_threads.get_or_insert(4);
+    let conclusion = libtest_mimic::run(&arguments, trials);
     kit::image::remove();
     conclusion.exit_code()
+}
+
+fn trial(name: &str, test: impl FnOnce() + Send + 'static) -> Trial {
+    Trial::test(name, move || {
+        test();
+        Ok(())
+    })
 }

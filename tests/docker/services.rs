@@ -5,6 +5,7 @@ use crate::kit::*;
 tests![
     a_service_keeps_its_count,
     a_changed_service_is_replaced_one_task_at_a_time,
+    a_crash_loop_leaves_a_bounded_trail,
     tasks_find_services_and_daemons_by_name,
     what_a_stack_drops_stays_until_it_is_pruned,
 ];
@@ -38,6 +39,25 @@ fn a_changed_service_is_replaced_one_task_at_a_time() {
     let mut steps: Vec<_> = host.events.all().into_iter().map(|event| event.action).collect();
     steps.retain(|action| action == "start" || action == "kill");
     assert_eq!(steps[3..], ["kill", "start", "kill", "start", "kill", "start"]);
+}
+
+fn a_crash_loop_leaves_a_bounded_trail() {
+    let mut host = Host::started();
+    host.apply_detached(
+        &json!({"daemons": {"flaky": runs(sh("main", "exit 1")).with(json!({"restart": {"delay": 0}}))}}),
+    );
+    let trail_after = |host: &Host, restarts: u64| {
+        host.row_when("flaky", |row| row["restarts"].as_u64() >= Some(restarts));
+        let records = host.ok(&["store", "export"]).json()["records"].as_object().unwrap().len();
+        let size = std::fs::metadata(host.path("state/store.redb")).unwrap().len();
+        // Removal runs beside the next start, so a few are on their way out.
+        assert!(host.containers().len() <= 6 && records <= 16 && size < 512 << 10, "{records} records, {size} bytes");
+    };
+    trail_after(&host, 15);
+    host.start();
+    trail_after(&host, 30);
+    trail_after(&host, 45);
+    assert_eq!(host.events.most_at_once("flaky"), 1);
 }
 
 fn tasks_find_services_and_daemons_by_name() {

@@ -6,7 +6,6 @@ use std::net::TcpStream;
 use rustix::process::Signal;
 
 use crate::kit::docker::inspect;
-use crate::kit::registry::Registry;
 use crate::kit::*;
 
 tests![
@@ -21,7 +20,6 @@ tests![
     a_container_that_cannot_start_has_dockers_error_and_no_exit_code,
     only_the_kernels_kill_counts_as_out_of_memory,
     volumes_are_shared_kept_or_removed_as_their_scope_says,
-    an_absent_image_is_pulled,
     a_mapped_port_answers_and_each_network_mode_is_what_it_says,
     a_task_waits_for_room_and_one_that_can_never_fit_is_refused,
 ];
@@ -98,7 +96,8 @@ fn the_definition_reaches_docker() {
     assert_eq!(ran.stdout.trim_end(), format!("{awkward}|/bin"));
 
     let row = host.row("job");
-    let seen = inspect(&runtime_id(&row));
+    let mut seen = inspect(&runtime_id(&row));
+    assert!(seen["Config"]["Labels"].as_object_mut().unwrap().remove("longshore.order").is_some());
     let labels = json!({
         "team": awkward,
         "longshore.host": host.status()["hostId"],
@@ -203,17 +202,6 @@ fn volumes_are_shared_kept_or_removed_as_their_scope_says() {
     assert_eq!(host.run("job", &job(false)).exits(0).stdout, "reader | hello\nreader | run\nreader | run\n");
     host.ok(&["remove", "job"]);
     assert_eq!((host.owned(&["volume", "ls"]), host.containers()), (vec![kept], vec![]));
-}
-
-fn an_absent_image_is_pulled() {
-    let registry = Registry::start();
-    let host = Host::started();
-    let job = task([sh("main", "echo pulled").with(json!({"image": registry.image}))]);
-    registry.set_open(false);
-    host.run("job", &job).exits(125).says("closed for the day");
-    assert_eq!(host.row("job")["stopReason"]["code"], "pull-failed");
-    registry.set_open(true);
-    assert_eq!(host.run("job", &job).exits(0).stdout, "pulled\n");
 }
 
 fn a_mapped_port_answers_and_each_network_mode_is_what_it_says() {

@@ -34,8 +34,12 @@ impl Core {
         for id in self.select(|tracked| tracked.is_pending() && tracked.run.order.want == Want::Wait) {
             self.end_backoff(now, &id);
         }
-        // A container that joined the network now might find it gone when it starts.
-        if self.network != Network::Removing {
+        if let Some(complaint) = self.survey.complaint() {
+            let prepared = self.runs.values_mut().filter(|tracked| is_prepared(tracked));
+            prepared.for_each(|tracked| tracked.waiting = Some(WaitCode::Store.because(&complaint)));
+        }
+        // A container that joined the network while it is being removed might find it gone when it starts.
+        if self.survey.is_clear() && self.network != Network::Removing {
             let gates = self.gates();
             self.admit_daemons(now, &gates);
             self.admit_tasks(now, &gates);

@@ -120,8 +120,7 @@ impl Core {
 }
 
 fn as_applied(stack: &Stack) -> impl Iterator<Item = (&Stack, Applied)> {
-    let applied = |name: &Name, spec| Applied { name: name.clone(), stack: stack.name.clone(), spec, hold: None };
-    stack.workloads().map(move |(name, spec)| (stack, applied(name, spec)))
+    stack.workloads().map(move |(name, spec)| (stack, Applied::new(name.clone(), stack.name.clone(), spec)))
 }
 
 fn located(stack: &Stack, applied: &Applied, field: &str, message: String) -> Problem {

@@ -17,15 +17,15 @@ mod restart;
 mod restore;
 mod rooms;
 mod slots;
+mod survey;
 mod target;
-#[cfg(test)]
-mod tests;
 mod view;
 
 use std::collections::BTreeMap;
 
 use self::drain::Network;
-pub use self::records::{Applied, HostRecord, Run};
+pub use self::records::{Applied, Hold, HostRecord, Run};
+use self::survey::Survey;
 use crate::clock::{Moment, Now};
 use crate::lifecycle::{Lifecycle, Progress};
 use crate::protocol::{BootId, Capacity, HostId, Kind, Order, Report, RunId, Stage, StopReason, TaskId, Waiting, Want};
@@ -49,10 +49,13 @@ pub struct Core {
     runs: BTreeMap<RunId, Tracked>,
     next_seq: u64,
     restored_at: Moment,
+    survey: Survey,
     network: Network,
     wake_at: Option<Moment>,
     pub docker_error: Option<String>,
     pub store_error: Option<String>,
+    /// Whether everything here is in the store.
+    pub is_durable: bool,
 }
 
 /// A run's record, with what is known of it besides.
@@ -87,7 +90,7 @@ impl Core {
                     tracing::info!(
                         "{} stopped: {}",
                         tracked.label(),
-                        reason.for_the_log().replace(char::is_control, " ")
+                        StopReason::without_quote(&reason.message).replace(char::is_control, " ")
                     );
                 }
                 _ if report.ready && !tracked.report.ready => tracing::info!("{} is ready", tracked.label()),

@@ -19,8 +19,15 @@ impl Core {
         }
 
         let (id, name) = (self.new_task(), task.family.clone());
-        let order =
-            Order { run: id.clone(), kind: Kind::Task, name, task, readiness: Readiness::Healthy, want: Want::Wait };
+        let order = Order {
+            run: id.clone(),
+            kind: Kind::Task,
+            name,
+            task,
+            readiness: Readiness::Healthy,
+            origin: None,
+            want: Want::Wait,
+        };
         self.track(now, Run { token, ..Run::new(now, order, self.next_seq, needs) }, None);
         Ok(id.task)
     }

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::clock::{Moment, Now, Timestamp};
-use crate::protocol::{BootId, DrainCause, Kind, Order, Readiness, RunId, StopReason};
-use crate::spec::{Name, Protocol, Ready, TaskDefinition, Workload};
+use crate::protocol::{BootId, DrainCause, Kind, Order, Origin, Readiness, RunId, StopReason};
+use crate::spec::{Daemon, Name, Protocol, Ready, Service, TaskDefinition, Workload};
 use crate::store::Record;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +33,8 @@ pub struct Applied {
     pub stack: Name,
     pub spec: Workload,
     pub hold: Option<Hold>,
+    /// A repair could not find all of its definition, so it gets no new run until it is applied again.
+    pub is_incomplete: bool,
 }
 
 impl Record for Applied {
@@ -40,6 +42,27 @@ impl Record for Applied {
 }
 
 impl Applied {
+    pub fn new(name: Name, stack: Name, spec: Workload) -> Applied {
+        Applied { name, stack, spec, hold: None, is_incomplete: false }
+    }
+
+    pub fn origin(&self, replica: u32) -> Origin {
+        let (required, ready) = self.spec.daemon().map(|daemon| (daemon.required, daemon.ready)).unwrap_or_default();
+        let (stack, needs, restart) = (self.stack.clone(), self.spec.needs().to_vec(), self.spec.restart());
+        Origin { stack, replica, needs, required, restart, ready }
+    }
+
+    /// The least that must have been applied for this order to be given.
+    pub fn behind(order: &Order) -> Option<Applied> {
+        let (Origin { stack, replica, needs, required, restart, ready }, task) =
+            (order.origin.clone()?, order.task.clone());
+        let spec = match order.kind {
+            Kind::Daemon => Workload::Daemon(Daemon { task, after: needs, required, restart, ready }),
+            Kind::Service | Kind::Task => Workload::Service(Service { task, count: replica + 1, needs }),
+        };
+        Some(Applied::new(order.name.clone(), stack, spec))
+    }
+
     pub fn kind(&self) -> Kind {
         if self.spec.daemon().is_some() { Kind::Daemon } else { Kind::Service }
     }
@@ -67,7 +90,7 @@ impl Applied {
 }
 
 /// It has been stopped, and stays so until it is applied again.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
     pub remove: bool,
     /// A daemon's users that are going too. It is kept running until they have exited.

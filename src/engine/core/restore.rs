@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::drain::Network;
-use super::{Core, HostRecord, Setting};
+use super::survey::Survey;
+use super::{Applied, Core, HostRecord, Setting};
 use crate::clock::Now;
 use crate::engine::ledger::Ledger;
 use crate::lifecycle::Progress;
-use crate::protocol::Want;
+use crate::protocol::{RunId, Want};
 
 impl Core {
     /// Whatever may have been started counts as live and unseen until its worker has looked, so nothing is started
     /// in its place, and nothing on the strength of it.
-    pub fn restore(now: Now, setting: Setting, ledger: Ledger, progress: Vec<Progress>) -> Core {
+    pub fn restore(now: Now, setting: Setting, ledger: Ledger, mut progress: BTreeMap<RunId, Progress>) -> Core {
         let mut core = Core {
             rng: fastrand::Rng::with_seed(setting.seed),
             host: ledger.host.unwrap_or_else(|| HostRecord { boot: setting.boot.clone(), drain: None }),
@@ -21,13 +22,20 @@ impl Core {
             runs: BTreeMap::new(),
             next_seq: 0,
             restored_at: now.at,
+            survey: Survey::Pending(ledger.runs.keys().cloned().collect()),
             network: Network::MayExist,
             wake_at: None,
             docker_error: None,
             store_error: None,
+            is_durable: true,
         };
-        let mut progress: BTreeMap<_, _> = progress.into_iter().map(|each| (each.run.clone(), each)).collect();
         for (id, run) in ledger.runs {
+            if !core.workloads.contains_key(&run.order.name)
+                && let Some(applied) = Applied::behind(&run.order)
+            {
+                tracing::warn!("the store has a run of {} but no definition; it is taken from the run", applied.name);
+                core.workloads.insert(applied.name.clone(), applied);
+            }
             core.track(now, run, progress.remove(&id));
         }
         if core.host.boot != core.setting.boot {

@@ -138,7 +138,7 @@ impl Core {
     }
 
     fn issue(&mut self, now: Now, applied: &Applied, replica: u32, slot: &mut Slot) {
-        let Some(past) = self.verdict(applied, slot) else { return };
+        let Some(past) = self.verdict(applied, slot).filter(|_| !applied.is_incomplete) else { return };
         // A daemon keeps its id for life. A service's next task is a new task, as in ECS.
         let id = match slot.last().filter(|_| applied.kind() == Kind::Daemon) {
             Some(last) => RunId { task: last.task.clone(), attempt: last.attempt + 1 },
@@ -150,6 +150,7 @@ impl Core {
             name: applied.name.clone(),
             task: applied.spec.task().clone(),
             readiness: applied.readiness(),
+            origin: Some(applied.origin(replica)),
             want: Want::Wait,
         };
         let not_before = now.at + restart::backoff(applied.spec.restart(), past.failures, &mut self.rng);

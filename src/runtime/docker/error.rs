@@ -8,11 +8,7 @@ use bollard::errors::Error;
 
 use crate::clock::Roughly;
 use crate::runtime::RuntimeError;
-
-/// For calls that only read.
-pub const QUICK: Duration = Duration::from_secs(15);
-/// For calls that change something, which take long on a busy host.
-pub const SLOW: Duration = Duration::from_secs(180);
+pub use crate::runtime::{QUICK, SLOW};
 
 pub enum Failure {
     Client(Error),
@@ -47,6 +43,8 @@ impl Failure {
             Failure::Client(Error::DockerResponseServerError { message, .. }) => message.trim().to_owned(),
             Failure::Client(Error::DockerStreamError { error }) => error.trim().to_owned(),
             Failure::Client(Error::SocketNotFoundError(_)) => "there is no such socket".to_owned(),
+            // The parser's own message can quote a value.
+            Failure::Client(Error::JsonDataError { .. }) => "its answer cannot be understood".to_owned(),
             Failure::Client(error) => self.io_error().map_or_else(|| error.to_string(), io::Error::to_string),
         }
     }

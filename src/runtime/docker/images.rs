@@ -10,6 +10,7 @@ use bollard::query_parameters::{CreateImageOptions, ListImagesOptions, RemoveIma
 use futures::future::{BoxFuture, WeakShared};
 use futures::{FutureExt, Stream, TryStreamExt};
 
+use super::Connection;
 use super::builtin_image;
 use super::error::{Failure, QUICK, within};
 use super::labels::Owner;
@@ -23,14 +24,14 @@ const STALL: Duration = Duration::from_secs(300);
 type Fetch = BoxFuture<'static, Result<()>>;
 
 pub struct Images {
-    client: bollard::Docker,
+    client: Connection,
     owner: Owner,
     /// One fetch of an image serves everyone who waits for it.
     fetches: Mutex<BTreeMap<String, WeakShared<Fetch>>>,
 }
 
 impl Images {
-    pub fn new(client: bollard::Docker, owner: Owner) -> Images {
+    pub fn new(client: Connection, owner: Owner) -> Images {
         Images { client, owner, fetches: Mutex::default() }
     }
 
@@ -44,13 +45,13 @@ impl Images {
     }
 
     pub async fn ensure(&self, image: &Image) -> Result<()> {
-        let reference = self.reference(image)?;
+        let (client, reference) = (self.client.get()?, self.reference(image)?);
         let shared = {
             let mut fetches = self.fetches.lock().unwrap_or_else(PoisonError::into_inner);
             fetches.retain(|_, fetch| fetch.upgrade().is_some_and(|fetch| fetch.peek().is_none()));
             fetches.get(&reference).and_then(WeakShared::upgrade).unwrap_or_else(|| {
                 let builtin_of = image.is_builtin().then(|| self.owner.clone());
-                let shared = fetch(self.client.clone(), reference.clone(), builtin_of).boxed().shared();
+                let shared = fetch(client.clone(), reference.clone(), builtin_of).boxed().shared();
                 fetches.extend(shared.downgrade().map(|weak| (reference, weak)));
                 shared
             })
@@ -63,17 +64,24 @@ async fn fetch(client: bollard::Docker, reference: String, builtin_of: Option<Ow
     if is_present(&client, &reference).await? {
         return Ok(());
     }
-    if let Some(owner) = builtin_of {
+    let fetched = if let Some(owner) = builtin_of {
         remove_old_builtins(&client, &owner, &reference).await?;
         let (options, archive) = builtin_image::import(&owner).await.map_err(builtin_image::failed)?;
-        finish(client.create_image(Some(options), Some(bollard::body_try_stream(archive)), None)).await?;
+        finish(client.create_image(Some(options), Some(bollard::body_try_stream(archive)), None)).await
     } else {
         let options = CreateImageOptions { from_image: Some(reference.clone()), ..Default::default() };
-        finish(client.create_image(Some(options), None, None)).await?;
+        finish(client.create_image(Some(options), None, None)).await
+    };
+    // A pull can fail inside a stream that looks whole, so only the image itself is proof. And a stream that breaks
+    // is a failed pull, unless it broke because Docker has gone.
+    match (is_present(&client, &reference).await?, fetched) {
+        (true, _) => Ok(()),
+        (false, Ok(())) => Err(RuntimeError::Refused("the pull ended before the image was whole".to_owned())),
+        (false, Err(RuntimeError::Unavailable(why))) => {
+            Err(RuntimeError::Refused(format!("the pull was cut off: {why}")))
+        }
+        (false, refused) => refused,
     }
-    // A pull can fail inside a stream that looks whole, so only the image itself is proof.
-    let arrived = is_present(&client, &reference).await?;
-    arrived.then_some(()).ok_or_else(|| RuntimeError::Refused("the pull ended before the image was whole".to_owned()))
 }
 
 /// Docker refuses to remove one that a container uses. That one goes at a later upgrade.
@@ -105,5 +113,20 @@ async fn finish<T>(progress: impl Stream<Item = std::result::Result<T, Error>>) 
             }
             Err(failure) => return Err(failure.into()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{StreamExt, stream};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pull_may_trickle_for_hours_but_not_stall() {
+        let trickle = || stream::iter(0..100).then(|_| tokio::time::sleep(STALL / 2).map(Ok));
+        assert_eq!(finish(trickle()).await, Ok(()));
+        let stalled = finish(trickle().chain(stream::pending())).await;
+        assert_eq!(stalled, Err(RuntimeError::Refused("it made no progress for 5m".to_owned())));
     }
 }

@@ -14,6 +14,8 @@ const KIND: &str = "longshore.kind";
 const NAME: &str = "longshore.name";
 const CONTAINER: &str = "longshore.container";
 const ATTEMPT: &str = "longshore.attempt";
+/// The order as JSON. Labels travel into events and metrics, so it is without its private values.
+const ORDER: &str = "longshore.order";
 
 pub type Labels = HashMap<String, String>;
 
@@ -68,9 +70,23 @@ impl Owner {
             (NAME, name.to_string()),
             (CONTAINER, container.definition().name.to_string()),
             (ATTEMPT, run.attempt.to_string()),
+            (ORDER, serde_json::to_string(&container.order.without_private_values()).unwrap_or_default()),
         ];
         own.into_iter().map(|(label, value)| (label.to_owned(), value)).chain(self.labels()).collect()
     }
+}
+
+/// The filter that shows what was made from a state directory, under any host id.
+pub fn made_from(state_dir: &Path) -> HashMap<String, Vec<String>> {
+    HashMap::from([("label".to_owned(), vec![format!("{STATE_DIR}={}", state_dir.to_string_lossy())])])
+}
+
+pub fn host(labels: &Labels) -> Option<HostId> {
+    HostId::parse(labels.get(HOST)?)
+}
+
+pub fn order(labels: &Labels) -> Option<Order> {
+    serde_json::from_str(labels.get(ORDER)?).ok()
 }
 
 pub fn identity(id: &str, labels: &Labels) -> Option<Identity> {

@@ -6,25 +6,26 @@ use bollard::models::NetworkCreateRequest;
 use bollard::query_parameters::ListNetworksOptions;
 use tokio::sync::Mutex;
 
+use super::Connection;
 use super::error::{QUICK, SLOW, Tolerate, within};
 use super::labels::Owner;
 use crate::runtime::{Result, RuntimeError};
 
 pub struct Network {
-    client: bollard::Docker,
+    client: Connection,
     owner: Owner,
     /// Older engines make a second network of the same name if asked to, so looking and making are one step.
     turn: Mutex<()>,
 }
 
 impl Network {
-    pub fn new(client: bollard::Docker, owner: Owner) -> Network {
+    pub fn new(client: Connection, owner: Owner) -> Network {
         Network { client, owner, turn: Mutex::default() }
     }
 
     async fn existing(&self) -> Result<Vec<String>> {
         let options = ListNetworksOptions { filters: Some(self.owner.filter()) };
-        let networks = within(QUICK, self.client.list_networks(Some(options))).await?;
+        let networks = within(QUICK, self.client.get()?.list_networks(Some(options))).await?;
         Ok(networks.into_iter().filter_map(|network| network.id).collect())
     }
 
@@ -43,7 +44,7 @@ impl Network {
             labels: Some(self.owner.labels()),
             ..Default::default()
         };
-        match within(SLOW, self.client.create_network(request)).await {
+        match within(SLOW, self.client.get()?.create_network(request)).await {
             Ok(_) => Ok(()),
             Err(failure) if failure.status() == Some(409) || failure.says("same bridge name") => {
                 Err(RuntimeError::Unavailable("the network is still being made".to_owned()))
@@ -55,7 +56,7 @@ impl Network {
     pub async fn remove(&self) -> Result<()> {
         let _turn = self.turn.lock().await;
         for id in self.existing().await? {
-            within(SLOW, self.client.remove_network(&id)).await.tolerate(404)?;
+            within(SLOW, self.client.get()?.remove_network(&id)).await.tolerate(404)?;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Reads what Docker says about containers into the port's types.
 
 use std::collections::BTreeSet;
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use bollard::models::{
     ContainerInspectResponse, ContainerState, ContainerStateStatusEnum, ContainerSummary, ContainerSummaryStateEnum,
@@ -12,17 +12,20 @@ use super::error::refusal;
 use super::labels::{self, Owner};
 use crate::clock::Timestamp;
 use crate::protocol::{Health, PortBinding};
-use crate::runtime::{Change, Event, Inspection, Result, RuntimeError, Seen, Sighting, Status, Vitals};
-use crate::spec::Protocol;
+use crate::runtime::{
+    Change, Event, Identity, Inspection, Remnant, Result, RuntimeError, Seen, Sighting, Status, Vitals,
+};
+use crate::spec::{Place, PrivateValues, Protocol};
 
 pub fn inspection(answer: ContainerInspectResponse, owner: &Owner) -> Result<Inspection> {
+    let incomplete = || RuntimeError::Unavailable("its answer about the container is incomplete".to_owned());
     let (Some(id), Some(state), Some(config)) = (answer.id, answer.state, answer.config) else {
-        return Err(RuntimeError::Unavailable("its answer about the container is incomplete".to_owned()));
+        return Err(incomplete());
     };
     if !owner.owns(&config.labels.unwrap_or_default()) {
         return Err(RuntimeError::Refused(format!("container {id:.12} has our name but is not ours; remove it")));
     }
-    let status = if state.running == Some(true) {
+    let status = if state.running.ok_or_else(incomplete)? {
         Status::Running(vitals(state, answer.network_settings.unwrap_or_default()))
     } else if state.status == Some(ContainerStateStatusEnum::CREATED) || time(&state.started_at).is_none() {
         // A failed start leaves an exit code that no process gave.
@@ -37,13 +40,39 @@ pub fn inspection(answer: ContainerInspectResponse, owner: &Owner) -> Result<Ins
     Ok(Inspection { id: id.as_str().into(), status })
 }
 
-/// Docker writes "never" as the year 1.
+/// Docker writes "never" as the year 1, and the times of health checks in its own time zone.
 fn time(text: &Option<String>) -> Option<Timestamp> {
-    humantime::parse_rfc3339(text.as_ref()?).ok().filter(|time| *time > UNIX_EPOCH).map(Timestamp)
+    let time = SystemTime::try_from(text.as_ref()?.parse::<jiff::Timestamp>().ok()?).ok()?;
+    (time > UNIX_EPOCH).then_some(Timestamp(time))
+}
+
+pub fn remnant(answer: ContainerInspectResponse) -> Option<Remnant> {
+    let (config, host) = (answer.config?, answer.host_config.unwrap_or_default());
+    let labels = config.labels?;
+    let (Identity { container, id, .. }, order) = (labels::identity(&answer.id?, &labels)?, labels::order(&labels)?);
+    let mut values = PrivateValues::new();
+    for (name, value) in config.env.iter().flatten().filter_map(|variable| variable.split_once('=')) {
+        values.insert(Place::Environment(container.clone(), name.to_owned()), value.to_owned());
+    }
+    let log_options = host.log_config.and_then(|logs| logs.config).unwrap_or_default();
+    values.extend(log_options.into_iter().map(|(key, value)| (Place::LogOption(container.clone(), key), value)));
+    let mount_points = &order.task.containers[order.task.position(&container)?].mount_points;
+    for mount in host.mounts.unwrap_or_default() {
+        let Some(point) = mount_points.iter().find(|point| mount.target.as_ref() == Some(&point.container_path)) else {
+            continue;
+        };
+        let options = mount.volume_options.and_then(|volume| volume.driver_config?.options).unwrap_or_default();
+        values.extend(
+            options.into_iter().map(|(key, value)| (Place::VolumeOption(point.source_volume.clone(), key), value)),
+        );
+    }
+    let (is_running, created_at) = (answer.state?.running == Some(true), time(&answer.created)?);
+    Some(Remnant { order, values, container, id, is_running, created_at })
 }
 
 fn vitals(state: ContainerState, network: NetworkSettings) -> Vitals {
     let health = state.health.unwrap_or_default();
+    let latest = health.log.and_then(|mut log| log.pop()).unwrap_or_default();
     let mut ports = BTreeSet::new();
     for (port, bindings) in network.ports.unwrap_or_default() {
         let (number, protocol) = port.split_once('/').unwrap_or((&port, "tcp"));
@@ -60,12 +89,14 @@ fn vitals(state: ContainerState, network: NetworkSettings) -> Vitals {
         }));
     }
     Vitals {
+        is_paused: state.paused == Some(true),
         health: match health.status {
             Some(HealthStatusEnum::HEALTHY) => Some(Health::Healthy),
             Some(HealthStatusEnum::UNHEALTHY) => Some(Health::Unhealthy),
             _ => None,
         },
-        health_output: health.log.and_then(|mut log| log.pop()?.output).unwrap_or_default(),
+        checked_at: time(&latest.end),
+        health_output: latest.output.unwrap_or_default(),
         address: network.networks.into_iter().flatten().filter_map(|(_, end)| end.ip_address?.parse().ok()).min(),
         ports: ports.into_iter().collect(),
     }
@@ -78,10 +109,12 @@ pub fn sighting(entry: ContainerSummary) -> Option<Sighting> {
         status if status.contains("(unhealthy)") => Some(Health::Unhealthy),
         _ => None,
     };
-    let seen = match entry.state? {
-        CREATED => Seen::Created,
-        RUNNING | PAUSED | RESTARTING | STOPPING => Seen::Running(health),
-        EXITED | REMOVING | DEAD | EMPTY => Seen::Exited,
+    let seen = match entry.state {
+        Some(CREATED) => Seen::Created,
+        Some(RUNNING | RESTARTING | STOPPING) => Seen::Running(health),
+        Some(PAUSED) => Seen::Paused,
+        // For a state that we do not know this is the safe guess: it leads to an inspection, and to nothing else.
+        Some(EXITED | REMOVING | DEAD | EMPTY) | None => Seen::Exited,
     };
     Some(Sighting { identity: labels::identity(&entry.id?, &entry.labels?)?, seen })
 }

@@ -10,10 +10,11 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::docker::{docker, labelled, try_docker};
+use super::docker::{docker, inspect, labelled, try_docker};
 use super::events::Events;
 use super::process::{Finished, Process};
-use super::{With, eventually, until};
+use super::proxy::Proxy;
+use super::{With, eventually, text, until};
 
 pub struct Host {
     pub events: Events,
@@ -40,6 +41,15 @@ impl Host {
         let mut host = Host::new();
         host.start();
         host
+    }
+
+    /// With an agent that reaches Docker through a proxy.
+    pub fn behind_proxy() -> (Host, Proxy) {
+        let mut host = Host::new();
+        let proxy = Proxy::start(&host.path("docker.sock"));
+        host.environment.insert("DOCKER_HOST", format!("unix://{}", host.path("docker.sock").display()));
+        host.start();
+        (host, proxy)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -93,6 +103,10 @@ impl Host {
     pub fn kill(&mut self) {
         self.earlier_log = self.log();
         self.agent = None;
+    }
+
+    pub fn limit_file_size(&self, bytes: Option<u64>) {
+        self.agent.as_ref().unwrap().limit_file_size(bytes);
     }
 
     pub fn terminate(&mut self) -> Finished {
@@ -200,15 +214,15 @@ impl Drop for Host {
             eprintln!("{}\n{}", self.log(), self.call(&["ps", "--all"]).stdout);
         }
         self.kill();
+        let host_id = self.containers().first().map(|id| inspect(id)["Config"]["Labels"]["longshore.host"].take());
+        let host_id = host_id.map_or_else(|| self.read("state/host-id"), |label| text(&label).to_owned());
         // A create that the agent sent just before it died can arrive late.
         for late in (0..20).map(|_| self.containers()).take_while(|ids| !ids.is_empty()) {
             remove(&["rm", "--force", "--volumes"], &late);
         }
         remove(&["network", "rm"], &self.owned(&["network", "ls"]));
         remove(&["volume", "rm"], &self.owned(&["volume", "ls"]));
-        if let Ok(id) = fs::read_to_string(self.path("state/host-id")) {
-            remove(&["rmi"], &labelled(&["images"], &format!("longshore.host={}", id.trim())));
-        }
+        remove(&["rmi"], &labelled(&["images"], &format!("longshore.host={:-<12}", host_id.trim())));
     }
 }
 

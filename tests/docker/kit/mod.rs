@@ -5,6 +5,7 @@ pub mod events;
 pub mod host;
 pub mod image;
 pub mod process;
+pub mod proxy;
 pub mod registry;
 pub mod specs;
 

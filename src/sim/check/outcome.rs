@@ -1,0 +1,120 @@
+//! What must hold once the faults are over: the host is as it was asked to be, its status is true, and nothing piles up.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::seen::Seen;
+use super::{Verdict, ensure};
+use crate::protocol::{DrainState, Kind, RunId, Snapshot, State, StopCode, TaskStatus};
+use crate::sim::fault::Fault;
+use crate::sim::program::Program;
+
+/// As the manual says.
+const ONE_OFFS_KEPT: usize = 50;
+const STORE_MAX: usize = 2 << 20;
+
+pub fn check(seen: &Seen, snapshot: Option<&Snapshot>, store_size: usize) -> Verdict {
+    let snapshot = snapshot.ok_or("no agent is running")?;
+    runs_what_was_asked(seen)?;
+    status_is_true(seen, snapshot)?;
+    one_offs_are_accounted_for(seen, snapshot)?;
+
+    // Each daemon or replica may keep two ended runs beside its live one, and a run has at most three containers.
+    let runs = 3 * seen.most.values().sum::<u32>() as usize + seen.one_offs.len().min(ONE_OFFS_KEPT);
+    let kept = seen.existing.iter().filter(|id| !seen.running.contains_key(*id)).count();
+    let widest = seen.runs.values().map(|run| run.order.task.containers.len()).max().unwrap_or_default();
+    ensure!(kept <= runs * widest, "{kept} stopped containers are kept");
+    ensure!(store_size <= STORE_MAX, "the store has grown to {store_size} bytes");
+    Ok(())
+}
+
+fn runs_what_was_asked(seen: &Seen) -> Verdict {
+    let mut live: BTreeMap<&RunId, usize> = BTreeMap::new();
+    for subject in seen.running.values() {
+        *live.entry(subject.run()).or_default() += 1;
+        ensure!(seen.drain.is_none(), "{subject} still runs on a drained host");
+        let is_wanted = match subject.order.kind {
+            Kind::Task => {
+                seen.one_offs.contains_key(&subject.run().task) && seen.runs[subject.run()].drained_by.is_none()
+            }
+            _ => seen.wanted.get(&subject.order.name).is_some_and(|wanted| *wanted.task() == subject.order.task),
+        };
+        ensure!(is_wanted, "{subject} still runs, and is not what was asked for");
+    }
+    for (name, wanted) in seen.wanted.iter().filter(|_| seen.drain.is_none()) {
+        let whole = live
+            .iter()
+            .filter(|(run, count)| seen.runs[**run].order.name == *name && **count == wanted.task().containers.len());
+        let (whole, count) = (whole.count(), wanted.count() as usize);
+        ensure!(whole == count, "{name} has {whole} running, and should have {count}");
+    }
+    Ok(())
+}
+
+fn status_is_true(seen: &Seen, Snapshot { host, tasks }: &Snapshot) -> Verdict {
+    let trouble = host.docker_error.as_ref().or(host.store_error.as_ref());
+    ensure!(trouble.is_none(), "the status still shows trouble: {trouble:?}");
+    let drain = host.drain.as_ref().map(|drain| drain.state);
+    ensure!(drain == seen.drain.map(|_| DrainState::Drained), "the status shows the drain as {drain:?}");
+    for task in tasks {
+        // As in ECS, an unhealthy one-off is left running.
+        let is_at_rest =
+            task.state == State::Stopped || (task.state == State::Running && (task.ready || task.kind == Kind::Task));
+        ensure!(is_at_rest, "{} ({}) is still {}: {:?}", task.name, task.id, task.state, task.waiting);
+    }
+    let containers =
+        tasks.iter().flat_map(|task| &task.containers).filter(|container| container.state == State::Running);
+    let shown: BTreeSet<_> = containers.filter_map(|container| container.runtime_id.as_ref()).collect();
+    ensure!(
+        shown.iter().copied().eq(seen.running.keys()),
+        "the status shows {shown:?} running, and Docker runs others"
+    );
+    Ok(())
+}
+
+fn one_offs_are_accounted_for(seen: &Seen, snapshot: &Snapshot) -> Verdict {
+    for run in seen.runs.values().filter(|run| run.order.kind == Kind::Task) {
+        let Some(id) = Some(&run.order.run.task).filter(|_| seen.removed.is_empty()) else { break };
+        ensure!(seen.one_offs.contains_key(id), "task {id} was begun, and is no task that the client was told of");
+    }
+    for (id, family) in &seen.one_offs {
+        match snapshot.task(id) {
+            Some(task) => end_is_true(seen, task)?,
+            None if seen.removed.contains(family) => {}
+            None => {
+                let has_run = seen.runs.contains_key(&RunId { task: id.clone(), attempt: 1 });
+                ensure!(has_run && seen.one_offs.len() > ONE_OFFS_KEPT, "task {id} is forgotten");
+            }
+        }
+    }
+    Ok(())
+}
+
+fn end_is_true(seen: &Seen, task: &TaskStatus) -> Verdict {
+    let run = seen.runs.get(&RunId { task: task.id.clone(), attempt: 1 });
+    let containers = || run.into_iter().flat_map(|run| &run.containers);
+    for (index, shown) in task.containers.iter().enumerate() {
+        let real = containers().find(|(at, _)| **at == index).and_then(|(_, container)| container.exit_code);
+        ensure!(
+            shown.exit_code.is_none() || shown.exit_code == real,
+            "task {} shows the exit code {:?} for {real:?}",
+            task.id,
+            shown.exit_code
+        );
+    }
+    let Some(reason) = &task.stop_reason else {
+        let is_endless = run.is_some_and(|run| Program::of(&run.order.task.containers[0]).exits.is_none());
+        ensure!(is_endless, "task {} has not ended", task.id);
+        return Ok(());
+    };
+    let is_true = match reason.code {
+        StopCode::Exited => task.exit_code.is_some() && containers().any(|(_, real)| real.exit_code == task.exit_code),
+        StopCode::Drained => seen.drains > 0,
+        StopCode::Requested => seen.stopped.contains(&task.name),
+        StopCode::Rebooted => seen.has_rebooted,
+        StopCode::Vanished => seen.faults.iter().any(|fault| matches!(fault, Fault::RemoveContainer(_))),
+        StopCode::StartFailed | StopCode::DependencyFailed => run.is_some_and(|run| run.has_failed),
+        _ => false,
+    };
+    ensure!(is_true, "task {} shows a reason that is not true: {}", task.id, reason.message);
+    Ok(())
+}

@@ -1,0 +1,181 @@
+//! What must hold at every instant, whatever goes wrong.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::seen::Seen;
+use super::{Verdict, ensure};
+use crate::protocol::Kind;
+use crate::sim::fault::{Fault, Trap};
+use crate::sim::journal::{Entry, Fact, Line, Subject, Verb};
+use crate::sim::life::MEMORY;
+use crate::sim::program::SECRET;
+use crate::spec::{Condition, Name};
+
+/// `seen` is everything before `line`.
+pub fn check(seen: &Seen, Line { at, entry }: &Line) -> Verdict {
+    ensure!(!(seen.has_settled && entry.is_activity()), "the host does not stay still");
+    match entry {
+        Entry::GaveUp(what) => Err(format!("the work is not done: it never came about that {what}")),
+        Entry::Called(Verb::Create, Some(subject)) => {
+            is_on_record(seen, subject)?;
+            has_its_daemons(seen, subject)?;
+            has_backed_off(seen, *at, subject)
+        }
+        Entry::Called(Verb::Start, Some(subject)) => {
+            is_on_record(seen, subject)?;
+            has_its_daemons(seen, subject)?;
+            has_its_dependencies(seen, subject)
+        }
+        Entry::Called(verb @ (Verb::Stop | Verb::Kill), Some(subject))
+            if subject.id.iter().any(|id| seen.running.contains_key(id)) =>
+        {
+            has_a_reason(seen, subject)?;
+            has_no_dependant(seen, subject)?;
+            is_last_down(seen, subject)?;
+            if *verb == Verb::Kill { has_had_its_grace(seen, *at, subject) } else { Ok(()) }
+        }
+        Entry::Happened(subject, Fact::Started) => {
+            is_not_a_double(seen, subject)?;
+            fits(seen, subject)
+        }
+        Entry::AgentFailed(_) if !seen.is_disk_failing => was_made_to_panic(seen),
+        Entry::Message(message) => {
+            ensure!(!message.detail.contains(SECRET), "an environment value is in the trace");
+            if message.panicked { was_made_to_panic(seen) } else { Ok(()) }
+        }
+        _ => Ok(()),
+    }
+}
+
+fn was_made_to_panic(seen: &Seen) -> Verdict {
+    let injected =
+        seen.faults.iter().filter(|fault| matches!(fault, Fault::Trap(Trap::PanicBefore | Trap::PanicAfter)));
+    ensure!(seen.panics < injected.count(), "an actor has failed by itself");
+    Ok(())
+}
+
+/// Intent before effect: a create is preceded by the run's admission and its progress, and a start by the container's id.
+fn is_on_record(seen: &Seen, subject: &Subject) -> Verdict {
+    let holds = |kind, words: &str| {
+        seen.stored.get(&format!("{kind}/{}", subject.run())).is_some_and(|json| json.contains(words))
+    };
+    let intent = subject.id.as_ref().map_or("creating", |id| id.as_str());
+    ensure!(
+        holds("run", r#""admitted":true"#) && holds("progress", intent),
+        "an effect on {subject} comes before its commit"
+    );
+    Ok(())
+}
+
+/// The daemons that a run needs: those that it names, or for a task that names none, every required one.
+fn needs<'a>(seen: &'a Seen, subject: &'a Subject) -> BTreeSet<&'a Name> {
+    let named = subject.order.origin.iter().flat_map(|origin| &origin.needs);
+    let required = seen.daemons.iter().filter(|(_, workload)| workload.daemon().is_some_and(|daemon| daemon.required));
+    named.chain(required.map(|(name, _)| name).filter(|_| !subject.is_daemon())).collect()
+}
+
+fn has_its_daemons(seen: &Seen, subject: &Subject) -> Verdict {
+    // One that the user has removed or pruned is no longer waited for.
+    let is_waited_for = |name: &&Name| seen.wanted.contains_key(*name) && seen.removed.is_empty();
+    for daemon in needs(seen, subject).into_iter().filter(is_waited_for) {
+        ensure!(seen.have_served.contains(daemon), "{subject} goes ahead before daemon {daemon} has been ready");
+    }
+    Ok(())
+}
+
+fn has_backed_off(seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
+    let name = &subject.order.name;
+    if let (Some(failed_at), Some(daemon)) = (seen.failed_at.get(name), seen.daemons.get(name)) {
+        let is_successor = !seen.runs.contains_key(subject.run());
+        ensure!(
+            !is_successor || at >= *failed_at + daemon.restart().delay,
+            "{subject} is restarted before its delay is over"
+        );
+    }
+    Ok(())
+}
+
+fn has_its_dependencies(seen: &Seen, subject: &Subject) -> Verdict {
+    for dependency in &subject.definition().depends_on {
+        let index = subject.order.task.containers.iter().position(|other| other.name == dependency.container_name);
+        let is_met =
+            index.and_then(|index| seen.runs[subject.run()].containers.get(&index)).is_some_and(
+                |other| match dependency.condition {
+                    Condition::Start => other.has_started,
+                    Condition::Healthy => other.has_served,
+                    Condition::Complete => other.exit_code.is_some(),
+                    Condition::Success => other.exit_code == Some(0),
+                },
+            );
+        ensure!(
+            is_met,
+            "{subject} is started before {} has reached {}",
+            dependency.container_name,
+            dependency.condition
+        );
+    }
+    Ok(())
+}
+
+/// So neither a restart of the agent nor an outage of Docker stops anything.
+fn has_a_reason(seen: &Seen, subject: &Subject) -> Verdict {
+    let run = &seen.runs[subject.run()];
+    ensure!(run.is_unwanted || run.has_failed || run.drained_by.is_some(), "{subject} is stopped for no reason");
+    Ok(())
+}
+
+fn has_no_dependant(seen: &Seen, subject: &Subject) -> Verdict {
+    for other in seen.running.values().filter(|other| other.run() == subject.run()) {
+        let depends = other.definition().depends_on.iter().any(|on| on.container_name == subject.definition().name);
+        ensure!(!depends, "{subject} is stopped while {other} runs");
+    }
+    Ok(())
+}
+
+/// In a drain a daemon outlives every task, and the daemons that come after it. A task that Docker will not let go of
+/// holds only the daemons that it needs.
+fn is_last_down(seen: &Seen, subject: &Subject) -> Verdict {
+    if !subject.is_daemon() || !seen.is_only_drained(subject) {
+        return Ok(());
+    }
+    let may_be_stuck = seen.faults.iter().any(|fault| {
+        use Fault::*;
+        matches!(fault, DockerDown(_) | DockerHung(_) | DockerSlow(_) | Freeze(..) | Disk(..))
+    });
+    for other in seen.running.values() {
+        let leans = needs(seen, other).contains(&subject.order.name) || (!other.is_daemon() && !may_be_stuck);
+        ensure!(!leans, "{subject} is drained while {other} runs");
+    }
+    Ok(())
+}
+
+fn has_had_its_grace(seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
+    let run = &seen.runs[subject.run()];
+    let signalled_at = run.containers.get(&subject.index).and_then(|container| container.signalled_at);
+    let is_overdue = signalled_at.is_some_and(|signalled_at| at >= signalled_at + subject.definition().grace());
+    ensure!(is_overdue || (run.drained_by.is_some() && !subject.is_daemon()), "{subject} is killed before its time");
+    Ok(())
+}
+
+fn is_not_a_double(seen: &Seen, subject: &Subject) -> Verdict {
+    let has_run =
+        seen.runs[subject.run()].containers.get(&subject.index).is_some_and(|container| container.has_started);
+    ensure!(!has_run, "{subject} runs a second time");
+    let name = &subject.order.name;
+    let others = seen.running.values().filter(|other| other.order.name == *name && other.run() != subject.run());
+    let others: BTreeSet<_> = others.map(|other| other.run()).collect();
+    ensure!(subject.order.kind == Kind::Task || others.len() < seen.most[name] as usize, "{subject} is one too many");
+    Ok(())
+}
+
+fn fits(seen: &Seen, subject: &Subject) -> Verdict {
+    let all = || seen.running.values().map(|other| other.definition()).chain([subject.definition()]);
+    let memory: u32 = all().filter_map(|container| container.memory).map(|memory| memory.0).sum();
+    ensure!(memory <= MEMORY.0, "with {subject}, {memory} MiB are in use");
+    let mut ports = BTreeSet::new();
+    for port in all().flat_map(|container| &container.port_mappings).filter_map(|mapping| mapping.host_port) {
+        ensure!(ports.insert(port), "with {subject}, port {port} has two holders");
+    }
+    Ok(())
+}

@@ -1,0 +1,235 @@
+//! What someone who has read the journal so far knows: what was asked for, and what is in Docker.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::protocol::{Kind, Order, RunId, RuntimeId, TaskId};
+use crate::sim::client::Request;
+use crate::sim::disk::Space;
+use crate::sim::fault::Fault;
+use crate::sim::journal::{Answer, Durability, Entry, Fact, Line, Subject, Verb};
+use crate::spec::{Name, Workload};
+
+#[derive(Default)]
+pub struct Seen {
+    /// What the client has asked for, whether or not it has had an answer.
+    pub wanted: BTreeMap<Name, Workload>,
+    /// The highest count ever asked for.
+    pub most: BTreeMap<Name, u32>,
+    /// The daemons that were ever asked for.
+    pub daemons: BTreeMap<Name, Workload>,
+    pub drain: Option<Drain>,
+    pub drains: u32,
+    last_request: Option<Request>,
+    /// The one-off tasks that were acknowledged, each with its family.
+    pub one_offs: BTreeMap<TaskId, Name>,
+    pub stopped: BTreeSet<Name>,
+    pub removed: BTreeSet<Name>,
+
+    pub runs: BTreeMap<RunId, Run>,
+    /// The containers that exist, and those of them that run.
+    pub existing: BTreeSet<RuntimeId>,
+    pub running: BTreeMap<RuntimeId, Arc<Subject>>,
+    /// The daemons that have been ready in this boot, and have not been drained since.
+    pub have_served: BTreeSet<Name>,
+    /// When each daemon failed, unless something has happened since that may cut its back-off short.
+    pub failed_at: BTreeMap<Name, Duration>,
+    /// All the JSON that has been on disk under each key, one version after another.
+    pub stored: BTreeMap<String, String>,
+    /// Of commits that failed. Only an actor that reads the store anew may find that they did take effect.
+    doubtful: Vec<(String, String)>,
+
+    pub faults: Vec<Fault>,
+    pub is_disk_failing: bool,
+    pub panics: usize,
+    pub has_rebooted: bool,
+    pub has_settled: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Drain {
+    pub number: u32,
+    pub keeps_daemons: bool,
+    pub is_durable: bool,
+}
+
+/// A run that the agent has begun to create.
+pub struct Run {
+    pub order: Order,
+    pub containers: BTreeMap<usize, Container>,
+    /// The first drain that concerned it.
+    pub drained_by: Option<u32>,
+    /// The user has stopped, replaced or scaled away its workload.
+    pub is_unwanted: bool,
+    /// One of its containers has failed it.
+    pub has_failed: bool,
+}
+
+#[derive(Default)]
+pub struct Container {
+    pub has_started: bool,
+    pub has_served: bool,
+    pub has_failed_to_start: bool,
+    pub signalled_at: Option<Duration>,
+    pub exit_code: Option<i32>,
+}
+
+impl Seen {
+    pub fn follow(&mut self, Line { at, entry }: &Line) {
+        if matches!(entry, Entry::AgentDied | Entry::Fault(Fault::Trap(_))) {
+            self.doubtful.drain(..).for_each(|(key, json)| self.stored.entry(key).or_default().push_str(&json));
+        }
+        match entry {
+            Entry::Asked(request) => self.asked(request),
+            Entry::Answered(answer) => self.answered(answer),
+            Entry::Called(Verb::Create, Some(subject)) => self.creating(subject),
+            Entry::Called(Verb::Stop, Some(subject))
+                if self.is_only_drained(subject) && self.drain.is_some_and(|d| d.is_durable) =>
+            {
+                self.have_served.remove(&subject.order.name);
+            }
+            Entry::Happened(subject, fact) => self.happened(*at, subject, *fact),
+            Entry::Committed(writes, durability) => {
+                let puts = writes.iter().filter_map(|write| Some((write.key.clone(), write.json.as_ref()?)));
+                let puts = puts.map(|(key, json)| (key, String::from_utf8_lossy(json).into_owned()));
+                match durability {
+                    Durability::Sure => {
+                        puts.for_each(|(key, json)| self.stored.entry(key).or_default().push_str(&json))
+                    }
+                    Durability::Unsure => self.doubtful.extend(puts),
+                    Durability::None => {}
+                }
+            }
+            Entry::Fault(fault) => {
+                self.faults.push(*fault);
+                self.is_disk_failing |= matches!(fault, Fault::Disk(Space::None | Space::Unsure, _));
+            }
+            Entry::AgentDied if self.drain.is_some_and(|drain| !drain.is_durable) => {
+                // The drain may have died with it, and the next is then a new one.
+                self.drains += 1;
+                self.drain.iter_mut().for_each(|drain| drain.number = self.drains);
+            }
+            Entry::AgentFailed(_) if !self.is_disk_failing => self.panics += 1,
+            Entry::Message(message) => {
+                self.panics += usize::from(message.panicked && message.receiver.as_str() != "engine")
+            }
+            Entry::Rebooted => {
+                self.has_rebooted = true;
+                self.have_served.clear();
+                self.failed_at.clear();
+            }
+            Entry::Settled(..) => self.has_settled = true,
+            _ => {}
+        }
+    }
+
+    /// Whether the drain under way is the only reason to stop this container.
+    pub fn is_only_drained(&self, subject: &Subject) -> bool {
+        let run = &self.runs[subject.run()];
+        !run.is_unwanted && !run.has_failed && self.drain.is_some_and(|drain| run.drained_by == Some(drain.number))
+    }
+
+    fn asked(&mut self, request: &Request) {
+        self.last_request = Some(request.clone());
+        self.failed_at.clear();
+        match request {
+            Request::Apply(stack) => {
+                self.wanted = stack.workloads().map(|(name, workload)| (name.clone(), workload)).collect();
+                for (name, workload) in &self.wanted {
+                    self.most
+                        .entry(name.clone())
+                        .and_modify(|most| *most = workload.count().max(*most))
+                        .or_insert(workload.count());
+                    self.daemons.extend(workload.daemon().map(|_| (name.clone(), workload.clone())));
+                }
+            }
+            Request::Stop { target, remove } => {
+                self.wanted.retain(|name, _| name != target && target.as_str() != "shop");
+                self.stopped.insert(target.clone());
+                self.removed.extend(remove.then(|| target.clone()));
+            }
+            Request::Drain { keep_daemons, .. } if self.drain.is_none() => {
+                self.drains += 1;
+                self.drain = Some(Drain { number: self.drains, keeps_daemons: *keep_daemons, is_durable: false });
+            }
+            Request::Run(..) => return,
+            Request::Drain { .. } | Request::Resume => {}
+        }
+        let ids: Vec<_> = self.runs.keys().cloned().collect();
+        ids.iter().for_each(|id| self.weigh(id));
+    }
+
+    fn answered(&mut self, answer: &Answer) {
+        match (&self.last_request, answer) {
+            (Some(Request::Resume), Answer::Done) => self.drain = None,
+            (Some(Request::Drain { .. }), Answer::Done) => {
+                self.drain.iter_mut().for_each(|drain| drain.is_durable = true)
+            }
+            (Some(Request::Run(task, _)), Answer::Started(id)) => {
+                drop(self.one_offs.insert(id.clone(), task.family.clone()))
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes the reasons that the user has given for stopping a run.
+    fn weigh(&mut self, id: &RunId) {
+        let Some(run) = self.runs.get_mut(id) else { return };
+        let Order { kind, name, task, origin, .. } = &run.order;
+        let is_wanted =
+            |wanted: &Workload| wanted.task() == task && origin.as_ref().is_some_and(|o| o.replica < wanted.count());
+        run.is_unwanted |= if *kind == Kind::Task {
+            self.stopped.contains(name)
+        } else {
+            !self.wanted.get(name).is_some_and(is_wanted)
+        };
+        let drain = self.drain.filter(|drain| *kind != Kind::Daemon || !drain.keeps_daemons);
+        run.drained_by = run.drained_by.or(drain.map(|drain| drain.number));
+    }
+
+    fn creating(&mut self, subject: &Subject) {
+        let (order, containers) = (subject.order.clone(), BTreeMap::new());
+        let run = Run { order, containers, drained_by: None, is_unwanted: false, has_failed: false };
+        self.runs.entry(subject.run().clone()).or_insert(run);
+        self.weigh(subject.run());
+    }
+
+    fn happened(&mut self, at: Duration, subject: &Arc<Subject>, fact: Fact) {
+        let (Some(run), Some(id)) = (self.runs.get_mut(subject.run()), subject.id.clone()) else { return };
+        let (container, is_essential) =
+            (run.containers.entry(subject.index).or_default(), subject.definition().essential);
+        match fact {
+            Fact::Created => drop(self.existing.insert(id)),
+            Fact::Started => {
+                container.has_started = true;
+                self.running.insert(id, subject.clone());
+            }
+            Fact::FailedToStart => (container.has_failed_to_start, run.has_failed) = (true, true),
+            Fact::Serving => {
+                container.has_served = true;
+                let all = 0..run.order.task.containers.len();
+                if subject.is_daemon()
+                    && all.into_iter().all(|index| run.containers.get(&index).is_some_and(|c| c.has_served))
+                {
+                    self.have_served.insert(run.order.name.clone());
+                }
+            }
+            Fact::Unhealthy => run.has_failed = true,
+            Fact::Signalled => drop(container.signalled_at.get_or_insert(at)),
+            Fact::Exited(code) => {
+                container.exit_code = Some(code);
+                self.running.remove(&id);
+                let has_failed = container.signalled_at.is_none() && (is_essential || code != 0);
+                if has_failed && subject.is_daemon() && !run.has_failed && !run.is_unwanted && self.drain.is_none() {
+                    self.failed_at.insert(run.order.name.clone(), at);
+                }
+                run.has_failed |= has_failed;
+            }
+            Fact::Removed => {
+                run.has_failed = true;
+                self.existing.remove(&id);
+            }
+        }
+    }
+}

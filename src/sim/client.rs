@@ -1,0 +1,160 @@
+//! The user: follows a script, and sends each request again until it is sure of the outcome.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::fault::Fault;
+use super::journal::{Answer, Entry};
+use super::world::World;
+use crate::engine::EngineHandle;
+use crate::protocol::{
+    Apply, Drain, DrainCause, DrainState, Kind, Refusal, RunTask, Snapshot, State, Stop, WorkloadState,
+};
+use crate::spec::{Name, Stack, TaskDefinition, listed};
+
+/// Far longer than any fault and any back-off.
+pub const PATIENCE: Duration = Duration::from_secs(1_800);
+const POLL: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Ask(Request),
+    Pause(Duration),
+    Await(Goal),
+    /// The script goes on while the fault lasts.
+    Suffer(Fault),
+}
+
+#[derive(Clone, Debug)]
+pub enum Request {
+    /// With `--prune`.
+    Apply(Stack),
+    /// With a token.
+    Run(Arc<TaskDefinition>, usize),
+    /// With `--force`.
+    Stop {
+        target: Name,
+        remove: bool,
+    },
+    Drain {
+        deadline: Option<Duration>,
+        keep_daemons: bool,
+    },
+    Resume,
+}
+
+#[derive(Clone, Copy, Debug, strum::Display)]
+pub enum Goal {
+    #[strum(to_string = "every daemon and service is ready")]
+    Ready,
+    #[strum(to_string = "every one-off task has ended")]
+    Finished,
+    #[strum(to_string = "the host is drained")]
+    Drained,
+}
+
+impl Goal {
+    fn is_met(self, Snapshot { host, tasks }: &Snapshot) -> bool {
+        match self {
+            Goal::Ready => host.workloads.iter().all(|workload| workload.state == WorkloadState::Ready),
+            Goal::Finished => tasks.iter().all(|task| task.kind != Kind::Task || task.state == State::Stopped),
+            Goal::Drained => host.drain.as_ref().is_some_and(|drain| drain.state == DrainState::Drained),
+        }
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Request::Apply(stack) => write!(f, "applies {}", listed(stack.workloads().map(|(name, _)| name))),
+            Request::Run(task, _) => write!(f, "runs {}", task.family),
+            Request::Stop { target, remove } => write!(f, "{} {target}", if *remove { "removes" } else { "stops" }),
+            Request::Drain { deadline, keep_daemons } => {
+                let deadline = deadline.map(|deadline| format!(" within {deadline:?}")).unwrap_or_default();
+                write!(f, "drains the {}{deadline}", if *keep_daemons { "tasks" } else { "host" })
+            }
+            Request::Resume => write!(f, "resumes"),
+        }
+    }
+}
+
+pub async fn play(world: &World, script: &[Step]) {
+    let mut faults = Vec::new();
+    for step in script.iter().cloned() {
+        let (what, done) = match step {
+            Step::Ask(request) => (format!("it {request}"), timeout(PATIENCE, insist(world, &request)).await),
+            Step::Await(goal) => (goal.to_string(), timeout(PATIENCE, reach(world, goal)).await),
+            Step::Pause(span) => {
+                sleep(span).await;
+                continue;
+            }
+            Step::Suffer(fault) => {
+                let world = world.clone();
+                faults.push(tokio::spawn(async move { fault.inject(&world).await }));
+                tokio::task::yield_now().await;
+                continue;
+            }
+        };
+        if done.is_err() {
+            world.note(Entry::GaveUp(what));
+            break;
+        }
+    }
+    futures::future::join_all(faults).await;
+}
+
+pub fn snapshot(world: &World) -> Option<Arc<Snapshot>> {
+    world.state().agent.as_ref().map(|agent| agent.snapshots().borrow().clone())
+}
+
+async fn reach(world: &World, goal: Goal) {
+    while !snapshot(world).is_some_and(|snapshot| goal.is_met(&snapshot)) {
+        sleep(POLL).await;
+    }
+}
+
+async fn insist(world: &World, request: &Request) {
+    loop {
+        let (agent, life) = world.until(|state| Some((state.agent.clone()?, state.life))).await;
+        world.note(Entry::Asked(request.clone()));
+        let answer = send(&agent, request.clone()).await;
+        let (answer, is_final) = match answer {
+            _ if world.state().life != life => (Answer::Lost, false),
+            Err(Refusal::Gone) => (Answer::Lost, false),
+            Err(refusal) => (Answer::Refused(refusal.to_string()), !matches!(refusal, Refusal::Store(_))),
+            Ok(_) if !agent.snapshots().borrow().host.durable => (Answer::NotDurable, false),
+            Ok(answer) => (answer, true),
+        };
+        world.note(Entry::Answered(answer));
+        // Nobody types two commands in one instant.
+        world.dally(if is_final { 50..=100 } else { 500..=3_000 }).await;
+        if is_final {
+            return;
+        }
+    }
+}
+
+async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, Refusal> {
+    match request {
+        Request::Apply(stack) => {
+            drop(agent.apply(Apply { stacks: vec![stack], prune: true, after_interrupt: false }).await?)
+        }
+        Request::Run(task, token) => {
+            return agent
+                .run(RunTask { task, needs: Vec::new(), token: Some(token.to_string()) })
+                .await
+                .map(Answer::Started);
+        }
+        Request::Stop { target, remove } => {
+            drop(agent.stop(Stop { target: target.to_string(), force: true, remove }).await?)
+        }
+        Request::Drain { deadline, keep_daemons } => {
+            agent.drain(Drain { cause: DrainCause::Operator, deadline, keep_daemons }).await?;
+        }
+        Request::Resume => drop(agent.resume(DrainCause::Operator).await?),
+    }
+    Ok(Answer::Done)
+}

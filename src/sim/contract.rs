@@ -1,0 +1,246 @@
+//! What the engine may expect of a container runtime. The same cases run against the simulated Docker and the real one,
+//! so that the simulator cannot drift. This is public only for this crate's own tests.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::LocalBoxFuture;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::program::{Program, SECRET, Vary, name, task};
+use crate::clock::{Clock, SystemClock};
+use crate::protocol::{Health, HostId, Kind, Order, Readiness, RunId, RuntimeId, TaskId, Want};
+use crate::runtime::docker::{Connection, Docker};
+use crate::runtime::{self, Change, Container, Event, Runtime, RuntimeError, Seen, Status};
+use crate::spec::{ContainerDefinition, Image, Place};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+type Outcome = runtime::Result<()>;
+type Case = for<'a> fn(&'a mut Bench) -> LocalBoxFuture<'a, Outcome>;
+
+macro_rules! cases {
+    ($($case:ident),* $(,)?) => {
+        const CASES: &[(&str, Case)] = &[$((stringify!($case), |bench| Box::pin($case(bench)))),*];
+    };
+}
+
+cases![
+    a_second_create_finds_the_name_taken,
+    an_absent_image_is_neither_pulled_nor_created_from,
+    an_exit_shows_in_an_event_an_inspection_and_the_list,
+    a_start_leaves_a_running_container_alone_and_runs_an_exited_one_again,
+    a_failed_start_leaves_the_container_created,
+    a_start_fails_without_its_log_collector,
+    a_stop_signals_and_returns_after_the_exit,
+    a_stop_kills_when_the_grace_is_over,
+    a_running_container_is_not_removed,
+    calls_on_what_has_gone_succeed,
+    a_health_check_gives_a_verdict_and_can_be_run_by_hand,
+    a_container_holds_its_order_without_the_private_values,
+];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    CASES.iter().map(|(name, _)| *name)
+}
+
+/// `image` needs `sh` and `sleep`. The containers are labelled with `state_dir`, and are the caller's to remove.
+pub fn on_docker(case: &str, image: &str, state_dir: &Path) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+    let docker = Docker::new(Connection::from_environment(), HostId::random(&mut fastrand::Rng::new()), state_dir);
+    runtime.block_on(check(case, Arc::new(docker), image));
+}
+
+pub(super) async fn check(case: &str, runtime: Arc<dyn Runtime>, image: &str) {
+    let (_, case) = CASES.iter().find(|(name, _)| *name == case).expect("a case of that name");
+    let (events, image) = (runtime.events(SystemClock.now().wall), image.parse().expect("an image"));
+    runtime.ensure_image(&image).await.expect("the image");
+    timeout(PATIENCE, case(&mut Bench { runtime, events, image })).await.expect("an end").expect("no error");
+}
+
+struct Bench {
+    runtime: Arc<dyn Runtime>,
+    events: BoxStream<'static, runtime::Result<Event>>,
+    image: Image,
+}
+
+impl Bench {
+    fn container(&self, definition: ContainerDefinition) -> Container {
+        let task = task("case", [definition.with(|container| container.image = self.image.clone())]);
+        let run = RunId { task: TaskId::random(&mut fastrand::Rng::new()), attempt: 1 };
+        let (kind, readiness) = (Kind::Task, Readiness::Running);
+        Container {
+            order: Order { run, kind, name: name("case"), task, readiness, origin: None, want: Want::Run },
+            index: 0,
+            id: None,
+        }
+    }
+
+    async fn created(&self, definition: ContainerDefinition) -> runtime::Result<(Container, RuntimeId)> {
+        let container = self.container(definition);
+        self.runtime.create(&container).await.map(|id| (container, id))
+    }
+
+    /// Returns once the program has printed its line, and so is ready for a signal.
+    async fn started(&self, definition: ContainerDefinition) -> runtime::Result<(Container, RuntimeId)> {
+        let (container, id) = self.created(definition).await?;
+        self.runtime.start(&id).await?;
+        assert_eq!(self.runtime.logs(&id, None, true).try_next().await?.map(|line| line.text).as_deref(), Some("up\n"));
+        Ok((container, id))
+    }
+
+    async fn status(&self, container: &Container) -> runtime::Result<Option<Status>> {
+        Ok(self.runtime.inspect(container).await?.map(|found| found.status))
+    }
+
+    async fn next_event(&mut self, is: impl Fn(Change) -> bool) -> runtime::Result<Event> {
+        loop {
+            let event = self.events.next().await.expect("the events go on")?;
+            if is(event.change) {
+                return Ok(event);
+            }
+        }
+    }
+
+    async fn exit_code(&mut self) -> runtime::Result<Change> {
+        Ok(self.next_event(|change| matches!(change, Change::Died { .. })).await?.change)
+    }
+
+    async fn until_listed_as(&self, seen: &[Seen]) -> Outcome {
+        while !self.runtime.list().await?.iter().map(|sighting| &sighting.seen).eq(seen) {
+            sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+}
+
+fn server() -> ContainerDefinition {
+    Program::server(100).container("main")
+}
+
+async fn a_second_create_finds_the_name_taken(bench: &mut Bench) -> Outcome {
+    let container = bench.container(server());
+    assert_eq!(bench.status(&container).await?, None);
+    let id = bench.runtime.create(&container).await?;
+    assert_eq!(bench.runtime.create(&container).await, Err(RuntimeError::NameTaken));
+    let found = bench.runtime.inspect(&container).await?.map(|found| (found.id, found.status));
+    assert_eq!(found, Some((id, Status::Created { failure: None })));
+    bench.until_listed_as(&[Seen::Created]).await
+}
+
+async fn an_absent_image_is_neither_pulled_nor_created_from(bench: &mut Bench) -> Outcome {
+    bench.image = "127.0.0.1:1/absent:1".parse().expect("an image");
+    assert!(matches!(bench.runtime.ensure_image(&bench.image).await, Err(RuntimeError::Refused(_))));
+    assert_eq!(bench.created(server()).await.err(), Some(RuntimeError::NoSuchImage));
+    Ok(())
+}
+
+async fn an_exit_shows_in_an_event_an_inspection_and_the_list(bench: &mut Bench) -> Outcome {
+    let (container, id) = bench.started(Program::job(200, 7).container("main")).await?;
+    let Event { identity, change } = bench.next_event(|change| change != Change::Other).await?;
+    assert_eq!((identity.id, identity.run, change), (id, container.order.run.clone(), Change::Died { code: Some(7) }));
+    assert!(matches!(bench.status(&container).await?, Some(Status::Exited { code: 7, oom: false, at: Some(_) })));
+    bench.until_listed_as(&[Seen::Exited]).await
+}
+
+async fn a_start_leaves_a_running_container_alone_and_runs_an_exited_one_again(bench: &mut Bench) -> Outcome {
+    let (container, id) = bench.started(server()).await?;
+    bench.runtime.start(&id).await?;
+    bench.runtime.kill(&id).await?;
+    assert_eq!(bench.exit_code().await?, Change::Died { code: Some(137) });
+    assert!(matches!(bench.status(&container).await?, Some(Status::Exited { code: 137, .. })));
+    assert_eq!(bench.runtime.logs(&id, None, false).count().await, 1);
+    bench.runtime.start(&id).await?;
+    assert!(matches!(bench.status(&container).await?, Some(Status::Running(_))));
+    Ok(())
+}
+
+async fn a_failed_start_leaves_the_container_created(bench: &mut Bench) -> Outcome {
+    let (container, id) =
+        bench.created(server().with(|broken| broken.entry_point = vec!["/absent".to_owned()])).await?;
+    assert!(matches!(bench.runtime.start(&id).await, Err(RuntimeError::Refused(_))));
+    assert!(matches!(
+        bench.status(&container).await?,
+        Some(Status::Created { failure: Some(RuntimeError::Refused(_)) })
+    ));
+    Ok(())
+}
+
+async fn a_start_fails_without_its_log_collector(bench: &mut Bench) -> Outcome {
+    let nowhere = ("fluentd-address".to_owned(), "tcp://127.0.0.1:1".to_owned());
+    let logging = server()
+        .logging()
+        .with(|it| it.log_configuration.iter_mut().for_each(|logs| logs.options.extend([nowhere.clone()])));
+    let (container, id) = bench.created(logging).await?;
+    assert!(matches!(bench.runtime.start(&id).await, Err(RuntimeError::LogDriver(_))));
+    assert!(matches!(
+        bench.status(&container).await?,
+        Some(Status::Created { failure: Some(RuntimeError::LogDriver(_)) })
+    ));
+    Ok(())
+}
+
+async fn a_stop_signals_and_returns_after_the_exit(bench: &mut Bench) -> Outcome {
+    let (container, id) = bench.started(server()).await?;
+    bench.runtime.stop(&id, PATIENCE).await?;
+    assert!(matches!(bench.status(&container).await?, Some(Status::Exited { code: 0, .. })));
+    assert_eq!(bench.next_event(|change| change != Change::Other).await?.change, Change::Signalled);
+    Ok(())
+}
+
+async fn a_stop_kills_when_the_grace_is_over(bench: &mut Bench) -> Outcome {
+    let (_, id) = bench.started(Program::deaf().container("main")).await?;
+    let (began, grace) = (Instant::now(), Duration::from_secs(1));
+    bench.runtime.stop(&id, grace).await?;
+    assert!(began.elapsed() >= grace);
+    assert_eq!(bench.exit_code().await?, Change::Died { code: Some(137) });
+    Ok(())
+}
+
+async fn a_running_container_is_not_removed(bench: &mut Bench) -> Outcome {
+    let (container, id) = bench.started(server()).await?;
+    assert!(matches!(bench.runtime.remove(&container).await, Err(RuntimeError::Refused(_))));
+    assert!(matches!(bench.runtime.remove_stray(&id).await, Err(RuntimeError::Refused(_))));
+    bench.until_listed_as(&[Seen::Running(None)]).await
+}
+
+async fn calls_on_what_has_gone_succeed(bench: &mut Bench) -> Outcome {
+    let (container, id) = bench.started(server()).await?;
+    for _ in 0..2 {
+        bench.runtime.stop(&id, PATIENCE).await?;
+        bench.runtime.stop(&id, PATIENCE).await?;
+        bench.runtime.kill(&id).await?;
+        bench.runtime.remove(&container).await?;
+        bench.runtime.remove_volumes(&container.order).await?;
+        bench.runtime.remove_network().await?;
+    }
+    assert_eq!(bench.status(&container).await?, None);
+    assert!(matches!(bench.runtime.start(&id).await, Err(RuntimeError::Refused(_))));
+    bench.until_listed_as(&[]).await
+}
+
+async fn a_health_check_gives_a_verdict_and_can_be_run_by_hand(bench: &mut Bench) -> Outcome {
+    let (container, id) = bench.started(server().checked(Duration::from_millis(200))).await?;
+    let argv = container.definition().health_check.iter().flat_map(|check| check.argv()).collect::<Vec<_>>();
+    assert!(bench.runtime.succeeds(&id, argv.clone(), PATIENCE).await?);
+    bench.until_listed_as(&[Seen::Running(Some(Health::Healthy))]).await?;
+    let Some(Status::Running(vitals)) = bench.status(&container).await? else { panic!("it should run") };
+    assert!(vitals.health == Some(Health::Healthy) && vitals.checked_at.is_some());
+    bench.runtime.stop(&id, PATIENCE).await?;
+    assert!(matches!(bench.runtime.succeeds(&id, argv, PATIENCE).await, Err(RuntimeError::Refused(_))));
+    Ok(())
+}
+
+async fn a_container_holds_its_order_without_the_private_values(bench: &mut Bench) -> Outcome {
+    let (container, id) = bench.started(server()).await?;
+    bench.until_listed_as(&[Seen::Running(None)]).await?;
+    let mut remnant = bench.runtime.remnants().await?.remove(0);
+    assert!(remnant.id == id && remnant.is_running && !format!("{:?}", remnant.order).contains(SECRET));
+    assert_eq!(remnant.values[&Place::Environment(name("main"), "SECRET".to_owned())], SECRET);
+    assert!(Arc::make_mut(&mut remnant.order.task).put_back_private_values(&remnant.values));
+    assert_eq!(remnant.order, container.order);
+    Ok(())
+}

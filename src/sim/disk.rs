@@ -1,0 +1,182 @@
+//! A disk under the real redb. It can fill up, and a loss of power keeps any subset of what was not yet synced.
+
+use std::io;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+
+use redb::{BackendError, StorageBackend};
+
+use crate::store::{Database, Medium};
+
+const NO_SPACE: i32 = 28;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Space {
+    #[default]
+    Ample,
+    /// Only the store's reserve is left.
+    Reserve,
+    /// Writes fail.
+    None,
+    /// Writes seem to work, and then the last sync of each commit fails: it may or may not have taken effect.
+    Unsure,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Disk(Arc<Mutex<Platter>>);
+
+#[derive(Debug, Default)]
+struct Platter {
+    /// What reads see, and what would outlast the power.
+    cached: Vec<u8>,
+    durable: Vec<u8>,
+    unsynced: Vec<Change>,
+    space: Space,
+    /// Only handles that were opened since the last [`Disk::close`] work.
+    generation: u32,
+    syncs: u64,
+    /// The handle dies in this sync, as if its process had.
+    dies_at_sync: Option<u64>,
+}
+
+#[derive(Debug)]
+enum Change {
+    Write(usize, Vec<u8>),
+    Resize(usize),
+}
+
+impl Change {
+    fn apply(&self, bytes: &mut Vec<u8>) {
+        match self {
+            Change::Resize(length) => bytes.resize(*length, 0),
+            Change::Write(at, data) => {
+                bytes.resize(bytes.len().max(at + data.len()), 0);
+                bytes[*at..at + data.len()].copy_from_slice(data);
+            }
+        }
+    }
+}
+
+impl Disk {
+    /// With an empty store on it.
+    pub fn formatted() -> Disk {
+        static EMPTY: LazyLock<Vec<u8>> = LazyLock::new(|| {
+            let disk = Disk::default();
+            drop(Database::create(disk.clone()).expect("an empty disk has room"));
+            disk.platter().cached.clone()
+        });
+        Disk(Arc::new(Mutex::new(Platter { cached: EMPTY.clone(), durable: EMPTY.clone(), ..Platter::default() })))
+    }
+
+    fn platter(&self) -> MutexGuard<'_, Platter> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn size(&self) -> usize {
+        self.platter().cached.len()
+    }
+
+    pub fn space(&self) -> Space {
+        self.platter().space
+    }
+
+    pub fn set_space(&self, space: Space) {
+        self.platter().space = space;
+    }
+
+    /// Cuts the next commit short, in the first or the second of its syncs.
+    pub fn cut_next_commit(&self, in_second_sync: bool) {
+        let mut platter = self.platter();
+        platter.dies_at_sync = Some(platter.syncs + 1 + u64::from(in_second_sync));
+    }
+
+    /// A dead process writes nothing more, not even redb's clean shutdown.
+    pub fn close(&self) {
+        let mut platter = self.platter();
+        (platter.generation, platter.dies_at_sync) = (platter.generation + 1, None);
+    }
+
+    pub fn lose_power(&self, rng: &mut fastrand::Rng) {
+        let Platter { cached, durable, unsynced, .. } = &mut *self.platter();
+        // The order of redb's writes within one sync is not the same from run to run, and the outcome has to be.
+        let luck = rng.u64(..);
+        let survives = |change: &Change| match change {
+            Change::Write(at, _) => fastrand::Rng::with_seed(luck ^ *at as u64).bool(),
+            Change::Resize(_) => luck.is_multiple_of(2),
+        };
+        unsynced.drain(..).filter(survives).for_each(|change| change.apply(durable));
+        cached.clone_from(durable);
+    }
+}
+
+impl Medium for Disk {
+    fn open(&self, builder: &redb::Builder) -> Result<redb::Database, redb::DatabaseError> {
+        let generation = self.platter().generation;
+        builder.create_with_backend(Handle { disk: self.clone(), generation })
+    }
+
+    fn keep_room(&self) -> io::Result<()> {
+        let is_full = matches!(self.platter().space, Space::Reserve | Space::None);
+        if is_full { Err(io::Error::from_raw_os_error(NO_SPACE)) } else { Ok(()) }
+    }
+}
+
+#[derive(Debug)]
+struct Handle {
+    disk: Disk,
+    generation: u32,
+}
+
+impl Handle {
+    fn platter(&self) -> io::Result<MutexGuard<'_, Platter>> {
+        Some(self.disk.platter())
+            .filter(|platter| platter.generation == self.generation)
+            .ok_or(io::ErrorKind::BrokenPipe.into())
+    }
+
+    fn change(&self, change: Change) -> Result<(), BackendError> {
+        let mut platter = self.platter()?;
+        if platter.space == Space::None {
+            return Err(io::Error::from_raw_os_error(NO_SPACE).into());
+        }
+        change.apply(&mut platter.cached);
+        platter.unsynced.push(change);
+        Ok(())
+    }
+}
+
+impl StorageBackend for Handle {
+    fn len(&self) -> Result<u64, BackendError> {
+        Ok(self.platter()?.cached.len() as u64)
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        let (platter, at) = (self.platter()?, offset as usize);
+        out.copy_from_slice(
+            platter.cached.get(at..at + out.len()).ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?,
+        );
+        Ok(())
+    }
+
+    fn set_len(&self, length: u64) -> Result<(), BackendError> {
+        self.change(Change::Resize(length as usize))
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        self.change(Change::Write(offset as usize, data.to_vec()))
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        let platter = &mut *self.platter()?;
+        platter.syncs += 1;
+        if platter.dies_at_sync == Some(platter.syncs) {
+            platter.generation += 1;
+            return Err(io::Error::from(io::ErrorKind::BrokenPipe).into());
+        }
+        // The last sync of a commit follows the write of the header alone.
+        if platter.space == Space::Unsure && matches!(platter.unsynced[..], [Change::Write(0, _)]) {
+            return Err(io::Error::from_raw_os_error(NO_SPACE).into());
+        }
+        platter.unsynced.drain(..).for_each(|change| change.apply(&mut platter.durable));
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+//! The one ordered log of a simulation: what the client asked, what the agent called, and what really happened.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::client::Request;
+use super::fault::Fault;
+use crate::protocol::{Kind, Order, RunId, RuntimeId, Snapshot, TaskId, TraceEntry};
+use crate::spec::{ContainerDefinition, listed};
+use crate::store::Write;
+
+pub struct Line {
+    /// Since the simulation began.
+    pub at: Duration,
+    pub entry: Entry,
+}
+
+pub enum Entry {
+    Asked(Request),
+    /// To the last request.
+    Answered(Answer),
+    /// The script waited for something that never came.
+    GaveUp(String),
+    Fault(Fault),
+    /// A fault that lasts is over.
+    Healed(Fault),
+    AgentStarted,
+    AgentDied,
+    /// The agent could not start, or its engine ended.
+    AgentFailed(String),
+    Rebooted,
+    /// By the agent, on Docker.
+    Called(Verb, Option<Arc<Subject>>),
+    Committed(Vec<Write>, Durability),
+    Happened(Arc<Subject>, Fact),
+    /// What became of one of Docker's events.
+    Event(EventFate),
+    Message(TraceEntry),
+    /// The script is done, every fault has healed, and the host has had its time. With the status, and the size of the
+    /// store's file.
+    Settled(Option<Arc<Snapshot>>, usize),
+}
+
+/// Whether a commit is on disk.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Durability {
+    Sure,
+    Unsure,
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Done,
+    Started(TaskId),
+    /// It goes ahead, but could not be stored.
+    NotDurable,
+    Refused(String),
+    /// The agent died first.
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Verb {
+    Pull,
+    Create,
+    Start,
+    Inspect,
+    Probe,
+    Stop,
+    Kill,
+    Remove,
+    Sweep,
+    List,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum EventFate {
+    Lost,
+    Late,
+    Repeated,
+}
+
+/// A container, as the agent described it to Docker.
+#[derive(Debug)]
+pub struct Subject {
+    pub order: Order,
+    pub index: usize,
+    /// `None` in the call that creates it.
+    pub id: Option<RuntimeId>,
+}
+
+impl Subject {
+    pub fn run(&self) -> &RunId {
+        &self.order.run
+    }
+
+    pub fn definition(&self) -> &ContainerDefinition {
+        &self.order.task.containers[self.index]
+    }
+
+    pub fn is_daemon(&self) -> bool {
+        self.order.kind == Kind::Daemon
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fact {
+    Created,
+    Started,
+    FailedToStart,
+    /// It has run for long enough to pass its health check, or has none.
+    Serving,
+    Unhealthy,
+    Signalled,
+    Exited(i32),
+    Removed,
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Order { kind, name, run, task, .. } = &self.order;
+        match kind {
+            Kind::Daemon => write!(f, "daemon {name} (attempt {})", run.attempt)?,
+            Kind::Service | Kind::Task => write!(f, "{kind} {name} ({:.4})", run.task)?,
+        }
+        if task.containers.len() > 1 { write!(f, ", container {}", self.definition().name) } else { Ok(()) }
+    }
+}
+
+impl Entry {
+    /// Whether it belongs in the timeline, which leaves out how the agent works and shows what comes of it.
+    pub fn is_news(&self) -> bool {
+        match self {
+            Entry::Called(..) | Entry::Committed(..) | Entry::Message(_) | Entry::Answered(Answer::Done) => false,
+            Entry::Happened(subject, Fact::Serving) => subject.definition().health_check.is_some(),
+            _ => true,
+        }
+    }
+
+    /// Whether the host is still on the move. Listing it is all that an idle agent does.
+    pub fn is_activity(&self) -> bool {
+        !matches!(self, Entry::Called(Verb::List, _) | Entry::Message(_) | Entry::Settled(..))
+    }
+}
+
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (who, what) = match &self.entry {
+            Entry::Asked(request) => ("client", request.to_string()),
+            Entry::Answered(Answer::Done) => ("client", "done".to_owned()),
+            Entry::Answered(Answer::Started(id)) => ("client", format!("gets the task id {id}")),
+            Entry::Answered(Answer::NotDurable) => ("client", "is told that it is not durable".to_owned()),
+            Entry::Answered(Answer::Refused(why)) => ("client", format!("is refused: {why}")),
+            Entry::Answered(Answer::Lost) => ("client", "gets no answer".to_owned()),
+            Entry::GaveUp(what) => ("client", format!("gives up waiting until {what}")),
+            Entry::Fault(fault) => ("FAULT", fault.to_string()),
+            Entry::Healed(fault) => ("healed", format!("no longer: {fault}")),
+            Entry::AgentStarted => ("agent", "starts".to_owned()),
+            Entry::AgentDied => ("agent", "is dead".to_owned()),
+            Entry::AgentFailed(why) => ("agent", format!("fails: {why}")),
+            Entry::Rebooted => ("host", "boots again".to_owned()),
+            Entry::Called(verb, None) => ("call", verb.to_string()),
+            Entry::Called(verb, Some(subject)) => ("call", format!("{verb} {subject}")),
+            Entry::Committed(writes, outcome) => {
+                ("commit", format!("{} ({outcome:?})", listed(writes.iter().map(|write| &write.key))))
+            }
+            Entry::Happened(subject, fact) => ("docker", format!("{subject} {}", said(*fact))),
+            Entry::Event(fate) => ("FAULT", format!("an event is {fate}")),
+            Entry::Message(entry) => {
+                ("message", format!("{} -> {}: {} {}", entry.sender, entry.receiver, entry.kind, entry.detail))
+            }
+            Entry::Settled(..) => ("host", "has settled".to_owned()),
+        };
+        write!(f, "{:>9.3}s  {who:<7} {what}", self.at.as_secs_f64())
+    }
+}
+
+fn said(fact: Fact) -> String {
+    match fact {
+        Fact::Created => "is created",
+        Fact::Started => "starts",
+        Fact::FailedToStart => "fails to start",
+        Fact::Serving => "is healthy",
+        Fact::Unhealthy => "is unhealthy",
+        Fact::Signalled => "gets SIGTERM",
+        Fact::Exited(code) => return format!("exits with {code}"),
+        Fact::Removed => "is removed",
+    }
+    .to_owned()
+}

@@ -1,0 +1,296 @@
+//! The ports of one life of the agent. Every effect passes through here: it is counted and journalled, it meets
+//! whatever trap is set for it, and once the agent is dead it neither begins nor returns.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use futures::future::{BoxFuture, pending};
+use futures::stream::BoxStream;
+
+use super::disk::Space;
+use super::docker::SimDocker;
+use super::fault::{Fault, Trap};
+use super::journal::{Durability, Entry, Subject, Verb};
+use super::world::World;
+use crate::clock::{Clock, Now, Timestamp};
+use crate::host::Host;
+use crate::ports::Ports;
+use crate::protocol::{BootId, Capacity, MessageId, Order, RuntimeId, TraceEntry, Tracer};
+use crate::runtime::{
+    self, Container, Event, Inspection, Output, QUICK, Remnant, Runtime, RuntimeError, SLOW, Sighting,
+};
+use crate::spec::{Cpu, Image, Memory};
+use crate::store::{Database, Records, Store, StoreError, Write};
+
+pub const MEMORY: Memory = Memory(650);
+/// Long enough for the next agent to have started and looked.
+const IN_FLIGHT: Duration = Duration::from_secs(4);
+
+pub struct Life {
+    world: World,
+    number: u32,
+    database: Mutex<Database>,
+    /// Calls on the store take effect in the order in which they were made.
+    store_turn: tokio::sync::Mutex<()>,
+}
+
+impl Life {
+    pub fn begin(world: &World) -> Result<Ports, StoreError> {
+        let (number, disk) = world.change(|state| (state.life, state.disk.clone()));
+        let database = Mutex::new(Database::open(disk)?);
+        let life = Arc::new(Life { world: world.clone(), number, database, store_turn: Default::default() });
+        Ok(Ports { runtime: life.clone(), store: life.clone(), clock: life.clone(), host: life.clone(), tracer: life })
+    }
+
+    fn is_alive(&self) -> bool {
+        self.world.state().life == self.number
+    }
+
+    async fn unless_dead(&self) {
+        if !self.is_alive() {
+            pending().await
+        }
+    }
+
+    fn database(&self) -> MutexGuard<'_, Database> {
+        self.database.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Counts an effect. Gives its trap, unless that is one which goes off first.
+    async fn begin_effect(&self) -> Option<Trap> {
+        self.unless_dead().await;
+        let trap = {
+            let state = &mut *self.world.state();
+            state.effects += 1;
+            state.traps.iter().position(|(at, _)| *at < state.effects).map(|due| state.traps.remove(due).1)
+        };
+        match trap {
+            Some(trap @ (Trap::KillBefore | Trap::PanicBefore)) => self.spring(trap).await,
+            trap => trap,
+        }
+    }
+
+    async fn spring<T>(&self, trap: Trap) -> T {
+        spring(&self.world, self.number, trap);
+        if self.is_alive() {
+            // Unlike `panic!`, this prints nothing.
+            std::panic::resume_unwind(Box::new("a simulated bug"));
+        }
+        pending().await
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        (verb, subject): (Verb, Option<Arc<Subject>>),
+        deadline: Duration,
+        call: impl for<'d> FnOnce(&'d SimDocker) -> BoxFuture<'d, runtime::Result<T>> + Send + 'static,
+    ) -> runtime::Result<T> {
+        let trap = self.begin_effect().await;
+        self.world.note(Entry::Called(verb, subject));
+        let (world, number) = (self.world.clone(), self.number);
+        // Once it is sent, it goes on whatever becomes of the caller.
+        let sent = tokio::spawn(async move {
+            if trap == Some(Trap::KillDuring) {
+                world.state().docker.extra_delay = IN_FLIGHT;
+                spring(&world, number, Trap::KillDuring);
+            }
+            let answer = call(&SimDocker(world.clone())).await;
+            trap.filter(|trap| matches!(trap, Trap::KillAfter | Trap::PowerLoss))
+                .inspect(|trap| spring(&world, number, *trap));
+            answer
+        });
+        let mut waiting = Rearm(&self.world, trap.filter(|trap| *trap == Trap::PanicAfter));
+        let answer = tokio::time::timeout(deadline, sent).await;
+        if let Some(trap) = waiting.1.take() {
+            return self.spring(trap).await;
+        }
+        self.unless_dead().await;
+        match answer {
+            Ok(answer) => answer.expect("the simulated Docker does not panic"),
+            Err(_) => Err(RuntimeError::Unavailable("no answer".to_owned())),
+        }
+    }
+
+    fn on(&self, verb: Verb, id: &RuntimeId) -> (Verb, Option<Arc<Subject>>) {
+        (verb, self.world.state().docker.containers.get(id).map(|container| container.subject.clone()))
+    }
+}
+
+/// A trap whose agent has died of something else is set again for the next.
+fn spring(world: &World, life: u32, trap: Trap) {
+    world.change(|state| {
+        if state.life != life {
+            return state.traps.push((0, trap));
+        }
+        state.note(Entry::Fault(Fault::Trap(trap)));
+        match trap {
+            Trap::KillBefore | Trap::KillDuring | Trap::KillAfter => state.kill_agent(),
+            Trap::PowerLoss => state.lose_power(),
+            Trap::PanicBefore | Trap::PanicAfter => {}
+        }
+    });
+}
+
+/// So is one whose caller has gone before the answer.
+struct Rearm<'a>(&'a World, Option<Trap>);
+
+impl Drop for Rearm<'_> {
+    fn drop(&mut self) {
+        self.1.inspect(|trap| self.0.state().traps.push((0, *trap)));
+    }
+}
+
+fn about(verb: Verb, Container { order, index, id }: &Container) -> (Verb, Option<Arc<Subject>>) {
+    (verb, Some(Arc::new(Subject { order: order.clone(), index: *index, id: id.clone() })))
+}
+
+/// Makes a call on the simulated Docker with copies of its arguments, so that it can outlive the caller.
+macro_rules! call {
+    ($life:expr, $what:expr, $deadline:expr, $method:ident($($by_ref:ident),* $(; $($by_value:ident),*)?)) => {{
+        let what = $what;
+        $(let $by_ref = $by_ref.clone();)*
+        $life.call(what, $deadline, move |docker| Box::pin(async move { docker.$method($(&$by_ref,)* $($($by_value),*)?).await })).await
+    }};
+}
+
+#[async_trait]
+impl Runtime for Life {
+    async fn ensure_image(&self, image: &Image) -> runtime::Result<()> {
+        call!(self, (Verb::Pull, None), SLOW, ensure_image(image))
+    }
+
+    async fn create(&self, container: &Container) -> runtime::Result<RuntimeId> {
+        call!(self, about(Verb::Create, container), SLOW, create(container))
+    }
+
+    async fn start(&self, id: &RuntimeId) -> runtime::Result<()> {
+        call!(self, self.on(Verb::Start, id), SLOW, start(id))
+    }
+
+    async fn inspect(&self, container: &Container) -> runtime::Result<Option<Inspection>> {
+        call!(self, about(Verb::Inspect, container), QUICK, inspect(container))
+    }
+
+    async fn stop(&self, id: &RuntimeId, grace: Duration) -> runtime::Result<()> {
+        call!(self, self.on(Verb::Stop, id), grace + SLOW, stop(id; grace))
+    }
+
+    async fn kill(&self, id: &RuntimeId) -> runtime::Result<()> {
+        call!(self, self.on(Verb::Kill, id), SLOW, kill(id))
+    }
+
+    async fn remove(&self, container: &Container) -> runtime::Result<()> {
+        call!(self, about(Verb::Remove, container), SLOW, remove(container))
+    }
+
+    async fn remove_stray(&self, id: &RuntimeId) -> runtime::Result<()> {
+        call!(self, self.on(Verb::Remove, id), SLOW, remove_stray(id))
+    }
+
+    async fn succeeds(&self, id: &RuntimeId, argv: Vec<String>, timeout: Duration) -> runtime::Result<bool> {
+        call!(self, self.on(Verb::Probe, id), timeout, succeeds(id; argv, timeout))
+    }
+
+    async fn remove_volumes(&self, order: &Order) -> runtime::Result<()> {
+        call!(self, (Verb::Sweep, None), SLOW, remove_volumes(order))
+    }
+
+    async fn remove_network(&self) -> runtime::Result<()> {
+        call!(self, (Verb::Sweep, None), SLOW, remove_network())
+    }
+
+    async fn list(&self) -> runtime::Result<Vec<Sighting>> {
+        call!(self, (Verb::List, None), QUICK, list())
+    }
+
+    async fn remnants(&self) -> runtime::Result<Vec<Remnant>> {
+        call!(self, (Verb::List, None), QUICK, remnants())
+    }
+
+    fn events(&self, since: Timestamp) -> BoxStream<'static, runtime::Result<Event>> {
+        if self.is_alive() { SimDocker(self.world.clone()).events(since) } else { futures::stream::pending().boxed() }
+    }
+
+    fn logs(&self, id: &RuntimeId, tail: Option<u32>, follow: bool) -> BoxStream<'static, runtime::Result<Output>> {
+        SimDocker(self.world.clone()).logs(id, tail, follow)
+    }
+}
+
+#[async_trait]
+impl Store for Life {
+    async fn commit(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        let _turn = self.store_turn.lock().await;
+        self.world.dally(0..=8).await;
+        let trap = self.begin_effect().await;
+        if matches!(trap, Some(Trap::KillDuring | Trap::PowerLoss)) {
+            self.world.change(|state| state.disk.cut_next_commit(state.rng.bool()));
+        }
+        let committed = self.database().commit(&writes);
+        let outcome = match &committed {
+            Ok(()) => Durability::Sure,
+            Err(_) if trap.is_none() && self.world.state().disk.space() == Space::None => Durability::None,
+            Err(_) => Durability::Unsure,
+        };
+        self.world.note(Entry::Committed(writes, outcome));
+        match trap {
+            Some(trap) => self.spring(trap).await,
+            None => committed,
+        }
+    }
+
+    async fn scan(&self, prefix: String) -> Result<Records, StoreError> {
+        let _turn = self.store_turn.lock().await;
+        self.unless_dead().await;
+        self.database().scan(&prefix)
+    }
+
+    async fn has_room(&self) -> Result<(), StoreError> {
+        self.database().has_room()
+    }
+}
+
+impl Clock for Life {
+    fn now(&self) -> Now {
+        self.world.state().now()
+    }
+}
+
+#[async_trait]
+impl Host for Life {
+    fn boot_id(&self) -> BootId {
+        format!("boot-{}", self.world.state().boots).as_str().into()
+    }
+
+    fn capacity(&self) -> Capacity {
+        Capacity { cpu: Cpu::CORE, memory: MEMORY }
+    }
+
+    fn entropy(&self) -> u64 {
+        self.world.state().rng.u64(..)
+    }
+
+    async fn accepts(&self, address: SocketAddr) -> bool {
+        let listens =
+            |subject: &Subject| subject.definition().port_mappings.iter().any(|m| m.container_port == address.port());
+        self.world.state().docker.running().any(|(_, container)| container.is_serving && listens(&container.subject))
+    }
+}
+
+/// A dead agent's actors are torn down in no fixed order, so nothing of theirs may leave a mark.
+impl Tracer for Life {
+    fn next_id(&self) -> MessageId {
+        let mut state = self.world.state();
+        state.messages += u64::from(state.life == self.number);
+        MessageId(state.messages)
+    }
+
+    fn record(&self, entry: TraceEntry) {
+        let mut state = self.world.state();
+        if state.life == self.number && (state.keeps_messages || entry.panicked) {
+            state.note(Entry::Message(entry));
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! What runs in a simulated container, and definitions made of such containers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::spec::{
+    Condition, ContainerDefinition, Daemon, Dependency, HealthCheck, LogConfiguration, Memory, Name, NetworkMode,
+    PortMapping, Protocol, Ready, Restart, Service, Stack, TaskDefinition,
+};
+
+/// Every container has this in its environment, and no trace may show it.
+pub const SECRET: &str = "s3cr3t-canary";
+/// The daemon without which a container that uses the `fluentd` driver cannot start.
+pub const COLLECTOR: &str = "logs";
+
+/// All times are milliseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    /// When it exits by itself, and with which code.
+    pub exits: Option<(u64, i32)>,
+    /// How long after the stop signal it exits with 0. `None` ignores the signal.
+    pub stops_in: Option<u64>,
+    /// When its health check begins to pass.
+    pub serves_after: u64,
+    /// So many of its first containers exit with 1 at once.
+    pub fails_first: usize,
+    /// Changes nothing but the definition.
+    pub version: u32,
+}
+
+impl Program {
+    pub fn server(stops_in: u64) -> Program {
+        Program { stops_in: Some(stops_in), ..Program::default() }
+    }
+
+    pub fn deaf() -> Program {
+        Program::default()
+    }
+
+    pub fn job(takes: u64, code: i32) -> Program {
+        Program { exits: Some((takes, code)), ..Program::server(10) }
+    }
+
+    pub fn of(container: &ContainerDefinition) -> Program {
+        container.environment.get("PROGRAM").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
+    /// The same behaviour on real Docker. It prints a line once it is set up.
+    fn script(self) -> String {
+        let seconds = |ms: u64| Duration::from_millis(ms).as_secs_f64();
+        let on_signal = self.stops_in.map(|ms| format!("sleep {}; exit 0", seconds(ms))).unwrap_or_default();
+        let (ms, code) = self.exits.unwrap_or((1_000_000, 0));
+        format!("trap '{on_signal}' TERM; echo up; sleep {} & wait $!; exit {code}", seconds(ms))
+    }
+
+    pub fn container(self, container: &str) -> ContainerDefinition {
+        let environment = [("PROGRAM", serde_json::json!(self).to_string()), ("SECRET", SECRET.to_owned())];
+        ContainerDefinition {
+            name: name(container),
+            image: format!("{container}:{}", self.version).parse().expect("a name is a valid repository"),
+            essential: true,
+            entry_point: Vec::new(),
+            command: ["sh", "-c", &self.script()].map(String::from).into(),
+            working_directory: None,
+            user: None,
+            environment: environment.map(|(key, value)| (key.to_owned(), value)).into(),
+            docker_labels: BTreeMap::new(),
+            cpu: None,
+            memory: None,
+            memory_reservation: None,
+            port_mappings: Vec::new(),
+            mount_points: Vec::new(),
+            depends_on: Vec::new(),
+            health_check: None,
+            start_timeout: None,
+            stop_timeout: Some(Duration::from_secs(5)),
+            log_configuration: None,
+        }
+    }
+}
+
+/// Ways to vary a container.
+pub trait Vary: Sized {
+    fn with(self, change: impl FnOnce(&mut ContainerDefinition)) -> Self;
+
+    fn aside(self) -> Self {
+        self.with(|container| container.essential = false)
+    }
+
+    fn after(self, other: &str, condition: Condition) -> Self {
+        self.with(|container| container.depends_on.push(Dependency { container_name: name(other), condition }))
+    }
+
+    fn memory(self, mebibytes: u32) -> Self {
+        self.with(|container| container.memory = Some(Memory(mebibytes)))
+    }
+
+    fn port(self, port: u16) -> Self {
+        let mapping = PortMapping { container_port: port, host_port: Some(port), protocol: Protocol::Tcp };
+        self.with(|container| container.port_mappings.push(mapping))
+    }
+
+    fn checked(self, interval: Duration) -> Self {
+        let command = ["CMD-SHELL", "exit 0"].map(String::from).into();
+        let check = HealthCheck {
+            command,
+            interval,
+            timeout: Duration::from_secs(5),
+            retries: 3,
+            start_period: Duration::ZERO,
+        };
+        self.with(|container| container.health_check = Some(check))
+    }
+
+    fn logging(self) -> Self {
+        let logs = LogConfiguration { log_driver: "fluentd".to_owned(), options: BTreeMap::new() };
+        self.with(|container| container.log_configuration = Some(logs))
+    }
+}
+
+impl Vary for ContainerDefinition {
+    fn with(mut self, change: impl FnOnce(&mut ContainerDefinition)) -> Self {
+        change(&mut self);
+        self
+    }
+}
+
+pub fn name(text: &str) -> Name {
+    text.parse().expect("the simulator's own names are valid")
+}
+
+pub fn task(family: &str, containers: impl Into<Vec<ContainerDefinition>>) -> Arc<TaskDefinition> {
+    let (family, containers) = (name(family), containers.into());
+    Arc::new(TaskDefinition {
+        family,
+        cpu: None,
+        memory: None,
+        network_mode: NetworkMode::Bridge,
+        containers,
+        volumes: Vec::new(),
+    })
+}
+
+pub fn daemon(task: Arc<TaskDefinition>, after: &[&str]) -> Daemon {
+    let after = after.iter().copied().map(name).collect();
+    Daemon { task, after, required: true, restart: Restart::default(), ready: Ready::Auto }
+}
+
+pub fn service(task: Arc<TaskDefinition>, count: u32) -> Service {
+    Service { task, count, needs: Vec::new() }
+}
+
+/// Each is named after its task's family.
+pub fn stack(daemons: impl IntoIterator<Item = Daemon>, services: impl IntoIterator<Item = Service>) -> Stack {
+    Stack {
+        name: name("shop"),
+        file: None,
+        daemons: daemons.into_iter().map(|daemon| (daemon.task.family.clone(), daemon)).collect(),
+        services: services.into_iter().map(|service| (service.task.family.clone(), service)).collect(),
+    }
+}

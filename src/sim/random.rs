@@ -1,0 +1,165 @@
+//! Makes a scenario from a seed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use strum::VariantArray;
+
+use super::client::Step::{self, Ask, Await, Pause};
+use super::client::{Goal, Request};
+use super::disk::Space;
+use super::fault::{Fault, Trap};
+use super::program::{COLLECTOR, Program, Vary, daemon, name, service, stack, task};
+use super::scenario::Scenario;
+use super::standard::{DRAIN, logs, migration, proxy, web};
+use crate::spec::{Condition, Daemon, Restart, Stack};
+
+pub fn scenario(seed: u64) -> Scenario {
+    let mut rng = Rng::with_seed(seed);
+    let mut user =
+        User { shape: rng.u64(..), versions: [1; 5], count: rng.u32(1..=3), rng: rng.fork(), script: Vec::new() };
+    let span = user.write_script();
+    // Each seed has its own few kinds of fault, so that they meet each other more often than they would among all.
+    let kinds: Vec<_> = (0..rng.usize(1..=5)).map(|_| rng.usize(..KINDS)).collect();
+    let faults = (0..rng.usize(1..=8)).map(|_| {
+        let (at, kind) = (span.mul_f64(rng.f64()), kinds[rng.usize(..kinds.len())]);
+        (at, fault(kind, &mut rng))
+    });
+    Scenario { seed, faults: faults.collect(), ..Scenario::new(seed, user.script) }
+}
+
+const KINDS: usize = 17;
+
+fn fault(kind: usize, rng: &mut Rng) -> Fault {
+    let span = Duration::from_millis(if rng.bool() { rng.u64(100..5_000) } else { rng.u64(5_000..200_000) });
+    match kind {
+        0 => Fault::KillAgent,
+        1 => Fault::Reboot,
+        2 => Fault::DockerDown(span),
+        3 => Fault::DockerHung(span),
+        4 => Fault::DockerSlow(span),
+        5 => Fault::DockerRestart { live_restore: rng.bool() },
+        6 => Fault::GarbledEvents(span),
+        7 => Fault::Freeze(None, span),
+        8 => Fault::KillContainer(None),
+        9 => Fault::RemoveContainer(None),
+        10 => Fault::Sicken(None),
+        11 | 12 => Fault::Disk([Space::Reserve, Space::None, Space::Unsure][rng.usize(..3)], span),
+        13 => Fault::ClockJump(rng.i32(-48..=48)),
+        _ => Fault::Trap(Trap::VARIANTS[rng.usize(..Trap::VARIANTS.len())]),
+    }
+}
+
+struct User {
+    rng: Rng,
+    /// Decides what stays the same through all versions of the stack.
+    shape: u64,
+    versions: [u32; 5],
+    count: u32,
+    script: Vec<Step>,
+}
+
+impl User {
+    /// Says about how long the script takes.
+    fn write_script(&mut self) -> Duration {
+        let mut span = Duration::from_secs(8);
+        self.apply();
+        for token in 0..self.rng.usize(1..=6) {
+            span += self.pause();
+            match self.rng.u8(..11) {
+                0..=2 => self.run(token),
+                3 | 4 => {
+                    self.versions[self.rng.usize(..5)] += 1;
+                    self.apply();
+                }
+                5 => {
+                    self.count = self.rng.u32(0..=3);
+                    self.apply();
+                }
+                6 => {
+                    let target = name([COLLECTOR, "proxy", "web", "job", "shop"][self.rng.usize(..5)]);
+                    self.script.push(Ask(Request::Stop { target, remove: self.rng.bool() }));
+                    span += self.pause();
+                    self.apply();
+                }
+                7 => self.script.push(Await(Goal::Ready)),
+                8 => {
+                    self.script.push(Ask(Request::Apply(broken(self.stack(), &mut self.rng))));
+                    span += self.pause();
+                    self.apply();
+                }
+                _ => {
+                    let deadline = self.rng.bool().then(|| Duration::from_secs(self.rng.u64(0..4)));
+                    self.script.push(Ask(Request::Drain { deadline, keep_daemons: self.rng.u8(..4) == 0 }));
+                    span += self.pause();
+                    self.script.extend(self.rng.bool().then_some(Await(Goal::Drained)));
+                    self.script.push(Ask(Request::Resume));
+                }
+            }
+        }
+        span += self.pause();
+        self.script.extend(self.rng.bool().then_some(DRAIN));
+        span
+    }
+
+    fn pause(&mut self) -> Duration {
+        let span = Duration::from_millis(if self.rng.bool() { self.rng.u64(..1_500) } else { self.rng.u64(..15_000) });
+        self.script.push(Pause(span));
+        span
+    }
+
+    fn apply(&mut self) {
+        self.script.push(Ask(Request::Apply(self.stack())));
+    }
+
+    fn stack(&self) -> Stack {
+        let (mut shape, [v_logs, v_proxy, v_stats, v_web, v_api]) = (Rng::with_seed(self.shape), self.versions);
+        let program = |shape: &mut Rng, version| Program { version, ..server(shape) };
+        let restart = Restart { delay: Duration::from_secs(shape.u64(0..=2)), ..Restart::default() };
+        let exporter = program(&mut shape, v_stats).container("exporter");
+        let stats =
+            task("stats", [exporter, server(&mut shape).container("relay").after("exporter", Condition::Start)]);
+        let stats = Daemon { required: false, ..daemon(stats, if shape.bool() { &[COLLECTOR] } else { &[] }) };
+        let api = task(
+            "api",
+            [program(&mut shape, v_api).container("api").port(443).memory(100).checked(Duration::from_secs(3))],
+        );
+        let daemons = [
+            Some(Daemon { restart, ..logs(v_logs) }),
+            shape.bool().then(|| proxy(v_proxy)),
+            shape.bool().then_some(stats),
+        ];
+        let services = [Some(web(program(&mut shape, v_web), self.count)), shape.bool().then(|| service(api, 1))];
+        stack(daemons.into_iter().flatten(), services.into_iter().flatten())
+    }
+
+    fn run(&mut self, token: usize) {
+        let job = Program::job(self.rng.u64(50..8_000), self.rng.i32(0..=2));
+        let task = match self.rng.u8(..4) {
+            0 => migration("job", job),
+            1 => migration("job", server(&mut self.rng)),
+            _ => task("job", [job.container("main").memory(150).port(9000)]),
+        };
+        self.script.push(Ask(Request::Run(task, token)));
+    }
+}
+
+/// One of its daemons or services cannot be pulled, cannot start, or soon exits.
+fn broken(mut stack: Stack, rng: &mut Rng) -> Stack {
+    let daemons = stack.daemons.values_mut().map(|daemon| &mut daemon.task);
+    let tasks: Vec<_> = daemons.chain(stack.services.values_mut().map(|service| &mut service.task)).collect();
+    if let Some(task) = rng.choice(tasks) {
+        let container = &mut Arc::make_mut(task).containers[0];
+        match rng.u8(..3) {
+            0 => container.image = "absent".parse().expect("a valid name"),
+            1 => container.entry_point = vec!["/absent".to_owned()],
+            _ => container.environment = Program::job(rng.u64(50..2_000), 1).container("main").environment,
+        }
+    }
+    stack
+}
+
+fn server(rng: &mut Rng) -> Program {
+    if rng.u8(..4) == 0 { Program::deaf() } else { Program::server(rng.u64(1..4_000)) }
+}

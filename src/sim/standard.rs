@@ -1,0 +1,135 @@
+//! The standard workloads. The examples print them, and the sweep crashes each at every one of its effects.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::client::Step::{Ask, Await, Pause, Suffer};
+use super::client::{Goal, Request, Step};
+use super::fault::{Fault, Trap};
+use super::journal::{Entry, Fact, Line};
+use super::program::{COLLECTOR, Program, Vary, daemon, name, service, stack, task};
+use super::scenario::Scenario;
+use crate::spec::{Condition, Daemon, Service, TaskDefinition};
+
+pub const DRAIN: Step = Ask(Request::Drain { deadline: None, keep_daemons: false });
+
+pub fn workloads() -> Vec<Scenario> {
+    vec![restart(), drain(), crash_loop(), rollout(), one_offs()]
+}
+
+pub fn seconds(seconds: u64) -> Step {
+    Pause(Duration::from_secs(seconds))
+}
+
+/// It takes a moment to be healthy, and long before Docker says so.
+pub fn logs(version: u32) -> Daemon {
+    let sink = Program { serves_after: 600, version, ..Program::server(300) }.container("sink");
+    daemon(task(COLLECTOR, [sink.checked(Duration::from_secs(10)).memory(50)]), &[])
+}
+
+/// It is ready when it listens.
+pub fn proxy(version: u32) -> Daemon {
+    let proxy = Program { serves_after: 300, version, ..Program::server(800) }.container("proxy");
+    daemon(task("proxy", [proxy.port(80).memory(50).logging()]), &[COLLECTOR])
+}
+
+pub fn web(program: Program, count: u32) -> Service {
+    service(task("web", [program.container("app").memory(100).logging()]), count)
+}
+
+/// A preparation, a sidecar and the main container, each waiting for the one before.
+pub fn migration(family: &str, main: Program) -> Arc<TaskDefinition> {
+    let prepare = Program::job(400, 0).container("prepare").aside();
+    let tunnel =
+        Program { serves_after: 200, ..Program::server(500) }.container("tunnel").checked(Duration::from_secs(2));
+    let main = main.container("main").after("tunnel", Condition::Healthy).logging();
+    task(family, [main, tunnel.after("prepare", Condition::Success), prepare])
+}
+
+/// When each container of this name had such a thing happen.
+pub fn times(journal: &[Line], of: &str, is: impl Fn(Fact) -> bool) -> Vec<Duration> {
+    let matters = |line: &&Line| matches!(&line.entry, Entry::Happened(subject, fact) if is(*fact) && subject.order.name.as_str() == of);
+    journal.iter().filter(matters).map(|line| line.at).collect()
+}
+
+pub fn restart() -> Scenario {
+    let mut script = vec![Ask(Request::Apply(stack([logs(1), proxy(1)], [web(Program::server(500), 2)])))];
+    for trap in [Trap::KillAfter, Trap::KillDuring, Trap::KillBefore, Trap::KillAfter] {
+        script.extend([Pause(Duration::from_millis(1_700)), Suffer(Fault::Trap(trap))]);
+    }
+    script.extend([Await(Goal::Ready), seconds(20), Suffer(Fault::Reboot), seconds(1), Await(Goal::Ready)]);
+    let once_in_each_boot = |journal: &[Line]| {
+        let created = [COLLECTOR, "proxy", "web"].map(|name| times(journal, name, |fact| fact == Fact::Created).len());
+        (created != [2, 2, 4]).then(|| format!("each container should be created once in each boot, not {created:?}"))
+    };
+    Scenario { expectation: Some(once_in_each_boot), ..Scenario::new("restart", script) }
+}
+
+pub fn drain() -> Scenario {
+    let script = vec![
+        Ask(Request::Apply(stack([logs(1), proxy(1)], [web(Program::deaf(), 1)]))),
+        Ask(Request::Run(migration("report", Program::deaf()), 1)),
+        seconds(15),
+        DRAIN,
+        Suffer(Fault::KillContainer(Some(COLLECTOR))),
+        seconds(3),
+        Suffer(Fault::KillAgent),
+        Await(Goal::Drained),
+    ];
+    let last_down = |journal: &[Line]| {
+        let exits =
+            ["web", "report", "proxy"].map(|name| times(journal, name, |fact| matches!(fact, Fact::Exited(_))).pop());
+        let (starts, signal) =
+            (times(journal, COLLECTOR, |f| f == Fact::Started), times(journal, COLLECTOR, |f| f == Fact::Signalled));
+        let is_right = starts.len() == 2 && exits.iter().all(|exit| exit.is_some() && exit.as_ref() < signal.first());
+        (!is_right).then(|| "the log daemon should be restarted, and be signalled after all else has exited".to_owned())
+    };
+    Scenario { expectation: Some(last_down), ..Scenario::new("drain", script) }
+}
+
+pub fn crash_loop() -> Scenario {
+    let flaky = Program { fails_first: 7, serves_after: 100, ..Program::server(100) }.container("sink");
+    let logs = daemon(task(COLLECTOR, [flaky.checked(Duration::from_secs(1))]), &[]);
+    let apply = Ask(Request::Apply(stack([logs], [web(Program::server(100), 1)])));
+    let doubling = |journal: &[Line]| {
+        let (exits, starts) =
+            (times(journal, COLLECTOR, |f| f == Fact::Exited(1)), times(journal, COLLECTOR, |f| f == Fact::Started));
+        let waits: Vec<_> =
+            exits.iter().zip(starts.iter().skip(1)).map(|(exit, start)| (*start - *exit).as_secs_f64()).collect();
+        let least = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 50.0];
+        let is_right =
+            waits.len() == 7 && waits.iter().zip(least).all(|(wait, least)| (least..least * 1.2 + 1.0).contains(wait));
+        (!is_right).then(|| format!("the waits should double from 1 s up to a minute, and were {waits:.1?}"))
+    };
+    let script = vec![apply, seconds(25), Suffer(Fault::KillAgent), seconds(1), Await(Goal::Ready)];
+    Scenario { expectation: Some(doubling), ..Scenario::new("crash-loop", script) }
+}
+
+/// A daemon and a service are replaced, and then the one is pruned and the other scaled down.
+fn rollout() -> Scenario {
+    let web = |version, count| web(Program { version, ..Program::server(500) }, count);
+    let stacks = [
+        stack([logs(1), proxy(1)], [web(1, 2)]),
+        stack([logs(1), proxy(2)], [web(2, 2)]),
+        stack([logs(1)], [web(2, 1)]),
+    ];
+    Scenario::new(
+        "rollout",
+        stacks.into_iter().flat_map(|stack| [Ask(Request::Apply(stack)), Await(Goal::Ready)]).collect(),
+    )
+}
+
+/// Two tasks take turns with the host's memory and a port, a third has a chain of containers, and a fourth is removed.
+fn one_offs() -> Scenario {
+    let big = |family, program: Program| task(family, [program.container("main").memory(400).port(9000)]);
+    let script = vec![
+        Ask(Request::Apply(stack([logs(1)], []))),
+        Ask(Request::Run(big("slow", Program::server(2_000)), 1)),
+        Ask(Request::Run(big("next", Program::job(100, 3)), 2)),
+        Ask(Request::Run(migration("migrate", Program::job(1_000, 0)), 3)),
+        seconds(6),
+        Ask(Request::Stop { target: name("slow"), remove: true }),
+        Await(Goal::Finished),
+    ];
+    Scenario::new("one-offs", script)
+}

@@ -1,0 +1,193 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use strum::{VariantArray, VariantNames};
+
+use super::client::Step::{Ask, Await, Pause, Suffer};
+use super::client::{Goal, Request};
+use super::docker::SimDocker;
+use super::fault::{Fault, Trap};
+use super::journal::{Entry, Fact, Line, Verb};
+use super::program::{COLLECTOR, Program, Vary, daemon, name, stack, task};
+use super::standard::{DRAIN, logs, proxy, seconds, times, web};
+use super::world::World;
+use super::*;
+use crate::spec::{Daemon, Restart};
+
+/// Seeds that once found a fault in the engine.
+const KEPT_SEEDS: &[u64] = &[15];
+
+#[track_caller]
+fn passes(scenario: &Scenario) -> Vec<Line> {
+    let report = scenario.run();
+    assert!(report.verdict().is_ok(), "{}{:?}", report.timeline(), report.verdict());
+    report.journal
+}
+
+fn exits(journal: &[Line], of: &str) -> Vec<Duration> {
+    times(journal, of, |fact| matches!(fact, Fact::Exited(_)))
+}
+
+fn starts(journal: &[Line], of: &str) -> Vec<Duration> {
+    times(journal, of, |fact| fact == Fact::Started)
+}
+
+#[test]
+fn the_simulated_docker_keeps_the_contract() {
+    for case in contract::names() {
+        run::on_paused_time(async { contract::check(case, Arc::new(SimDocker(World::new(1))), "case:1").await });
+    }
+}
+
+#[test]
+fn the_standard_workloads_do_what_they_say() {
+    standard::workloads().iter().for_each(|workload| drop(passes(workload)));
+}
+
+#[test]
+fn a_crash_at_any_effect_breaks_no_promise() {
+    let found = explore(Scenario::sweep());
+    assert!(found.failures().is_empty(), "{found}");
+    assert!(Trap::VARIANTS.iter().all(|trap| found.faults[&trap.to_string()] > 500), "{found}");
+}
+
+#[test]
+fn two_thousand_bad_days_break_no_promise() {
+    let found = explore((0..2_000).chain(KEPT_SEEDS.iter().copied()).map(Scenario::from_seed));
+    assert!(found.failures().is_empty(), "{found}");
+    let faults = Fault::VARIANTS.iter().filter(|kind| !["trap", "lose-store"].contains(kind));
+    let kinds = faults.chain(&["event-lost", "event-late", "event-repeated"]).map(|kind| (*kind).to_owned());
+    for kind in kinds.chain(Trap::VARIANTS.iter().map(Trap::to_string)) {
+        assert!(found.faults.get(&kind) > Some(&100), "too few of {kind}: {found}");
+    }
+}
+
+#[test]
+fn one_seed_gives_one_trace_byte_for_byte() {
+    let traced = |seed: u64| {
+        let report = seed.to_string().parse::<Scenario>().unwrap().run();
+        report.journal() + &report.trace(TraceFormat::Perfetto)
+    };
+    for seed in 0..100 {
+        // Another thread has other hash seeds.
+        assert!(traced(seed) == std::thread::spawn(move || traced(seed)).join().unwrap(), "seed {seed}");
+    }
+    assert_ne!(traced(1), traced(2));
+}
+
+#[test]
+fn the_checker_objects_to_a_journal_that_is_tampered_with() {
+    type Tampering = fn(&Entry) -> bool;
+    let left_out: [(Tampering, &str); 4] = [
+        (|entry| matches!(entry, Entry::Committed(..)), "comes before its commit"),
+        (|entry| matches!(entry, Entry::Asked(Request::Drain { .. })), "is stopped for no reason"),
+        (|entry| matches!(entry, Entry::Happened(of, Fact::Exited(_)) if of.is_daemon()), "is one too many"),
+        (
+            |entry| matches!(entry, Entry::Happened(of, Fact::Exited(_)) if of.order.name == name("web")),
+            "is drained while",
+        ),
+    ];
+    for (is_left_out, objection) in left_out {
+        let mut journal = passes(&Scenario::drain());
+        journal.retain(|line| !is_left_out(&line.entry));
+        let broken = check::broken(&Scenario::drain(), &journal);
+        assert!(broken.as_ref().is_some_and(|broken| broken.contains(objection)), "{objection}: {broken:?}");
+    }
+}
+
+#[test]
+fn a_worker_that_panics_is_rebuilt_without_touching_its_containers() {
+    let script = vec![
+        Ask(Request::Apply(stack([logs(1)], [web(Program::server(10), 1)]))),
+        seconds(25),
+        // The event makes the task's worker look, and its call is the next effect.
+        Suffer(Fault::Trap(Trap::PanicBefore)),
+        Suffer(Fault::KillContainer(Some("web"))),
+        seconds(1),
+        Await(Goal::Ready),
+    ];
+    let journal = passes(&Scenario::new("panic", script));
+    assert!(
+        !journal.iter().any(|line| matches!(line.entry, Entry::AgentDied | Entry::Called(Verb::Stop | Verb::Kill, _)))
+    );
+    assert_eq!((starts(&journal, COLLECTOR).len(), starts(&journal, "web").len()), (1, 2));
+}
+
+#[test]
+fn a_store_that_is_lost_at_any_moment_is_repaired_without_a_stop_or_a_double() {
+    let apply = || Ask(Request::Apply(stack([logs(1), proxy(1)], [web(Program::server(10), 3)])));
+    for moment in (0..6_000).step_by(40).map(Duration::from_millis) {
+        let script = vec![apply(), Pause(moment), Suffer(Fault::LoseStore), apply(), Await(Goal::Ready)];
+        passes(&Scenario::new(format!("lost after {moment:?}"), script));
+    }
+}
+
+#[test]
+fn jumps_of_the_wall_clock_move_no_back_off_and_no_grace() {
+    let jumps = (0..60).map(|n| (Duration::from_millis(2_300 * n), Fault::ClockJump(if n % 2 == 0 { -1 } else { 2 })));
+    for scenario in [Scenario::crash_loop(), Scenario::drain()] {
+        passes(&Scenario { faults: jumps.clone().collect(), ..scenario });
+    }
+}
+
+#[test]
+fn a_daemon_that_fails_five_hundred_times_leaves_a_bounded_trail() {
+    let flaky = task(
+        COLLECTOR,
+        [Program { fails_first: 500, serves_after: 100, ..Program::server(1) }.container("sink").port(1)],
+    );
+    let restart = Restart { delay: Duration::from_millis(10), max_delay: Duration::from_secs(1), ..Restart::default() };
+    let apply = Ask(Request::Apply(stack([Daemon { restart, ..daemon(flaky, &[]) }], [])));
+    let journal =
+        passes(&Scenario::new("loop", vec![apply, seconds(300), Suffer(Fault::KillAgent), Await(Goal::Ready)]));
+    assert_eq!(starts(&journal, COLLECTOR).len(), 501);
+}
+
+#[test]
+fn ten_thousand_short_tasks_leave_a_bounded_trail() {
+    let job = task("job", [Program::job(50, 0).container("main")]);
+    let script = (0..10_000).flat_map(|token| [Ask(Request::Run(job.clone(), token)), seconds(1)]).collect();
+    let journal = passes(&Scenario { keeps_messages: false, ..Scenario::new("churn", script) });
+    assert_eq!(
+        (exits(&journal, "job").len(), times(&journal, "job", |fact| fact == Fact::Removed).len()),
+        (10_000, 9_950)
+    );
+}
+
+#[test]
+fn a_queued_task_starts_as_soon_as_its_room_is_free() {
+    let job = task("job", [Program::job(500, 0).container("main").memory(600)]);
+    let script = (0..100).map(|token| Ask(Request::Run(job.clone(), token))).chain([Await(Goal::Finished)]).collect();
+    let journal = passes(&Scenario::new("queue", script));
+    let gaps: Vec<_> = exits(&journal, "job")
+        .into_iter()
+        .zip(&starts(&journal, "job")[1..])
+        .map(|(exit, next)| *next - exit)
+        .collect();
+    assert!(gaps.len() == 99 && gaps.iter().all(|gap| *gap < Duration::from_secs(1)), "{gaps:?}");
+}
+
+#[test]
+fn a_big_task_neither_blocks_small_ones_nor_starves_behind_them() {
+    let sized = |family, takes, memory| task(family, [Program::job(takes, 0).container("main").memory(memory)]);
+    let mut script = vec![
+        Ask(Request::Run(sized("first", 8_000, 300), 0)),
+        seconds(3),
+        Ask(Request::Run(sized("big", 100, 600), 1)),
+    ];
+    // They overlap, so the host would never be empty by chance.
+    script.extend((2..40).flat_map(|token| [Ask(Request::Run(sized("small", 2_500, 100), token)), seconds(1)]));
+    let journal = passes(&Scenario::new("fairness", script));
+    let (big, small) = (starts(&journal, "big")[0], starts(&journal, "small"));
+    assert!(small[0] < exits(&journal, "first")[0] && big < small[20], "{big:?} {small:?}");
+}
+
+#[test]
+fn a_frozen_task_holds_up_only_the_daemons_that_it_needs() {
+    let stats = Daemon { required: false, ..daemon(task("stats", [Program::server(10).container("main")]), &[]) };
+    let (thaw, stack) = (Duration::from_secs(300), stack([logs(1), stats], [web(Program::server(10), 2)]));
+    let script = vec![Ask(Request::Apply(stack)), Await(Goal::Ready), Suffer(Fault::Freeze(Some("web"), thaw)), DRAIN];
+    let journal = passes(&Scenario::new("frozen", script));
+    let early = |of| exits(&journal, of).into_iter().filter(|at| *at < thaw).count();
+    assert_eq!([early("web"), early("stats"), early(COLLECTOR)], [1, 1, 0]);
+}

@@ -1,0 +1,8 @@
+//! The simulator's contract, on the real thing.
+
+use crate::kit::{Host, image};
+
+pub fn check(case: &str) {
+    let host = Host::new();
+    longshore::sim::contract::on_docker(case, image::name(), &host.path("state"));
+}

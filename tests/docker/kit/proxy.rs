@@ -1,0 +1,128 @@
+//! A socket between the agent and Docker, on which any call can be cut, held or answered falsely.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::{Arc, Condvar, Mutex};
+use std::{env, thread};
+
+#[derive(Clone)]
+pub enum Reply {
+    /// Closes the connection at once.
+    Cut,
+    /// Neither passes it on nor answers, until the rules change.
+    Hold,
+    /// Passes it on, and keeps the answer back for ever.
+    Withhold,
+    /// Answers with these bytes, and closes.
+    Raw(String),
+    /// Changes the body of Docker's answer.
+    Rewrite(Arc<dyn Fn(String) -> String + Send + Sync>),
+}
+
+#[derive(Default)]
+struct State {
+    /// The latest rule whose words are in a request's first line decides.
+    rules: Vec<(String, Reply)>,
+    calls: Vec<String>,
+    open: Vec<(String, std::sync::Weak<UnixStream>)>,
+}
+
+#[derive(Clone)]
+pub struct Proxy(Arc<(Mutex<State>, Condvar)>);
+
+impl Proxy {
+    pub fn start(socket: &Path) -> Proxy {
+        let (proxy, listener) = (Proxy(Arc::default()), UnixListener::bind(socket).unwrap());
+        let server = proxy.clone();
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let server = server.clone();
+                thread::spawn(move || server.serve(&Arc::new(client)));
+            }
+        });
+        proxy
+    }
+
+    /// `""` stands for every call. A rule that cuts or holds also ends such calls that are under way.
+    pub fn on(&self, words: &str, reply: Reply) {
+        let mut state = self.0.0.lock().unwrap();
+        for (_, client) in
+            state.open.iter().filter(|(call, _)| call.contains(words) && matches!(reply, Reply::Cut | Reply::Hold))
+        {
+            let _ = client.upgrade().map(|client| client.shutdown(Shutdown::Both));
+        }
+        state.rules.push((words.to_owned(), reply));
+        self.0.1.notify_all();
+    }
+
+    pub fn rewrite(&self, words: &str, change: impl Fn(String) -> String + Send + Sync + 'static) {
+        self.on(words, Reply::Rewrite(Arc::new(change)));
+    }
+
+    pub fn pass_all_but_the_latest(&self) {
+        let rules = &mut self.0.0.lock().unwrap().rules;
+        rules.drain(..rules.len() - 1);
+    }
+
+    pub fn heal(&self) {
+        self.0.0.lock().unwrap().rules.clear();
+        self.0.1.notify_all();
+    }
+
+    /// How many such calls have come.
+    pub fn count(&self, words: &str) -> usize {
+        self.0.0.lock().unwrap().calls.iter().filter(|call| call.contains(words)).count()
+    }
+
+    #[track_caller]
+    pub fn await_call(&self, words: &str) {
+        super::until(&format!("the agent calls {words}"), || self.count(words) > 0);
+    }
+
+    /// The agent makes one call on each connection.
+    fn serve(&self, client: &Arc<UnixStream>) -> io::Result<()> {
+        let (mut request, mut call) = (BufReader::new(&**client), String::new());
+        request.read_line(&mut call)?;
+        let reply = {
+            let mut state = self.0.0.lock().unwrap();
+            state.calls.push(call.clone());
+            state.open.push((call.clone(), Arc::downgrade(client)));
+            let rule = |state: &State| {
+                state.rules.iter().rfind(|(words, _)| call.contains(words)).map(|(_, reply)| reply.clone())
+            };
+            rule(&self.0.1.wait_while(state, |state| matches!(rule(state), Some(Reply::Hold))).unwrap())
+        };
+        match reply {
+            Some(Reply::Cut) => Ok(()),
+            Some(Reply::Raw(answer)) => (&**client).write_all(answer.as_bytes()),
+            Some(Reply::Rewrite(change)) => {
+                let (mut docker, mut answer) = (upstream()?, String::new());
+                write!(docker, "{}Host: docker\r\n\r\n", call.replace("HTTP/1.1", "HTTP/1.0"))?;
+                docker.read_to_string(&mut answer)?;
+                let (head, body) = answer.split_once("\r\n\r\n").unwrap_or_default();
+                let (status, body) = (head.lines().next().unwrap_or_default(), change(body.to_owned()));
+                write!(&**client, "{status}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+            }
+            reply => {
+                let docker = upstream()?;
+                thread::scope(|scope| {
+                    scope.spawn(|| {
+                        if reply.is_none() {
+                            let _ = io::copy(&mut &docker, &mut &**client);
+                            let _ = client.shutdown(Shutdown::Both);
+                        }
+                    });
+                    let _ = io::copy(&mut call.as_bytes().chain(request), &mut &docker);
+                    docker.shutdown(Shutdown::Both)
+                })
+            }
+        }
+    }
+}
+
+fn upstream() -> io::Result<UnixStream> {
+    let address = env::var("DOCKER_HOST").unwrap_or_default();
+    UnixStream::connect(address.strip_prefix("unix://").unwrap_or("/var/run/docker.sock"))
+}
