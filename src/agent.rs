@@ -21,7 +21,7 @@ use crate::protocol::State;
 use crate::recovery::{self, RecoveryError};
 use crate::runtime::docker::{Connection, Docker};
 use crate::spec::Config;
-use crate::store::{StoreFile, Writer};
+use crate::store::{StoreError, StoreFile, Writer};
 use crate::trace::Ring;
 
 /// How long the first answers are held back for the workers to look at their containers. A container that Docker
@@ -74,8 +74,11 @@ impl Agent {
         let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()));
         let host = Linux::inspect(config).map_err(AgentError::Host)?;
         let docker = Connection::from_environment();
-        let has_runs = || StoreFile(dir.store()).read().is_ok_and(|records| engine::has_runs(&records));
-        if without_docker == WithoutDocker::Fail || !has_runs() {
+        let needs_docker = || match StoreFile(dir.store()).read() {
+            Ok(records) => !engine::has_runs(&records),
+            Err(error) => error == StoreError::Missing,
+        };
+        if without_docker == WithoutDocker::Fail || needs_docker() {
             docker.hosts_of(dir.path()).await.map_err(RecoveryError::from)?;
         }
         let unusable = |error| RecoveryError::from(dir.unusable(error));

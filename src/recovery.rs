@@ -87,8 +87,7 @@ fn save(dir: &StateDir, host_id: &HostId, writes: &[Write]) -> io::Result<()> {
 
 /// Says what it did. It changes no container, and keeps the old file beside the new.
 pub async fn repair(dir: &StateDir, docker: Connection, boot: &BootId) -> Result<Vec<String>, RecoveryError> {
-    let labelled = docker.hosts_of(dir.path()).await?;
-    if labelled.is_empty() && !dir.path().exists() {
+    if !dir.path().exists() && docker.hosts_of(dir.path()).await?.is_empty() {
         return Err(dir.unusable(io::ErrorKind::NotFound.into()).into());
     }
     let (_lock, unusable) = (dir.lock()?, |error| dir.unusable(error));
@@ -101,6 +100,7 @@ pub async fn repair(dir: &StateDir, docker: Connection, boot: &BootId) -> Result
         }
         Err(error) => return Err(RecoveryError::store(dir, error)),
     };
+    let labelled = docker.hosts_of(dir.path()).await?;
     let host_id = dir.host_id().map_err(unusable)?.map_or_else(|| lost_host_id(labelled, &mut notes), Ok)?;
 
     let (now, remnants) = (SystemClock.now(), Docker::new(docker, host_id.clone(), dir.path()).remnants().await?);

@@ -22,6 +22,9 @@ const POLL: Duration = Duration::from_millis(250);
 #[derive(Clone, Debug)]
 pub enum Step {
     Ask(Request),
+    /// Whatever the answer is, the request is not sent again.
+    #[cfg(test)]
+    AskOnce(Request),
     Pause(Duration),
     Await(Goal),
     /// The script goes on while the fault lasts.
@@ -86,6 +89,11 @@ pub async fn play(world: &World, script: &[Step]) {
     for step in script.iter().cloned() {
         let (what, done) = match step {
             Step::Ask(request) => (format!("it {request}"), timeout(PATIENCE, insist(world, &request)).await),
+            #[cfg(test)]
+            Step::AskOnce(request) => {
+                ask(world, &request).await;
+                continue;
+            }
             Step::Await(goal) => (goal.to_string(), timeout(PATIENCE, reach(world, goal)).await),
             Step::Pause(span) => {
                 sleep(span).await;
@@ -117,24 +125,27 @@ async fn reach(world: &World, goal: Goal) {
 }
 
 async fn insist(world: &World, request: &Request) {
-    loop {
-        let (agent, life) = world.until(|state| Some((state.agent.clone()?, state.life))).await;
-        world.note(Entry::Asked(request.clone()));
-        let answer = send(&agent, request.clone()).await;
-        let (answer, is_final) = match answer {
-            _ if world.state().life != life => (Answer::Lost, false),
-            Err(Refusal::Gone) => (Answer::Lost, false),
-            Err(refusal) => (Answer::Refused(refusal.to_string()), !matches!(refusal, Refusal::Store(_))),
-            Ok(_) if !agent.snapshots().borrow().host.durable => (Answer::NotDurable, false),
-            Ok(answer) => (answer, true),
-        };
-        world.note(Entry::Answered(answer));
-        // Nobody types two commands in one instant.
-        world.dally(if is_final { 50..=100 } else { 500..=3_000 }).await;
-        if is_final {
-            return;
-        }
+    while !ask(world, request).await {
+        world.dally(500..=3_000).await;
     }
+    // Nobody types two commands in one instant.
+    world.dally(50..=100).await;
+}
+
+/// Says whether the answer is final.
+async fn ask(world: &World, request: &Request) -> bool {
+    let (agent, life) = world.until(|state| Some((state.agent.clone()?, state.life))).await;
+    world.note(Entry::Asked(request.clone()));
+    let answer = send(&agent, request.clone()).await;
+    let (answer, is_final) = match answer {
+        _ if world.state().life != life => (Answer::Lost, false),
+        Err(Refusal::Gone) => (Answer::Lost, false),
+        Err(refusal) => (Answer::Refused(refusal.to_string()), !matches!(refusal, Refusal::Store(_))),
+        Ok(_) if !agent.snapshots().borrow().host.durable => (Answer::NotDurable, false),
+        Ok(answer) => (answer, true),
+    };
+    world.note(Entry::Answered(answer));
+    is_final
 }
 
 async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, Refusal> {

@@ -3,11 +3,12 @@ use std::time::Duration;
 
 use strum::{VariantArray, VariantNames};
 
-use super::client::Step::{Ask, Await, Pause, Suffer};
+use super::client::Step::{Ask, AskOnce, Await, Pause, Suffer};
 use super::client::{Goal, Request};
+use super::disk::Space;
 use super::docker::SimDocker;
 use super::fault::{Fault, Trap};
-use super::journal::{Entry, Fact, Line, Verb};
+use super::journal::{Answer, Entry, Fact, Line, Verb};
 use super::program::{COLLECTOR, Program, Vary, daemon, name, stack, task};
 use super::standard::{DRAIN, logs, proxy, seconds, times, web};
 use super::world::World;
@@ -120,6 +121,20 @@ fn a_store_that_is_lost_at_any_moment_is_repaired_without_a_stop_or_a_double() {
         let script = vec![apply(), Pause(moment), Suffer(Fault::LoseStore), apply(), Await(Goal::Ready)];
         passes(&Scenario::new(format!("lost after {moment:?}"), script));
     }
+}
+
+#[test]
+fn a_refused_task_never_runs_although_its_failed_commit_reached_the_disk() {
+    let script = vec![
+        seconds(1),
+        Suffer(Fault::Disk(Space::Unsure, Duration::from_millis(200))),
+        AskOnce(Request::Run(task("job", [Program::job(50, 0).container("main")]), 1)),
+        seconds(5),
+        Suffer(Fault::KillAgent),
+    ];
+    let journal = passes(&Scenario::new("unsure", script));
+    assert!(journal.iter().any(|line| matches!(line.entry, Entry::Answered(Answer::Refused(_)))));
+    assert_eq!(starts(&journal, "job").len(), 0);
 }
 
 #[test]

@@ -1,0 +1,130 @@
+//! A state directory of any released format opens, whole. Never change a fixture: add one for each new format.
+//!
+//! Format 1's was left by an agent that was killed in mid-drain.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+use std::fs;
+use std::path::Path;
+use std::process::{Child, Command, Output, Stdio};
+use std::time::Duration;
+
+use redb::TableDefinition;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
+
+/// A copy of the fixture, on a host without Docker.
+struct State {
+    dir: TempDir,
+    agent: Option<Child>,
+}
+
+impl State {
+    /// With these records put, or with `None` deleted.
+    fn edited(edits: &[(&str, Option<&str>)]) -> State {
+        let dir = tempfile::tempdir().unwrap();
+        for file in ["store.redb", "host-id"] {
+            fs::copy(Path::new(FIXTURE).join(file), dir.path().join(file)).unwrap();
+        }
+        for (key, json) in edits {
+            let database = redb::Database::open(dir.path().join("store.redb")).unwrap();
+            let transaction = database.begin_write().unwrap();
+            let mut records = transaction.open_table(TableDefinition::<&str, &[u8]>::new("records")).unwrap();
+            json.map_or(Ok(()), |json| records.insert(key, json.as_bytes()).map(drop)).unwrap();
+            assert!(json.is_some() || records.remove(key).unwrap().is_some());
+            drop(records);
+            transaction.commit().unwrap();
+        }
+        State { dir, agent: None }
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_longshore"));
+        command.args(args).env("LONGSHORE_STATE_DIR", self.dir.path()).env("LONGSHORE_TEST_BOOT_ID", "fixture");
+        command.env("DOCKER_HOST", format!("unix://{}/docker.sock", self.dir.path().display()));
+        command
+    }
+
+    fn output(&self, args: &[&str]) -> Output {
+        self.command(args).output().unwrap()
+    }
+
+    fn json(&self, args: &[&str]) -> Value {
+        serde_json::from_slice(&self.output(args).stdout).unwrap()
+    }
+
+    /// Gives the status.
+    fn start_agent(&mut self) -> Value {
+        self.agent = Some(self.command(&["agent"]).stderr(Stdio::null()).spawn().unwrap());
+        while !self.output(&["status"]).status.success() {
+            assert_eq!(self.agent.as_mut().unwrap().try_wait().unwrap(), None, "the agent has exited");
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        self.json(&["status", "--json"])
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        let _ = self.agent.as_mut().map(|agent| agent.kill().and_then(|()| agent.wait()));
+    }
+}
+
+fn column(rows: &Value, field: &str) -> Value {
+    rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+}
+
+#[test]
+fn format_1_opens_whole() {
+    let mut state = State::edited(&[]);
+    let export: Value = serde_json::from_slice(&fs::read(Path::new(FIXTURE).join("export.json")).unwrap()).unwrap();
+    assert_eq!(state.json(&["store", "export", "--with-values"]), export);
+
+    let status = state.start_agent();
+    assert_eq!((&status["hostId"], &status["drain"]["cause"]), (&export["hostId"], &json!("operator")));
+    assert_eq!(column(&status["workloads"], "name"), json!(["flaky", "logs", "everything", "held", "web"]));
+    let rows = state.json(&["ps", "--all", "--json"]);
+    assert_eq!(column(&rows, "name"), json!(["flaky", "logs", "held", "web", "web", "job", "broken"]));
+    assert_eq!(
+        [&rows[0]["restarts"], &rows[1]["state"], &rows[5]["exitCode"]],
+        [&json!(2), &json!("unknown"), &json!(5)]
+    );
+    assert_eq!([&rows[2]["stopReason"]["code"], &rows[6]["stopReason"]["code"]], ["requested", "start-failed"]);
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let state = State::edited(&[("format", Some("2"))]);
+    let before = fs::read(state.dir.path().join("store.redb")).unwrap();
+    for (args, code) in [(&["agent"][..], 78), (&["store", "export"], 1), (&["store", "repair"], 1)] {
+        let Output { status, stderr, .. } = state.output(args);
+        assert!(
+            status.code() == Some(code) && String::from_utf8(stderr).unwrap().contains("upgrade Longshore"),
+            "{args:?}"
+        );
+    }
+    assert!(fs::read(state.dir.path().join("store.redb")).unwrap() == before);
+}
+
+#[test]
+fn a_record_that_cannot_be_read_is_never_taken_for_absent() {
+    let Output { status, stderr, .. } =
+        State::edited(&[("workload/logs", Some(r#"{"name": "canary"#))]).output(&["agent"]);
+    let stderr = String::from_utf8(stderr).unwrap();
+    assert!(
+        status.code() == Some(78) && stderr.contains("record workload/logs") && !stderr.contains("canary"),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn a_dangling_record_does_not_keep_the_rest_from_running() {
+    let mut state = State::edited(&[("workload/logs", None), ("run/3439f120f5b8/1", None)]);
+    assert_eq!(state.start_agent()["workloads"][1]["name"], "logs");
+    assert_eq!(
+        column(&state.json(&["ps", "--all", "--json"]), "name"),
+        json!(["flaky", "logs", "held", "web", "web", "broken"])
+    );
+}
