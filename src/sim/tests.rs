@@ -16,7 +16,7 @@ use super::*;
 use crate::spec::{Daemon, Restart};
 
 /// Seeds that once found a fault in the engine.
-const KEPT_SEEDS: &[u64] = &[15];
+const KEPT_SEEDS: &[u64] = &[15, 12_627];
 
 #[track_caller]
 fn passes(scenario: &Scenario) -> Vec<Line> {

@@ -1,6 +1,7 @@
 //! Bounds what is kept of runs that have ended: their records, containers and volumes.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Core, Tracked};
@@ -18,7 +19,7 @@ impl Core {
         spent.extend(self.spent_one_offs(now));
         spent.iter().for_each(|id| self.tracked(id).want(now, Want::Remove));
 
-        self.runs.retain(|_, tracked| tracked.report.stage != Stage::Removed);
+        self.forget_removed();
         let has_runs = |name| self.runs.values().any(|tracked| tracked.kind() != Kind::Task && tracked.name() == name);
         let gone: Vec<_> = self
             .workloads
@@ -27,6 +28,18 @@ impl Core {
             .map(|each| each.name.clone())
             .collect();
         self.workloads.retain(|name, _| !gone.contains(name));
+    }
+
+    /// A daemon's next attempt is counted from its last, so the last is forgotten only with the rest. Otherwise a
+    /// number could be given twice, and a late call about the old container would meet the new.
+    fn forget_removed(&mut self) {
+        let is_removed = |tracked: &Tracked| tracked.report.stage == Stage::Removed;
+        let remaining = self.runs.values().filter(|tracked| !is_removed(tracked));
+        let highest: BTreeMap<_, _> =
+            remaining.map(|tracked| (tracked.id().task.clone(), tracked.id().attempt)).collect();
+        self.runs.retain(|id, tracked| {
+            !is_removed(tracked) || highest.get(&id.task).is_some_and(|other| *other < id.attempt)
+        });
     }
 
     /// A slot keeps the last run that ended, which the restart policy judges, and the last that has logs.

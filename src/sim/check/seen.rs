@@ -221,7 +221,13 @@ impl Seen {
                 container.exit_code = Some(code);
                 self.running.remove(&id);
                 let has_failed = container.signalled_at.is_none() && (is_essential || code != 0);
-                if has_failed && subject.is_daemon() && !run.has_failed && !run.is_unwanted && self.drain.is_none() {
+                if has_failed
+                    && subject.is_daemon()
+                    && !run.has_failed
+                    && !run.is_unwanted
+                    && run.drained_by.is_none()
+                    && self.drain.is_none()
+                {
                     self.failed_at.insert(run.order.name.clone(), at);
                 }
                 run.has_failed |= has_failed;
