@@ -14,8 +14,9 @@ use tokio::task::JoinHandle;
 
 use crate::api;
 use crate::clock::SystemClock;
+use crate::csi::Grpc;
 use crate::engine::{self, EngineHandle, StartError};
-use crate::host::{Linux, StateDir};
+use crate::host::{Host, Linux, StateDir};
 use crate::ports::Ports;
 use crate::protocol::State;
 use crate::recovery::{self, RecoveryError};
@@ -72,7 +73,6 @@ impl Agent {
         allow_many_connections();
         // A write beyond a limit on file size then fails like one to a full disk, rather than kill the agent.
         let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()));
-        let host = Linux::inspect(config).map_err(AgentError::Host)?;
         let docker = Connection::from_environment();
         let needs_docker = || match StoreFile(dir.store()).read() {
             Ok(records) => !engine::has_runs(&records),
@@ -84,10 +84,12 @@ impl Agent {
         let unusable = |error| RecoveryError::from(dir.unusable(error));
         let lock = dir.lock().map_err(RecoveryError::from)?;
         let (host_id, database) = recovery::open(dir, &docker).await?;
+        let host = Linux::inspect(config, dir.path()).map_err(AgentError::Host)?;
         let listener = dir.listen().map_err(unusable)?;
         let ring = Arc::new(Ring::default());
         let ports = Ports {
             runtime: Arc::new(Docker::new(docker, host_id.clone(), dir.path())),
+            csi: Arc::new(Grpc::new(host.layout().clone())),
             store: Arc::new(Writer::start(database).map_err(unusable)?),
             clock: Arc::new(SystemClock),
             host: Arc::new(host),

@@ -14,8 +14,9 @@
 //! | `api` | the HTTP routes, and their client |
 //! | `engine` | the root actor: what runs, and when |
 //! | `worker` | the actor of each task and daemon |
+//! | `volume` | the actor and the state machine of each CSI volume |
 //! | `lifecycle` | the state machine of a group of containers |
-//! | `ports`, `runtime`, `store`, `host` | the outside world, as traits with one real side each |
+//! | `ports`, `runtime`, `csi`, `store`, `host` | the outside world, as traits with one real side each |
 //! | `trace` | the ring of recent messages, and its renderers |
 //! | `protocol` | messages and published status |
 //! | `spec`, `clock` | what users write, and time |
@@ -25,6 +26,7 @@ mod api;
 mod builtin;
 mod cli;
 mod clock;
+mod csi;
 mod engine;
 mod host;
 mod lifecycle;
@@ -36,6 +38,7 @@ pub mod sim;
 mod spec;
 mod store;
 mod trace;
+mod volume;
 mod worker;
 
 pub use cli::main;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::clock::Clock;
+use crate::csi::Csi;
 use crate::host::Host;
 use crate::protocol::Tracer;
 use crate::runtime::Runtime;
@@ -11,6 +12,7 @@ use crate::store::Store;
 #[derive(Clone)]
 pub struct Ports {
     pub runtime: Arc<dyn Runtime>,
+    pub csi: Arc<dyn Csi>,
     pub store: Arc<dyn Store>,
     pub clock: Arc<dyn Clock>,
     pub host: Arc<dyn Host>,

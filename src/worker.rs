@@ -9,20 +9,18 @@
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
-use std::time::Duration;
 
+use futures::TryFutureExt;
 use ractor::{Actor, ActorProcessingErr};
 use tracing::Instrument;
 
+use crate::host::{Host, Mount};
 use crate::lifecycle::{Answer, Call, Effect, Input, Lifecycle, Progress};
 use crate::ports::Ports;
 use crate::protocol::{Address, Courier, Envelope, Order, Party, Post, Report, RunId, Stage, TaskId, Traced, WaitCode};
-use crate::runtime::{Event, Sighting};
+use crate::runtime::{Container, Event, RuntimeError, Sighting};
 use crate::spec::Name;
-use crate::store::{Record, StoreError};
-
-/// How soon a commit that failed is tried again.
-pub const STORE_RETRY: Duration = Duration::from_secs(1);
+use crate::store::{Record, STORE_RETRY, StoreError};
 
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
@@ -193,13 +191,28 @@ impl<E: From<Report> + Send + 'static> State<E> {
     }
 }
 
-async fn perform(Ports { runtime, host, .. }: Ports, effect: Effect) -> Answer {
+async fn perform(Ports { runtime, host, csi, .. }: Ports, effect: Effect) -> Answer {
     let done = |()| Answer::Done;
     let passed = |passed| if passed { Answer::Done } else { Answer::NotYet };
     let answer = match effect {
         Effect::Fetch(container) => runtime.ensure_image(&container.definition().image).await.map(done),
-        Effect::Create(container) => runtime.create(&container).await.map(Answer::Created),
-        Effect::Start(id) => runtime.start(&id).await.map(done),
+        Effect::Create(container) => {
+            match container.order.driver.as_ref().map(|it| host.prepare_driver(&container.order.run, it)) {
+                Some(Err(error)) => Err(RuntimeError::Refused(error.to_string())),
+                _ => runtime.create(&container).await.map(Answer::Created),
+            }
+        }
+        Effect::Start(container, id) => {
+            has_its_volumes(&*host, &container).and_then(|()| runtime.start(&id)).await.map(done)
+        }
+        Effect::Probe(run, identify) => match csi.probe(&run, identify).await {
+            Ok(ready) => Ok(ready.map_or(Answer::NotYet, |has_controller| Answer::Probed { has_controller })),
+            Err(error) => Err(RuntimeError::Unavailable(error.to_string())),
+        },
+        Effect::Unplug(run) => {
+            host.clear_driver(&run);
+            Ok(Answer::Done)
+        }
         Effect::Inspect(container) => runtime.inspect(&container).await.map(Answer::Inspected),
         Effect::Check { id, argv, timeout } => runtime.succeeds(&id, argv, timeout).await.map(passed),
         Effect::Connect(addresses) => {
@@ -212,4 +225,21 @@ async fn perform(Ports { runtime, host, .. }: Ports, effect: Effect) -> Answer {
         Effect::Sweep(container) => runtime.remove_volumes(&container.order).await.map(done),
     };
     answer.unwrap_or_else(Answer::Failed)
+}
+
+/// The last look before a start. A mount can go at any time after it was published, and the container would then write
+/// to a bare folder.
+async fn has_its_volumes(host: &dyn Host, container: &Container) -> Result<(), RuntimeError> {
+    for (_, binding, target) in container.csi_mounts(host.layout()) {
+        match host.examine(&target).await {
+            Mount::Answers => {}
+            Mount::Silent => {
+                return Err(RuntimeError::Unavailable(format!("volume {} does not answer", binding.volume)));
+            }
+            Mount::Absent | Mount::Dead => {
+                return Err(RuntimeError::Refused(format!("volume {} is not mounted", binding.volume)));
+            }
+        }
+    }
+    Ok(())
 }

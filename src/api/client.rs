@@ -18,11 +18,15 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
-use super::wire::{ApiError, Applied, LogLine, LogQuery, PREFIX, Resumed, Started, TasksQuery, TraceQuery, WatchQuery};
+use super::wire::{
+    ApiError, Applied, DriverState, LogLine, LogQuery, PREFIX, Resumed, Started, TasksQuery, TraceQuery, WatchQuery,
+};
 use crate::host::StateDir;
 use crate::protocol::{
     Apply, Change, Drain, HostStatus, RunTask, RuntimeId, Selection, Snapshot, Stop, TaskId, TaskStatus, TraceEntry,
 };
+use crate::protocol::{Presence, VolumeAction, VolumeStatus};
+use crate::spec::Name;
 
 /// The agent answers as soon as a request is on disk, so this passes only if it is frozen.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -91,6 +95,22 @@ impl Client {
     /// Says whether there was a drain to end.
     pub async fn resume(&self) -> Result<bool> {
         self.post("resume", &()).await.map(|Resumed { resumed }| resumed)
+    }
+
+    /// With `ensure`, it is started unless it is present.
+    pub async fn driver(&self, name: &Name, ensure: bool) -> Result<Presence> {
+        let method = if ensure { Method::POST } else { Method::GET };
+        json(self.send(method, &format!("drivers/{name}"), Vec::new()).await?)
+            .await
+            .map(|DriverState { state, .. }| state)
+    }
+
+    pub async fn volumes(&self) -> Result<Vec<VolumeStatus>> {
+        json(self.get("volumes", ()).await?).await
+    }
+
+    pub async fn act_on_volume(&self, name: &Name, action: &VolumeAction) -> Result<Option<VolumeStatus>> {
+        self.post(&format!("volumes/{name}"), action).await
     }
 
     /// The present snapshot and each later one. It ends only with an error.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::rejection::{BytesRejection, QueryRejection};
-use axum::extract::{DefaultBodyLimit, Query, State};
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -16,16 +16,18 @@ use serde::de::DeserializeOwned;
 
 use super::logs;
 use super::wire::{
-    ApiError, Applied, ErrorCode, LogQuery, PREFIX, Resumed, Started, TasksQuery, TraceQuery, WatchQuery,
+    ApiError, Applied, DriverState, ErrorCode, LogQuery, PREFIX, Resumed, Started, TasksQuery, TraceQuery, WatchQuery,
 };
 use crate::engine::EngineHandle;
-use crate::protocol::{self, DrainCause, HostStatus, Selection, Snapshot, TaskStatus};
+use crate::protocol::{self, DrainCause, HostStatus, Selection, Snapshot, TaskStatus, VolumeStatus};
 use crate::runtime::Runtime;
+use crate::spec::Name;
 use crate::trace::Ring;
 
 const BODY_MAX: usize = 32 << 20;
 /// A watcher of the whole host is sent no more snapshots than people can read. It always gets the last.
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
+const MEASURE_PATIENCE: Duration = Duration::from_millis(800);
 
 type Answer<T> = Result<Json<T>, ApiError>;
 type RequestBody = Result<Bytes, BytesRejection>;
@@ -51,6 +53,9 @@ pub fn routes(engine: EngineHandle, runtime: Arc<dyn Runtime>, ring: Arc<Ring>) 
         .route("/watch", get(watch))
         .route("/logs", get(logs))
         .route("/trace", get(trace))
+        .route("/drivers/{name}", get(driver).post(ensure_driver))
+        .route("/volumes", get(volumes))
+        .route("/volumes/{name}", post(act_on_volume))
         .route("/apply", post(apply))
         .route("/stop", post(stop))
         .route("/drain", post(drain))
@@ -102,6 +107,38 @@ async fn logs(State(api): State<Api>, query: Parameters<LogQuery>) -> Result<Res
 
 async fn trace(State(api): State<Api>, query: Parameters<TraceQuery>) -> Result<Response, ApiError> {
     Ok(json_lines(api.ring.read(parameters(query)?.follow)))
+}
+
+async fn driver(State(api): State<Api>, Path(name): Path<String>) -> Answer<DriverState> {
+    Ok(Json(api.engine.driver_presence(named(&name)?).await?.into()))
+}
+
+async fn ensure_driver(State(api): State<Api>, Path(name): Path<String>) -> Answer<DriverState> {
+    Ok(Json(api.engine.ensure_driver(named(&name)?).await?.into()))
+}
+
+/// Usage is measured only when someone looks. A volume whose driver is slow shows its last figure.
+async fn volumes(State(api): State<Api>) -> Answer<Vec<VolumeStatus>> {
+    api.engine.measure_volumes().await?;
+    let mut snapshots = api.engine.snapshots();
+    let measured =
+        snapshots.wait_for(|it| it.host.volumes.iter().all(|it| it.waiting.is_none() || it.users.is_empty()));
+    drop(tokio::time::timeout(MEASURE_PATIENCE, measured).await);
+    Ok(Json(api.snapshot().host.volumes.clone()))
+}
+
+async fn act_on_volume(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    body: RequestBody,
+) -> Answer<Option<VolumeStatus>> {
+    let name = named(&name)?;
+    api.engine.act_on_volume(name.clone(), request(body)?).await?;
+    Ok(Json(api.snapshot().volume(&name).cloned()))
+}
+
+fn named(text: &str) -> Result<Name, ApiError> {
+    text.parse::<Name>().map_err(|invalid| ErrorCode::Invalid.because(invalid.to_string()))
 }
 
 async fn apply(State(api): State<Api>, body: RequestBody) -> Answer<Applied> {

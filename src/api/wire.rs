@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{Change, LogSelector, Refusal, RuntimeId, TaskId};
+use crate::protocol::{Change, LogSelector, Presence, Refusal, RuntimeId, TaskId};
 use crate::runtime::Stream;
 use crate::spec::{Name, Problem};
 
@@ -58,6 +58,18 @@ pub struct Applied {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Started {
     pub id: TaskId,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DriverState {
+    pub present: bool,
+    pub state: Presence,
+}
+
+impl From<Presence> for DriverState {
+    fn from(state: Presence) -> DriverState {
+        DriverState { present: state.is_present(), state }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! The programs inside the built-in image, whose entry point is `longshore builtin`.
 
+mod csi_local;
 mod endpoint;
 mod forward;
 mod log_sink;
@@ -14,6 +15,8 @@ use self::endpoint::Endpoint;
 
 #[derive(Subcommand)]
 pub enum Program {
+    /// A CSI driver whose volumes are folders
+    CsiLocal(csi_local::Args),
     /// Collect from Docker's fluentd log driver, and append to files
     LogSink(log_sink::Args),
     /// Answer HTTP requests, and print a numbered line every second
@@ -28,6 +31,7 @@ pub enum Program {
 impl Program {
     pub async fn run(self) -> io::Result<()> {
         match self {
+            Program::CsiLocal(args) => csi_local::run(args).await,
             Program::LogSink(args) => log_sink::run(args).await,
             Program::SampleApp(args) => sample_app::run(args).await,
             Program::Probe { address } => address.probe().await,
@@ -36,7 +40,7 @@ impl Program {
 }
 
 /// A container's first process gets no signal that it does not handle, so this listens from the moment it is called.
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+fn stop_signal() -> io::Result<impl Future<Output = ()> + Send + 'static> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {

@@ -1,9 +1,10 @@
 //! The quick start's application. It takes a moment to stop and logs meanwhile, as real ones do.
 
-use std::io;
 use std::net::Ipv4Addr;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
+use std::{fs, io};
 
 use axum::Router;
 use axum::http::Uri;
@@ -16,10 +17,18 @@ pub struct Args {
     /// The port to answer on
     #[arg(long, default_value_t = 8080)]
     port: u16,
+    /// Count its starts in this file
+    #[arg(long, value_name = "FILE")]
+    count_starts: Option<PathBuf>,
 }
 
-pub async fn run(Args { port }: Args) -> io::Result<()> {
+pub async fn run(Args { port, count_starts }: Args) -> io::Result<()> {
     let mut stop = pin!(super::stop_signal()?);
+    if let Some(file) = count_starts {
+        let starts = fs::read_to_string(&file).ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0_u64) + 1;
+        fs::write(&file, format!("{starts}\n"))?;
+        println!("this is start {starts}, according to {}", file.display());
+    }
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await?;
     let greet = async |uri: Uri| {
         println!("answered {}", uri.path());

@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use super::failure::{Exit, Outcome};
-use super::output;
 use super::progress::{Wait, Watch};
+use super::{output, volume};
 use crate::api::Client;
-use crate::protocol::{Apply, Change, ChangeKind, Kind, Snapshot, WorkloadState};
+use crate::protocol::{Apply, Change, ChangeKind, Kind, Snapshot, Subject, WorkloadState};
 use crate::spec::{Problems, read};
 
 /// A program that fails at once is ready for a moment first, so success has to last this long.
@@ -67,6 +67,9 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
 
 pub fn described(Change { name, kind, change }: &Change) -> String {
     match change {
+        ChangeKind::Left if *kind == Subject::Volume => {
+            format!("volume {name} is no longer in its stack; `longshore volume remove` deletes it")
+        }
         ChangeKind::Left => format!("{kind} {name} is no longer in its stack; --prune removes it"),
         change => format!("{kind} {name} {change}"),
     }
@@ -99,13 +102,16 @@ fn is_done(changes: &[Change], snapshot: &Snapshot) -> Outcome<bool> {
         let failed = |what: String| Err(Exit::Failed.because(format!("{kind} {name} {what}")));
         let workload = match (change, snapshot.workload(name)) {
             (ChangeKind::Left, _) => return Ok(done),
+            _ if *kind == Subject::Volume => {
+                return Ok(snapshot.volume(name).map_or(Ok(true), volume::is_done)? && done);
+            }
             (ChangeKind::Pruned, workload) => return Ok(done && workload.is_none()),
             (_, None) => return failed("was removed meanwhile".to_owned()),
             (_, Some(workload)) => workload,
         };
         let why = workload.last_failure.as_ref().map_or("", |failure| &failure.message);
         match workload.state {
-            WorkloadState::Ready | WorkloadState::Finished => Ok(done),
+            WorkloadState::Ready | WorkloadState::Idle | WorkloadState::Finished => Ok(done),
             WorkloadState::Converging if workload.failures < FAILURES_MAX => Ok(false),
             WorkloadState::Converging => failed(format!(
                 "has failed {} times in a row: {why}; the agent keeps trying, see `longshore logs {name}`",

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::failure::Outcome;
 use super::output::{self, counted};
 use crate::spec::read::{self, Definition, Read};
-use crate::spec::{Problem, Problems, Stack, Surroundings, Workload};
+use crate::spec::{Driver, Name, Problem, Problems, Stack, Surroundings, Workload};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,13 +56,19 @@ pub fn run(args: &Args) -> Outcome {
     Ok(Problems::none(problems)?)
 }
 
-/// The stacks may be alternatives that never meet, so each borrows only the daemons that it names and lacks.
+/// The stacks may be alternatives that never meet, so each borrows only what it names and lacks.
 fn unknown_daemons(stack: &Stack, all: &[Stack]) -> Vec<Problem> {
     let named: BTreeSet<_> = stack.workloads().flat_map(|(_, workload)| workload.needs().to_vec()).collect();
-    let lacks = |name| named.contains(name) && !stack.daemons.contains_key(name);
-    let borrowed: Vec<(_, Workload)> = all.iter().flat_map(Stack::workloads).filter(|(name, _)| lacks(*name)).collect();
+    let serves = |csi: &Driver| stack.volumes.values().any(|volume| volume.driver == csi.plugin);
+    let lacks = |(name, workload): &(&Name, Workload)| {
+        (named.contains(*name) || workload.driver().is_some_and(serves)) && !stack.daemons.contains_key(*name)
+    };
+    let borrowed: Vec<(_, Workload)> = all.iter().flat_map(Stack::workloads).filter(lacks).collect();
     let others = borrowed.iter().map(|(name, workload)| (*name, workload)).collect();
-    Stack::check(std::slice::from_ref(stack), &Surroundings::Exactly(others))
+    Stack::check(
+        std::slice::from_ref(stack),
+        &Surroundings::Exactly(others, all.iter().flat_map(|other| &other.volumes).collect()),
+    )
 }
 
 fn summary(definition: &Definition) -> String {

@@ -3,6 +3,7 @@
 mod agent;
 mod apply;
 mod check;
+mod csi;
 mod drain;
 mod failure;
 mod live;
@@ -18,6 +19,7 @@ mod stop;
 mod store;
 mod trace;
 mod up;
+mod volume;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -66,6 +68,11 @@ enum Command {
     Drain(drain::Args),
     /// End a drain
     Resume(resume::Args),
+    /// List CSI volumes, or act on one
+    Volume(volume::Args),
+    /// Ask about a CSI driver
+    #[command(subcommand)]
+    Csi(csi::Command),
     /// Show the recent messages between the agent's actors
     Trace(trace::Args),
     /// Export or repair the store
@@ -107,6 +114,8 @@ async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
         Command::Remove(args) => stop::run(args, stop::Then::Remove, client).await,
         Command::Drain(args) => drain::run(args, client).await,
         Command::Resume(args) => resume::run(args, client).await,
+        Command::Volume(args) => volume::run(args, client).await,
+        Command::Csi(command) => csi::run(command, client).await,
         Command::Trace(args) => trace::run(args, client).await,
         Command::Store(command) => store::run(command, dir).await,
         Command::Builtin(program) => program.run().await.map_err(|error| Exit::Failed.because(error)),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::TryStreamExt;
 use tokio::signal::unix::{SignalKind, signal};
@@ -14,6 +15,8 @@ use crate::api::{Client, ClientError, LogQuery};
 use crate::protocol::{RunTask, State, Stop, StopCode, TaskId, TaskStatus, WaitCode};
 use crate::spec::{Name, read};
 
+const WORTH_TELLING: Duration = Duration::from_secs(1);
+
 #[derive(clap::Args)]
 pub struct Args {
     /// An ECS task definition
@@ -24,6 +27,9 @@ pub struct Args {
     /// Wait for these daemons, rather than for every required one
     #[arg(long, value_name = "DAEMON", value_delimiter = ',')]
     needs: Vec<Name>,
+    /// Bind one of the task's volumes to a CSI volume
+    #[arg(long = "volume", value_name = "NAME=VOLUME", value_parser = binding)]
+    volumes: Vec<(Name, Name)>,
     /// If a task with this token is still on record, attach to it rather than start another
     #[arg(long)]
     token: Option<String>,
@@ -48,11 +54,20 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
     }
 }
 
+fn binding(text: &str) -> Result<(Name, Name), &'static str> {
+    text.split_once('=').and_then(|(own, volume)| own.parse().ok().zip(volume.parse().ok())).ok_or("write NAME=VOLUME")
+}
+
 fn request(args: &Args) -> Outcome<RunTask> {
     let task = read::task(&args.file)?;
     task.notes.iter().for_each(|note| output::tell(format!("note: {note}")));
     let token = args.token.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
-    Ok(RunTask { task: Arc::new(task.value), needs: args.needs.clone(), token: Some(token) })
+    Ok(RunTask {
+        task: Arc::new(task.value),
+        needs: args.needs.clone(),
+        volumes: args.volumes.iter().cloned().collect(),
+        token: Some(token),
+    })
 }
 
 async fn start(args: &Args, request: &RunTask, client: &Client) -> Outcome<TaskId> {
@@ -85,18 +100,22 @@ async fn attached(args: &Args, client: &Client) -> Outcome<TaskStatus> {
     Err(Exit::Failed.because(format!("task {id} is still stopping")))
 }
 
-/// Says only what holds the task up out of the ordinary, so that a task which just runs prints just its output.
+/// Says only what holds the task up for a while, so that a task which just runs prints just its output.
 async fn ended(id: &TaskId, client: &Client) -> Outcome<TaskStatus> {
-    use WaitCode::{Daemon, Docker, LogDriver, Port, Room, Store};
-    let (mut snapshots, mut told) = (client.watch(Some(id.clone())), None);
-    while let Some(task) = snapshots.try_next().await?.and_then(|mut snapshot| snapshot.tasks.pop()) {
+    let (mut snapshots, mut waiting, mut told) = (client.watch(Some(id.clone())), None, None);
+    loop {
+        let Ok(snapshot) = tokio::time::timeout(WORTH_TELLING, snapshots.try_next()).await else {
+            if let Some(why) = waiting.take().filter(|why| told.as_ref() != Some(why)) {
+                output::tell(format!("task {id}: {}", told.insert(why)));
+            }
+            continue;
+        };
+        let Some(task) = snapshot?.and_then(|mut snapshot| snapshot.tasks.pop()) else { break };
         if task.state == State::Stopped {
             return Ok(task);
         }
-        let waiting = task.waiting.filter(|why| matches!(why.code, Daemon | Docker | LogDriver | Port | Room | Store));
-        if let Some(waiting) = waiting.filter(|waiting| told.as_ref() != Some(&waiting.message)) {
-            output::tell(format!("task {id}: {}", told.insert(waiting.message)));
-        }
+        let is_its_own_affair = |code| matches!(code, WaitCode::Dependency | WaitCode::Health | WaitCode::Exit);
+        waiting = task.waiting.filter(|why| !is_its_own_affair(why.code)).map(|why| why.message);
     }
     Err(Exit::Failed.because(format!("task {id} was removed")))
 }

@@ -71,9 +71,12 @@ fn hide_values(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(hide_values),
         Value::Object(fields) => {
+            fields.get_mut("mountFlags").into_iter().for_each(|flags| *flags = "(hidden)".into());
             for (key, field) in fields {
-                match field.as_object_mut().filter(|_| ["environment", "options", "driverOpts"].contains(&key.as_str()))
-                {
+                match field.as_object_mut().filter(|_| {
+                    ["environment", "options", "driverOpts", "parameters", "context", "publish_context"]
+                        .contains(&key.as_str())
+                }) {
                     Some(private) => private.values_mut().for_each(|value| *value = "(hidden)".into()),
                     None => hide_values(field),
                 }
@@ -85,7 +88,7 @@ fn hide_values(value: &mut Value) {
 }
 
 async fn repair(dir: &StateDir, json: bool) -> Outcome {
-    let boot = Linux::inspect(&Config::default())?.boot_id();
+    let boot = Linux::inspect(&Config::default(), dir.path())?.boot_id();
     crate::agent::keep_files_private();
     let notes =
         recovery::repair(dir, Connection::from_environment(), &boot).await.map_err(|e| Exit::Failed.because(e))?;

@@ -78,7 +78,7 @@ impl Filter<'_> {
             ids.any(|id| id.starts_with(wanted) || self.ids.contains(id))
         });
         let is = |party: &Party, wanted: &str| {
-            party.as_str() == wanted
+            party.as_str().trim_start_matches("volume:") == wanted.trim_start_matches("volume:")
                 || party.as_worker().is_some_and(|(name, id)| name == wanted || id.starts_with(wanted))
         };
         is_about && self.args.actor.as_deref().is_none_or(|wanted| parties.iter().any(|party| is(party, wanted)))

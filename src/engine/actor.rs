@@ -10,13 +10,13 @@ use super::core::Core;
 use super::crew::Crew;
 use super::ledger::{Bookkeeper, Ledger};
 use super::message::{Message, Reply};
+use super::stewards::Stewards;
 use super::watcher::{self, News, Watcher};
 use crate::clock::Now;
 use crate::ports::Ports;
 use crate::protocol::{Address, Courier, Envelope, Party, Post, Refusal, Snapshot, Want};
 use crate::runtime::{Seen, Sighting};
-use crate::store::StoreError;
-use crate::worker::STORE_RETRY;
+use crate::store::{STORE_RETRY, StoreError};
 
 /// What becomes of a request if it cannot be committed.
 #[derive(PartialEq)]
@@ -42,8 +42,10 @@ pub struct State {
     core: Core,
     books: Bookkeeper,
     crew: Crew,
+    stewards: Stewards,
     watcher: Option<ActorId>,
     publisher: watch::Sender<Arc<Snapshot>>,
+    may_have_mount_root: bool,
     reconcile_is_queued: bool,
 }
 
@@ -56,7 +58,18 @@ impl Actor for Engine {
         let Setup { ports, courier, core, ledger, publisher } = setup;
         let (post, crew) = (Post::new(courier, Party::named("engine"), me), Crew::new(ports.clone()));
         let books = Bookkeeper::new(ledger);
-        Ok(State { ports, post, core, books, crew, watcher: None, publisher, reconcile_is_queued: false })
+        Ok(State {
+            ports,
+            post,
+            core,
+            books,
+            crew,
+            stewards: Stewards::default(),
+            watcher: None,
+            publisher,
+            may_have_mount_root: true,
+            reconcile_is_queued: false,
+        })
     }
 
     async fn post_start(&self, _: Address<Message>, state: &mut State) -> Result<(), ActorProcessingErr> {
@@ -93,6 +106,8 @@ impl Actor for Engine {
         } else if let Some(task) = state.crew.lose(child, state.ports.clock.now().at) {
             tracing::error!("the worker of {task} failed and is rebuilt from its record: {why}");
             state.core.lost_sight_of(&task);
+        } else if let Some(volume) = state.stewards.lose(child) {
+            tracing::error!("the actor of volume {volume} failed and is rebuilt from its record: {why}");
         } else {
             return Ok(());
         }
@@ -113,6 +128,18 @@ impl State {
                 self.serve(reply, Refuse, |core, _| Ok(core.resume(authority))).await?
             }
             Message::LogSources(selector, reply) => drop(reply.send(self.core.log_sources(&selector))),
+            Message::IsDriverPresent(name, reply) => drop(reply.send(Ok(self.core.presence(&name)))),
+            Message::EnsureDriver(name, reply) => {
+                self.serve(reply, Refuse, |core, _| core.ensure_driver(&name)).await?
+            }
+            Message::Volume(name, action, reply) => {
+                self.serve(reply, Refuse, |core, _| core.act_on_volume(&name, action)).await?
+            }
+            Message::MeasureVolumes(reply) => self.serve(reply, GoAhead, |core, _| core.measure_volumes()).await?,
+            Message::VolumeReported(name, report) => {
+                self.core.volume_reported(&name, *report);
+                self.queue_reconcile();
+            }
             Message::Reported(report) => {
                 self.crew.heard_from(&report.run.task);
                 self.core.reported(self.ports.clock.now(), *report);
@@ -194,8 +221,16 @@ impl State {
             _ => &run.order,
         });
         self.crew.dispatch(&self.post, now.at, orders.collect()).await?;
+        self.stewards.dispatch(&self.ports, &self.post, now.at, self.core.volume_orders().collect()).await?;
         if self.watcher.is_none() {
             self.start_watcher().await?;
+        }
+        let needs_mount_root = self.core.needs_mount_root();
+        if std::mem::replace(&mut self.may_have_mount_root, needs_mount_root) && !needs_mount_root {
+            self.ports
+                .host
+                .release_mount_root()
+                .unwrap_or_else(|error| tracing::warn!("the mount root stays: {error}"));
         }
         if self.core.take_network_removal() {
             let runtime = self.ports.runtime.clone();
@@ -206,7 +241,7 @@ impl State {
         let was_in_trouble = self.core.store_error.is_some();
         self.note_store(if was_in_trouble && stored.is_ok() { self.ports.store.has_room().await } else { stored });
         let retry = self.core.store_error.is_some().then_some(now.at + STORE_RETRY);
-        let wakes = [self.core.wake_at(), self.crew.wake_at(), retry];
+        let wakes = [self.core.wake_at(), self.crew.wake_at(), self.stewards.wake_at(now.at), retry];
         self.post.set_alarm(wakes.into_iter().flatten().min(), Message::Reconcile);
         self.publish(now);
         Ok(())

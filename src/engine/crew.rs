@@ -13,7 +13,7 @@ use crate::runtime::{Event, Sighting};
 use crate::worker::{Hire, Message, Worker};
 
 /// A worker that fails is rebuilt at once, but no more often than this, in case it fails every time.
-const REBUILD_INTERVAL: Duration = Duration::from_secs(1);
+pub const REBUILD_INTERVAL: Duration = Duration::from_secs(1);
 
 type Mail = Post<message::Message>;
 

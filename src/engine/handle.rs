@@ -15,6 +15,8 @@ use crate::protocol::{
     Address, Apply, Change, Courier, Drain, DrainCause, HostId, LogSelector, LogSources, Party, Refusal, RunTask,
     Selection, Snapshot, Stop, TaskId, actor_span,
 };
+use crate::protocol::{Presence, VolumeAction};
+use crate::spec::Name;
 use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -37,13 +39,13 @@ impl EngineHandle {
     /// Restores the engine from the store and starts it. The join handle ends if the engine ever does.
     pub async fn start(ports: Ports, host_id: HostId) -> Result<(EngineHandle, JoinHandle<()>), StartError> {
         let (records, span) = (ports.store.scan(String::new()).await?, actor_span(&Party::named("engine")));
-        let Contents { ledger, progress, mut unreadable } = span.in_scope(|| Contents::of(&records));
-        if let Some((_, error)) = unreadable.pop_first() {
+        let mut contents = span.in_scope(|| Contents::of(&records));
+        if let Some((_, error)) = contents.unreadable.pop_first() {
             return Err(error.into());
         }
         let (host, now) = (&ports.host, ports.clock.now());
         let setting = Setting { host_id, boot: host.boot_id(), capacity: host.capacity(), seed: host.entropy() };
-        let core = span.in_scope(|| Core::restore(now, setting, ledger.clone(), progress));
+        let (ledger, core) = (contents.ledger.clone(), span.in_scope(|| Core::restore(now, setting, contents)));
 
         let (publisher, snapshots) = watch::channel(Arc::new(core.snapshot(now)));
         let courier = Courier::new(ports.clock.clone(), ports.tracer.clone());
@@ -80,6 +82,26 @@ impl EngineHandle {
 
     pub async fn log_sources(&self, selector: LogSelector) -> Result<LogSources, Refusal> {
         self.ask(|reply| Message::LogSources(selector, reply)).await
+    }
+
+    /// Is this CSI driver present? Asking starts nothing.
+    pub async fn driver_presence(&self, name: Name) -> Result<Presence, Refusal> {
+        self.ask(|reply| Message::IsDriverPresent(name, reply)).await
+    }
+
+    /// Checks and starts in one step.
+    pub async fn ensure_driver(&self, name: Name) -> Result<Presence, Refusal> {
+        self.ask(|reply| Message::EnsureDriver(name.clone(), reply)).await?;
+        self.driver_presence(name).await
+    }
+
+    pub async fn act_on_volume(&self, name: Name, action: VolumeAction) -> Result<(), Refusal> {
+        self.ask(|reply| Message::Volume(name, action, reply)).await
+    }
+
+    /// The usage shows in a later snapshot.
+    pub async fn measure_volumes(&self) -> Result<(), Refusal> {
+        self.ask(Message::MeasureVolumes).await
     }
 
     /// Ends the engine and its children at once, as the death of the process would.

@@ -6,17 +6,19 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use super::core::{Applied, Core, HostRecord, Run};
+use super::core::{Applied, Core, HostRecord, Run, VolumeRecord};
 use crate::lifecycle::Progress;
 use crate::protocol::RunId;
 use crate::spec::Name;
 use crate::store::{Record, Records, Store, StoreError, Write};
+use crate::volume::VolumeProgress;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Ledger {
     pub host: Option<HostRecord>,
     pub workloads: BTreeMap<Name, Applied>,
     pub runs: BTreeMap<RunId, Run>,
+    pub volumes: BTreeMap<Name, VolumeRecord>,
 }
 
 /// All that can be made of a store's records.
@@ -24,19 +26,30 @@ pub struct Ledger {
 pub struct Contents {
     pub ledger: Ledger,
     pub progress: BTreeMap<RunId, Progress>,
+    pub volume_progress: BTreeMap<Name, VolumeProgress>,
     /// Each record that cannot be read, by its key. One of these is an error, never an absence.
     pub unreadable: BTreeMap<String, StoreError>,
 }
 
 pub fn has_runs(records: &Records) -> bool {
-    records.keys().any(|key| key.starts_with(&Run::key("")))
+    records.keys().any(|key| key.starts_with(&Run::key("")) || key.starts_with(&VolumeRecord::key("")))
 }
 
 impl Contents {
     pub fn of(records: &Records) -> Contents {
         let mut contents = Contents::default();
         let (host, workloads, runs) = (contents.read(records), contents.read(records), contents.read(records));
+        let volumes: Vec<VolumeRecord> = contents.read(records);
+        for VolumeRecord { name, .. } in &volumes {
+            let key = VolumeProgress::key(name);
+            match records.get(&key).map(|json| VolumeProgress::read(&key, json)) {
+                Some(Ok(progress)) => drop(contents.volume_progress.insert(name.clone(), progress)),
+                Some(Err(error)) => drop(contents.unreadable.insert(key, error)),
+                None => {}
+            }
+        }
         contents.ledger = Ledger {
+            volumes: volumes.into_iter().map(|record| (record.name.clone(), record)).collect(),
             host: host.into_iter().next(),
             workloads: workloads.into_iter().map(|applied: Applied| (applied.name.clone(), applied)).collect(),
             runs: runs.into_iter().map(|run: Run| (run.order.run.clone(), run)).collect(),
@@ -70,6 +83,7 @@ impl Ledger {
         Ledger {
             host: Some(core.host_record().clone()),
             workloads: core.workloads().clone(),
+            volumes: core.volume_records().map(|record| (record.name.clone(), record.clone())).collect(),
             runs: core.runs().map(|run| (run.order.run.clone(), run.clone())).collect(),
         }
     }
@@ -79,8 +93,11 @@ impl Ledger {
         let host = next.host.iter().filter(|_| next.host != self.host).map(|host| host.put(""));
         // A run's progress is its worker's to write, but it goes in the same commit as the run.
         let progress = self.runs.keys().filter(|run| !next.runs.contains_key(run)).map(Progress::delete);
+        let progress = progress
+            .chain(self.volumes.keys().filter(|it| !next.volumes.contains_key(*it)).map(VolumeProgress::delete));
+        let volumes = changes(&self.volumes, &next.volumes);
         let changes = changes(&self.workloads, &next.workloads).into_iter().chain(changes(&self.runs, &next.runs));
-        host.chain(changes).chain(progress).collect()
+        host.chain(changes).chain(volumes).chain(progress).collect()
     }
 }
 

@@ -7,8 +7,9 @@ use crate::protocol::{
     Apply, Change, Drain, DrainCause, LogSelector, LogSources, Refusal, Report, RunTask, Selection, Stop, TaskId,
     Traced,
 };
+use crate::protocol::{Presence, VolumeAction, VolumeReport};
 use crate::runtime;
-use crate::spec::listed;
+use crate::spec::{Name, listed};
 
 pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
 
@@ -20,7 +21,12 @@ pub enum Message {
     Drain(Drain, Reply<()>),
     Resume(DrainCause, Reply<bool>),
     LogSources(LogSelector, Reply<LogSources>),
+    IsDriverPresent(Name, Reply<Presence>),
+    EnsureDriver(Name, Reply<()>),
+    Volume(Name, VolumeAction, Reply<()>),
+    MeasureVolumes(Reply<()>),
     Reported(Box<Report>),
+    VolumeReported(Name, Box<VolumeReport>),
     Observed(News),
     NetworkRemoved(runtime::Result<()>),
     StrayRemoved(runtime::Result<()>),
@@ -30,6 +36,12 @@ pub enum Message {
 impl From<Report> for Message {
     fn from(report: Report) -> Message {
         Message::Reported(Box::new(report))
+    }
+}
+
+impl From<(Name, VolumeReport)> for Message {
+    fn from((name, report): (Name, VolumeReport)) -> Message {
+        Message::VolumeReported(name, Box::new(report))
     }
 }
 
@@ -43,6 +55,12 @@ impl Traced for Message {
             Message::Apply(request, _) => listed(request.stacks.iter().map(|stack| &stack.name)),
             Message::Run(request, _) => request.task.family.to_string(),
             Message::Stop(request, _) => format!("{:.64}", request.target.escape_default().to_string()),
+            Message::IsDriverPresent(name, _) | Message::EnsureDriver(name, _) | Message::Volume(name, ..) => {
+                name.to_string()
+            }
+            Message::VolumeReported(_, report) => {
+                listed([report.state.to_string()].into_iter().chain(report.doing.clone()))
+            }
             Message::Reported(report) => {
                 let flags = [(report.ready, "ready"), (report.unseen, "unseen")].into_iter().filter(|(is, _)| *is);
                 let waiting = report.waiting.as_ref().map(|waiting| format!("waits for {}", waiting.code));
@@ -56,7 +74,11 @@ impl Traced for Message {
             Message::NetworkRemoved(result) | Message::StrayRemoved(result) => {
                 result.as_ref().map_or_else(<&str>::from, |()| "done").to_owned()
             }
-            Message::Drain(..) | Message::Resume(..) | Message::LogSources(..) | Message::Reconcile => String::new(),
+            Message::MeasureVolumes(_)
+            | Message::Drain(..)
+            | Message::Resume(..)
+            | Message::LogSources(..)
+            | Message::Reconcile => String::new(),
         }
     }
 

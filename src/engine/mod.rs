@@ -17,6 +17,7 @@ mod handle;
 mod ledger;
 mod message;
 mod repair;
+mod stewards;
 mod watcher;
 
 pub use self::handle::{EngineHandle, StartError};

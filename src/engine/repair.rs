@@ -49,7 +49,7 @@ fn slot(order: &Order) -> Option<(&Name, u32)> {
 }
 
 pub fn repair(now: Now, boot: &BootId, records: &Records, remnants: &[Remnant]) -> Repaired {
-    let Contents { ledger, progress, unreadable } = Contents::of(records);
+    let Contents { ledger, progress, volume_progress, unreadable } = Contents::of(records);
     let notes = unreadable.keys().map(|key| format!("record {key} cannot be read, and is left out")).collect();
     let mut repair = Repair { now, boot, ledger, progress, notes };
     // Without its progress, a one-off that has run would pass for one that has not.
@@ -66,7 +66,9 @@ pub fn repair(now: Now, boot: &BootId, records: &Records, remnants: &[Remnant]) 
             repair.adopt(run, known.contains(&run.order.name));
         }
     }
-    repair.finish(&known)
+    let mut repaired = repair.finish(&known);
+    repaired.writes.extend(volume_progress.iter().map(|(name, progress)| progress.put(name)));
+    repaired
 }
 
 struct Repair<'a> {
@@ -116,7 +118,8 @@ impl Repair<'_> {
         let earlier = self.ledger.workloads.get(name).filter(|earlier| is_known || earlier.hold.is_none());
         applied.spec.set_count(earlier.map_or(0, |earlier| earlier.spec.count()).max(replica + 1));
         applied.hold = (!found.is_running()).then(Hold::default);
-        applied.is_incomplete = found.is_incomplete;
+        applied.is_incomplete =
+            found.is_incomplete || applied.spec.volumes().values().any(|it| !self.ledger.volumes.contains_key(it));
         self.ledger.workloads.insert(name.clone(), applied);
     }
 

@@ -1,15 +1,18 @@
 //! The host port on a real machine.
 
 use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs, io, thread};
 
 use async_trait::async_trait;
 use tokio::net::TcpStream;
 
-use super::Host;
-use crate::protocol::{BootId, Capacity};
-use crate::spec::{Config, Cpu, Memory};
+use super::{Host, Mount, devices, mounts};
+use crate::csi::Layout;
+use crate::protocol::{BootId, Capacity, RunId};
+use crate::spec::{Config, Cpu, Device, Driver, Memory, Role};
 
 /// A port on this host answers at once, if at all.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -17,10 +20,12 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Linux {
     boot: BootId,
     capacity: Capacity,
+    layout: Layout,
+    secrets: PathBuf,
 }
 
 impl Linux {
-    pub fn inspect(config: &Config) -> io::Result<Linux> {
+    pub fn inspect(config: &Config, state_dir: &Path) -> io::Result<Linux> {
         let boot =
             env::var("LONGSHORE_TEST_BOOT_ID").or_else(|_| fs::read_to_string("/proc/sys/kernel/random/boot_id"))?;
         let cores = u32::try_from(thread::available_parallelism()?.get()).unwrap_or(u32::MAX);
@@ -30,7 +35,8 @@ impl Linux {
             cpu: config.cpu.unwrap_or(Cpu(cores.saturating_mul(Cpu::CORE.0))),
             memory: config.memory.unwrap_or(Memory(mebibytes.try_into().unwrap_or(u32::MAX))),
         };
-        Ok(Linux { boot: boot.trim().into(), capacity })
+        let secrets = config.secrets.clone().unwrap_or_else(|| state_dir.join("secrets"));
+        Ok(Linux { boot: boot.trim().into(), capacity, layout: Layout::new(state_dir), secrets })
     }
 }
 
@@ -50,5 +56,59 @@ impl Host for Linux {
 
     async fn accepts(&self, address: SocketAddr) -> bool {
         matches!(tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await, Ok(Ok(_)))
+    }
+
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn prepare_driver(&self, run: &RunId, driver: &Driver) -> io::Result<()> {
+        // The driver may run as any user. The folder above keeps the host's users out.
+        fs::create_dir_all(self.layout.socket_dir(run))?;
+        fs::set_permissions(self.layout.socket_dir(run), fs::Permissions::from_mode(0o777))?;
+        if !driver.role.serves(Role::Node) {
+            return Ok(());
+        }
+        mounts::share(&self.layout.mounts()).map_err(|error| {
+            io::Error::other(format!(
+                "cannot prepare its mount root ({error}); CSI drivers need an agent that runs as root"
+            ))
+        })?;
+        fs::create_dir_all(self.layout.plugin(&driver.plugin))
+    }
+
+    fn clear_driver(&self, run: &RunId) {
+        let folder = self.layout.socket_dir(run);
+        // A folder that the driver has made in it stays, and so then does this one.
+        fs::read_dir(&folder).into_iter().flatten().flatten().for_each(|entry| drop(fs::remove_file(entry.path())));
+        let _ = fs::remove_dir(folder);
+    }
+
+    fn release_mount_root(&self) -> io::Result<()> {
+        mounts::unshare(&self.layout.mounts())
+    }
+
+    fn make_folder(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir_all(path)
+    }
+
+    async fn examine(&self, path: &Path) -> Mount {
+        mounts::examine(path).await
+    }
+
+    fn clear(&self, path: &Path) -> io::Result<()> {
+        mounts::clear(path, &self.layout.mounts())
+    }
+
+    fn find_device(&self, device: &Device) -> Option<String> {
+        devices::find(device)
+    }
+
+    /// An editor's byte order mark and last newline are not part of it.
+    fn secret(&self, name: &str) -> io::Result<String> {
+        let path = self.secrets.join(name);
+        let text = fs::read_to_string(&path)
+            .map_err(|error| io::Error::other(format!("cannot read the secret {path:?}: {error}")))?;
+        Ok(text.trim_start_matches('\u{FEFF}').trim_end_matches(['\n', '\r']).to_owned())
     }
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::clock::Moment;
-use crate::protocol::RuntimeId;
+use crate::protocol::{RunId, RuntimeId};
 use crate::runtime::{Container, Inspection, RuntimeError};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
@@ -31,6 +31,8 @@ pub enum Verb {
     /// Removes the run's volumes. It is about no one container.
     #[strum(to_string = "remove the volumes of")]
     Sweep,
+    /// Removes a driver's socket folder.
+    Unplug,
 }
 
 impl Verb {
@@ -52,9 +54,16 @@ impl Verb {
 pub enum Effect {
     Fetch(Container),
     Create(Container),
-    Start(RuntimeId),
+    Start(Container, RuntimeId),
+    /// A CSI driver, and with the flag also what plugin it is.
+    Probe(RunId, bool),
+    Unplug(RunId),
     Inspect(Container),
-    Check { id: RuntimeId, argv: Vec<String>, timeout: Duration },
+    Check {
+        id: RuntimeId,
+        argv: Vec<String>,
+        timeout: Duration,
+    },
     Connect(Vec<SocketAddr>),
     Stop(RuntimeId, Duration),
     Kill(RuntimeId),
@@ -67,6 +76,9 @@ pub enum Answer {
     Done,
     Created(RuntimeId),
     Inspected(Option<Inspection>),
+    Probed {
+        has_controller: bool,
+    },
     /// A probe that did not pass.
     NotYet,
     Failed(RuntimeError),
@@ -76,7 +88,7 @@ impl Answer {
     /// What it comes to, in none of the runtime's own words.
     pub fn gist(&self) -> String {
         match self {
-            Answer::Done | Answer::Created(_) => "done".to_owned(),
+            Answer::Done | Answer::Created(_) | Answer::Probed { .. } => "done".to_owned(),
             Answer::Inspected(found) => found.as_ref().map_or("absent".to_owned(), |found| found.status.to_string()),
             Answer::NotYet => "not yet".to_owned(),
             Answer::Failed(error) => <&str>::from(error).to_owned(),

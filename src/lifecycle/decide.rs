@@ -1,5 +1,6 @@
 //! Moves a run on as far as its order, its dependencies and the time allow.
 
+use super::driver::START_TIMEOUT;
 use super::progress::{Phase, Running, Stop};
 use super::{KILL_SLACK, Lifecycle, Verb};
 use crate::clock::{Moment, Now, Roughly};
@@ -21,6 +22,7 @@ impl Lifecycle {
         for view in &mut self.views {
             view.look |= view.look_at.take_if(|at| *at <= now.at).is_some();
         }
+        self.probing.next_at.take_if(|at| *at <= now.at);
         if self.is_from_another_boot() {
             self.end_because(now.wall, StopCode::Rebooted.because("the host rebooted"));
         }
@@ -114,6 +116,7 @@ impl Lifecycle {
         match self.order.readiness {
             _ if self.is_paused(index) => self.definition(index).essential,
             Readiness::Running => false,
+            Readiness::Probed => self.driver(index).is_some() && self.probing.ready.is_none(),
             Readiness::Healthy => {
                 self.definition(index).essential && self.health(index).is_some_and(|health| health != Health::Healthy)
             }
@@ -125,8 +128,8 @@ impl Lifecycle {
     pub(super) fn ready_by(&self, index: usize) -> Option<Moment> {
         let running = self.phase(index).running().filter(|running| !running.proven)?;
         let applies = self.order.kind != Kind::Task && !self.is_ending() && !self.views[index].unseen;
-        let timeout = self.definition(index).start_timeout.filter(|_| applies && self.holds_up_readiness(index))?;
-        Some(running.since + timeout)
+        let timeout = self.definition(index).start_timeout.or(self.driver(index).map(|_| START_TIMEOUT));
+        Some(running.since.max(self.probing.heard_at) + timeout.filter(|_| applies && self.holds_up_readiness(index))?)
     }
 
     fn hold_to_start_timeouts(&mut self, now: Now) {
@@ -169,7 +172,7 @@ impl Lifecycle {
         let first_look_is_pending = view.unseen && self.calls.error(Verb::Inspect.on(index)).is_none();
         match running.stop {
             stop if view.died.is_some() => stop,
-            _ if matches!(self.order.want, Want::Kill(_)) => Some(Stop::Killed),
+            _ if matches!(self.order.want, Want::Kill(_)) || self.is_deaf(index) => Some(Stop::Killed),
             _ if self.kill_at(index).is_some_and(|at| at <= now.at) => Some(Stop::Killed),
             None if !first_look_is_pending => Some(Stop::Asked(now.at)),
             stop => stop,

@@ -23,6 +23,7 @@
 
 mod calls;
 mod decide;
+mod driver;
 mod observe;
 mod progress;
 mod report;
@@ -32,6 +33,7 @@ use std::time::Duration;
 
 use self::calls::Calls;
 pub use self::calls::{Answer, Call, Effect, Verb};
+use self::driver::Probing;
 pub use self::progress::Progress;
 use self::progress::{Cause, Phase};
 use crate::clock::{Moment, Now, Timestamp};
@@ -67,7 +69,10 @@ pub struct Lifecycle {
     /// In the order of the definition's containers.
     views: Vec<View>,
     calls: Calls,
+    probing: Probing,
     blind: bool,
+    /// Its socket folder is gone.
+    is_unplugged: bool,
     swept: bool,
 }
 
@@ -103,7 +108,17 @@ impl Lifecycle {
         let progress = progress.unwrap_or_else(|| Progress::new(order.run.clone(), order.task.containers.len()));
         let view = |phase: &Phase| View { unseen: phase.may_run(), look: phase.may_run(), ..View::default() };
         let views = progress.phases.iter().map(view).collect();
-        Lifecycle { order, boot, progress, views, calls: Calls::default(), blind: false, swept: false }
+        Lifecycle {
+            order,
+            boot,
+            progress,
+            views,
+            calls: Calls::default(),
+            probing: Probing::default(),
+            blind: false,
+            is_unplugged: false,
+            swept: false,
+        }
     }
 
     pub fn progress(&self) -> &Progress {

@@ -74,7 +74,10 @@ impl Lifecycle {
             (Verb::Inspect, Answer::Inspected(found)) => self.inspected(now, index, found),
             (Verb::Inspect, _) => self.not_inspected(now, index),
             (Verb::Probe, answer) => {
-                let passes = matches!(answer, Answer::Done);
+                if self.driver(index).is_some() {
+                    self.probed(now, index, &answer);
+                }
+                let passes = matches!(answer, Answer::Done | Answer::Probed { .. });
                 self.views[index].stale.iter_mut().for_each(|stale| *stale = Stale { passes, is_due: false });
                 if let Phase::Running(running) = &mut self.progress.phases[index] {
                     running.proven |= passes;
@@ -88,6 +91,7 @@ impl Lifecycle {
                 _ => self.views[index].removed = true,
             },
             (Verb::Sweep, Answer::Done) => self.swept = true,
+            (Verb::Unplug, _) => self.is_unplugged = true,
             (Verb::Sweep, _) => {}
             // Whatever these say, the container may have changed, and only looking tells how.
             (Verb::Start | Verb::Stop | Verb::Kill | Verb::Remove, _) => {
@@ -172,6 +176,9 @@ impl Lifecycle {
         if let Phase::Running(running) = phase {
             running.proven |=
                 vitals.health == Some(Health::Healthy) && self.order.task.containers[index].health_check.is_some();
+        }
+        if self.views[index].unseen {
+            self.probing.heard_at = now.at;
         }
         self.weigh_verdict(now, index, &vitals);
         let view = &mut self.views[index];

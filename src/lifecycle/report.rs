@@ -18,6 +18,7 @@ impl Lifecycle {
             stage: self.stage(),
             unseen: self.views.iter().any(|view| view.unseen),
             ready: self.is_ready(),
+            has_controller: self.is_ready() && self.probing.ready == Some(true),
             health: worst.map(|(health, _)| health),
             complaint: worst.filter(|(health, _)| *health == Health::Unhealthy).map(|(_, index)| self.complaint(index)),
             waiting: self.trouble().or_else(|| self.indices().find_map(|index| self.waiting(now, index))),
@@ -91,6 +92,11 @@ impl Lifecycle {
             Phase::Running(_) if self.views[index].unseen || !self.holds_up_readiness(index) => return None,
             Phase::Running(_) if self.is_paused(index) => {
                 (WaitCode::Health, format!("{name} is paused; `docker unpause` ends that"), None)
+            }
+            Phase::Running(_) if self.driver(index).is_some() => {
+                let last =
+                    self.calls.error(Verb::Probe.on(index)).map(|error| format!(": {error}")).unwrap_or_default();
+                (WaitCode::Probe, format!("waiting for {name} to answer its CSI probe{last}"), self.ready_by(index))
             }
             Phase::Running(_) => match self.health(index) {
                 Some(Health::Unhealthy) => (WaitCode::Health, self.complaint(index), None),

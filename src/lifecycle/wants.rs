@@ -35,7 +35,12 @@ impl Lifecycle {
         let gates = waiting.flat_map(|index| &self.definition(index).depends_on).filter_map(|dependency| {
             if let Gate::Shut { deadline } = self.gate(now, dependency) { deadline } else { None }
         });
-        retries.chain(deadlines).chain(gates).filter(|at| *at > now).min()
+        retries
+            .chain(self.probing.next_at.filter(|_| !self.is_ending()))
+            .chain(deadlines)
+            .chain(gates)
+            .filter(|at| *at > now)
+            .min()
     }
 
     pub(super) fn wanted(&self) -> Vec<Call> {
@@ -43,8 +48,10 @@ impl Lifecycle {
             return Vec::new();
         }
         let for_container = |index| [self.next_step(index), self.beside(index)].map(|verb| Some(verb?.on(index)));
-        let sweep = self.is_cleared() && !self.swept;
-        self.indices().flat_map(for_container).flatten().chain(sweep.then_some(Verb::Sweep.on(0))).collect()
+        // Only when its container is certainly dead, or a driver could be left running and unreachable.
+        let unplug = self.order.driver.is_some() && self.progress.ending.is_some() && !self.is_unplugged;
+        let last = if unplug { Some(Verb::Unplug) } else { (self.is_cleared() && !self.swept).then_some(Verb::Sweep) };
+        self.indices().flat_map(for_container).flatten().chain(last.map(|verb| verb.on(0))).collect()
     }
 
     /// The calls that must follow one another, because each rests on what the last one found.
@@ -78,6 +85,9 @@ impl Lifecycle {
             Phase::Running(_) if view.died.is_some() => None,
             Phase::Running(Running { stop: Some(Stop::Asked(_)), .. }) => Some(Verb::Stop),
             Phase::Running(Running { stop: Some(Stop::Killed), .. }) => Some(Verb::Kill),
+            Phase::Running(_) if self.driver(index).is_some() => {
+                (!self.is_ending() && !view.unseen && self.probing.next_at.is_none()).then_some(Verb::Probe)
+            }
             Phase::Running(_) if view.stale.is_some() => view.stale.filter(|stale| stale.is_due).map(|_| Verb::Probe),
             Phase::Running(Running { proven: false, .. }) if !self.is_ending() && !view.unseen => {
                 // The runtime's first check comes a whole interval after the start. Ours count only if they pass.
@@ -119,7 +129,11 @@ impl Lifecycle {
             Verb::Inspect => Effect::Inspect(container()),
             Verb::Remove => Effect::Remove(container()),
             Verb::Sweep => Effect::Sweep(container()),
-            Verb::Start => Effect::Start(id?),
+            Verb::Start => Effect::Start(container(), id.clone()?),
+            Verb::Unplug => Effect::Unplug(self.order.run.clone()),
+            Verb::Probe if self.driver(index).is_some() => {
+                Effect::Probe(self.order.run.clone(), self.probing.ready.is_none())
+            }
             Verb::Stop => Effect::Stop(id?, definition.grace()),
             Verb::Kill => Effect::Kill(id?),
             Verb::Probe => match &definition.health_check {

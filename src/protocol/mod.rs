@@ -11,6 +11,7 @@ mod report;
 mod request;
 mod status;
 mod trace;
+mod volume;
 
 pub use id::{BootId, HostId, RunId, RuntimeId, TaskId};
 pub use mail::{Address, Courier, Envelope, Post, actor_span};
@@ -18,10 +19,13 @@ pub use order::{Kind, Order, Origin, Readiness, Want};
 pub use reason::{StopCode, StopReason, WaitCode, Waiting};
 pub use report::{Ending, Report, Stage};
 pub use request::{
-    Apply, Change, ChangeKind, Drain, LogSelector, LogSource, LogSources, Refusal, RunTask, Selection, Stop,
+    Apply, Change, ChangeKind, Drain, LogSelector, LogSource, LogSources, Refusal, RunTask, Selection, Stop, Subject,
 };
 pub use status::{
     Capacity, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding, Snapshot, State,
     TaskStatus, WorkloadState, WorkloadStatus,
 };
 pub use trace::{MessageId, Party, TraceEntry, Traced, Tracer};
+pub use volume::{
+    Binding, Instance, Presence, Usage, Use, VolumeAction, VolumeOrder, VolumeReport, VolumeState, VolumeStatus,
+};

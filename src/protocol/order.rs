@@ -1,11 +1,12 @@
 //! What the engine wants of a run.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{RunId, StopReason};
-use crate::spec::{Name, Ready, Restart, TaskDefinition};
+use super::{Binding, RunId, StopReason};
+use crate::spec::{Bindings, Driver, Name, Ready, Restart, TaskDefinition, Update};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Order {
@@ -17,10 +18,24 @@ pub struct Order {
     pub readiness: Readiness,
     /// A one-off has none.
     pub origin: Option<Origin>,
+    #[serde(default)]
+    pub driver: Option<Driver>,
+    /// By the names of the task's own volumes.
+    #[serde(default)]
+    pub volumes: BTreeMap<Name, Binding>,
     pub want: Want,
 }
 
 impl Order {
+    /// In a CSI driver, the container that serves the socket: the first essential one.
+    pub fn driver_container(&self) -> Option<usize> {
+        self.driver.as_ref().and(self.task.containers.iter().position(|container| container.essential))
+    }
+
+    pub fn bindings(&self) -> Bindings {
+        self.volumes.iter().map(|(own, binding)| (own.clone(), binding.volume.clone())).collect()
+    }
+
     pub fn without_private_values(&self) -> Order {
         let mut order = self.clone();
         Arc::make_mut(&mut order.task).take_private_values();
@@ -37,6 +52,10 @@ pub struct Origin {
     pub required: bool,
     pub restart: Restart,
     pub ready: Ready,
+    #[serde(default)]
+    pub on_demand: bool,
+    #[serde(default)]
+    pub update: Update,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
@@ -58,6 +77,8 @@ pub enum Readiness {
     Healthy,
     /// Its mapped TCP ports accept a connection.
     Listening,
+    /// Its CSI `Probe` says so.
+    Probed,
 }
 
 /// How far a run may go. It only moves down this list, except that a reboot sends an unstarted run back to the top.

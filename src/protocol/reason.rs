@@ -24,6 +24,10 @@ pub enum WaitCode {
     /// CPU or memory.
     Room,
     Port,
+    /// A CSI volume is not published yet, or is held by another task.
+    Volume,
+    /// A CSI driver has not answered its probe.
+    Probe,
     /// What it replaces has not exited.
     Predecessor,
     /// A `dependsOn` condition.
@@ -60,10 +64,14 @@ pub struct StopReason {
 impl StopReason {
     /// Stands before what a health check printed, which always ends a message.
     pub const QUOTE: &str = ": its check says ";
+    /// Likewise, before the last lines of a CSI driver.
+    pub const LAST_LINES: &str = "; the driver last printed ";
 
     /// A message without the container's own words, which can hold its secrets.
     pub fn without_quote(message: &str) -> &str {
-        message.split_once(StopReason::QUOTE).map_or(message, |(ours, _)| ours)
+        [StopReason::QUOTE, StopReason::LAST_LINES]
+            .iter()
+            .fold(message, |text, mark| text.split(mark).next().unwrap_or(text))
     }
 }
 
@@ -82,6 +90,8 @@ pub enum StopCode {
     DependencyFailed,
     StartTimeout,
     Unhealthy,
+    /// A CSI volume was refused, or its mount was lost.
+    VolumeFailed,
     Rebooted,
     /// By `stop` or `remove`.
     Requested,
@@ -100,7 +110,7 @@ impl StopCode {
         use StopCode::*;
         match self {
             Exited | OutOfMemory | Vanished | PullFailed | StartFailed | DependencyFailed | StartTimeout
-            | Unhealthy => true,
+            | Unhealthy | VolumeFailed => true,
             Rebooted | Requested | Replaced | ScaledDown | Drained => false,
         }
     }

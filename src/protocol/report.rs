@@ -14,6 +14,8 @@ pub struct Report {
     /// A container may be running and cannot be seen, so `stage` is only what was last known.
     pub unseen: bool,
     pub ready: bool,
+    /// It is a CSI driver that is ready, and says that its plugin has a controller.
+    pub has_controller: bool,
     /// The worst among the essential containers that have a health check.
     pub health: Option<Health>,
     /// What the failing health check said.

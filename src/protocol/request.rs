@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{DrainCause, Kind, RuntimeId, TaskId};
-use crate::spec::{Name, Problems, Stack, TaskDefinition};
+use crate::spec::{Bindings, Name, Problems, Stack, TaskDefinition};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,8 +24,23 @@ pub struct Apply {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     pub name: Name,
-    pub kind: Kind,
+    pub kind: Subject,
     pub change: ChangeKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Subject {
+    Daemon,
+    Service,
+    Volume,
+}
+
+impl From<Kind> for Subject {
+    fn from(kind: Kind) -> Subject {
+        if kind == Kind::Daemon { Subject::Daemon } else { Subject::Service }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -49,6 +64,8 @@ pub struct RunTask {
     /// The daemons to wait for. None means every required one.
     #[serde(default)]
     pub needs: Vec<Name>,
+    #[serde(default)]
+    pub volumes: Bindings,
     /// A request with the token of a task that is still on record gives that task, not a second one.
     pub token: Option<String>,
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::{HostId, Kind, RuntimeId, StopReason, TaskId, Waiting};
+use super::{HostId, Kind, RuntimeId, StopReason, TaskId, VolumeStatus, Waiting};
 use crate::clock::Timestamp;
 use crate::spec::{Cpu, Memory, Name, Protocol, Room};
 
@@ -24,9 +24,13 @@ impl Snapshot {
         self.host.workloads.iter().find(|workload| workload.name == *name)
     }
 
-    /// The same without the workloads and the other tasks.
+    pub fn volume(&self, name: &Name) -> Option<&VolumeStatus> {
+        self.host.volumes.iter().find(|volume| volume.name == *name)
+    }
+
+    /// The same without the workloads, the volumes and the other tasks.
     pub fn about(&self, task: &TaskId) -> Snapshot {
-        let host = HostStatus { workloads: Vec::new(), ..self.host.clone() };
+        let host = HostStatus { workloads: Vec::new(), volumes: Vec::new(), ..self.host.clone() };
         Snapshot { host, tasks: self.task(task).into_iter().cloned().collect() }
     }
 }
@@ -46,6 +50,7 @@ pub struct HostStatus {
     pub reserved: Room,
     pub drain: Option<DrainStatus>,
     pub workloads: Vec<WorkloadStatus>,
+    pub volumes: Vec<VolumeStatus>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +81,8 @@ pub struct WorkloadStatus {
 pub enum WorkloadState {
     /// Exactly as applied.
     Ready,
+    /// Nothing has called for it yet.
+    Idle,
     /// On its way there.
     Converging,
     Stopping,

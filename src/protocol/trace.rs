@@ -11,7 +11,7 @@ use super::TaskId;
 use crate::clock::Timestamp;
 use crate::spec::Name;
 
-/// A sender or a receiver: `client`, `engine`, `watcher`, or a worker as `NAME/TASK`.
+/// A sender or a receiver: `client`, `engine`, `watcher`, a worker as `NAME/TASK`, or `volume:NAME`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Party(Arc<str>);
@@ -23,6 +23,10 @@ impl Party {
 
     pub fn worker(name: &Name, task: &TaskId) -> Party {
         Party(format!("{name}/{task}").into())
+    }
+
+    pub fn volume(name: &Name) -> Party {
+        Party(format!("volume:{name}").into())
     }
 
     pub fn as_str(&self) -> &str {

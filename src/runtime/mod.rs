@@ -7,6 +7,7 @@ pub mod docker;
 
 use std::fmt;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,8 +15,9 @@ use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Timestamp;
-use crate::protocol::{Health, Order, PortBinding, RunId, RuntimeId};
-use crate::spec::{ContainerDefinition, Image, Name, PrivateValues};
+use crate::csi::Layout;
+use crate::protocol::{Binding, Health, Order, PortBinding, RunId, RuntimeId};
+use crate::spec::{ContainerDefinition, Image, MountPoint, Name, PrivateValues};
 
 /// The deadline of calls that only read.
 pub const QUICK: Duration = Duration::from_secs(15);
@@ -103,6 +105,16 @@ pub struct Container {
 impl Container {
     pub fn definition(&self) -> &ContainerDefinition {
         &self.order.task.containers[self.index]
+    }
+
+    /// Each of its mount points that is a CSI volume, with where that is published.
+    pub fn csi_mounts(&self, layout: &Layout) -> Vec<(&MountPoint, &Binding, PathBuf)> {
+        let bound = self
+            .definition()
+            .mount_points
+            .iter()
+            .filter_map(|mount| Some((mount, self.order.volumes.get(&mount.source_volume)?)));
+        bound.map(|(mount, it)| (mount, it, layout.target(&it.plugin, &it.volume, &self.order.run))).collect()
     }
 }
 

@@ -8,8 +8,10 @@ use tokio::time::{sleep, timeout};
 
 use super::fault::Fault;
 use super::journal::{Answer, Entry};
+use super::program::name;
 use super::world::World;
 use crate::engine::EngineHandle;
+use crate::protocol::VolumeAction;
 use crate::protocol::{
     Apply, Drain, DrainCause, DrainState, Kind, Refusal, RunTask, Snapshot, State, Stop, WorkloadState,
 };
@@ -35,7 +37,7 @@ pub enum Step {
 pub enum Request {
     /// With `--prune`.
     Apply(Stack),
-    /// With a token.
+    /// With a token. A volume of its that is not bound is bound to `cache`.
     Run(Arc<TaskDefinition>, usize),
     /// With `--force`.
     Stop {
@@ -47,6 +49,8 @@ pub enum Request {
         keep_daemons: bool,
     },
     Resume,
+    Attach(Name),
+    Volume(Name, VolumeAction),
 }
 
 #[derive(Clone, Copy, Debug, strum::Display)]
@@ -62,7 +66,10 @@ pub enum Goal {
 impl Goal {
     fn is_met(self, Snapshot { host, tasks }: &Snapshot) -> bool {
         match self {
-            Goal::Ready => host.workloads.iter().all(|workload| workload.state == WorkloadState::Ready),
+            Goal::Ready => {
+                host.workloads.iter().all(|it| matches!(it.state, WorkloadState::Ready | WorkloadState::Idle))
+                    && host.volumes.iter().all(|it| it.waiting.is_none())
+            }
             Goal::Finished => tasks.iter().all(|task| task.kind != Kind::Task || task.state == State::Stopped),
             Goal::Drained => host.drain.as_ref().is_some_and(|drain| drain.state == DrainState::Drained),
         }
@@ -79,6 +86,8 @@ impl fmt::Display for Request {
                 let deadline = deadline.map(|deadline| format!(" within {deadline:?}")).unwrap_or_default();
                 write!(f, "drains the {}{deadline}", if *keep_daemons { "tasks" } else { "host" })
             }
+            Request::Attach(volume) => write!(f, "attaches volume {volume}"),
+            Request::Volume(volume, action) => write!(f, "asks of volume {volume}: {action:?}"),
             Request::Resume => write!(f, "resumes"),
         }
     }
@@ -154,8 +163,9 @@ async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, Refusal>
             drop(agent.apply(Apply { stacks: vec![stack], prune: true, after_interrupt: false }).await?)
         }
         Request::Run(task, token) => {
+            let volumes = task.volumes.iter().map(|own| (own.name.clone(), name("cache"))).collect();
             return agent
-                .run(RunTask { task, needs: Vec::new(), token: Some(token.to_string()) })
+                .run(RunTask { task, needs: Vec::new(), volumes, token: Some(token.to_string()) })
                 .await
                 .map(Answer::Started);
         }
@@ -165,6 +175,10 @@ async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, Refusal>
         Request::Drain { deadline, keep_daemons } => {
             agent.drain(Drain { cause: DrainCause::Operator, deadline, keep_daemons }).await?;
         }
+        Request::Attach(volume) => {
+            agent.act_on_volume(volume, VolumeAction::Attach { new: None, device: None, deadline: None }).await?
+        }
+        Request::Volume(volume, action) => agent.act_on_volume(volume, action).await?,
         Request::Resume => drop(agent.resume(DrainCause::Operator).await?),
     }
     Ok(Answer::Done)

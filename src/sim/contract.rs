@@ -73,7 +73,17 @@ impl Bench {
         let run = RunId { task: TaskId::random(&mut fastrand::Rng::new()), attempt: 1 };
         let (kind, readiness) = (Kind::Task, Readiness::Running);
         Container {
-            order: Order { run, kind, name: name("case"), task, readiness, origin: None, want: Want::Run },
+            order: Order {
+                run,
+                kind,
+                name: name("case"),
+                task,
+                readiness,
+                origin: None,
+                driver: None,
+                volumes: Default::default(),
+                want: Want::Run,
+            },
             index: 0,
             id: None,
         }

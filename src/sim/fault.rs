@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use super::disk::{Disk, Space};
 use super::docker::{Container, KILLED};
-use super::journal::Entry;
+use super::journal::{Entry, Fact};
 use super::world::{State, World};
 use crate::protocol::{Health, RuntimeId};
 
@@ -49,6 +49,7 @@ pub enum Fault {
     KillContainer(Victim),
     RemoveContainer(Victim),
     Sicken(Victim),
+    HangDriver,
     Disk(Space, Duration),
     /// The store is lost with the agent, and `store repair` is run before the next.
     LoseStore,
@@ -84,6 +85,7 @@ impl fmt::Display for Fault {
             Fault::Disk(Space::Unsure, _) => write!(f, "the disk's syncs fail"),
             Fault::Disk(Space::None, _) => write!(f, "the disk is full, the store's reserve too"),
             Fault::Disk(..) => write!(f, "the disk is full"),
+            Fault::HangDriver => write!(f, "a CSI driver hangs"),
             Fault::LoseStore => write!(f, "the store is lost"),
             Fault::ClockJump(hours) => write!(f, "the wall clock jumps by {hours} h"),
         }
@@ -133,6 +135,19 @@ impl Fault {
                 sleep(span).await;
                 world.state().disk.set_space(Space::Ample);
                 world.note(Entry::Healed(self));
+            }
+            Fault::HangDriver => {
+                let Some(id) =
+                    choose(world, None, |found| found.is_serving && found.subject.order.driver.is_some()).await
+                else {
+                    return;
+                };
+                self.strike(world, |state| {
+                    let Some(driver) = state.docker.containers.get_mut(&id) else { return };
+                    driver.is_hung = true;
+                    let subject = driver.subject.clone();
+                    state.note(Entry::Happened(subject, Fact::Unhealthy));
+                });
             }
             Fault::LoseStore => self.strike(world, |state| {
                 state.kill_agent();

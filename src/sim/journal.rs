@@ -1,11 +1,13 @@
 //! The one ordered log of a simulation: what the client asked, what the agent called, and what really happened.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::client::Request;
 use super::fault::Fault;
+use crate::csi::{Call, CsiError, Rpc};
 use crate::protocol::{Kind, Order, RunId, RuntimeId, Snapshot, TaskId, TraceEntry};
 use crate::spec::{ContainerDefinition, listed};
 use crate::store::Write;
@@ -25,6 +27,8 @@ pub enum Entry {
     Fault(Fault),
     /// A fault that lasts is over.
     Healed(Fault),
+    /// The status shows a drain that has neither ended nor said what it is stuck on.
+    StillDraining,
     AgentStarted,
     AgentDied,
     /// The agent could not start, or its engine ended.
@@ -34,6 +38,16 @@ pub enum Entry {
     Called(Verb, Option<Arc<Subject>>),
     Committed(Vec<Write>, Durability),
     Happened(Arc<Subject>, Fact),
+    /// A driver's socket folder is made, or removed.
+    Plugged(RunId),
+    Unplugged(RunId),
+    /// A driver has answered that it is ready.
+    Probed(RunId),
+    CsiCalled(RunId, Arc<Call>),
+    CsiAnswered(Arc<Call>, Result<(), CsiError>),
+    MountDied(PathBuf),
+    /// The agent removes a staging folder or a target.
+    Cleared(PathBuf),
     /// What became of one of Docker's events.
     Event(EventFate),
     Message(TraceEntry),
@@ -136,14 +150,18 @@ impl Entry {
     pub fn is_news(&self) -> bool {
         match self {
             Entry::Called(..) | Entry::Committed(..) | Entry::Message(_) | Entry::Answered(Answer::Done) => false,
-            Entry::Happened(subject, Fact::Serving) => subject.definition().health_check.is_some(),
+            Entry::StillDraining | Entry::Probed(_) | Entry::CsiCalled(..) | Entry::Cleared(_) => false,
+            Entry::CsiAnswered(call, _) => !matches!(call.rpc, Rpc::Describe(_)),
+            Entry::Happened(subject, Fact::Serving) => {
+                subject.definition().health_check.is_some() || subject.order.driver.is_some()
+            }
             _ => true,
         }
     }
 
-    /// Whether the host is still on the move. Listing it is all that an idle agent does.
+    /// Whether the host is still on the move. Listing it and probing its drivers is all that an idle agent does.
     pub fn is_activity(&self) -> bool {
-        !matches!(self, Entry::Called(Verb::List, _) | Entry::Message(_) | Entry::Settled(..))
+        !matches!(self, Entry::Called(Verb::List, _) | Entry::Probed(_) | Entry::Message(_) | Entry::Settled(..))
     }
 }
 
@@ -159,6 +177,7 @@ impl fmt::Display for Line {
             Entry::GaveUp(what) => ("client", format!("gives up waiting until {what}")),
             Entry::Fault(fault) => ("FAULT", fault.to_string()),
             Entry::Healed(fault) => ("healed", format!("no longer: {fault}")),
+            Entry::StillDraining => ("client", "sees that the drain goes on".to_owned()),
             Entry::AgentStarted => ("agent", "starts".to_owned()),
             Entry::AgentDied => ("agent", "is dead".to_owned()),
             Entry::AgentFailed(why) => ("agent", format!("fails: {why}")),
@@ -169,6 +188,14 @@ impl fmt::Display for Line {
                 ("commit", format!("{} ({outcome:?})", listed(writes.iter().map(|write| &write.key))))
             }
             Entry::Happened(subject, fact) => ("docker", format!("{subject} {}", said(*fact))),
+            Entry::Plugged(run) => ("agent", format!("makes the socket folder of attempt {}", run.attempt)),
+            Entry::Unplugged(run) => ("agent", format!("removes the socket folder of attempt {}", run.attempt)),
+            Entry::Probed(run) => ("csi", format!("{run} answers its probe")),
+            Entry::CsiCalled(run, call) => ("call", format!("{} on {run}", titled(call))),
+            Entry::CsiAnswered(call, Ok(())) => ("csi", titled(call)),
+            Entry::CsiAnswered(call, Err(error)) => ("csi", format!("{} fails: {error}", titled(call))),
+            Entry::MountDied(path) => ("host", format!("the mount at {} dies", path.display())),
+            Entry::Cleared(path) => ("call", format!("remove {}", path.display())),
             Entry::Event(fate) => ("FAULT", format!("an event is {fate}")),
             Entry::Message(entry) => {
                 ("message", format!("{} -> {}: {} {}", entry.sender, entry.receiver, entry.kind, entry.detail))
@@ -177,6 +204,10 @@ impl fmt::Display for Line {
         };
         write!(f, "{:>9.3}s  {who:<7} {what}", self.at.as_secs_f64())
     }
+}
+
+fn titled(call: &Call) -> String {
+    format!("{} {}", <&str>::from(&call.rpc), call.name.rsplit('-').next().unwrap_or_default())
 }
 
 fn said(fact: Fact) -> String {

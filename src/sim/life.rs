@@ -1,8 +1,10 @@
 //! The ports of one life of the agent. Every effect passes through here: it is counted and journalled, it meets
 //! whatever trap is set for it, and once the agent is dead it neither begins nor returns.
 
+use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::path::Path;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,15 +16,17 @@ use super::disk::Space;
 use super::docker::SimDocker;
 use super::fault::{Fault, Trap};
 use super::journal::{Durability, Entry, Subject, Verb};
+use super::program::DRIVER_SECRET;
 use super::world::World;
 use crate::clock::{Clock, Now, Timestamp};
-use crate::host::Host;
+use crate::csi::{CALL_TIMEOUT, Call, Code, Csi, CsiError, Layout, PROBE_TIMEOUT, Reply};
+use crate::host::{Host, Mount};
 use crate::ports::Ports;
-use crate::protocol::{BootId, Capacity, MessageId, Order, RuntimeId, TraceEntry, Tracer};
+use crate::protocol::{BootId, Capacity, MessageId, Order, RunId, RuntimeId, TraceEntry, Tracer};
 use crate::runtime::{
     self, Container, Event, Inspection, Output, QUICK, Remnant, Runtime, RuntimeError, SLOW, Sighting,
 };
-use crate::spec::{Cpu, Image, Memory};
+use crate::spec::{Cpu, Device, Driver, Image, Memory};
 use crate::store::{Database, Records, Store, StoreError, Write};
 
 pub const MEMORY: Memory = Memory(650);
@@ -42,11 +46,24 @@ impl Life {
         let (number, disk) = world.change(|state| (state.life, state.disk.clone()));
         let database = Mutex::new(Database::open(disk)?);
         let life = Arc::new(Life { world: world.clone(), number, database, store_turn: Default::default() });
-        Ok(Ports { runtime: life.clone(), store: life.clone(), clock: life.clone(), host: life.clone(), tracer: life })
+        Ok(Ports {
+            runtime: life.clone(),
+            csi: life.clone(),
+            store: life.clone(),
+            clock: life.clone(),
+            host: life.clone(),
+            tracer: life,
+        })
     }
 
     fn is_alive(&self) -> bool {
         self.world.state().life == self.number
+    }
+
+    fn note(&self, entry: Entry) {
+        if self.is_alive() {
+            self.world.note(entry);
+        }
     }
 
     async fn unless_dead(&self) {
@@ -82,14 +99,26 @@ impl Life {
         pending().await
     }
 
-    async fn call<T: Send + 'static>(
+    async fn docker<T: Send + 'static>(
         &self,
         (verb, subject): (Verb, Option<Arc<Subject>>),
         deadline: Duration,
         call: impl for<'d> FnOnce(&'d SimDocker) -> BoxFuture<'d, runtime::Result<T>> + Send + 'static,
     ) -> runtime::Result<T> {
+        let send = |world| async move { call(&SimDocker(world)).await };
+        let answer = self.send(Entry::Called(verb, subject), deadline, send).await;
+        answer.unwrap_or_else(|| Err(RuntimeError::Unavailable("no answer".to_owned())))
+    }
+
+    /// `None` if the deadline passes first.
+    async fn send<T: Send + 'static, F: Future<Output = T> + Send>(
+        &self,
+        entry: Entry,
+        deadline: Duration,
+        call: impl FnOnce(World) -> F + Send + 'static,
+    ) -> Option<T> {
         let trap = self.begin_effect().await;
-        self.world.note(Entry::Called(verb, subject));
+        self.world.note(entry);
         let (world, number) = (self.world.clone(), self.number);
         // Once it is sent, it goes on whatever becomes of the caller.
         let sent = tokio::spawn(async move {
@@ -97,7 +126,7 @@ impl Life {
                 world.state().docker.extra_delay = IN_FLIGHT;
                 spring(&world, number, Trap::KillDuring);
             }
-            let answer = call(&SimDocker(world.clone())).await;
+            let answer = call(world.clone()).await;
             trap.filter(|trap| matches!(trap, Trap::KillAfter | Trap::PowerLoss))
                 .inspect(|trap| spring(&world, number, *trap));
             answer
@@ -108,10 +137,7 @@ impl Life {
             return self.spring(trap).await;
         }
         self.unless_dead().await;
-        match answer {
-            Ok(answer) => answer.expect("the simulated Docker does not panic"),
-            Err(_) => Err(RuntimeError::Unavailable("no answer".to_owned())),
-        }
+        answer.ok().map(|answer| answer.expect("the simulated world does not panic"))
     }
 
     fn on(&self, verb: Verb, id: &RuntimeId) -> (Verb, Option<Arc<Subject>>) {
@@ -152,7 +178,7 @@ macro_rules! call {
     ($life:expr, $what:expr, $deadline:expr, $method:ident($($by_ref:ident),* $(; $($by_value:ident),*)?)) => {{
         let what = $what;
         $(let $by_ref = $by_ref.clone();)*
-        $life.call(what, $deadline, move |docker| Box::pin(async move { docker.$method($(&$by_ref,)* $($($by_value),*)?).await })).await
+        $life.docker(what, $deadline, move |docker| Box::pin(async move { docker.$method($(&$by_ref,)* $($($by_value),*)?).await })).await
     }};
 }
 
@@ -277,6 +303,81 @@ impl Host for Life {
             |subject: &Subject| subject.definition().port_mappings.iter().any(|m| m.container_port == address.port());
         self.world.state().docker.running().any(|(_, container)| container.is_serving && listens(&container.subject))
     }
+
+    fn layout(&self) -> &Layout {
+        layout()
+    }
+
+    fn prepare_driver(&self, run: &RunId, _: &Driver) -> io::Result<()> {
+        self.note(Entry::Plugged(run.clone()));
+        Ok(())
+    }
+
+    fn clear_driver(&self, run: &RunId) {
+        self.note(Entry::Unplugged(run.clone()));
+    }
+
+    fn release_mount_root(&self) -> io::Result<()> {
+        if self.world.state().is_mounted_under(&layout().mounts()) {
+            Err(io::ErrorKind::ResourceBusy.into())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn make_folder(&self, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    async fn examine(&self, path: &Path) -> Mount {
+        self.unless_dead().await;
+        self.world.state().mount_at(path)
+    }
+
+    fn clear(&self, path: &Path) -> io::Result<()> {
+        if self.world.state().is_mounted_under(path) {
+            return Err(io::ErrorKind::ResourceBusy.into());
+        }
+        self.note(Entry::Cleared(path.to_owned()));
+        Ok(())
+    }
+
+    fn find_device(&self, _: &Device) -> Option<String> {
+        None
+    }
+
+    fn secret(&self, _: &str) -> io::Result<String> {
+        Ok(DRIVER_SECRET.to_owned())
+    }
+}
+
+pub fn layout() -> &'static Layout {
+    static LAYOUT: LazyLock<Layout> = LazyLock::new(|| Layout::new(Path::new("/simulated")));
+    &LAYOUT
+}
+
+#[async_trait]
+impl Csi for Life {
+    async fn probe(&self, driver: &RunId, _: bool) -> Result<Option<bool>, CsiError> {
+        self.unless_dead().await;
+        let answer = tokio::time::timeout(PROBE_TIMEOUT, self.world.probe_driver(driver)).await;
+        self.unless_dead().await;
+        answer.unwrap_or_else(|_| Err(late())).inspect(|_| self.note(Entry::Probed(driver.clone())))
+    }
+
+    async fn call(&self, driver: &RunId, call: Call) -> Result<Reply, CsiError> {
+        let (driver, call) = (driver.clone(), Arc::new(call));
+        let (entry, sent) = (Entry::CsiCalled(driver.clone(), call.clone()), call.clone());
+        let reply =
+            self.send(entry, CALL_TIMEOUT, |world| async move { world.call_driver(&driver, &sent).await }).await;
+        let reply = reply.unwrap_or_else(|| Err(late()));
+        self.note(Entry::CsiAnswered(call, reply.clone().map(drop)));
+        reply
+    }
+}
+
+fn late() -> CsiError {
+    CsiError::new(Code::DeadlineExceeded, "no answer")
 }
 
 /// A dead agent's actors are torn down in no fixed order, so nothing of theirs may leave a mark.

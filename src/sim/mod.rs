@@ -16,9 +16,11 @@
 //! ```
 
 mod check;
+mod classics;
 mod client;
 #[doc(hidden)]
 pub mod contract;
+mod csi;
 mod disk;
 mod docker;
 mod explore;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::spec::Update;
 use crate::spec::{
     Condition, ContainerDefinition, Daemon, Dependency, HealthCheck, LogConfiguration, Memory, Name, NetworkMode,
     PortMapping, Protocol, Ready, Restart, Service, Stack, TaskDefinition,
@@ -13,6 +14,8 @@ use crate::spec::{
 
 /// Every container has this in its environment, and no trace may show it.
 pub const SECRET: &str = "s3cr3t-canary";
+/// What every secret file holds. It belongs in the `secrets` of CSI calls, and nowhere else.
+pub const DRIVER_SECRET: &str = "k3y-canary";
 /// The daemon without which a container that uses the `fluentd` driver cannot start.
 pub const COLLECTOR: &str = "logs";
 
@@ -27,6 +30,8 @@ pub struct Program {
     pub serves_after: u64,
     /// So many of its first containers exit with 1 at once.
     pub fails_first: usize,
+    /// So many of its first containers never serve.
+    pub deaf_first: usize,
     /// Changes nothing but the definition.
     pub version: u32,
 }
@@ -78,6 +83,8 @@ impl Program {
             start_timeout: None,
             stop_timeout: Some(Duration::from_secs(5)),
             log_configuration: None,
+            privileged: false,
+            devices: Vec::new(),
         }
     }
 }
@@ -146,11 +153,20 @@ pub fn task(family: &str, containers: impl Into<Vec<ContainerDefinition>>) -> Ar
 
 pub fn daemon(task: Arc<TaskDefinition>, after: &[&str]) -> Daemon {
     let after = after.iter().copied().map(name).collect();
-    Daemon { task, after, required: true, restart: Restart::default(), ready: Ready::Auto }
+    Daemon {
+        task,
+        after,
+        required: true,
+        restart: Restart::default(),
+        ready: Ready::Auto,
+        csi: None,
+        on_demand: false,
+        update: Update::Replace,
+    }
 }
 
 pub fn service(task: Arc<TaskDefinition>, count: u32) -> Service {
-    Service { task, count, needs: Vec::new() }
+    Service { task, count, needs: Vec::new(), volumes: BTreeMap::new() }
 }
 
 /// Each is named after its task's family.
@@ -158,6 +174,7 @@ pub fn stack(daemons: impl IntoIterator<Item = Daemon>, services: impl IntoItera
     Stack {
         name: name("shop"),
         file: None,
+        volumes: BTreeMap::new(),
         daemons: daemons.into_iter().map(|daemon| (daemon.task.family.clone(), daemon)).collect(),
         services: services.into_iter().map(|service| (service.task.family.clone(), service)).collect(),
     }

@@ -6,19 +6,29 @@ use std::time::Duration;
 use fastrand::Rng;
 use strum::VariantArray;
 
+use super::classics::{DISKS, db, disks, user, with_volumes};
 use super::client::Step::{self, Ask, Await, Pause};
 use super::client::{Goal, Request};
+use super::csi::Quirks;
 use super::disk::Space;
 use super::fault::{Fault, Trap};
 use super::program::{COLLECTOR, Program, Vary, daemon, name, service, stack, task};
 use super::scenario::Scenario;
 use super::standard::{DRAIN, logs, migration, proxy, web};
-use crate::spec::{Condition, Daemon, Restart, Stack};
+use crate::spec::{Condition, Daemon, Restart, Stack, Update};
 
 pub fn scenario(seed: u64) -> Scenario {
     let mut rng = Rng::with_seed(seed);
-    let mut user =
-        User { shape: rng.u64(..), versions: [1; 5], count: rng.u32(1..=3), rng: rng.fork(), script: Vec::new() };
+    let mut storage = Rng::with_seed(!seed);
+    let (has_volumes, quirks) = (seed.is_multiple_of(2), Quirks::random(&mut storage));
+    let mut user = User {
+        shape: rng.u64(..),
+        versions: [1; 7],
+        has_volumes,
+        count: rng.u32(1..=3),
+        rng: rng.fork(),
+        script: Vec::new(),
+    };
     let span = user.write_script();
     // Each seed has its own few kinds of fault, so that they meet each other more often than they would among all.
     let kinds: Vec<_> = (0..rng.usize(1..=5)).map(|_| rng.usize(..KINDS)).collect();
@@ -26,7 +36,11 @@ pub fn scenario(seed: u64) -> Scenario {
         let (at, kind) = (span.mul_f64(rng.f64()), kinds[rng.usize(..kinds.len())]);
         (at, fault(kind, &mut rng))
     });
-    Scenario { seed, faults: faults.collect(), ..Scenario::new(seed, user.script) }
+    let mut faults: Vec<_> = faults.collect();
+    let on_driver =
+        [Fault::HangDriver, Fault::KillContainer(Some(DISKS))].into_iter().filter(|_| has_volumes && storage.bool());
+    faults.extend(on_driver.map(|fault| (span.mul_f64(rng.f64()), fault)));
+    Scenario { seed, faults, quirks, ..Scenario::new(seed, user.script) }
 }
 
 const KINDS: usize = 17;
@@ -55,7 +69,8 @@ struct User {
     rng: Rng,
     /// Decides what stays the same through all versions of the stack.
     shape: u64,
-    versions: [u32; 5],
+    versions: [u32; 7],
+    has_volumes: bool,
     count: u32,
     script: Vec<Step>,
 }
@@ -70,7 +85,7 @@ impl User {
             match self.rng.u8(..11) {
                 0..=2 => self.run(token),
                 3 | 4 => {
-                    self.versions[self.rng.usize(..5)] += 1;
+                    self.versions[self.rng.usize(..if self.has_volumes { 7 } else { 5 })] += 1;
                     self.apply();
                 }
                 5 => {
@@ -114,7 +129,8 @@ impl User {
     }
 
     fn stack(&self) -> Stack {
-        let (mut shape, [v_logs, v_proxy, v_stats, v_web, v_api]) = (Rng::with_seed(self.shape), self.versions);
+        let (mut shape, [v_logs, v_proxy, v_stats, v_web, v_api, v_disks, v_db]) =
+            (Rng::with_seed(self.shape), self.versions);
         let program = |shape: &mut Rng, version| Program { version, ..server(shape) };
         let restart = Restart { delay: Duration::from_secs(shape.u64(0..=2)), ..Restart::default() };
         let exporter = program(&mut shape, v_stats).container("exporter");
@@ -131,12 +147,19 @@ impl User {
             shape.bool().then_some(stats),
         ];
         let services = [Some(web(program(&mut shape, v_web), self.count)), shape.bool().then(|| service(api, 1))];
-        stack(daemons.into_iter().flatten(), services.into_iter().flatten())
+        let (daemons, services) = (daemons.into_iter().flatten(), services.into_iter().flatten());
+        if !self.has_volumes {
+            return stack(daemons, services);
+        }
+        let update = if shape.bool() { Update::Overlap } else { Update::Replace };
+        let disks = Daemon { on_demand: shape.bool(), update, ..disks(program(&mut shape, v_disks)) };
+        with_volumes(stack(daemons.chain([disks]), services.chain([db(program(&mut shape, v_db))])))
     }
 
     fn run(&mut self, token: usize) {
         let job = Program::job(self.rng.u64(50..8_000), self.rng.i32(0..=2));
         let task = match self.rng.u8(..4) {
+            0 | 2 if self.has_volumes => user("job", job, self.rng.bool()),
             0 => migration("job", job),
             1 => migration("job", server(&mut self.rng)),
             _ => task("job", [job.container("main").memory(150).port(9000)]),

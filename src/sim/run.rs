@@ -12,6 +12,7 @@ use super::life::Life;
 use super::scenario::Scenario;
 use super::world::{State, World};
 use crate::engine::{self, EngineHandle};
+use crate::protocol::DrainState;
 use crate::store::Records;
 
 /// Longer than any back-off, grace or deadline of a call.
@@ -35,9 +36,11 @@ pub fn play(scenario: &Scenario) -> Played {
         let world = World::new(scenario.seed);
         world.change(|state| {
             state.traps.extend(scenario.trap);
+            state.storage.quirks = scenario.quirks;
             state.keeps_messages = scenario.keeps_messages;
         });
         tokio::spawn(supervise(world.clone()));
+        tokio::spawn(watch_drains(world.clone()));
         let faults = scenario.faults.iter().map(|(at, fault)| sleep(*at).then(|()| fault.inject(&world)));
         join(client::play(&world, &scenario.script), join_all(faults)).await;
         let effects = world.state().effects;
@@ -64,6 +67,17 @@ async fn quiet(world: &World) {
             return;
         }
         sleep(left).await;
+    }
+}
+
+async fn watch_drains(world: World) {
+    loop {
+        sleep(Duration::from_secs(10)).await;
+        if client::snapshot(&world)
+            .is_some_and(|it| it.host.drain.as_ref().is_some_and(|it| it.state == DrainState::Draining))
+        {
+            world.note(Entry::StillDraining);
+        }
     }
 }
 

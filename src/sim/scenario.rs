@@ -7,10 +7,11 @@ use std::time::Duration;
 use strum::VariantArray;
 
 use super::client::Step;
+use super::csi::Quirks;
 use super::fault::{Fault, Trap};
 use super::journal::{Entry, Line};
 use super::run::{self, Played};
-use super::{check, random, standard};
+use super::{check, classics, random, standard};
 use crate::trace::{Renderer, TraceFormat};
 
 /// A script of requests, and a plan of faults.
@@ -26,6 +27,7 @@ pub struct Scenario {
     pub(super) faults: Vec<(Duration, Fault)>,
     /// With the number of its effect.
     pub(super) trap: Option<(u32, Trap)>,
+    pub(super) quirks: Quirks,
     pub(super) keeps_messages: bool,
     /// What must hold of this one, beyond what must hold of all.
     pub(super) expectation: Option<check::Expectation>,
@@ -34,7 +36,16 @@ pub struct Scenario {
 impl Scenario {
     pub(super) fn new(name: impl ToString, script: Vec<Step>) -> Scenario {
         let name = name.to_string();
-        Scenario { name, seed: 0, script, faults: Vec::new(), trap: None, keeps_messages: true, expectation: None }
+        Scenario {
+            name,
+            seed: 0,
+            script,
+            faults: Vec::new(),
+            trap: None,
+            quirks: Quirks::default(),
+            keeps_messages: true,
+            expectation: None,
+        }
     }
 
     /// The seed picks the workload, the faults and every delay.
@@ -55,6 +66,21 @@ impl Scenario {
     /// A daemon fails seven times, and the agent is killed during its back-off.
     pub fn crash_loop() -> Scenario {
         standard::crash_loop()
+    }
+
+    /// An attachment arrives after the agent was killed while it started an on-demand CSI driver.
+    pub fn csi_restore() -> Scenario {
+        classics::csi_restore()
+    }
+
+    /// The power fails under a database, which leaves a dead socket and no mounts.
+    pub fn stale_socket() -> Scenario {
+        classics::stale_socket()
+    }
+
+    /// One CSI driver never listens, and the next hangs after it was healthy.
+    pub fn deaf_plugin() -> Scenario {
+        classics::deaf_plugin()
     }
 
     /// Every standard workload, once for each way of crashing at each of its effects.

@@ -14,7 +14,7 @@ use crate::spec::{Condition, Daemon, Service, TaskDefinition};
 pub const DRAIN: Step = Ask(Request::Drain { deadline: None, keep_daemons: false });
 
 pub fn workloads() -> Vec<Scenario> {
-    vec![restart(), drain(), crash_loop(), rollout(), one_offs()]
+    [vec![restart(), drain(), crash_loop(), rollout(), one_offs()], super::classics::workloads()].concat()
 }
 
 pub fn seconds(seconds: u64) -> Step {

@@ -3,8 +3,10 @@ use std::time::Duration;
 
 use strum::{VariantArray, VariantNames};
 
+use super::classics::{DISKS, db, disks, succeeded, user, with_volumes};
 use super::client::Step::{Ask, AskOnce, Await, Pause, Suffer};
 use super::client::{Goal, Request};
+use super::csi::Quirks;
 use super::disk::Space;
 use super::docker::SimDocker;
 use super::fault::{Fault, Trap};
@@ -13,10 +15,11 @@ use super::program::{COLLECTOR, Program, Vary, daemon, name, stack, task};
 use super::standard::{DRAIN, logs, proxy, seconds, times, web};
 use super::world::World;
 use super::*;
+use crate::csi::Rpc;
 use crate::spec::{Daemon, Restart};
 
 /// Seeds that once found a fault in the engine.
-const KEPT_SEEDS: &[u64] = &[15, 12_627];
+const KEPT_SEEDS: &[u64] = &[15, 12_627, 78_609, 88_847, 89_359, 94_915];
 
 #[track_caller]
 fn passes(scenario: &Scenario) -> Vec<Line> {
@@ -49,7 +52,7 @@ fn the_standard_workloads_do_what_they_say() {
 fn a_crash_at_any_effect_breaks_no_promise() {
     let found = explore(Scenario::sweep());
     assert!(found.failures().is_empty(), "{found}");
-    assert!(Trap::VARIANTS.iter().all(|trap| found.faults[&trap.to_string()] > 500), "{found}");
+    assert!(Trap::VARIANTS.iter().all(|trap| found.faults[&trap.to_string()] > 800), "{found}");
 }
 
 #[test]
@@ -205,4 +208,41 @@ fn a_frozen_task_holds_up_only_the_daemons_that_it_needs() {
     let journal = passes(&Scenario::new("frozen", script));
     let early = |of| exits(&journal, of).into_iter().filter(|at| *at < thaw).count();
     assert_eq!([early("web"), early("stats"), early(COLLECTOR)], [1, 1, 0]);
+}
+
+#[test]
+fn a_publish_that_does_not_reach_the_host_starts_no_container() {
+    let script = vec![
+        Ask(Request::Apply(with_volumes(stack([disks(Program::server(10))], [])))),
+        Ask(Request::Run(user("job", Program::job(50, 0), false), 1)),
+        Await(Goal::Finished),
+    ];
+    let journal = passes(&Scenario {
+        quirks: Quirks { hides_mounts: true, ..Quirks::default() },
+        ..Scenario::new("hidden", script)
+    });
+    assert_eq!(
+        (succeeded(&journal, |rpc| matches!(rpc, Rpc::Publish { .. })).len(), starts(&journal, "job").len()),
+        (1, 0)
+    );
+}
+
+#[test]
+fn when_a_fuse_driver_dies_its_users_are_stopped_and_the_volume_is_staged_anew() {
+    let script = vec![
+        Ask(Request::Apply(with_volumes(stack([disks(Program::server(10))], [db(Program::server(10))])))),
+        Await(Goal::Ready),
+        Suffer(Fault::KillContainer(Some(DISKS))),
+        seconds(1),
+        Await(Goal::Ready),
+    ];
+    let journal =
+        passes(&Scenario { quirks: Quirks { is_fuse: true, ..Quirks::default() }, ..Scenario::new("fuse", script) });
+    let steps = [
+        exits(&journal, "db")[0],
+        succeeded(&journal, |rpc| *rpc == Rpc::Unstage)[0],
+        succeeded(&journal, |rpc| *rpc == Rpc::Stage)[1],
+        starts(&journal, "db")[1],
+    ];
+    assert!(steps.is_sorted(), "{steps:?}");
 }

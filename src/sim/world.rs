@@ -9,6 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::csi::Storage;
 use super::disk::Disk;
 use super::docker::Engine;
 use super::fault::Trap;
@@ -32,6 +33,7 @@ pub struct State {
     /// A long simulation does without them.
     pub keeps_messages: bool,
     pub docker: Engine,
+    pub storage: Storage,
     pub disk: Disk,
     pub needs_repair: bool,
     pub boots: u32,
@@ -55,6 +57,7 @@ impl World {
             journal: Vec::new(),
             keeps_messages: true,
             docker: Engine::default(),
+            storage: Storage::default(),
             disk: Disk::formatted(),
             needs_repair: false,
             boots: 0,
@@ -129,6 +132,7 @@ impl State {
     pub fn lose_power(&mut self) {
         self.kill_agent();
         self.disk.lose_power(&mut self.rng);
+        self.drop_mounts();
         self.stop_docker(255);
         (self.boots, self.booted_at) = (self.boots + 1, self.elapsed());
         self.note(Entry::Rebooted);

@@ -1,5 +1,7 @@
 //! The agent's configuration. Every setting is optional.
 
+use std::path::PathBuf;
+
 use super::{Cpu, Memory};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -8,4 +10,6 @@ pub struct Config {
     pub cpu: Option<Cpu>,
     /// The memory that tasks may reserve. The default is all that the host has.
     pub memory: Option<Memory>,
+    /// Where secrets are, a file each. The default is `secrets` in the state directory.
+    pub secrets: Option<PathBuf>,
 }

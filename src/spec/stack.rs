@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{Name, TaskDefinition};
+use super::{Bindings, CsiVolume, Driver, Name, TaskDefinition};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +19,8 @@ pub struct Stack {
     pub daemons: BTreeMap<Name, Daemon>,
     #[serde(default)]
     pub services: BTreeMap<Name, Service>,
+    #[serde(default)]
+    pub volumes: BTreeMap<Name, CsiVolume>,
 }
 
 impl Stack {
@@ -30,7 +32,7 @@ impl Stack {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Daemon {
     pub task: Arc<TaskDefinition>,
     /// The daemons that are up before this one and down after it.
@@ -42,6 +44,24 @@ pub struct Daemon {
     pub restart: Restart,
     #[serde(default)]
     pub ready: Ready,
+    pub csi: Option<Driver>,
+    /// It starts when something first needs it.
+    #[serde(default)]
+    pub on_demand: bool,
+    #[serde(default)]
+    pub update: Update,
+}
+
+/// How a changed daemon takes over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Update {
+    /// The old one exits first.
+    #[default]
+    Replace,
+    /// The old one is stopped when the new one is ready.
+    Overlap,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +72,8 @@ pub struct Service {
     /// The daemons that its tasks wait for. None means every required one.
     #[serde(default)]
     pub needs: Vec<Name>,
+    #[serde(default)]
+    pub volumes: Bindings,
 }
 
 /// Something that the agent keeps running under a name.
@@ -101,6 +123,19 @@ impl Workload {
             Workload::Daemon(daemon) => Some(daemon),
             Workload::Service(_) => None,
         }
+    }
+
+    pub fn driver(&self) -> Option<&Driver> {
+        self.daemon()?.csi.as_ref()
+    }
+
+    pub fn overlaps(&self) -> bool {
+        self.daemon().is_some_and(|daemon| daemon.update == Update::Overlap)
+    }
+
+    pub fn volumes(&self) -> &Bindings {
+        static NONE: Bindings = Bindings::new();
+        if let Workload::Service(service) = self { &service.volumes } else { &NONE }
     }
 
     /// Where it stands in a stack file.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::task_rules::DURATION_MAX;
-use super::{Name, Problem, Room, Stack, Workload, graph, suggestion};
+use super::{CsiVolume, Name, Problem, Room, Stack, Workload, graph, suggestion, volume_rules};
 
 /// Far more than one host can run.
 const COUNT_MAX: u32 = 10_000;
@@ -14,8 +14,8 @@ const NAME_MAX: usize = 63;
 pub enum Surroundings<'a> {
     /// Not known yet, so a name that the stacks do not define gets the benefit of the doubt.
     Unknown,
-    /// These daemons and services, which the stacks do not define.
-    Exactly(BTreeMap<&'a Name, &'a Workload>),
+    /// These daemons, services and volumes, which the stacks do not define.
+    Exactly(BTreeMap<&'a Name, &'a Workload>, BTreeMap<&'a Name, &'a CsiVolume>),
 }
 
 impl Stack {
@@ -23,10 +23,11 @@ impl Stack {
     pub fn check(stacks: &[Stack], surroundings: &Surroundings<'_>) -> Vec<Problem> {
         let own: Vec<_> =
             stacks.iter().flat_map(|stack| stack.workloads().map(move |(name, work)| (stack, name, work))).collect();
-        let others = match surroundings {
-            Surroundings::Unknown => BTreeMap::new(),
-            Surroundings::Exactly(others) => others.clone(),
+        let (others, mut volumes, is_closed) = match surroundings {
+            Surroundings::Unknown => Default::default(),
+            Surroundings::Exactly(others, volumes) => (others.clone(), volumes.clone(), true),
         };
+        volumes.extend(stacks.iter().flat_map(|stack| &stack.volumes));
         let mut all = others.clone();
         all.extend(own.iter().map(|(_, name, workload)| (*name, workload)));
 
@@ -47,7 +48,13 @@ impl Stack {
         for (stack, name, workload) in &own {
             let mut problems = alone(name, workload);
             problems.extend(needs(workload, &all, surroundings));
-            if !names.insert(name) {
+            problems.extend(volume_rules::daemon(name, workload, &all, is_closed));
+            problems.extend(workload.task().check_bindings(
+                workload.volumes(),
+                workload.count(),
+                is_closed.then_some(&volumes),
+            ));
+            if !names.insert(*name) {
                 problems.push(Problem::new("", format!("{name} is defined twice; names are host-wide, so rename one")));
             }
             if let Some(cycle) = cycle.take_if(|cycle| cycle.contains(name)) {
@@ -61,6 +68,20 @@ impl Stack {
                 }
             }
             found.extend(problems.into_iter().map(|p| p.under(&workload.field(name)).in_file(stack.file.as_deref())));
+        }
+        for (stack, (name, volume)) in stacks.iter().flat_map(|stack| stack.volumes.iter().map(move |it| (stack, it))) {
+            let mut problems = volume.check();
+            if !names.insert(name) {
+                problems.push(Problem::new("", format!("{name} is defined twice; names are host-wide, so rename one")));
+            }
+            let plugins = all.values().filter_map(|workload| Some(workload.driver()?.plugin.as_str()));
+            if is_closed && !plugins.clone().any(|plugin| plugin == volume.driver.as_str()) {
+                let fix = suggestion(volume.driver.as_str(), plugins).unwrap_or("give a daemon `csi:`".to_owned());
+                problems.push(Problem::new("driver", format!("there is no CSI plugin named {}; {fix}", volume.driver)));
+            }
+            found.extend(
+                problems.into_iter().map(|p| p.under(&format!("volumes.{name}")).in_file(stack.file.as_deref())),
+            );
         }
         found
     }
@@ -99,7 +120,7 @@ fn needs(workload: &Workload, all: &BTreeMap<&Name, &Workload>, surroundings: &S
         (Some(Workload::Service(_)), Workload::Service(_), _) => {
             Some(format!("{need} is a service, and needs between services are not supported yet; name only daemons"))
         }
-        (None, _, Surroundings::Exactly(_)) => {
+        (None, _, Surroundings::Exactly(..)) => {
             let fix = suggestion(need.as_str(), daemons.clone());
             let fix = fix.as_deref().unwrap_or("define it under daemons, or give the stack that does along with this");
             Some(format!("there is no daemon named {need}; {fix}"))

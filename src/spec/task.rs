@@ -85,6 +85,19 @@ pub struct ContainerDefinition {
     #[serde(default, with = "humantime_serde")]
     pub stop_timeout: Option<Duration>,
     pub log_configuration: Option<LogConfiguration>,
+    #[serde(default)]
+    pub privileged: bool,
+    #[serde(default)]
+    pub devices: Vec<DeviceMapping>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct DeviceMapping {
+    pub host_path: String,
+    pub container_path: String,
+    /// Some of `r`, `w` and `m`.
+    pub permissions: String,
 }
 
 impl ContainerDefinition {
@@ -198,6 +211,8 @@ pub enum VolumeSource {
     Task { docker: DockerVolume },
     /// The Docker volume of this very name, which is never removed.
     Shared { docker: DockerVolume, autoprovision: bool },
+    /// It has no source of its own, and must be bound to a CSI volume.
+    AtLaunch,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

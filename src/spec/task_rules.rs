@@ -100,6 +100,9 @@ impl Rules<'_> {
         if let Some(path) = &container.working_directory {
             self.absolute(format!("{at}.workingDirectory"), path);
         }
+        for (index, device) in container.devices.iter().enumerate() {
+            self.absolute(format!("{at}.linuxParameters.devices[{index}].hostPath"), &device.host_path);
+        }
         if container.environment.keys().any(|name| name.is_empty() || name.contains('=')) {
             self.broken(format!("{at}.environment"), "a name is empty or holds \"=\"; give name and value apart");
         }

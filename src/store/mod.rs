@@ -8,6 +8,7 @@ mod file;
 mod writer;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::Serialize;
@@ -29,6 +30,9 @@ pub enum StoreError {
     #[error("it has format {0}, which only a newer Longshore can read")]
     Newer(String),
 }
+
+/// How soon a commit that failed is tried again.
+pub const STORE_RETRY: Duration = Duration::from_secs(1);
 
 /// JSON by key.
 pub type Records = BTreeMap<String, Vec<u8>>;

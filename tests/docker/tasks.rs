@@ -27,7 +27,8 @@ tests![
 fn run_passes_on_both_streams_and_the_exit_code() {
     let host = Host::started();
     let ran = host.run("job", &task([sh("main", "echo out; echo err >&2; exit 7")])).exits(7);
-    assert_eq!((ran.stdout.as_str(), ran.stderr.as_str()), ("out\n", "err\n"));
+    // On a busy machine, `run` may first say what it waits for.
+    assert_eq!((ran.stdout.as_str(), ran.stderr.lines().last()), ("out\n", Some("err")));
     let row = host.row("job");
     assert_eq!((text(&row["kind"]), text(&row["stopReason"]["code"])), ("task", "exited"));
     assert_eq!(row["containers"][0]["exitCode"], 7);

@@ -1,7 +1,5 @@
 //! `up`, with the quick start.
 
-use std::fs;
-
 use rustix::process::Signal;
 
 use crate::kit::*;
@@ -10,14 +8,7 @@ tests![the_quick_start_runs_drains_on_ctrl_c_and_resumes, a_second_ctrl_c_forces
 
 fn the_quick_start_runs_drains_on_ctrl_c_and_resumes() {
     let host = Host::new();
-    // The example as it is, but for its socket's folder, which a quick start that really runs may be using.
-    for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/quickstart")).unwrap().map(Result::unwrap) {
-        let content = fs::read_to_string(file.path()).unwrap();
-        host.write(
-            file.file_name().to_str().unwrap(),
-            content.replace("/run/longshore-quickstart", host.shared("").to_str().unwrap()),
-        );
-    }
+    host.copy_example("quickstart", "/run/longshore-quickstart");
     for round in 1..=2 {
         let up = host.spawn(&["up", "."]);
         until("the sink gets a line", || up.stdout().contains("received from web: tick 1"));

@@ -69,9 +69,21 @@ impl Core {
         for id in self.select(|tracked| tracked.is_daemon() && is_prepared(tracked)) {
             // Its room is reserved, so this matters only if the capacity has shrunk or its last holder is leaving.
             let (in_use, daemon) = (Holdings::default().with(self.live()), &self.runs[&id]);
-            let waiting = out_of_turn(daemon, gates, &occupied).or_else(|| self.lacks_room(&in_use, daemon));
+            let turn = if self.may_overlap(daemon) {
+                gates.shut_to(&daemon.run)
+            } else {
+                out_of_turn(daemon, gates, &occupied)
+            };
+            let waiting = turn.or_else(|| self.lacks_room(&in_use, daemon));
             self.decide(now, &id, waiting);
         }
+    }
+
+    /// The one exception to "one live run in a slot": a declared handover from one outdated run.
+    fn may_overlap(&self, daemon: &Tracked) -> bool {
+        let live: Vec<_> = self.live().filter(|other| other.is_daemon() && other.name() == daemon.name()).collect();
+        let applied = self.workloads.get(daemon.name()).filter(|applied| applied.spec.overlaps());
+        matches!((applied, &live[..]), (Some(applied), [old]) if !applied.matches(&old.run)) && !self.is_frozen()
     }
 
     fn admit_tasks(&mut self, now: Now, gates: &Gates) {
@@ -84,7 +96,9 @@ impl Core {
         for id in self.select(|tracked| !tracked.is_daemon() && (tracked.is_live() || is_prepared(tracked))) {
             let task = &self.runs[&id];
             if !task.is_live() {
-                let turn = out_of_turn(task, gates, &occupied).or_else(|| head_start.clone());
+                let turn = out_of_turn(task, gates, &occupied)
+                    .or_else(|| self.lacks_volume(task))
+                    .or_else(|| head_start.clone());
                 let room = self.lacks_room(&taken, task);
                 let claimed = claim.as_ref().and_then(|claim| self.yields_to(claim, &taken.room, task));
                 let was_passed = Shortage::find(self.setting.capacity, &taken_by_elders, &task.room).is_none();
@@ -107,7 +121,10 @@ impl Core {
         tracked.waiting = waiting;
         if admitted {
             tracked.run.admitted = true;
-            tracked.want(now, Want::Run);
+            // With volumes, that comes when they are published.
+            if tracked.run.order.volumes.is_empty() {
+                tracked.want(now, Want::Run);
+            }
             self.network = Network::MayExist;
         }
         admitted

@@ -22,7 +22,8 @@ impl Core {
         let stays =
             |old: &&Applied| !(is_wanted(&old.name) || old.is_being_removed() || (request.prune && is_dropped(old)));
         let others = self.workloads.values().filter(stays).map(|other| (&other.name, &other.spec)).collect();
-        let mut problems = Stack::check(&request.stacks, &Surroundings::Exactly(others));
+        let volumes = self.volume_records().filter(|it| !it.is_being_removed).map(|it| (&it.name, &*it.spec)).collect();
+        let mut problems = Stack::check(&request.stacks, &Surroundings::Exactly(others, volumes));
         problems.extend(wanted.iter().filter_map(|(stack, new)| Some(located(stack, new, "", self.taken(new)?))));
         Problems::none(problems)?;
         if request.after_interrupt {
@@ -34,6 +35,7 @@ impl Core {
 
         let states: Vec<_> = self.workload_statuses(&self.slots());
         let state = |name: &Name| states.iter().find(|status| status.name == *name).map(|status| status.state);
+        let volumes = request.stacks.iter().map(|stack| self.apply_volumes(stack)).collect::<Result<Vec<_>, _>>()?;
         let mut changes: Vec<_> = wanted.iter().map(|(_, new)| self.record(now, new, state(&new.name))).collect();
         if request.prune {
             self.prune(&dropped, request)?;
@@ -44,12 +46,16 @@ impl Core {
         Problems::none(misfits.collect())?;
 
         let change = if request.prune { ChangeKind::Pruned } else { ChangeKind::Left };
-        changes.extend(dropped.into_iter().map(|old| Change { kind: old.kind(), name: old.name, change }));
+        changes.extend(dropped.into_iter().map(|old| Change { kind: old.kind().into(), name: old.name, change }));
+        changes.extend(volumes.concat());
         Ok(changes)
     }
 
     /// Why the name cannot be had, if it cannot.
     fn taken(&self, new: &Applied) -> Option<String> {
+        if self.volumes.contains_key(&new.name) {
+            return Some(format!("{} is a volume on this host; rename it", new.name));
+        }
         let (old, name) = (self.workloads.get(&new.name)?, &new.name);
         let fix = format!("rename it, or run `longshore remove {name}` first");
         if old.stack != new.stack {
@@ -61,7 +67,7 @@ impl Core {
 
     /// Applying is also how a user says "try again now", so it ends a hold, a back-off and a policy's giving up.
     fn record(&mut self, now: Now, new: &Applied, state: Option<WorkloadState>) -> Change {
-        use WorkloadState::{Converging, Ready};
+        use WorkloadState::{Converging, Idle, Ready};
         for tracked in self.runs.values_mut().filter(|run| run.kind() != Kind::Task && *run.name() == new.name) {
             if tracked.has_ended() {
                 tracked.run.forgiven |= state != Some(Ready) || !new.matches(&tracked.run);
@@ -69,13 +75,14 @@ impl Core {
                 (tracked.run.past.failures, tracked.run.not_before) = (0, tracked.run.not_before.min(now.at));
             }
         }
-        let change = match self.workloads.insert(new.name.clone(), new.clone()) {
+        let is_summoned = self.workloads.get(&new.name).is_some_and(|old| old.is_summoned && old.hold.is_none());
+        let change = match self.workloads.insert(new.name.clone(), Applied { is_summoned, ..new.clone() }) {
             None => ChangeKind::Created,
             Some(old) if old.spec != new.spec => ChangeKind::Changed,
-            Some(_) if matches!(state, Some(Ready | Converging)) => ChangeKind::Unchanged,
+            Some(_) if matches!(state, Some(Ready | Converging | Idle)) => ChangeKind::Unchanged,
             Some(_) => ChangeKind::Started,
         };
-        Change { name: new.name.clone(), kind: new.kind(), change }
+        Change { name: new.name.clone(), kind: new.kind().into(), change }
     }
 
     /// A pruned daemon outlasts those of its users that are going. The rest of its own stack has just said that it
@@ -100,8 +107,17 @@ impl Core {
             let going = ours.into_iter().filter(|user| user.is_leaving() || !stays(user)).map(|user| user.id().clone());
             // One that is stopped already must not come back for the sake of its users.
             let after = old.hold.as_ref().map_or_else(|| going.collect(), |earlier| earlier.after.clone());
-            self.workloads
-                .insert(old.name.clone(), Applied { hold: Some(Hold { remove: true, after }), ..old.clone() });
+            self.workloads.insert(
+                old.name.clone(),
+                Applied {
+                    hold: Some(Hold {
+                        remove: true,
+                        after,
+                        after_volumes: old.hold.as_ref().is_none_or(|earlier| earlier.after_volumes),
+                    }),
+                    ..old.clone()
+                },
+            );
         }
         Ok(())
     }

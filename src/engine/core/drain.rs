@@ -14,6 +14,7 @@ use std::time::Duration;
 use super::needs::needs;
 use super::records::DrainRecord;
 use super::slots::Slots;
+use super::volumes::Volume;
 use super::{Applied, Core, Tracked};
 use crate::clock::{Moment, Now};
 use crate::protocol::{Drain, DrainCause, DrainState, DrainStatus, Kind, Refusal, StopCode, StopReason, Want};
@@ -23,6 +24,8 @@ use crate::spec::{Name, Problem, Problems, listed, longest_chain, reachable};
 const CONFIRMATION: Duration = Duration::from_secs(10);
 /// After a restart of the agent, its workers get this long to find out who exited meanwhile, before anyone is killed.
 const FIRST_LOOK: Duration = Duration::from_secs(1);
+/// How long volumes may take to leave the host after their last user, before they are called stuck.
+const TEARDOWN: Duration = Duration::from_secs(60);
 const DEADLINE_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// The host's own Docker network.
@@ -54,7 +57,9 @@ impl Core {
     }
 
     pub fn resume(&mut self, authority: DrainCause) -> bool {
-        self.host.drain.take_if(|drain| drain.cause <= authority).is_some()
+        let resumed = self.host.drain.take_if(|drain| drain.cause <= authority).is_some();
+        self.workloads.values_mut().for_each(|applied| applied.is_summoned &= !resumed);
+        resumed
     }
 
     /// The longest that an orderly drain can take.
@@ -64,7 +69,8 @@ impl Core {
         let daemons = longest_chain(&self.daemon_order(), |name| {
             self.live().find(|run| run.is_daemon() && run.name() == name).map(longest_stop).unwrap_or_default()
         });
-        tasks.unwrap_or_default() + daemons + CONFIRMATION
+        let teardown = if self.volumes.values().any(Volume::is_live) { TEARDOWN } else { Duration::ZERO };
+        tasks.unwrap_or_default() + teardown + daemons + CONFIRMATION
     }
 
     fn daemon_order(&self) -> BTreeMap<&Name, Vec<&Name>> {
@@ -109,6 +115,15 @@ impl Core {
                 }
             }
         }
+        for volume in self.volumes.values().filter(|volume| volume.is_live()) {
+            // Likewise every mount. One that is stuck holds only its driver.
+            let is_its_driver =
+                |daemon: &Applied| daemon.spec.driver().is_some_and(|csi| csi.plugin == volume.record.spec.driver);
+            let needed = self.daemons().filter(|daemon| is_its_driver(daemon) || !self.are_volumes_stuck(now));
+            reachable(&order, needed.map(|daemon| &daemon.name))
+                .into_iter()
+                .for_each(|it| in_use.entry(it).or_default().push(volume.label()));
+        }
         Some(in_use.into_iter().map(|(daemon, users)| (daemon.clone(), listed(users))).collect())
     }
 
@@ -135,13 +150,30 @@ impl Core {
         Some(tracked.run.since.max(self.restored_at) + grace + CONFIRMATION)
     }
 
+    fn volumes_stuck_at(&self) -> Option<Moment> {
+        let drain = self.host.drain.as_ref().filter(|_| self.volumes.values().any(Volume::is_live))?;
+        Some(drain.deadline.max(self.restored_at) + CONFIRMATION)
+    }
+
+    /// A drain waits for its network to go, but not on a Docker that hangs.
+    fn network_given_up_at(&self) -> Option<Moment> {
+        let drain = self.host.drain.as_ref().filter(|_| self.network == Network::Removing)?;
+        Some(drain.deadline.max(self.restored_at) + CONFIRMATION)
+    }
+
+    fn are_volumes_stuck(&self, now: Now) -> bool {
+        self.volumes_stuck_at().is_some_and(|at| at <= now.at)
+    }
+
     fn is_stuck(&self, now: Now, tracked: &Tracked) -> bool {
         self.stuck_at(tracked).is_some_and(|at| at <= now.at)
     }
 
     pub(super) fn mind_drain_deadlines(&mut self, now: Now) {
         let deadlines = self.runs.values().filter(|_| self.host.drain.is_some()).filter_map(|run| self.stuck_at(run));
-        if let Some(next) = deadlines.filter(|at| *at > now.at).min() {
+        if let Some(next) =
+            deadlines.chain(self.volumes_stuck_at()).chain(self.network_given_up_at()).filter(|at| *at > now.at).min()
+        {
             self.has_come(now, next);
         }
     }
@@ -151,8 +183,11 @@ impl Core {
         let concerned = |tracked: &&Tracked| !(tracked.has_ended() || (drain.keep_daemons && tracked.is_daemon()));
         let remaining: Vec<_> = self.runs.values().filter(concerned).collect();
         let is_moving = remaining.iter().any(|tracked| tracked.is_leaving() && !self.is_stuck(now, tracked));
+        let is_moving = is_moving || self.volumes_stuck_at().is_some_and(|at| at > now.at);
+        let volumes = self.volumes.values().filter(|volume| volume.is_live()).map(Volume::label);
+        let remaining: Vec<_> = remaining.into_iter().map(Tracked::label).chain(volumes).collect();
         let state = match remaining.is_empty() {
-            _ if is_moving || self.network == Network::Removing => DrainState::Draining,
+            _ if is_moving || self.network_given_up_at().is_some_and(|at| at > now.at) => DrainState::Draining,
             true => DrainState::Drained,
             false => DrainState::Stuck,
         };
@@ -162,7 +197,7 @@ impl Core {
             deadline: now.wall_at(drain.deadline),
             keep_daemons: drain.keep_daemons,
             killed: drain.killed.clone(),
-            remaining: remaining.into_iter().map(Tracked::label).collect(),
+            remaining,
         })
     }
 

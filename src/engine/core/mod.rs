@@ -9,6 +9,7 @@
 mod admit;
 mod apply;
 mod drain;
+mod drivers;
 mod history;
 mod needs;
 mod one_off;
@@ -20,12 +21,15 @@ mod slots;
 mod survey;
 mod target;
 mod view;
+mod volume_requests;
+mod volumes;
 
 use std::collections::BTreeMap;
 
 use self::drain::Network;
-pub use self::records::{Applied, Hold, HostRecord, Run};
+pub use self::records::{Applied, Hold, HostRecord, Run, VolumeRecord};
 use self::survey::Survey;
+use self::volumes::Volume;
 use crate::clock::{Moment, Now};
 use crate::lifecycle::{Lifecycle, Progress};
 use crate::protocol::{BootId, Capacity, HostId, Kind, Order, Report, RunId, Stage, StopReason, TaskId, Waiting, Want};
@@ -47,6 +51,9 @@ pub struct Core {
     host: HostRecord,
     workloads: BTreeMap<Name, Applied>,
     runs: BTreeMap<RunId, Tracked>,
+    volumes: BTreeMap<Name, Volume>,
+    /// Counts the requests for the volumes' usage.
+    measure: u64,
     next_seq: u64,
     restored_at: Moment,
     survey: Survey,
@@ -75,8 +82,13 @@ impl Core {
         self.wake_at = None;
         self.runs.values_mut().for_each(|tracked| tracked.waiting = None);
         self.drain_tasks(now);
+        // Before the daemons are tended, because a volume that is wanted keeps its driver up.
+        self.order_volumes();
+        self.summon();
         self.tend_workloads(now);
         self.admit(now);
+        self.tend_users(now);
+        self.order_volumes();
         self.trim_history(now);
         self.mind_drain_deadlines(now);
     }

@@ -6,18 +6,21 @@ use crate::protocol::{Kind, Order, Readiness, Refusal, RunTask, TaskId, Want};
 use crate::spec::{Name, Problem, Problems, Room, suggestion};
 
 impl Core {
-    pub fn run(&mut self, now: Now, RunTask { task, needs, token }: RunTask) -> Result<TaskId, Refusal> {
+    pub fn run(&mut self, now: Now, RunTask { task, needs, volumes, token }: RunTask) -> Result<TaskId, Refusal> {
         if let Some(earlier) = self.runs().find(|run| token.is_some() && run.token == token) {
             return Ok(earlier.order.run.task.clone());
         }
         let mut problems = task.check();
         problems.extend(needs.iter().filter_map(|need| self.unknown_daemon(need)));
         problems.extend(self.never_fits(&Room::of(&task)).map(|why| Problem::new("", why)));
+        let known = self.volume_records().filter(|it| !it.is_being_removed).map(|it| (&it.name, &*it.spec)).collect();
+        problems.extend(task.check_bindings(&volumes, 1, Some(&known)));
         Problems::none(problems)?;
         if self.host.drain.is_some() {
             return Err(Refusal::Drained);
         }
 
+        let volumes = self.bind(&task, &volumes).unwrap_or_default();
         let (id, name) = (self.new_task(), task.family.clone());
         let order = Order {
             run: id.clone(),
@@ -26,6 +29,8 @@ impl Core {
             task,
             readiness: Readiness::Healthy,
             origin: None,
+            driver: None,
+            volumes,
             want: Want::Wait,
         };
         self.track(now, Run { token, ..Run::new(now, order, self.next_seq, needs) }, None);

@@ -1,10 +1,14 @@
 //! What the engine stores: what was applied, and what it has decided.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::clock::{Moment, Now, Timestamp};
 use crate::protocol::{BootId, DrainCause, Kind, Order, Origin, Readiness, RunId, StopReason};
-use crate::spec::{Daemon, Name, Protocol, Ready, Service, TaskDefinition, Workload};
+use crate::spec::{CsiVolume, Daemon, Name, Protocol, Ready, Service, TaskDefinition, Workload};
 use crate::store::Record;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +39,9 @@ pub struct Applied {
     pub hold: Option<Hold>,
     /// A repair could not find all of its definition, so it gets no new run until it is applied again.
     pub is_incomplete: bool,
+    /// Something has called for it, which matters if it starts on demand.
+    #[serde(default)]
+    pub is_summoned: bool,
 }
 
 impl Record for Applied {
@@ -43,24 +50,40 @@ impl Record for Applied {
 
 impl Applied {
     pub fn new(name: Name, stack: Name, spec: Workload) -> Applied {
-        Applied { name, stack, spec, hold: None, is_incomplete: false }
+        Applied { name, stack, spec, hold: None, is_incomplete: false, is_summoned: false }
+    }
+
+    pub fn summon(&mut self) {
+        self.is_summoned |= self.spec.daemon().is_some_and(|daemon| daemon.on_demand);
     }
 
     pub fn origin(&self, replica: u32) -> Origin {
-        let (required, ready) = self.spec.daemon().map(|daemon| (daemon.required, daemon.ready)).unwrap_or_default();
+        let daemon = self.spec.daemon().map(|it| (it.required, it.ready, it.on_demand, it.update));
+        let (required, ready, on_demand, update) = daemon.unwrap_or_default();
         let (stack, needs, restart) = (self.stack.clone(), self.spec.needs().to_vec(), self.spec.restart());
-        Origin { stack, replica, needs, required, restart, ready }
+        Origin { stack, replica, needs, required, restart, ready, on_demand, update }
     }
 
     /// The least that must have been applied for this order to be given.
     pub fn behind(order: &Order) -> Option<Applied> {
-        let (Origin { stack, replica, needs, required, restart, ready }, task) =
+        let (Origin { stack, replica, needs, required, restart, ready, on_demand, update }, task) =
             (order.origin.clone()?, order.task.clone());
         let spec = match order.kind {
-            Kind::Daemon => Workload::Daemon(Daemon { task, after: needs, required, restart, ready }),
-            Kind::Service | Kind::Task => Workload::Service(Service { task, count: replica + 1, needs }),
+            Kind::Daemon => Workload::Daemon(Daemon {
+                task,
+                after: needs,
+                required,
+                restart,
+                ready,
+                on_demand,
+                update,
+                csi: order.driver.clone(),
+            }),
+            Kind::Service | Kind::Task => {
+                Workload::Service(Service { task, count: replica + 1, needs, volumes: order.bindings() })
+            }
         };
-        Some(Applied::new(order.name.clone(), stack, spec))
+        Some(Applied { is_summoned: on_demand, ..Applied::new(order.name.clone(), stack, spec) })
     }
 
     pub fn kind(&self) -> Kind {
@@ -73,7 +96,12 @@ impl Applied {
 
     /// Whether `run` is of this very definition. Its count, needs and policy can change without replacing anything.
     pub fn matches(&self, run: &Run) -> bool {
-        run.order.task == *self.spec.task() && run.order.readiness == self.readiness()
+        let (order, spec) = (&run.order, &self.spec);
+        let volumes = order.volumes.iter().map(|(own, binding)| (own, &binding.volume));
+        order.task == *spec.task()
+            && order.readiness == self.readiness()
+            && order.driver.as_ref() == spec.driver()
+            && volumes.eq(spec.volumes())
     }
 
     pub fn readiness(&self) -> Readiness {
@@ -82,6 +110,7 @@ impl Applied {
         let checked = containers.iter().any(|container| container.essential && container.health_check.is_some());
         let listens = containers.iter().flat_map(|c| &c.port_mappings).any(|port| port.protocol == Protocol::Tcp);
         match daemon.ready {
+            _ if daemon.csi.is_some() => Readiness::Probed,
             Ready::Auto if checked => Readiness::Healthy,
             Ready::Auto if listens => Readiness::Listening,
             Ready::Auto | Ready::Running => Readiness::Running,
@@ -95,6 +124,34 @@ pub struct Hold {
     pub remove: bool,
     /// A daemon's users that are going too. It is kept running until they have exited.
     pub after: Vec<RunId>,
+    /// Likewise a driver, until its volumes are off the host.
+    #[serde(default)]
+    pub after_volumes: bool,
+}
+
+/// A CSI volume as it was last asked for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeRecord {
+    pub name: Name,
+    /// One that `volume attach` has defined has none.
+    pub stack: Option<Name>,
+    pub spec: Arc<CsiVolume>,
+    pub is_pinned: bool,
+    #[serde(with = "humantime_serde")]
+    pub device_patience: Option<Duration>,
+    pub snapshots: BTreeSet<Name>,
+    pub is_being_removed: bool,
+}
+
+impl Record for VolumeRecord {
+    const KIND: &str = "volume";
+}
+
+impl VolumeRecord {
+    pub fn new(name: Name, stack: Option<Name>, spec: CsiVolume) -> VolumeRecord {
+        let (is_pinned, device_patience, snapshots, is_being_removed) = Default::default();
+        VolumeRecord { name, stack, spec: Arc::new(spec), is_pinned, device_patience, snapshots, is_being_removed }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

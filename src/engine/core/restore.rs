@@ -4,22 +4,35 @@ use std::collections::BTreeMap;
 
 use super::drain::Network;
 use super::survey::Survey;
+use super::volumes::Volume;
 use super::{Applied, Core, HostRecord, Setting};
 use crate::clock::Now;
-use crate::engine::ledger::Ledger;
-use crate::lifecycle::Progress;
-use crate::protocol::{RunId, Want};
+use crate::engine::ledger::Contents;
+use crate::protocol::Want;
+use crate::spec::Name;
+use crate::volume::VolumeProgress;
 
 impl Core {
     /// Whatever may have been started counts as live and unseen until its worker has looked, so nothing is started
     /// in its place, and nothing on the strength of it.
-    pub fn restore(now: Now, setting: Setting, ledger: Ledger, mut progress: BTreeMap<RunId, Progress>) -> Core {
+    pub fn restore(
+        now: Now,
+        setting: Setting,
+        Contents { ledger, mut progress, volume_progress, .. }: Contents,
+    ) -> Core {
+        let volume = |(name, record): (Name, _)| {
+            let mut volume = Volume::new(record);
+            volume.report.is_on_host = volume_progress.get(&name).is_some_and(VolumeProgress::is_on_host);
+            (name, volume)
+        };
         let mut core = Core {
             rng: fastrand::Rng::with_seed(setting.seed),
             host: ledger.host.unwrap_or_else(|| HostRecord { boot: setting.boot.clone(), drain: None }),
             setting,
             workloads: ledger.workloads,
             runs: BTreeMap::new(),
+            volumes: ledger.volumes.into_iter().map(volume).collect(),
+            measure: 0,
             next_seq: 0,
             restored_at: now.at,
             survey: Survey::Pending(ledger.runs.keys().cloned().collect()),

@@ -78,9 +78,11 @@ impl Core {
         for applied in self.daemons().filter(|applied| applied.hold.is_none()) {
             rooms.insert(&applied.name, Room::of(applied.spec.task()));
         }
+        let mut live: BTreeMap<&Name, Room> = BTreeMap::new();
         for tracked in self.live().filter(|tracked| tracked.is_daemon()) {
-            rooms.entry(tracked.name()).or_default().cover(&tracked.room);
+            live.entry(tracked.name()).or_default().add(&tracked.room);
         }
+        live.into_iter().for_each(|(name, room)| rooms.entry(name).or_default().cover(&room));
         rooms
     }
 

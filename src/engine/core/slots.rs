@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::records::Past;
+use super::volumes::Volume;
 use super::{Applied, Core, Run, Tracked, restart};
 use crate::clock::Now;
 use crate::protocol::{Kind, Order, RunId, Stage, StopCode, StopReason, WaitCode, Want};
@@ -62,6 +63,8 @@ impl Core {
         let hold = applied.hold.as_ref()?;
         let users: Vec<_> =
             hold.after.iter().filter_map(|id| self.runs.get(id)).filter(|user| user.is_live()).collect();
+        let volumes = self.volumes_on(applied).filter(|_| hold.after_volumes).map(Volume::label);
+        let users = listed(users.into_iter().map(Tracked::label).chain(volumes));
         if users.is_empty() {
             return Some(StopCode::Requested.because(if hold.remove {
                 "removed by request"
@@ -69,7 +72,7 @@ impl Core {
                 "stopped by request"
             }));
         }
-        self.stops_after(slots, &listed(users.into_iter().map(Tracked::label)));
+        self.stops_after(slots, &users);
         None
     }
 
@@ -107,7 +110,14 @@ impl Core {
             |tracked: &Tracked| tracked.is_live() && !tracked.is_leaving() && !applied.matches(&tracked.run);
         let is_changing = |tracked: &Tracked| !tracked.has_ended() && !tracked.is_serving() && !is_outdated(tracked);
         let mut one_is_changing = slots.values().any(|slot| self.newest(slot, is_changing).is_some());
+        if applied.spec.driver().is_some_and(|csi| csi.hold_upgrade) && self.holds_upgrade(applied, slots) {
+            return;
+        }
         for (replica, slot) in slots {
+            if applied.spec.overlaps() {
+                self.hand_over(now, applied, slot);
+                continue;
+            }
             let Some(old) = self.newest(slot, is_outdated) else { continue };
             match self.newest(slot, Tracked::is_pending) {
                 // One that is seen not to serve need not wait its turn.
@@ -120,6 +130,39 @@ impl Core {
                     self.tracked(&old).stop(now, replaced());
                 }
                 _ => {}
+            }
+        }
+    }
+
+    /// Whether an outdated driver has volumes whose mounts would die with it.
+    fn holds_upgrade(&mut self, applied: &Applied, slots: &Slots) -> bool {
+        let volumes = listed(self.volumes_on(applied).map(Volume::label));
+        let old =
+            slots.values().find_map(|slot| self.newest(slot, |run| run.is_serving() && !applied.matches(&run.run)));
+        let Some(old) = old.filter(|_| !volumes.is_empty()).map(|old| old.id().clone()) else { return false };
+        self.tracked(&old).waiting =
+            Some(WaitCode::Users.because(format!("is replaced when it is done with {volumes}")));
+        true
+    }
+
+    /// Replaces a daemon that may overlap. Of its outdated runs, only the newest that serves stays, and only until a
+    /// newer one does.
+    fn hand_over(&mut self, now: Now, applied: &Applied, slot: &mut Slot) {
+        let is_staying = |tracked: &Tracked| tracked.is_live() && !tracked.is_leaving();
+        let keeper = self.newest(slot, |tracked| {
+            is_staying(tracked) && (tracked.report.ready || (tracked.report.unseen && !applied.matches(&tracked.run)))
+        });
+        let keeper = keeper.map(|keeper| keeper.id().clone());
+        let is_outdated = |tracked: &Tracked| is_staying(tracked) && !applied.matches(&tracked.run);
+        if self.newest(slot, is_outdated).is_none() {
+            return;
+        }
+        if self.newest(slot, |tracked| !tracked.has_ended() && applied.matches(&tracked.run)).is_none() {
+            self.issue(now, applied, 0, slot);
+        }
+        for id in slot.iter().filter(|id| Some(*id) != keeper.as_ref()) {
+            if is_outdated(&self.runs[id]) {
+                self.tracked(id).stop(now, replaced());
             }
         }
     }
@@ -139,6 +182,9 @@ impl Core {
 
     fn issue(&mut self, now: Now, applied: &Applied, replica: u32, slot: &mut Slot) {
         let Some(past) = self.verdict(applied, slot).filter(|_| !applied.is_incomplete) else { return };
+        let is_replacement = self.newest(slot, Tracked::is_live).is_some();
+        let volumes = self.bind(applied.spec.task(), applied.spec.volumes());
+        let Some(volumes) = volumes.filter(|_| is_replacement || !self.is_dormant(applied)) else { return };
         // A daemon keeps its id for life. A service's next task is a new task, as in ECS.
         let id = match slot.last().filter(|_| applied.kind() == Kind::Daemon) {
             Some(last) => RunId { task: last.task.clone(), attempt: last.attempt + 1 },
@@ -151,6 +197,8 @@ impl Core {
             task: applied.spec.task().clone(),
             readiness: applied.readiness(),
             origin: Some(applied.origin(replica)),
+            driver: applied.spec.driver().cloned(),
+            volumes,
             want: Want::Wait,
         };
         let not_before = now.at + restart::backoff(applied.spec.restart(), past.failures, &mut self.rng);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::needs::needs;
 use super::records::Hold;
+use super::volumes::Volume;
 use super::{Applied, Core, Tracked};
 use crate::clock::Now;
 use crate::protocol::{Kind, LogSelector, LogSource, LogSources, Refusal, RunId, Selection, State, Stop, StopCode};
@@ -56,14 +57,19 @@ impl Core {
                 .runs
                 .values()
                 .any(|run| run.is_daemon() && run.name() == name && !run.has_ended() && !run.is_leaving());
+            let pinned = self.volumes_on(applied).filter(|volume| volume.record.is_pinned).map(Volume::label);
+            let staying = listed(staying.into_iter().map(Tracked::label).chain(pinned));
             if is_up && !staying.is_empty() && !request.force {
-                let users = listed(staying.into_iter().map(Tracked::label));
                 return Err(Refusal::InUse(format!(
-                    "daemon {name} is needed by {users}; stop them first, or use --force"
+                    "daemon {name} is needed by {staying}; stop them first, or use --force"
                 )));
             }
             let after = going.into_iter().filter(|_| is_up).map(|user| user.id().clone()).collect();
-            let hold = Hold { remove: request.remove || applied.is_being_removed(), after };
+            let hold = Hold {
+                remove: request.remove || applied.is_being_removed(),
+                after,
+                after_volumes: is_up && staying.is_empty() && !request.force,
+            };
             self.workloads.entry(name.clone()).and_modify(|applied| applied.hold = Some(hold));
         }
         for task in self.runs.values_mut().filter(|tracked| selection.tasks.contains(&tracked.id().task)) {

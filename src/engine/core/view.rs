@@ -27,6 +27,7 @@ impl Core {
             reserved: self.holdings().room,
             drain: self.drain_status(now),
             workloads: self.workload_statuses(&slots),
+            volumes: self.volume_statuses(),
         };
         Snapshot { host, tasks }
     }
@@ -34,7 +35,10 @@ impl Core {
     /// A slot shows as its live run, or else as the one to come. A service's stopped tasks have rows of their own,
     /// but a daemon is always one row.
     fn rows(&self, slot: &Slot) -> Vec<TaskStatus> {
-        let (live, next) = (self.newest(slot, Tracked::is_live), self.newest(slot, Tracked::is_pending));
+        let (live, next) = (
+            self.newest(slot, Tracked::is_serving).or(self.newest(slot, Tracked::is_live)),
+            self.newest(slot, Tracked::is_pending),
+        );
         let Some(shown) = live.or(next).or(self.newest(slot, |_| true)) else { return Vec::new() };
         let mut row = self.row(shown);
         if let Some(waiting) = next.and_then(waiting).filter(|_| live.is_some() && row.waiting.is_none()) {
@@ -107,6 +111,7 @@ impl Core {
             }
             Some(last) if last.report.exit_code == Some(0) => WorkloadState::Finished,
             Some(_) => WorkloadState::Failed,
+            None if unended.is_empty() && self.is_dormant(applied) => WorkloadState::Idle,
             None if ready == count as usize && unended.len() == ready => WorkloadState::Ready,
             None => WorkloadState::Converging,
         };

@@ -2,6 +2,7 @@
 
 mod builtin_image;
 mod connection;
+mod csi;
 mod error;
 mod images;
 mod labels;
@@ -34,6 +35,7 @@ use self::labels::Owner;
 use self::network::Network;
 use super::{Container, Event, Inspection, Output, Remnant, Result, Runtime, RuntimeError, Sighting, Stream};
 use crate::clock::Timestamp;
+use crate::csi::Layout;
 use crate::protocol::{HostId, Order, RuntimeId};
 use crate::spec::{Image, NetworkMode, VolumeSource};
 
@@ -43,6 +45,7 @@ const STARTS_AT_ONCE: usize = 64;
 pub struct Docker {
     client: Connection,
     owner: Owner,
+    layout: Layout,
     images: Images,
     network: Network,
     starts: Semaphore,
@@ -54,6 +57,7 @@ impl Docker {
         Docker {
             images: Images::new(client.clone(), owner.clone()),
             network: Network::new(client.clone(), owner.clone()),
+            layout: Layout::new(state_dir),
             starts: Semaphore::new(STARTS_AT_ONCE),
             client,
             owner,
@@ -116,7 +120,8 @@ impl Runtime for Docker {
             self.network.ensure().await?;
         }
         let options = CreateContainerOptions { name: Some(self.owner.container_name(container)), ..Default::default() };
-        let body = render::container(container, &self.owner, self.images.reference(&container.definition().image)?);
+        let mut body = render::container(container, &self.owner, self.images.reference(&container.definition().image)?);
+        csi::equip(&mut body, container, &self.layout, &self.owner.host);
         let _turn = self.starts.acquire().await;
         match within(SLOW, self.client.get()?.create_container(Some(options), body)).await {
             Ok(created) => Ok(created.id.as_str().into()),

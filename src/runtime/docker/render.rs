@@ -13,7 +13,8 @@ use super::labels::Owner;
 use crate::protocol::Kind;
 use crate::runtime::Container;
 use crate::spec::{
-    Cpu, DockerVolume, HealthCheck, LogConfiguration, Memory, MountPoint, NetworkMode, Volume, VolumeSource,
+    Cpu, DeviceMapping, DockerVolume, HealthCheck, LogConfiguration, Memory, MountPoint, NetworkMode, Volume,
+    VolumeSource,
 };
 
 const CPU_PERIOD_US: i64 = 100_000;
@@ -41,6 +42,8 @@ pub fn container(container: &Container, owner: &Owner, image: String) -> Contain
         host_config: Some(HostConfig {
             network_mode: Some(if bridged { owner.network_name() } else { task.network_mode.to_string() }),
             port_bindings: ports,
+            privileged: Some(definition.privileged),
+            devices: Some(definition.devices.iter().map(device).collect()),
             binds: Some(binds),
             mounts: Some(mounts),
             // A container's CPU is a weight, within the kernel's bounds. The task's is a cap.
@@ -56,6 +59,12 @@ pub fn container(container: &Container, owner: &Owner, image: String) -> Contain
         }),
         ..Default::default()
     }
+}
+
+fn device(device: &DeviceMapping) -> bollard::models::DeviceMapping {
+    let DeviceMapping { host_path, container_path, permissions } = device.clone();
+    let (path_on_host, path_in_container) = (Some(host_path), Some(container_path));
+    bollard::models::DeviceMapping { path_on_host, path_in_container, cgroup_permissions: Some(permissions) }
 }
 
 pub fn whole_seconds(span: Duration) -> i32 {
@@ -87,10 +96,15 @@ fn ports(container: &Container) -> PortMap {
     ports
 }
 
-/// Each of the container's mount points, with its volume.
+/// Each of the container's mount points that is not bound to a CSI volume, with its volume.
 pub fn mounted(container: &Container) -> Vec<(&MountPoint, &Volume)> {
     let volume = |mount: &MountPoint| container.order.task.volumes.iter().find(|v| v.name == mount.source_volume);
-    container.definition().mount_points.iter().filter_map(|mount| Some((mount, volume(mount)?))).collect()
+    let own = container
+        .definition()
+        .mount_points
+        .iter()
+        .filter(|it| !container.order.volumes.contains_key(&it.source_volume));
+    own.filter_map(|mount| Some((mount, volume(mount)?))).collect()
 }
 
 /// Docker makes the missing source of a bind and refuses that of a mount. A bind cannot hold a colon.
@@ -103,6 +117,7 @@ fn mounts(container: &Container, owner: &Owner) -> (Vec<String>, Vec<Mount>) {
                 continue;
             }
             VolumeSource::Host { path } | VolumeSource::Beside { path, .. } => (MountType::BIND, path.clone(), None),
+            VolumeSource::AtLaunch => continue,
             VolumeSource::Shared { docker, .. } => (MountType::VOLUME, volume.name.to_string(), Some(docker)),
             VolumeSource::Task { docker } => {
                 (MountType::VOLUME, owner.volume_name(&container.order, &volume.name), Some(docker))

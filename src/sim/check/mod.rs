@@ -1,11 +1,12 @@
 //! The judge of a simulation. It reads only the journal, and shares no state and no logic with the engine.
 //!
 //! [`seen`] follows the journal, [`safety`] holds each line to the promises as it comes, and [`outcome`] judges where
-//! the host came to rest.
+//! the host came to rest. [`volumes`] does both for CSI.
 
 mod outcome;
 mod safety;
 mod seen;
+mod volumes;
 
 use self::seen::Seen;
 use super::client::Step;
@@ -27,13 +28,13 @@ use ensure;
 
 /// The first promise that was broken.
 pub fn broken(scenario: &Scenario, journal: &[Line]) -> Option<String> {
-    let mut seen = Seen::default();
+    let (mut seen, mut volumes) = (Seen::default(), volumes::Volumes::default());
     for line in journal {
         let verdict = match &line.entry {
             Entry::Settled(snapshot, store_size) => outcome::check(&seen, snapshot.as_deref(), *store_size),
             _ => safety::check(&seen, line),
         };
-        if let Err(what) = verdict {
+        if let Err(what) = verdict.and_then(|()| volumes.check_and_follow(&seen, &line.entry)) {
             return Some(format!("{what}\n  at {}", line.to_string().trim_start()));
         }
         seen.follow(line);

@@ -36,7 +36,9 @@ fn runs_what_was_asked(seen: &Seen) -> Verdict {
             Kind::Task => {
                 seen.one_offs.contains_key(&subject.run().task) && seen.runs[subject.run()].drained_by.is_none()
             }
-            _ => seen.wanted.get(&subject.order.name).is_some_and(|wanted| *wanted.task() == subject.order.task),
+            _ => seen.wanted.get(&subject.order.name).is_some_and(|wanted| {
+                *wanted.task() == subject.order.task && wanted.driver() == subject.order.driver.as_ref()
+            }),
         };
         ensure!(is_wanted, "{subject} still runs, and is not what was asked for");
     }
@@ -45,7 +47,8 @@ fn runs_what_was_asked(seen: &Seen) -> Verdict {
             .iter()
             .filter(|(run, count)| seen.runs[**run].order.name == *name && **count == wanted.task().containers.len());
         let (whole, count) = (whole.count(), wanted.count() as usize);
-        ensure!(whole == count, "{name} has {whole} running, and should have {count}");
+        let may_be_idle = whole == 0 && wanted.daemon().is_some_and(|daemon| daemon.on_demand);
+        ensure!(whole == count || may_be_idle, "{name} has {whole} running, and should have {count}");
     }
     Ok(())
 }
@@ -110,6 +113,7 @@ fn end_is_true(seen: &Seen, task: &TaskStatus) -> Verdict {
         StopCode::Exited => task.exit_code.is_some() && containers().any(|(_, real)| real.exit_code == task.exit_code),
         StopCode::Drained => seen.drains > 0,
         StopCode::Requested => seen.stopped.contains(&task.name),
+        StopCode::VolumeFailed => seen.has_csi_failed,
         StopCode::Rebooted => seen.has_rebooted,
         StopCode::Vanished => seen.faults.iter().any(|fault| matches!(fault, Fault::RemoveContainer(_))),
         StopCode::StartFailed | StopCode::DependencyFailed => run.is_some_and(|run| run.has_failed),

@@ -9,14 +9,21 @@ use crate::protocol::Kind;
 use crate::sim::fault::{Fault, Trap};
 use crate::sim::journal::{Entry, Fact, Line, Subject, Verb};
 use crate::sim::life::MEMORY;
-use crate::sim::program::SECRET;
-use crate::spec::{Condition, Name};
+use crate::sim::program::{DRIVER_SECRET, SECRET};
+use crate::spec::{Condition, Name, Workload};
+
+/// The longest default deadline of any simulated stack, and then each of its daemons stuck in turn.
+const LONGEST_DRAIN: Duration = Duration::from_secs(160);
 
 /// `seen` is everything before `line`.
 pub fn check(seen: &Seen, Line { at, entry }: &Line) -> Verdict {
     ensure!(!(seen.has_settled && entry.is_activity()), "the host does not stay still");
     match entry {
         Entry::GaveUp(what) => Err(format!("the work is not done: it never came about that {what}")),
+        Entry::StillDraining => {
+            ensure!(*at < seen.drain_counts_from + LONGEST_DRAIN, "the drain neither ends nor says what blocks it");
+            Ok(())
+        }
         Entry::Called(Verb::Create, Some(subject)) => {
             is_on_record(seen, subject)?;
             has_its_daemons(seen, subject)?;
@@ -41,7 +48,7 @@ pub fn check(seen: &Seen, Line { at, entry }: &Line) -> Verdict {
         }
         Entry::AgentFailed(_) if !seen.is_disk_failing => was_made_to_panic(seen),
         Entry::Message(message) => {
-            ensure!(!message.detail.contains(SECRET), "an environment value is in the trace");
+            ensure!(![SECRET, DRIVER_SECRET].iter().any(|it| message.detail.contains(it)), "a secret is in the trace");
             if message.panicked { was_made_to_panic(seen) } else { Ok(()) }
         }
         _ => Ok(()),
@@ -121,7 +128,10 @@ fn has_its_dependencies(seen: &Seen, subject: &Subject) -> Verdict {
 /// So neither a restart of the agent nor an outage of Docker stops anything.
 fn has_a_reason(seen: &Seen, subject: &Subject) -> Verdict {
     let run = &seen.runs[subject.run()];
-    ensure!(run.is_unwanted || run.has_failed || run.drained_by.is_some(), "{subject} is stopped for no reason");
+    ensure!(
+        run.is_unwanted || run.has_failed || run.drained_by.is_some() || seen.is_deaf_driver(subject),
+        "{subject} is stopped for no reason"
+    );
     Ok(())
 }
 
@@ -154,7 +164,10 @@ fn has_had_its_grace(seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
     let run = &seen.runs[subject.run()];
     let signalled_at = run.containers.get(&subject.index).and_then(|container| container.signalled_at);
     let is_overdue = signalled_at.is_some_and(|signalled_at| at >= signalled_at + subject.definition().grace());
-    ensure!(is_overdue || (run.drained_by.is_some() && !subject.is_daemon()), "{subject} is killed before its time");
+    ensure!(
+        is_overdue || seen.is_deaf_driver(subject) || (run.drained_by.is_some() && !subject.is_daemon()),
+        "{subject} is killed before its time"
+    );
     Ok(())
 }
 
@@ -164,8 +177,13 @@ fn is_not_a_double(seen: &Seen, subject: &Subject) -> Verdict {
     ensure!(!has_run, "{subject} runs a second time");
     let name = &subject.order.name;
     let others = seen.running.values().filter(|other| other.order.name == *name && other.run() != subject.run());
+    let hands_over = seen.daemons.get(name).is_some_and(Workload::overlaps)
+        && others.clone().all(|other| other.order.task != subject.order.task);
     let others: BTreeSet<_> = others.map(|other| other.run()).collect();
-    ensure!(subject.order.kind == Kind::Task || others.len() < seen.most[name] as usize, "{subject} is one too many");
+    ensure!(
+        subject.order.kind == Kind::Task || others.len() < seen.most[name] as usize + usize::from(hands_over),
+        "{subject} is one too many"
+    );
     Ok(())
 }
 

@@ -15,12 +15,16 @@ use crate::spec::{Name, Workload};
 pub struct Seen {
     /// What the client has asked for, whether or not it has had an answer.
     pub wanted: BTreeMap<Name, Workload>,
+    /// The same as of the last answer. Until the next, either may be in force.
+    confirmed: BTreeMap<Name, Workload>,
     /// The highest count ever asked for.
     pub most: BTreeMap<Name, u32>,
     /// The daemons that were ever asked for.
     pub daemons: BTreeMap<Name, Workload>,
     pub drain: Option<Drain>,
     pub drains: u32,
+    /// When the last drain was asked for, or else the agent last started, whichever is later.
+    pub drain_counts_from: Duration,
     last_request: Option<Request>,
     /// The one-off tasks that were acknowledged, each with its family.
     pub one_offs: BTreeMap<TaskId, Name>,
@@ -43,6 +47,7 @@ pub struct Seen {
     pub faults: Vec<Fault>,
     pub is_disk_failing: bool,
     pub panics: usize,
+    pub has_csi_failed: bool,
     pub has_rebooted: bool,
     pub has_settled: bool,
 }
@@ -77,6 +82,9 @@ pub struct Container {
 
 impl Seen {
     pub fn follow(&mut self, Line { at, entry }: &Line) {
+        if matches!(entry, Entry::AgentStarted | Entry::Asked(Request::Drain { .. })) {
+            self.drain_counts_from = *at;
+        }
         if matches!(entry, Entry::AgentDied | Entry::Fault(Fault::Trap(_))) {
             self.doubtful.drain(..).for_each(|(key, json)| self.stored.entry(key).or_default().push_str(&json));
         }
@@ -114,6 +122,14 @@ impl Seen {
             Entry::Message(message) => {
                 self.panics += usize::from(message.panicked && message.receiver.as_str() != "engine")
             }
+            Entry::MountDied(path) => {
+                self.has_csi_failed = true;
+                let users = self.runs.values_mut().filter(|run| {
+                    path.iter().any(|part| run.order.volumes.values().any(|it| part == it.volume.as_str()))
+                });
+                users.for_each(|run| run.has_failed = true);
+            }
+            Entry::CsiAnswered(_, Err(_)) => self.has_csi_failed = true,
             Entry::Rebooted => {
                 self.has_rebooted = true;
                 self.have_served.clear();
@@ -124,10 +140,20 @@ impl Seen {
         }
     }
 
+    /// Whether it is a CSI driver that has never answered, or no longer does.
+    pub fn is_deaf_driver(&self, subject: &Subject) -> bool {
+        let run = &self.runs[subject.run()];
+        subject.order.driver.is_some()
+            && (run.has_failed || !run.containers.values().any(|container| container.has_served))
+    }
+
     /// Whether the drain under way is the only reason to stop this container.
     pub fn is_only_drained(&self, subject: &Subject) -> bool {
         let run = &self.runs[subject.run()];
-        !run.is_unwanted && !run.has_failed && self.drain.is_some_and(|drain| run.drained_by == Some(drain.number))
+        !self.is_deaf_driver(subject)
+            && !run.is_unwanted
+            && !run.has_failed
+            && self.drain.is_some_and(|drain| run.drained_by == Some(drain.number))
     }
 
     fn asked(&mut self, request: &Request) {
@@ -153,7 +179,7 @@ impl Seen {
                 self.drains += 1;
                 self.drain = Some(Drain { number: self.drains, keeps_daemons: *keep_daemons, is_durable: false });
             }
-            Request::Run(..) => return,
+            Request::Run(..) | Request::Attach(_) | Request::Volume(..) => return,
             Request::Drain { .. } | Request::Resume => {}
         }
         let ids: Vec<_> = self.runs.keys().cloned().collect();
@@ -161,6 +187,9 @@ impl Seen {
     }
 
     fn answered(&mut self, answer: &Answer) {
+        if *answer == Answer::Done {
+            self.confirmed.clone_from(&self.wanted);
+        }
         match (&self.last_request, answer) {
             (Some(Request::Resume), Answer::Done) => self.drain = None,
             (Some(Request::Drain { .. }), Answer::Done) => {
@@ -182,7 +211,9 @@ impl Seen {
         run.is_unwanted |= if *kind == Kind::Task {
             self.stopped.contains(name)
         } else {
-            !self.wanted.get(name).is_some_and(is_wanted)
+            ![&self.wanted, &self.confirmed]
+                .iter()
+                .all(|all| (all.is_empty() && self.stopped.is_empty()) || all.get(name).is_some_and(is_wanted))
         };
         let drain = self.drain.filter(|drain| *kind != Kind::Daemon || !drain.keeps_daemons);
         run.drained_by = run.drained_by.or(drain.map(|drain| drain.number));

@@ -150,8 +150,16 @@ impl Runtime for SimDocker {
                 let subject =
                     Arc::new(Subject { order: container.order.clone(), index: container.index, id: Some(id.clone()) });
                 let (status, created_at, turn) = (Status::Created { failure: None }, state.now().wall, Arc::default());
-                let created =
-                    super::Container { subject, status, created_at, starts: 0, is_serving: false, frozen: 0, turn };
+                let created = super::Container {
+                    subject,
+                    status,
+                    created_at,
+                    starts: 0,
+                    is_serving: false,
+                    is_hung: false,
+                    frozen: 0,
+                    turn,
+                };
                 state.docker.containers.insert(id.clone(), created);
                 state.happened(id, Some(Fact::Created), None);
                 Ok(())

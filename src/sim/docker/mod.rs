@@ -51,6 +51,8 @@ pub struct Container {
     /// Tells the timers of its present process from those of an earlier one.
     starts: u32,
     pub is_serving: bool,
+    /// It accepts CSI calls, and answers none.
+    pub is_hung: bool,
     /// While it is, calls on it hang and its exit goes unreported.
     pub frozen: u32,
     /// Docker handles the calls on one container in the order of their arrival.
@@ -109,6 +111,7 @@ impl State {
         };
         (container.status, container.is_serving) = (Status::Exited { code, oom: false, at }, false);
         self.happened(id, Some(Fact::Exited(code)), Some(Change::Died { code: Some(code) }));
+        self.kill_mounts_of(id);
     }
 
     pub fn remove(&mut self, id: &RuntimeId) {
@@ -147,20 +150,20 @@ impl State {
 impl World {
     /// Starts the container's process.
     fn launch(&self, id: &RuntimeId) {
-        let Some((subject, is_doomed)) = self.change(|state| {
+        let Some((subject, nth)) = self.change(|state| {
             let container = state.docker.containers.get_mut(id)?;
             (container.status, container.starts) = (Status::Running(Vitals::default()), container.starts + 1);
             let subject = container.subject.clone();
             let starts = state.docker.starts.entry(subject.order.name.clone()).or_default();
             *starts += 1;
-            let is_doomed = *starts <= Program::of(subject.definition()).fails_first;
+            let nth = *starts;
             state.happened(id, Some(Fact::Started), Some(Change::Other));
-            Some((subject, is_doomed))
+            Some((subject, nth))
         }) else {
             return;
         };
         let program = Program::of(subject.definition());
-        if let Some((after, code)) = if is_doomed { Some((50, 1)) } else { program.exits } {
+        if let Some((after, code)) = if nth <= program.fails_first { Some((50, 1)) } else { program.exits } {
             self.in_process(id, after, move |state, id| state.exit(id, code));
         }
         let serve = |state: &mut State, id: &RuntimeId| {
@@ -168,6 +171,7 @@ impl World {
             state.happened(id, Some(Fact::Serving), None);
         };
         match program.serves_after {
+            _ if nth <= program.deaf_first => {}
             0 => self.change(|state| serve(state, id)),
             after => self.in_process(id, after, serve),
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::field::{Field, Object};
 use crate::spec::{
-    ContainerDefinition, Cpu, Dependency, HealthCheck, LogConfiguration, Memory, MountPoint, PortMapping,
+    ContainerDefinition, Cpu, Dependency, DeviceMapping, HealthCheck, LogConfiguration, Memory, MountPoint, PortMapping,
 };
 
 pub fn container(field: &Field<'_>) -> Option<ContainerDefinition> {
@@ -22,14 +22,12 @@ pub fn container(field: &Field<'_>) -> Option<ContainerDefinition> {
             "dnsServers",
             "dnsSearchDomains",
             "disableNetworking",
-            "privileged",
             "readonlyRootFilesystem",
             "interactive",
             "pseudoTerminal",
             "dockerSecurityOptions",
             "ulimits",
             "systemControls",
-            "linuxParameters",
             "firelensConfiguration",
             "resourceRequirements",
             "credentialSpecs",
@@ -55,6 +53,8 @@ pub fn container(field: &Field<'_>) -> Option<ContainerDefinition> {
             start_timeout: span(&container.get("startTimeout")),
             stop_timeout: span(&container.get("stopTimeout")),
             log_configuration: container.get("logConfiguration").object(log_configuration),
+            privileged: container.get("privileged").flag().unwrap_or(false),
+            devices: container.get("linuxParameters").object(devices).unwrap_or_default(),
             name: name?,
             image: image?,
         })
@@ -111,6 +111,28 @@ fn mount_point(mount: &mut Object<'_, '_>) -> Option<MountPoint> {
         source_volume: volume?,
         container_path: path?,
     })
+}
+
+fn devices(linux: &mut Object<'_, '_>) -> Option<Vec<DeviceMapping>> {
+    linux.not_yet(&["capabilities", "initProcessEnabled", "sharedMemorySize", "tmpfs", "maxSwap", "swappiness"]);
+    let permission = |field: &Field<'_>| field.choice::<Permission>()?.to_string().chars().next();
+    Some(linux.get("devices").list(|item| {
+        item.object(|device| {
+            let permissions: String = device.get("permissions").list(permission).into_iter().collect();
+            let (container_path, host_path) =
+                (device.get("containerPath").word(), device.get("hostPath").required().text()?);
+            let permissions = if permissions.is_empty() { "rwm".to_owned() } else { permissions };
+            Some(DeviceMapping { container_path: container_path.unwrap_or(host_path.clone()), host_path, permissions })
+        })
+    }))
+}
+
+#[derive(Clone, Copy, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+enum Permission {
+    Read,
+    Write,
+    Mknod,
 }
 
 fn dependency(dependency: &mut Object<'_, '_>) -> Option<Dependency> {

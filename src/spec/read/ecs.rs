@@ -67,17 +67,19 @@ fn network_mode(field: &Field<'_>) -> Option<NetworkMode> {
 }
 
 fn volume(volume: &mut Object<'_, '_>) -> Option<Volume> {
-    volume.not_yet(&[
-        "efsVolumeConfiguration",
-        "s3filesVolumeConfiguration",
-        "fsxWindowsFileServerVolumeConfiguration",
-        "configuredAtLaunch",
-    ]);
+    volume.not_yet(&["s3filesVolumeConfiguration", "fsxWindowsFileServerVolumeConfiguration"]);
+    let efs = volume.get("efsVolumeConfiguration");
+    if efs.says_something() {
+        efs.note("has no effect here; the volume is whichever CSI volume it is bound to");
+    }
+    let at_launch = volume.get("configuredAtLaunch").flag().unwrap_or(false) || efs.says_something();
     let name = volume.get("name").required().parse();
     let host = volume.get("host");
     let on_host = host.object(|host| source_path(&host.get("sourcePath")));
     let source = match (on_host, volume.get("dockerVolumeConfiguration").object(docker_volume)) {
         (Some(_), Some(_)) => return host.refuse("give either host or dockerVolumeConfiguration, not both"),
+        (Some(_), None) | (None, Some(_)) if at_launch => return host.refuse("this volume has two sources; keep one"),
+        (None, None) if at_launch => VolumeSource::AtLaunch,
         (Some(source), None) | (None, Some(source)) => source,
         (None, None) => VolumeSource::Task { docker: DockerVolume::default() },
     };

@@ -10,6 +10,7 @@ mod field;
 mod stack;
 #[cfg(test)]
 mod tests;
+mod volume;
 
 use std::path::{Path, PathBuf};
 
@@ -68,11 +69,13 @@ pub fn stack(path: &Path) -> Result<Read<Stack>, Problems> {
 pub fn config(path: &Path) -> Result<Config, Problems> {
     let read = file(path, document::load_toml, |root| {
         root.object(|config| {
-            config.not_yet(&["secrets", "ecs", "metrics"]);
+            config.not_yet(&["ecs", "metrics"]);
+            let secrets =
+                config.get("secrets").object(|secrets| secrets.get("dir").word()).map(|dir| root.beside(&dir));
             let capacity = config.get("capacity").object(|capacity| {
-                Some(Config { cpu: capacity.get("cpu").parse(), memory: capacity.get("memory").parse() })
+                Some(Config { cpu: capacity.get("cpu").parse(), memory: capacity.get("memory").parse(), secrets: None })
             });
-            Some(capacity.unwrap_or_default())
+            Some(Config { secrets, ..capacity.unwrap_or_default() })
         })
     })?;
     Ok(read.value)

@@ -3,24 +3,25 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::ecs;
 use super::field::{Field, Object};
-use crate::spec::{Daemon, Name, Restart, Service, Stack, Surroundings, TaskDefinition};
+use super::{ecs, volume};
+use crate::spec::{Bindings, Daemon, Name, Restart, Service, Stack, Surroundings, TaskDefinition};
 
 pub fn is_stack(root: &Field<'_>) -> bool {
     ["daemons", "services", "jobs"].iter().any(|key| root.has(key))
-        || (root.has("name") && !root.has("containerDefinitions"))
+        || ((root.has("name") || root.has("volumes")) && !root.has("containerDefinitions") && !root.has("family"))
 }
 
 /// Reads a stack and holds it to the rules that do not depend on the host.
 pub fn stack(root: &Field<'_>) -> Option<Stack> {
     let stack = root.if_sound(|| {
         root.object(|stack| {
-            stack.not_yet(&["jobs", "volumes"]);
+            stack.not_yet(&["jobs"]);
             Some(Stack {
                 file: Some(root.file().to_string_lossy().into_owned()),
                 daemons: named(&stack.get("daemons"), daemon),
                 services: named(&stack.get("services"), service),
+                volumes: named(&stack.get("volumes"), volume::volume),
                 name: name(&stack.get("name"))?,
             })
         })
@@ -43,7 +44,7 @@ fn name(field: &Field<'_>) -> Option<Name> {
 fn named<T>(field: &Field<'_>, read: fn(&Name, &mut Object<'_, '_>) -> Option<T>) -> BTreeMap<Name, T> {
     let entry = |(key, entry): (&str, Field<'_>)| match key.parse::<Name>() {
         Ok(name) if entry.is_text() || !entry.says_something() => {
-            entry.refuse(format!("say what it runs, as in {name}: {{task: {name}.json}}"))
+            entry.refuse(format!("write its fields, as in {name}: {{task: {name}.json}} or {{driver: disks}}"))
         }
         Ok(name) => entry.object(|object| read(&name, object)).map(|value| (name, value)),
         Err(invalid) => entry.refuse(invalid.to_string()),
@@ -51,15 +52,23 @@ fn named<T>(field: &Field<'_>, read: fn(&Name, &mut Object<'_, '_>) -> Option<T>
     field.entries().into_iter().filter_map(entry).collect()
 }
 
+#[derive(Clone, Copy, PartialEq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+enum Start {
+    Boot,
+    OnDemand,
+}
+
 fn daemon(name: &Name, daemon: &mut Object<'_, '_>) -> Option<Daemon> {
-    daemon.not_yet(&["csi", "update", "volumes", "overrides", "publish"]);
-    let start = daemon.get("start");
-    if start.word().is_some_and(|start| !start.eq_ignore_ascii_case("boot")) {
-        start.refuse::<()>("only boot is supported yet; remove this field");
-    }
+    daemon.not_yet(&["volumes", "overrides", "publish"]);
+    let csi = volume::driver(name, &daemon.get("csi"));
+    let on_demand = daemon.get("start").choice() == Some(Start::OnDemand);
     Some(Daemon {
         after: names(&daemon.get("after")),
-        required: daemon.get("required").flag().unwrap_or(true),
+        required: daemon.get("required").flag().unwrap_or(csi.is_none() && !on_demand),
+        update: daemon.get("update").choice().unwrap_or_default(),
+        csi,
+        on_demand,
         restart: restart(&daemon.get("restart")).unwrap_or_default(),
         ready: daemon.get("ready").choice().unwrap_or_default(),
         task: task(name, &daemon.get("task").required())?,
@@ -67,12 +76,21 @@ fn daemon(name: &Name, daemon: &mut Object<'_, '_>) -> Option<Daemon> {
 }
 
 fn service(name: &Name, service: &mut Object<'_, '_>) -> Option<Service> {
-    service.not_yet(&["publish", "overrides", "volumes", "minimumHealthyPercent", "maximumPercent"]);
+    service.not_yet(&["publish", "overrides", "minimumHealthyPercent", "maximumPercent"]);
     Some(Service {
         count: service.get("count").number(u32::MAX).unwrap_or(1),
         needs: names(&service.get("needs")),
+        volumes: bindings(&service.get("volumes")),
         task: task(name, &service.get("task").required())?,
     })
+}
+
+fn bindings(field: &Field<'_>) -> Bindings {
+    let binding = |(own, volume): (&str, Field<'_>)| match own.parse::<Name>() {
+        Ok(own) => Some((own, volume.required().parse()?)),
+        Err(invalid) => volume.refuse(invalid.to_string()),
+    };
+    field.entries().into_iter().filter_map(binding).collect()
 }
 
 /// A list of names, or just one.

@@ -122,7 +122,14 @@ fn a_stack_that_could_never_run_is_refused() {
         ("daemons:\n  a: {task: web.json}\nservices:\n  a: {task: web.json}", "line 4: services.a: a is defined twice"),
         ("daemons:\n  a: {task: absent.json}", "line 2: daemons.a.task: there is no file"),
         ("daemons:\n  a: {task: web.json, restart: sometimes}", "use one of always, on-failure, never"),
-        ("daemons:\n  a: {task: web.json, csi: {role: both}}", "daemons.a.csi: this field is not supported yet"),
+        ("daemons:\n  a: {task: web.json, publish: [80]}", "daemons.a.publish: this field is not supported yet"),
+        ("volumes:\n  v: {driver: a, size: 20}", "line 2: volumes.v.size: \"20\" is not a size"),
+        ("volumes:\n  v: {driver: a, secrets: {key: ../x}}", "volumes.v.secrets.key: write the name of a file"),
+        ("services:\n  a: {task: web.json, volumes: {data: v}}", "services.a.volumes.data: the task has no volume"),
+        (
+            "daemons:\n  a: {task: web.json, csi: node}\n  b: {task: web.json, csi: {plugin: a}}",
+            "already the node of plugin a",
+        ),
         ("services:\n  a: {task: web.json, count: -1}", "services.a.count"),
         ("name: a\nservice:\n  a: {task: web.json}", "did you mean \"services\"?"),
         (
@@ -163,7 +170,7 @@ fn a_file_beside_a_definition_is_part_of_it() {
 #[test]
 fn the_config_is_held_to_its_keys() {
     let read = |toml: &str| config(&folder(&[("c.toml", toml.as_bytes())]).path().join("c.toml"));
-    let capacity = Config { cpu: Some(Cpu(2048)), memory: Some(Memory(256)) };
+    let capacity = Config { cpu: Some(Cpu(2048)), memory: Some(Memory(256)), secrets: None };
     assert_eq!(read("\u{FEFF}[capacity]\r\nmemory = \"256MiB\"\r\ncpu = 2048\r\n").unwrap(), capacity);
     assert_eq!(read("").unwrap(), Config::default());
     assert!(read("[capacity]\nmemroy = 1").unwrap_err().to_string().contains("did you mean \"memory\"?"));

@@ -28,7 +28,11 @@ pub struct Host {
 impl Host {
     /// With no agent yet.
     pub fn new() -> Host {
-        let dir = tempfile::Builder::new().prefix("longshore-test-").tempdir().unwrap();
+        Host::in_folder("")
+    }
+
+    pub fn in_folder(name: &str) -> Host {
+        let dir = tempfile::Builder::new().prefix(&format!("longshore-test-{name}")).tempdir().unwrap();
         let shared = dir.path().join("shared");
         fs::create_dir(&shared).unwrap();
         fs::set_permissions(shared, fs::Permissions::from_mode(0o777)).unwrap();
@@ -67,6 +71,28 @@ impl Host {
     /// Empty if there is no such file yet.
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// The example as it is, but for its folder on the host, which one that really runs may be using.
+    pub fn copy_example(&self, name: &str, folder: &str) {
+        for file in fs::read_dir(format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap().map(Result::unwrap)
+        {
+            let content = fs::read_to_string(file.path()).unwrap().replace(folder, self.shared("").to_str().unwrap());
+            self.write(file.file_name().to_str().unwrap(), content);
+        }
+    }
+
+    /// What is mounted at and under the agent's mount root, deepest first.
+    pub fn mounts(&self) -> Vec<PathBuf> {
+        let table = fs::read_to_string("/proc/self/mountinfo").unwrap();
+        let paths = table.lines().rev().filter_map(|line| line.split(' ').nth(4)).map(PathBuf::from);
+        paths.filter(|path| path.starts_with(self.path("state/mounts"))).collect()
+    }
+
+    fn unmount(&self) {
+        for path in self.mounts() {
+            let _ = rustix::mount::unmount(path, rustix::mount::UnmountFlags::DETACH);
+        }
     }
 
     pub fn spawn(&self, args: &[&str]) -> Process {
@@ -115,12 +141,13 @@ impl Host {
         agent.finish()
     }
 
-    /// The agent and its containers die at once, and the next agent finds a new boot id.
+    /// The agent, its containers and its mounts go at once, and the next agent finds a new boot id.
     pub fn power_off(&mut self) {
         self.kill();
         for id in self.running() {
             docker(&["kill", &id]);
         }
+        self.unmount();
         self.environment.insert("LONGSHORE_TEST_BOOT_ID", fastrand::u64(..).to_string());
     }
 
@@ -220,6 +247,7 @@ impl Drop for Host {
         for late in (0..20).map(|_| self.containers()).take_while(|ids| !ids.is_empty()) {
             remove(&["rm", "--force", "--volumes"], &late);
         }
+        self.unmount();
         remove(&["network", "rm"], &self.owned(&["network", "ls"]));
         remove(&["volume", "rm"], &self.owned(&["volume", "ls"]));
         remove(&["rmi"], &labelled(&["images"], &format!("longshore.host={:-<12}", host_id.trim())));

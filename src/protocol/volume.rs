@@ -1,0 +1,174 @@
+//! What the engine wants of a volume, what its actor answers, and what clients ask and see.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+use super::{RunId, RuntimeId, TaskId};
+use crate::spec::{Access, CsiVolume, Device, Form, Name, Role, Size};
+
+/// Like a run's order, it states the whole situation.
+#[derive(Clone, Debug, PartialEq)]
+pub struct VolumeOrder {
+    /// Counts the changes to this order.
+    pub seq: u64,
+    pub name: Name,
+    /// What the driver knows it by.
+    pub csi_name: String,
+    pub spec: Arc<CsiVolume>,
+    /// Counts the user's requests. Each is also a "try again".
+    pub revision: u64,
+    /// The newest ready instance of each side.
+    pub node: Option<Instance>,
+    pub controller: Option<Instance>,
+    pub declares_controller: bool,
+    pub makes_target: bool,
+    pub users: BTreeMap<RunId, Use>,
+    /// Create it now, rather than for its first user.
+    pub provision: bool,
+    /// Keep it staged without a user.
+    pub pin: bool,
+    pub device_patience: Duration,
+    pub snapshots: BTreeSet<Name>,
+    /// The driver's id of the snapshot that it is to be made from.
+    pub source: Option<String>,
+    pub remove: bool,
+    /// Begin nothing but teardown.
+    pub is_draining: bool,
+    /// Counts the requests for its usage.
+    pub measure: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Instance {
+    pub run: RunId,
+    pub container: RuntimeId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    /// It has no container yet, and waits for its target.
+    Wants { read_only: bool },
+    /// Its containers may run, so its target stays as it is.
+    Holds,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct VolumeReport {
+    /// Of the order that it answers.
+    pub seq: Option<u64>,
+    pub state: VolumeState,
+    /// Something may be attached, staged or published.
+    pub is_on_host: bool,
+    /// The side of the plugin that its next call is for.
+    pub needs: Option<Role>,
+    /// The users whose targets have been seen to be mounted and to answer, in this boot.
+    pub published: BTreeSet<RunId>,
+    /// The users that cannot have it, or have lost it.
+    pub failed: BTreeMap<RunId, String>,
+    pub doing: Option<String>,
+    pub error: Option<String>,
+    /// The driver has refused something that the user asked for.
+    pub has_given_up: bool,
+    pub id: Option<String>,
+    pub size: Option<Size>,
+    pub usage: Option<Usage>,
+    pub measured: u64,
+    /// With its id once it is ready.
+    pub snapshots: BTreeMap<Name, Option<String>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum VolumeState {
+    /// Its actor has not read its record yet.
+    #[default]
+    Unknown,
+    Removed,
+    /// It does not exist yet.
+    Declared,
+    Creating,
+    Created,
+    Attached,
+    Staged,
+    Published,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub used: Size,
+    pub total: Size,
+}
+
+/// A row of `volume ls`. Add to it, and change nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeStatus {
+    pub name: Name,
+    pub driver: Name,
+    pub stack: Option<Name>,
+    pub id: Option<String>,
+    pub state: VolumeState,
+    pub access: Access,
+    #[serde(rename = "type")]
+    pub form: Form,
+    pub size: Option<Size>,
+    pub usage: Option<Usage>,
+    pub users: Vec<TaskId>,
+    pub snapshots: Vec<Name>,
+    /// What it is doing, or waits for.
+    pub waiting: Option<String>,
+    /// The last call's failure, in the driver's words and with its last lines.
+    pub error: Option<String>,
+    /// The driver has refused the last request, which is not tried again.
+    pub failed: bool,
+}
+
+/// Whether a driver is there. Only the last two count as not present.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Presence {
+    Ready,
+    Starting,
+    Restarting,
+    Unknown,
+    Stopped,
+    NeverStarted,
+}
+
+impl Presence {
+    pub fn is_present(self) -> bool {
+        !matches!(self, Presence::Stopped | Presence::NeverStarted)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub enum VolumeAction {
+    /// Stages it and keeps it so. With `new`, it is defined first unless it is already.
+    Attach {
+        new: Option<Box<CsiVolume>>,
+        device: Option<Device>,
+        #[serde(default, with = "humantime_serde")]
+        deadline: Option<Duration>,
+    },
+    Detach,
+    Expand(Size),
+    Snapshot(Name),
+    RemoveSnapshot(Name),
+    Remove,
+}
+
+/// One of a run's volumes, with all that it takes to find and mount it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Binding {
+    pub volume: Name,
+    pub plugin: Name,
+    pub form: Form,
+    pub read_only: bool,
+}

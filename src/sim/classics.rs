@@ -1,0 +1,154 @@
+//! The standard workloads with CSI volumes. The first three are failures that other agents are known for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::client::Step::{Ask, Await, Pause, Suffer};
+use super::client::{Goal, Request};
+use super::csi::Quirks;
+use super::fault::Fault;
+use super::journal::{Entry, Fact, Line};
+use super::program::{Program, Vary, daemon, name, service, stack, task};
+use super::scenario::Scenario;
+use super::standard::{DRAIN, seconds, times};
+use crate::csi::Rpc;
+use crate::protocol::VolumeAction;
+use crate::spec::{
+    Access, CsiVolume, Daemon, Driver, MountPoint, Role, Service, Size, Stack, TaskDefinition, Update, Volume,
+    VolumeSource,
+};
+
+pub const DISKS: &str = "disks";
+
+pub fn workloads() -> Vec<Scenario> {
+    vec![csi_restore(), stale_socket(), deaf_plugin(), upgrade()]
+}
+
+pub fn disks(program: Program) -> Daemon {
+    let csi =
+        Driver { role: Role::Both, plugin: name(DISKS), hold_upgrade: false, keep_hung: false, make_target: false };
+    let driver = Program { serves_after: 400, ..program }.container("driver");
+    Daemon { csi: Some(csi), required: false, ..daemon(task(DISKS, [driver]), &[]) }
+}
+
+/// A task with one volume, `data`, that is yet to be bound.
+pub fn user(family: &str, program: Program, read_only: bool) -> Arc<TaskDefinition> {
+    let mount = MountPoint { source_volume: name("data"), container_path: "/data".to_owned(), read_only };
+    let mut task = task(family, [program.container("main").with(|main| main.mount_points.push(mount))]);
+    Arc::make_mut(&mut task).volumes.push(Volume { name: name("data"), source: VolumeSource::AtLaunch });
+    task
+}
+
+pub fn db(program: Program) -> Service {
+    Service { volumes: [(name("data"), name("pgdata"))].into(), ..service(user("db", program, false), 1) }
+}
+
+/// Adds `pgdata`, which is for one writer, and `cache`, which is for many.
+pub fn with_volumes(stack: Stack) -> Stack {
+    let secrets = [("key".to_owned(), "disks-key".to_owned())].into();
+    let volume = CsiVolume { size: Some(Size(1 << 30)), secrets, ..CsiVolume::of(name(DISKS)) };
+    let shared = CsiVolume { access: Access::MultiNodeMultiWriter, ..volume.clone() };
+    Stack { volumes: [(name("pgdata"), volume), (name("cache"), shared)].into(), ..stack }
+}
+
+pub fn succeeded(journal: &[Line], is: impl Fn(&Rpc) -> bool) -> Vec<Duration> {
+    journal
+        .iter()
+        .filter(|line| matches!(&line.entry, Entry::CsiAnswered(call, Ok(())) if is(&call.rpc)))
+        .map(|line| line.at)
+        .collect()
+}
+
+fn starts(journal: &[Line], of: &str) -> usize {
+    times(journal, of, |fact| fact == Fact::Started).len()
+}
+
+pub fn csi_restore() -> Scenario {
+    let stack = with_volumes(stack([Daemon { on_demand: true, ..disks(Program::server(100)) }], []));
+    let script = vec![
+        Ask(Request::Apply(stack)),
+        Ask(Request::Attach(name("pgdata"))),
+        Pause(Duration::from_millis(1_300)),
+        Suffer(Fault::KillAgent),
+        Ask(Request::Attach(name("cache"))),
+        seconds(15),
+    ];
+    let one_driver = |journal: &[Line]| {
+        let (drivers, staged) = (
+            times(journal, DISKS, |fact| fact == Fact::Created).len(),
+            succeeded(journal, |rpc| *rpc == Rpc::Stage).len(),
+        );
+        ((drivers, staged) != (1, 2))
+            .then(|| format!("one driver should stage both volumes, and {drivers} staged {staged}"))
+    };
+    Scenario { expectation: Some(one_driver), ..Scenario::new("csi-restore", script) }
+}
+
+pub fn stale_socket() -> Scenario {
+    let script = vec![
+        Ask(Request::Apply(with_volumes(stack([disks(Program::server(100))], [db(Program::server(500))])))),
+        Await(Goal::Ready),
+        Suffer(Fault::Reboot),
+        seconds(1),
+        Await(Goal::Ready),
+        DRAIN,
+        Await(Goal::Drained),
+    ];
+    let all_over_again = |journal: &[Line]| {
+        let mut sockets: Vec<_> = journal
+            .iter()
+            .filter_map(|line| if let Entry::Plugged(run) = &line.entry { Some(run) } else { None })
+            .collect();
+        sockets.dedup();
+        let counts = [sockets.len(), succeeded(journal, |rpc| *rpc == Rpc::Stage).len(), starts(journal, "db")];
+        (counts != [2; 3])
+            .then(|| format!("each boot should have a socket, a stage and a database of its own, not {counts:?}"))
+    };
+    let quirks = Quirks { unpublish_lies: true, counts_twice: true, ..Quirks::default() };
+    Scenario { expectation: Some(all_over_again), quirks, ..Scenario::new("stale-socket", script) }
+}
+
+pub fn deaf_plugin() -> Scenario {
+    let driver = disks(Program { deaf_first: 1, ..Program::deaf() });
+    let script = vec![
+        Ask(Request::Apply(with_volumes(stack([driver], [db(Program::server(500))])))),
+        Await(Goal::Ready),
+        Suffer(Fault::HangDriver),
+        seconds(40),
+    ];
+    let replaced_twice = |journal: &[Line]| {
+        let counts = [starts(journal, DISKS), starts(journal, "db")];
+        (counts != [3, 1]).then(|| format!("three drivers should serve one database, not {counts:?}"))
+    };
+    Scenario { expectation: Some(replaced_twice), ..Scenario::new("deaf-plugin", script) }
+}
+
+/// The driver is upgraded with overlap while a single writer hands over to its successor. Then a volume's whole life.
+fn upgrade() -> Scenario {
+    let shop = |version| {
+        let program = Program { version, ..Program::server(300) };
+        Ask(Request::Apply(with_volumes(stack([Daemon { update: Update::Overlap, ..disks(program) }], [db(program)]))))
+    };
+    let actions = [
+        VolumeAction::Expand(Size(2 << 30)),
+        VolumeAction::Snapshot(name("s")),
+        VolumeAction::RemoveSnapshot(name("s")),
+        VolumeAction::Remove,
+    ];
+    let mut script = vec![shop(1), Await(Goal::Ready), shop(2), Await(Goal::Ready)];
+    script.extend(
+        actions.into_iter().flat_map(|action| [Ask(Request::Volume(name("cache"), action)), Await(Goal::Ready)]),
+    );
+    let whole_life = |journal: &[Line]| {
+        let (ready, stopped) = (
+            times(journal, DISKS, |f| f == Fact::Serving).pop(),
+            times(journal, DISKS, |f| f == Fact::Signalled).pop(),
+        );
+        let calls =
+            succeeded(journal, |rpc| matches!(rpc, Rpc::Expand | Rpc::DeleteSnapshot { .. } | Rpc::Delete)).len();
+        (stopped <= ready || calls != 3)
+            .then(|| "the old driver should stop after the new one serves, and each request be done once".to_owned())
+    };
+    let quirks = Quirks { unstage_lies: true, stages_once: true, ..Quirks::default() };
+    Scenario { expectation: Some(whole_life), quirks, ..Scenario::new("upgrade", script) }
+}

@@ -1,0 +1,66 @@
+//! One CSI volume: a pure state machine, and the actor that makes its calls one at a time.
+//!
+//! ```text
+//!  Declared ─ create ─► Created ─ attach ─► Attached ─ stage ─► Staged ─ publish, verify ─► Published
+//!           ◄─ delete ─         ◄─ detach ─          ◄─ unstage ─      ◄─ unpublish ───────
+//! ```
+//!
+//! It keeps these promises:
+//!
+//! - A call is made only once the record says that it may have been. Any answer but OK leaves its inverse owed.
+//! - Each step waits for the OK of the one before it, in both directions, and no timer overrides that.
+//! - A step down that has begun is finished, even if the volume is wanted again.
+//! - A target counts as published only when the host has seen it mounted and answering, in this boot.
+
+mod actor;
+mod learn;
+mod perform;
+mod plan;
+mod record;
+mod report;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use self::actor::{Hire, Message, Steward};
+use self::plan::Op;
+pub use self::record::VolumeProgress;
+use crate::clock::Moment;
+use crate::csi::Abilities;
+use crate::protocol::{RunId, Usage, VolumeOrder};
+use crate::spec::{Name, Role};
+
+struct Machine {
+    order: VolumeOrder,
+    progress: VolumeProgress,
+    abilities: Abilities,
+    /// The sides whose present instance has said what it can do.
+    described: BTreeSet<Role>,
+    verified: BTreeSet<RunId>,
+    /// The disk that something else has attached.
+    device: Option<String>,
+    under_way: Option<Op>,
+    /// The call that last had to be repeated: how often, since when, and when next.
+    retry: Option<Retry>,
+    given_up: BTreeMap<Goal, String>,
+    error: Option<String>,
+    usage: Option<Usage>,
+    measured: u64,
+}
+
+struct Retry {
+    op: Op,
+    count: u32,
+    since: Moment,
+    at: Moment,
+}
+
+/// Something that is wanted of the volume, and that the driver can refuse.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Goal {
+    User(RunId),
+    Exist,
+    Pin,
+    Expand,
+    Snapshot(Name),
+    Remove,
+}

@@ -1,0 +1,160 @@
+//! Makes a volume's calls, with what the host must do before and after each.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures::StreamExt;
+
+use super::Machine;
+use super::learn::instance;
+use super::plan::Op;
+use super::record::{Creation, Step};
+use crate::csi::{Call, Code, CsiError, Layout, Reply, Rpc};
+use crate::host::Mount;
+use crate::ports::Ports;
+use crate::protocol::{Instance, RunId, StopReason};
+use crate::spec::{CsiVolume, Device, Form};
+
+const LAST_LINES: u32 = 3;
+const LOGS_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub enum Answer {
+    Replied(Reply),
+    Examined(Mount),
+    Device(String),
+    NotYet,
+}
+
+/// A call with everything that it takes to make it.
+pub enum Effect {
+    Examine(PathBuf),
+    Find(Device),
+    Call { driver: Instance, call: Box<Call>, makes_target: bool },
+}
+
+impl Machine {
+    pub(super) fn effect(&self, op: &Op, layout: &Layout) -> Option<Effect> {
+        let (order, progress) = (&self.order, &self.progress);
+        let staging = layout.staging(&order.spec.driver, &order.name);
+        let target = |user: &RunId| layout.target(&order.spec.driver, &order.name, user);
+        let mounted = || self.mounted_user().map_or_else(|| staging.clone(), target);
+        let rpc = match op {
+            Op::Impossible(_) => return None,
+            Op::Verify(user) => return Some(Effect::Examine(target(user))),
+            Op::FindDevice => return order.spec.device.clone().map(Effect::Find),
+            Op::Describe(side) => Rpc::Describe(*side),
+            Op::Create => Rpc::Create { snapshot: order.source.clone() },
+            Op::Delete => Rpc::Delete,
+            Op::Attach => Rpc::Attach { node: progress.node.clone() },
+            Op::Detach => Rpc::Detach { node: progress.node.clone() },
+            Op::Stage => Rpc::Stage,
+            Op::Unstage => Rpc::Unstage,
+            Op::Publish(user) => {
+                Rpc::Publish { target: target(user), read_only: progress.targets.get(user)?.read_only }
+            }
+            Op::Unpublish(user) => Rpc::Unpublish { target: target(user) },
+            Op::Expand => Rpc::Expand,
+            Op::ExpandOnNode => Rpc::ExpandOnNode { path: mounted() },
+            Op::Snapshot(name) => Rpc::Snapshot { name: format!("{}.{name}", order.csi_name) },
+            Op::DeleteSnapshot(name) => Rpc::DeleteSnapshot { id: progress.snapshots.get(name)?.id.clone()? },
+            Op::Measure => Rpc::Measure { path: mounted() },
+        };
+        let (volume, id, mut volume_context) = match &progress.creation {
+            Creation::Done { id, context, .. } => (order.spec.clone(), id.clone(), context.clone()),
+            Creation::Maybe(first) => {
+                let mut again = CsiVolume::clone(first);
+                again.secrets.clone_from(&order.spec.secrets);
+                (again.into(), String::new(), Default::default())
+            }
+            Creation::No => (order.spec.clone(), String::new(), Default::default()),
+        };
+        volume_context.extend(order.spec.context.clone());
+        let mut publish_context = progress.publish_context.clone();
+        publish_context.extend(self.device.clone().map(|path| ("devicePath".to_owned(), path)));
+        let call = Call {
+            rpc,
+            name: order.csi_name.clone(),
+            id,
+            volume,
+            abilities: self.abilities.clone(),
+            volume_context,
+            publish_context,
+            staging: (progress.staged != Step::No).then_some(staging),
+            secrets: Default::default(),
+        };
+        Some(Effect::Call {
+            driver: instance(order, op.side()?)?.clone(),
+            call: Box::new(call),
+            makes_target: order.makes_target,
+        })
+    }
+}
+
+pub async fn perform(ports: Ports, effect: Effect) -> Result<Answer, CsiError> {
+    match effect {
+        Effect::Examine(target) => Ok(Answer::Examined(ports.host.examine(&target).await)),
+        Effect::Find(device) => Ok(ports.host.find_device(&device).map_or(Answer::NotYet, Answer::Device)),
+        Effect::Call { driver, mut call, makes_target } => {
+            prepare(&ports, &mut call, makes_target)?;
+            let (rpc, staging, secrets) = (call.rpc.clone(), call.staging.clone(), call.secrets.clone());
+            let reply = match (ports.csi.call(&driver.run, *call).await, &rpc) {
+                (Ok(reply), _) => reply,
+                // What the driver does not know or does not do, it has not done.
+                (
+                    Err(error),
+                    Rpc::Unpublish { .. }
+                    | Rpc::Unstage
+                    | Rpc::Detach { .. }
+                    | Rpc::Delete
+                    | Rpc::DeleteSnapshot { .. },
+                ) if error.code == Code::NotFound
+                    || (error.code == Code::Unimplemented && matches!(rpc, Rpc::Unstage | Rpc::Detach { .. })) =>
+                {
+                    Reply::Done
+                }
+                (Err(error), _) => {
+                    let message = format!("{:.500}{}", error.message, last_lines(&ports, &driver).await);
+                    let secrets = secrets.values().filter(|secret| !secret.is_empty());
+                    return Err(CsiError::new(
+                        error.code,
+                        secrets.fold(message, |text, secret| text.replace(secret, "(hidden)")),
+                    ));
+                }
+            };
+            let cleared = match rpc {
+                Rpc::Unpublish { target } => Some(target),
+                Rpc::Unstage => staging,
+                _ => None,
+            };
+            cleared
+                .map_or(Ok(()), |path| ports.host.clear(&path))
+                .map_err(|error| CsiError::new(Code::Internal, error))?;
+            Ok(Answer::Replied(reply))
+        }
+    }
+}
+
+/// Secrets are read for each call, so a corrected one counts at once, and none is kept.
+fn prepare(Ports { host, .. }: &Ports, call: &mut Call, makes_target: bool) -> Result<(), CsiError> {
+    let folder = match &call.rpc {
+        Rpc::Describe(_) | Rpc::Unstage | Rpc::Unpublish { .. } | Rpc::Measure { .. } => return Ok(()),
+        Rpc::Stage => call.staging.as_deref(),
+        Rpc::Publish { target, .. } if makes_target && call.volume.form == Form::Filesystem => Some(target.as_path()),
+        Rpc::Publish { target, .. } => target.parent(),
+        _ => None,
+    };
+    folder.map_or(Ok(()), |folder| host.make_folder(folder)).map_err(|error| CsiError::new(Code::Internal, error))?;
+    for (key, name) in &call.volume.secrets {
+        call.secrets
+            .insert(key.clone(), host.secret(name).map_err(|error| CsiError::new(Code::Unauthenticated, error))?);
+    }
+    Ok(())
+}
+
+async fn last_lines(ports: &Ports, driver: &Instance) -> String {
+    let lines =
+        ports.runtime.logs(&driver.container, Some(LAST_LINES), false).take_until(tokio::time::sleep(LOGS_TIMEOUT));
+    let lines: Vec<_> =
+        lines.filter_map(async |line| line.ok().map(|line| line.text.trim().to_owned())).collect().await;
+    if lines.is_empty() { String::new() } else { format!("{}\"{}\"", StopReason::LAST_LINES, lines.join(" | ")) }
+}
