@@ -1,6 +1,6 @@
 //! A state directory of any released format opens, whole. Never change a fixture: add one for each new format.
 //!
-//! Format 1's was left by an agent that was killed in mid-drain.
+//! Format 1 has two: one left by an agent that was killed in mid-drain, and one by an agent with volumes in use.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -13,7 +13,7 @@ use redb::TableDefinition;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 
 /// A copy of the fixture, on a host without Docker.
 struct State {
@@ -24,9 +24,13 @@ struct State {
 impl State {
     /// With these records put, or with `None` deleted.
     fn edited(edits: &[(&str, Option<&str>)]) -> State {
+        State::of("format-1", edits)
+    }
+
+    fn of(fixture: &str, edits: &[(&str, Option<&str>)]) -> State {
         let dir = tempfile::tempdir().unwrap();
         for file in ["store.redb", "host-id"] {
-            fs::copy(Path::new(FIXTURE).join(file), dir.path().join(file)).unwrap();
+            fs::copy(Path::new(FIXTURES).join(fixture).join(file), dir.path().join(file)).unwrap();
         }
         for (key, json) in edits {
             let database = redb::Database::open(dir.path().join("store.redb")).unwrap();
@@ -79,7 +83,8 @@ fn column(rows: &Value, field: &str) -> Value {
 #[test]
 fn format_1_opens_whole() {
     let mut state = State::edited(&[]);
-    let export: Value = serde_json::from_slice(&fs::read(Path::new(FIXTURE).join("export.json")).unwrap()).unwrap();
+    let export: Value =
+        serde_json::from_slice(&fs::read(Path::new(FIXTURES).join("format-1/export.json")).unwrap()).unwrap();
     assert_eq!(state.json(&["store", "export", "--with-values"]), export);
 
     let status = state.start_agent();
@@ -92,6 +97,21 @@ fn format_1_opens_whole() {
         [&json!(2), &json!("unknown"), &json!(5)]
     );
     assert_eq!([&rows[2]["stopReason"]["code"], &rows[6]["stopReason"]["code"]], ["requested", "start-failed"]);
+}
+
+#[test]
+fn format_1_opens_with_its_volumes() {
+    let mut state = State::of("format-1-volumes", &[]);
+    state.start_agent();
+    let volumes = state.json(&["volume", "ls", "--json"]);
+    assert_eq!(
+        (column(&volumes, "name"), column(&volumes, "snapshots")),
+        (json!(["counts", "raw"]), json!([["monday"], []]))
+    );
+    assert!(
+        volumes[0]["id"].is_string() && volumes[0]["users"][0].is_string() && volumes[1]["state"] == "staged",
+        "{volumes}"
+    );
 }
 
 #[test]

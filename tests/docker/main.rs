@@ -25,6 +25,7 @@ mod storage;
 mod tasks;
 mod trace;
 mod up;
+mod volumes;
 
 use std::process::ExitCode;
 
@@ -34,13 +35,27 @@ fn main() -> ExitCode {
     let is_required = std::env::var_os("LONGSHORE_REQUIRE_DOCKER").is_some();
     let (has_docker, may_mount) =
         (is_required || kit::docker::answers(), is_required || rustix::process::geteuid().is_root());
-    let modules = [outages::TESTS, daemons::TESTS, drain::TESTS, logging::TESTS, pulls::TESTS, restore::TESTS];
-    let modules =
-        [modules, [services::TESTS, storage::TESTS, storage::full::TESTS, tasks::TESTS, trace::TESTS, up::TESTS]];
+    let anyone = [
+        outages::TESTS,
+        daemons::TESTS,
+        drain::TESTS,
+        logging::TESTS,
+        pulls::TESTS,
+        restore::TESTS,
+        services::TESTS,
+        storage::TESTS,
+        tasks::TESTS,
+        trace::TESTS,
+        up::TESTS,
+    ];
+    let mounting = [storage::full::TESTS, volumes::TESTS];
     let mut trials = Vec::new();
-    for (path, test) in modules.concat().concat() {
-        let can_run = has_docker && (may_mount || !path.contains("::full::"));
-        trials.push(trial(path.trim_start_matches("docker::"), test).with_ignored_flag(!can_run));
+    for (tests, can_run) in [(anyone.concat(), has_docker), (mounting.concat(), has_docker && may_mount)] {
+        trials.extend(
+            tests
+                .into_iter()
+                .map(|(path, test)| trial(path.trim_start_matches("docker::"), test).with_ignored_flag(!can_run)),
+        );
     }
     for case in longshore::sim::contract::names() {
         trials.push(trial(&format!("contract::{case}"), move || contract::check(case)).with_ignored_flag(!has_docker));
