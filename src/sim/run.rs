@@ -70,13 +70,15 @@ async fn quiet(world: &World) {
     }
 }
 
+/// A drain that has said what blocks it may move again when that has passed.
 async fn watch_drains(world: World) {
+    let mut has_said_why = false;
     loop {
         sleep(Duration::from_secs(10)).await;
-        if client::snapshot(&world)
-            .is_some_and(|it| it.host.drain.as_ref().is_some_and(|it| it.state == DrainState::Draining))
-        {
-            world.note(Entry::StillDraining);
+        match client::snapshot(&world).and_then(|it| it.host.drain.as_ref().map(|drain| drain.state)) {
+            Some(DrainState::Draining) if !has_said_why => world.note(Entry::StillDraining),
+            Some(state) => has_said_why |= state == DrainState::Stuck,
+            None => has_said_why = false,
         }
     }
 }

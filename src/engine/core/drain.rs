@@ -208,6 +208,7 @@ impl Core {
         let due = is_empty && self.network == Network::MayExist;
         if due {
             self.network = Network::Removing;
+            self.wake_at = self.wake_at.into_iter().chain(self.network_given_up_at()).min();
         }
         due
     }

@@ -52,8 +52,6 @@ pub struct Core {
     workloads: BTreeMap<Name, Applied>,
     runs: BTreeMap<RunId, Tracked>,
     volumes: BTreeMap<Name, Volume>,
-    /// Counts the requests for the volumes' usage.
-    measure: u64,
     next_seq: u64,
     restored_at: Moment,
     survey: Survey,

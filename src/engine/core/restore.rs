@@ -32,7 +32,6 @@ impl Core {
             workloads: ledger.workloads,
             runs: BTreeMap::new(),
             volumes: ledger.volumes.into_iter().map(volume).collect(),
-            measure: 0,
             next_seq: 0,
             restored_at: now.at,
             survey: Survey::Pending(ledger.runs.keys().cloned().collect()),

@@ -81,7 +81,7 @@ impl Core {
 
     /// Has every published volume measured anew.
     pub fn measure_volumes(&mut self) -> Result<(), Refusal> {
-        self.measure += 1;
+        self.volumes.values_mut().filter(|it| !it.report.published.is_empty()).for_each(|it| it.measure += 1);
         Ok(())
     }
 

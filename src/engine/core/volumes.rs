@@ -23,13 +23,15 @@ pub(super) struct Volume {
     pub report: VolumeReport,
     /// Counts the user's requests about it.
     pub revision: u64,
+    /// Counts the requests for its usage.
+    pub measure: u64,
     /// The last order that wanted it on the host.
     claimed: Option<u64>,
 }
 
 impl Volume {
     pub fn new(record: VolumeRecord) -> Volume {
-        Volume { record, order: None, report: VolumeReport::default(), revision: 0, claimed: None }
+        Volume { record, order: None, report: VolumeReport::default(), revision: 0, measure: 0, claimed: None }
     }
 
     /// Whether its report answers its latest order.
@@ -164,7 +166,7 @@ impl Core {
         }
     }
 
-    fn volume_order(&self, Volume { record, order, revision, .. }: &Volume) -> VolumeOrder {
+    fn volume_order(&self, Volume { record, order, revision, measure, .. }: &Volume) -> VolumeOrder {
         let (name, plugin) = (&record.name, &record.spec.driver);
         let node = self.side_of(plugin, Role::Node);
         let usage = |user: &Tracked| match (&user.run.order.want, user.binding(name)) {
@@ -192,7 +194,7 @@ impl Core {
                 .and_then(|from| self.volumes.get(&from.volume)?.report.snapshots.get(&from.snapshot)?.clone()),
             remove: record.is_being_removed,
             is_draining: self.host.drain.is_some(),
-            measure: self.measure,
+            measure: *measure,
         }
     }
 
