@@ -11,16 +11,19 @@ use rustix::process::{Resource, Rlimit, Signal};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
+use tracing::Instrument;
 
 use crate::api;
 use crate::clock::SystemClock;
+use crate::collector::Collector;
 use crate::csi::Grpc;
 use crate::engine::{self, EngineHandle, StartError};
 use crate::host::{Host, Linux, StateDir};
 use crate::ports::Ports;
-use crate::protocol::State;
+use crate::protocol::{Party, State, actor_span};
 use crate::recovery::{self, RecoveryError};
 use crate::runtime::docker::{Connection, Docker};
+use crate::secrets::Sources;
 use crate::spec::Config;
 use crate::store::{StoreError, StoreFile, Writer};
 use crate::trace::Ring;
@@ -87,8 +90,11 @@ impl Agent {
         let host = Linux::inspect(config, dir.path()).map_err(AgentError::Host)?;
         let listener = dir.listen().map_err(unusable)?;
         let ring = Arc::new(Ring::default());
+        let docker = Docker::new(docker, host_id.clone(), dir.path(), config);
+        let (images, pulls) = (docker.images(), docker.images().pulls());
         let ports = Ports {
-            runtime: Arc::new(Docker::new(docker, host_id.clone(), dir.path())),
+            runtime: Arc::new(docker),
+            secrets: Arc::new(Sources::new(&config.secrets, dir.path())),
             csi: Arc::new(Grpc::new(host.layout().clone())),
             store: Arc::new(Writer::start(database).map_err(unusable)?),
             clock: Arc::new(SystemClock),
@@ -99,6 +105,8 @@ impl Agent {
             StartError::Store(error) => RecoveryError::store(dir, error).into(),
             StartError::Spawn(_) => AgentError::Engine,
         })?;
+        let collector = Collector { images, store: ports.store, engine: engine.clone(), config: config.images.clone() };
+        tokio::spawn(collector.run(pulls).instrument(actor_span(&Party::named("collector"))));
         let routes = api::routes(engine.clone(), ports.runtime, ring);
         Ok(Agent { engine, running, routes, listener: Some(listener), _lock: lock })
     }

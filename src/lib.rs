@@ -11,12 +11,13 @@
 //! | `builtin` | the programs inside the built-in image |
 //! | `agent` | joins the real ports, the engine and the API |
 //! | `recovery` | opens the store, and repairs it |
+//! | `collector` | removes the images that nobody needs |
 //! | `api` | the HTTP routes, and their client |
 //! | `engine` | the root actor: what runs, and when |
 //! | `worker` | the actor of each task and daemon |
 //! | `volume` | the actor and the state machine of each CSI volume |
 //! | `lifecycle` | the state machine of a group of containers |
-//! | `ports`, `runtime`, `csi`, `store`, `host` | the outside world, as traits with one real side each |
+//! | `ports`, `runtime`, `csi`, `secrets`, `store`, `host` | the outside world, as traits with one real side each |
 //! | `trace` | the ring of recent messages, and its renderers |
 //! | `protocol` | messages and published status |
 //! | `spec`, `clock` | what users write, and time |
@@ -26,6 +27,7 @@ mod api;
 mod builtin;
 mod cli;
 mod clock;
+mod collector;
 mod csi;
 mod engine;
 mod host;
@@ -34,6 +36,7 @@ mod ports;
 mod protocol;
 mod recovery;
 mod runtime;
+mod secrets;
 pub mod sim;
 mod spec;
 mod store;

@@ -7,12 +7,14 @@ use crate::csi::Csi;
 use crate::host::Host;
 use crate::protocol::Tracer;
 use crate::runtime::Runtime;
+use crate::secrets::Secrets;
 use crate::store::Store;
 
 #[derive(Clone)]
 pub struct Ports {
     pub runtime: Arc<dyn Runtime>,
     pub csi: Arc<dyn Csi>,
+    pub secrets: Arc<dyn Secrets>,
     pub store: Arc<dyn Store>,
     pub clock: Arc<dyn Clock>,
     pub host: Arc<dyn Host>,

@@ -7,13 +7,14 @@ use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
 use crate::clock::{Clock, SystemClock, Timestamp};
+use crate::collector::PulledImage;
 use crate::engine::{self, Repaired};
 use crate::host::{StateDir, StateDirError};
 use crate::protocol::{BootId, HostId};
 use crate::runtime::docker::{Connection, Docker, NoDocker};
 use crate::runtime::{Runtime, RuntimeError};
-use crate::spec::listed;
-use crate::store::{Database, FORMAT_KEY, Records, StoreError, StoreFile, Write};
+use crate::spec::{Config, listed};
+use crate::store::{Database, FORMAT_KEY, Record, Records, StoreError, StoreFile, Write};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecoveryError {
@@ -103,8 +104,13 @@ pub async fn repair(dir: &StateDir, docker: Connection, boot: &BootId) -> Result
     let labelled = docker.hosts_of(dir.path()).await?;
     let host_id = dir.host_id().map_err(unusable)?.map_or_else(|| lost_host_id(labelled, &mut notes), Ok)?;
 
-    let (now, remnants) = (SystemClock.now(), Docker::new(docker, host_id.clone(), dir.path()).remnants().await?);
-    let Repaired { writes, notes: repairs } = engine::repair(now, boot, &records, &remnants);
+    let (now, remnants) =
+        (SystemClock.now(), Docker::new(docker, host_id.clone(), dir.path(), &Config::default()).remnants().await?);
+    let Repaired { mut writes, notes: repairs } = engine::repair(now, boot, &records, &remnants);
+    let images = records
+        .into_iter()
+        .filter(|(key, json)| key.starts_with(&PulledImage::key("")) && PulledImage::read(key, json).is_ok());
+    writes.extend(images.map(|(key, json)| Write { key, json: Some(json) }));
     notes.extend(repairs);
     if notes.is_empty() {
         return Ok(notes);

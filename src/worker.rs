@@ -9,16 +9,20 @@
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
-use futures::TryFutureExt;
+use futures::{FutureExt, Stream, StreamExt, TryFutureExt, stream};
 use ractor::{Actor, ActorProcessingErr};
 use tracing::Instrument;
 
 use crate::host::{Host, Mount};
 use crate::lifecycle::{Answer, Call, Effect, Input, Lifecycle, Progress};
 use crate::ports::Ports;
-use crate::protocol::{Address, Courier, Envelope, Order, Party, Post, Report, RunId, Stage, TaskId, Traced, WaitCode};
+use crate::protocol::{
+    Address, Courier, Envelope, Order, Party, Post, Report, RunId, Stage, TaskId, Traced, Transfer, WaitCode,
+};
 use crate::runtime::{Container, Event, RuntimeError, Sighting};
+use crate::secrets::Supplies;
 use crate::spec::Name;
 use crate::store::{Record, STORE_RETRY, StoreError};
 
@@ -31,6 +35,7 @@ pub enum Message {
     /// Those of the task's containers that are in the runtime's list.
     Listed(Vec<Sighting>),
     Blinded,
+    Pulling(RunId, usize, Transfer),
     Answered(RunId, Call, Answer),
     Wake,
 }
@@ -48,6 +53,9 @@ impl Traced for Message {
             Message::Listed(sightings) => format!("{} listed", sightings.len()),
             Message::Answered(_, call, answer) => {
                 format!("{} container {}, {}", call.verb, call.container, answer.gist())
+            }
+            Message::Pulling(_, container, Transfer { done, total }) => {
+                format!("container {container}, {done} of {total} bytes")
             }
             Message::Blinded | Message::Wake => String::new(),
         }
@@ -132,6 +140,7 @@ impl<E: From<Report> + Send + 'static> State<E> {
                 self.reported.remove(&run);
             }
             Message::Happened(event) => self.tell(&event.identity.run.clone(), Input::Happened(event)),
+            Message::Pulling(run, container, transfer) => self.tell(&run, Input::Pulling(container, transfer)),
             Message::Answered(run, call, answer) => self.tell(&run, Input::Answered(call, answer)),
             Message::Listed(sightings) => self.tell_each(|run| {
                 Input::Listed(sightings.iter().filter(|sighting| sighting.identity.run == *run).cloned().collect())
@@ -159,8 +168,7 @@ impl<E: From<Report> + Send + 'static> State<E> {
         let store_error = self.store().await.err();
         for (run, lifecycle) in &mut self.runs {
             for (call, effect) in lifecycle.calls(now.at, store_error.is_none()) {
-                let (run, answer) = (run.clone(), perform(self.ports.clone(), effect));
-                self.post.spawn(async move { Message::Answered(run, call, answer.await) });
+                self.post.forward(make(&self.ports, run.clone(), call, effect));
             }
             let mut report = lifecycle.report(now);
             if let Some(error) = store_error.as_ref().filter(|_| report.stage == Stage::Starting) {
@@ -191,11 +199,26 @@ impl<E: From<Report> + Send + 'static> State<E> {
     }
 }
 
-async fn perform(Ports { runtime, host, csi, .. }: Ports, effect: Effect) -> Answer {
+/// The answer, and before it the progress of a pull.
+fn make(ports: &Ports, run: RunId, call: Call, effect: Effect) -> impl Stream<Item = Message> + use<> {
+    let image = if let Effect::Fetch(container) = &effect { Some(&container.definition().image) } else { None };
+    let progress = stream::iter(image.map(|image| ports.runtime.pull_progress(image))).flatten();
+    let (answer, pulling) = (perform(ports.clone(), effect).boxed().shared(), run.clone());
+    let progress = progress.map(move |transfer| Message::Pulling(pulling.clone(), call.container, transfer));
+    progress
+        .take_until(answer.clone())
+        .chain(answer.map(move |answer| Message::Answered(run, call, answer)).into_stream())
+}
+
+async fn perform(Ports { runtime, host, csi, secrets, .. }: Ports, effect: Effect) -> Answer {
     let done = |()| Answer::Done;
     let passed = |passed| if passed { Answer::Done } else { Answer::NotYet };
     let answer = match effect {
-        Effect::Fetch(container) => runtime.ensure_image(&container.definition().image).await.map(done),
+        Effect::Resolve(container) => {
+            let supplies = Supplies::gather(&*secrets, &container.order.task, container.definition()).await;
+            Ok(Answer::Resolved(supplies.map(Arc::new)))
+        }
+        Effect::Fetch(container) => runtime.ensure_image(&container).await.map(done),
         Effect::Create(container) => {
             match container.order.driver.as_ref().map(|it| host.prepare_driver(&container.order.run, it)) {
                 Some(Err(error)) => Err(RuntimeError::Refused(error.to_string())),
@@ -209,8 +232,11 @@ async fn perform(Ports { runtime, host, csi, .. }: Ports, effect: Effect) -> Ans
             Ok(ready) => Ok(ready.map_or(Answer::NotYet, |has_controller| Answer::Probed { has_controller })),
             Err(error) => Err(RuntimeError::Unavailable(error.to_string())),
         },
-        Effect::Unplug(run) => {
-            host.clear_driver(&run);
+        Effect::Unplug(Container { order, .. }) => {
+            if order.driver.is_some() {
+                host.clear_driver(&order.run);
+            }
+            runtime.release(&order.run);
             Ok(Answer::Done)
         }
         Effect::Inspect(container) => runtime.inspect(&container).await.map(Answer::Inspected),

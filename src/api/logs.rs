@@ -1,16 +1,18 @@
 //! Joins the output of a target's containers into one stream, taking in those that start later.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream, SelectAll};
 use tokio::sync::watch;
 
 use super::wire::{LogLine, LogQuery};
+use crate::clock::Timestamp;
 use crate::engine::EngineHandle;
 use crate::protocol::{LogSource, LogSources, Refusal, RuntimeId, Snapshot};
-use crate::runtime::{Output, Runtime, Stream};
+use crate::runtime::{Output, Reading, Runtime, Stream};
 
 type Lines = BoxStream<'static, LogLine>;
 
@@ -19,13 +21,19 @@ pub async fn read(engine: EngineHandle, runtime: Arc<dyn Runtime>, query: LogQue
     let mut snapshots = engine.snapshots();
     snapshots.mark_unchanged();
     let LogSources { sources, more } = engine.log_sources(query.selector()).await?;
-    let seen = sources.iter().map(|source| source.id.clone()).collect();
-    let wanted = sources.into_iter().filter(|source| query.target.is_some() || !source.run_has_ended);
-    let readers: Vec<_> = wanted.map(|source| reader(&*runtime, source, query.tail, query.follow)).collect();
+    let (wanted, past): (Vec<_>, Vec<_>) =
+        sources.into_iter().partition(|it| query.target.is_some() || !it.run_has_ended);
+    let reading = Reading { tail: query.tail, follow: query.follow, after: None };
     if !query.follow {
-        return Ok(stream::iter(readers).flatten().boxed());
+        let readers: Vec<_> = wanted.into_iter().map(|source| reader(&*runtime, source, reading)).collect();
+        return Ok(stream::iter(readers).flatten().map(|(line, _)| line).boxed());
     }
-    let follower = Follower { engine, runtime, query, snapshots, seen, readers: stream::select_all(readers), more };
+    let seen = past
+        .into_iter()
+        .map(|it| (it.id, Place { restarts: it.restarts, is_being_read: false, after: None }))
+        .collect();
+    let mut follower = Follower { engine, runtime, query, snapshots, seen, readers: SelectAll::new(), more };
+    wanted.into_iter().for_each(|source| follower.follow(source, reading.tail));
     Ok(stream::unfold(follower, async |mut follower| Some((follower.next().await?, follower))).boxed())
 }
 
@@ -34,19 +42,48 @@ struct Follower {
     runtime: Arc<dyn Runtime>,
     query: LogQuery,
     snapshots: watch::Receiver<Arc<Snapshot>>,
-    seen: BTreeSet<RuntimeId>,
-    readers: SelectAll<Lines>,
+    seen: BTreeMap<RuntimeId, Place>,
+    readers: SelectAll<BoxStream<'static, Piece>>,
     /// Whether other containers may yet start.
     more: bool,
+}
+
+/// How far a container has been read. A reading ends at each exit, and a `restartPolicy` then calls for another.
+struct Place {
+    restarts: Option<u32>,
+    is_being_read: bool,
+    after: Option<Timestamp>,
+}
+
+enum Piece {
+    Line(LogLine, Option<Timestamp>),
+    End(RuntimeId),
 }
 
 impl Follower {
     async fn next(&mut self) -> Option<LogLine> {
         loop {
-            tokio::select! {
-                Some(line) = self.readers.next() => return Some(line),
-                Ok(()) = self.snapshots.changed(), if self.more => self.look_for_newcomers().await,
+            let piece = tokio::select! {
+                Some(piece) = self.readers.next() => piece,
+                Ok(()) = self.snapshots.changed(), if self.more => {
+                    self.look_for_newcomers().await;
+                    continue;
+                }
                 else => return None,
+            };
+            match piece {
+                Piece::Line(line, at) => {
+                    let place = self.seen.get_mut(&line.runtime_id)?;
+                    place.after = place.after.max(at);
+                    return Some(line);
+                }
+                Piece::End(id) => {
+                    let place = self.seen.get_mut(&id)?;
+                    place.is_being_read = false;
+                    if place.restarts.is_some() {
+                        self.look_for_newcomers().await;
+                    }
+                }
             }
         }
     }
@@ -55,20 +92,37 @@ impl Follower {
         // A refusal now means that the target has been removed.
         let LogSources { sources, more } = self.engine.log_sources(self.query.selector()).await.unwrap_or_default();
         self.more = more;
-        for source in sources.into_iter().filter(|source| self.seen.insert(source.id.clone())) {
-            self.readers.push(reader(&*self.runtime, source, None, true));
+        for source in sources {
+            if self.seen.get(&source.id).is_none_or(|place| !place.is_being_read && place.restarts < source.restarts) {
+                self.follow(source, None);
+            }
         }
+    }
+
+    fn follow(&mut self, source: LogSource, tail: Option<u32>) {
+        let (id, restarts) = (source.id.clone(), source.restarts);
+        let after = self.seen.get(&id).and_then(|place| place.after).or(restarts.map(|_| Timestamp(UNIX_EPOCH)));
+        let lines = reader(&*self.runtime, source, Reading { tail, follow: true, after });
+        self.readers
+            .push(lines.map(|(line, at)| Piece::Line(line, at)).chain(stream::iter([Piece::End(id.clone())])).boxed());
+        // What a tail has left out is not for a later reading either.
+        let after = after.map(|after| if tail.is_some() { Timestamp(SystemTime::now()) } else { after });
+        self.seen.insert(id, Place { restarts, is_being_read: true, after });
     }
 }
 
-fn reader(runtime: &dyn Runtime, source: LogSource, tail: Option<u32>, follow: bool) -> Lines {
+fn reader(
+    runtime: &dyn Runtime,
+    source: LogSource,
+    reading: Reading,
+) -> BoxStream<'static, (LogLine, Option<Timestamp>)> {
     let LogSource { task, name, container, id, .. } = source;
-    let output = runtime.logs(&id, tail, follow);
+    let output = runtime.logs(&id, reading);
     let blank =
         LogLine { task, name, container, runtime_id: id, stream: Stream::Stderr, text: String::new(), error: None };
     let lines = output.map(move |piece| match piece {
-        Ok(Output { stream, text }) => LogLine { stream, text, ..blank.clone() },
-        Err(error) => LogLine { error: Some(error.to_string()), ..blank.clone() },
+        Ok(Output { stream, text, at }) => (LogLine { stream, text, ..blank.clone() }, at),
+        Err(error) => (LogLine { error: Some(error.to_string()), ..blank.clone() }, None),
     });
     lines.boxed()
 }

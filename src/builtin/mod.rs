@@ -4,6 +4,7 @@ mod csi_local;
 mod endpoint;
 mod forward;
 mod log_sink;
+mod pause;
 mod sample_app;
 
 use std::io;
@@ -19,6 +20,8 @@ pub enum Program {
     CsiLocal(csi_local::Args),
     /// Collect from Docker's fluentd log driver, and append to files
     LogSink(log_sink::Args),
+    /// Hold the namespaces of a task until it is stopped
+    Pause,
     /// Answer HTTP requests, and print a numbered line every second
     SampleApp(sample_app::Args),
     /// Exit with 0 if an address accepts a connection, as a health check
@@ -33,6 +36,7 @@ impl Program {
         match self {
             Program::CsiLocal(args) => csi_local::run(args).await,
             Program::LogSink(args) => log_sink::run(args).await,
+            Program::Pause => pause::run().await,
             Program::SampleApp(args) => sample_app::run(args).await,
             Program::Probe { address } => address.probe().await,
         }

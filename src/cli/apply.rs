@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::failure::{Exit, Outcome};
 use super::progress::{Wait, Watch};
-use super::{output, volume};
+use super::{notes, output, volume};
 use crate::api::Client;
 use crate::protocol::{Apply, Change, ChangeKind, Kind, Snapshot, Subject, WorkloadState};
 use crate::spec::{Problems, read};
@@ -29,17 +29,18 @@ pub struct Stacks {
 
 impl Stacks {
     pub fn read(&self) -> Outcome<Apply> {
-        let (mut stacks, mut problems) = (Vec::new(), Vec::new());
+        let (mut stacks, mut noted, mut problems) = (Vec::new(), Vec::new(), Vec::new());
         for path in &self.paths {
             match read::stack(path) {
                 Ok(stack) => {
-                    stack.notes.iter().for_each(|note| output::tell(format!("note: {note}")));
+                    noted.extend(stack.notes);
                     stacks.push(stack.value);
                 }
                 Err(found) => problems.extend(found.0),
             }
         }
         Problems::none(problems)?;
+        notes::tell(&noted);
         Ok(Apply { stacks, prune: self.prune, after_interrupt: false })
     }
 }

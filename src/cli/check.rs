@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::failure::Outcome;
+use super::notes;
 use super::output::{self, counted};
 use crate::spec::read::{self, Definition, Read};
 use crate::spec::{Driver, Name, Problem, Problems, Stack, Surroundings, Workload};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Task definitions, stack files, or folders with a longshore.yaml
+    /// Task definitions, stack files, folders with a longshore.yaml, .toml or .env files; - is standard input
     #[arg(required = true)]
     files: Vec<PathBuf>,
     /// Print what each file means, with its defaults filled in
@@ -24,23 +25,20 @@ pub struct Args {
 struct Checked {
     file: String,
     #[serde(flatten)]
-    definition: Definition,
-    notes: Vec<Problem>,
+    read: Read<Definition>,
 }
 
 pub fn run(args: &Args) -> Outcome {
     let (mut checked, mut problems) = (Vec::new(), Vec::new());
     for path in &args.files {
         match read::definition(path) {
-            Ok(Read { value, notes }) => {
-                checked.push(Checked { file: path.display().to_string(), definition: value, notes })
-            }
+            Ok(read) => checked.push(Checked { file: read::shown(path), read }),
             Err(found) => problems.extend(found.0),
         }
     }
-    let stacks: Vec<_> = checked.iter().filter_map(|each| each.definition.stack().cloned()).collect();
+    let stacks: Vec<_> = checked.iter().filter_map(|each| each.read.value.stack().cloned()).collect();
     checked.retain(|each| {
-        let unknown = each.definition.stack().map(|stack| unknown_daemons(stack, &stacks)).unwrap_or_default();
+        let unknown = each.read.value.stack().map(|stack| unknown_daemons(stack, &stacks)).unwrap_or_default();
         problems.extend(unknown.iter().cloned());
         unknown.is_empty()
     });
@@ -48,9 +46,10 @@ pub fn run(args: &Args) -> Outcome {
     if args.json {
         output::print_json(&checked)?;
     } else {
-        for Checked { file, definition, notes } in &checked {
-            notes.iter().for_each(|note| output::tell(format!("note: {note}")));
-            output::print(format!("{file}: ok, {}", summary(definition)))?;
+        for Checked { file, read: Read { value, honoured, notes } } in &checked {
+            notes::warn(notes);
+            output::print(format!("{file}: ok, {}", summary(value)))?;
+            notes::print(honoured, notes, file)?;
         }
     }
     Ok(Problems::none(problems)?)
@@ -74,6 +73,8 @@ fn unknown_daemons(stack: &Stack, all: &[Stack]) -> Vec<Problem> {
 fn summary(definition: &Definition) -> String {
     match definition {
         Definition::Task(task) => format!("task {} with {}", task.family, counted(task.containers.len(), "container")),
+        Definition::Config {} => "a configuration".to_owned(),
+        Definition::EnvironmentFile(_) => "an environment file".to_owned(),
         Definition::Stack(Stack { name, daemons, services, .. }) => {
             format!("stack {name} with {} and {}", counted(daemons.len(), "daemon"), counted(services.len(), "service"))
         }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod apply;
+mod bars;
 mod check;
 mod csi;
 mod drain;
@@ -9,11 +10,14 @@ mod failure;
 mod live;
 mod log;
 mod logs;
+mod notes;
 mod output;
+mod overrides;
 mod progress;
 mod ps;
 mod resume;
 mod run;
+mod standalone;
 mod status;
 mod stop;
 mod store;
@@ -53,7 +57,7 @@ enum Command {
     /// Make the host run what the stacks say, and wait until it does
     Apply(apply::Args),
     /// Run a task once, show its output and exit with its code
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// List tasks and daemons
     Ps(ps::Args),
     /// Show the host: its room, its drain, and each daemon and service
@@ -106,7 +110,7 @@ async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
         Command::Up(args) => up::run(args, dir).await,
         Command::Check(args) => check::run(&args),
         Command::Apply(args) => apply::run(args, client).await,
-        Command::Run(args) => run::run(args, client).await,
+        Command::Run(args) => run::run(*args, dir).await,
         Command::Ps(args) => ps::run(args, client).await,
         Command::Status(args) => status::run(args, client).await,
         Command::Logs(args) => logs::run(args, client).await,

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use futures::stream::{BoxStream, TryStreamExt};
 
+use super::bars::Bars;
 use super::failure::{Exit, Outcome};
-use super::{output, ps};
+use super::ps;
 use crate::api::{Client, ClientError};
 use crate::clock::Roughly;
 use crate::protocol::{HostStatus, Kind, Snapshot, State, TaskStatus};
@@ -46,20 +47,20 @@ pub fn is_durable(host: &HostStatus) -> Outcome {
 pub struct Watch<F> {
     snapshots: BoxStream<'static, Result<Snapshot, ClientError>>,
     narrator: Narrator,
+    bars: Bars,
     matters: F,
 }
 
 impl<F: Fn(&TaskStatus) -> bool> Watch<F> {
     pub fn new(client: &Client, matters: F) -> Watch<F> {
-        Watch { snapshots: client.watch(None), narrator: Narrator::default(), matters }
+        Watch { snapshots: client.watch(None), narrator: Narrator::default(), bars: Bars::default(), matters }
     }
 
     pub async fn next(&mut self) -> Outcome<Snapshot> {
         let snapshot = self.snapshots.try_next().await?.ok_or(Exit::Unreachable.silently())?;
-        self.narrator
-            .news(snapshot.tasks.iter().filter(|task| (self.matters)(task)))
-            .into_iter()
-            .for_each(output::tell);
+        let tasks = || snapshot.tasks.iter().filter(|task| (self.matters)(task));
+        self.narrator.news(tasks()).into_iter().for_each(|news| self.bars.tell(news));
+        self.bars.show(tasks());
         Ok(snapshot)
     }
 }

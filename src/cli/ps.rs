@@ -1,6 +1,9 @@
 //! `ps`: a row for each task and daemon.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
+
+use indicatif::HumanBytes;
 
 use super::failure::Outcome;
 use super::output;
@@ -24,13 +27,14 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
     Ok(if args.json { output::print_json(&tasks) } else { output::print_table(rows(tasks.iter())) }?)
 }
 
-pub fn rows<'a>(tasks: impl Iterator<Item = &'a TaskStatus>) -> impl Iterator<Item = [String; 9]> {
+pub fn rows<'a>(tasks: impl Iterator<Item = &'a TaskStatus>) -> impl Iterator<Item = [String; 10]> {
     let now = Timestamp(SystemTime::now());
-    let header = ["ID", "NAME", "KIND", "STATE", "READY", "RESTARTS", "AGE", "PORTS", "WHY"].map(String::from);
+    let header =
+        ["ID", "NAME", "KIND", "STATE", "READY", "RESTARTS", "AGE", "ADDRESS", "PORTS", "WHY"].map(String::from);
     [header].into_iter().chain(tasks.map(move |task| row(task, now)))
 }
 
-fn row(task: &TaskStatus, now: Timestamp) -> [String; 9] {
+fn row(task: &TaskStatus, now: Timestamp) -> [String; 10] {
     let port = |port: &PortBinding| format!("{}->{}/{}", port.host_port, port.container_port, port.protocol);
     let in_seconds = |span: Duration| Roughly(Duration::from_secs(span.as_secs()));
     let deadline =
@@ -40,6 +44,9 @@ fn row(task: &TaskStatus, now: Timestamp) -> [String; 9] {
         Some((_, left)) => format!("; at most {left} more"),
         None => String::new(),
     };
+    let pulled = task.waiting.as_ref().and_then(|waiting| waiting.progress);
+    let pulled = pulled.map(|it| format!("; {} of {}", HumanBytes(it.done), HumanBytes(it.total))).unwrap_or_default();
+    let addresses: BTreeSet<_> = task.containers.iter().filter_map(|container| container.address).collect();
     [
         task.id.to_string(),
         task.name.to_string(),
@@ -53,8 +60,9 @@ fn row(task: &TaskStatus, now: Timestamp) -> [String; 9] {
         .to_owned(),
         task.restarts.to_string(),
         in_seconds(now.since(task.started_at.unwrap_or(task.created_at))).to_string(),
+        listed(addresses),
         listed(task.containers.iter().flat_map(|container| &container.ports).map(port)),
-        format!("{}{deadline}", why(task).unwrap_or_default()),
+        format!("{}{pulled}{deadline}", why(task).unwrap_or_default()),
     ]
 }
 

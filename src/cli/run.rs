@@ -5,13 +5,17 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::TryStreamExt;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, timeout_at};
 
+use super::bars::Bars;
 use super::failure::{Exit, Failure, Outcome};
 use super::logs::{Label, Printer};
-use super::output;
+use super::overrides::Overrides;
+use super::{notes, output, standalone};
 use crate::api::{Client, ClientError, LogQuery};
+use crate::host::StateDir;
 use crate::protocol::{RunTask, State, Stop, StopCode, TaskId, TaskStatus, WaitCode};
 use crate::spec::{Name, read};
 
@@ -19,7 +23,7 @@ const WORTH_TELLING: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An ECS task definition
+    /// An ECS task definition; - is standard input
     file: PathBuf,
     /// Print the task's id, and leave it running
     #[arg(short, long)]
@@ -36,14 +40,22 @@ pub struct Args {
     /// Print the id, or else each line of output, as JSON
     #[arg(long)]
     json: bool,
+    /// Run it under a throwaway agent, as happens anyway where no agent was ever set up
+    #[arg(long, conflicts_with_all = ["detach", "needs", "volumes", "token"])]
+    standalone: bool,
+    /// The throwaway agent's configuration, in TOML
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["detach", "needs", "volumes", "token"])]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    overrides: Overrides,
 }
 
-pub async fn run(args: Args, client: &Client) -> Outcome {
+pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     if args.detach {
-        let id = start(&args, &request(&args)?, client).await?;
+        let id = start(&args, &request(&args)?, &Client::new(dir)).await?;
         return Ok(if args.json { output::print_json(&serde_json::json!({"id": id})) } else { output::print(id) }?);
     }
-    let ended = attached(&args, client).await.map_err(|failure| Failure { exit: Exit::NotTheTask, ..failure })?;
+    let ended = to_its_end(&args, dir).await.map_err(|failure| Failure { exit: Exit::NotTheTask, ..failure })?;
     let reason = ended.stop_reason.as_ref();
     let said = format!("task {} stopped: {}", ended.id, reason.map_or("", |reason| &reason.message));
     match ended.exit_code.and_then(|code| u8::try_from(code).ok()) {
@@ -59,8 +71,9 @@ fn binding(text: &str) -> Result<(Name, Name), &'static str> {
 }
 
 fn request(args: &Args) -> Outcome<RunTask> {
-    let task = read::task(&args.file)?;
-    task.notes.iter().for_each(|note| output::tell(format!("note: {note}")));
+    let mut task = read::task(&args.file)?;
+    args.overrides.apply(&mut task.value)?;
+    notes::tell(&task.notes);
     let token = args.token.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
     Ok(RunTask {
         task: Arc::new(task.value),
@@ -73,49 +86,81 @@ fn request(args: &Args) -> Outcome<RunTask> {
 async fn start(args: &Args, request: &RunTask, client: &Client) -> Outcome<TaskId> {
     let mut answer = client.run(request).await;
     if let Err(ClientError::Refused(refusal)) = &mut answer {
-        refusal.problems.iter_mut().for_each(|problem| problem.file = Some(args.file.display().to_string()));
+        refusal.problems.iter_mut().for_each(|problem| problem.file = Some(read::shown(&args.file)));
     }
     Ok(answer?)
 }
 
-/// Runs the task to its end. The first Ctrl-C or SIGTERM stops it, and the second leaves without waiting.
-async fn attached(args: &Args, client: &Client) -> Outcome<TaskStatus> {
+async fn to_its_end(args: &Args, dir: &StateDir) -> Outcome<TaskStatus> {
     let request = request(args)?;
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let id = start(args, &request, client).await?;
+    let wants_an_agent = !args.needs.is_empty() || !args.volumes.is_empty() || args.token.is_some();
+    let is_standalone = args.standalone || (dir.is_unused() && !wants_an_agent);
+    let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate()];
+    // When the terminal closes, a task under a lasting agent runs on. This one would be left with nobody.
+    kinds.extend(is_standalone.then(SignalKind::hangup));
+    let listen = |kind| signal(kind).map(|mut signal| stream::poll_fn(move |context| signal.poll_recv(context)));
+    let signals = stream::select_all(kinds.into_iter().map(listen).collect::<Result<Vec<_>, _>>()?);
+    match (is_standalone, args.config.as_deref()) {
+        (false, None) => attached(args, &request, signals, &Client::new(dir)).await,
+        (false, Some(_)) => {
+            Err(Exit::BadInput
+                .because("--config is for a throwaway agent, and this host has its own; add --standalone"))
+        }
+        (true, config) => {
+            let config = config.map(read::config).transpose()?.unwrap_or_default();
+            standalone::with_agent(dir, config, async |client| attached(args, &request, signals, client).await).await
+        }
+    }
+}
+
+/// The first signal stops the task, and the second leaves without waiting.
+async fn attached(
+    args: &Args,
+    request: &RunTask,
+    mut signals: impl Stream<Item = ()> + Unpin,
+    client: &Client,
+) -> Outcome<TaskStatus> {
+    let id = start(args, request, client).await?;
     let label = if request.task.containers.len() > 1 { Label::Container } else { Label::None };
     let mut finished =
         pin!(async { tokio::try_join!(ended(&id, client), relay(&id, Printer::new(label, args.json), client)) });
     for is_first in [true, false] {
         tokio::select! {
             finished = &mut finished => return finished.map(|(ended, ())| ended),
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            _ = signals.next() => {}
         }
         if is_first {
             output::tell(format!("stopping task {id}; press Ctrl-C again to leave without waiting"));
             client.stop(&Stop { target: id.to_string(), force: false, remove: false }).await?;
         }
     }
-    Err(Exit::Failed.because(format!("task {id} is still stopping")))
+    Err(Exit::Failed.because(format!("left before task {id} had stopped")))
 }
 
 /// Says only what holds the task up for a while, so that a task which just runs prints just its output.
 async fn ended(id: &TaskId, client: &Client) -> Outcome<TaskStatus> {
-    let (mut snapshots, mut waiting, mut told) = (client.watch(Some(id.clone())), None, None);
+    let (mut snapshots, mut bars, mut told) = (client.watch(Some(id.clone())), Bars::default(), None);
+    let mut waiting: Option<(String, Instant)> = None;
     loop {
-        let Ok(snapshot) = tokio::time::timeout(WORTH_TELLING, snapshots.try_next()).await else {
-            if let Some(why) = waiting.take().filter(|why| told.as_ref() != Some(why)) {
-                output::tell(format!("task {id}: {}", told.insert(why)));
-            }
-            continue;
+        let untold = waiting.as_ref().filter(|(why, _)| told.as_ref() != Some(why));
+        let snapshot = match untold {
+            None => snapshots.try_next().await,
+            Some((why, since)) => match timeout_at(*since + WORTH_TELLING, snapshots.try_next()).await {
+                Ok(snapshot) => snapshot,
+                Err(_) => {
+                    bars.tell(format!("task {id}: {}", told.insert(why.clone())));
+                    continue;
+                }
+            },
         };
         let Some(task) = snapshot?.and_then(|mut snapshot| snapshot.tasks.pop()) else { break };
+        bars.show([&task].into_iter());
         if task.state == State::Stopped {
             return Ok(task);
         }
         let is_its_own_affair = |code| matches!(code, WaitCode::Dependency | WaitCode::Health | WaitCode::Exit);
-        waiting = task.waiting.filter(|why| !is_its_own_affair(why.code)).map(|why| why.message);
+        let why = task.waiting.filter(|why| !is_its_own_affair(why.code)).map(|why| why.message);
+        waiting = why.map(|why| waiting.filter(|(last, _)| *last == why).unwrap_or_else(|| (why, Instant::now())));
     }
     Err(Exit::Failed.because(format!("task {id} was removed")))
 }

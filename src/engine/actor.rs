@@ -128,6 +128,7 @@ impl State {
                 self.serve(reply, Refuse, |core, _| Ok(core.resume(authority))).await?
             }
             Message::LogSources(selector, reply) => drop(reply.send(self.core.log_sources(&selector))),
+            Message::NeededImages(reply) => drop(reply.send(Ok(self.core.needed_images()))),
             Message::IsDriverPresent(name, reply) => drop(reply.send(Ok(self.core.presence(&name)))),
             Message::EnsureDriver(name, reply) => {
                 self.serve(reply, Refuse, |core, _| core.ensure_driver(&name)).await?

@@ -1,5 +1,6 @@
 //! The way in: starts the engine, and asks things of it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ractor::Actor;
@@ -16,7 +17,7 @@ use crate::protocol::{
     Selection, Snapshot, Stop, TaskId, actor_span,
 };
 use crate::protocol::{Presence, VolumeAction};
-use crate::spec::Name;
+use crate::spec::{Image, Name};
 use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -82,6 +83,10 @@ impl EngineHandle {
 
     pub async fn log_sources(&self, selector: LogSelector) -> Result<LogSources, Refusal> {
         self.ask(|reply| Message::LogSources(selector, reply)).await
+    }
+
+    pub async fn needed_images(&self) -> Result<BTreeSet<Image>, Refusal> {
+        self.ask(Message::NeededImages).await
     }
 
     /// Is this CSI driver present? Asking starts nothing.

@@ -1,5 +1,7 @@
 //! What the engine can be told.
 
+use std::collections::BTreeSet;
+
 use tokio::sync::oneshot;
 
 use super::watcher::News;
@@ -9,7 +11,7 @@ use crate::protocol::{
 };
 use crate::protocol::{Presence, VolumeAction, VolumeReport};
 use crate::runtime;
-use crate::spec::{Name, listed};
+use crate::spec::{Image, Name, listed};
 
 pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
 
@@ -21,6 +23,7 @@ pub enum Message {
     Drain(Drain, Reply<()>),
     Resume(DrainCause, Reply<bool>),
     LogSources(LogSelector, Reply<LogSources>),
+    NeededImages(Reply<BTreeSet<Image>>),
     IsDriverPresent(Name, Reply<Presence>),
     EnsureDriver(Name, Reply<()>),
     Volume(Name, VolumeAction, Reply<()>),
@@ -78,6 +81,7 @@ impl Traced for Message {
             | Message::Drain(..)
             | Message::Resume(..)
             | Message::LogSources(..)
+            | Message::NeededImages(_)
             | Message::Reconcile => String::new(),
         }
     }

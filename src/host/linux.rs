@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 use std::{env, fs, io, thread};
 
@@ -21,7 +21,6 @@ pub struct Linux {
     boot: BootId,
     capacity: Capacity,
     layout: Layout,
-    secrets: PathBuf,
 }
 
 impl Linux {
@@ -35,8 +34,7 @@ impl Linux {
             cpu: config.cpu.unwrap_or(Cpu(cores.saturating_mul(Cpu::CORE.0))),
             memory: config.memory.unwrap_or(Memory(mebibytes.try_into().unwrap_or(u32::MAX))),
         };
-        let secrets = config.secrets.clone().unwrap_or_else(|| state_dir.join("secrets"));
-        Ok(Linux { boot: boot.trim().into(), capacity, layout: Layout::new(state_dir), secrets })
+        Ok(Linux { boot: boot.trim().into(), capacity, layout: Layout::new(state_dir) })
     }
 }
 
@@ -102,13 +100,5 @@ impl Host for Linux {
 
     fn find_device(&self, device: &Device) -> Option<String> {
         devices::find(device)
-    }
-
-    /// An editor's byte order mark and last newline are not part of it.
-    fn secret(&self, name: &str) -> io::Result<String> {
-        let path = self.secrets.join(name);
-        let text = fs::read_to_string(&path)
-            .map_err(|error| io::Error::other(format!("cannot read the secret {path:?}: {error}")))?;
-        Ok(text.trim_start_matches('\u{FEFF}').trim_end_matches(['\n', '\r']).to_owned())
     }
 }

@@ -62,6 +62,4 @@ pub trait Host: Send + Sync {
     fn clear(&self, path: &Path) -> io::Result<()>;
 
     fn find_device(&self, device: &Device) -> Option<String>;
-
-    fn secret(&self, name: &str) -> io::Result<String>;
 }

@@ -68,6 +68,15 @@ impl StateDir {
         Err(StateDirError::InUse(self.0.clone()))
     }
 
+    pub fn lock_if_free(&self) -> Option<File> {
+        File::open(self.0.join(LOCK)).ok().filter(|lock| lock.try_lock().is_ok())
+    }
+
+    /// Whether it is certain that no agent has ever been started on it.
+    pub fn is_unused(&self) -> bool {
+        [LOCK, HOST_ID, STORE].iter().all(|name| matches!(self.0.join(name).try_exists(), Ok(false)))
+    }
+
     /// `None` if its file is missing or garbled.
     pub fn host_id(&self) -> io::Result<Option<HostId>> {
         match fs::read(self.0.join(HOST_ID)) {

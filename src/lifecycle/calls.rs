@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::clock::Moment;
 use crate::protocol::{RunId, RuntimeId};
 use crate::runtime::{Container, Inspection, RuntimeError};
+use crate::secrets::{SecretError, Supplies};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 
@@ -20,6 +22,8 @@ pub struct Call {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Verb {
+    /// Reads its secrets.
+    Resolve,
     Fetch,
     Create,
     Start,
@@ -31,7 +35,7 @@ pub enum Verb {
     /// Removes the run's volumes. It is about no one container.
     #[strum(to_string = "remove the volumes of")]
     Sweep,
-    /// Removes a driver's socket folder.
+    /// Removes what an ended run has on the host: a driver's socket folder, secret files, a log router's files.
     Unplug,
 }
 
@@ -52,12 +56,13 @@ impl Verb {
 /// A call with everything that it takes to make it.
 #[derive(Clone, Debug)]
 pub enum Effect {
+    Resolve(Container),
     Fetch(Container),
     Create(Container),
     Start(Container, RuntimeId),
     /// A CSI driver, and with the flag also what plugin it is.
     Probe(RunId, bool),
-    Unplug(RunId),
+    Unplug(Container),
     Inspect(Container),
     Check {
         id: RuntimeId,
@@ -74,6 +79,7 @@ pub enum Effect {
 #[derive(Clone, Debug)]
 pub enum Answer {
     Done,
+    Resolved(Result<Arc<Supplies>, SecretError>),
     Created(RuntimeId),
     Inspected(Option<Inspection>),
     Probed {
@@ -88,7 +94,8 @@ impl Answer {
     /// What it comes to, in none of the runtime's own words.
     pub fn gist(&self) -> String {
         match self {
-            Answer::Done | Answer::Created(_) | Answer::Probed { .. } => "done".to_owned(),
+            Answer::Resolved(Err(_)) => "refused".to_owned(),
+            Answer::Done | Answer::Resolved(Ok(_)) | Answer::Created(_) | Answer::Probed { .. } => "done".to_owned(),
             Answer::Inspected(found) => found.as_ref().map_or("absent".to_owned(), |found| found.status.to_string()),
             Answer::NotYet => "not yet".to_owned(),
             Answer::Failed(error) => <&str>::from(error).to_owned(),

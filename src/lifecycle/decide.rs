@@ -5,7 +5,7 @@ use super::progress::{Phase, Running, Stop};
 use super::{KILL_SLACK, Lifecycle, Verb};
 use crate::clock::{Moment, Now, Roughly};
 use crate::protocol::{Ending, Health, Kind, Readiness, StopCode, Want};
-use crate::spec::{Condition, Dependency, reachable};
+use crate::spec::{Condition, reachable};
 
 /// Where a `dependsOn` entry stands.
 pub(super) enum Gate {
@@ -31,6 +31,7 @@ impl Lifecycle {
             Want::Remove => self.end_because(now.wall, StopCode::Requested.because("removed")),
             Want::Wait | Want::Prepare | Want::Run => {}
         }
+        self.hold_to_max_runtime(now);
         // One container's fate can settle another's, wherever it stands in the list.
         while !self.is_ending() && self.order.want == Want::Run && self.indices().any(|i| self.let_start(now, i)) {}
         self.hold_to_start_timeouts(now);
@@ -46,9 +47,26 @@ impl Lifecycle {
         }
     }
 
-    /// Whether every image that is still needed is on the host.
+    /// It counts from the first container's start.
+    fn hold_to_max_runtime(&mut self, now: Now) {
+        let Some(limit) = self.order.task.max_runtime.filter(|_| self.progress.started.is_some()) else { return };
+        if now.at >= *self.progress.ends_by.get_or_insert(now.at + limit) {
+            self.end_because(
+                now.wall,
+                StopCode::MaxRuntime.because(format!("it ran for its maxRuntime of {}", Roughly(limit))),
+            );
+        }
+    }
+
+    /// Whether every secret that is still needed has been read, and every such image is on the host.
     pub(super) fn is_prepared(&self) -> bool {
-        self.indices().all(|index| !self.lacks_image(index))
+        self.indices().all(|index| !self.lacks_secrets(index) && !self.lacks_image(index))
+    }
+
+    pub(super) fn lacks_secrets(&self, index: usize) -> bool {
+        matches!(self.phase(index), Phase::Waiting | Phase::Creating)
+            && self.views[index].supplies.is_none()
+            && self.order.task.has_secrets()
     }
 
     pub(super) fn lacks_image(&self, index: usize) -> bool {
@@ -61,8 +79,8 @@ impl Lifecycle {
             return false;
         }
         let mut open = true;
-        for dependency in &self.definition(index).depends_on {
-            match self.gate(now.at, dependency) {
+        for gate in &self.gates[index] {
+            match self.gate(now.at, *gate) {
                 Gate::Open => {}
                 Gate::Shut { .. } => open = false,
                 Gate::Never(code, why) => {
@@ -77,10 +95,9 @@ impl Lifecycle {
         open
     }
 
-    pub(super) fn gate(&self, now: Moment, dependency: &Dependency) -> Gate {
-        let (name, condition) = (&dependency.container_name, dependency.condition);
+    pub(super) fn gate(&self, now: Moment, (other, condition): (usize, Condition)) -> Gate {
+        let name = &self.definition(other).name;
         let never = |what: &str| Gate::Never(StopCode::DependencyFailed, format!("{name} {what}"));
-        let Some(other) = self.order.task.position(name) else { return never("is not in the task") };
         let view = &self.views[other];
         match (self.phase(other), condition) {
             (Phase::Waiting | Phase::Creating | Phase::Starting { .. }, _) => Gate::Shut { deadline: None },
@@ -143,12 +160,13 @@ impl Lifecycle {
         self.progress.phases.iter().all(|phase| phase.running().is_some() || phase.is_over())
     }
 
-    pub(super) fn is_dying(&self) -> bool {
-        self.indices().any(|index| self.definition(index).essential && self.views[index].died.is_some())
+    /// The essential containers whose exit has been announced, and not yet inspected.
+    pub(super) fn dying(&self) -> impl Iterator<Item = usize> {
+        self.indices().filter(|index| self.definition(*index).essential && self.views[*index].died.is_some())
     }
 
     pub(super) fn is_ready(&self) -> bool {
-        let in_doubt = self.is_ending() || self.is_dying() || self.views.iter().any(|view| view.unseen);
+        let in_doubt = self.is_ending() || self.dying().next().is_some() || self.views.iter().any(|view| view.unseen);
         !in_doubt && self.has_all_started() && !self.indices().any(|index| self.holds_up_readiness(index))
     }
 

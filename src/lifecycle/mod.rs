@@ -1,11 +1,13 @@
 //! The life of one run: a group of containers, from pull to removal. Tasks and daemons share it.
 //!
 //! ```text
-//!            images here, dependsOn met                      inspected              inspected
+//!      secrets, images, dependsOn met                        inspected              inspected
 //!  Waiting ─────────────────────────────► Creating ─► Starting ─────────► Running ────────────► Exited
 //!     │                                      │           │  └────────────────────────────────────► ┘
 //!     └──────────────────────────────────────┴───────────┴─► Unstarted      (it failed, or the run is to end)
 //! ```
+//!
+//! A `restartPolicy` is the one way back, from an exit to Starting.
 //!
 //! A [`Lifecycle`] reads no clock and does no I/O. Its driver repeats four steps:
 //!
@@ -17,7 +19,7 @@
 //! It keeps these promises:
 //!
 //! - A container is created or started only once the progress says that it may have been.
-//! - It is started only when it is known never to have run.
+//! - It is started only when it is known never to have run, or not to have run since the exit that it restarts from.
 //! - Events and lists are hints. An inspection decides, and while none can be had, nothing is concluded.
 //! - A container is told to stop only when everything that depends on it has exited.
 
@@ -27,8 +29,10 @@ mod driver;
 mod observe;
 mod progress;
 mod report;
+mod rerun;
 mod wants;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use self::calls::Calls;
@@ -37,9 +41,10 @@ use self::driver::Probing;
 pub use self::progress::Progress;
 use self::progress::{Cause, Phase};
 use crate::clock::{Moment, Now, Timestamp};
-use crate::protocol::{BootId, Health, Order, StopCode, StopReason, Want};
+use crate::protocol::{BootId, Health, Order, StopCode, StopReason, Transfer, Want};
 use crate::runtime::{Event, Sighting, Vitals};
-use crate::spec::ContainerDefinition;
+use crate::secrets::Supplies;
+use crate::spec::{Condition, ContainerDefinition};
 
 /// How long a start is retried while the log driver cannot reach its collector.
 const LOG_DRIVER_PATIENCE: Duration = Duration::from_secs(60);
@@ -52,6 +57,8 @@ const KILL_SLACK: Duration = Duration::from_secs(2);
 pub enum Input {
     Ordered(Want),
     Answered(Call, Answer),
+    /// The pull of this container's image has moved on.
+    Pulling(usize, Transfer),
     Happened(Event),
     /// Those of the run's containers that are in the runtime's list.
     Listed(Vec<Sighting>),
@@ -66,12 +73,13 @@ pub struct Lifecycle {
     order: Order,
     boot: BootId,
     progress: Progress,
-    /// In the order of the definition's containers.
+    /// In the order of the task's members.
     views: Vec<View>,
+    /// For each member, those that it starts after and stops before.
+    gates: Vec<Vec<(usize, Condition)>>,
     calls: Calls,
     probing: Probing,
     blind: bool,
-    /// Its socket folder is gone.
     is_unplugged: bool,
     swept: bool,
 }
@@ -79,7 +87,9 @@ pub struct Lifecycle {
 /// What is known of a container beyond the progress. It is lost with the actor, and regained by looking.
 #[derive(Clone, Debug, Default)]
 struct View {
+    supplies: Option<Arc<Supplies>>,
     has_image: bool,
+    transfer: Option<Transfer>,
     /// What we know of it is out of date until an inspection succeeds.
     unseen: bool,
     /// Something has happened that no inspection under way can know of.
@@ -105,10 +115,11 @@ struct Stale {
 impl Lifecycle {
     /// Begins a run, or takes one up from its stored `progress`. The two differ only in how much there is to look at.
     pub fn new(order: Order, progress: Option<Progress>, boot: BootId) -> Lifecycle {
-        let progress = progress.unwrap_or_else(|| Progress::new(order.run.clone(), order.task.containers.len()));
+        let progress = progress.unwrap_or_else(|| Progress::new(order.run.clone(), order.task.members().count()));
         let view = |phase: &Phase| View { unseen: phase.may_run(), look: phase.may_run(), ..View::default() };
         let views = progress.phases.iter().map(view).collect();
         Lifecycle {
+            gates: order.task.gates(),
             order,
             boot,
             progress,
@@ -129,6 +140,7 @@ impl Lifecycle {
         match input {
             Input::Ordered(want) => self.order.want = want,
             Input::Answered(call, answer) => self.answered(now, call, answer),
+            Input::Pulling(index, transfer) => self.views[index].transfer = Some(transfer),
             Input::Happened(event) => self.happened(now, &event),
             Input::Listed(sightings) => self.listed(&sightings),
             Input::Blinded => self.blinded(),
@@ -142,7 +154,7 @@ impl Lifecycle {
     }
 
     fn definition(&self, index: usize) -> &ContainerDefinition {
-        &self.order.task.containers[index]
+        self.order.task.member(index)
     }
 
     fn phase(&self, index: usize) -> &Phase {
@@ -151,6 +163,11 @@ impl Lifecycle {
 
     fn is_paused(&self, index: usize) -> bool {
         self.views[index].vitals.as_ref().is_some_and(|vitals| vitals.is_paused)
+    }
+
+    /// The container whose address and ports are this one's.
+    fn network(&self, index: usize) -> Option<&Vitals> {
+        self.views[self.order.task.network_owner(index)].vitals.as_ref()
     }
 
     fn is_ending(&self) -> bool {

@@ -5,6 +5,7 @@ use super::{Answer, Call, LOG_DRIVER_PATIENCE, Lifecycle, MISSED_CHECKS, Stale, 
 use crate::clock::{Now, Timestamp};
 use crate::protocol::{Health, RuntimeId, StopCode, Want};
 use crate::runtime::{Change, Event, Inspection, RuntimeError, Seen, Sighting, Status, Vitals};
+use crate::spec::PidMode;
 
 /// What a process has that was ended by SIGKILL.
 const KILLED: i32 = 137;
@@ -69,6 +70,7 @@ impl Lifecycle {
         self.calls.end(call, now.at, &answer);
         let index = call.container;
         match (call.verb, answer) {
+            (Verb::Resolve, answer) => self.resolved(now, index, answer),
             (Verb::Fetch, answer) => self.fetched(now, index, answer),
             (Verb::Create, answer) => self.created(now, index, answer),
             (Verb::Inspect, Answer::Inspected(found)) => self.inspected(now, index, found),
@@ -101,7 +103,24 @@ impl Lifecycle {
         }
     }
 
+    fn resolved(&mut self, now: Now, index: usize, answer: Answer) {
+        match answer {
+            _ if !matches!(self.phase(index), Phase::Waiting | Phase::Creating) => {}
+            Answer::Resolved(Ok(supplies)) => self.views[index].supplies = Some(supplies),
+            Answer::Resolved(Err(error)) => {
+                // Essential or not, unless the task runs already and this is a new agent's second reading.
+                if self.progress.started.is_none() {
+                    let message = format!("container {} {error}", self.definition(index).name);
+                    self.end_because(now.wall, StopCode::SecretFailed.because(message));
+                }
+                self.give_up(now, index, StopCode::SecretFailed, error.to_string());
+            }
+            _ => {}
+        }
+    }
+
     fn fetched(&mut self, now: Now, index: usize, answer: Answer) {
+        self.views[index].transfer = None;
         match answer {
             Answer::Done => self.views[index].has_image = true,
             Answer::Failed(RuntimeError::Refused(error))
@@ -131,7 +150,7 @@ impl Lifecycle {
 
     /// The container is there. From here on it may be started, so that goes on record first.
     fn exists(&mut self, now: Now, index: usize, id: RuntimeId) {
-        self.progress.phases[index] = Phase::Starting { id, since: now.at };
+        (self.progress.phases[index], self.views[index].supplies) = (Phase::Starting { id, since: now.at }, None);
         self.progress.started.get_or_insert(Started { boot: self.boot.clone(), at: now.wall });
     }
 
@@ -146,11 +165,13 @@ impl Lifecycle {
         let overtaken = view.look && view.died.is_some();
         match found.map(|found| found.status) {
             None => {
-                let code = view.died.flatten();
+                let code = view.died.flatten().filter(|_| !self.may_rerun(index));
                 self.exited(now, index, &Evidence { code, oom: false, at: None, removed: true });
             }
-            Some(Status::Exited { code, oom, at }) => {
-                self.exited(now, index, &Evidence { code: Some(code), oom, at, removed: false });
+            Some(Status::Exited { code, oom, at, ran_for }) => {
+                if !at.is_some_and(|at| self.rerun(now, index, code, at, ran_for)) {
+                    self.exited(now, index, &Evidence { code: Some(code), oom, at, removed: false });
+                }
             }
             Some(_) if overtaken => {}
             Some(Status::Running(vitals)) => self.runs(now, index, vitals),
@@ -161,7 +182,7 @@ impl Lifecycle {
     /// The runtime's word that a running container has died needs no inspection to stand.
     fn not_inspected(&mut self, now: Now, index: usize) {
         match (self.views[index].died, &self.progress.phases[index]) {
-            (Some(code), Phase::Running(_)) => {
+            (Some(code), Phase::Running(_)) if !self.may_rerun(index) => {
                 self.exited(now, index, &Evidence { code, oom: false, at: None, removed: false });
             }
             (_, phase) => (self.views[index].unseen, self.views[index].look) = (phase.may_run(), true),
@@ -175,7 +196,7 @@ impl Lifecycle {
         }
         if let Phase::Running(running) = phase {
             running.proven |=
-                vitals.health == Some(Health::Healthy) && self.order.task.containers[index].health_check.is_some();
+                vitals.health == Some(Health::Healthy) && self.order.task.member(index).health_check.is_some();
         }
         if self.views[index].unseen {
             self.probing.heard_at = now.at;
@@ -188,7 +209,7 @@ impl Lifecycle {
     /// Docker can lose its health checks when it restarts, and then repeats its last verdict for ever. So after any
     /// time out of sight a healthy container is looked at once more, and if its verdict is old, we check it ourselves.
     fn weigh_verdict(&mut self, now: Now, index: usize, vitals: &Vitals) {
-        let check = self.order.task.containers[index].health_check.as_ref();
+        let check = self.order.task.member(index).health_check.as_ref();
         let view = &mut self.views[index];
         let Some(check) = check.filter(|_| vitals.health == Some(Health::Healthy)) else {
             view.stale = None;
@@ -201,7 +222,7 @@ impl Lifecycle {
         view.look_at = wait.map(|wait| now.at + wait).or(view.look_at);
     }
 
-    fn has_not_run(&mut self, now: Now, index: usize, failure: Option<RuntimeError>) {
+    pub(super) fn has_not_run(&mut self, now: Now, index: usize, failure: Option<RuntimeError>) {
         (self.views[index].unseen, self.views[index].died) = (false, None);
         let Phase::Starting { since, .. } = *self.phase(index) else { return };
         let ours = self.calls.error(Verb::Start.on(index)).cloned();
@@ -243,7 +264,18 @@ impl Lifecycle {
         let at = evidence.at.unwrap_or(now.wall);
         // Exits that happened while nobody looked are learned in any order, and the earliest is the true cause.
         let is_first = self.progress.cause.as_ref().is_none_or(|cause| evidence.at.is_some_and(|at| at < cause.at));
-        if definition.essential && stop.is_none() && is_first {
+        if self.order.task.pause() == Some(index) {
+            // The kernel kills all that is in a process namespace before the exit of its owner shows.
+            let took_the_rest = self.order.task.pid_mode == Some(PidMode::Task)
+                && evidence.code == Some(KILLED)
+                && !killed_by_us
+                && self.progress.cause.as_ref().is_some_and(|cause| cause.exit_code == Some(KILLED));
+            if (stop.is_none() && is_first) || took_the_rest {
+                let reason =
+                    StopCode::NamespaceLost.because("the pause container, which held the task's namespaces, has died");
+                self.progress.cause = Some(Cause { reason, at, exit_code: None });
+            }
+        } else if definition.essential && stop.is_none() && is_first && !self.has_lost_its_pids(evidence) {
             let (code, what) = match (evidence.code, note) {
                 (_, Some(note)) if out_of_memory => (StopCode::OutOfMemory, note.to_owned()),
                 (Some(code), _) if !evidence.removed => (StopCode::Exited, format!("exited with code {code}")),
@@ -254,5 +286,10 @@ impl Lifecycle {
         }
         let note = note.map(str::to_owned);
         self.progress.phases[index] = Phase::Exited(Exit { id, code: evidence.code, out_of_memory, note });
+    }
+
+    fn has_lost_its_pids(&self, evidence: &Evidence) -> bool {
+        let cause = self.progress.cause.as_ref().map(|cause| cause.reason.code);
+        evidence.code == Some(KILLED) && cause == Some(StopCode::NamespaceLost)
     }
 }

@@ -1,5 +1,7 @@
 //! The stored part of a run: what has been done, or is about to be.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::clock::{Moment, Now, Timestamp};
@@ -11,7 +13,7 @@ use crate::store::Record;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     pub run: RunId,
-    /// In the order of the definition's containers.
+    /// In the order of the task's members.
     pub(super) phases: Vec<Phase>,
     /// Set before the first container is started.
     pub(super) started: Option<Started>,
@@ -19,6 +21,12 @@ pub struct Progress {
     /// Set once the run is to end.
     pub(super) cause: Option<Cause>,
     pub(super) ending: Option<Ending>,
+    /// The end of its `maxRuntime`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) ends_by: Option<Moment>,
+    /// By the places of the containers that a `restartPolicy` has started again.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) reruns: BTreeMap<usize, Reruns>,
 }
 
 impl Record for Progress {
@@ -28,7 +36,16 @@ impl Record for Progress {
 impl Progress {
     pub(super) fn new(run: RunId, containers: usize) -> Progress {
         let phases = vec![Phase::Waiting; containers];
-        Progress { run, phases, started: None, ready_at: None, cause: None, ending: None }
+        Progress {
+            run,
+            phases,
+            started: None,
+            ready_at: None,
+            cause: None,
+            ending: None,
+            ends_by: None,
+            reruns: BTreeMap::new(),
+        }
     }
 
     /// For a run whose record is lost. Each container that exists is left for an inspection to place.
@@ -39,9 +56,8 @@ impl Progress {
             None if may_create && wanted.essential => Phase::Waiting,
             None => Phase::Unstarted { created: false, why: Some("was not found by the repair".to_owned()) },
         };
-        let phases: Vec<_> = order.task.containers.iter().map(phase).collect();
-        let lost =
-            order.task.containers.iter().zip(&phases).find(|(wanted, phase)| wanted.essential && phase.is_over());
+        let phases: Vec<_> = order.task.members().map(phase).collect();
+        let lost = order.task.members().zip(&phases).find(|(wanted, phase)| wanted.essential && phase.is_over());
         let cause = lost.map(|(wanted, _)| {
             let reason = StopCode::Vanished.because(format!("container {} was not found by the repair", wanted.name));
             Cause { reason, at: now.wall, exit_code: None }
@@ -52,7 +68,7 @@ impl Progress {
     }
 
     pub fn is_of(&self, order: &Order) -> bool {
-        self.phases.len() == order.task.containers.len()
+        self.phases.len() == order.task.members().count()
     }
 
     /// Whether nothing has happened yet. Having no record says the same.
@@ -65,6 +81,13 @@ impl Progress {
 pub(super) struct Started {
     pub boot: BootId,
     pub at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Reruns {
+    pub count: u32,
+    /// The runtime's time for the last exit. While it shows that exit, the container has not been started again.
+    pub exited_at: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

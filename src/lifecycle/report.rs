@@ -6,7 +6,7 @@ use super::{LOG_DRIVER_PATIENCE, Lifecycle, Verb};
 use crate::clock::Now;
 use crate::protocol::{ContainerStatus, Health, PortBinding, Report, Stage, State, WaitCode, Waiting, Want};
 use crate::runtime::RuntimeError;
-use crate::spec::{Condition, NetworkMode, listed};
+use crate::spec::{Condition, NetworkMode, Port, PortMapping, listed};
 
 impl Lifecycle {
     pub fn report(&self, now: Now) -> Report {
@@ -26,7 +26,7 @@ impl Lifecycle {
             exit_code: cause.and_then(|cause| cause.exit_code),
             started_at: self.progress.started.as_ref().map(|started| started.at),
             ending: self.progress.ending,
-            containers: self.indices().map(|index| self.container(index)).collect(),
+            containers: (0..self.order.task.containers.len()).map(|index| self.container(index)).collect(),
         }
     }
 
@@ -34,7 +34,7 @@ impl Lifecycle {
         match &self.order.want {
             _ if self.swept => Stage::Removed,
             _ if self.progress.ending.is_some() => Stage::Stopped,
-            _ if self.is_ending() || self.is_dying() => Stage::Stopping,
+            _ if self.is_ending() || self.dying().any(|index| !self.may_rerun(index)) => Stage::Stopping,
             _ if self.has_all_started() => Stage::Running,
             Want::Run => Stage::Starting,
             Want::Prepare if self.is_prepared() => Stage::Prepared,
@@ -59,21 +59,27 @@ impl Lifecycle {
         let name = &definition.name;
         let (code, message, deadline) = match self.phase(index) {
             _ if self.order.want == Want::Wait => return None,
-            _ if self.lacks_image(index) => (WaitCode::Image, format!("waiting for image {}", definition.image), None),
-            Phase::Waiting if self.order.want == Want::Run => definition.depends_on.iter().find_map(|dependency| {
-                let Gate::Shut { deadline } = self.gate(now.at, dependency) else { return None };
-                let what = match dependency.condition {
-                    Condition::Start => "start",
-                    Condition::Complete => "exit",
-                    Condition::Success => "succeed",
-                    Condition::Healthy => "be healthy",
-                };
-                Some((
-                    WaitCode::Dependency,
-                    format!("{name} waits for {} to {what}", dependency.container_name),
-                    deadline,
-                ))
-            })?,
+            _ if self.lacks_secrets(index) => (WaitCode::Secret, format!("reading the secrets of {name}"), None),
+            _ if self.lacks_image(index) => {
+                let waiting = WaitCode::Image.because(format!("waiting for image {}", definition.image));
+                return Some(Waiting { progress: self.views[index].transfer, ..waiting });
+            }
+            Phase::Waiting if self.order.want == Want::Run => {
+                self.gates[index].iter().find_map(|&(other, condition)| {
+                    let Gate::Shut { deadline } = self.gate(now.at, (other, condition)) else { return None };
+                    let what = match condition {
+                        Condition::Start => "start",
+                        Condition::Complete => "exit",
+                        Condition::Success => "succeed",
+                        Condition::Healthy => "be healthy",
+                    };
+                    Some((
+                        WaitCode::Dependency,
+                        format!("{name} waits for {} to {what}", self.definition(other).name),
+                        deadline,
+                    ))
+                })?
+            }
             Phase::Starting { since, .. } => match self.calls.error(Verb::Start.on(index))? {
                 RuntimeError::LogDriver(error) => {
                     let message = format!("{name} waits for its log collector: {error}");
@@ -133,6 +139,8 @@ impl Lifecycle {
             name: self.definition(index).name.clone(),
             runtime_id: phase.id().cloned(),
             ports: if phase.running().is_some() { self.ports(index) } else { Vec::new() },
+            address: phase.running().and(self.network(index)).and_then(|vitals| vitals.address),
+            restarts: self.reruns(index),
             health: self.health(index),
             state,
             exit_code,
@@ -142,16 +150,22 @@ impl Lifecycle {
     }
 
     fn ports(&self, index: usize) -> Vec<PortBinding> {
-        if self.order.task.network_mode != NetworkMode::Host {
-            return self.views[index].vitals.as_ref().map(|vitals| vitals.ports.clone()).unwrap_or_default();
+        let task = &self.order.task;
+        if task.network_mode == NetworkMode::Host {
+            let fixed =
+                self.definition(index).port_mappings.iter().flat_map(|mapping| mapping.fixed(NetworkMode::Host));
+            return fixed
+                .map(|Port { number, protocol }| PortBinding { container_port: number, host_port: number, protocol })
+                .collect();
         }
-        let mappings = self.definition(index).port_mappings.iter();
-        mappings
-            .map(|m| PortBinding {
-                container_port: m.container_port,
-                host_port: m.container_port,
-                protocol: m.protocol,
-            })
-            .collect()
+        // A port of a shared namespace shows on the container that maps it, or else on the first.
+        let is_its_own = |port: &&PortBinding| {
+            let maps = |mapping: &PortMapping| {
+                mapping.protocol == port.protocol && mapping.ports().contains(&port.container_port)
+            };
+            task.network_owner(index) == index
+                || task.containers.iter().position(|it| it.port_mappings.iter().any(maps)).unwrap_or_default() == index
+        };
+        self.network(index).iter().flat_map(|vitals| &vitals.ports).filter(is_its_own).copied().collect()
     }
 }

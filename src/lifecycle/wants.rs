@@ -32,11 +32,11 @@ impl Lifecycle {
             .flat_map(|index| [self.kill_at(index), self.ready_by(index), self.views[index].look_at])
             .flatten();
         let waiting = self.indices().filter(|index| *self.phase(*index) == Phase::Waiting);
-        let gates = waiting.flat_map(|index| &self.definition(index).depends_on).filter_map(|dependency| {
-            if let Gate::Shut { deadline } = self.gate(now, dependency) { deadline } else { None }
-        });
+        let gates = waiting
+            .flat_map(|index| &self.gates[index])
+            .filter_map(|gate| if let Gate::Shut { deadline } = self.gate(now, *gate) { deadline } else { None });
         retries
-            .chain(self.probing.next_at.filter(|_| !self.is_ending()))
+            .chain([self.probing.next_at, self.progress.ends_by].into_iter().flatten().filter(|_| !self.is_ending()))
             .chain(deadlines)
             .chain(gates)
             .filter(|at| *at > now)
@@ -49,7 +49,8 @@ impl Lifecycle {
         }
         let for_container = |index| [self.next_step(index), self.beside(index)].map(|verb| Some(verb?.on(index)));
         // Only when its container is certainly dead, or a driver could be left running and unreachable.
-        let unplug = self.order.driver.is_some() && self.progress.ending.is_some() && !self.is_unplugged;
+        let is_plugged = (self.order.driver.is_some() || self.order.task.has_files()) && !self.is_unplugged;
+        let unplug = is_plugged && self.progress.ending.is_some();
         let last = if unplug { Some(Verb::Unplug) } else { (self.is_cleared() && !self.swept).then_some(Verb::Sweep) };
         self.indices().flat_map(for_container).flatten().chain(last.map(|verb| verb.on(0))).collect()
     }
@@ -64,6 +65,7 @@ impl Lifecycle {
         match self.phase(index) {
             phase if view.look && (phase.id().is_some() || *phase == Phase::Creating) => Some(Verb::Inspect),
             Phase::Waiting | Phase::Creating if *want == Want::Wait => None,
+            _ if self.lacks_secrets(index) => Some(Verb::Resolve),
             Phase::Waiting | Phase::Creating if !view.has_image => Some(Verb::Fetch),
             Phase::Creating if *want == Want::Run => Some(Verb::Create),
             // A start that a dead agent sent may yet arrive. Once the container is gone, it can do no harm.
@@ -114,7 +116,7 @@ impl Lifecycle {
         if self.order.readiness != Readiness::Listening || definition.health_check.is_some() {
             return Vec::new();
         }
-        let address = self.views[index].vitals.as_ref().and_then(|vitals| vitals.address);
+        let address = self.network(index).and_then(|vitals| vitals.address);
         let address = address.unwrap_or(Ipv4Addr::LOCALHOST.into());
         let tcp = definition.port_mappings.iter().filter(|mapping| mapping.protocol == Protocol::Tcp);
         tcp.map(|mapping| SocketAddr::new(address, mapping.container_port)).collect()
@@ -122,15 +124,17 @@ impl Lifecycle {
 
     fn effect(&self, Call { container: index, verb }: Call) -> Option<Effect> {
         let (definition, id) = (self.definition(index), self.phase(index).id().cloned());
-        let container = || Container { order: self.order.clone(), index, id: id.clone() };
+        let supplies = self.views[index].supplies.clone().unwrap_or_default();
+        let container = || Container { order: self.order.clone(), index, id: id.clone(), supplies };
         Some(match verb {
+            Verb::Resolve => Effect::Resolve(container()),
             Verb::Fetch => Effect::Fetch(container()),
             Verb::Create => Effect::Create(container()),
             Verb::Inspect => Effect::Inspect(container()),
             Verb::Remove => Effect::Remove(container()),
             Verb::Sweep => Effect::Sweep(container()),
             Verb::Start => Effect::Start(container(), id.clone()?),
-            Verb::Unplug => Effect::Unplug(self.order.run.clone()),
+            Verb::Unplug => Effect::Unplug(container()),
             Verb::Probe if self.driver(index).is_some() => {
                 Effect::Probe(self.order.run.clone(), self.probing.ready.is_none())
             }

@@ -16,7 +16,7 @@ mod volume;
 pub use id::{BootId, HostId, RunId, RuntimeId, TaskId};
 pub use mail::{Address, Courier, Envelope, Post, actor_span};
 pub use order::{Kind, Order, Origin, Readiness, Want};
-pub use reason::{StopCode, StopReason, WaitCode, Waiting};
+pub use reason::{StopCode, StopReason, Transfer, WaitCode, Waiting};
 pub use report::{Ending, Report, Stage};
 pub use request::{
     Apply, Change, ChangeKind, Drain, LogSelector, LogSource, LogSources, Refusal, RunTask, Selection, Stop, Subject,

@@ -10,6 +10,16 @@ pub struct Waiting {
     pub message: String,
     /// When the wait ends at the latest, if that is known.
     pub until: Option<Timestamp>,
+    /// How far a pull has come.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Transfer>,
+}
+
+/// In bytes. The total grows as Docker begins each layer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transfer {
+    pub done: u64,
+    pub total: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -18,6 +28,7 @@ pub struct Waiting {
 pub enum WaitCode {
     /// The delay before a restart.
     Backoff,
+    Secret,
     Image,
     /// A daemon that it needs is not ready.
     Daemon,
@@ -45,7 +56,7 @@ pub enum WaitCode {
 
 impl WaitCode {
     pub fn because(self, message: impl Into<String>) -> Waiting {
-        Waiting { code: self, message: message.into(), until: None }
+        Waiting { code: self, message: message.into(), until: None, progress: None }
     }
 }
 
@@ -84,6 +95,11 @@ pub enum StopCode {
     OutOfMemory,
     /// An essential container was removed by something else.
     Vanished,
+    /// The pause container has died, and with it the namespaces that the others shared.
+    NamespaceLost,
+    /// It ran for its `maxRuntime`.
+    MaxRuntime,
+    SecretFailed,
     PullFailed,
     StartFailed,
     /// A `dependsOn` condition can never be met.
@@ -110,7 +126,7 @@ impl StopCode {
         use StopCode::*;
         match self {
             Exited | OutOfMemory | Vanished | PullFailed | StartFailed | DependencyFailed | StartTimeout
-            | Unhealthy | VolumeFailed => true,
+            | Unhealthy | VolumeFailed | NamespaceLost | MaxRuntime | SecretFailed => true,
             Rebooted | Requested | Replaced | ScaledDown | Drained => false,
         }
     }

@@ -127,6 +127,8 @@ pub struct LogSource {
     pub name: Name,
     pub container: Name,
     pub id: RuntimeId,
+    /// `None` if it has no `restartPolicy`.
+    pub restarts: Option<u32>,
     pub run_has_ended: bool,
 }
 

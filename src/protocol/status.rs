@@ -1,5 +1,7 @@
 //! The status that the engine publishes. This is the JSON of `ps` and `status`: add to it, and change nothing.
 
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
@@ -181,6 +183,11 @@ pub struct ContainerStatus {
     pub state: State,
     pub exit_code: Option<i32>,
     pub ports: Vec<PortBinding>,
+    /// While it runs, unless it shares the host's network or has none.
+    pub address: Option<IpAddr>,
+    /// How often its `restartPolicy` has started it again.
+    #[serde(default)]
+    pub restarts: u32,
     pub health: Option<Health>,
     /// Whether the kernel killed it for passing its memory limit.
     pub oom_killed: bool,

@@ -8,6 +8,7 @@ pub mod docker;
 use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,7 +17,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Timestamp;
 use crate::csi::Layout;
-use crate::protocol::{Binding, Health, Order, PortBinding, RunId, RuntimeId};
+use crate::protocol::{Binding, Health, Order, PortBinding, RunId, RuntimeId, Transfer};
+use crate::secrets::{Supplies, Veil};
 use crate::spec::{ContainerDefinition, Image, MountPoint, Name, PrivateValues};
 
 /// The deadline of calls that only read.
@@ -46,10 +48,26 @@ pub enum RuntimeError {
     Refused(String),
 }
 
+impl RuntimeError {
+    fn under(self, veil: &Veil) -> RuntimeError {
+        match self {
+            RuntimeError::Unavailable(why) => RuntimeError::Unavailable(veil.over(&why)),
+            RuntimeError::LogDriver(why) => RuntimeError::LogDriver(veil.over(&why)),
+            RuntimeError::Refused(why) => RuntimeError::Refused(veil.over(&why)),
+            RuntimeError::NameTaken | RuntimeError::NoSuchImage => self,
+        }
+    }
+}
+
 #[async_trait]
 pub trait Runtime: Send + Sync {
-    /// Pulls the image unless it is on the host.
-    async fn ensure_image(&self, image: &Image) -> Result<()>;
+    /// Gets the container's image onto the host, as its pull policy says.
+    async fn ensure_image(&self, container: &Container) -> Result<()>;
+
+    /// How far a pull of the image has come, now and then, for as long as anyone listens.
+    fn pull_progress(&self, _: &Image) -> BoxStream<'static, Transfer> {
+        Box::pin(futures::stream::empty())
+    }
 
     /// Creates the container, and the network and volumes that it uses. Its name derives from what it is, so a second
     /// create gives [`RuntimeError::NameTaken`] rather than a twin.
@@ -75,6 +93,14 @@ pub trait Runtime: Send + Sync {
     /// Runs a command in the container, and says whether it exited with 0 in time.
     async fn succeeds(&self, id: &RuntimeId, argv: Vec<String>, timeout: Duration) -> Result<bool>;
 
+    /// Removes the secret files and the log router's files of a run that has ended.
+    fn release(&self, _: &RunId) {}
+
+    /// Takes the container's secrets out of something that it has said.
+    async fn veil(&self, _: &RuntimeId, text: String) -> String {
+        text
+    }
+
     /// Removes the volumes that were made for this run alone.
     async fn remove_volumes(&self, order: &Order) -> Result<()>;
 
@@ -89,8 +115,18 @@ pub trait Runtime: Send + Sync {
     /// Events from `since` on. They can be lost, late or repeated, and the stream can end at any time.
     fn events(&self, since: Timestamp) -> BoxStream<'static, Result<Event>>;
 
-    /// The container's output: all of it or its last `tail` lines, and with `follow` whatever comes until it exits.
-    fn logs(&self, id: &RuntimeId, tail: Option<u32>, follow: bool) -> BoxStream<'static, Result<Output>>;
+    fn logs(&self, id: &RuntimeId, reading: Reading) -> BoxStream<'static, Result<Output>>;
+}
+
+/// Which part of a container's output to read. The default is all that there is so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reading {
+    /// Only the last so many lines.
+    pub tail: Option<u32>,
+    /// Also whatever comes until it exits.
+    pub follow: bool,
+    /// Only what was written later, and each piece with its time.
+    pub after: Option<Timestamp>,
 }
 
 /// One container of a run, which may or may not exist.
@@ -100,11 +136,13 @@ pub struct Container {
     pub index: usize,
     /// If it is known. It outlasts a rename.
     pub id: Option<RuntimeId>,
+    /// Empty, except to get its image and to create it.
+    pub supplies: Arc<Supplies>,
 }
 
 impl Container {
     pub fn definition(&self) -> &ContainerDefinition {
-        &self.order.task.containers[self.index]
+        self.order.task.member(self.index)
     }
 
     /// Each of its mount points that is a CSI volume, with where that is published.
@@ -157,6 +195,7 @@ pub enum Status {
         code: i32,
         oom: bool,
         at: Option<Timestamp>,
+        ran_for: Duration,
     },
 }
 
@@ -229,6 +268,7 @@ pub enum Change {
 pub struct Output {
     pub stream: Stream,
     pub text: String,
+    pub at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

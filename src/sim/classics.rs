@@ -45,7 +45,7 @@ pub fn db(program: Program) -> Service {
 
 /// Adds `pgdata`, which is for one writer, and `cache`, which is for many.
 pub fn with_volumes(stack: Stack) -> Stack {
-    let secrets = [("key".to_owned(), "disks-key".to_owned())].into();
+    let secrets = [("key".to_owned(), "disks-key".parse().expect("a valid name"))].into();
     let volume = CsiVolume { size: Some(Size(1 << 30)), secrets, ..CsiVolume::of(name(DISKS)) };
     let shared = CsiVolume { access: Access::MultiNodeMultiWriter, ..volume.clone() };
     Stack { volumes: [(name("pgdata"), volume), (name("cache"), shared)].into(), ..stack }

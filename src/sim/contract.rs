@@ -14,8 +14,8 @@ use super::program::{Program, SECRET, Vary, name, task};
 use crate::clock::{Clock, SystemClock};
 use crate::protocol::{Health, HostId, Kind, Order, Readiness, RunId, RuntimeId, TaskId, Want};
 use crate::runtime::docker::{Connection, Docker};
-use crate::runtime::{self, Change, Container, Event, Runtime, RuntimeError, Seen, Status};
-use crate::spec::{ContainerDefinition, Image, Place};
+use crate::runtime::{self, Change, Container, Event, Reading, Runtime, RuntimeError, Seen, Status};
+use crate::spec::{Config, ContainerDefinition, Image, Place};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -50,15 +50,21 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 /// `image` needs `sh` and `sleep`. The containers are labelled with `state_dir`, and are the caller's to remove.
 pub fn on_docker(case: &str, image: &str, state_dir: &Path) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
-    let docker = Docker::new(Connection::from_environment(), HostId::random(&mut fastrand::Rng::new()), state_dir);
+    let docker = Docker::new(
+        Connection::from_environment(),
+        HostId::random(&mut fastrand::Rng::new()),
+        state_dir,
+        &Config::default(),
+    );
     runtime.block_on(check(case, Arc::new(docker), image));
 }
 
 pub(super) async fn check(case: &str, runtime: Arc<dyn Runtime>, image: &str) {
     let (_, case) = CASES.iter().find(|(name, _)| *name == case).expect("a case of that name");
     let (events, image) = (runtime.events(SystemClock.now().wall), image.parse().expect("an image"));
-    runtime.ensure_image(&image).await.expect("the image");
-    timeout(PATIENCE, case(&mut Bench { runtime, events, image })).await.expect("an end").expect("no error");
+    let mut bench = Bench { runtime, events, image };
+    bench.runtime.ensure_image(&bench.container(server())).await.expect("the image");
+    timeout(PATIENCE, case(&mut bench)).await.expect("an end").expect("no error");
 }
 
 struct Bench {
@@ -86,6 +92,7 @@ impl Bench {
             },
             index: 0,
             id: None,
+            supplies: Arc::default(),
         }
     }
 
@@ -98,7 +105,15 @@ impl Bench {
     async fn started(&self, definition: ContainerDefinition) -> runtime::Result<(Container, RuntimeId)> {
         let (container, id) = self.created(definition).await?;
         self.runtime.start(&id).await?;
-        assert_eq!(self.runtime.logs(&id, None, true).try_next().await?.map(|line| line.text).as_deref(), Some("up\n"));
+        assert_eq!(
+            self.runtime
+                .logs(&id, Reading { follow: true, ..Reading::default() })
+                .try_next()
+                .await?
+                .map(|line| line.text)
+                .as_deref(),
+            Some("up\n")
+        );
         Ok((container, id))
     }
 
@@ -143,7 +158,7 @@ async fn a_second_create_finds_the_name_taken(bench: &mut Bench) -> Outcome {
 
 async fn an_absent_image_is_neither_pulled_nor_created_from(bench: &mut Bench) -> Outcome {
     bench.image = "127.0.0.1:1/absent:1".parse().expect("an image");
-    assert!(matches!(bench.runtime.ensure_image(&bench.image).await, Err(RuntimeError::Refused(_))));
+    assert!(matches!(bench.runtime.ensure_image(&bench.container(server())).await, Err(RuntimeError::Refused(_))));
     assert_eq!(bench.created(server()).await.err(), Some(RuntimeError::NoSuchImage));
     Ok(())
 }
@@ -152,7 +167,9 @@ async fn an_exit_shows_in_an_event_an_inspection_and_the_list(bench: &mut Bench)
     let (container, id) = bench.started(Program::job(200, 7).container("main")).await?;
     let Event { identity, change } = bench.next_event(|change| change != Change::Other).await?;
     assert_eq!((identity.id, identity.run, change), (id, container.order.run.clone(), Change::Died { code: Some(7) }));
-    assert!(matches!(bench.status(&container).await?, Some(Status::Exited { code: 7, oom: false, at: Some(_) })));
+    assert!(
+        matches!(bench.status(&container).await?, Some(Status::Exited { code: 7, oom: false, at: Some(_), ran_for }) if ran_for < PATIENCE)
+    );
     bench.until_listed_as(&[Seen::Exited]).await
 }
 
@@ -162,7 +179,7 @@ async fn a_start_leaves_a_running_container_alone_and_runs_an_exited_one_again(b
     bench.runtime.kill(&id).await?;
     assert_eq!(bench.exit_code().await?, Change::Died { code: Some(137) });
     assert!(matches!(bench.status(&container).await?, Some(Status::Exited { code: 137, .. })));
-    assert_eq!(bench.runtime.logs(&id, None, false).count().await, 1);
+    assert_eq!(bench.runtime.logs(&id, Reading::default()).count().await, 1);
     bench.runtime.start(&id).await?;
     assert!(matches!(bench.status(&container).await?, Some(Status::Running(_))));
     Ok(())

@@ -113,7 +113,11 @@ impl Subject {
     }
 
     pub fn definition(&self) -> &ContainerDefinition {
-        &self.order.task.containers[self.index]
+        self.order.task.member(self.index)
+    }
+
+    pub fn is_pause(&self) -> bool {
+        self.index == self.order.task.containers.len()
     }
 
     pub fn is_daemon(&self) -> bool {
@@ -141,7 +145,7 @@ impl fmt::Display for Subject {
             Kind::Daemon => write!(f, "daemon {name} (attempt {})", run.attempt)?,
             Kind::Service | Kind::Task => write!(f, "{kind} {name} ({:.4})", run.task)?,
         }
-        if task.containers.len() > 1 { write!(f, ", container {}", self.definition().name) } else { Ok(()) }
+        if task.members().count() > 1 { write!(f, ", container {}", self.definition().name) } else { Ok(()) }
     }
 }
 

@@ -16,7 +16,7 @@ use super::disk::Space;
 use super::docker::SimDocker;
 use super::fault::{Fault, Trap};
 use super::journal::{Durability, Entry, Subject, Verb};
-use super::program::DRIVER_SECRET;
+use super::program::FETCHED_SECRET;
 use super::world::World;
 use crate::clock::{Clock, Now, Timestamp};
 use crate::csi::{CALL_TIMEOUT, Call, Code, Csi, CsiError, Layout, PROBE_TIMEOUT, Reply};
@@ -24,9 +24,10 @@ use crate::host::{Host, Mount};
 use crate::ports::Ports;
 use crate::protocol::{BootId, Capacity, MessageId, Order, RunId, RuntimeId, TraceEntry, Tracer};
 use crate::runtime::{
-    self, Container, Event, Inspection, Output, QUICK, Remnant, Runtime, RuntimeError, SLOW, Sighting,
+    self, Container, Event, Inspection, Output, QUICK, Reading, Remnant, Runtime, RuntimeError, SLOW, Sighting,
 };
-use crate::spec::{Cpu, Device, Driver, Image, Memory};
+use crate::secrets::{Secret, SecretError, Secrets};
+use crate::spec::{Cpu, Device, Driver, Memory, SecretRef};
 use crate::store::{Database, Records, Store, StoreError, Write};
 
 pub const MEMORY: Memory = Memory(650);
@@ -49,6 +50,7 @@ impl Life {
         Ok(Ports {
             runtime: life.clone(),
             csi: life.clone(),
+            secrets: life.clone(),
             store: life.clone(),
             clock: life.clone(),
             host: life.clone(),
@@ -169,7 +171,7 @@ impl Drop for Rearm<'_> {
     }
 }
 
-fn about(verb: Verb, Container { order, index, id }: &Container) -> (Verb, Option<Arc<Subject>>) {
+fn about(verb: Verb, Container { order, index, id, .. }: &Container) -> (Verb, Option<Arc<Subject>>) {
     (verb, Some(Arc::new(Subject { order: order.clone(), index: *index, id: id.clone() })))
 }
 
@@ -184,8 +186,8 @@ macro_rules! call {
 
 #[async_trait]
 impl Runtime for Life {
-    async fn ensure_image(&self, image: &Image) -> runtime::Result<()> {
-        call!(self, (Verb::Pull, None), SLOW, ensure_image(image))
+    async fn ensure_image(&self, container: &Container) -> runtime::Result<()> {
+        call!(self, (Verb::Pull, None), SLOW, ensure_image(container))
     }
 
     async fn create(&self, container: &Container) -> runtime::Result<RuntimeId> {
@@ -240,8 +242,8 @@ impl Runtime for Life {
         if self.is_alive() { SimDocker(self.world.clone()).events(since) } else { futures::stream::pending().boxed() }
     }
 
-    fn logs(&self, id: &RuntimeId, tail: Option<u32>, follow: bool) -> BoxStream<'static, runtime::Result<Output>> {
-        SimDocker(self.world.clone()).logs(id, tail, follow)
+    fn logs(&self, id: &RuntimeId, reading: Reading) -> BoxStream<'static, runtime::Result<Output>> {
+        SimDocker(self.world.clone()).logs(id, reading)
     }
 }
 
@@ -345,9 +347,12 @@ impl Host for Life {
     fn find_device(&self, _: &Device) -> Option<String> {
         None
     }
+}
 
-    fn secret(&self, _: &str) -> io::Result<String> {
-        Ok(DRIVER_SECRET.to_owned())
+#[async_trait]
+impl Secrets for Life {
+    async fn fetch(&self, _: &SecretRef) -> Result<Secret, SecretError> {
+        Ok(Secret::Exact(FETCHED_SECRET.into()))
     }
 }
 

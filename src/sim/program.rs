@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 use crate::spec::Update;
 use crate::spec::{
     Condition, ContainerDefinition, Daemon, Dependency, HealthCheck, LogConfiguration, Memory, Name, NetworkMode,
-    PortMapping, Protocol, Ready, Restart, Service, Stack, TaskDefinition,
+    PortMapping, Ready, Rerun, Restart, Service, Stack, TaskDefinition,
 };
 
 /// Every container has this in its environment, and no trace may show it.
 pub const SECRET: &str = "s3cr3t-canary";
-/// What every secret file holds. It belongs in the `secrets` of CSI calls, and nowhere else.
-pub const DRIVER_SECRET: &str = "k3y-canary";
+/// What every reference leads to. It belongs in CSI calls and in the creation of a container, and nowhere else.
+pub const FETCHED_SECRET: &str = "k3y-canary";
 /// The daemon without which a container that uses the `fluentd` driver cannot start.
 pub const COLLECTOR: &str = "logs";
 
@@ -50,7 +50,8 @@ impl Program {
     }
 
     pub fn of(container: &ContainerDefinition) -> Program {
-        container.environment.get("PROGRAM").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+        let pause = Program::server(5);
+        container.environment.get("PROGRAM").and_then(|json| serde_json::from_str(json).ok()).unwrap_or(pause)
     }
 
     /// The same behaviour on real Docker. It prints a line once it is set up.
@@ -63,28 +64,12 @@ impl Program {
 
     pub fn container(self, container: &str) -> ContainerDefinition {
         let environment = [("PROGRAM", serde_json::json!(self).to_string()), ("SECRET", SECRET.to_owned())];
+        let image = format!("{container}:{}", self.version).parse().expect("a name is a valid repository");
         ContainerDefinition {
-            name: name(container),
-            image: format!("{container}:{}", self.version).parse().expect("a name is a valid repository"),
-            essential: true,
-            entry_point: Vec::new(),
             command: ["sh", "-c", &self.script()].map(String::from).into(),
-            working_directory: None,
-            user: None,
             environment: environment.map(|(key, value)| (key.to_owned(), value)).into(),
-            docker_labels: BTreeMap::new(),
-            cpu: None,
-            memory: None,
-            memory_reservation: None,
-            port_mappings: Vec::new(),
-            mount_points: Vec::new(),
-            depends_on: Vec::new(),
-            health_check: None,
-            start_timeout: None,
             stop_timeout: Some(Duration::from_secs(5)),
-            log_configuration: None,
-            privileged: false,
-            devices: Vec::new(),
+            ..ContainerDefinition::new(name(container), image)
         }
     }
 }
@@ -106,7 +91,7 @@ pub trait Vary: Sized {
     }
 
     fn port(self, port: u16) -> Self {
-        let mapping = PortMapping { container_port: port, host_port: Some(port), protocol: Protocol::Tcp };
+        let mapping = PortMapping { container_port: port, host_port: Some(port), ..PortMapping::default() };
         self.with(|container| container.port_mappings.push(mapping))
     }
 
@@ -123,7 +108,11 @@ pub trait Vary: Sized {
     }
 
     fn logging(self) -> Self {
-        let logs = LogConfiguration { log_driver: "fluentd".to_owned(), options: BTreeMap::new() };
+        let logs = LogConfiguration {
+            log_driver: "fluentd".to_owned(),
+            options: BTreeMap::new(),
+            secret_options: BTreeMap::new(),
+        };
         self.with(|container| container.log_configuration = Some(logs))
     }
 }
@@ -140,15 +129,17 @@ pub fn name(text: &str) -> Name {
 }
 
 pub fn task(family: &str, containers: impl Into<Vec<ContainerDefinition>>) -> Arc<TaskDefinition> {
-    let (family, containers) = (name(family), containers.into());
-    Arc::new(TaskDefinition {
-        family,
-        cpu: None,
-        memory: None,
-        network_mode: NetworkMode::Bridge,
-        containers,
-        volumes: Vec::new(),
-    })
+    Arc::new(TaskDefinition::new(name(family), containers.into()))
+}
+
+/// The same in one namespace. Its first container has a secret, and a `restartPolicy` for when it is killed.
+pub fn grouped(mut task: Arc<TaskDefinition>) -> Arc<TaskDefinition> {
+    let TaskDefinition { network_mode, containers, .. } = Arc::make_mut(&mut task);
+    *network_mode = NetworkMode::Awsvpc;
+    containers[0].secrets.variables.insert("KEY".to_owned(), "key".parse().expect("a valid name"));
+    containers[0].restart_policy =
+        Some(Rerun { ignored_exit_codes: [0, 1, 2].into(), attempt_period: Duration::from_secs(1) });
+    task
 }
 
 pub fn daemon(task: Arc<TaskDefinition>, after: &[&str]) -> Daemon {

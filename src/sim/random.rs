@@ -12,10 +12,10 @@ use super::client::{Goal, Request};
 use super::csi::Quirks;
 use super::disk::Space;
 use super::fault::{Fault, Trap};
-use super::program::{COLLECTOR, Program, Vary, daemon, name, service, stack, task};
+use super::program::{COLLECTOR, Program, Vary, daemon, grouped, name, service, stack, task};
 use super::scenario::Scenario;
 use super::standard::{DRAIN, logs, migration, proxy, web};
-use crate::spec::{Condition, Daemon, Restart, Stack, Update};
+use crate::spec::{Condition, Daemon, Restart, Service, Stack, TaskDefinition, Update};
 
 pub fn scenario(seed: u64) -> Scenario {
     let mut rng = Rng::with_seed(seed);
@@ -25,6 +25,7 @@ pub fn scenario(seed: u64) -> Scenario {
         shape: rng.u64(..),
         versions: [1; 7],
         has_volumes,
+        has_groups: matches!(seed % 5, 1 | 3),
         count: rng.u32(1..=3),
         rng: rng.fork(),
         script: Vec::new(),
@@ -71,6 +72,7 @@ struct User {
     shape: u64,
     versions: [u32; 7],
     has_volumes: bool,
+    has_groups: bool,
     count: u32,
     script: Vec<Step>,
 }
@@ -146,7 +148,9 @@ impl User {
             shape.bool().then(|| proxy(v_proxy)),
             shape.bool().then_some(stats),
         ];
-        let services = [Some(web(program(&mut shape, v_web), self.count)), shape.bool().then(|| service(api, 1))];
+        let web = web(program(&mut shape, v_web), self.count);
+        let services =
+            [Some(Service { task: self.shaped(web.task.clone()), ..web }), shape.bool().then(|| service(api, 1))];
         let (daemons, services) = (daemons.into_iter().flatten(), services.into_iter().flatten());
         if !self.has_volumes {
             return stack(daemons, services);
@@ -164,7 +168,12 @@ impl User {
             1 => migration("job", server(&mut self.rng)),
             _ => task("job", [job.container("main").memory(150).port(9000)]),
         };
-        self.script.push(Ask(Request::Run(task, token)));
+        self.script.push(Ask(Request::Run(self.shaped(task), token)));
+    }
+
+    fn shaped(&self, task: Arc<TaskDefinition>) -> Arc<TaskDefinition> {
+        let maps_ports = task.containers.iter().any(|container| !container.port_mappings.is_empty());
+        if self.has_groups && !maps_ports { grouped(task) } else { task }
     }
 }
 

@@ -7,14 +7,14 @@ use super::client::Step::{Ask, Await, Pause, Suffer};
 use super::client::{Goal, Request, Step};
 use super::fault::{Fault, Trap};
 use super::journal::{Entry, Fact, Line};
-use super::program::{COLLECTOR, Program, Vary, daemon, name, service, stack, task};
+use super::program::{COLLECTOR, Program, Vary, daemon, grouped, name, service, stack, task};
 use super::scenario::Scenario;
 use crate::spec::{Condition, Daemon, Service, TaskDefinition};
 
 pub const DRAIN: Step = Ask(Request::Drain { deadline: None, keep_daemons: false });
 
 pub fn workloads() -> Vec<Scenario> {
-    [vec![restart(), drain(), crash_loop(), rollout(), one_offs()], super::classics::workloads()].concat()
+    [vec![restart(), drain(), crash_loop(), rollout(), one_offs(), group()], super::classics::workloads()].concat()
 }
 
 pub fn seconds(seconds: u64) -> Step {
@@ -132,4 +132,20 @@ fn one_offs() -> Scenario {
         Await(Goal::Finished),
     ];
     Scenario::new("one-offs", script)
+}
+
+/// An `awsvpc` task with a secret. Its sidecar exits and is restarted, again and again, until the task's time is up.
+fn group() -> Scenario {
+    let (sidecar, main) = (Program::job(1_500, 9).container("sidecar").aside(), Program::server(300).container("main"));
+    let mut job = grouped(task("job", [sidecar, main]));
+    Arc::make_mut(&mut job).max_runtime = Some(Duration::from_secs(6));
+    let restarted = |journal: &[Line]| {
+        let counts = [Fact::Created, Fact::Started].map(|wanted| times(journal, "job", |fact| fact == wanted).len());
+        (counts[0] != 3 || counts[1] < 5)
+            .then(|| format!("three containers should make five starts or more, not {counts:?}"))
+    };
+    Scenario {
+        expectation: Some(restarted),
+        ..Scenario::new("group", vec![Ask(Request::Run(job, 1)), Await(Goal::Finished)])
+    }
 }

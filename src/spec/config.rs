@@ -1,8 +1,9 @@
 //! The agent's configuration. Every setting is optional.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use super::{Cpu, Memory};
+use super::{Cpu, Memory, PullPolicy, Size};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Config {
@@ -10,6 +11,48 @@ pub struct Config {
     pub cpu: Option<Cpu>,
     /// The memory that tasks may reserve. The default is all that the host has.
     pub memory: Option<Memory>,
+    pub secrets: SecretsConfig,
+    pub images: ImagesConfig,
+    /// Docker's own `awslogs` driver is used, rather than local logs in its place.
+    pub passes_awslogs: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SecretsConfig {
     /// Where secrets are, a file each. The default is `secrets` in the state directory.
-    pub secrets: Option<PathBuf>,
+    pub dir: Option<PathBuf>,
+    /// A program and its first arguments. It takes the place of AWS.
+    pub command: Vec<String>,
+    /// AWS credentials may come from an EC2 instance's metadata service.
+    pub uses_instance_role: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ImagesConfig {
+    pub pull: PullPolicy,
+    /// Where the tarballs are. The default is `images` in the state directory.
+    pub dir: Option<PathBuf>,
+    pub pulls_at_once: u32,
+    /// A pull may take any time at all, so long as Docker has something to report this often.
+    pub stall_timeout: Duration,
+    /// How long an image that we pulled is kept once nobody needs it.
+    pub keep_unused: Duration,
+    /// With less than this free on Docker's disk, such images go at once.
+    pub min_free: Size,
+    pub collect_every: Duration,
+}
+
+impl Default for ImagesConfig {
+    fn default() -> ImagesConfig {
+        ImagesConfig {
+            pull: PullPolicy::Missing,
+            dir: None,
+            // Pulls share one disk and one link, so more at once only delay the first task.
+            pulls_at_once: 3,
+            stall_timeout: Duration::from_secs(120),
+            keep_unused: Duration::from_secs(7 * 24 * 3600),
+            min_free: Size(2 << 30),
+            collect_every: Duration::from_secs(600),
+        }
+    }
 }

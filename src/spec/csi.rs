@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{Name, Problem};
+use super::{Name, Problem, SecretRef};
 
 /// What makes a daemon a CSI driver.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,9 +62,9 @@ pub struct CsiVolume {
     /// Added to what the driver itself says of the volume.
     #[serde(default)]
     pub context: BTreeMap<String, String>,
-    /// For each key that the driver expects, the name of a file in the agent's secrets folder.
+    /// By the keys that the driver expects.
     #[serde(default)]
-    pub secrets: BTreeMap<String, String>,
+    pub secrets: BTreeMap<String, SecretRef>,
     pub from_snapshot: Option<SnapshotName>,
     /// Something else attaches it, and it then appears as this device.
     pub device: Option<Device>,
@@ -104,11 +104,6 @@ impl CsiVolume {
     }
 
     pub fn check(&self) -> Vec<Problem> {
-        let is_file_name = |name: &str| !name.is_empty() && !name.starts_with('.') && !name.contains('/');
-        let secrets = self.secrets.iter().filter(|(_, name)| !is_file_name(name));
-        let mut found: Vec<_> = secrets
-            .map(|(key, _)| Problem::new(format!("secrets.{key}"), "write the name of a file in the secrets folder"))
-            .collect();
         let broken = [
             (
                 "fsType",
@@ -141,8 +136,7 @@ impl CsiVolume {
                 "give an absolute path",
             ),
         ];
-        found.extend(broken.into_iter().filter(|(_, is, _)| *is).map(|(field, _, fix)| Problem::new(field, fix)));
-        found
+        broken.into_iter().filter(|(_, is, _)| *is).map(|(field, _, fix)| Problem::new(field, fix)).collect()
     }
 }
 

@@ -4,13 +4,20 @@
 //! agent holds a request from any client to the same rules as a file.
 
 mod config;
+mod container;
 mod csi;
 mod graph;
+mod group;
+mod linux;
+mod logs;
 mod name;
+mod overrides;
+mod port;
 mod private;
 mod problem;
 pub mod read;
 mod room;
+mod secret;
 mod stack;
 mod stack_rules;
 mod task;
@@ -18,18 +25,29 @@ mod task_rules;
 mod units;
 mod volume_rules;
 
-pub use config::Config;
+pub use config::{Config, ImagesConfig, SecretsConfig};
+pub use container::{
+    Condition, ContainerDefinition, Dependency, HealthCheck, Link, MountPoint, Networking, PullPolicy, Rerun,
+    VolumesFrom,
+};
 pub use csi::{Access, CsiVolume, Device, Driver, Form, Role, Size};
 pub use graph::{longest_chain, reachable};
+pub use linux::{DeviceMapping, Gpus, Linux, Tmpfs, Ulimit};
+pub use logs::{Firelens, LogConfiguration, Router, RouterFile};
 pub use name::{Image, Name};
+pub use overrides::Override;
+pub use port::{Port, PortMapping, Protocol, Publication};
 pub use private::{Place, PrivateValues};
 pub use problem::{Problem, Problems, listed, suggestion};
-pub use room::{Port, Room};
+pub use room::Room;
+pub use secret::{AwsService, EnvironmentFile, Locator, SecretRef, SecretRefs};
 pub use stack::{Daemon, Ready, Restart, RestartPolicy, Service, Stack, Update, Workload};
 pub use stack_rules::Surroundings;
-pub use task::{
-    Condition, ContainerDefinition, Dependency, DeviceMapping, DockerVolume, HealthCheck, LogConfiguration, MountPoint,
-    NetworkMode, PortMapping, Protocol, TaskDefinition, Volume, VolumeSource,
-};
+pub use task::{DockerVolume, IpcMode, NetworkMode, PidMode, TaskDefinition, Volume, VolumeSource};
 pub use units::{Cpu, Memory, duration};
 pub use volume_rules::{Bindings, serving};
+
+/// Most definitions use few fields, and every container carries its task's in a label.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -92,6 +92,26 @@ impl Image {
         self.repository().trim_start_matches("docker.io/") == Image::BUILTIN
     }
 
+    /// `None` for Docker Hub.
+    pub fn registry(&self) -> Option<&str> {
+        let first = self.0.split_once('/').map(|(first, _)| first);
+        first.filter(|first| {
+            (first.contains(['.', ':']) || *first == "localhost") && !["docker.io", "index.docker.io"].contains(first)
+        })
+    }
+
+    /// Whether it names its content, so that no pull can change it.
+    pub fn is_pinned(&self) -> bool {
+        self.0.contains('@')
+    }
+
+    /// One spelling for all the references that mean the same, as Docker lists it.
+    pub fn familiar(&self) -> String {
+        let tagged = self.tagged();
+        let on_hub = tagged.trim_start_matches("index.docker.io/").trim_start_matches("docker.io/");
+        on_hub.strip_prefix("library/").filter(|name| !name.contains('/')).unwrap_or(on_hub).to_owned()
+    }
+
     /// The reference with `:latest` spelled out: without a tag, Docker pulls every tag there is.
     pub fn tagged(&self) -> String {
         if self.repository() == self.as_str() { format!("{self}:latest") } else { self.to_string() }

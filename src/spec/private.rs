@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Name, TaskDefinition, VolumeSource};
+use super::{LogConfiguration, Name, TaskDefinition, VolumeSource};
 
 /// Where one such value stands: in which container or volume, and under which key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +33,10 @@ impl TaskDefinition {
         let mut all = Vec::new();
         for container in &mut self.containers {
             all.extend(placed(Place::Environment, &container.name, &mut container.environment));
-            if let Some(logs) = &mut container.log_configuration {
+            // Those of `awslogs` hold no secret, and a container that logs locally in its place does not have them.
+            if let Some(logs) =
+                container.log_configuration.as_mut().filter(|it| it.log_driver != LogConfiguration::AWSLOGS)
+            {
                 all.extend(placed(Place::LogOption, &container.name, &mut logs.options));
             }
         }

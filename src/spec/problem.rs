@@ -16,7 +16,7 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(field: impl Into<String>, message: impl Into<String>) -> Problem {
-        Problem { field: field.into(), message: message.into(), ..Problem::default() }
+        Problem { field: shortened(field.into()), message: shortened(message.into()), ..Problem::default() }
     }
 
     /// The same problem, seen from a document that holds this one at `parent`.
@@ -35,6 +35,15 @@ impl Problem {
         let dot = if parent.is_empty() || child.is_empty() { "" } else { "." };
         format!("{parent}{dot}{child}")
     }
+}
+
+/// A message can quote a value of any length. Its end says what to do, so the middle goes.
+fn shortened(mut text: String) -> String {
+    const KEPT: usize = 250;
+    if text.len() > 2 * KEPT {
+        text.replace_range(text.floor_char_boundary(KEPT)..text.floor_char_boundary(text.len() - KEPT), "…");
+    }
+    text
 }
 
 impl fmt::Display for Problem {
@@ -57,6 +66,9 @@ impl fmt::Display for Problem {
 pub struct Problems(pub Vec<Problem>);
 
 impl Problems {
+    /// Nobody reads more, so nothing looks for more.
+    pub const MAX: usize = 100;
+
     /// Succeeds if nothing was found.
     pub fn none(found: Vec<Problem>) -> Result<(), Problems> {
         if found.is_empty() { Ok(()) } else { Err(Problems(found)) }
@@ -74,6 +86,7 @@ pub fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> 
     let given = given.to_lowercase();
     known
         .into_iter()
+        .filter(|name| given.len() <= 2 * name.len() + 1)
         .map(|name| (strsim::damerau_levenshtein(&given, &name.to_lowercase()), name))
         .filter(|(distance, name)| *distance <= (name.len() / 3).max(1))
         .min()

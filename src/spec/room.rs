@@ -1,24 +1,10 @@
 //! The room that a task takes on the host: CPU, memory and fixed ports.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cpu, Memory, Protocol, TaskDefinition};
-
-/// A port of the host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Port {
-    pub number: u16,
-    pub protocol: Protocol,
-}
-
-impl fmt::Display for Port {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.number, self.protocol)
-    }
-}
+use super::{Cpu, Memory, Port, TaskDefinition};
 
 /// What something takes, or what several take together.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,12 +17,12 @@ pub struct Room {
 impl Room {
     /// Counted as ECS does: the task's own figure, else the sum over its containers.
     pub fn of(task: &TaskDefinition) -> Room {
-        let mut room = Room::default();
+        let mut room = Room { ports: task.publish.iter().filter_map(|it| it.fixed()).collect(), ..Room::default() };
         for container in &task.containers {
             room.add(&Room {
                 cpu: container.cpu.unwrap_or_default(),
                 memory: container.memory_reservation.or(container.memory).unwrap_or_default(),
-                ports: container.port_mappings.iter().filter_map(|mapping| mapping.fixed(task.network_mode)).collect(),
+                ports: container.port_mappings.iter().flat_map(|mapping| mapping.fixed(task.network_mode)).collect(),
             });
         }
         Room { cpu: task.cpu.unwrap_or(room.cpu), memory: task.memory.unwrap_or(room.memory), ..room }

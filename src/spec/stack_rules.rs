@@ -88,9 +88,16 @@ impl Stack {
 }
 
 fn alone(name: &Name, workload: &Workload) -> Vec<Problem> {
-    let mut found: Vec<_> = workload.task().check().into_iter().map(|problem| problem.under("task")).collect();
+    let placed = |problem: Problem| if problem.field == "publish" { problem } else { problem.under("task") };
+    let mut found: Vec<_> = workload.task().check().into_iter().map(placed).collect();
     if name.as_str().len() > NAME_MAX {
         found.push(Problem::new("", format!("the name is also a DNS label; keep it to {NAME_MAX} characters")));
+    }
+    if workload.task().max_runtime.is_some() {
+        found.push(Problem::new(
+            "task.maxRuntime",
+            "this is for one-off tasks, and daemons and services run on; remove it",
+        ));
     }
     if workload.count() > COUNT_MAX {
         found.push(Problem::new("count", format!("use at most {COUNT_MAX}")));

@@ -13,6 +13,8 @@ use crate::csi::{Call, Code, CsiError, Layout, Reply, Rpc};
 use crate::host::Mount;
 use crate::ports::Ports;
 use crate::protocol::{Instance, RunId, StopReason};
+use crate::runtime::Reading;
+use crate::secrets::Veil;
 use crate::spec::{CsiVolume, Device, Form};
 
 const LAST_LINES: u32 = 3;
@@ -95,7 +97,7 @@ pub async fn perform(ports: Ports, effect: Effect) -> Result<Answer, CsiError> {
         Effect::Examine(target) => Ok(Answer::Examined(ports.host.examine(&target).await)),
         Effect::Find(device) => Ok(ports.host.find_device(&device).map_or(Answer::NotYet, Answer::Device)),
         Effect::Call { driver, mut call, makes_target } => {
-            prepare(&ports, &mut call, makes_target)?;
+            prepare(&ports, &mut call, makes_target).await?;
             let (rpc, staging, secrets) = (call.rpc.clone(), call.staging.clone(), call.secrets.clone());
             let reply = match (ports.csi.call(&driver.run, *call).await, &rpc) {
                 (Ok(reply), _) => reply,
@@ -114,11 +116,8 @@ pub async fn perform(ports: Ports, effect: Effect) -> Result<Answer, CsiError> {
                 }
                 (Err(error), _) => {
                     let message = format!("{:.500}{}", error.message, last_lines(&ports, &driver).await);
-                    let secrets = secrets.values().filter(|secret| !secret.is_empty());
-                    return Err(CsiError::new(
-                        error.code,
-                        secrets.fold(message, |text, secret| text.replace(secret, "(hidden)")),
-                    ));
+                    let message = secrets.values().collect::<Veil>().over(&message);
+                    return Err(CsiError::new(error.code, ports.runtime.veil(&driver.container, message).await));
                 }
             };
             let cleared = match rpc {
@@ -135,7 +134,7 @@ pub async fn perform(ports: Ports, effect: Effect) -> Result<Answer, CsiError> {
 }
 
 /// Secrets are read for each call, so a corrected one counts at once, and none is kept.
-fn prepare(Ports { host, .. }: &Ports, call: &mut Call, makes_target: bool) -> Result<(), CsiError> {
+async fn prepare(Ports { host, secrets, .. }: &Ports, call: &mut Call, makes_target: bool) -> Result<(), CsiError> {
     let folder = match &call.rpc {
         Rpc::Describe(_) | Rpc::Unstage | Rpc::Unpublish { .. } | Rpc::Measure { .. } => return Ok(()),
         Rpc::Stage => call.staging.as_deref(),
@@ -144,16 +143,18 @@ fn prepare(Ports { host, .. }: &Ports, call: &mut Call, makes_target: bool) -> R
         _ => None,
     };
     folder.map_or(Ok(()), |folder| host.make_folder(folder)).map_err(|error| CsiError::new(Code::Internal, error))?;
-    for (key, name) in &call.volume.secrets {
-        call.secrets
-            .insert(key.clone(), host.secret(name).map_err(|error| CsiError::new(Code::Unauthenticated, error))?);
+    for (key, from) in &call.volume.secrets {
+        let value = secrets.text(from).await.map_err(|error| CsiError::new(Code::Unauthenticated, error))?;
+        call.secrets.insert(key.clone(), value);
     }
     Ok(())
 }
 
 async fn last_lines(ports: &Ports, driver: &Instance) -> String {
-    let lines =
-        ports.runtime.logs(&driver.container, Some(LAST_LINES), false).take_until(tokio::time::sleep(LOGS_TIMEOUT));
+    let lines = ports
+        .runtime
+        .logs(&driver.container, Reading { tail: Some(LAST_LINES), ..Reading::default() })
+        .take_until(tokio::time::sleep(LOGS_TIMEOUT));
     let lines: Vec<_> =
         lines.filter_map(async |line| line.ok().map(|line| line.text.trim().to_owned())).collect().await;
     if lines.is_empty() { String::new() } else { format!("{}\"{}\"", StopReason::LAST_LINES, lines.join(" | ")) }

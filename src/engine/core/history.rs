@@ -1,12 +1,13 @@
 //! Bounds what is kept of runs that have ended: their records, containers and volumes.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Core, Tracked};
 use crate::clock::Now;
 use crate::protocol::{Kind, RunId, Stage, Want};
+use crate::spec::Image;
 
 const ONE_OFFS_KEPT: usize = 50;
 /// However many others end meanwhile, whoever ran a one-off has this long to collect its output and its code.
@@ -28,6 +29,13 @@ impl Core {
             .map(|each| each.name.clone())
             .collect();
         self.workloads.retain(|name, _| !gone.contains(name));
+    }
+
+    /// The images of all that is applied, be it stopped, and of the runs that have yet to end.
+    pub fn needed_images(&self) -> BTreeSet<Image> {
+        let runs = self.runs.values().filter(|tracked| !tracked.has_ended()).map(|tracked| &tracked.run.order.task);
+        let tasks = self.workloads.values().map(|applied| applied.spec.task()).chain(runs);
+        tasks.flat_map(|task| &task.containers).map(|container| container.image.clone()).collect()
     }
 
     /// A daemon's next attempt is counted from its last, so the last is forgotten only with the rest. Otherwise a

@@ -120,12 +120,14 @@ fn is_in(selection: &Selection, tracked: &Tracked) -> bool {
 /// The run's containers that are known to have started.
 fn sources(tracked: &Tracked) -> impl Iterator<Item = LogSource> {
     let has_started = |state| matches!(state, State::Running | State::Stopping | State::Stopped);
-    tracked.report.containers.iter().filter(move |container| has_started(container.state)).filter_map(|container| {
+    let containers = tracked.report.containers.iter().zip(&tracked.run.order.task.containers);
+    containers.filter(move |(container, _)| has_started(container.state)).filter_map(|(container, definition)| {
         Some(LogSource {
             task: tracked.id().task.clone(),
             name: tracked.name().clone(),
             container: container.name.clone(),
             id: container.runtime_id.clone()?,
+            restarts: definition.restart_policy.as_ref().map(|_| container.restarts),
             run_has_ended: tracked.has_ended(),
         })
     })

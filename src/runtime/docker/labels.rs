@@ -36,10 +36,15 @@ impl Owner {
     }
 
     pub fn container_name(&self, container: &Container) -> String {
-        self.volume_name(&container.order, &container.definition().name)
+        self.member_name(&container.order, container.index)
     }
 
-    pub fn volume_name(&self, order: &Order, part: &Name) -> String {
+    pub fn member_name(&self, order: &Order, index: usize) -> String {
+        self.part_name(order, &order.task.member(index).name)
+    }
+
+    /// That of one of the run's containers or volumes.
+    pub fn part_name(&self, order: &Order, part: &Name) -> String {
         // The run's name is only for people, and is cut short so that a volume's name fits in a file name.
         format!("longshore-{}-{:.40}-{}-{}-{part}", self.host, order.name, order.run.task, order.run.attempt)
     }

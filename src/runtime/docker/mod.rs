@@ -2,25 +2,29 @@
 
 mod builtin_image;
 mod connection;
-mod csi;
 mod error;
+mod firelens;
 mod images;
+mod inspector;
 mod labels;
 mod lenient;
+mod logs;
 mod network;
 mod observe;
 mod render;
+mod scratch;
 
 use std::collections::HashMap;
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
+use std::sync::{Arc, Once};
 use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
-use bollard::container::LogOutput;
 use bollard::exec::StartExecResults;
-use bollard::models::{ContainerInspectResponse, ExecConfig};
+use bollard::models::ExecConfig;
 use bollard::query_parameters::{
-    CreateContainerOptions, EventsOptions, KillContainerOptions, ListContainersOptions, LogsOptions,
+    CreateContainerOptions, EventsOptions, KillContainerOptions, ListContainersOptions, ListVolumesOptions,
     RemoveContainerOptions, RemoveVolumeOptions, StopContainerOptions,
 };
 use futures::stream::BoxStream;
@@ -30,57 +34,95 @@ use tokio::sync::Semaphore;
 pub use self::connection::Connection;
 pub use self::error::NoDocker;
 use self::error::{Failure, QUICK, SLOW, Tolerate, within};
-use self::images::Images;
+pub use self::images::{Images, Pulled};
+use self::inspector::Inspector;
 use self::labels::Owner;
+use self::logs::Logs;
 use self::network::Network;
-use super::{Container, Event, Inspection, Output, Remnant, Result, Runtime, RuntimeError, Sighting, Stream};
+use self::render::{Routing, Setting};
+use self::scratch::Scratch;
+use super::{Container, Event, Inspection, Output, Reading, Remnant, Result, Runtime, RuntimeError, Sighting};
 use crate::clock::Timestamp;
 use crate::csi::Layout;
-use crate::protocol::{HostId, Order, RuntimeId};
-use crate::spec::{Image, NetworkMode, VolumeSource};
+use crate::protocol::{HostId, Order, RunId, RuntimeId, Transfer};
+use crate::spec::{Config, Image, LogConfiguration, VolumeSource};
 
 /// Starts are bound by CPU, so more at once finish no sooner and only risk their deadlines. Stops have no limit.
 const STARTS_AT_ONCE: usize = 64;
+/// How long a container waits for its log router to listen.
+const ROUTER_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Docker {
     client: Connection,
     owner: Owner,
     layout: Layout,
-    images: Images,
+    images: Arc<Images>,
     network: Network,
+    inspector: Inspector,
+    logs: Logs,
+    scratch: Scratch,
     starts: Semaphore,
+    passes_awslogs: bool,
+    awslogs_notice: Once,
 }
 
 impl Docker {
-    pub fn new(client: Connection, host: HostId, state_dir: &Path) -> Docker {
-        let owner = Owner::new(host, state_dir);
+    pub fn new(client: Connection, host: HostId, state_dir: &Path, config: &Config) -> Docker {
+        let (scratch, owner) = (Scratch::new(&host), Owner::new(host, state_dir));
+        let inspector = Inspector { client: client.clone(), scratch: scratch.clone() };
         Docker {
-            images: Images::new(client.clone(), owner.clone()),
+            images: Arc::new(Images::new(client.clone(), owner.clone(), &config.images, state_dir)),
             network: Network::new(client.clone(), owner.clone()),
             layout: Layout::new(state_dir),
+            logs: Logs::new(inspector.clone()),
             starts: Semaphore::new(STARTS_AT_ONCE),
+            passes_awslogs: config.passes_awslogs,
+            awslogs_notice: Once::new(),
+            inspector,
+            scratch,
             client,
             owner,
         }
     }
 
-    fn stream<T: Send + 'static>(
-        &self,
-        open: impl FnOnce(&bollard::Docker) -> BoxStream<'static, std::result::Result<T, bollard::errors::Error>>,
-    ) -> BoxStream<'static, Result<T>> {
-        let opened = self.client.get().map(|client| open(client).map_err(Failure::Client));
-        futures::stream::iter([opened]).try_flatten().err_into().boxed()
+    pub fn images(&self) -> Arc<Images> {
+        self.images.clone()
+    }
+
+    /// Removes all that was made for this host, running or not, but for shared volumes and pulled images.
+    pub async fn purge(&self) -> Result<()> {
+        let client = self.client.get()?;
+        for Sighting { identity, .. } in self.list().await? {
+            let options = RemoveContainerOptions { v: true, force: true, ..Default::default() };
+            within(SLOW, client.remove_container(identity.id.as_str(), Some(options))).await.tolerate(404)?;
+        }
+        let volumes =
+            within(QUICK, client.list_volumes(Some(ListVolumesOptions { filters: Some(self.owner.filter()) }))).await?;
+        for volume in volumes.volumes.into_iter().flatten().filter(|it| it.name.starts_with(&self.owner.network_name()))
+        {
+            within(SLOW, client.remove_volume(&volume.name, None::<RemoveVolumeOptions>)).await.tolerate(404)?;
+        }
+        self.scratch.release_all();
+        self.network.remove().await?;
+        self.images.remove_builtins(None).await
+    }
+
+    /// ECS always queues, and so loses the last lines of a short task.
+    async fn routing(&self, container: &Container) -> Routing {
+        if container.order.task.awaited_router(container.index).is_none() {
+            return Routing::Queued;
+        }
+        let socket = self.scratch.socket(&container.order.run);
+        let listening = async {
+            while !socket.metadata().is_ok_and(|file| file.file_type().is_socket()) {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        tokio::time::timeout(ROUTER_PATIENCE, listening).await.map_or(Routing::Queued, |()| Routing::Direct)
     }
 
     fn handle(&self, container: &Container) -> String {
         container.id.as_ref().map_or_else(|| self.owner.container_name(container), RuntimeId::to_string)
-    }
-
-    async fn inspect_by(&self, handle: &str) -> Result<Option<ContainerInspectResponse>> {
-        match lenient::inspection(within(QUICK, self.client.get()?.inspect_container(handle, None)).await) {
-            Err(failure) if failure.status() == Some(404) && failure.says("no such container") => Ok(None),
-            answer => Ok(Some(answer?)),
-        }
     }
 
     async fn remove_by(&self, handle: &str) -> Result<()> {
@@ -110,42 +152,62 @@ impl Docker {
 
 #[async_trait]
 impl Runtime for Docker {
-    async fn ensure_image(&self, image: &Image) -> Result<()> {
-        self.images.ensure(image).await
+    async fn ensure_image(&self, container: &Container) -> Result<()> {
+        let definition = container.definition();
+        self.images.ensure(&definition.image, definition.pull_policy, container.supplies.login.clone()).await
+    }
+
+    fn pull_progress(&self, image: &Image) -> BoxStream<'static, Transfer> {
+        self.images.progress(image)
     }
 
     async fn create(&self, container: &Container) -> Result<RuntimeId> {
         self.require_shared_volumes(container).await?;
-        if container.order.task.network_mode == NetworkMode::Bridge {
+        if render::joins_host_network(container) {
             self.network.ensure().await?;
         }
-        let options = CreateContainerOptions { name: Some(self.owner.container_name(container)), ..Default::default() };
-        let mut body = render::container(container, &self.owner, self.images.reference(&container.definition().image)?);
-        csi::equip(&mut body, container, &self.layout, &self.owner.host);
+        self.scratch.prepare(container).map_err(|error| RuntimeError::Refused(error.to_string()))?;
+        let (definition, Docker { owner, layout, scratch, passes_awslogs, .. }) = (container.definition(), self);
+        if !passes_awslogs
+            && definition.log_configuration.iter().any(|logs| logs.log_driver == LogConfiguration::AWSLOGS)
+        {
+            self.awslogs_notice.call_once(|| {
+                tracing::info!("awslogs falls back to rotated local logs; [logs] awslogs = true passes it to Docker")
+            });
+        }
+        let (image, routing) = (self.images.reference(&definition.image)?, self.routing(container).await);
+        let body = render::container(
+            container,
+            &Setting { owner, layout, scratch, image, passes_awslogs: *passes_awslogs, routing },
+        );
+        let options = CreateContainerOptions { name: Some(owner.container_name(container)), ..Default::default() };
         let _turn = self.starts.acquire().await;
         match within(SLOW, self.client.get()?.create_container(Some(options), body)).await {
             Ok(created) => Ok(created.id.as_str().into()),
             Err(failure) if failure.status() == Some(409) => Err(RuntimeError::NameTaken),
             Err(failure) if failure.says("no such image") => Err(RuntimeError::NoSuchImage),
-            Err(failure) => Err(failure.into()),
+            Err(failure) => Err(RuntimeError::from(failure).under(&container.supplies.veil())),
         }
     }
 
     async fn start(&self, id: &RuntimeId) -> Result<()> {
         let _turn = self.starts.acquire().await;
         let start = async || within(SLOW, self.client.get()?.start_container(id.as_str(), None)).await;
-        match start().await {
+        let started = match start().await {
             // A network without a running container can be pruned, or removed by a call of an agent that has died.
             Err(failure) if failure.says(&format!("network {} not found", self.owner.network_name())) => {
                 self.network.ensure().await?;
-                Ok(start().await?)
+                start().await
             }
-            started => Ok(started?),
-        }
+            started => started,
+        };
+        let Err(failure) = started else { return Ok(()) };
+        Err(self.inspector.veiled(id, failure.into()).await)
     }
 
     async fn inspect(&self, container: &Container) -> Result<Option<Inspection>> {
-        self.inspect_by(&self.handle(container))
+        self.inspector
+            .by_handle(&self.handle(container))
             .await?
             .map(|answer| observe::inspection(answer, &self.owner))
             .transpose()
@@ -183,9 +245,20 @@ impl Runtime for Docker {
         Ok(within(timeout, run).await?)
     }
 
+    fn release(&self, run: &RunId) {
+        self.scratch.release(run);
+    }
+
+    async fn veil(&self, id: &RuntimeId, text: String) -> String {
+        self.inspector
+            .veil(id)
+            .await
+            .map_or_else(|_| "(hidden until Docker answers)".to_owned(), |veil| veil.over(&text))
+    }
+
     async fn remove_volumes(&self, order: &Order) -> Result<()> {
         for volume in order.task.volumes.iter().filter(|volume| matches!(volume.source, VolumeSource::Task { .. })) {
-            let name = self.owner.volume_name(order, &volume.name);
+            let name = self.owner.part_name(order, &volume.name);
             within(SLOW, self.client.get()?.remove_volume(&name, None::<RemoveVolumeOptions>)).await.tolerate(404)?;
         }
         Ok(())
@@ -204,7 +277,7 @@ impl Runtime for Docker {
     async fn remnants(&self) -> Result<Vec<Remnant>> {
         let mut remnants = Vec::new();
         for Sighting { identity, .. } in self.list().await? {
-            let Some(answer) = self.inspect_by(identity.id.as_str()).await? else { continue };
+            let Some(answer) = self.inspector.by_handle(identity.id.as_str()).await? else { continue };
             let unreadable = || format!("the labels of container {:.12} cannot be read; remove it", identity.id);
             remnants.push(observe::remnant(answer).ok_or_else(|| RuntimeError::Refused(unreadable()))?);
         }
@@ -221,17 +294,12 @@ impl Runtime for Docker {
         let since = since.since(Timestamp(UNIX_EPOCH));
         let since = format!("{}.{:09}", since.as_secs(), since.subsec_nanos());
         let options = EventsOptions { since: Some(since), until: None, filters: Some(filters) };
-        let events = self.stream(|client| client.events(Some(options)).boxed());
+        let opened = self.client.get().map(|client| client.events(Some(options)).map_err(Failure::Client));
+        let events = futures::stream::iter([opened]).try_flatten().err_into();
         events.try_filter_map(async |event| Ok(observe::event(event))).boxed()
     }
 
-    fn logs(&self, id: &RuntimeId, tail: Option<u32>, follow: bool) -> BoxStream<'static, Result<Output>> {
-        let tail = tail.map_or_else(|| "all".to_owned(), |lines| lines.to_string());
-        let options = LogsOptions { follow, stdout: true, stderr: true, tail, ..Default::default() };
-        let output = |piece: LogOutput| Output {
-            stream: if matches!(piece, LogOutput::StdErr { .. }) { Stream::Stderr } else { Stream::Stdout },
-            text: piece.to_string(),
-        };
-        self.stream(|client| client.logs(id.as_str(), Some(options)).boxed()).map_ok(output).boxed()
+    fn logs(&self, id: &RuntimeId, reading: Reading) -> BoxStream<'static, Result<Output>> {
+        self.logs.read(id, reading)
     }
 }

@@ -11,10 +11,8 @@ use bollard::models::{
 use super::error::refusal;
 use super::labels::{self, Owner};
 use crate::clock::Timestamp;
-use crate::protocol::{Health, PortBinding};
-use crate::runtime::{
-    Change, Event, Identity, Inspection, Remnant, Result, RuntimeError, Seen, Sighting, Status, Vitals,
-};
+use crate::protocol::{Health, Order, PortBinding};
+use crate::runtime::{Change, Event, Inspection, Remnant, Result, RuntimeError, Seen, Sighting, Status, Vitals};
 use crate::spec::{Place, PrivateValues, Protocol};
 
 pub fn inspection(answer: ContainerInspectResponse, owner: &Owner) -> Result<Inspection> {
@@ -35,6 +33,10 @@ pub fn inspection(answer: ContainerInspectResponse, owner: &Owner) -> Result<Ins
             code: state.exit_code.and_then(|code| code.try_into().ok()).unwrap_or(-1),
             oom: state.oom_killed == Some(true),
             at: time(&state.finished_at),
+            ran_for: time(&state.finished_at)
+                .zip(time(&state.started_at))
+                .map(|(end, start)| end.since(start))
+                .unwrap_or_default(),
         }
     };
     Ok(Inspection { id: id.as_str().into(), status })
@@ -46,17 +48,38 @@ fn time(text: &Option<String>) -> Option<Timestamp> {
     (time > UNIX_EPOCH).then_some(Timestamp(time))
 }
 
+/// The run that a container is part of, without its private values, and its place among the members.
+pub fn owner(answer: &ContainerInspectResponse) -> Option<(Order, usize)> {
+    let labels = answer.config.as_ref()?.labels.as_ref()?;
+    let order = labels::order(labels)?;
+    let index = order.task.position(&labels::identity("", labels)?.container)?;
+    Some((order, index))
+}
+
+pub fn variables(answer: &ContainerInspectResponse) -> impl Iterator<Item = (&str, &str)> {
+    answer.config.iter().flat_map(|config| config.env.iter().flatten()).filter_map(|variable| variable.split_once('='))
+}
+
+pub fn log_options(answer: &ContainerInspectResponse) -> impl Iterator<Item = (&String, &String)> {
+    answer.host_config.iter().filter_map(|host| host.log_config.as_ref()?.config.as_ref()).flatten()
+}
+
 pub fn remnant(answer: ContainerInspectResponse) -> Option<Remnant> {
-    let (config, host) = (answer.config?, answer.host_config.unwrap_or_default());
-    let labels = config.labels?;
-    let (Identity { container, id, .. }, order) = (labels::identity(&answer.id?, &labels)?, labels::order(&labels)?);
-    let mut values = PrivateValues::new();
-    for (name, value) in config.env.iter().flatten().filter_map(|variable| variable.split_once('=')) {
+    let (order, index) = owner(&answer)?;
+    let (definition, mut values) = (order.task.member(index), PrivateValues::new());
+    let container = definition.name.clone();
+    // Where a secret has taken the place of a plain value, that value is lost. It must not be taken for it.
+    for (name, value) in variables(&answer).filter(|(name, _)| !definition.secrets.variables.contains_key(*name)) {
         values.insert(Place::Environment(container.clone(), name.to_owned()), value.to_owned());
     }
-    let log_options = host.log_config.and_then(|logs| logs.config).unwrap_or_default();
-    values.extend(log_options.into_iter().map(|(key, value)| (Place::LogOption(container.clone(), key), value)));
-    let mount_points = &order.task.containers[order.task.position(&container)?].mount_points;
+    let logs = definition.log_configuration.as_ref().filter(|_| definition.routed_logs().is_none());
+    for (key, value) in
+        log_options(&answer).filter(|(key, _)| logs.is_some_and(|logs| !logs.secret_options.contains_key(*key)))
+    {
+        values.insert(Place::LogOption(container.clone(), key.clone()), value.clone());
+    }
+    let (id, host, mount_points) =
+        (answer.id?.as_str().into(), answer.host_config.unwrap_or_default(), &definition.mount_points);
     for mount in host.mounts.unwrap_or_default() {
         let Some(point) = mount_points.iter().find(|point| mount.target.as_ref() == Some(&point.container_path)) else {
             continue;
@@ -77,9 +100,8 @@ fn vitals(state: ContainerState, network: NetworkSettings) -> Vitals {
     for (port, bindings) in network.ports.unwrap_or_default() {
         let (number, protocol) = port.split_once('/').unwrap_or((&port, "tcp"));
         let protocol = if protocol == "udp" { Protocol::Udp } else { Protocol::Tcp };
-        // Each binding is listed again for IPv6.
-        let host_port =
-            bindings.into_iter().flatten().filter(|b| !b.host_ip.as_ref().is_some_and(|ip| ip.contains(':')));
+        // A binding to every address is listed again for IPv6, and not always with the same port.
+        let host_port = bindings.into_iter().flatten().filter(|binding| binding.host_ip.as_deref() != Some("::"));
         ports.extend(host_port.filter_map(|binding| {
             Some(PortBinding {
                 container_port: number.parse().ok()?,

@@ -21,7 +21,7 @@ pub fn check(seen: &Seen, snapshot: Option<&Snapshot>, store_size: usize) -> Ver
     // Each daemon or replica may keep two ended runs beside its live one, and a run has at most three containers.
     let runs = 3 * seen.most.values().sum::<u32>() as usize + seen.one_offs.len().min(ONE_OFFS_KEPT);
     let kept = seen.existing.iter().filter(|id| !seen.running.contains_key(*id)).count();
-    let widest = seen.runs.values().map(|run| run.order.task.containers.len()).max().unwrap_or_default();
+    let widest = seen.runs.values().map(|run| run.order.task.members().count()).max().unwrap_or_default();
     ensure!(kept <= runs * widest, "{kept} stopped containers are kept");
     ensure!(store_size <= STORE_MAX, "the store has grown to {store_size} bytes");
     Ok(())
@@ -45,7 +45,7 @@ fn runs_what_was_asked(seen: &Seen) -> Verdict {
     for (name, wanted) in seen.wanted.iter().filter(|_| seen.drain.is_none()) {
         let whole = live
             .iter()
-            .filter(|(run, count)| seen.runs[**run].order.name == *name && **count == wanted.task().containers.len());
+            .filter(|(run, count)| seen.runs[**run].order.name == *name && **count == wanted.task().members().count());
         let (whole, count) = (whole.count(), wanted.count() as usize);
         let may_be_idle = whole == 0 && wanted.daemon().is_some_and(|daemon| daemon.on_demand);
         ensure!(whole == count || may_be_idle, "{name} has {whole} running, and should have {count}");
@@ -68,7 +68,7 @@ fn status_is_true(seen: &Seen, Snapshot { host, tasks }: &Snapshot) -> Verdict {
         tasks.iter().flat_map(|task| &task.containers).filter(|container| container.state == State::Running);
     let shown: BTreeSet<_> = containers.filter_map(|container| container.runtime_id.as_ref()).collect();
     ensure!(
-        shown.iter().copied().eq(seen.running.keys()),
+        shown.iter().copied().eq(seen.running.iter().filter(|(_, subject)| !subject.is_pause()).map(|(id, _)| id)),
         "the status shows {shown:?} running, and Docker runs others"
     );
     Ok(())
@@ -105,7 +105,9 @@ fn end_is_true(seen: &Seen, task: &TaskStatus) -> Verdict {
         );
     }
     let Some(reason) = &task.stop_reason else {
-        let is_endless = run.is_some_and(|run| Program::of(&run.order.task.containers[0]).exits.is_none());
+        let is_endless = run.is_some_and(|run| {
+            Program::of(&run.order.task.containers[0]).exits.is_none() && run.order.task.max_runtime.is_none()
+        });
         ensure!(is_endless, "task {} has not ended", task.id);
         return Ok(());
     };
@@ -116,7 +118,10 @@ fn end_is_true(seen: &Seen, task: &TaskStatus) -> Verdict {
         StopCode::VolumeFailed => seen.has_csi_failed,
         StopCode::Rebooted => seen.has_rebooted,
         StopCode::Vanished => seen.faults.iter().any(|fault| matches!(fault, Fault::RemoveContainer(_))),
-        StopCode::StartFailed | StopCode::DependencyFailed => run.is_some_and(|run| run.has_failed),
+        StopCode::MaxRuntime => run.is_some_and(|run| run.order.task.max_runtime.is_some()),
+        StopCode::NamespaceLost | StopCode::StartFailed | StopCode::DependencyFailed => {
+            run.is_some_and(|run| run.has_failed)
+        }
         _ => false,
     };
     ensure!(is_true, "task {} shows a reason that is not true: {}", task.id, reason.message);

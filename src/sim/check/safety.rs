@@ -9,7 +9,7 @@ use crate::protocol::Kind;
 use crate::sim::fault::{Fault, Trap};
 use crate::sim::journal::{Entry, Fact, Line, Subject, Verb};
 use crate::sim::life::MEMORY;
-use crate::sim::program::{DRIVER_SECRET, SECRET};
+use crate::sim::program::{FETCHED_SECRET, SECRET};
 use crate::spec::{Condition, Name, Workload};
 
 /// The longest default deadline of any simulated stack, and then each of its daemons stuck in turn.
@@ -48,7 +48,7 @@ pub fn check(seen: &Seen, Line { at, entry }: &Line) -> Verdict {
         }
         Entry::AgentFailed(_) if !seen.is_disk_failing => was_made_to_panic(seen),
         Entry::Message(message) => {
-            ensure!(![SECRET, DRIVER_SECRET].iter().any(|it| message.detail.contains(it)), "a secret is in the trace");
+            ensure!(![SECRET, FETCHED_SECRET].iter().any(|it| message.detail.contains(it)), "a secret is in the trace");
             if message.panicked { was_made_to_panic(seen) } else { Ok(()) }
         }
         _ => Ok(()),
@@ -104,6 +104,10 @@ fn has_backed_off(seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
 }
 
 fn has_its_dependencies(seen: &Seen, subject: &Subject) -> Verdict {
+    if let Some(pause) = subject.order.task.pause().filter(|_| !subject.is_pause()) {
+        let has_started = seen.runs[subject.run()].containers.get(&pause).is_some_and(|pause| pause.has_started);
+        ensure!(has_started, "{subject} is started before its pause container");
+    }
     for dependency in &subject.definition().depends_on {
         let index = subject.order.task.containers.iter().position(|other| other.name == dependency.container_name);
         let is_met =
@@ -129,7 +133,11 @@ fn has_its_dependencies(seen: &Seen, subject: &Subject) -> Verdict {
 fn has_a_reason(seen: &Seen, subject: &Subject) -> Verdict {
     let run = &seen.runs[subject.run()];
     ensure!(
-        run.is_unwanted || run.has_failed || run.drained_by.is_some() || seen.is_deaf_driver(subject),
+        run.is_unwanted
+            || subject.order.task.max_runtime.is_some()
+            || run.has_failed
+            || run.drained_by.is_some()
+            || seen.is_deaf_driver(subject),
         "{subject} is stopped for no reason"
     );
     Ok(())
@@ -138,7 +146,7 @@ fn has_a_reason(seen: &Seen, subject: &Subject) -> Verdict {
 fn has_no_dependant(seen: &Seen, subject: &Subject) -> Verdict {
     for other in seen.running.values().filter(|other| other.run() == subject.run()) {
         let depends = other.definition().depends_on.iter().any(|on| on.container_name == subject.definition().name);
-        ensure!(!depends, "{subject} is stopped while {other} runs");
+        ensure!(!depends && (!subject.is_pause() || other.is_pause()), "{subject} is stopped while {other} runs");
     }
     Ok(())
 }
@@ -172,9 +180,8 @@ fn has_had_its_grace(seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
 }
 
 fn is_not_a_double(seen: &Seen, subject: &Subject) -> Verdict {
-    let has_run =
-        seen.runs[subject.run()].containers.get(&subject.index).is_some_and(|container| container.has_started);
-    ensure!(!has_run, "{subject} runs a second time");
+    let earlier = seen.runs[subject.run()].containers.get(&subject.index);
+    ensure!(earlier.is_none_or(|earlier| !earlier.has_started || earlier.may_rerun), "{subject} runs a second time");
     let name = &subject.order.name;
     let others = seen.running.values().filter(|other| other.order.name == *name && other.run() != subject.run());
     let hands_over = seen.daemons.get(name).is_some_and(Workload::overlaps)

@@ -78,6 +78,9 @@ pub struct Container {
     pub has_failed_to_start: bool,
     pub signalled_at: Option<Duration>,
     pub exit_code: Option<i32>,
+    started_at: Duration,
+    /// It has exited in a way that its `restartPolicy` covers.
+    pub may_rerun: bool,
 }
 
 impl Seen {
@@ -233,13 +236,13 @@ impl Seen {
         match fact {
             Fact::Created => drop(self.existing.insert(id)),
             Fact::Started => {
-                container.has_started = true;
+                (container.has_started, container.started_at, container.may_rerun) = (true, at, false);
                 self.running.insert(id, subject.clone());
             }
             Fact::FailedToStart => (container.has_failed_to_start, run.has_failed) = (true, true),
             Fact::Serving => {
                 container.has_served = true;
-                let all = 0..run.order.task.containers.len();
+                let all = 0..run.order.task.members().count();
                 if subject.is_daemon()
                     && all.into_iter().all(|index| run.containers.get(&index).is_some_and(|c| c.has_served))
                 {
@@ -251,7 +254,12 @@ impl Seen {
             Fact::Exited(code) => {
                 container.exit_code = Some(code);
                 self.running.remove(&id);
-                let has_failed = container.signalled_at.is_none() && (is_essential || code != 0);
+                let policy = subject.definition().restart_policy.as_ref().filter(|_| container.signalled_at.is_none());
+                container.may_rerun = policy.is_some_and(|it| {
+                    !it.ignored_exit_codes.contains(&code) && at >= container.started_at + it.attempt_period
+                });
+                let has_failed =
+                    container.signalled_at.is_none() && !container.may_rerun && (is_essential || code != 0);
                 if has_failed
                     && subject.is_daemon()
                     && !run.has_failed

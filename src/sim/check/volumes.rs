@@ -12,7 +12,7 @@ use crate::sim::csi::{context, id_of};
 use crate::sim::fault::{Fault, Trap};
 use crate::sim::journal::{Entry, Subject, Verb};
 use crate::sim::life::layout;
-use crate::sim::program::DRIVER_SECRET;
+use crate::sim::program::FETCHED_SECRET;
 use crate::spec::Name;
 
 #[derive(Default)]
@@ -117,8 +117,8 @@ impl Volumes {
                 let leaks = writes
                     .iter()
                     .flat_map(|write| &write.json)
-                    .any(|json| String::from_utf8_lossy(json).contains(DRIVER_SECRET));
-                ensure!(!leaks, "a driver's secret is in the store");
+                    .any(|json| String::from_utf8_lossy(json).contains(FETCHED_SECRET));
+                ensure!(!leaks, "a secret is in the store");
             }
             Entry::AgentDied | Entry::Fault(Fault::Trap(Trap::PanicBefore | Trap::PanicAfter)) => {
                 self.probed.retain(|_| !matches!(entry, Entry::AgentDied));
@@ -163,7 +163,7 @@ impl Volume {
         );
         let takes_secrets = !matches!(call.rpc, Rpc::Unstage | Rpc::Unpublish { .. });
         ensure!(
-            call.secrets.values().any(|it| it == DRIVER_SECRET) == takes_secrets,
+            call.secrets.values().any(|it| it == FETCHED_SECRET) == takes_secrets,
             "{rpc} of {name} has the wrong secrets"
         );
         if matches!(call.rpc, Rpc::Stage | Rpc::Publish { .. }) {

@@ -14,13 +14,12 @@ use super::KILLED;
 use crate::clock::Timestamp;
 use crate::protocol::{Order, RuntimeId};
 use crate::runtime::{
-    Change, Container, Event, Inspection, Output, Remnant, Result, Runtime, RuntimeError, Seen, Sighting, Status,
-    Stream,
+    Change, Container, Event, Inspection, Output, Reading, Remnant, Result, Runtime, RuntimeError, Seen, Sighting,
+    Status, Stream,
 };
 use crate::sim::journal::{Fact, Subject};
 use crate::sim::program::{COLLECTOR, Program};
 use crate::sim::world::{State, World};
-use crate::spec::Image;
 
 #[derive(Clone)]
 pub struct SimDocker(pub World);
@@ -109,7 +108,12 @@ fn is_running(state: &State, id: &RuntimeId) -> bool {
 fn obstacle(state: &State, subject: &Subject) -> Option<RuntimeError> {
     let has_collector =
         state.docker.running().any(|(_, other)| other.subject.order.name.as_str() == COLLECTOR && other.is_serving);
-    if !subject.definition().entry_point.is_empty() {
+    let has_namespace = subject.order.task.pause().is_none()
+        || subject.is_pause()
+        || state.docker.running().any(|(_, other)| other.subject.is_pause() && other.subject.run() == subject.run());
+    if !has_namespace {
+        Some(RuntimeError::Refused("cannot join the network of a container that does not run".to_owned()))
+    } else if !subject.definition().entry_point.is_empty() {
         Some(RuntimeError::Refused("no such file or directory".to_owned()))
     } else {
         let lacks_collector = subject.definition().log_configuration.is_some() && !has_collector;
@@ -119,8 +123,8 @@ fn obstacle(state: &State, subject: &Subject) -> Option<RuntimeError> {
 
 #[async_trait]
 impl Runtime for SimDocker {
-    async fn ensure_image(&self, image: &Image) -> Result<()> {
-        let mut call = self.call().await?;
+    async fn ensure_image(&self, container: &Container) -> Result<()> {
+        let (mut call, image) = (self.call().await?, &container.definition().image);
         if image.as_str().contains("absent") {
             return call.answer(refused("no such image in the registry")).await;
         }
@@ -137,6 +141,9 @@ impl Runtime for SimDocker {
             let (docker, name) = (&mut state.docker, (container.order.run.clone(), container.index));
             if !docker.images.contains(&container.definition().image) {
                 return Err(RuntimeError::NoSuchImage);
+            }
+            if container.supplies.variables.keys().ne(container.definition().secrets.variables.keys()) {
+                return refused("its secrets are missing");
             }
             if docker.names.contains_key(&name) {
                 return Err(RuntimeError::NameTaken);
@@ -155,6 +162,7 @@ impl Runtime for SimDocker {
                     status,
                     created_at,
                     starts: 0,
+                    started_at: Duration::ZERO,
                     is_serving: false,
                     is_hung: false,
                     frozen: 0,
@@ -299,12 +307,12 @@ impl Runtime for SimDocker {
     }
 
     /// Every program prints one line as it starts.
-    fn logs(&self, id: &RuntimeId, tail: Option<u32>, follow: bool) -> BoxStream<'static, Result<Output>> {
+    fn logs(&self, id: &RuntimeId, Reading { tail, follow, .. }: Reading) -> BoxStream<'static, Result<Output>> {
         let Some(starts) = self.0.state().docker.containers.get(id).map(|container| container.starts) else {
             return stream::iter([refused("no such container")]).boxed();
         };
         let lines = (0..starts.min(tail.unwrap_or(u32::MAX)))
-            .map(|_| Ok(Output { stream: Stream::Stdout, text: "up\n".to_owned() }));
+            .map(|_| Ok(Output { stream: Stream::Stdout, text: "up\n".to_owned(), at: None }));
         let (world, id) = (self.0.clone(), id.clone());
         let end = async move { world.until(|state| (!follow || !is_running(state, &id)).then_some(())).await };
         stream::iter(lines).chain(end.map(|()| stream::empty()).flatten_stream()).boxed()

@@ -50,6 +50,7 @@ pub struct Container {
     created_at: Timestamp,
     /// Tells the timers of its present process from those of an earlier one.
     starts: u32,
+    started_at: Duration,
     pub is_serving: bool,
     /// It accepts CSI calls, and answers none.
     pub is_hung: bool,
@@ -105,11 +106,12 @@ impl State {
     }
 
     pub fn exit(&mut self, id: &RuntimeId, code: i32) {
-        let at = Some(self.now().wall);
+        let (at, elapsed) = (Some(self.now().wall), self.elapsed());
         let Some(container) = self.docker.containers.get_mut(id).filter(|container| container.is_running()) else {
             return;
         };
-        (container.status, container.is_serving) = (Status::Exited { code, oom: false, at }, false);
+        (container.status, container.is_serving) =
+            (Status::Exited { code, oom: false, at, ran_for: elapsed - container.started_at }, false);
         self.happened(id, Some(Fact::Exited(code)), Some(Change::Died { code: Some(code) }));
         self.kill_mounts_of(id);
     }
@@ -151,7 +153,9 @@ impl World {
     /// Starts the container's process.
     fn launch(&self, id: &RuntimeId) {
         let Some((subject, nth)) = self.change(|state| {
+            let now = state.elapsed();
             let container = state.docker.containers.get_mut(id)?;
+            container.started_at = now;
             (container.status, container.starts) = (Status::Running(Vitals::default()), container.starts + 1);
             let subject = container.subject.clone();
             let starts = state.docker.starts.entry(subject.order.name.clone()).or_default();

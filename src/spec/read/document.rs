@@ -4,18 +4,29 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
-use jsonc_parser::ast;
-use jsonc_parser::common::Ranged;
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::Spanned;
-
+use super::{json, unfilled, yaml};
 use crate::spec::Problem;
 
 /// ECS allows a task definition 64 KiB.
 const SIZE_MAX: u64 = 4 << 20;
+pub const DEPTH_MAX: usize = 64;
+pub const VALUES_MAX: usize = 100_000;
+/// The path that stands for standard input.
+pub const STDIN: &str = "-";
+
+pub struct Document {
+    pub root: Node,
+    pub warning: Option<Problem>,
+}
+
+impl From<Node> for Document {
+    fn from(root: Node) -> Document {
+        Document { root, warning: None }
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct Node {
@@ -32,92 +43,105 @@ pub enum Value {
     Map(Vec<(String, Node)>),
 }
 
+impl Node {
+    /// How many values it holds, unless they nest deeper than `depth`.
+    fn size(&self, depth: usize) -> Option<usize> {
+        let inner = |node: &Node| node.size(depth.checked_sub(1)?);
+        let inside = match &self.value {
+            Value::Null | Value::Text(_) => Some(0),
+            Value::List(items) => items.iter().map(inner).sum(),
+            Value::Map(entries) => entries.iter().map(|(_, node)| inner(node)).sum(),
+        };
+        inside.map(|inside| inside + 1)
+    }
+}
+
 /// Loads JSON or YAML. The file's extension says which, or else its first character does.
-pub fn load(path: &Path) -> Result<Node, Problem> {
+pub fn load(path: &Path) -> Result<Document, Problem> {
     let text = text_of(path)?;
     let is_json = match path.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
         Some("json" | "jsonc") => true,
         Some("yaml" | "yml") => false,
-        _ => text.trim_start().starts_with(['{', '[']),
+        _ => text.trim_start().starts_with(['{', '[', '/']),
     };
-    let root = if is_json { json(&text)? } else { yaml(&text)? };
-    match root.value {
+    let document = match if is_json { json::parse(&text) } else { yaml::parse(&text) } {
+        Ok(root @ Node { value: Value::Null | Value::List(_) | Value::Map(_), .. }) => root.into(),
+        other => json::parse_pasted(&text).unwrap_or(other.map(Document::from))?,
+    };
+    match document.root.value {
         Value::Null => Err(Problem::new("", "the file is empty; write a task definition or a stack in it")),
-        _ => Ok(root),
+        _ if document.root.size(DEPTH_MAX).is_none_or(|size| size > VALUES_MAX) => Err(too_big(None)),
+        _ => Ok(document),
     }
 }
 
-pub fn load_toml(path: &Path) -> Result<Node, Problem> {
+pub fn load_toml(path: &Path) -> Result<Document, Problem> {
     let text = text_of(path)?;
     match text.parse::<toml::Table>() {
-        Ok(table) => Ok(from_toml(toml::Value::Table(table))),
-        Err(error) => Err(syntax("TOML", error.span().map(|span| Lines::of(&text).at(span.start)), error.message())),
+        Ok(table) => Ok(from_toml(toml::Value::Table(table)).into()),
+        Err(error) => {
+            Err(syntax("TOML", &text, error.span().map(|span| Lines::of(&text).at(span.start)), error.message()))
+        }
     }
 }
 
-fn text_of(path: &Path) -> Result<String, Problem> {
+pub fn text_of(path: &Path) -> Result<String, Problem> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(SIZE_MAX + 1).read_to_end(&mut bytes))
+    let mut read = |from: &mut dyn Read| from.take(SIZE_MAX + 1).read_to_end(&mut bytes);
+    if path == STDIN { read(&mut io::stdin()) } else { File::open(path).and_then(|mut file| read(&mut file)) }
         .map_err(|error| Problem::new("", format!("cannot read it: {error}; check the path")))?;
     if bytes.len() as u64 > SIZE_MAX {
-        return Err(Problem::new("", format!("it is over {} MiB; check the path", SIZE_MAX >> 20)));
+        return Err(Problem::new("", format!("it is over the limit of {} MiB; check the path", SIZE_MAX >> 20)));
     }
+    let text = decode(&bytes).ok_or_else(|| Problem::new("", "it is not Unicode text; save it as UTF-8"))?;
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// UTF-8, or UTF-16 with a byte order mark, as PowerShell writes it.
+pub fn decode(bytes: &[u8]) -> Option<String> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
     };
-    let text = match bytes.as_slice() {
+    let text = match bytes {
         [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
         [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest).ok().map(str::to_owned),
     };
-    let text = text.filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| Problem::new("", "it is not Unicode text; save it as UTF-8"))?;
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    text.filter(|text| !text.contains('\0'))
 }
 
-fn syntax(format: &str, line: Option<usize>, message: impl fmt::Display) -> Problem {
-    Problem { line, ..Problem::new("", format!("this is not valid {format}: {message}")) }
+/// The parser says what it expected. Often the line shows why it did not find that.
+pub fn syntax(format: &str, text: &str, line: Option<usize>, message: impl fmt::Display) -> Problem {
+    let written = line.and_then(|line| text.lines().nth(line.checked_sub(1)?)).unwrap_or_default();
+    let unquoted: String = written.split('"').step_by(2).collect();
+    let fix = match unfilled::placeholder_in(&unquoted) {
+        Some(placeholder) => format!("; {}", unfilled::complaint(placeholder)),
+        None if unquoted.contains(['“', '”', '‘', '’']) => {
+            "; replace the curly quotes with straight ones".to_owned()
+        }
+        None => String::new(),
+    };
+    Problem { line, ..Problem::new("", format!("this is not valid {format}: {message}{fix}")) }
+}
+
+pub fn too_big(line: Option<usize>) -> Problem {
+    let message = format!(
+        "it is over the limits of {VALUES_MAX} values, counting each use of an alias, and {DEPTH_MAX} levels of nesting; split it"
+    );
+    Problem { line, ..Problem::new("", message) }
 }
 
 /// Where the lines of a text end.
-struct Lines(Vec<usize>);
+pub struct Lines(Vec<usize>);
 
 impl Lines {
-    fn of(text: &str) -> Lines {
+    pub fn of(text: &str) -> Lines {
         Lines(text.match_indices('\n').map(|(offset, _)| offset).collect())
     }
 
-    fn at(&self, offset: usize) -> usize {
+    pub fn at(&self, offset: usize) -> usize {
         self.0.partition_point(|end| *end < offset) + 1
     }
-}
-
-fn json(text: &str) -> Result<Node, Problem> {
-    // Comments and trailing commas mean one thing only. A missing comma may well be a mistake.
-    let options = jsonc_parser::ParseOptions {
-        allow_missing_commas: false,
-        allow_loose_object_property_names: false,
-        ..Default::default()
-    };
-    let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &options)
-        .map_err(|error| syntax("JSON", Some(error.line_display()), error.kind().to_string().to_lowercase()))?;
-    Ok(parsed.value.map(|value| from_json(value, &Lines::of(text))).unwrap_or_default())
-}
-
-fn from_json(value: ast::Value<'_>, lines: &Lines) -> Node {
-    let line = Some(lines.at(value.range().start));
-    let value = match value {
-        ast::Value::NullKeyword(_) => Value::Null,
-        ast::Value::StringLit(text) => Value::Text(text.value.into_owned()),
-        ast::Value::NumberLit(number) => Value::Text(number.value.to_owned()),
-        ast::Value::BooleanLit(flag) => Value::Text(flag.value.to_string()),
-        ast::Value::Array(list) => Value::List(list.elements.into_iter().map(|item| from_json(item, lines)).collect()),
-        ast::Value::Object(map) => Value::Map(
-            map.properties.into_iter().map(|entry| (entry.name.into_string(), from_json(entry.value, lines))).collect(),
-        ),
-    };
-    Node { line, value }
 }
 
 fn from_toml(value: toml::Value) -> Node {
@@ -131,91 +155,4 @@ fn from_toml(value: toml::Value) -> Node {
         toml::Value::Table(map) => Value::Map(map.into_iter().map(|(key, value)| (key, from_toml(value))).collect()),
     };
     Node { line: None, value }
-}
-
-fn yaml(text: &str) -> Result<Node, Problem> {
-    let options = serde_saphyr::options! {
-        with_snippet: false,
-        reject_unsupported_tags: true,
-        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
-    };
-    match serde_saphyr::from_str_with_options(text, options) {
-        Ok(root) => Ok(from_yaml(root, text)),
-        Err(error) => Err(syntax(
-            "YAML",
-            error.location().map(|location| location.line() as usize),
-            error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
-        )),
-    }
-}
-
-fn from_yaml(node: Spanned<Yaml>, text: &str) -> Node {
-    let value = match node.value {
-        Yaml::Null => Value::Null,
-        Yaml::Text(text) => Value::Text(text),
-        Yaml::Typed(meaning) => {
-            let span = node.defined.span();
-            let range = span.byte_offset().zip(span.byte_len()).map(|(at, len)| at as usize..(at + len) as usize);
-            Value::Text(range.and_then(|range| text.get(range)).map_or(meaning, str::to_owned))
-        }
-        Yaml::List(items) => Value::List(items.into_iter().map(|item| from_yaml(item, text)).collect()),
-        Yaml::Map(entries) => {
-            let entry = |(key, value): (Spanned<String>, _)| {
-                (key.value, Node { line: Some(key.referenced.line() as usize), ..from_yaml(value, text) })
-            };
-            Value::Map(entries.into_iter().map(entry).collect())
-        }
-    };
-    Node { line: Some(node.referenced.line() as usize), value }
-}
-
-enum Yaml {
-    Null,
-    Text(String),
-    /// A scalar that YAML takes for a number or a boolean. Its spelling is looked up in the source.
-    Typed(String),
-    List(Vec<Spanned<Yaml>>),
-    Map(Vec<(Spanned<String>, Spanned<Yaml>)>),
-}
-
-impl<'de> Deserialize<'de> for Yaml {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Yaml, D::Error> {
-        deserializer.deserialize_any(YamlVisitor)
-    }
-}
-
-struct YamlVisitor;
-
-macro_rules! visit_typed {
-    ($($method:ident: $type:ty),*) => {$(
-        fn $method<E>(self, value: $type) -> Result<Yaml, E> {
-            Ok(Yaml::Typed(value.to_string()))
-        }
-    )*};
-}
-
-impl<'de> Visitor<'de> for YamlVisitor {
-    type Value = Yaml;
-
-    visit_typed!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a value")
-    }
-
-    fn visit_unit<E>(self) -> Result<Yaml, E> {
-        Ok(Yaml::Null)
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Yaml, E> {
-        Ok(Yaml::Text(text.to_owned()))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Yaml, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Yaml::List)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Yaml, A::Error> {
-        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Yaml::Map)
-    }
 }

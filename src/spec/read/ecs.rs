@@ -11,17 +11,12 @@ use super::container::container;
 use super::field::{Field, Object};
 use crate::spec::{Cpu, DockerVolume, Memory, Name, NetworkMode, TaskDefinition, Volume, VolumeSource};
 
-/// Reads a task definition and holds it to its rules. `family` stands in if it names none.
-pub fn task(field: &Field<'_>, family: Option<Name>) -> Option<TaskDefinition> {
-    let task = field.if_sound(|| field.object(|task| fields(task, family)))?;
-    field.if_sound(|| {
-        field.report(task.check());
-        Some(task)
-    })
+/// `family` stands in if it names none.
+pub fn task(field: &Field<'_>, family: Name) -> Option<TaskDefinition> {
+    field.object(|task| Some(fields(task, family)))
 }
 
-fn fields(task: &mut Object<'_, '_>, fallback: Option<Name>) -> Option<TaskDefinition> {
-    task.not_yet(&["pidMode", "ipcMode", "proxyConfiguration", "inferenceAccelerators"]);
+fn fields(task: &mut Object<'_, '_>, fallback: Name) -> TaskDefinition {
     task.only_in_aws(&[
         "taskRoleArn",
         "executionRoleArn",
@@ -31,6 +26,9 @@ fn fields(task: &mut Object<'_, '_>, fallback: Option<Name>) -> Option<TaskDefin
         "tags",
         "ephemeralStorage",
         "enableFaultInjection",
+        "proxyConfiguration",
+        "inferenceAccelerators",
+        "trustedExecutionConfiguration",
         "taskDefinitionArn",
         "revision",
         "status",
@@ -41,38 +39,47 @@ fn fields(task: &mut Object<'_, '_>, fallback: Option<Name>) -> Option<TaskDefin
         "deregisteredAt",
         "deleteRequestedAt",
     ]);
-    let family = task.get("family");
-    let family = if fallback.is_some() { family.parse().or(fallback) } else { family.required().parse() };
     let containers = task.get("containerDefinitions").required().list(container);
     let (cpu, memory) = (task.get("cpu"), task.get("memory"));
     for limit in [&cpu, &memory].into_iter().filter(|limit| limit.says_something() && containers.len() > 1) {
-        limit.note("is reserved once, but limits each container by itself rather than all of them together");
+        limit.maps_to("is reserved once, but limits each container by itself rather than all of them together");
     }
-    Some(TaskDefinition {
+    let definition = TaskDefinition {
+        family: task.get("family").parse().unwrap_or(fallback),
         cpu: cpu.parse().filter(|cpu| *cpu != Cpu(0)),
         memory: memory.parse().filter(|memory| *memory != Memory(0)),
         network_mode: network_mode(&task.get("networkMode")).unwrap_or_default(),
-        volumes: task.get("volumes").list(|item| item.object(volume)),
+        pid_mode: task.get("pidMode").choice(),
+        ipc_mode: task.get("ipcMode").choice(),
+        max_runtime: task.get("maxRuntime").duration().filter(|span| !span.is_zero()),
+        publish: Vec::new(),
+        volumes: task.get("volumes").objects(volume),
         containers,
-        family: family?,
-    })
+    };
+    task.honour_the_rest();
+    definition
 }
 
 fn network_mode(field: &Field<'_>) -> Option<NetworkMode> {
-    match field.word()?.to_lowercase().as_str() {
-        "default" => Some(NetworkMode::Bridge),
-        "awsvpc" => field.refuse("awsvpc is not supported yet; use bridge, host or none"),
-        _ => field.choice(),
+    let is_default = field.is_text() && field.text()?.trim().eq_ignore_ascii_case("default");
+    let mode = if is_default { NetworkMode::Bridge } else { field.choice()? };
+    if mode == NetworkMode::Awsvpc {
+        field.maps_to(
+            "the containers share one address on this host's Docker network; `publish` gives their ports to the host",
+        );
     }
+    Some(mode)
 }
 
 fn volume(volume: &mut Object<'_, '_>) -> Option<Volume> {
-    volume.not_yet(&["s3filesVolumeConfiguration", "fsxWindowsFileServerVolumeConfiguration"]);
-    let efs = volume.get("efsVolumeConfiguration");
-    if efs.says_something() {
-        efs.note("has no effect here; the volume is whichever CSI volume it is bound to");
+    let mut at_launch = volume.get("configuredAtLaunch").is_set();
+    for key in ["efsVolumeConfiguration", "s3filesVolumeConfiguration", "fsxWindowsFileServerVolumeConfiguration"] {
+        let share = volume.get(key);
+        if share.says_something() {
+            share.maps_to("the volume is whichever CSI volume the stack or `run --volume` binds it to");
+            at_launch = true;
+        }
     }
-    let at_launch = volume.get("configuredAtLaunch").flag().unwrap_or(false) || efs.says_something();
     let name = volume.get("name").required().parse();
     let host = volume.get("host");
     let on_host = host.object(|host| source_path(&host.get("sourcePath")));
@@ -87,7 +94,7 @@ fn volume(volume: &mut Object<'_, '_>) -> Option<Volume> {
 }
 
 fn source_path(field: &Field<'_>) -> Option<VolumeSource> {
-    let path = field.text().filter(|path| !path.is_empty())?;
+    let path = field.word()?;
     if path.starts_with('/') {
         return Some(VolumeSource::Host { path });
     }
@@ -129,7 +136,7 @@ fn docker_volume(volume: &mut Object<'_, '_>) -> Option<VolumeSource> {
         labels: volume.get("labels").texts(),
     };
     let autoprovision = volume.get("autoprovision");
-    match (volume.get("scope").choice().unwrap_or(Scope::Task), autoprovision.flag().unwrap_or(false)) {
+    match (volume.get("scope").choice().unwrap_or(Scope::Task), autoprovision.is_set()) {
         (Scope::Shared, autoprovision) => Some(VolumeSource::Shared { docker, autoprovision }),
         (Scope::Task, false) => Some(VolumeSource::Task { docker }),
         (Scope::Task, true) => autoprovision.refuse("this applies to shared volumes; set \"scope\": \"shared\""),

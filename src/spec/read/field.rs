@@ -6,81 +6,69 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use strum::VariantArray;
 
-use super::Read;
 use super::document::{Node, Value};
+use super::findings::{Findings, Note, NoteKind, Read};
+use super::unfilled;
 use crate::spec::{Problem, Problems, duration, listed, suggestion};
+
+/// In one list or object.
+const ITEMS_MAX: usize = 5_000;
 
 static ABSENT: Node = Node { line: None, value: Value::Null };
 
-/// The findings about one file.
-pub struct Reader {
-    file: PathBuf,
-    problems: RefCell<Vec<Problem>>,
-    notes: RefCell<Vec<Problem>>,
-    /// The line of each path that was walked, for problems that are found later, in the model.
-    lines: RefCell<BTreeMap<String, usize>>,
-}
-
-impl Reader {
-    pub fn new(file: &Path) -> Reader {
-        Reader { file: file.into(), problems: RefCell::default(), notes: RefCell::default(), lines: RefCell::default() }
-    }
-
-    pub fn root<'a>(&'a self, node: &'a Node) -> Field<'a> {
-        Field { reader: self, node, path: String::new() }
-    }
-
-    pub fn finish<T>(self, value: Option<T>) -> Result<Read<T>, Problems> {
-        match (value, self.problems.into_inner()) {
-            (Some(value), problems) if problems.is_empty() => Ok(Read { value, notes: self.notes.into_inner() }),
-            (_, problems) => Err(Problems(problems)),
-        }
-    }
-
-    /// Adds the file, and the line of the field or else of the nearest field around it.
-    fn place(&self, problem: Problem) -> Problem {
-        if problem.file.is_some() {
-            return problem;
-        }
-        let (lines, path) = (self.lines.borrow(), problem.field.as_str());
-        let around = path.rmatch_indices(['.', '[']).map(|(end, _)| &path[..end]);
-        let line = [path].into_iter().chain(around).find_map(|path| lines.get(path).copied());
-        Problem { line, ..problem.in_file(Some(&self.file.to_string_lossy())) }
-    }
-}
-
 /// One place in a document, which may hold nothing.
+#[derive(Clone)]
 pub struct Field<'a> {
-    reader: &'a Reader,
+    findings: &'a RefCell<Findings>,
     node: &'a Node,
     path: String,
+    is_required: bool,
 }
 
 impl<'a> Field<'a> {
-    fn child(&self, path: String, node: &'a Node) -> Field<'a> {
-        self.reader.lines.borrow_mut().extend(node.line.map(|line| (path.clone(), line)));
-        Field { reader: self.reader, node, path }
+    pub(super) fn root(findings: &'a RefCell<Findings>, node: &'a Node) -> Field<'a> {
+        Field { findings, node, path: String::new(), is_required: false }
     }
 
-    pub fn file(&self) -> &'a Path {
-        &self.reader.file
+    fn child(&self, path: String, node: &'a Node) -> Field<'a> {
+        self.findings.borrow_mut().lines.extend(node.line.map(|line| (path.clone(), line)));
+        Field { findings: self.findings, node, path, is_required: false }
+    }
+
+    /// What is under `key`, in this field's place: a wrapper is no part of any path.
+    pub fn inside(&self, key: &str) -> Option<Field<'a>> {
+        let Value::Map(entries) = &self.node.value else { return None };
+        entries.iter().find(|(k, _)| k.eq_ignore_ascii_case(key)).map(|(_, node)| Field { node, ..self.clone() })
+    }
+
+    /// The same, as if it stood under `key`.
+    pub fn as_field(&self, key: &str) -> Field<'a> {
+        self.child(Problem::path(&self.path, key), self.node)
+    }
+
+    pub fn file(&self) -> PathBuf {
+        self.findings.borrow().file.clone()
     }
 
     /// Where a relative path in this file leads.
     pub fn beside(&self, relative: &str) -> PathBuf {
-        self.file().parent().unwrap_or(Path::new("")).join(relative)
+        self.file().with_file_name("").join(relative)
     }
 
     /// Reports problems whose paths start from this field.
     pub fn report(&self, problems: impl IntoIterator<Item = Problem>) {
-        let here = |problem: Problem| if problem.file.is_some() { problem } else { problem.under(&self.path) };
-        self.reader.problems.borrow_mut().extend(problems.into_iter().map(|p| self.reader.place(here(p))));
+        for problem in problems {
+            let mut findings = self.findings.borrow_mut();
+            let placed = findings.place(if problem.file.is_some() { problem } else { problem.under(&self.path) });
+            findings.problems.push(placed);
+        }
     }
 
     pub fn refuse<T>(&self, message: impl Into<String>) -> Option<T> {
@@ -88,29 +76,63 @@ impl<'a> Field<'a> {
         None
     }
 
-    pub fn note(&self, message: impl Into<String>) {
-        self.reader.notes.borrow_mut().push(self.reader.place(Problem::new(&self.path, message)));
+    /// Refuses the value. If it is a template's, that is the thing to say.
+    fn reject<T>(&self, message: impl Into<String>) -> Option<T> {
+        let text = if let Value::Text(text) = &self.node.value { text.as_str() } else { "" };
+        self.refuse(match (unfilled::function(self.node), unfilled::placeholder_in(text)) {
+            (Some(function), _) => format!("{function} is for CloudFormation to work out; write its value here"),
+            (_, Some(placeholder)) => unfilled::complaint(placeholder),
+            (None, None) => message.into(),
+        })
+    }
+
+    pub fn note(&self, kind: NoteKind, message: impl Into<String>) {
+        let mut findings = self.findings.borrow_mut();
+        let about = findings.place(Problem::new(&self.path, message));
+        findings.notes.push(Note { kind, about });
+    }
+
+    pub fn warn(&self, message: impl Into<String>) {
+        self.note(NoteKind::Warning, message);
+    }
+
+    pub fn maps_to(&self, equivalent: impl Into<String>) {
+        self.note(NoteKind::Mapped, equivalent);
+    }
+
+    pub fn only_in_aws(&self) {
+        self.note(NoteKind::AwsOnly, "means something only in AWS, and has no effect here");
     }
 
     /// Takes over the findings about another file.
     pub fn include<T>(&self, other: Result<Read<T>, Problems>) -> Option<T> {
         let read = other.map_err(|problems| self.report(problems.0)).ok()?;
-        self.reader.notes.borrow_mut().extend(read.notes);
+        let mut findings = self.findings.borrow_mut();
+        findings.notes.extend(read.notes);
+        findings.honoured.extend(read.honoured);
         Some(read.value)
     }
 
     /// Runs `read`, and gives its result only if it found nothing wrong.
     pub fn if_sound<T>(&self, read: impl FnOnce() -> Option<T>) -> Option<T> {
-        let before = self.reader.problems.borrow().len();
-        read().filter(|_| self.reader.problems.borrow().len() == before)
+        let before = self.findings.borrow().problems.len();
+        read().filter(|_| self.findings.borrow().problems.len() == before)
     }
 
     pub fn is_text(&self) -> bool {
         matches!(self.node.value, Value::Text(_))
     }
 
+    pub fn is_list(&self) -> bool {
+        matches!(self.node.value, Value::List(_))
+    }
+
+    pub fn is_function(&self) -> bool {
+        unfilled::function(self.node).is_some()
+    }
+
     pub fn has(&self, key: &str) -> bool {
-        matches!(&self.node.value, Value::Map(entries) if entries.iter().any(|(k, _)| k.eq_ignore_ascii_case(key)))
+        self.inside(key).is_some()
     }
 
     /// Whether it asks for anything. Exports are full of nulls, empty lists and `false`.
@@ -130,69 +152,121 @@ impl<'a> Field<'a> {
         if matches!(self.node.value, Value::Null) {
             self.refuse::<()>("this field is required; add it");
         }
-        self
+        Field { is_required: true, ..self }
     }
 
-    pub fn text(&self) -> Option<String> {
+    fn raw(&self) -> Option<&'a str> {
         match &self.node.value {
             Value::Null => None,
             Value::Text(text) if text.contains('\0') => self.refuse("it holds a NUL character; remove that"),
-            Value::Text(text) => Some(text.clone()),
-            Value::List(_) | Value::Map(_) => self.refuse("write a single value here, not a list or an object"),
+            Value::Text(text) => Some(text),
+            Value::List(_) | Value::Map(_) => self.reject("write a single value here, not a list or an object"),
         }
+    }
+
+    /// Any text may be meant as it is. One that is nothing but a placeholder seldom is.
+    pub fn text(&self) -> Option<String> {
+        let text = self.raw()?;
+        if unfilled::placeholder_in(text) == Some(text) {
+            self.warn(format!("{text} looks like a placeholder, and is passed on as it is"));
+        }
+        Some(text.to_owned())
     }
 
     /// The text without the space around it. Blank counts as absent.
-    pub fn word(&self) -> Option<String> {
-        self.text().map(|text| text.trim().to_owned()).filter(|word| !word.is_empty())
-    }
-
-    pub fn parse<T: FromStr<Err: Display>>(&self) -> Option<T> {
-        self.text()?.trim().parse().map_or_else(|error: T::Err| self.refuse(error.to_string()), Some)
-    }
-
-    pub fn flag(&self) -> Option<bool> {
-        match self.text()?.trim().to_lowercase().as_str() {
-            "true" | "yes" | "on" => Some(true),
-            "false" | "no" | "off" => Some(false),
-            other => self.refuse(format!("{other:?} is neither true nor false; write one of those")),
+    fn trimmed(&self) -> Option<&'a str> {
+        match self.raw()?.trim() {
+            "" if self.is_required => self.refuse("this field is required; give it a value"),
+            "" => None,
+            word => Some(word),
         }
     }
 
-    pub fn number(&self, max: u32) -> Option<u32> {
-        let text = self.text()?;
-        let number = text.trim().trim_end_matches(".0").parse().ok().filter(|number| *number <= max);
-        number.or_else(|| self.refuse(format!("{text:?} does not fit here; write a whole number from 0 to {max}")))
+    /// A text that has no room for a placeholder, such as a path or a reference.
+    pub fn word(&self) -> Option<String> {
+        let word = self.trimmed()?;
+        if let Some(placeholder) = unfilled::placeholder_in(word) {
+            self.warn(format!("{placeholder} looks like a placeholder, and is taken as it is"));
+        }
+        Some(word.to_owned())
+    }
+
+    /// What `read` makes of the text, or else its complaint.
+    pub fn read<T, E: Display>(&self, read: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
+        let value = read(self.trimmed()?).map_or_else(|error| self.reject(error.to_string()), Some)?;
+        self.word().and(Some(value))
+    }
+
+    pub fn parse<T: FromStr<Err: Display>>(&self) -> Option<T> {
+        self.read(str::parse)
+    }
+
+    pub fn flag(&self) -> Option<bool> {
+        self.read(|text| match text.to_lowercase().as_str() {
+            "true" | "yes" | "on" => Ok(true),
+            "false" | "no" | "off" => Ok(false),
+            _ => Err(format!("{text:?} is neither true nor false; write one of those")),
+        })
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.flag().unwrap_or(false)
+    }
+
+    pub fn number<T: FromStr + PartialOrd + Display>(&self, range: RangeInclusive<T>) -> Option<T> {
+        self.read(|text| {
+            let number = text.trim_end_matches(".0").parse().ok().filter(|number| range.contains(number));
+            number.ok_or_else(|| {
+                format!("{text:?} does not fit here; write a whole number from {} to {}", range.start(), range.end())
+            })
+        })
     }
 
     pub fn duration(&self) -> Option<Duration> {
-        duration(&self.text()?).map_or_else(|error| self.refuse(error.to_string()), Some)
+        self.read(duration)
     }
 
     /// One of an enum's variants, in any letter case.
     pub fn choice<T: VariantArray + Display + Copy>(&self) -> Option<T> {
-        let text = self.text()?;
-        let spelled = text.trim().replace('_', "-");
-        let chosen = T::VARIANTS.iter().find(|variant| variant.to_string().eq_ignore_ascii_case(&spelled));
-        chosen.copied().or_else(|| self.refuse(format!("{text:?} is not known; use one of {}", listed(T::VARIANTS))))
+        self.read(|text| {
+            let spelled = text.replace('_', "-");
+            let chosen = T::VARIANTS.iter().find(|variant| variant.to_string().eq_ignore_ascii_case(&spelled));
+            chosen.copied().ok_or_else(|| format!("{text:?} is not known; use one of {}", listed(T::VARIANTS)))
+        })
     }
 
     pub fn list<T>(&self, read: impl Fn(&Field<'a>) -> Option<T>) -> Vec<T> {
-        match &self.node.value {
-            Value::Null => Vec::new(),
-            Value::List(items) => {
-                let item = |(index, node)| read(&self.child(format!("{}[{index}]", self.path), node).required());
-                items.iter().enumerate().filter_map(item).collect()
-            }
-            Value::Text(_) | Value::Map(_) => self.refuse("write a list here, in [ ]").unwrap_or_default(),
+        let items = match &self.node.value {
+            Value::Null => None,
+            Value::List(items) => self.within_limit(items),
+            Value::Text(_) | Value::Map(_) => self.reject("write a list here, in [ ]"),
+        };
+        let item = |(index, node)| read(&self.child(format!("{}[{index}]", self.path), node).required());
+        items.unwrap_or_default().iter().enumerate().filter_map(item).collect()
+    }
+
+    /// A list of single values, or just one.
+    pub fn one_or_more<T>(&self, read: impl Fn(&Field<'a>) -> Option<T>) -> Vec<T> {
+        if self.is_text() { read(self).into_iter().collect() } else { self.list(read) }
+    }
+
+    pub fn objects<T>(&self, read: impl Fn(&mut Object<'_, 'a>) -> Option<T>) -> Vec<T> {
+        self.list(|item| item.object(&read))
+    }
+
+    fn within_limit<T>(&self, items: &'a [T]) -> Option<&'a [T]> {
+        if items.len() > ITEMS_MAX {
+            self.refuse(format!("it is over the limit of {ITEMS_MAX} items; split it"))
+        } else {
+            Some(items)
         }
     }
 
     fn pairs(&self) -> Option<&'a [(String, Node)]> {
         match &self.node.value {
             Value::Null => None,
-            Value::Map(entries) => Some(entries),
-            Value::Text(_) | Value::List(_) => self.refuse("write an object here, with keys and values"),
+            Value::Map(entries) if !self.is_function() => self.within_limit(entries),
+            _ => self.reject("write an object here, with keys and values"),
         }
     }
 
@@ -244,6 +318,11 @@ impl<'a> Object<'_, 'a> {
         self.field.child(path, node)
     }
 
+    /// Accepts these keys without a look at their values.
+    pub fn pass_over(&mut self, keys: &[&'static str]) {
+        self.known.extend(keys);
+    }
+
     fn saying_something(&mut self, keys: &[&'static str]) -> Vec<Field<'a>> {
         keys.iter().map(|key| self.get(key)).filter(Field::says_something).collect()
     }
@@ -257,8 +336,19 @@ impl<'a> Object<'_, 'a> {
 
     /// Accepts, with a note, fields that could have no effect outside AWS.
     pub fn only_in_aws(&mut self, keys: &[&'static str]) {
-        for field in self.saying_something(keys) {
-            field.note("means something only in AWS, and has no effect here");
+        self.saying_something(keys).iter().for_each(Field::only_in_aws);
+    }
+
+    /// Lists as honoured each field that has been read, asks for something, and is neither mapped nor AWS's alone.
+    pub fn honour_the_rest(&mut self) {
+        for key in &self.known {
+            let (path, mut findings) = (Problem::path(&self.field.path, key), self.field.findings.borrow_mut());
+            let mut own_notes =
+                findings.notes.iter().rev().take_while(|note| note.about.field.starts_with(&self.field.path));
+            let is_noted = own_notes.any(|note| note.kind != NoteKind::Warning && note.about.field == path);
+            if !is_noted && self.field.inside(key).is_some_and(|field| field.says_something()) {
+                findings.honoured.insert((*key).to_owned());
+            }
         }
     }
 }

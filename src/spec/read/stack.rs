@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::field::{Field, Object};
-use super::{ecs, volume};
+use super::{shape, shown, volume};
 use crate::spec::{Bindings, Daemon, Name, Restart, Service, Stack, Surroundings, TaskDefinition};
 
 pub fn is_stack(root: &Field<'_>) -> bool {
     ["daemons", "services", "jobs"].iter().any(|key| root.has(key))
-        || ((root.has("name") || root.has("volumes")) && !root.has("containerDefinitions") && !root.has("family"))
+        || ((root.has("name") || root.has("volumes")) && !shape::is_task(root))
 }
 
 /// Reads a stack and holds it to the rules that do not depend on the host.
@@ -17,8 +17,10 @@ pub fn stack(root: &Field<'_>) -> Option<Stack> {
     let stack = root.if_sound(|| {
         root.object(|stack| {
             stack.not_yet(&["jobs"]);
+            // Tells an editor where the schema is.
+            stack.pass_over(&["$schema"]);
             Some(Stack {
-                file: Some(root.file().to_string_lossy().into_owned()),
+                file: Some(shown(&root.file())),
                 daemons: named(&stack.get("daemons"), daemon),
                 services: named(&stack.get("services"), service),
                 volumes: named(&stack.get("volumes"), volume::volume),
@@ -32,10 +34,9 @@ pub fn stack(root: &Field<'_>) -> Option<Stack> {
 }
 
 fn name(field: &Field<'_>) -> Option<Name> {
-    if field.is_text() {
-        return field.parse();
+    if field.says_something() || field.word().is_some() {
+        return field.clone().required().parse();
     }
-    field.text();
     let folder = field.beside(".").canonicalize().ok();
     let name = folder.and_then(|folder| Name::nearest(&folder.file_name()?.to_string_lossy()));
     name.or_else(|| field.refuse("the folder's name cannot serve as the stack's; add a name"))
@@ -60,28 +61,28 @@ enum Start {
 }
 
 fn daemon(name: &Name, daemon: &mut Object<'_, '_>) -> Option<Daemon> {
-    daemon.not_yet(&["volumes", "overrides", "publish"]);
+    daemon.not_yet(&["volumes", "overrides"]);
     let csi = volume::driver(name, &daemon.get("csi"));
     let on_demand = daemon.get("start").choice() == Some(Start::OnDemand);
     Some(Daemon {
-        after: names(&daemon.get("after")),
+        after: daemon.get("after").one_or_more(Field::parse),
         required: daemon.get("required").flag().unwrap_or(csi.is_none() && !on_demand),
         update: daemon.get("update").choice().unwrap_or_default(),
         csi,
         on_demand,
         restart: restart(&daemon.get("restart")).unwrap_or_default(),
         ready: daemon.get("ready").choice().unwrap_or_default(),
-        task: task(name, &daemon.get("task").required())?,
+        task: task(name, daemon)?,
     })
 }
 
 fn service(name: &Name, service: &mut Object<'_, '_>) -> Option<Service> {
-    service.not_yet(&["publish", "overrides", "minimumHealthyPercent", "maximumPercent"]);
+    service.not_yet(&["overrides", "minimumHealthyPercent", "maximumPercent"]);
     Some(Service {
-        count: service.get("count").number(u32::MAX).unwrap_or(1),
-        needs: names(&service.get("needs")),
+        count: service.get("count").number(0..=u32::MAX).unwrap_or(1),
+        needs: service.get("needs").one_or_more(Field::parse),
         volumes: bindings(&service.get("volumes")),
-        task: task(name, &service.get("task").required())?,
+        task: task(name, service)?,
     })
 }
 
@@ -91,11 +92,6 @@ fn bindings(field: &Field<'_>) -> Bindings {
         Err(invalid) => volume.refuse(invalid.to_string()),
     };
     field.entries().into_iter().filter_map(binding).collect()
-}
-
-/// A list of names, or just one.
-fn names(field: &Field<'_>) -> Vec<Name> {
-    if field.is_text() { field.parse().into_iter().collect() } else { field.list(Field::parse) }
 }
 
 /// The whole setting, or just the policy.
@@ -112,19 +108,24 @@ fn restart(field: &Field<'_>) -> Option<Restart> {
             policy: restart.get("policy").choice().unwrap_or(default.policy),
             delay,
             max_delay: max_delay.unwrap_or(default.max_delay.max(delay)),
-            max_attempts: restart.get("maxAttempts").number(u32::MAX),
+            max_attempts: restart.get("maxAttempts").number(0..=u32::MAX),
         })
     })
 }
 
+fn task(name: &Name, workload: &mut Object<'_, '_>) -> Option<Arc<TaskDefinition>> {
+    let publish = workload.get("publish").one_or_more(Field::parse);
+    Some(Arc::new(TaskDefinition { publish, ..definition(name, &workload.get("task").required())? }))
+}
+
 /// A task definition in a file of its own, or written in place.
-fn task(name: &Name, field: &Field<'_>) -> Option<Arc<TaskDefinition>> {
+fn definition(name: &Name, field: &Field<'_>) -> Option<TaskDefinition> {
     if !field.is_text() {
-        return ecs::task(field, Some(name.clone())).map(Arc::new);
+        return shape::task(field, name.clone());
     }
-    let path = field.beside(&field.text()?);
+    let path = field.beside(&field.word()?);
     if !path.is_file() {
         return field.refuse(format!("there is no file {path:?}; the path is relative to this file"));
     }
-    field.include(super::task(&path)).map(Arc::new)
+    field.include(super::task(&path))
 }

@@ -93,10 +93,10 @@ fn a_task_that_could_never_run_is_refused() {
         (vec![json!({"mountPoints": [{"sourceVolume": "data", "containerPath": "/d"}]})], "no volume named data"),
         (vec![json!({"memory": 64, "memoryReservation": 65})], "above the memory limit"),
         (vec![json!({"dockerLabels": {"longshore.host": "x"}})], "the agent's own"),
-        (vec![json!({"healthCheck": {"command": ["curl", "x"]}})], "write [\"CMD\""),
+        (vec![json!({"healthCheck": {"command": ["CMD"]}})], "write [\"CMD\""),
         (vec![json!({"command": "sleep 1"})], "command: write a list"),
         (vec![json!({"image": null})], "image: this field is required"),
-        (vec![json!({"ulimits": [{"name": "nofile"}]})], "ulimits: this field is not supported yet"),
+        (vec![json!({"ulimits": [{"name": "nofile"}]})], "softLimit: this field is required"),
         (vec![], "list between 1 and 100 containers"),
     ];
     for (containers, expected) in cases {
@@ -108,7 +108,9 @@ fn a_task_that_could_never_run_is_refused() {
 #[test]
 fn a_field_that_only_aws_reads_is_noted() {
     let read = task_from("web.json", TASK.replace("\"family\"", "\"taskRoleArn\": \"arn\", \"family\"").as_bytes());
-    assert!(matches!(&read.unwrap().notes[..], [note] if note.field == "taskRoleArn" && note.line == Some(2)));
+    assert!(
+        matches!(&read.unwrap().notes[..], [note] if note.kind == NoteKind::AwsOnly && note.about.field == "taskRoleArn" && note.about.line == Some(2))
+    );
 }
 
 #[test]
@@ -122,9 +124,9 @@ fn a_stack_that_could_never_run_is_refused() {
         ("daemons:\n  a: {task: web.json}\nservices:\n  a: {task: web.json}", "line 4: services.a: a is defined twice"),
         ("daemons:\n  a: {task: absent.json}", "line 2: daemons.a.task: there is no file"),
         ("daemons:\n  a: {task: web.json, restart: sometimes}", "use one of always, on-failure, never"),
-        ("daemons:\n  a: {task: web.json, publish: [80]}", "daemons.a.publish: this field is not supported yet"),
+        ("daemons:\n  a: {task: web.json, publish: [80]}", "daemons.a.publish: this is for awsvpc tasks"),
         ("volumes:\n  v: {driver: a, size: 20}", "line 2: volumes.v.size: \"20\" is not a size"),
-        ("volumes:\n  v: {driver: a, secrets: {key: ../x}}", "volumes.v.secrets.key: write the name of a file"),
+        ("volumes:\n  v: {driver: a, secrets: {key: ../x}}", "volumes.v.secrets.key: this does not name a secret"),
         ("services:\n  a: {task: web.json, volumes: {data: v}}", "services.a.volumes.data: the task has no volume"),
         (
             "daemons:\n  a: {task: web.json, csi: node}\n  b: {task: web.json, csi: {plugin: a}}",
@@ -170,7 +172,7 @@ fn a_file_beside_a_definition_is_part_of_it() {
 #[test]
 fn the_config_is_held_to_its_keys() {
     let read = |toml: &str| config(&folder(&[("c.toml", toml.as_bytes())]).path().join("c.toml"));
-    let capacity = Config { cpu: Some(Cpu(2048)), memory: Some(Memory(256)), secrets: None };
+    let capacity = Config { cpu: Some(Cpu(2048)), memory: Some(Memory(256)), ..Config::default() };
     assert_eq!(read("\u{FEFF}[capacity]\r\nmemory = \"256MiB\"\r\ncpu = 2048\r\n").unwrap(), capacity);
     assert_eq!(read("").unwrap(), Config::default());
     assert!(read("[capacity]\nmemroy = 1").unwrap_err().to_string().contains("did you mean \"memory\"?"));

@@ -12,9 +12,9 @@ pub fn driver(name: &Name, field: &Field<'_>) -> Option<Driver> {
     field.object(|csi| {
         Some(Driver {
             plugin: csi.get("plugin").parse().unwrap_or_else(|| name.clone()),
-            hold_upgrade: csi.get("holdUpgrade").flag().unwrap_or(false),
-            keep_hung: csi.get("keepHung").flag().unwrap_or(false),
-            make_target: csi.get("makeTarget").flag().unwrap_or(false),
+            hold_upgrade: csi.get("holdUpgrade").is_set(),
+            keep_hung: csi.get("keepHung").is_set(),
+            make_target: csi.get("makeTarget").is_set(),
             role: csi.get("role").choice().unwrap_or(Role::Both),
         })
     })
@@ -31,7 +31,12 @@ pub fn volume(_: &Name, volume: &mut Object<'_, '_>) -> Option<CsiVolume> {
         mount_flags: volume.get("mountFlags").list(Field::text),
         parameters: volume.get("parameters").texts(),
         context: volume.get("context").texts(),
-        secrets: volume.get("secrets").texts(),
+        secrets: volume
+            .get("secrets")
+            .entries()
+            .into_iter()
+            .filter_map(|(key, from)| Some((key.to_owned(), from.required().parse()?)))
+            .collect(),
         from_snapshot: volume.get("fromSnapshot").parse(),
         device: device.object(|by| match (by.get("serial").word(), by.get("path").word()) {
             (Some(serial), None) => Some(Device::Serial(serial)),

@@ -1,15 +1,20 @@
 //! The rules that a task definition must keep, whoever sends it.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod logs;
+mod network;
+
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::group::PAUSE;
 use super::{
-    Condition, ContainerDefinition, Memory, Name, NetworkMode, Problem, TaskDefinition, VolumeSource, graph, listed,
+    Condition, ContainerDefinition, Memory, Name, Problem, Problems, TaskDefinition, VolumeSource, graph, listed,
     suggestion,
 };
 
 /// ECS allows 10.
 const CONTAINERS_MAX: usize = 100;
+const VOLUMES_MAX: usize = 1_000;
 /// Docker refuses less.
 const MEMORY_MIN: Memory = Memory(6);
 /// Longer than any real timeout, and short enough that no sum of them overflows.
@@ -21,10 +26,12 @@ impl TaskDefinition {
     /// Everything that is wrong with this definition.
     pub fn check(&self) -> Vec<Problem> {
         let mut rules = Rules { task: self, found: Vec::new() };
-        if (1..=CONTAINERS_MAX).contains(&self.containers.len()) {
-            rules.task();
-        } else {
+        if !(1..=CONTAINERS_MAX).contains(&self.containers.len()) {
             rules.broken("containerDefinitions", format!("list between 1 and {CONTAINERS_MAX} containers"));
+        } else if self.volumes.len() > VOLUMES_MAX {
+            rules.broken("volumes", format!("list at most {VOLUMES_MAX} volumes"));
+        } else {
+            rules.task();
         }
         rules.found
     }
@@ -35,7 +42,7 @@ struct Rules<'a> {
     found: Vec<Problem>,
 }
 
-impl Rules<'_> {
+impl<'a> Rules<'a> {
     fn broken(&mut self, field: impl Into<String>, message: impl Into<String>) {
         self.found.push(Problem::new(field, message));
     }
@@ -47,11 +54,20 @@ impl Rules<'_> {
         }
         if let Err(cycle) = graph::sorted(&task.dependencies()) {
             let field = format!("containerDefinitions[{}].dependsOn", task.position(cycle[0]).unwrap_or_default());
-            self.broken(field, format!("the dependencies form a cycle ({}); remove one", graph::drawn(&cycle)));
+            self.broken(
+                field,
+                format!(
+                    "the dependencies form a cycle ({}); remove a dependsOn, link or volumesFrom",
+                    graph::drawn(&cycle)
+                ),
+            );
         }
         self.enough_memory("memory", task.memory);
         self.unique("containerDefinitions", task.containers.iter().map(|container| &container.name));
         self.unique("volumes", task.volumes.iter().map(|volume| &volume.name));
+        if task.max_runtime > Some(DURATION_MAX) {
+            self.broken("maxRuntime", "this is more than a year; the unit is seconds");
+        }
         self.ports();
         for (index, volume) in task.volumes.iter().enumerate() {
             if let VolumeSource::Host { path } | VolumeSource::Beside { path, .. } = &volume.source {
@@ -65,6 +81,8 @@ impl Rules<'_> {
             self.mounts(&at, container);
             self.dependencies(&at, container);
             self.timing(&at, container);
+            self.linux(&at, container);
+            self.network(&at, container);
             self.logs(&at, container);
         }
     }
@@ -89,6 +107,9 @@ impl Rules<'_> {
     }
 
     fn unknown<'n>(&mut self, field: String, what: &str, name: &Name, known: impl Iterator<Item = &'n Name> + Clone) {
+        if self.found.len() >= Problems::MAX {
+            return;
+        }
         let fix = suggestion(name.as_str(), known.clone().map(Name::as_str)).unwrap_or_else(|| match listed(known) {
             none if none.is_empty() => format!("add it to the task's {what}s"),
             names => format!("the task has {names}"),
@@ -96,15 +117,37 @@ impl Rules<'_> {
         self.broken(field, format!("there is no {what} named {name}; {fix}"));
     }
 
+    fn container_named(&mut self, field: String, name: &Name) -> Option<&'a ContainerDefinition> {
+        let containers = &self.task.containers;
+        let found = containers.iter().find(|container| container.name == *name);
+        if found.is_none() {
+            self.unknown(field, "container", name, containers.iter().map(|container| &container.name));
+        }
+        found
+    }
+
     fn process(&mut self, at: &str, container: &ContainerDefinition) {
+        if container.name.as_str() == PAUSE {
+            self.broken(format!("{at}.name"), "this name is the agent's own; choose another");
+        }
         if let Some(path) = &container.working_directory {
             self.absolute(format!("{at}.workingDirectory"), path);
         }
         for (index, device) in container.devices.iter().enumerate() {
             self.absolute(format!("{at}.linuxParameters.devices[{index}].hostPath"), &device.host_path);
         }
-        if container.environment.keys().any(|name| name.is_empty() || name.contains('=')) {
-            self.broken(format!("{at}.environment"), "a name is empty or holds \"=\"; give name and value apart");
+        let is_unusable = |name: &String| name.is_empty() || name.contains('=');
+        let secrets = &container.secrets;
+        for (field, is_broken) in [
+            ("environment", container.environment.keys().any(is_unusable)),
+            ("secrets", secrets.variables.keys().any(is_unusable)),
+        ] {
+            if is_broken {
+                self.broken(format!("{at}.{field}"), "a name is empty or holds \"=\"; give name and value apart");
+            }
+        }
+        if secrets.files.keys().any(|name| name.contains('/') || ["", ".", ".."].contains(&name.as_str())) {
+            self.broken(format!("{at}.secretFiles"), "a name is not that of a file; write it without a folder");
         }
         for label in container.docker_labels.keys().filter(|label| label.starts_with(OUR_LABELS)) {
             let message = format!("labels that start with {OUR_LABELS:?} are the agent's own; rename it");
@@ -123,52 +166,58 @@ impl Rules<'_> {
         }
     }
 
-    fn ports(&mut self) {
-        let mode = self.task.network_mode;
-        let mut holders = BTreeMap::new();
-        for (index, container) in self.task.containers.iter().enumerate() {
-            for (position, mapping) in container.port_mappings.iter().enumerate() {
-                let at = format!("containerDefinitions[{index}].portMappings[{position}]");
-                if mapping.container_port == 0 || mapping.host_port == Some(0) {
-                    self.broken(at, "0 is not a port; use 1 to 65535");
-                } else if mode == NetworkMode::None {
-                    self.broken(at, "networkMode \"none\" has no ports; remove the mapping or use \"bridge\"");
-                } else if mode == NetworkMode::Host && mapping.host_port.is_some_and(|p| p != mapping.container_port) {
-                    self.broken(at, "networkMode \"host\" cannot map a port to another; remove hostPort");
-                } else if let Some(port) = mapping.fixed(mode)
-                    && let Some(holder) = holders.insert(port, &container.name)
-                {
-                    self.broken(at, format!("host port {port} is also mapped by container {holder}; change one"));
-                }
-            }
+    fn linux(&mut self, at: &str, container: &ContainerDefinition) {
+        let linux = &container.linux;
+        if linux.max_swap.is_some() && container.memory.or(self.task.memory).is_none() {
+            self.broken(format!("{at}.linuxParameters.maxSwap"), "swap is added to a memory limit; set memory too");
+        }
+        // As unsigned, -1 is the highest.
+        for (index, _) in linux
+            .ulimits
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.soft_limit.cast_unsigned() > it.hard_limit.cast_unsigned())
+        {
+            self.broken(format!("{at}.ulimits[{index}].softLimit"), "it is above hardLimit; lower it or raise that");
         }
     }
 
     fn mounts(&mut self, at: &str, container: &ContainerDefinition) {
         let volumes = self.task.volumes.iter().map(|volume| &volume.name);
-        let mut targets = BTreeSet::new();
         for (index, mount) in container.mount_points.iter().enumerate() {
             let at = format!("{at}.mountPoints[{index}]");
             if !volumes.clone().any(|name| *name == mount.source_volume) {
                 self.unknown(format!("{at}.sourceVolume"), "volume", &mount.source_volume, volumes.clone());
             }
-            self.absolute(format!("{at}.containerPath"), &mount.container_path);
-            if !targets.insert(mount.container_path.trim_end_matches('/')) {
-                self.broken(format!("{at}.containerPath"), "another volume is mounted at this path; change one");
+        }
+        let mounts =
+            container.mount_points.iter().enumerate().map(|(n, it)| (format!("mountPoints[{n}]"), &it.container_path));
+        let tmpfs = container
+            .linux
+            .tmpfs
+            .iter()
+            .enumerate()
+            .map(|(n, it)| (format!("linuxParameters.tmpfs[{n}]"), &it.container_path));
+        let mut targets = BTreeSet::new();
+        for (field, path) in mounts.chain(tmpfs) {
+            self.absolute(format!("{at}.{field}.containerPath"), path);
+            if !targets.insert(path.trim_end_matches('/')) {
+                self.broken(
+                    format!("{at}.{field}.containerPath"),
+                    "another volume is mounted at this path; change one",
+                );
             }
+        }
+        for (index, from) in container.volumes_from.iter().enumerate() {
+            self.container_named(format!("{at}.volumesFrom[{index}].sourceContainer"), &from.source_container);
         }
     }
 
     fn dependencies(&mut self, at: &str, container: &ContainerDefinition) {
-        let task = self.task;
         for (index, dependency) in container.depends_on.iter().enumerate() {
             let (name, condition) = (&dependency.container_name, dependency.condition);
             let at = format!("{at}.dependsOn[{index}]");
-            match (task.position(name).map(|position| &task.containers[position]), condition) {
-                (None, _) => {
-                    let containers = task.containers.iter().map(|container| &container.name);
-                    self.unknown(format!("{at}.containerName"), "container", name, containers);
-                }
+            match (self.container_named(format!("{at}.containerName"), name), condition) {
                 (Some(other), Condition::Complete | Condition::Success) if other.essential => self.broken(
                     format!("{at}.condition"),
                     format!(
@@ -179,7 +228,7 @@ impl Rules<'_> {
                     format!("{at}.condition"),
                     format!("{name} has no healthCheck, so it is never HEALTHY; add one, or use START"),
                 ),
-                (Some(_), _) => {}
+                _ => {}
             }
         }
     }
@@ -189,6 +238,7 @@ impl Rules<'_> {
         let spans = [
             ("startTimeout", container.start_timeout),
             ("stopTimeout", container.stop_timeout),
+            ("restartPolicy.restartAttemptPeriod", container.restart_policy.as_ref().map(|it| it.attempt_period)),
             ("healthCheck.interval", check.map(|check| check.interval)),
             ("healthCheck.timeout", check.map(|check| check.timeout)),
             ("healthCheck.startPeriod", check.map(|check| check.start_period)),
@@ -200,17 +250,6 @@ impl Rules<'_> {
         if command.is_some_and(|command| !matches!(command, [kind, _, ..] if kind == "CMD" || kind == "CMD-SHELL")) {
             let message = "write [\"CMD\", program, arguments...] or [\"CMD-SHELL\", script]";
             self.broken(format!("{at}.healthCheck.command"), message);
-        }
-    }
-
-    fn logs(&mut self, at: &str, container: &ContainerDefinition) {
-        let Some(logs) = &container.log_configuration else { return };
-        if ["awslogs", "awsfirelens"].contains(&logs.log_driver.as_str()) {
-            let message = format!("{} is not supported yet; use json-file, local or fluentd", logs.log_driver);
-            self.broken(format!("{at}.logConfiguration.logDriver"), message);
-        }
-        if logs.options.get("mode").is_some_and(|mode| mode != "blocking" && mode != "non-blocking") {
-            self.broken(format!("{at}.logConfiguration.options.mode"), "write blocking or non-blocking");
         }
     }
 }

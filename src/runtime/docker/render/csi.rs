@@ -1,21 +1,12 @@
 //! What CSI adds to Docker's request to create a container: a driver's socket and rights, and a user's volumes.
 
-use std::path::Path;
+use bollard::models::{ContainerCreateBody, DeviceMapping, Mount, MountBindOptions, MountBindOptionsPropagationEnum};
 
-use bollard::models::{
-    ContainerCreateBody, DeviceMapping, Mount, MountBindOptions, MountBindOptionsPropagationEnum, MountType,
-};
-
+use super::mounts::bind;
 use crate::csi::{ENDPOINT, Layout, SOCKET_DIR};
 use crate::protocol::HostId;
 use crate::runtime::Container;
 use crate::spec::{Form, Role};
-
-/// Unlike a bind, a mount fails if its source is missing, rather than give an empty folder.
-fn mount(source: &Path, target: &str) -> Mount {
-    let source = Some(source.to_string_lossy().into_owned());
-    Mount { typ: Some(MountType::BIND), source, target: Some(target.to_owned()), ..Default::default() }
-}
 
 pub fn equip(body: &mut ContainerCreateBody, container: &Container, layout: &Layout, node_id: &HostId) {
     let host = body.host_config.get_or_insert_default();
@@ -26,7 +17,7 @@ pub fn equip(body: &mut ContainerCreateBody, container: &Container, layout: &Lay
             Form::Filesystem => {
                 host.mounts
                     .get_or_insert_default()
-                    .push(Mount { read_only: Some(read_only), ..mount(&target, &point.container_path) });
+                    .push(Mount { read_only: Some(read_only), ..bind(&target, &point.container_path) });
             }
             Form::Block => host.devices.get_or_insert_default().push(DeviceMapping {
                 path_on_host: Some(target.to_string_lossy().into_owned()),
@@ -37,21 +28,25 @@ pub fn equip(body: &mut ContainerCreateBody, container: &Container, layout: &Lay
     }
 
     let Some(driver) = &container.order.driver else { return };
-    host.mounts.get_or_insert_default().push(mount(&layout.socket_dir(&container.order.run), SOCKET_DIR));
+    host.mounts.get_or_insert_default().push(bind(&layout.socket_dir(&container.order.run), SOCKET_DIR));
     if driver.role.serves(Role::Node) && container.order.driver_container() == Some(container.index) {
         let (root, propagation) = (layout.plugin(&driver.plugin), Some(MountBindOptionsPropagationEnum::RSHARED));
         let bind_options = Some(MountBindOptions { propagation, ..Default::default() });
-        host.mounts.get_or_insert_default().push(Mount { bind_options, ..mount(&root, &root.to_string_lossy()) });
-        host.cap_add = Some(vec!["SYS_ADMIN".to_owned()]);
+        host.mounts.get_or_insert_default().push(Mount { bind_options, ..bind(&root, &root.to_string_lossy()) });
+        host.cap_add.get_or_insert_default().push("SYS_ADMIN".to_owned());
         // Where there is AppArmor, Docker's profile forbids mounting whatever the capabilities.
-        host.security_opt = Some(vec!["apparmor=unconfined".to_owned()]);
+        let options = host.security_opt.get_or_insert_default();
+        if !options.iter().any(|option| option.starts_with("apparmor")) {
+            options.push("apparmor=unconfined".to_owned());
+        }
     }
     // Some drivers read variables, and others only their arguments.
     for (name, value) in [("CSI_ENDPOINT", ENDPOINT), ("CSI_NODE_ID", node_id.as_str())] {
         let words = body.entrypoint.iter_mut().chain(&mut body.cmd).flatten();
         words.for_each(|word| *word = word.replace(&format!("$({name})"), value));
-        if !container.definition().environment.contains_key(name) {
-            body.env.get_or_insert_default().push(format!("{name}={value}"));
+        let variables = body.env.get_or_insert_default();
+        if !variables.iter().any(|variable| variable.starts_with(&format!("{name}="))) {
+            variables.push(format!("{name}={value}"));
         }
     }
 }

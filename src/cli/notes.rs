@@ -1,0 +1,47 @@
+//! Tells the user what becomes of the fields of a file.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use super::output;
+use crate::spec::listed;
+use crate::spec::read::{Note, NoteKind};
+
+/// Every field, for `check`.
+pub fn print(honoured: &BTreeSet<String>, notes: &[Note], file: &str) -> io::Result<()> {
+    let place = |Note { about, .. }: &Note| match about.file.as_deref().filter(|other| *other != file) {
+        Some(other) => format!("{} in {other}", about.field),
+        None => about.field.clone(),
+    };
+    let of = |kind| notes.iter().filter(move |note| note.kind == kind);
+    let joined = |items: Vec<String>| (!items.is_empty()).then(|| items.join(", "));
+    let honoured = joined(honoured.iter().cloned().collect()).map(|fields| ("honoured", fields));
+    let mapped = of(NoteKind::Mapped).map(|note| ("mapped", format!("{}: {}", place(note), note.about.message)));
+    let only_aws = joined(of(NoteKind::AwsOnly).map(place).collect()).map(|fields| ("AWS only", fields));
+    honoured
+        .into_iter()
+        .chain(mapped)
+        .chain(only_aws)
+        .try_for_each(|(verdict, what)| output::print(format!("  {verdict:<9} {what}")))
+}
+
+pub fn warn(notes: &[Note]) {
+    notes
+        .iter()
+        .filter(|note| note.kind == NoteKind::Warning)
+        .for_each(|note| output::tell(format!("warning: {}", note.about)));
+}
+
+/// For a command that goes on to run the file: each thing once, however many containers it concerns.
+pub fn tell(notes: &[Note]) {
+    warn(notes);
+    let last_key = |note: &Note| note.about.field.rsplit('.').next().unwrap_or_default().to_owned();
+    let of = |kind| notes.iter().filter(move |note| note.kind == kind);
+    let mapped: BTreeSet<_> =
+        of(NoteKind::Mapped).map(|note| format!("note: {}: {}", last_key(note), note.about.message)).collect();
+    mapped.into_iter().for_each(output::tell);
+    let only_aws: BTreeSet<_> = of(NoteKind::AwsOnly).map(last_key).collect();
+    if !only_aws.is_empty() {
+        output::tell(format!("note: these have no effect outside AWS: {}", listed(only_aws)));
+    }
+}

@@ -1,0 +1,89 @@
+//! The flags of `run` that change the task from how it is in its file.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::failure::{Exit, Outcome};
+use super::notes;
+use crate::spec::read::env_file;
+use crate::spec::{Name, Override, Publication, PullPolicy, TaskDefinition, duration, listed};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Overrides")]
+pub struct Overrides {
+    /// Set a variable; without a value, pass on the one that is set here
+    #[arg(short, long = "env", value_name = "NAME[=VALUE]")]
+    environment: Vec<String>,
+    /// Read variables from a file, for those that the task does not set itself
+    #[arg(long = "env-file", value_name = "FILE")]
+    environment_files: Vec<PathBuf>,
+    /// The container to change [default: all for variables, and the essential one for a command]
+    #[arg(short, long, value_name = "NAME")]
+    container: Option<Name>,
+    /// Give a port of an awsvpc task to the host
+    #[arg(short, long, value_name = "[[ADDRESS:]HOST_PORT:]PORT[/udp]")]
+    publish: Vec<Publication>,
+    /// Stop the task after this long
+    #[arg(long, value_parser = duration, value_name = "DURATION")]
+    max_runtime: Option<Duration>,
+    /// When to pull the images: missing, always or never
+    #[arg(long, value_name = "POLICY")]
+    pull: Option<PullPolicy>,
+    /// The command to run in place of the container's own
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+impl Overrides {
+    pub fn apply(&self, task: &mut TaskDefinition) -> Outcome {
+        let mut change = Override::default();
+        for variable in &self.environment {
+            let given = variable.split_once('=').map(|(name, value)| (name, value.to_owned()));
+            let unset =
+                || Exit::BadInput.because(format!("--env {variable}: it is not set here; write {variable}=VALUE"));
+            let (name, value) =
+                given.or_else(|| Some((variable.as_str(), std::env::var(variable).ok()?))).ok_or_else(unset)?;
+            change.environment.insert(name.to_owned(), value);
+        }
+        // As with `docker run`, the last file wins.
+        for path in self.environment_files.iter().rev() {
+            let file = env_file::beside(path)?;
+            notes::warn(&file.notes);
+            change.environment_files.push(file.value);
+        }
+        let commanded = self.commanded(task)?;
+        for container in &mut task.containers {
+            container.pull_policy = self.pull.or(container.pull_policy);
+            let command = if commanded.as_ref() == Some(&container.name) { self.command.clone() } else { Vec::new() };
+            if self.container.as_ref().is_none_or(|chosen| *chosen == container.name) {
+                Override { command, ..change.clone() }.apply(container);
+            }
+        }
+        task.publish.clone_from(&self.publish);
+        task.max_runtime = self.max_runtime.or(task.max_runtime).filter(|span| !span.is_zero());
+        Ok(())
+    }
+
+    /// The container that a command is for.
+    fn commanded(&self, task: &TaskDefinition) -> Outcome<Option<Name>> {
+        let names = listed(task.containers.iter().map(|container| &container.name));
+        let changes_nothing =
+            self.command.is_empty() && self.environment.is_empty() && self.environment_files.is_empty();
+        let essential: Vec<_> = task.containers.iter().filter(|it| it.essential && it.firelens.is_none()).collect();
+        let problem = match (&self.container, &essential[..]) {
+            (Some(name), _) if !task.containers.iter().any(|container| container.name == *name) => {
+                format!("--container: the task has no container {name}; choose among {names}")
+            }
+            (Some(_), _) if changes_nothing => {
+                "--container: nothing is changed; add --env, --env-file or a command".to_owned()
+            }
+            (Some(name), _) => return Ok(Some(name.clone())),
+            (None, [only]) => return Ok(Some(only.name.clone())),
+            (None, _) if self.command.is_empty() => return Ok(None),
+            (None, _) => {
+                format!("it is not clear which container the command is for; add --container with one of {names}")
+            }
+        };
+        Err(Exit::BadInput.because(problem))
+    }
+}

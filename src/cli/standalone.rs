@@ -1,0 +1,82 @@
+//! The throwaway agent of `run`. It has a state directory of its own, and leaves nothing behind. If it is killed, the
+//! next one clears up after it.
+
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::time::Duration;
+use std::{env, fs};
+
+use tracing::level_filters::LevelFilter;
+
+use super::failure::{Exit, Outcome};
+use super::{log, output};
+use crate::agent::{Agent, WithoutDocker};
+use crate::api::Client;
+use crate::host::StateDir;
+use crate::runtime::docker::{Connection, Docker};
+use crate::spec::{Config, Cpu, Memory};
+
+const PREFIX: &str = "longshore-standalone-";
+/// A call that the agent had sent may still be making something, and Docker refuses to remove what is in use.
+const PURGE_PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
+
+/// `usual` lends its folders of secrets and of images.
+pub async fn with_agent<T>(
+    usual: &StateDir,
+    mut config: Config,
+    work: impl AsyncFnOnce(&Client) -> Outcome<T>,
+) -> Outcome<T> {
+    // It has one task, so there is no room to keep for another.
+    config.cpu.get_or_insert(Cpu(u32::MAX));
+    config.memory.get_or_insert(Memory(u32::MAX));
+    config.secrets.dir.get_or_insert_with(|| usual.path().join("secrets"));
+    config.images.dir.get_or_insert_with(|| usual.path().join("images"));
+    log::start(log::Format::Text, LevelFilter::WARN, std::io::stderr)?;
+    clear_abandoned().await;
+
+    let dir = StateDir::new(Some(env::temp_dir().join(format!("{PREFIX}{:016x}", fastrand::u64(..)))));
+    fs::DirBuilder::new()
+        .mode(0o700)
+        .create(dir.path())
+        .map_err(|error| Exit::Failed.because(format!("cannot make {:?}: {error}; set TMPDIR", dir.path())))?;
+    let mut agent =
+        Agent::start(&dir, &config, WithoutDocker::Fail).await.inspect_err(|_| drop(fs::remove_dir_all(dir.path())))?;
+    agent.listen().await;
+    let outcome = work(&Client::new(&dir)).await;
+    agent.engine.kill();
+    agent.failure().await;
+    clear(&dir).await;
+    outcome
+}
+
+async fn clear_abandoned() {
+    for entry in fs::read_dir(env::temp_dir()).into_iter().flatten().flatten() {
+        let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && entry.metadata().is_ok_and(|it| it.is_dir() && it.uid() == rustix::process::geteuid().as_raw());
+        let dir = StateDir::new(Some(entry.path()));
+        // An agent takes the lock before it writes its id.
+        if is_ours
+            && matches!(dir.host_id(), Ok(Some(_)))
+            && let Some(_lock) = dir.lock_if_free()
+        {
+            clear(&dir).await;
+        }
+    }
+}
+
+async fn clear(dir: &StateDir) {
+    if let Ok(Some(host)) = dir.host_id() {
+        let (docker, mut pauses) = (
+            Docker::new(Connection::from_environment(), host, dir.path(), &Config::default()),
+            PURGE_PAUSES.into_iter(),
+        );
+        while let Err(error) = docker.purge().await {
+            match pauses.next() {
+                Some(pause) => tokio::time::sleep(pause).await,
+                None => {
+                    return output::tell(format!("warning: cannot clear up ({error}); the next standalone run will"));
+                }
+            }
+        }
+    }
+    let _ = fs::remove_dir_all(dir.path());
+}

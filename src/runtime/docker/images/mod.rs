@@ -1,0 +1,204 @@
+//! Gets images onto the host: from the executable, from a tarball or from a registry.
+
+mod login;
+mod pull;
+mod shelf;
+mod tarballs;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
+use futures::future::{BoxFuture, WeakShared};
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
+use tokio::sync::{Semaphore, broadcast, watch};
+
+use self::tarballs::Tarballs;
+use super::error::{QUICK, within};
+use super::labels::Owner;
+use super::{Connection, builtin_image};
+use crate::protocol::Transfer;
+use crate::runtime::{Result, RuntimeError};
+use crate::secrets::Login;
+use crate::spec::{Image, ImagesConfig, PullPolicy};
+
+/// Each report of progress makes a new snapshot of the host.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Those who wait for a fetch share it if they would have made the same one.
+type Wish = (String, PullPolicy, Option<Login>);
+
+struct Fetch {
+    outcome: WeakShared<BoxFuture<'static, Result<()>>>,
+    progress: watch::Receiver<Transfer>,
+}
+
+/// A pull has put an image on the host.
+#[derive(Clone)]
+pub struct Pulled {
+    pub image: Image,
+    pub id: String,
+    /// The id that the name had before.
+    pub replaced: Option<String>,
+}
+
+pub struct Images {
+    client: Connection,
+    owner: Owner,
+    config: ImagesConfig,
+    tarballs: Tarballs,
+    fetches: Mutex<BTreeMap<Wish, Fetch>>,
+    turns: Semaphore,
+    pulled: broadcast::Sender<Pulled>,
+}
+
+impl Images {
+    pub(super) fn new(client: Connection, owner: Owner, config: &ImagesConfig, state_dir: &Path) -> Images {
+        Images {
+            tarballs: Tarballs::new(config.dir.clone().unwrap_or_else(|| state_dir.join("images"))),
+            turns: Semaphore::new(config.pulls_at_once as usize),
+            config: config.clone(),
+            fetches: Mutex::default(),
+            pulled: broadcast::Sender::new(256),
+            client,
+            owner,
+        }
+    }
+
+    /// What Docker calls the image.
+    pub(super) fn reference(&self, image: &Image) -> Result<String> {
+        if image.is_builtin() {
+            builtin_image::reference(&self.owner).map_err(builtin_image::failed)
+        } else {
+            Ok(image.tagged())
+        }
+    }
+
+    pub fn pulls(&self) -> broadcast::Receiver<Pulled> {
+        self.pulled.subscribe()
+    }
+
+    /// Only those that are under way.
+    fn fetches(&self) -> MutexGuard<'_, BTreeMap<Wish, Fetch>> {
+        let mut fetches = self.fetches.lock().unwrap_or_else(PoisonError::into_inner);
+        fetches.retain(|_, fetch| fetch.outcome.upgrade().is_some_and(|outcome| outcome.peek().is_none()));
+        fetches
+    }
+
+    pub(super) async fn ensure(
+        self: &Arc<Self>,
+        image: &Image,
+        policy: Option<PullPolicy>,
+        login: Option<Login>,
+    ) -> Result<()> {
+        let policy = policy.unwrap_or(self.config.pull);
+        let shared = {
+            let (wish, mut fetches) = ((image.familiar(), policy, login.clone()), self.fetches());
+            fetches.get(&wish).and_then(|fetch| fetch.outcome.upgrade()).unwrap_or_else(|| {
+                let ((reporter, progress), images, image) =
+                    (watch::channel(Transfer::default()), self.clone(), image.clone());
+                let shared = async move { images.fetch(&image, policy, login, &reporter).await }.boxed().shared();
+                fetches.extend(shared.downgrade().map(|outcome| (wish, Fetch { outcome, progress })));
+                shared
+            })
+        };
+        shared.await
+    }
+
+    pub(super) fn progress(self: &Arc<Self>, image: &Image) -> BoxStream<'static, Transfer> {
+        let changes =
+            stream::unfold((self.clone(), image.familiar(), Transfer::default()), async |(images, name, last)| {
+                loop {
+                    tokio::time::sleep(PROGRESS_INTERVAL).await;
+                    let now = images
+                        .fetches()
+                        .iter()
+                        .find(|((of, ..), _)| *of == name)
+                        .map(|(_, fetch)| *fetch.progress.borrow());
+                    if let Some(now) = now.filter(|now| *now != last) {
+                        return Some((now, (images, name, now)));
+                    }
+                }
+            });
+        changes.boxed()
+    }
+
+    async fn fetch(
+        &self,
+        image: &Image,
+        policy: PullPolicy,
+        login: Option<Login>,
+        progress: &watch::Sender<Transfer>,
+    ) -> Result<()> {
+        let before = self.id_of(&self.reference(image)?).await?;
+        if before.is_some() && (policy != PullPolicy::Always || image.is_pinned() || image.is_builtin()) {
+            return Ok(());
+        }
+        if image.is_builtin() {
+            return self.make_builtin(image).await;
+        }
+        let fetched = match self.tarballs.find(image).await {
+            Some(found) if Some(&found.id) == before.as_ref() => Ok(()),
+            Some(found) => self.load(image, &found.file, progress).await,
+            None if policy == PullPolicy::Never => Err(RuntimeError::Refused(format!(
+                "it is not on this host, no tarball in {:?} has it, and the pull policy is never",
+                self.tarballs.dir()
+            ))),
+            None => self.pull(image, login, before.clone(), progress).await,
+        };
+        match fetched {
+            Err(RuntimeError::Refused(why)) if before.is_some() => {
+                tracing::warn!("image {image} is used as it is on the host, as it cannot be had anew: {why}");
+                Ok(())
+            }
+            fetched => fetched,
+        }
+    }
+
+    async fn make_builtin(&self, image: &Image) -> Result<()> {
+        let reference = self.reference(image)?;
+        self.remove_builtins(Some(&reference)).await?;
+        let (options, archive) = builtin_image::import(&self.owner).await.map_err(builtin_image::failed)?;
+        let import = self.client.get()?.create_image(Some(options), Some(bollard::body_try_stream(archive)), None);
+        self.proof(&reference, pull::finish(import, super::SLOW, drop).await).await.map(drop)
+    }
+
+    /// Docker refuses to remove one that a container uses. That one goes at a later upgrade.
+    pub(super) async fn remove_builtins(&self, but: Option<&str>) -> Result<()> {
+        let (client, options) =
+            (self.client.get()?, ListImagesOptions { filters: Some(self.owner.filter()), ..Default::default() });
+        let tags =
+            within(QUICK, client.list_images(Some(options))).await?.into_iter().flat_map(|image| image.repo_tags);
+        for old in
+            tags.filter(|tag| Some(tag.as_str()) != but && tag.parse().is_ok_and(|image: Image| image.is_builtin()))
+        {
+            let _ = within(QUICK, client.remove_image(&old, None::<RemoveImageOptions>, None)).await;
+        }
+        Ok(())
+    }
+
+    /// `None` if it is not on the host.
+    pub async fn id_of(&self, reference: &str) -> Result<Option<String>> {
+        match within(QUICK, self.client.get()?.inspect_image(reference)).await {
+            Ok(found) => Ok(Some(found.id.unwrap_or_default())),
+            Err(failure) if failure.status() == Some(404) => Ok(None),
+            Err(failure) => Err(failure.into()),
+        }
+    }
+
+    /// A transfer can fail inside a stream that looks whole, so only the image itself is proof. And a stream that
+    /// breaks is a failed transfer, unless it broke because Docker has gone.
+    async fn proof(&self, reference: &str, streamed: Result<()>) -> Result<String> {
+        match (self.id_of(reference).await?, streamed) {
+            (Some(id), Ok(())) => Ok(id),
+            (None, Ok(())) => Err(RuntimeError::Refused("the pull ended before the image was whole".to_owned())),
+            (_, Err(RuntimeError::Unavailable(why))) => {
+                Err(RuntimeError::Refused(format!("the pull was cut off: {why}")))
+            }
+            (_, Err(refused)) => Err(refused),
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! What the collector asks of Docker.
+
+use std::collections::BTreeSet;
+
+use bollard::query_parameters::{ListContainersOptions, RemoveImageOptions};
+
+use super::Images;
+use crate::runtime::Result;
+use crate::runtime::docker::error::{QUICK, SLOW, Tolerate, within};
+use crate::runtime::docker::lenient;
+use crate::spec::{Image, Size};
+
+impl Images {
+    /// The ids of the images that have a container, whoever made it and whether or not it runs.
+    pub async fn in_use(&self) -> Result<BTreeSet<String>> {
+        let options = ListContainersOptions { all: true, ..Default::default() };
+        let containers = lenient::list(within(QUICK, self.client.get()?.list_containers(Some(options))).await)?;
+        Ok(containers.into_iter().filter_map(|container| container.image_id).collect())
+    }
+
+    /// On Docker's disk. `None` if that is not this host's.
+    pub async fn free_space(&self) -> Result<Option<Size>> {
+        let root = within(QUICK, self.client.get()?.info()).await?.docker_root_dir;
+        let disk = root.and_then(|root| rustix::fs::statvfs(root).ok());
+        Ok(disk.and_then(|disk| disk.f_bavail.saturating_mul(disk.f_frsize).try_into().ok()).map(Size))
+    }
+
+    /// Takes back what a pull added. An image that someone has given another name stays under that.
+    pub async fn remove(&self, image: &Image, id: &str) -> Result<()> {
+        let (client, name) = (self.client.get()?, image.tagged());
+        let handle = if self.id_of(&name).await?.as_deref() == Some(id) {
+            &name
+        } else if within(QUICK, client.inspect_image(id)).await?.repo_tags.unwrap_or_default().is_empty() {
+            id
+        } else {
+            return Ok(());
+        };
+        Ok(within(SLOW, client.remove_image(handle, None::<RemoveImageOptions>, None)).await.map(drop).tolerate(404)?)
+    }
+}

@@ -1,0 +1,73 @@
+//! A container's limits, rights and shared namespaces.
+
+use bollard::models::{DeviceRequest, HostConfig, ResourcesUlimits};
+
+use super::{Owner, unless_empty};
+use crate::runtime::Container;
+use crate::spec::{Cpu, DeviceMapping, Gpus, IpcMode, Memory, PidMode, Tmpfs, Ulimit};
+
+const CPU_PERIOD_US: i64 = 100_000;
+
+pub fn config(container: &Container, owner: &Owner) -> HostConfig {
+    let (task, definition) = (&container.order.task, container.definition());
+    if task.pause() == Some(container.index) {
+        return HostConfig {
+            ipc_mode: (task.ipc_mode == Some(IpcMode::Task)).then(|| "shareable".to_owned()),
+            cap_drop: unless_empty(["ALL"]),
+            readonly_rootfs: Some(true),
+            ..Default::default()
+        };
+    }
+    let (linux, memory) = (&definition.linux, definition.memory.or(task.memory).map(Memory::bytes));
+    let pause = task.pause().map(|pause| format!("container:{}", owner.member_name(&container.order, pause)));
+    HostConfig {
+        // A container's CPU is a weight, within the kernel's bounds. The task's is a cap.
+        cpu_shares: Some(i64::from(definition.cpu.unwrap_or_default().0).clamp(2, 262_144)),
+        cpu_period: task.cpu.map(|_| CPU_PERIOD_US),
+        cpu_quota: task.cpu.map(|cpu| (i64::from(cpu.0) * CPU_PERIOD_US / i64::from(Cpu::CORE.0)).max(1_000)),
+        memory,
+        memory_reservation: definition.memory_reservation.map(Memory::bytes),
+        memory_swap: memory.zip(linux.max_swap).map(|(memory, swap)| memory + swap.bytes()),
+        memory_swappiness: linux.swappiness.map(i64::from),
+        shm_size: linux.shared_memory.map(Memory::bytes),
+        ulimits: Some(linux.ulimits.iter().map(ulimit).collect()),
+        sysctls: Some(linux.sysctls.clone().into_iter().collect()),
+        privileged: Some(definition.privileged),
+        cap_add: unless_empty(&linux.add_capabilities),
+        cap_drop: unless_empty(&linux.drop_capabilities),
+        security_opt: unless_empty(&linux.security_options),
+        readonly_rootfs: Some(linux.has_read_only_root),
+        init: linux.has_init.then_some(true),
+        tmpfs: Some(linux.tmpfs.iter().map(tmpfs).collect()),
+        devices: Some(definition.devices.iter().map(device).collect()),
+        device_requests: linux.gpus.map(|wanted| vec![gpus(wanted)]),
+        pid_mode: task
+            .pid_mode
+            .and_then(|mode| if mode == PidMode::Task { pause.clone() } else { Some(mode.to_string()) }),
+        ipc_mode: task.ipc_mode.and_then(|mode| if mode == IpcMode::Task { pause } else { Some(mode.to_string()) }),
+        ..Default::default()
+    }
+}
+
+fn ulimit(ulimit: &Ulimit) -> ResourcesUlimits {
+    ResourcesUlimits {
+        name: Some(ulimit.name.to_string()),
+        soft: Some(ulimit.soft_limit),
+        hard: Some(ulimit.hard_limit),
+    }
+}
+
+fn tmpfs(Tmpfs { container_path, size, mount_options }: &Tmpfs) -> (String, String) {
+    (container_path.clone(), [&[format!("size={}m", size.0)], &mount_options[..]].concat().join(","))
+}
+
+fn device(device: &DeviceMapping) -> bollard::models::DeviceMapping {
+    let DeviceMapping { host_path, container_path, permissions } = device.clone();
+    let (path_on_host, path_in_container) = (Some(host_path), Some(container_path));
+    bollard::models::DeviceMapping { path_on_host, path_in_container, cgroup_permissions: Some(permissions) }
+}
+
+fn gpus(wanted: Gpus) -> DeviceRequest {
+    let count = if let Gpus::Count(count) = wanted { count.into() } else { -1 };
+    DeviceRequest { count: Some(count), capabilities: Some(vec![vec!["gpu".to_owned()]]), ..Default::default() }
+}
