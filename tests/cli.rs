@@ -80,3 +80,20 @@ fn without_an_agent_commands_exit_with_3() {
         assert!(code == 3 && stderr.contains("start one with `longshore agent`"), "{args:?}: {code} {stderr}");
     }
 }
+
+#[test]
+fn check_reads_standard_input_and_says_what_becomes_of_each_field() {
+    let task = fs::File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/every-field.json")).unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_longshore")).args(["check", "-"]).stdin(task).output().unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    assert!(
+        output.status.success() && printed.starts_with("standard input: ok, task shop with 3 containers\n"),
+        "{printed}"
+    );
+    for (verdict, field) in [("honoured", "volumesFrom"), ("mapped", "awslogs"), ("AWS only", "taskRoleArn")] {
+        assert!(
+            printed.lines().any(|line| line.trim_start().starts_with(verdict) && line.contains(field)),
+            "{printed}"
+        );
+    }
+}

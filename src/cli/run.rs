@@ -1,5 +1,6 @@
 //! `run`: a one-off task, attached to as if it were a local program.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
@@ -101,6 +102,11 @@ async fn to_its_end(args: &Args, dir: &StateDir) -> Outcome<TaskStatus> {
     let listen = |kind| signal(kind).map(|mut signal| stream::poll_fn(move |context| signal.poll_recv(context)));
     let signals = stream::select_all(kinds.into_iter().map(listen).collect::<Result<Vec<_>, _>>()?);
     match (is_standalone, args.config.as_deref()) {
+        (false, None)
+            if !wants_an_agent && dir.connect().await.is_err_and(|it| it.kind() != ErrorKind::PermissionDenied) =>
+        {
+            Err(Exit::Unreachable.because(format!("{}; or add --standalone", ClientError::NoAgent(dir.path().into()))))
+        }
         (false, None) => attached(args, &request, signals, &Client::new(dir)).await,
         (false, Some(_)) => {
             Err(Exit::BadInput

@@ -1,7 +1,8 @@
 //! The executable on real Docker, judged by what Docker itself reports.
 //!
 //! Where Docker does not answer, these tests show as ignored, and so do those that mount a file system
-//! for a user who is not root. With `LONGSHORE_REQUIRE_DOCKER` set, they fail instead.
+//! for a user who is not root, and those whose server (`docker-registry`, `moto_server`) is not on the `PATH`. With
+//! `LONGSHORE_REQUIRE_DOCKER` set, they fail instead.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -12,15 +13,23 @@ macro_rules! tests {
     };
 }
 
+mod aws;
+mod awsvpc;
 mod contract;
 mod daemons;
 mod drain;
+mod fields;
+mod firelens;
 mod kit;
 mod logging;
 mod outages;
 mod pulls;
+mod registries;
+mod reruns;
 mod restore;
+mod secrets;
 mod services;
+mod standalone;
 mod storage;
 mod tasks;
 mod trace;
@@ -37,7 +46,13 @@ fn main() -> ExitCode {
         (is_required || kit::docker::answers(), is_required || rustix::process::geteuid().is_root());
     let anyone = [
         outages::TESTS,
+        awsvpc::TESTS,
         daemons::TESTS,
+        fields::TESTS,
+        firelens::TESTS,
+        reruns::TESTS,
+        secrets::TESTS,
+        standalone::TESTS,
         drain::TESTS,
         logging::TESTS,
         pulls::TESTS,
@@ -50,7 +65,14 @@ fn main() -> ExitCode {
     ];
     let mounting = [storage::full::TESTS, volumes::TESTS];
     let mut trials = Vec::new();
-    for (tests, can_run) in [(anyone.concat(), has_docker), (mounting.concat(), has_docker && may_mount)] {
+    let has = |server| has_docker && (is_required || kit::servers::is_installed(server));
+    let groups = [
+        (anyone.concat(), has_docker),
+        (mounting.concat(), has_docker && may_mount),
+        (registries::TESTS.to_vec(), has(kit::servers::REGISTRY)),
+        (aws::TESTS.to_vec(), has(kit::servers::MOTO)),
+    ];
+    for (tests, can_run) in groups {
         trials.extend(
             tests
                 .into_iter()

@@ -1,5 +1,8 @@
 //! Getting images onto the host.
 
+use std::process::Command;
+
+use crate::kit::docker::try_docker;
 use crate::kit::proxy::Reply;
 use crate::kit::registry::Registry;
 use crate::kit::*;
@@ -10,6 +13,10 @@ tests![
     a_pull_that_fails_inside_a_good_answer_has_failed,
     a_stalled_pull_holds_up_no_other_task,
     an_image_that_is_removed_before_the_create_is_pulled_again,
+    pulls_are_shared_and_bounded,
+    a_pull_that_stalls_is_tried_again,
+    the_progress_of_a_pull_shows,
+    a_tarball_serves_a_host_without_a_registry,
 ];
 
 fn from(image: &str, script: &str) -> Value {
@@ -75,4 +82,59 @@ fn an_image_that_is_removed_before_the_create_is_pulled_again() {
     proxy.heal();
     run.finish().exits(0);
     assert_eq!(proxy.count("POST /images/create"), 2);
+}
+
+fn pulls_are_shared_and_bounded() {
+    let registries = [Registry::start(), Registry::start()];
+    let (host, proxy) = Host::configured_behind_proxy("[images]\npulls_at_once = 1\n");
+    proxy.on("POST /images/create", Reply::Hold);
+    let services = registries.each_ref().map(|registry| runs(from(&registry.image, IDLE)).with(json!({"count": 3})));
+    host.apply_detached(&json!({"services": {"a": services[0], "b": services[1]}}));
+    proxy.await_call("POST /images/create");
+    host.run("other", &task([sh("main", "")])).exits(0);
+    assert_eq!(proxy.count("POST /images/create"), 1);
+    proxy.heal();
+    until("all run", || host.running().len() == 6);
+    assert_eq!(proxy.count("POST /images/create"), 2);
+}
+
+fn a_pull_that_stalls_is_tried_again() {
+    let (host, proxy) = Host::configured_behind_proxy("[images]\nstall_timeout = \"300ms\"\n");
+    proxy.on("POST /images/create", Reply::Hold);
+    host.run("job", &task([from("127.0.0.1:1/absent:1", "")])).exits(125).says("it made no progress for 300ms");
+    assert_eq!(proxy.count("POST /images/create"), 4);
+}
+
+fn the_progress_of_a_pull_shows() {
+    let (host, proxy) = Host::behind_proxy();
+    let layer =
+        |id, current| json!({"status": "Downloading", "id": id, "progressDetail": {"current": current, "total": 2048}});
+    let body = format!("{}\n{}\n{}\n", layer("a", 1), layer("b", 24), layer("a", 1000));
+    proxy.on(
+        "POST /images/create",
+        Reply::Begin(format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{:x}\r\n{body}\r\n", body.len())),
+    );
+    host.run_detached("job", &task([from("127.0.0.1:1/absent:1", "")]));
+    host.row_when("job", |row| row["waiting"]["progress"] == json!({"done": 1024, "total": 4096}));
+    assert!(host.ok(&["ps"]).stdout.contains("1.00 KiB of 4.00 KiB"));
+}
+
+fn a_tarball_serves_a_host_without_a_registry() {
+    struct Saved([String; 2]);
+    impl Drop for Saved {
+        fn drop(&mut self) {
+            self.0.iter().for_each(|name| drop(try_docker(&["rmi", name])));
+        }
+    }
+    let saved = Saved(["ENV VERSION=plain", "ENV VERSION=packed"].map(image::import));
+    let (host, proxy) = Host::behind_proxy();
+    host.write("state/images/notes.txt", "not a tarball");
+    for (name, file) in saved.0.iter().zip(["plain.tar", "packed"]) {
+        docker(&["save", "--output", host.path("state/images").join(file).to_str().unwrap(), name]);
+        docker(&["rmi", name]);
+    }
+    assert!(Command::new("gzip").arg(host.path("state/images/packed")).status().unwrap().success());
+    let printed = saved.0.each_ref().map(|name| host.run("job", &task([from(name, "echo $VERSION")])).exits(0).stdout);
+    assert_eq!((printed, proxy.count("POST /images/create")), (["plain\n", "packed\n"].map(String::from), 0));
+    assert_eq!(host.log().matches("notes.txt\" is passed over").count(), 1);
 }

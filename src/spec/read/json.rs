@@ -20,6 +20,12 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
     let parsed =
         jsonc_parser::parse_to_ast(text, &Default::default(), &options).map_err(|error| match error.kind() {
             ParseErrorKind::NestingDepthExceeded => too_big(Some(error.line_display())),
+            ParseErrorKind::ExpectedComma => {
+                // The parser points behind the last good value. Editors and other parsers point at what follows.
+                let next = text.len() - text.get(error.range().start..).unwrap_or_default().trim_start().len();
+                let fix = format!("a comma is missing; add one after the value on line {}", error.line_display());
+                syntax("JSON", text, Some(Lines::of(text).at(next)), fix)
+            }
             kind => syntax("JSON", text, Some(error.line_display()), kind.to_string().to_lowercase()),
         })?;
     Ok(parsed.value.map(|value| node(value, &Lines::of(text))).unwrap_or_default())

@@ -42,18 +42,27 @@ impl Host {
     }
 
     pub fn started() -> Host {
-        let mut host = Host::new();
+        Host::new().configured("")
+    }
+
+    /// Starts an agent with this configuration.
+    pub fn configured(self, config: &str) -> Host {
+        let mut host = self;
+        host.write("config.toml", config);
         host.start();
         host
     }
 
     /// With an agent that reaches Docker through a proxy.
     pub fn behind_proxy() -> (Host, Proxy) {
+        Host::configured_behind_proxy("")
+    }
+
+    pub fn configured_behind_proxy(config: &str) -> (Host, Proxy) {
         let mut host = Host::new();
         let proxy = Proxy::start(&host.path("docker.sock"));
         host.environment.insert("DOCKER_HOST", format!("unix://{}", host.path("docker.sock").display()));
-        host.start();
-        (host, proxy)
+        (host.configured(config), proxy)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -65,6 +74,7 @@ impl Host {
     }
 
     pub fn write(&self, name: &str, content: impl ToString) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), content.to_string()).unwrap();
     }
 
@@ -98,6 +108,12 @@ impl Host {
     pub fn spawn(&self, args: &[&str]) -> Process {
         let mut command = Command::new(env!("CARGO_BIN_EXE_longshore"));
         command.args(args).current_dir(&self.dir).env("LONGSHORE_STATE_DIR", self.path("state"));
+        // No test may use the logins of whoever runs it, or reach AWS.
+        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("AWS_")) {
+            command.env_remove(name);
+        }
+        command.env("HOME", self.dir.path()).env("DOCKER_CONFIG", self.path("docker")).env("TMPDIR", self.dir.path());
+        command.env("AWS_ENDPOINT_URL", "http://127.0.0.1:1").env("AWS_EC2_METADATA_DISABLED", "true");
         Process::spawn(command.envs(&self.environment))
     }
 
@@ -219,6 +235,24 @@ impl Host {
         self.row_when(name, |row| row["state"] == "stopped")
     }
 
+    /// Where the agent keeps secret files and a log router's files.
+    pub fn scratch(&self) -> PathBuf {
+        format!("/dev/shm/longshore-{:-<12}", self.read("state/host-id").trim()).into()
+    }
+
+    /// Everything that the agent has written or will say.
+    pub fn all_it_tells(&self) -> String {
+        let commands: [&[&str]; 4] = [
+            &["ps", "--all", "--json"],
+            &["status", "--json"],
+            &["trace", "--format", "json"],
+            &["store", "export", "--with-values"],
+        ];
+        let labels = self.containers().into_iter().map(|id| inspect(&id)["Config"]["Labels"].to_string());
+        let store = String::from_utf8_lossy(&fs::read(self.path("state/store.redb")).unwrap()).into_owned();
+        commands.map(|args| self.ok(args).stdout).into_iter().chain(labels).chain([self.log(), store]).collect()
+    }
+
     /// What a listing command of Docker's shows of this host.
     pub fn owned(&self, list: &[&str]) -> Vec<String> {
         let mut ids = labelled(list, &format!("longshore.state-dir={}", self.path("state").display()));
@@ -248,6 +282,7 @@ impl Drop for Host {
             remove(&["rm", "--force", "--volumes"], &late);
         }
         self.unmount();
+        let _ = fs::remove_dir_all(self.scratch());
         remove(&["network", "rm"], &self.owned(&["network", "ls"]));
         remove(&["volume", "rm"], &self.owned(&["volume", "ls"]));
         remove(&["rmi"], &labelled(&["images"], &format!("longshore.host={:-<12}", host_id.trim())));

@@ -8,7 +8,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use super::docker::{docker, try_docker};
 
-const TOOLS: [&str; 9] = ["sh", "cat", "getent", "ls", "mkdir", "rm", "seq", "sleep", "tail"];
+const TOOLS: [&str; 11] = ["sh", "cat", "getent", "grep", "ls", "mkdir", "readlink", "rm", "seq", "sleep", "tail"];
 
 static IMPORTED: OnceLock<String> = OnceLock::new();
 
@@ -29,15 +29,22 @@ pub static ARCHIVE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     archive.into_inner().unwrap()
 });
 
-/// It is named under a closed loopback port, so that a stray pull stays on the machine.
+/// A new image, with this line of a Dockerfile. It is named under a closed loopback port, so that a stray pull stays
+/// on the machine.
+pub fn import(change: &str) -> String {
+    let name = format!("127.0.0.1:1/longshore-test:{:016x}", fastrand::u64(..));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, &*ARCHIVE).unwrap();
+    docker(&["import", "--change", change, file.path().to_str().unwrap(), &name]);
+    name
+}
+
 pub fn name() -> &'static str {
-    IMPORTED.get_or_init(|| {
-        let name = format!("127.0.0.1:1/longshore-test:{:016x}", fastrand::u64(..));
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, &*ARCHIVE).unwrap();
-        docker(&["import", file.path().to_str().unwrap(), &name]);
-        name
-    })
+    IMPORTED.get_or_init(|| import("ENV PATH=/bin"))
+}
+
+pub fn exists(name: &str) -> bool {
+    try_docker(&["image", "inspect", name]).is_ok()
 }
 
 pub fn remove() {

@@ -7,6 +7,7 @@ pub mod image;
 pub mod process;
 pub mod proxy;
 pub mod registry;
+pub mod servers;
 pub mod specs;
 
 use std::time::{Duration, Instant};

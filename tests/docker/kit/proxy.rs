@@ -17,6 +17,8 @@ pub enum Reply {
     Withhold,
     /// Answers with these bytes, and closes.
     Raw(String),
+    /// Answers with these bytes, and then nothing more.
+    Begin(String),
     /// Changes the body of Docker's answer.
     Rewrite(Arc<dyn Fn(String) -> String + Send + Sync>),
 }
@@ -97,6 +99,9 @@ impl Proxy {
         match reply {
             Some(Reply::Cut) => Ok(()),
             Some(Reply::Raw(answer)) => (&**client).write_all(answer.as_bytes()),
+            Some(Reply::Begin(answer)) => {
+                (&**client).write_all(answer.as_bytes()).and(io::copy(&mut request, &mut io::sink()).map(drop))
+            }
             Some(Reply::Rewrite(change)) => {
                 let (mut docker, mut answer) = (upstream()?, String::new());
                 write!(docker, "{}Host: docker\r\n\r\n", call.replace("HTTP/1.1", "HTTP/1.0"))?;

@@ -16,6 +16,15 @@ pub fn sh(name: &str, script: &str) -> Value {
     json!({"name": name, "image": image::name(), "command": ["sh", "-c", script]})
 }
 
+/// A container that runs a program of the built-in image.
+pub fn builtin(name: &str, command: &[&str]) -> Value {
+    json!({"name": name, "image": "longshore/builtin", "command": command})
+}
+
+pub fn aside(container: Value) -> Value {
+    container.with(json!({"essential": false}))
+}
+
 pub fn task(containers: impl IntoIterator<Item = Value>) -> Value {
     json!({"containerDefinitions": containers.into_iter().collect::<Value>()})
 }

@@ -1,3 +1,7 @@
+mod properties;
+mod published;
+mod shapes;
+
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -74,7 +78,8 @@ fn every_problem_is_reported_with_its_file_line_field_and_fix() {
         write a whole number from 0 to 65535\n\
         bad.json, line 7: containerDefinitions[0].memroy: unknown field; did you mean \"memory\"?";
     assert_eq!(problems("bad.json", &broken), expected);
-    assert!(problems("bad.json", &TASK.replace("512,", "512")).starts_with("bad.json, line 7: this is not valid JSON"));
+    let expected = "bad.json, line 8: this is not valid JSON: a comma is missing; add one after the value on line 7";
+    assert_eq!(problems("bad.json", &TASK.replace("512,", "512")), expected);
 }
 
 #[test]
@@ -97,6 +102,15 @@ fn a_task_that_could_never_run_is_refused() {
         (vec![json!({"command": "sleep 1"})], "command: write a list"),
         (vec![json!({"image": null})], "image: this field is required"),
         (vec![json!({"ulimits": [{"name": "nofile"}]})], "softLimit: this field is required"),
+        (vec![json!({"links": ["c1"]}), after("c0", "START")], "cycle (c0 -> c1 -> c0)"),
+        (vec![json!({"links": ["db:store"]})], "links[0]: there is no container named db"),
+        (vec![json!({"volumesFrom": [{"sourceContainer": "db"}]})], "there is no container named db"),
+        (vec![json!({"linuxParameters": {"capabilities": {"add": ["NET_ADMN"]}}})], "did you mean \"NET_ADMIN\"?"),
+        (vec![json!({"portMappings": [{"containerPortRange": "9-8"}]})], "with the lower port first"),
+        (vec![json!({"logConfiguration": {"logDriver": "awsfirelens"}})], "needs another container as its router"),
+        (vec![json!({"extraHosts": [{"hostname": "a\n1.1.1.1 b", "ipAddress": "::1"}]})], "is not a host name"),
+        (vec![json!({"secretFiles": [{"name": "../a", "valueFrom": "a"}]})], "write it without a folder"),
+        (vec![json!({"name": "longshore-pause"})], "the agent's own"),
         (vec![], "list between 1 and 100 containers"),
     ];
     for (containers, expected) in cases {

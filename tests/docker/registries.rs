@@ -1,0 +1,100 @@
+//! Logins, pull policies and the collection of images, against a real registry with a password.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::kit::image::{self, exists};
+use crate::kit::servers::{PASSWORD, PrivateRegistry, USER};
+use crate::kit::*;
+
+tests![
+    a_login_comes_from_the_task_or_from_dockers_config_or_its_helper,
+    each_pull_policy_does_what_it_says,
+    only_pulled_images_that_nobody_needs_are_collected_by_age,
+    a_low_disk_makes_unused_images_go_at_once,
+];
+
+fn from(image: &str) -> Value {
+    sh("main", "echo $VERSION").with(json!({"image": image}))
+}
+
+fn logged_in(registry: &PrivateRegistry, config: &str) -> Host {
+    let host = Host::new().configured(config);
+    host.write("docker/config.json", registry.config_json());
+    host
+}
+
+fn a_login_comes_from_the_task_or_from_dockers_config_or_its_helper() {
+    let mut registry = PrivateRegistry::start();
+    let [own, configured, helped] = ["own", "configured", "helped"].map(|name| registry.push(name, name));
+    let mut host = Host::new();
+    host.environment.insert("PATH", format!("{}:{}", host.path("bin").display(), std::env::var("PATH").unwrap()));
+    host.start();
+    host.run("job", &task([from(&own)])).exits(125).says("no basic auth credentials").says("run `docker login`");
+
+    let with_login = task([from(&own).with(json!({"repositoryCredentials": {"credentialsParameter": "login"}}))]);
+    host.write("state/secrets/login", json!({"username": USER, "password": "c4nary-wrong"}));
+    host.run("job", &with_login).exits(125).says("unauthorized");
+    host.write("state/secrets/login", json!({"username": USER, "password": PASSWORD}));
+    assert_eq!(host.run("job", &with_login).exits(0).stdout, "own\n");
+
+    host.write("docker/config.json", format!("\u{FEFF}{}", registry.config_json()));
+    assert_eq!(host.run("job", &task([from(&configured)])).exits(0).stdout, "configured\n");
+
+    host.write("docker/config.json", json!({"credHelpers": {&registry.address: "test"}}));
+    host.run("job", &task([from(&helped)])).exits(125).says("is not on the agent's PATH");
+    let answer = json!({"Username": USER, "Secret": PASSWORD});
+    host.write(
+        "bin/docker-credential-test",
+        format!("#!/bin/sh\n[ \"$1 $(cat)\" = 'get {}' ] && echo '{answer}'\n", registry.address),
+    );
+    std::fs::set_permissions(host.path("bin/docker-credential-test"), std::fs::Permissions::from_mode(0o755)).unwrap();
+    assert_eq!(host.run("job", &task([from(&helped)])).exits(0).stdout, "helped\n");
+    assert!(!host.all_it_tells().contains("c4nary"));
+}
+
+fn each_pull_policy_does_what_it_says() {
+    let mut registry = PrivateRegistry::start();
+    let job = task([from(&registry.push("app", "1"))]);
+    let host = logged_in(&registry, "[images]\npull = \"never\"\n");
+    let version = |policy| host.spawn_run("job", &job, &["--pull", policy]).finish().exits(0).stdout;
+    host.run("job", &job).exits(125).says("the pull policy is never");
+    assert_eq!(version("missing"), "1\n");
+    registry.push("app", "2");
+    assert_eq!([version("missing"), version("always")], ["1\n", "2\n"]);
+    registry.stop();
+    assert_eq!(version("always"), "2\n");
+    assert!(host.log().contains("is used as it is on the host"));
+}
+
+fn only_pulled_images_that_nobody_needs_are_collected_by_age() {
+    let mut registry = PrivateRegistry::start();
+    let [spent, applied, kept, theirs] = ["spent", "applied", "kept", "theirs"].map(|name| registry.push(name, name));
+    let mut host = logged_in(&registry, "[images]\nmin_free = 0\ncollect_every = \"200ms\"\n");
+    docker(&["--config", host.path("docker").to_str().unwrap(), "pull", &theirs]);
+    for (family, image) in [("spent", &spent), ("applied", &applied), ("kept", &kept), ("theirs", &theirs)] {
+        host.spawn_run(family, &task([from(image)]), &["--pull", "always"]).finish().exits(0);
+    }
+    host.apply(&json!({"services": {"web": runs(from(&applied)).with(json!({"count": 0}))}}));
+    for family in ["theirs", "applied", "spent"] {
+        host.ok(&["remove", family]);
+    }
+    until("it is noted as unused", || host.ok(&["store", "export"]).stdout.contains("\"unused_since\": \""));
+    assert!(exists(&spent));
+
+    host.write("config.toml", "[images]\nmin_free = 0\ncollect_every = \"200ms\"\nkeep_unused = \"1s\"\n");
+    host.start();
+    until("it is collected", || !exists(&spent));
+    assert!([&applied, &kept, &theirs, image::name()].into_iter().all(exists));
+    host.ok(&["remove", "web"]);
+    until("the next is collected", || !exists(&applied));
+    assert!(exists(&kept) && exists(&theirs));
+}
+
+fn a_low_disk_makes_unused_images_go_at_once() {
+    let mut registry = PrivateRegistry::start();
+    let image = registry.push("app", "1");
+    let host = logged_in(&registry, "[images]\nmin_free = \"900PiB\"\ncollect_every = \"200ms\"\n");
+    host.run("job", &task([from(&image)])).exits(0);
+    host.ok(&["remove", "job"]);
+    until("it is collected", || !exists(&image) && host.log().contains("the disk is low"));
+}
