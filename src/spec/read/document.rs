@@ -119,6 +119,10 @@ pub fn syntax(format: &str, text: &str, line: Option<usize>, message: impl fmt::
         None if unquoted.contains(['“', '”', '‘', '’']) => {
             "; replace the curly quotes with straight ones".to_owned()
         }
+        None if text.starts_with("```") => "; remove the lines with ``` around it".to_owned(),
+        None if text.lines().take(line.unwrap_or_default()).any(|line| line.contains('\u{A0}')) => {
+            "; replace the no-break spaces, as pasting from a page leaves them, with plain ones".to_owned()
+        }
         None => String::new(),
     };
     Problem { line, ..Problem::new("", format!("this is not valid {format}: {message}{fix}")) }

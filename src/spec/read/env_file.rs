@@ -23,12 +23,18 @@ pub fn variables(text: &str) -> (BTreeMap<String, String>, Vec<Problem>) {
                 if value.starts_with(['"', '\'']) || value.trim() != value {
                     remark("the quotes or spaces around this value are part of it, as in ECS");
                 }
+                if value.contains(" #") {
+                    remark("what follows the # is part of this value, as in ECS; put a comment on a line of its own");
+                }
                 if variables.insert(name.to_owned(), value.to_owned()).is_some() {
                     remark("this variable is set twice, and the last value counts");
                 }
             }
             _ => remark("this line is not NAME=VALUE, and is skipped, as in ECS"),
         }
+    }
+    if variables.is_empty() {
+        remarks.push(Problem::new("", "it sets no variable"));
     }
     (variables, remarks)
 }

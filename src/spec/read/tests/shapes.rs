@@ -43,6 +43,12 @@ fn what_a_template_left_unfilled_is_named_with_its_place() {
 }
 
 #[test]
+fn what_pasting_from_a_page_leaves_is_named() {
+    assert!(problems("s.yaml", "name:\u{A0}a\nservices:\n  a: b").contains("replace the no-break spaces"));
+    assert!(problems("c.toml", "```toml\n[logs]\n```").contains("remove the lines with ```"));
+}
+
+#[test]
 fn a_file_past_a_limit_is_refused() {
     let bomb: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))).collect();
     let cases = [
@@ -64,9 +70,9 @@ fn a_file_past_a_limit_is_refused() {
 
 #[test]
 fn an_environment_file_reads_as_in_ecs_and_no_remark_quotes_it() {
-    let (variables, remarks) = env_file::variables("# note\r\nA=1=2\r\n\r\nexport B=\"canary\"\rcanary\n  C=\n");
+    let (variables, remarks) = env_file::variables("# note\r\nA=1=2\r\n\r\nexport B=\"canary\"\rcanary\n  C=\nD=1 # canary");
     let expected =
-        [("A", "1=2"), ("B", "\"canary\""), ("C", "")].map(|(name, value)| (name.to_owned(), value.to_owned()));
-    assert_eq!((variables, remarks.iter().map(|it| it.line).collect()), (expected.into(), vec![Some(4), Some(5)]));
+        [("A", "1=2"), ("B", "\"canary\""), ("C", ""), ("D", "1 # canary")].map(|(name, value)| (name.to_owned(), value.to_owned()));
+    assert_eq!((variables, remarks.iter().map(|it| it.line).collect()), (expected.into(), vec![Some(4), Some(5), Some(7)]));
     assert!(!format!("{remarks:?}").contains("canary"));
 }
