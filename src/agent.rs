@@ -18,8 +18,9 @@ use crate::clock::SystemClock;
 use crate::collector::Collector;
 use crate::csi::Grpc;
 use crate::engine::{self, EngineHandle, StartError};
-use crate::host::{Host, Linux, StateDir};
+use crate::host::{Host, Kernel, Linux, Plugins, StateDir};
 use crate::ports::Ports;
+use crate::preflight::{Finding, Level, Preflight};
 use crate::protocol::{Party, State, actor_span};
 use crate::recovery::{self, RecoveryError};
 use crate::runtime::docker::{Connection, Docker};
@@ -38,6 +39,8 @@ pub enum AgentError {
     Recovery(#[from] RecoveryError),
     #[error("cannot learn about this host ({0}); check that /proc is mounted")]
     Host(#[source] io::Error),
+    #[error("{0}")]
+    Unfit(String),
     #[error("the engine has failed; the containers run on, and starting the agent again takes them up")]
     Engine,
 }
@@ -47,7 +50,7 @@ impl AgentError {
     pub fn may_pass(&self) -> bool {
         match self {
             AgentError::Recovery(error) => error.may_pass(),
-            AgentError::Host(_) => false,
+            AgentError::Host(_) | AgentError::Unfit(_) => false,
             AgentError::Engine => true,
         }
     }
@@ -63,6 +66,7 @@ pub enum WithoutDocker {
 
 pub struct Agent {
     pub engine: EngineHandle,
+    pub warnings: Vec<Finding>,
     running: JoinHandle<()>,
     routes: Router,
     listener: Option<UnixListener>,
@@ -84,6 +88,11 @@ impl Agent {
         if without_docker == WithoutDocker::Fail || needs_docker() {
             docker.hosts_of(dir.path()).await.map_err(RecoveryError::from)?;
         }
+        let preflight = Preflight::run(config, dir, &docker).await;
+        if let Some(finding) = preflight.fatal().next() {
+            return Err(AgentError::Unfit(format!("{}: {}", finding.check, finding.message)));
+        }
+        let Preflight { findings, abilities, network } = preflight;
         let unusable = |error| RecoveryError::from(dir.unusable(error));
         let lock = dir.lock().map_err(RecoveryError::from)?;
         let (host_id, database) = recovery::open(dir, &docker).await?;
@@ -99,16 +108,20 @@ impl Agent {
             store: Arc::new(Writer::start(database).map_err(unusable)?),
             clock: Arc::new(SystemClock),
             host: Arc::new(host),
+            resources: Arc::new(Kernel::new(&host_id, dir.path(), abilities, Plugins::new(&config.cni), network)),
             tracer: ring.clone(),
         };
-        let (engine, running) = EngineHandle::start(ports.clone(), host_id).await.map_err(|error| match error {
-            StartError::Store(error) => RecoveryError::store(dir, error).into(),
-            StartError::Spawn(_) => AgentError::Engine,
-        })?;
+        let stacks_dir = config.stacks_dir.as_ref().map(|dir| dir.to_string_lossy().into_owned());
+        let (engine, running) =
+            EngineHandle::start(ports.clone(), host_id, stacks_dir).await.map_err(|error| match error {
+                StartError::Store(error) => RecoveryError::store(dir, error).into(),
+                StartError::Spawn(_) => AgentError::Engine,
+            })?;
         let collector = Collector { images, store: ports.store, engine: engine.clone(), config: config.images.clone() };
         tokio::spawn(collector.run(pulls).instrument(actor_span(&Party::named("collector"))));
         let routes = api::routes(engine.clone(), ports.runtime, ring);
-        Ok(Agent { engine, running, routes, listener: Some(listener), _lock: lock })
+        let warnings = findings.into_iter().filter(|finding| finding.level == Level::Warning).collect();
+        Ok(Agent { engine, warnings, running, routes, listener: Some(listener), _lock: lock })
     }
 
     /// Begins to answer on the socket.

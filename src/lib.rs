@@ -10,6 +10,7 @@
 //! | `sim` | the simulator |
 //! | `builtin` | the programs inside the built-in image |
 //! | `agent` | joins the real ports, the engine and the API |
+//! | `preflight` | the checks of the host |
 //! | `recovery` | opens the store, and repairs it |
 //! | `collector` | removes the images that nobody needs |
 //! | `api` | the HTTP routes, and their client |
@@ -33,6 +34,7 @@ mod engine;
 mod host;
 mod lifecycle;
 mod ports;
+mod preflight;
 mod protocol;
 mod recovery;
 mod runtime;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::clock::Clock;
 use crate::csi::Csi;
-use crate::host::Host;
+use crate::host::{Host, Resources};
 use crate::protocol::Tracer;
 use crate::runtime::Runtime;
 use crate::secrets::Secrets;
@@ -18,5 +18,6 @@ pub struct Ports {
     pub store: Arc<dyn Store>,
     pub clock: Arc<dyn Clock>,
     pub host: Arc<dyn Host>,
+    pub resources: Arc<dyn Resources>,
     pub tracer: Arc<dyn Tracer>,
 }

@@ -1,4 +1,4 @@
-# A log collector, and a service that logs to it. Run it with `longshore up examples/quickstart`.
+# A log collector, and a service that logs to it. Run it with `longshore up` and this folder.
 daemons:
   logs:
     task: logs.json

@@ -19,11 +19,13 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use super::wire::{
-    ApiError, Applied, DriverState, LogLine, LogQuery, PREFIX, Resumed, Started, TasksQuery, TraceQuery, WatchQuery,
+    ApiError, Applied, DriverState, LogLine, LogQuery, PREFIX, Resumed, Shutdown, Started, TasksQuery, TraceQuery,
+    WatchQuery,
 };
 use crate::host::StateDir;
 use crate::protocol::{
-    Apply, Change, Drain, HostStatus, RunTask, RuntimeId, Selection, Snapshot, Stop, TaskId, TaskStatus, TraceEntry,
+    Apply, Change, Drain, DrainPlan, HostStatus, RunTask, RuntimeId, Selection, Snapshot, Stop, TaskId, TaskStatus,
+    TraceEntry,
 };
 use crate::protocol::{Presence, VolumeAction, VolumeStatus};
 use crate::spec::Name;
@@ -90,6 +92,14 @@ impl Client {
 
     pub async fn drain(&self, request: &Drain) -> Result<HostStatus> {
         self.post("drain", request).await
+    }
+
+    pub async fn drain_plan(&self) -> Result<DrainPlan> {
+        json(self.get("drain", ()).await?).await
+    }
+
+    pub async fn shut_down(&self, budget: Duration) -> Result<HostStatus> {
+        self.post("shutdown", &Shutdown { budget }).await
     }
 
     /// Says whether there was a drain to end.

@@ -16,10 +16,11 @@ use serde::de::DeserializeOwned;
 
 use super::logs;
 use super::wire::{
-    ApiError, Applied, DriverState, ErrorCode, LogQuery, PREFIX, Resumed, Started, TasksQuery, TraceQuery, WatchQuery,
+    ApiError, Applied, DriverState, ErrorCode, LogQuery, PREFIX, Resumed, Shutdown, Started, TasksQuery, TraceQuery,
+    WatchQuery,
 };
 use crate::engine::EngineHandle;
-use crate::protocol::{self, DrainCause, HostStatus, Selection, Snapshot, TaskStatus, VolumeStatus};
+use crate::protocol::{self, DrainCause, DrainPlan, HostStatus, Selection, Snapshot, TaskStatus, VolumeStatus};
 use crate::runtime::Runtime;
 use crate::spec::Name;
 use crate::trace::Ring;
@@ -58,7 +59,8 @@ pub fn routes(engine: EngineHandle, runtime: Arc<dyn Runtime>, ring: Arc<Ring>) 
         .route("/volumes/{name}", post(act_on_volume))
         .route("/apply", post(apply))
         .route("/stop", post(stop))
-        .route("/drain", post(drain))
+        .route("/drain", get(drain_plan).post(drain))
+        .route("/shutdown", post(shutdown))
         .route("/resume", post(resume));
     let unknown =
         async || ErrorCode::NotFound.because("this agent has no such route; check its version and the method");
@@ -155,6 +157,15 @@ async fn stop(State(api): State<Api>, body: RequestBody) -> Answer<Selection> {
 
 async fn drain(State(api): State<Api>, body: RequestBody) -> Answer<HostStatus> {
     api.engine.drain(request(body)?).await?;
+    Ok(status(State(api)).await)
+}
+
+async fn drain_plan(State(api): State<Api>) -> Answer<DrainPlan> {
+    Ok(Json(api.engine.drain_plan().await?))
+}
+
+async fn shutdown(State(api): State<Api>, body: RequestBody) -> Answer<HostStatus> {
+    api.engine.shut_down(request::<Shutdown>(body)?.budget).await?;
     Ok(status(State(api)).await)
 }
 

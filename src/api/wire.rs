@@ -1,5 +1,7 @@
 //! The JSON that only the API has. Requests and status are the engine's own types.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{Change, LogSelector, Presence, Refusal, RuntimeId, TaskId};
@@ -70,6 +72,13 @@ impl From<Presence> for DriverState {
     fn from(state: Presence) -> DriverState {
         DriverState { present: state.is_present(), state }
     }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Shutdown {
+    #[serde(with = "humantime_serde")]
+    pub budget: Duration,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

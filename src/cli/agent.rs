@@ -1,61 +1,152 @@
 //! `agent`: runs the agent until it is signalled. That is not a drain: the containers run on.
 
-use std::path::PathBuf;
+use std::path::Path;
+use std::time::Duration;
 
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Instrument;
 use tracing::level_filters::LevelFilter;
 
 use super::failure::Outcome;
-use super::log;
+use super::settings::Settings;
+use super::{apply, log};
 use crate::agent::{Agent, WithoutDocker};
+use crate::engine::EngineHandle;
 use crate::host::StateDir;
-use crate::protocol::{DrainCause, Party, actor_span};
+use crate::protocol::{Apply, ChangeKind, DrainCause, Party, Refusal, actor_span};
 use crate::spec::{Config, read};
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[group(id = "agent")]
 pub struct Args {
-    /// The agent's configuration, in TOML
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    pub settings: Settings,
     /// How to write the agent's log; RUST_LOG sets its level
     #[arg(long, value_enum, ignore_case = true, env = "LONGSHORE_LOG_FORMAT", default_value_t = log::Format::Text)]
     pub log_format: log::Format,
 }
 
-impl Args {
-    pub fn config(&self) -> Outcome<Config> {
-        Ok(self.config.as_deref().map(read::config).transpose()?.unwrap_or_default())
-    }
-}
-
 pub async fn run(args: Args, dir: &StateDir) -> Outcome {
-    let config = args.config()?;
+    let config = args.settings.read(dir)?;
     log::start(args.log_format, LevelFilter::INFO, std::io::stderr)?;
     until_signalled(&config, dir).instrument(actor_span(&Party::named("agent"))).await
 }
 
 async fn until_signalled(config: &Config, dir: &StateDir) -> Outcome {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let serve = async {
-        let mut agent = Agent::start(dir, config, WithoutDocker::Wait).await?;
-        if let Err(refusal) = agent.engine.resume(DrainCause::Interrupt).await {
-            tracing::warn!("{refusal}");
-        }
-        agent.listen().await;
-        let host = agent.engine.snapshots().borrow().host.clone();
-        tracing::info!("host {} is up on {:?}", host.host_id, dir.path());
-        if host.drain.is_some() {
-            tracing::warn!("the host is drained, and takes no work until `longshore resume`");
-        }
-        Err(agent.failure().await.into())
-    };
     tokio::select! {
-        failure = serve => return failure,
+        failure = serve(config, dir) => return failure,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
+    notify(&[NotifyState::Stopping]);
     tracing::info!("the agent stops, and the containers run on");
     Ok(())
+}
+
+async fn serve(config: &Config, dir: &StateDir) -> Outcome {
+    let mut agent = start(config, dir).await?;
+    let engine = agent.engine.clone();
+    agent.warnings.iter().for_each(|finding| tracing::warn!("{}: {}", finding.check, finding.message));
+    if let Err(refusal) = engine.resume(DrainCause::Interrupt).await {
+        tracing::warn!("{refusal}");
+    }
+    let stacks_dir = config.stacks_dir.as_deref().filter(|dir| dir.exists());
+    let applied = apply_stacks(&engine, stacks_dir).await;
+    agent.listen().await;
+    let host = engine.snapshots().borrow().host.clone();
+    tracing::info!("host {} is up on {:?}", host.host_id, dir.path());
+    if host.drain.is_some() {
+        tracing::warn!("the host is drained, and takes no work until `longshore resume`");
+    }
+    let status = if applied == Applied::Failed {
+        "up, but the stacks directory is not applied; `longshore reload` says why"
+    } else {
+        "up"
+    };
+    notify(&[NotifyState::Ready, NotifyState::Status(status)]);
+
+    let after_the_drain = async {
+        if applied == Applied::Drained && engine.snapshots().wait_for(|it| it.host.drain.is_none()).await.is_ok() {
+            apply_stacks(&engine, stacks_dir).await;
+        }
+    };
+    tokio::select! {
+        failure = agent.failure() => Err(failure.into()),
+        (_, never) = futures::future::join(after_the_drain, feed_watchdog(&engine)) => never,
+    }
+}
+
+/// Under systemd, what may pass is retried here, with a back-off that older versions of it do not have.
+async fn start(config: &Config, dir: &StateDir) -> Outcome<Agent> {
+    let mut pause = FIRST_RETRY;
+    loop {
+        match Agent::start(dir, config, WithoutDocker::Wait).await {
+            Err(error) if error.may_pass() && std::env::var_os("NOTIFY_SOCKET").is_some() => {
+                if pause == FIRST_RETRY {
+                    tracing::warn!("cannot start yet, and will keep trying: {error}");
+                }
+                notify(&[NotifyState::Status(&error.to_string().replace('\n', " "))]);
+                tokio::time::sleep(pause).await;
+                pause = (pause * 2).min(LONGEST_RETRY);
+            }
+            started => return Ok(started?),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Applied {
+    Done,
+    Drained,
+    Failed,
+}
+
+/// A bad file does not end the agent: what runs already still needs it.
+async fn apply_stacks(engine: &EngineHandle, dir: Option<&Path>) -> Applied {
+    let applied = match dir.map(read::stacks_in) {
+        None => return Applied::Done,
+        Some(Err(problems)) => Err(problems.into()),
+        Some(Ok(stacks)) => {
+            let stacks = stacks.into_iter().map(|read| read.value).collect();
+            engine.apply(Apply { stacks, from_directory: true, only_changes: true, ..Apply::default() }).await
+        }
+    };
+    match applied {
+        Ok(changes) => {
+            changes
+                .iter()
+                .filter(|it| it.change != ChangeKind::Unchanged)
+                .for_each(|it| tracing::info!("{}", apply::described(it)));
+            Applied::Done
+        }
+        Err(Refusal::Drained) => Applied::Drained,
+        Err(refusal) => {
+            refusal.to_string().lines().for_each(|line| {
+                tracing::error!("the stacks directory is not applied: {}", super::output::plain(line))
+            });
+            Applied::Failed
+        }
+    }
+}
+
+/// Only an answer of the engine's feeds it, so systemd restarts an agent whose engine hangs.
+async fn feed_watchdog(engine: &EngineHandle) -> Outcome {
+    let Some(patience) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
+    loop {
+        engine.ping().await?;
+        notify(&[NotifyState::Watchdog]);
+        tokio::time::sleep(patience / 3).await;
+    }
+}
+
+/// Without systemd this does nothing.
+fn notify(states: &[NotifyState<'_>]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::debug!("cannot notify systemd: {error}");
+    }
 }

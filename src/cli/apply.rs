@@ -41,7 +41,7 @@ impl Stacks {
         }
         Problems::none(problems)?;
         notes::tell(&noted);
-        Ok(Apply { stacks, prune: self.prune, after_interrupt: false })
+        Ok(Apply { stacks, prune: self.prune, ..Apply::default() })
     }
 }
 
@@ -50,6 +50,12 @@ pub struct Args {
     #[command(flatten)]
     stacks: Stacks,
     #[command(flatten)]
+    report: Report,
+}
+
+#[derive(clap::Args)]
+pub struct Report {
+    #[command(flatten)]
     wait: Wait,
     /// Print the changes as JSON
     #[arg(long)]
@@ -57,12 +63,16 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, client: &Client) -> Outcome {
-    let changes = client.apply(&args.stacks.read()?).await?;
-    let printed = match args.json {
+    send(&args.stacks.read()?, &args.report, client).await
+}
+
+pub async fn send(request: &Apply, report: &Report, client: &Client) -> Outcome {
+    let changes = client.apply(request).await?;
+    let printed = match report.json {
         true => output::print_json(&changes),
         false => changes.iter().try_for_each(|change| output::print(described(change))),
     };
-    args.wait.for_it(converged(&changes, client)).await?;
+    report.wait.for_it(converged(&changes, client)).await?;
     Ok(printed?)
 }
 

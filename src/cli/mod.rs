@@ -5,8 +5,10 @@ mod apply;
 mod bars;
 mod check;
 mod csi;
+mod doctor;
 mod drain;
 mod failure;
+mod init;
 mod live;
 mod log;
 mod logs;
@@ -15,8 +17,11 @@ mod output;
 mod overrides;
 mod progress;
 mod ps;
+mod reload;
 mod resume;
 mod run;
+mod settings;
+mod shutdown;
 mod standalone;
 mod status;
 mod stop;
@@ -25,10 +30,11 @@ mod trace;
 mod up;
 mod volume;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::failure::{Exit, Outcome};
 use crate::api::Client;
@@ -52,10 +58,16 @@ enum Command {
     Agent(agent::Args),
     /// Run an agent, apply stacks and show them live; Ctrl-C drains
     Up(up::Args),
+    /// Write the quick start's stack to a folder
+    Init(init::Args),
+    /// Check this host, and say how to mend what is wrong
+    Doctor(doctor::Args),
     /// Read task definitions and stacks, without an agent
     Check(check::Args),
     /// Make the host run what the stacks say, and wait until it does
     Apply(apply::Args),
+    /// Apply the agent's stacks directory, and wait until the host runs it
+    Reload(reload::Args),
     /// Run a task once, show its output and exit with its code
     Run(Box<run::Args>),
     /// List tasks and daemons
@@ -70,6 +82,8 @@ enum Command {
     Remove(stop::Args),
     /// Stop every task and then every daemon, and take no work until `resume`
     Drain(drain::Args),
+    /// Drain a host that is going down, with or without an agent; it takes work again at its next boot
+    Shutdown(agent::Args),
     /// End a drain
     Resume(resume::Args),
     /// List CSI volumes, or act on one
@@ -82,6 +96,11 @@ enum Command {
     /// Export or repair the store
     #[command(subcommand)]
     Store(store::Command),
+    /// Print the completions for a shell
+    Completion { shell: clap_complete::Shell },
+    /// Write the manual pages to a folder
+    #[command(hide = true)]
+    Manual { dir: PathBuf },
     /// The programs of the built-in image
     #[command(subcommand, hide = true)]
     Builtin(Program),
@@ -108,6 +127,16 @@ async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
     match command {
         Command::Agent(args) => agent::run(args, dir).await,
         Command::Up(args) => up::run(args, dir).await,
+        Command::Init(args) => init::run(&args),
+        Command::Doctor(args) => doctor::run(args, dir).await,
+        Command::Reload(args) => reload::run(args, client).await,
+        Command::Shutdown(args) => shutdown::run(args, dir).await,
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "longshore", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
+        Command::Manual { dir } => Ok(clap_mangen::generate_to(Cli::command(), dir)?),
         Command::Check(args) => check::run(&args),
         Command::Apply(args) => apply::run(args, client).await,
         Command::Run(args) => run::run(*args, dir).await,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::failure::{Exit, Outcome};
 use super::notes;
 use crate::spec::read::env_file;
-use crate::spec::{Name, Override, Publication, PullPolicy, TaskDefinition, duration, listed};
+use crate::spec::{Interface, Name, Override, Publication, PullPolicy, TaskDefinition, duration, listed};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Overrides")]
@@ -23,6 +23,9 @@ pub struct Overrides {
     /// Give a port of an awsvpc task to the host
     #[arg(short, long, value_name = "[[ADDRESS:]HOST_PORT:]PORT[/udp]")]
     publish: Vec<Publication>,
+    /// Give a network interface of the host to an awsvpc task
+    #[arg(long = "interface", value_name = "MAC[,ADDRESS/PREFIX]")]
+    interfaces: Vec<Interface>,
     /// Stop the task after this long
     #[arg(long, value_parser = duration, value_name = "DURATION")]
     max_runtime: Option<Duration>,
@@ -60,6 +63,7 @@ impl Overrides {
             }
         }
         task.publish.clone_from(&self.publish);
+        task.interfaces.clone_from(&self.interfaces);
         task.max_runtime = self.max_runtime.or(task.max_runtime).filter(|span| !span.is_zero());
         Ok(())
     }

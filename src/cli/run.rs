@@ -14,6 +14,7 @@ use super::bars::Bars;
 use super::failure::{Exit, Failure, Outcome};
 use super::logs::{Label, Printer};
 use super::overrides::Overrides;
+use super::settings::Settings;
 use super::{notes, output, standalone};
 use crate::api::{Client, ClientError, LogQuery};
 use crate::host::StateDir;
@@ -44,15 +45,18 @@ pub struct Args {
     /// Run it under a throwaway agent, as happens anyway where no agent was ever set up
     #[arg(long, conflicts_with_all = ["detach", "needs", "volumes", "token"])]
     standalone: bool,
-    /// The throwaway agent's configuration, in TOML
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["detach", "needs", "volumes", "token"])]
-    config: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "The throwaway agent")]
+    settings: Settings,
     #[command(flatten)]
     overrides: Overrides,
 }
 
 pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     if args.detach {
+        if args.settings.has_flags() {
+            return Err(Exit::BadInput
+                .because("--config and --set are for a throwaway agent, and --detach needs a lasting one"));
+        }
         let id = start(&args, &request(&args)?, &Client::new(dir)).await?;
         return Ok(if args.json { output::print_json(&serde_json::json!({"id": id})) } else { output::print(id) }?);
     }
@@ -101,20 +105,21 @@ async fn to_its_end(args: &Args, dir: &StateDir) -> Outcome<TaskStatus> {
     kinds.extend(is_standalone.then(SignalKind::hangup));
     let listen = |kind| signal(kind).map(|mut signal| stream::poll_fn(move |context| signal.poll_recv(context)));
     let signals = stream::select_all(kinds.into_iter().map(listen).collect::<Result<Vec<_>, _>>()?);
-    match (is_standalone, args.config.as_deref()) {
-        (false, None)
+    match (is_standalone, args.settings.has_flags()) {
+        (false, false)
             if !wants_an_agent && dir.connect().await.is_err_and(|it| it.kind() != ErrorKind::PermissionDenied) =>
         {
             Err(Exit::Unreachable.because(format!("{}; or add --standalone", ClientError::NoAgent(dir.path().into()))))
         }
-        (false, None) => attached(args, &request, signals, &Client::new(dir)).await,
-        (false, Some(_)) => {
-            Err(Exit::BadInput
-                .because("--config is for a throwaway agent, and this host has its own; add --standalone"))
-        }
-        (true, config) => {
-            let config = config.map(read::config).transpose()?.unwrap_or_default();
-            standalone::with_agent(dir, config, async |client| attached(args, &request, signals, client).await).await
+        (false, false) => attached(args, &request, signals, &Client::new(dir)).await,
+        (false, true) => Err(Exit::BadInput
+            .because("--config and --set are for a throwaway agent, and this host has its own; add --standalone")),
+        (true, _) => {
+            let config = args.settings.read(dir)?;
+            standalone::with_agent(dir, config, &request.task, async |client| {
+                attached(args, &request, signals, client).await
+            })
+            .await
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fs, io};
 
 use tracing::level_filters::LevelFilter;
 
@@ -11,9 +11,10 @@ use super::failure::{Exit, Outcome};
 use super::{log, output};
 use crate::agent::{Agent, WithoutDocker};
 use crate::api::Client;
-use crate::host::StateDir;
+use crate::host::{Kernel, Plugins, Resources, StateDir};
+use crate::protocol::Abilities;
 use crate::runtime::docker::{Connection, Docker};
-use crate::spec::{Config, Cpu, Memory};
+use crate::spec::{Capability, Config, Cpu, Memory, Mode, TaskDefinition};
 
 const PREFIX: &str = "longshore-standalone-";
 /// A call that the agent had sent may still be making something, and Docker refuses to remove what is in use.
@@ -23,6 +24,7 @@ const PURGE_PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_
 pub async fn with_agent<T>(
     usual: &StateDir,
     mut config: Config,
+    task: &TaskDefinition,
     work: impl AsyncFnOnce(&Client) -> Outcome<T>,
 ) -> Outcome<T> {
     // It has one task, so there is no room to keep for another.
@@ -30,8 +32,20 @@ pub async fn with_agent<T>(
     config.memory.get_or_insert(Memory(u32::MAX));
     config.secrets.dir.get_or_insert_with(|| usual.path().join("secrets"));
     config.images.dir.get_or_insert_with(|| usual.path().join("images"));
+    let has_limits = task.containers.len() > 1 && (task.cpu.is_some() || task.memory.is_some());
+    let wanted = [
+        (Capability::Cgroups, has_limits),
+        (Capability::Cni, config.cni.list.is_some()),
+        (Capability::Interfaces, !task.interfaces.is_empty()),
+        (Capability::Gpus, task.containers.iter().any(|container| container.linux.gpus.is_some())),
+        (Capability::Mounts, false),
+    ];
+    // Looking takes time, and the lack of what the task does not use is no news.
+    config
+        .capabilities
+        .extend(wanted.into_iter().filter(|(_, is_wanted)| !is_wanted).map(|(name, _)| (name, Mode::Off)));
     log::start(log::Format::Text, LevelFilter::WARN, std::io::stderr)?;
-    clear_abandoned().await;
+    clear_abandoned(&config).await;
 
     let dir = StateDir::new(Some(env::temp_dir().join(format!("{PREFIX}{:016x}", fastrand::u64(..)))));
     fs::DirBuilder::new()
@@ -40,15 +54,18 @@ pub async fn with_agent<T>(
         .map_err(|error| Exit::Failed.because(format!("cannot make {:?}: {error}; set TMPDIR", dir.path())))?;
     let mut agent =
         Agent::start(&dir, &config, WithoutDocker::Fail).await.inspect_err(|_| drop(fs::remove_dir_all(dir.path())))?;
+    let lacking =
+        agent.warnings.iter().filter(|it| [Capability::Cgroups, Capability::Cni].map(<&str>::from).contains(&it.check));
+    lacking.for_each(|finding| output::tell(format!("warning: {}: {}", finding.check, finding.message)));
     agent.listen().await;
     let outcome = work(&Client::new(&dir)).await;
     agent.engine.kill();
     agent.failure().await;
-    clear(&dir).await;
+    clear(&dir, &config).await;
     outcome
 }
 
-async fn clear_abandoned() {
+async fn clear_abandoned(config: &Config) {
     for entry in fs::read_dir(env::temp_dir()).into_iter().flatten().flatten() {
         let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.metadata().is_ok_and(|it| it.is_dir() && it.uid() == rustix::process::geteuid().as_raw());
@@ -58,25 +75,28 @@ async fn clear_abandoned() {
             && matches!(dir.host_id(), Ok(Some(_)))
             && let Some(_lock) = dir.lock_if_free()
         {
-            clear(&dir).await;
+            clear(&dir, config).await;
         }
     }
 }
 
-async fn clear(dir: &StateDir) {
-    if let Ok(Some(host)) = dir.host_id() {
-        let (docker, mut pauses) = (
-            Docker::new(Connection::from_environment(), host, dir.path(), &Config::default()),
-            PURGE_PAUSES.into_iter(),
-        );
-        while let Err(error) = docker.purge().await {
-            match pauses.next() {
-                Some(pause) => tokio::time::sleep(pause).await,
-                None => {
-                    return output::tell(format!("warning: cannot clear up ({error}); the next standalone run will"));
-                }
-            }
+async fn clear(dir: &StateDir, config: &Config) {
+    let mut pauses = PURGE_PAUSES.into_iter();
+    while let Err(error) = purge(dir, config).await {
+        match pauses.next() {
+            Some(pause) => tokio::time::sleep(pause).await,
+            None => return output::tell(format!("warning: cannot clear up ({error}); the next standalone run will")),
         }
     }
     let _ = fs::remove_dir_all(dir.path());
+}
+
+async fn purge(dir: &StateDir, config: &Config) -> io::Result<()> {
+    let Some(host) = dir.host_id()? else { return Ok(()) };
+    let kernel = Kernel::new(&host, dir.path(), Abilities::default(), Plugins::new(&config.cni), None);
+    Docker::new(Connection::from_environment(), host, dir.path(), config).purge().await.map_err(io::Error::other)?;
+    for run in kernel.holders() {
+        kernel.release(&run).await?;
+    }
+    Ok(())
 }

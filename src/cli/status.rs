@@ -37,7 +37,16 @@ fn facts(host: &HostStatus) -> impl Iterator<Item = (&'static str, String)> {
         ("Store", host.store_error.clone().unwrap_or("ok".to_owned())),
         ("CPU", format!("{} of {} reserved", reserved.cpu.0, capacity.cpu)),
         ("Memory", format!("{} of {} reserved", reserved.memory.0, capacity.memory)),
+        (
+            "GPUs",
+            if capacity.gpus > 0 { format!("{} of {} reserved", reserved.gpus, capacity.gpus) } else { String::new() },
+        ),
         ("Ports", listed(&reserved.ports)),
+        ("Interfaces", listed(&reserved.interfaces)),
+        (
+            "Capabilities",
+            listed(host.capabilities.iter().map(|it| format!("{} {}", it.name, if it.on { "on" } else { "off" }))),
+        ),
     ];
     facts.into_iter().filter(|(_, fact)| !fact.is_empty())
 }
@@ -45,6 +54,7 @@ fn facts(host: &HostStatus) -> impl Iterator<Item = (&'static str, String)> {
 fn drain(drain: &DrainStatus) -> String {
     let cause = match drain.cause {
         DrainCause::Operator => "`longshore drain`",
+        DrainCause::Shutdown => "a shutdown",
         DrainCause::Interrupt => "Ctrl-C",
     };
     match drain.state {

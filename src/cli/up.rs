@@ -17,6 +17,7 @@ use crate::api::{Client, LogQuery};
 use crate::engine::EngineHandle;
 use crate::host::StateDir;
 use crate::protocol::{Apply, Drain, DrainCause, DrainState, Refusal};
+use crate::spec::listed;
 
 /// How much is shown of the output of containers that were running already.
 const TAIL: u32 = 10;
@@ -53,11 +54,17 @@ impl Phase {
 
 pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     let request = Apply { after_interrupt: true, ..args.stacks.read()? };
-    let config = args.agent.config()?;
+    let config = args.agent.settings.read(dir)?;
     let view = &mut View::new();
     let (relay, mut warnings) = mpsc::unbounded_channel();
     log::start(args.agent.log_format, LevelFilter::WARN, move || Relay(relay.clone()))?;
     let mut agent = Agent::start(dir, &config, WithoutDocker::Fail).await?;
+    if !agent.warnings.is_empty() {
+        view.event(&format!(
+            "`longshore doctor` has warnings about {}.",
+            listed(agent.warnings.iter().map(|it| it.check))
+        ));
+    }
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (engine, mut phase) = (agent.engine.clone(), Phase::Running);
     let mut unapplied = try_to_apply(&engine, request, view).await?;

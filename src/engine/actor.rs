@@ -9,6 +9,7 @@ use tracing::Instrument;
 use super::core::Core;
 use super::crew::Crew;
 use super::ledger::{Bookkeeper, Ledger};
+use super::leftovers::Leftovers;
 use super::message::{Message, Reply};
 use super::stewards::Stewards;
 use super::watcher::{self, News, Watcher};
@@ -43,6 +44,7 @@ pub struct State {
     books: Bookkeeper,
     crew: Crew,
     stewards: Stewards,
+    leftovers: Leftovers,
     watcher: Option<ActorId>,
     publisher: watch::Sender<Arc<Snapshot>>,
     may_have_mount_root: bool,
@@ -65,6 +67,7 @@ impl Actor for Engine {
             books,
             crew,
             stewards: Stewards::default(),
+            leftovers: Leftovers::new(),
             watcher: None,
             publisher,
             may_have_mount_root: true,
@@ -124,6 +127,12 @@ impl State {
             Message::Run(request, reply) => self.serve(reply, Refuse, |core, now| core.run(now, request)).await?,
             Message::Stop(request, reply) => self.serve(reply, GoAhead, |core, now| core.stop(now, &request)).await?,
             Message::Drain(request, reply) => self.serve(reply, GoAhead, |core, now| core.drain(now, &request)).await?,
+            Message::ShutDown(budget, reply) => {
+                self.serve(reply, GoAhead, |core, now| core.shut_down(now, budget)).await?
+            }
+            Message::PlanDrain(reply) => drop(reply.send(Ok(self.core.drain_plan()))),
+            Message::Ping(reply) => drop(reply.send(Ok(()))),
+            Message::Swept(failure) => self.leftovers.swept(self.ports.clock.now().at, failure),
             Message::Resume(authority, reply) => {
                 self.serve(reply, Refuse, |core, _| Ok(core.resume(authority))).await?
             }
@@ -142,6 +151,9 @@ impl State {
                 self.queue_reconcile();
             }
             Message::Reported(report) => {
+                if report.leaves_a_debt {
+                    self.leftovers.owed();
+                }
                 self.crew.heard_from(&report.run.task);
                 self.core.reported(self.ports.clock.now(), *report);
                 self.queue_reconcile();
@@ -272,6 +284,7 @@ impl State {
                     self.queue_reconcile();
                 }
                 self.remove_strays(&sightings);
+                self.leftovers.sweep(&self.ports, &self.core, &mut self.post);
                 self.crew.show(&self.post, sightings);
                 // The list is the engine's only clock on a settled host, so the disk is looked at by it too.
                 if self.core.store_error.is_none() && self.note_store(self.ports.store.has_room().await) {

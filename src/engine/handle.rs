@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ractor::Actor;
 use tokio::sync::{oneshot, watch};
@@ -13,8 +14,8 @@ use super::ledger::Contents;
 use super::message::{Message, Reply};
 use crate::ports::Ports;
 use crate::protocol::{
-    Address, Apply, Change, Courier, Drain, DrainCause, HostId, LogSelector, LogSources, Party, Refusal, RunTask,
-    Selection, Snapshot, Stop, TaskId, actor_span,
+    Address, Apply, Capacity, Change, Courier, Drain, DrainCause, DrainPlan, HostId, LogSelector, LogSources, Party,
+    Refusal, RunTask, Selection, Snapshot, Stop, TaskId, actor_span,
 };
 use crate::protocol::{Presence, VolumeAction};
 use crate::spec::{Image, Name};
@@ -38,14 +39,20 @@ pub struct EngineHandle {
 
 impl EngineHandle {
     /// Restores the engine from the store and starts it. The join handle ends if the engine ever does.
-    pub async fn start(ports: Ports, host_id: HostId) -> Result<(EngineHandle, JoinHandle<()>), StartError> {
+    pub async fn start(
+        ports: Ports,
+        host_id: HostId,
+        stacks_dir: Option<String>,
+    ) -> Result<(EngineHandle, JoinHandle<()>), StartError> {
         let (records, span) = (ports.store.scan(String::new()).await?, actor_span(&Party::named("engine")));
         let mut contents = span.in_scope(|| Contents::of(&records));
         if let Some((_, error)) = contents.unreadable.pop_first() {
             return Err(error.into());
         }
         let (host, now) = (&ports.host, ports.clock.now());
-        let setting = Setting { host_id, boot: host.boot_id(), capacity: host.capacity(), seed: host.entropy() };
+        let abilities = ports.resources.abilities();
+        let capacity = Capacity { gpus: u32::try_from(abilities.gpus.len()).unwrap_or(u32::MAX), ..host.capacity() };
+        let setting = Setting { host_id, boot: host.boot_id(), capacity, abilities, stacks_dir, seed: host.entropy() };
         let (ledger, core) = (contents.ledger.clone(), span.in_scope(|| Core::restore(now, setting, contents)));
 
         let (publisher, snapshots) = watch::channel(Arc::new(core.snapshot(now)));
@@ -74,6 +81,19 @@ impl EngineHandle {
 
     pub async fn drain(&self, request: Drain) -> Result<(), Refusal> {
         self.ask(|reply| Message::Drain(request, reply)).await
+    }
+
+    /// A drain for a host that is going down, and has `budget` for it.
+    pub async fn shut_down(&self, budget: Duration) -> Result<(), Refusal> {
+        self.ask(|reply| Message::ShutDown(budget, reply)).await
+    }
+
+    pub async fn drain_plan(&self) -> Result<DrainPlan, Refusal> {
+        self.ask(Message::PlanDrain).await
+    }
+
+    pub async fn ping(&self) -> Result<(), Refusal> {
+        self.ask(Message::Ping).await
     }
 
     /// Ends the drain, unless its cause outranks `authority`. Says whether it did.

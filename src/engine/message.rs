@@ -1,13 +1,14 @@
 //! What the engine can be told.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
 use super::watcher::News;
 use crate::protocol::{
-    Apply, Change, Drain, DrainCause, LogSelector, LogSources, Refusal, Report, RunTask, Selection, Stop, TaskId,
-    Traced,
+    Apply, Change, Drain, DrainCause, DrainPlan, LogSelector, LogSources, Refusal, Report, RunTask, Selection, Stop,
+    TaskId, Traced,
 };
 use crate::protocol::{Presence, VolumeAction, VolumeReport};
 use crate::runtime;
@@ -21,7 +22,11 @@ pub enum Message {
     Run(RunTask, Reply<TaskId>),
     Stop(Stop, Reply<Selection>),
     Drain(Drain, Reply<()>),
+    ShutDown(Duration, Reply<()>),
+    PlanDrain(Reply<DrainPlan>),
     Resume(DrainCause, Reply<bool>),
+    /// An answer shows that the engine still takes its mail.
+    Ping(Reply<()>),
     LogSources(LogSelector, Reply<LogSources>),
     NeededImages(Reply<BTreeSet<Image>>),
     IsDriverPresent(Name, Reply<Presence>),
@@ -33,6 +38,8 @@ pub enum Message {
     Observed(News),
     NetworkRemoved(runtime::Result<()>),
     StrayRemoved(runtime::Result<()>),
+    /// With why a leftover is still there.
+    Swept(Option<String>),
     Reconcile,
 }
 
@@ -79,6 +86,10 @@ impl Traced for Message {
             }
             Message::MeasureVolumes(_)
             | Message::Drain(..)
+            | Message::ShutDown(..)
+            | Message::PlanDrain(_)
+            | Message::Ping(_)
+            | Message::Swept(_)
             | Message::Resume(..)
             | Message::LogSources(..)
             | Message::NeededImages(_)

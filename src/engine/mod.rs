@@ -15,6 +15,7 @@ mod core;
 mod crew;
 mod handle;
 mod ledger;
+mod leftovers;
 mod message;
 mod repair;
 mod stewards;

@@ -33,6 +33,7 @@ impl Linux {
         let capacity = Capacity {
             cpu: config.cpu.unwrap_or(Cpu(cores.saturating_mul(Cpu::CORE.0))),
             memory: config.memory.unwrap_or(Memory(mebibytes.try_into().unwrap_or(u32::MAX))),
+            gpus: 0,
         };
         Ok(Linux { boot: boot.trim().into(), capacity, layout: Layout::new(state_dir) })
     }

@@ -1,8 +1,13 @@
 //! The host port: what the agent needs of the machine itself, beside Docker and the store.
 
+mod cgroups;
+mod cni;
 mod devices;
+pub mod gpus;
+mod links;
 mod linux;
 mod mounts;
+mod resources;
 mod state_dir;
 
 use std::io;
@@ -11,8 +16,11 @@ use std::path::Path;
 
 use async_trait::async_trait;
 
+pub use self::cgroups::Hierarchy;
+pub use self::cni::{NetworkList, Plugins};
 pub use self::linux::Linux;
 pub use self::mounts::is_mounted;
+pub use self::resources::{CgroupDriver, Holder, Kernel, Resources};
 pub use self::state_dir::{StateDir, StateDirError};
 use crate::csi::Layout;
 use crate::protocol::{BootId, Capacity, RunId};
@@ -34,7 +42,7 @@ pub enum Mount {
 pub trait Host: Send + Sync {
     fn boot_id(&self) -> BootId;
 
-    /// The CPU and memory that tasks may reserve.
+    /// The CPU and memory that tasks may reserve. GPUs are counted by [`Resources`].
     fn capacity(&self) -> Capacity;
 
     /// A seed for task ids and for jitter.

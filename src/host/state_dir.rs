@@ -46,6 +46,11 @@ impl StateDir {
         &self.0
     }
 
+    /// Whether it is the host's own, which the files in `/etc/longshore` and the systemd units are about.
+    pub fn is_system(&self) -> bool {
+        self.0 == Path::new("/var/lib/longshore")
+    }
+
     pub fn store(&self) -> PathBuf {
         self.0.join(STORE)
     }

@@ -1,14 +1,16 @@
 //! The calls that a run makes to the outside, and the pace at which they are repeated.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::clock::Moment;
-use crate::protocol::{RunId, RuntimeId};
+use crate::host::Holder;
+use crate::protocol::{Order, RunId, RuntimeId};
 use crate::runtime::{Container, Inspection, RuntimeError};
 use crate::secrets::{SecretError, Supplies};
+use crate::spec::Mac;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 
@@ -37,6 +39,11 @@ pub enum Verb {
     Sweep,
     /// Removes what an ended run has on the host: a driver's socket folder, secret files, a log router's files.
     Unplug,
+    /// Waits for an interface to appear.
+    Await,
+    Attach,
+    /// Gives back the cgroup, the address and the interfaces.
+    Release,
 }
 
 impl Verb {
@@ -74,6 +81,9 @@ pub enum Effect {
     Kill(RuntimeId),
     Remove(Container),
     Sweep(Container),
+    Await(Mac, Duration),
+    Attach(Order, Holder),
+    Release(RunId),
 }
 
 #[derive(Clone, Debug)]
@@ -85,6 +95,8 @@ pub enum Answer {
     Probed {
         has_controller: bool,
     },
+    Appeared(Mac),
+    Attached(Option<IpAddr>),
     /// A probe that did not pass.
     NotYet,
     Failed(RuntimeError),
@@ -97,6 +109,7 @@ impl Answer {
             Answer::Resolved(Err(_)) => "refused".to_owned(),
             Answer::Done | Answer::Resolved(Ok(_)) | Answer::Created(_) | Answer::Probed { .. } => "done".to_owned(),
             Answer::Inspected(found) => found.as_ref().map_or("absent".to_owned(), |found| found.status.to_string()),
+            Answer::Appeared(_) | Answer::Attached(_) => "done".to_owned(),
             Answer::NotYet => "not yet".to_owned(),
             Answer::Failed(error) => <&str>::from(error).to_owned(),
         }

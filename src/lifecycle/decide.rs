@@ -32,6 +32,7 @@ impl Lifecycle {
             Want::Wait | Want::Prepare | Want::Run => {}
         }
         self.hold_to_max_runtime(now);
+        self.hold_to_interface_deadline(now);
         // One container's fate can settle another's, wherever it stands in the list.
         while !self.is_ending() && self.order.want == Want::Run && self.indices().any(|i| self.let_start(now, i)) {}
         self.hold_to_start_timeouts(now);
@@ -41,7 +42,7 @@ impl Lifecycle {
         if self.is_ready() {
             self.progress.ready_at.get_or_insert(now.at);
         }
-        if self.progress.phases.iter().all(Phase::is_over) {
+        if self.progress.phases.iter().all(Phase::is_over) && !self.owes_a_release() {
             let ready_for = self.progress.ready_at.filter(|_| !self.is_from_another_boot()).map(|at| now.at.since(at));
             self.progress.ending = Some(Ending { at: now.wall, ready_for: ready_for.unwrap_or_default() });
         }
@@ -75,7 +76,7 @@ impl Lifecycle {
 
     /// Lets a waiting container go ahead, or gives it up. Says whether it did either.
     fn let_start(&mut self, now: Now, index: usize) -> bool {
-        if *self.phase(index) != Phase::Waiting || !self.is_prepared() {
+        if *self.phase(index) != Phase::Waiting || !self.is_prepared() || self.awaited_interface().is_some() {
             return false;
         }
         let mut open = true;
@@ -110,6 +111,7 @@ impl Lifecycle {
                 None => never("ended without an exit code"),
             },
             (Phase::Running(_), _) if view.unseen || view.died.is_some() => Gate::Shut { deadline: None },
+            (Phase::Running(_), _) if self.is_unattached() => Gate::Shut { deadline: None },
             (Phase::Running(_), Condition::Start) => Gate::Open,
             (Phase::Running(running), _) => match (condition, self.health(other), self.definition(other).start_timeout)
             {
@@ -167,7 +169,10 @@ impl Lifecycle {
 
     pub(super) fn is_ready(&self) -> bool {
         let in_doubt = self.is_ending() || self.dying().next().is_some() || self.views.iter().any(|view| view.unseen);
-        !in_doubt && self.has_all_started() && !self.indices().any(|index| self.holds_up_readiness(index))
+        !in_doubt
+            && !self.is_unattached()
+            && self.has_all_started()
+            && !self.indices().any(|index| self.holds_up_readiness(index))
     }
 
     fn wind_down(&mut self, now: Now, index: usize) {

@@ -26,22 +26,25 @@
 mod calls;
 mod decide;
 mod driver;
+mod holdings;
 mod observe;
 mod progress;
 mod report;
 mod rerun;
 mod wants;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::calls::Calls;
 pub use self::calls::{Answer, Call, Effect, Verb};
 use self::driver::Probing;
+use self::holdings::Holding;
 pub use self::progress::Progress;
 use self::progress::{Cause, Phase};
 use crate::clock::{Moment, Now, Timestamp};
-use crate::protocol::{BootId, Health, Order, StopCode, StopReason, Transfer, Want};
+use crate::protocol::{BootId, Grant, Health, Order, StopCode, StopReason, Transfer, Want};
 use crate::runtime::{Event, Sighting, Vitals};
 use crate::secrets::Supplies;
 use crate::spec::{Condition, ContainerDefinition};
@@ -55,7 +58,7 @@ const KILL_SLACK: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub enum Input {
-    Ordered(Want),
+    Ordered(Want, Grant),
     Answered(Call, Answer),
     /// The pull of this container's image has moved on.
     Pulling(usize, Transfer),
@@ -79,6 +82,7 @@ pub struct Lifecycle {
     gates: Vec<Vec<(usize, Condition)>>,
     calls: Calls,
     probing: Probing,
+    holding: Holding,
     blind: bool,
     is_unplugged: bool,
     swept: bool,
@@ -126,6 +130,7 @@ impl Lifecycle {
             views,
             calls: Calls::default(),
             probing: Probing::default(),
+            holding: Holding::default(),
             blind: false,
             is_unplugged: false,
             swept: false,
@@ -138,7 +143,7 @@ impl Lifecycle {
 
     pub fn hear(&mut self, now: Now, input: Input) {
         match input {
-            Input::Ordered(want) => self.order.want = want,
+            Input::Ordered(want, grant) => (self.order.want, self.order.grant) = (want, grant),
             Input::Answered(call, answer) => self.answered(now, call, answer),
             Input::Pulling(index, transfer) => self.views[index].transfer = Some(transfer),
             Input::Happened(event) => self.happened(now, &event),
@@ -163,6 +168,10 @@ impl Lifecycle {
 
     fn is_paused(&self, index: usize) -> bool {
         self.views[index].vitals.as_ref().is_some_and(|vitals| vitals.is_paused)
+    }
+
+    fn address(&self, index: usize) -> Option<IpAddr> {
+        self.cni_address().or_else(|| self.network(index)?.address)
     }
 
     /// The container whose address and ports are this one's.

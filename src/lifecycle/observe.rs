@@ -95,6 +95,7 @@ impl Lifecycle {
             (Verb::Sweep, Answer::Done) => self.swept = true,
             (Verb::Unplug, _) => self.is_unplugged = true,
             (Verb::Sweep, _) => {}
+            (Verb::Await | Verb::Attach | Verb::Release, answer) => self.holding_answered(now, call.verb, answer),
             // Whatever these say, the container may have changed, and only looking tells how.
             (Verb::Start | Verb::Stop | Verb::Kill | Verb::Remove, _) => {
                 let view = &mut self.views[index];
@@ -255,6 +256,10 @@ impl Lifecycle {
         let out_of_memory = evidence.oom && evidence.code == Some(KILLED) && !killed_by_us;
         let note = match stop {
             _ if out_of_memory => Some("ran out of memory and was killed"),
+            // In a shared cgroup, Docker flags every container.
+            _ if evidence.oom && self.order.grant.cgroup => {
+                Some("is in a task that had a process killed for lack of memory")
+            }
             _ if evidence.oom => Some("had a process killed for lack of memory"),
             _ if evidence.removed => Some("was removed by something else"),
             Some(_) if killed_by_us => Some("did not stop in time and was killed"),

@@ -1,6 +1,7 @@
 //! The stored part of a run: what has been done, or is about to be.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,8 @@ pub struct Progress {
     /// The end of its `maxRuntime`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) ends_by: Option<Moment>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) attached: Option<Attached>,
     /// By the places of the containers that a `restartPolicy` has started again.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) reruns: BTreeMap<usize, Reruns>,
@@ -44,6 +47,7 @@ impl Progress {
             cause: None,
             ending: None,
             ends_by: None,
+            attached: None,
             reruns: BTreeMap::new(),
         }
     }
@@ -81,6 +85,12 @@ impl Progress {
 pub(super) struct Started {
     pub boot: BootId,
     pub at: Timestamp,
+}
+
+/// The plugins have done their work in the pause container's namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Attached {
+    pub address: Option<IpAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -21,11 +21,15 @@ impl Lifecycle {
             has_controller: self.is_ready() && self.probing.ready == Some(true),
             health: worst.map(|(health, _)| health),
             complaint: worst.filter(|(health, _)| *health == Health::Unhealthy).map(|(_, index)| self.complaint(index)),
-            waiting: self.trouble().or_else(|| self.indices().find_map(|index| self.waiting(now, index))),
+            waiting: self
+                .trouble()
+                .or_else(|| self.holding_wait(now))
+                .or_else(|| self.indices().find_map(|index| self.waiting(now, index))),
             stop_reason: cause.map(|cause| cause.reason.clone()),
             exit_code: cause.and_then(|cause| cause.exit_code),
             started_at: self.progress.started.as_ref().map(|started| started.at),
             ending: self.progress.ending,
+            leaves_a_debt: self.leaves_a_debt(),
             containers: (0..self.order.task.containers.len()).map(|index| self.container(index)).collect(),
         }
     }
@@ -45,7 +49,7 @@ impl Lifecycle {
     /// A call that has failed and is being repeated.
     fn trouble(&self) -> Option<Waiting> {
         self.wanted().into_iter().find_map(|call| match (call.verb, self.calls.error(call)?) {
-            (Verb::Probe, _)
+            (Verb::Probe | Verb::Await | Verb::Attach | Verb::Release, _)
             | (_, RuntimeError::NameTaken | RuntimeError::NoSuchImage | RuntimeError::LogDriver(_)) => None,
             (verb, error) => {
                 let name = &self.definition(call.container).name;
@@ -139,7 +143,7 @@ impl Lifecycle {
             name: self.definition(index).name.clone(),
             runtime_id: phase.id().cloned(),
             ports: if phase.running().is_some() { self.ports(index) } else { Vec::new() },
-            address: phase.running().and(self.network(index)).and_then(|vitals| vitals.address),
+            address: phase.running().and(self.address(index)),
             restarts: self.reruns(index),
             health: self.health(index),
             state,
@@ -159,13 +163,17 @@ impl Lifecycle {
                 .collect();
         }
         // A port of a shared namespace shows on the container that maps it, or else on the first.
-        let is_its_own = |port: &&PortBinding| {
+        let is_its_own = |port: &PortBinding| {
             let maps = |mapping: &PortMapping| {
                 mapping.protocol == port.protocol && mapping.ports().contains(&port.container_port)
             };
             task.network_owner(index) == index
                 || task.containers.iter().position(|it| it.port_mappings.iter().any(maps)).unwrap_or_default() == index
         };
-        self.network(index).iter().flat_map(|vitals| &vitals.ports).filter(is_its_own).copied().collect()
+        let mapped = task.publish.iter().filter(|_| self.order.grant.cni);
+        let mapped = mapped.filter_map(|it| {
+            Some(PortBinding { container_port: it.container_port, host_port: it.host_port?, protocol: it.protocol })
+        });
+        self.network(index).iter().flat_map(|vitals| vitals.ports.clone()).chain(mapped).filter(is_its_own).collect()
     }
 }

@@ -6,6 +6,7 @@ use super::decide::Gate;
 use super::progress::{Phase, Running, Stop};
 use super::{Call, Effect, Lifecycle, Verb};
 use crate::clock::Moment;
+use crate::host::Holder;
 use crate::protocol::{Health, Readiness, Want};
 use crate::runtime::Container;
 use crate::spec::Protocol;
@@ -15,8 +16,8 @@ impl Lifecycle {
     pub fn calls(&mut self, now: Moment, stored: bool) -> Vec<(Call, Effect)> {
         let mut due = self.wanted();
         due.retain(|call| self.calls.due_at(*call).is_some_and(|at| at <= now));
-        due.retain(|call| stored || !matches!(call.verb, Verb::Create | Verb::Start));
-        let effects: Vec<_> = due.into_iter().filter_map(|call| Some((call, self.effect(call)?))).collect();
+        due.retain(|call| stored || !matches!(call.verb, Verb::Create | Verb::Start | Verb::Attach));
+        let effects: Vec<_> = due.into_iter().filter_map(|call| Some((call, self.effect(now, call)?))).collect();
         for (call, _) in &effects {
             self.calls.begin(*call);
             self.views[call.container].look &= call.verb != Verb::Inspect;
@@ -36,7 +37,12 @@ impl Lifecycle {
             .flat_map(|index| &self.gates[index])
             .filter_map(|gate| if let Gate::Shut { deadline } = self.gate(now, *gate) { deadline } else { None });
         retries
-            .chain([self.probing.next_at, self.progress.ends_by].into_iter().flatten().filter(|_| !self.is_ending()))
+            .chain(
+                [self.probing.next_at, self.progress.ends_by, self.interface_by()]
+                    .into_iter()
+                    .flatten()
+                    .filter(|_| !self.is_ending()),
+            )
             .chain(deadlines)
             .chain(gates)
             .filter(|at| *at > now)
@@ -45,14 +51,19 @@ impl Lifecycle {
 
     pub(super) fn wanted(&self) -> Vec<Call> {
         if self.blind {
-            return Vec::new();
+            return self.holding_call().into_iter().collect();
         }
         let for_container = |index| [self.next_step(index), self.beside(index)].map(|verb| Some(verb?.on(index)));
         // Only when its container is certainly dead, or a driver could be left running and unreachable.
         let is_plugged = (self.order.driver.is_some() || self.order.task.has_files()) && !self.is_unplugged;
         let unplug = is_plugged && self.progress.ending.is_some();
         let last = if unplug { Some(Verb::Unplug) } else { (self.is_cleared() && !self.swept).then_some(Verb::Sweep) };
-        self.indices().flat_map(for_container).flatten().chain(last.map(|verb| verb.on(0))).collect()
+        self.indices()
+            .flat_map(for_container)
+            .flatten()
+            .chain(self.holding_call())
+            .chain(last.map(|verb| verb.on(0)))
+            .collect()
     }
 
     /// The calls that must follow one another, because each rests on what the last one found.
@@ -116,16 +127,15 @@ impl Lifecycle {
         if self.order.readiness != Readiness::Listening || definition.health_check.is_some() {
             return Vec::new();
         }
-        let address = self.network(index).and_then(|vitals| vitals.address);
-        let address = address.unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let address = self.address(index).unwrap_or(Ipv4Addr::LOCALHOST.into());
         let tcp = definition.port_mappings.iter().filter(|mapping| mapping.protocol == Protocol::Tcp);
         tcp.map(|mapping| SocketAddr::new(address, mapping.container_port)).collect()
     }
 
-    fn effect(&self, Call { container: index, verb }: Call) -> Option<Effect> {
+    fn effect(&self, now: Moment, Call { container: index, verb }: Call) -> Option<Effect> {
         let (definition, id) = (self.definition(index), self.phase(index).id().cloned());
         let supplies = self.views[index].supplies.clone().unwrap_or_default();
-        let container = || Container { order: self.order.clone(), index, id: id.clone(), supplies };
+        let container = || Container { order: self.order.clone(), index, id: id.clone(), supplies, cgroup: None };
         Some(match verb {
             Verb::Resolve => Effect::Resolve(container()),
             Verb::Fetch => Effect::Fetch(container()),
@@ -139,6 +149,11 @@ impl Lifecycle {
                 Effect::Probe(self.order.run.clone(), self.probing.ready.is_none())
             }
             Verb::Stop => Effect::Stop(id?, definition.grace()),
+            Verb::Await => Effect::Await(self.awaited_interface()?.mac, self.interface_by()?.since(now)),
+            Verb::Attach => {
+                Effect::Attach(self.order.clone(), Holder { id: id?, pid: self.views[index].vitals.as_ref()?.pid })
+            }
+            Verb::Release => Effect::Release(self.order.run.clone()),
             Verb::Kill => Effect::Kill(id?),
             Verb::Probe => match &definition.health_check {
                 Some(check) => Effect::Check { id: id?, argv: check.argv(), timeout: check.timeout },

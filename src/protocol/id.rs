@@ -52,6 +52,11 @@ text_id! {
     RuntimeId
 }
 
+text_id! {
+    /// What Docker takes for one GPU: a UUID or an index.
+    GpuId
+}
+
 fn twelve_hex_digits(rng: &mut fastrand::Rng) -> Arc<str> {
     format!("{:012x}", rng.u64(..1 << 48)).into()
 }
@@ -78,6 +83,18 @@ pub struct RunId {
     pub task: TaskId,
     /// Counts from 1.
     pub attempt: u32,
+}
+
+impl RunId {
+    /// For the name of a file or a unit, in which a slash or a hyphen would mean something.
+    pub fn flat(&self) -> String {
+        format!("{}_{}", self.task, self.attempt)
+    }
+
+    pub fn from_flat(text: &str) -> Option<RunId> {
+        let (task, attempt) = text.split_once('_')?;
+        Some(RunId { task: task.into(), attempt: attempt.parse().ok()? })
+    }
 }
 
 impl fmt::Display for RunId {

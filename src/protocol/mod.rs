@@ -3,6 +3,7 @@
 //! The engine gives each run an [`Order`] and its worker answers with a [`Report`]. Both state a whole situation
 //! rather than a change, so either can be repeated at any time, which is all that recovery has to do.
 
+mod abilities;
 mod id;
 mod mail;
 mod order;
@@ -13,13 +14,15 @@ mod status;
 mod trace;
 mod volume;
 
-pub use id::{BootId, HostId, RunId, RuntimeId, TaskId};
+pub use abilities::{Abilities, CapabilityStatus, Grant};
+pub use id::{BootId, GpuId, HostId, RunId, RuntimeId, TaskId};
 pub use mail::{Address, Courier, Envelope, Post, actor_span};
 pub use order::{Kind, Order, Origin, Readiness, Want};
 pub use reason::{StopCode, StopReason, Transfer, WaitCode, Waiting};
 pub use report::{Ending, Report, Stage};
 pub use request::{
-    Apply, Change, ChangeKind, Drain, LogSelector, LogSource, LogSources, Refusal, RunTask, Selection, Stop, Subject,
+    Apply, Change, ChangeKind, Drain, DrainPlan, LogSelector, LogSource, LogSources, Refusal, RunTask, Selection, Stop,
+    Subject,
 };
 pub use status::{
     Capacity, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding, Snapshot, State,

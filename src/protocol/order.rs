@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Binding, RunId, StopReason};
+use super::{Binding, Grant, RunId, StopReason};
 use crate::spec::{Bindings, Driver, Name, Ready, Restart, TaskDefinition, Update};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +23,8 @@ pub struct Order {
     /// By the names of the task's own volumes.
     #[serde(default)]
     pub volumes: BTreeMap<Name, Binding>,
+    #[serde(default, skip_serializing_if = "Grant::is_empty")]
+    pub grant: Grant,
     pub want: Want,
 }
 
@@ -30,6 +32,11 @@ impl Order {
     /// In a CSI driver, the container that serves the socket: the first essential one.
     pub fn driver_container(&self) -> Option<usize> {
         self.driver.as_ref().and(self.task.containers.iter().position(|container| container.essential))
+    }
+
+    /// Whether plugins add to the network namespace of its pause container.
+    pub fn needs_attaching(&self) -> bool {
+        self.grant.cni || !self.task.interfaces.is_empty()
     }
 
     pub fn bindings(&self) -> Bindings {

@@ -32,9 +32,15 @@ pub enum WaitCode {
     Image,
     /// A daemon that it needs is not ready.
     Daemon,
-    /// CPU or memory.
+    /// CPU, memory or GPUs.
     Room,
     Port,
+    /// One that it claims is held, or has not appeared.
+    Interface,
+    /// A CNI plugin is at work.
+    Network,
+    /// The host no longer has one that it needs.
+    Capability,
     /// A CSI volume is not published yet, or is held by another task.
     Volume,
     /// A CSI driver has not answered its probe.
@@ -100,6 +106,8 @@ pub enum StopCode {
     /// It ran for its `maxRuntime`.
     MaxRuntime,
     SecretFailed,
+    /// A CNI plugin failed, or an interface did not appear.
+    NetworkFailed,
     PullFailed,
     StartFailed,
     /// A `dependsOn` condition can never be met.
@@ -126,7 +134,7 @@ impl StopCode {
         use StopCode::*;
         match self {
             Exited | OutOfMemory | Vanished | PullFailed | StartFailed | DependencyFailed | StartTimeout
-            | Unhealthy | VolumeFailed | NamespaceLost | MaxRuntime | SecretFailed => true,
+            | Unhealthy | VolumeFailed | NamespaceLost | MaxRuntime | SecretFailed | NetworkFailed => true,
             Rebooted | Requested | Replaced | ScaledDown | Drained => false,
         }
     }

@@ -27,6 +27,8 @@ pub struct Report {
     /// When its first container may have started.
     pub started_at: Option<Timestamp>,
     pub ending: Option<Ending>,
+    /// It has ended, and something that it had of the host could not be given back.
+    pub leaves_a_debt: bool,
     pub containers: Vec<ContainerStatus>,
 }
 

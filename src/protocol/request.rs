@@ -8,13 +8,19 @@ use serde::{Deserialize, Serialize};
 use super::{DrainCause, Kind, RuntimeId, TaskId};
 use crate::spec::{Bindings, Name, Problems, Stack, TaskDefinition};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Apply {
     pub stacks: Vec<Stack>,
     /// Removes what these stacks once had and have no longer.
     #[serde(default)]
     pub prune: bool,
+    /// These are all the stacks of the stacks directory, so one that has come from there and is not among them is gone.
+    #[serde(default)]
+    pub from_directory: bool,
+    /// Nobody has asked, so what has not changed is left as it is, be it stopped or backing off.
+    #[serde(skip)]
+    pub only_changes: bool,
     /// Ends a drain that Ctrl-C began in the same step, so that the old definitions never start.
     #[serde(skip)]
     pub after_interrupt: bool,
@@ -100,6 +106,30 @@ pub struct Drain {
     pub deadline: Option<Duration>,
     #[serde(default)]
     pub keep_daemons: bool,
+}
+
+/// The longest that each step of an orderly drain can take.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DrainPlan {
+    #[serde(with = "humantime_serde")]
+    pub tasks: Duration,
+    #[serde(with = "humantime_serde")]
+    pub volumes: Duration,
+    #[serde(with = "humantime_serde")]
+    pub daemons: Duration,
+}
+
+impl DrainPlan {
+    pub fn longest(&self) -> Duration {
+        self.tasks + self.volumes + self.daemons
+    }
+
+    /// How long the tasks may take if all must be over within `budget`. What comes after them has up to half.
+    pub fn tasks_within(&self, budget: Duration) -> Duration {
+        /// For the kills to be confirmed and the last lines to arrive.
+        const SLACK: Duration = Duration::from_secs(5);
+        budget - (self.volumes.min(SLACK * 2) + self.daemons + SLACK).min(budget / 2)
+    }
 }
 
 fn operator() -> DrainCause {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::{HostId, Kind, RuntimeId, StopReason, TaskId, VolumeStatus, Waiting};
+use super::{CapabilityStatus, GpuId, HostId, Kind, RuntimeId, StopReason, TaskId, VolumeStatus, Waiting};
 use crate::clock::Timestamp;
 use crate::spec::{Cpu, Memory, Name, Protocol, Room};
 
@@ -50,6 +50,8 @@ pub struct HostStatus {
     pub durable: bool,
     pub capacity: Capacity,
     pub reserved: Room,
+    pub capabilities: Vec<CapabilityStatus>,
+    pub stacks_dir: Option<String>,
     pub drain: Option<DrainStatus>,
     pub workloads: Vec<WorkloadStatus>,
     pub volumes: Vec<VolumeStatus>,
@@ -59,6 +61,7 @@ pub struct HostStatus {
 pub struct Capacity {
     pub cpu: Cpu,
     pub memory: Memory,
+    pub gpus: u32,
 }
 
 /// A daemon or a service, as a whole.
@@ -126,6 +129,8 @@ pub enum DrainState {
 pub enum DrainCause {
     /// Ctrl-C in `up`. It ends when the agent is next started.
     Interrupt,
+    /// The host is shutting down. It ends at the next boot.
+    Shutdown,
     /// The `drain` command. Only `resume` ends it.
     Operator,
 }
@@ -148,6 +153,8 @@ pub struct TaskStatus {
     pub created_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub stopped_at: Option<Timestamp>,
+    /// Those that it holds.
+    pub gpus: Vec<GpuId>,
     pub containers: Vec<ContainerStatus>,
 }
 

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Timestamp;
 use crate::csi::Layout;
+use crate::host::CgroupDriver;
 use crate::protocol::{Binding, Health, Order, PortBinding, RunId, RuntimeId, Transfer};
 use crate::secrets::{Supplies, Veil};
 use crate::spec::{ContainerDefinition, Image, MountPoint, Name, PrivateValues};
@@ -67,6 +68,10 @@ pub trait Runtime: Send + Sync {
     /// How far a pull of the image has come, now and then, for as long as anyone listens.
     fn pull_progress(&self, _: &Image) -> BoxStream<'static, Transfer> {
         Box::pin(futures::stream::empty())
+    }
+
+    async fn cgroup_driver(&self) -> Result<CgroupDriver> {
+        Ok(CgroupDriver::Cgroupfs)
     }
 
     /// Creates the container, and the network and volumes that it uses. Its name derives from what it is, so a second
@@ -138,6 +143,8 @@ pub struct Container {
     pub id: Option<RuntimeId>,
     /// Empty, except to get its image and to create it.
     pub supplies: Arc<Supplies>,
+    /// To create it in.
+    pub cgroup: Option<String>,
 }
 
 impl Container {
@@ -202,6 +209,7 @@ pub enum Status {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Vitals {
     pub is_paused: bool,
+    pub pid: Option<u32>,
     /// What its health checks have concluded, if anything yet.
     pub health: Option<Health>,
     /// When the latest check ended, and what it printed.

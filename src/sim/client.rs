@@ -160,7 +160,7 @@ async fn ask(world: &World, request: &Request) -> bool {
 async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, Refusal> {
     match request {
         Request::Apply(stack) => {
-            drop(agent.apply(Apply { stacks: vec![stack], prune: true, after_interrupt: false }).await?)
+            drop(agent.apply(Apply { stacks: vec![stack], prune: true, ..Apply::default() }).await?)
         }
         Request::Run(task, token) => {
             let volumes = task.volumes.iter().map(|own| (own.name.clone(), name("cache"))).collect();

@@ -88,11 +88,13 @@ impl Bench {
                 origin: None,
                 driver: None,
                 volumes: Default::default(),
+                grant: Default::default(),
                 want: Want::Run,
             },
             index: 0,
             id: None,
             supplies: Arc::default(),
+            cgroup: None,
         }
     }
 

@@ -48,12 +48,27 @@ pub enum Entry {
     MountDied(PathBuf),
     /// The agent removes a staging folder or a target.
     Cleared(PathBuf),
+    /// The agent begins to attach a run, or to release it.
+    Attaching(RunId, RuntimeId),
+    Releasing(RunId),
+    Taken(RunId, Resource),
+    Freed(RunId, Resource),
     /// What became of one of Docker's events.
     Event(EventFate),
     Message(TraceEntry),
     /// The script is done, every fault has healed, and the host has had its time. With the status, and the size of the
     /// store's file.
     Settled(Option<Arc<Snapshot>>, usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+pub enum Resource {
+    #[strum(to_string = "its cgroup")]
+    Cgroup,
+    #[strum(to_string = "the address 10.0.0.{0}")]
+    Lease(u8),
+    #[strum(to_string = "the interface")]
+    Interface,
 }
 
 /// Whether a commit is on disk.
@@ -155,6 +170,7 @@ impl Entry {
         match self {
             Entry::Called(..) | Entry::Committed(..) | Entry::Message(_) | Entry::Answered(Answer::Done) => false,
             Entry::StillDraining | Entry::Probed(_) | Entry::CsiCalled(..) | Entry::Cleared(_) => false,
+            Entry::Attaching(..) | Entry::Releasing(_) => false,
             Entry::CsiAnswered(call, _) => !matches!(call.rpc, Rpc::Describe(_)),
             Entry::Happened(subject, Fact::Serving) => {
                 subject.definition().health_check.is_some() || subject.order.driver.is_some()
@@ -200,6 +216,10 @@ impl fmt::Display for Line {
             Entry::CsiAnswered(call, Err(error)) => ("csi", format!("{} fails: {error}", titled(call))),
             Entry::MountDied(path) => ("host", format!("the mount at {} dies", path.display())),
             Entry::Cleared(path) => ("call", format!("remove {}", path.display())),
+            Entry::Attaching(run, _) => ("call", format!("attach {run}")),
+            Entry::Releasing(run) => ("call", format!("release {run}")),
+            Entry::Taken(run, resource) => ("host", format!("{run} gets {resource}")),
+            Entry::Freed(run, resource) => ("host", format!("{run} no longer has {resource}")),
             Entry::Event(fate) => ("FAULT", format!("an event is {fate}")),
             Entry::Message(entry) => {
                 ("message", format!("{} -> {}: {} {}", entry.sender, entry.receiver, entry.kind, entry.detail))

@@ -1,8 +1,9 @@
 //! The ports of one life of the agent. Every effect passes through here: it is counted and journalled, it meets
 //! whatever trap is set for it, and once the agent is dead it neither begins nor returns.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -15,19 +16,20 @@ use futures::stream::BoxStream;
 use super::disk::Space;
 use super::docker::SimDocker;
 use super::fault::{Fault, Trap};
-use super::journal::{Durability, Entry, Subject, Verb};
+use super::journal::{Durability, Entry, Resource, Subject, Verb};
+use super::kernel;
 use super::program::FETCHED_SECRET;
 use super::world::World;
 use crate::clock::{Clock, Now, Timestamp};
 use crate::csi::{CALL_TIMEOUT, Call, Code, Csi, CsiError, Layout, PROBE_TIMEOUT, Reply};
-use crate::host::{Host, Mount};
+use crate::host::{CgroupDriver, Holder, Host, Mount, Resources};
 use crate::ports::Ports;
-use crate::protocol::{BootId, Capacity, MessageId, Order, RunId, RuntimeId, TraceEntry, Tracer};
+use crate::protocol::{Abilities, BootId, Capacity, MessageId, Order, RunId, RuntimeId, TraceEntry, Tracer};
 use crate::runtime::{
     self, Container, Event, Inspection, Output, QUICK, Reading, Remnant, Runtime, RuntimeError, SLOW, Sighting,
 };
 use crate::secrets::{Secret, SecretError, Secrets};
-use crate::spec::{Cpu, Device, Driver, Memory, SecretRef};
+use crate::spec::{Cpu, Device, Driver, Mac, Memory, SecretRef};
 use crate::store::{Database, Records, Store, StoreError, Write};
 
 pub const MEMORY: Memory = Memory(650);
@@ -54,6 +56,7 @@ impl Life {
             store: life.clone(),
             clock: life.clone(),
             host: life.clone(),
+            resources: life.clone(),
             tracer: life,
         })
     }
@@ -293,7 +296,7 @@ impl Host for Life {
     }
 
     fn capacity(&self) -> Capacity {
-        Capacity { cpu: Cpu::CORE, memory: MEMORY }
+        Capacity { cpu: Cpu::CORE, memory: MEMORY, gpus: 0 }
     }
 
     fn entropy(&self) -> u64 {
@@ -353,6 +356,42 @@ impl Host for Life {
 impl Secrets for Life {
     async fn fetch(&self, _: &SecretRef) -> Result<Secret, SecretError> {
         Ok(Secret::Exact(FETCHED_SECRET.into()))
+    }
+}
+
+#[async_trait]
+impl Resources for Life {
+    fn abilities(&self) -> Arc<Abilities> {
+        Arc::new(kernel::abilities())
+    }
+
+    async fn confine(&self, order: &Order, _: CgroupDriver) -> io::Result<String> {
+        let trap = self.begin_effect().await;
+        self.world.change(|state| state.take(&order.run, Resource::Cgroup));
+        if let Some(trap) = trap { self.spring(trap).await } else { Ok(order.run.flat()) }
+    }
+
+    async fn await_interface(&self, mac: Mac) -> io::Result<()> {
+        self.world.await_interface(mac).await;
+        self.unless_dead().await;
+        Ok(())
+    }
+
+    async fn attach(&self, order: &Order, holder: &Holder) -> io::Result<Option<IpAddr>> {
+        let (entry, order, holder) =
+            (Entry::Attaching(order.run.clone(), holder.id.clone()), order.clone(), holder.clone());
+        self.send(entry, SLOW, |world| async move { world.attach(&order, &holder).await })
+            .await
+            .ok_or(io::ErrorKind::TimedOut)?
+    }
+
+    async fn release(&self, run: &RunId) -> io::Result<()> {
+        let (entry, run) = (Entry::Releasing(run.clone()), run.clone());
+        self.send(entry, SLOW, |world| async move { world.release(&run).await }).await.ok_or(io::ErrorKind::TimedOut)?
+    }
+
+    fn holders(&self) -> BTreeSet<RunId> {
+        self.world.state().holders()
     }
 }
 

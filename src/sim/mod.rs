@@ -26,6 +26,7 @@ mod docker;
 mod explore;
 mod fault;
 mod journal;
+mod kernel;
 mod life;
 mod program;
 mod random;

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::kernel::MAC;
 use crate::spec::Update;
 use crate::spec::{
-    Condition, ContainerDefinition, Daemon, Dependency, HealthCheck, LogConfiguration, Memory, Name, NetworkMode,
-    PortMapping, Ready, Rerun, Restart, Service, Stack, TaskDefinition,
+    Condition, ContainerDefinition, Cpu, Daemon, Dependency, Gpus, HealthCheck, Interface, LogConfiguration, Memory,
+    Name, NetworkMode, PortMapping, Ready, Rerun, Restart, Service, Stack, TaskDefinition,
 };
 
 /// Every container has this in its environment, and no trace may show it.
@@ -132,14 +133,22 @@ pub fn task(family: &str, containers: impl Into<Vec<ContainerDefinition>>) -> Ar
     Arc::new(TaskDefinition::new(name(family), containers.into()))
 }
 
-/// The same in one namespace. Its first container has a secret, and a `restartPolicy` for when it is killed.
+/// The same in one namespace and one cgroup. Its first container has a secret, and a `restartPolicy` for when it is killed.
 pub fn grouped(mut task: Arc<TaskDefinition>) -> Arc<TaskDefinition> {
-    let TaskDefinition { network_mode, containers, .. } = Arc::make_mut(&mut task);
-    *network_mode = NetworkMode::Awsvpc;
+    let TaskDefinition { network_mode, cpu, containers, .. } = Arc::make_mut(&mut task);
+    (*network_mode, *cpu) = (NetworkMode::Awsvpc, Some(Cpu(10)));
     containers[0].secrets.variables.insert("KEY".to_owned(), "key".parse().expect("a valid name"));
     containers[0].restart_policy =
         Some(Rerun { ignored_exit_codes: [0, 1, 2].into(), attempt_period: Duration::from_secs(1) });
     task
+}
+
+/// The same with so many GPUs, and perhaps the host's one spare interface.
+pub fn equipped(task: Arc<TaskDefinition>, gpus: u32, has_interface: bool) -> Arc<TaskDefinition> {
+    let mut task = Arc::unwrap_or_clone(grouped(task));
+    task.containers[0].linux.gpus = Some(Gpus::Count(gpus));
+    task.interfaces.extend(has_interface.then_some(Interface { mac: MAC, address: None, timeout: None }));
+    Arc::new(task)
 }
 
 pub fn daemon(task: Arc<TaskDefinition>, after: &[&str]) -> Daemon {

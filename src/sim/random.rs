@@ -12,7 +12,7 @@ use super::client::{Goal, Request};
 use super::csi::Quirks;
 use super::disk::Space;
 use super::fault::{Fault, Trap};
-use super::program::{COLLECTOR, Program, Vary, daemon, grouped, name, service, stack, task};
+use super::program::{COLLECTOR, Program, Vary, daemon, equipped, grouped, name, service, stack, task};
 use super::scenario::Scenario;
 use super::standard::{DRAIN, logs, migration, proxy, web};
 use crate::spec::{Condition, Daemon, Restart, Service, Stack, TaskDefinition, Update};
@@ -41,7 +41,13 @@ pub fn scenario(seed: u64) -> Scenario {
     let on_driver =
         [Fault::HangDriver, Fault::KillContainer(Some(DISKS))].into_iter().filter(|_| has_volumes && storage.bool());
     faults.extend(on_driver.map(|fault| (span.mul_f64(rng.f64()), fault)));
-    Scenario { seed, faults, quirks, ..Scenario::new(seed, user.script) }
+    Scenario {
+        seed,
+        faults,
+        quirks,
+        failing_releases: if seed % 10 == 3 { 2 } else { 0 },
+        ..Scenario::new(seed, user.script)
+    }
 }
 
 const KINDS: usize = 17;
@@ -168,7 +174,15 @@ impl User {
             1 => migration("job", server(&mut self.rng)),
             _ => task("job", [job.container("main").memory(150).port(9000)]),
         };
-        self.script.push(Ask(Request::Run(self.shaped(task), token)));
+        let task = self.shaped(task);
+        // One that never ends would keep the next waiting for ever.
+        let ends = Program::of(&task.containers[0]).exits.is_some();
+        let task = if ends && task.pause().is_some() {
+            equipped(task, 1 + token as u32 % 2, !token.is_multiple_of(3))
+        } else {
+            task
+        };
+        self.script.push(Ask(Request::Run(task, token)));
     }
 
     fn shaped(&self, task: Arc<TaskDefinition>) -> Arc<TaskDefinition> {

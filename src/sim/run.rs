@@ -37,6 +37,7 @@ pub fn play(scenario: &Scenario) -> Played {
         world.change(|state| {
             state.traps.extend(scenario.trap);
             state.storage.quirks = scenario.quirks;
+            state.kernel.failing_releases = scenario.failing_releases;
             state.keeps_messages = scenario.keeps_messages;
         });
         tokio::spawn(supervise(world.clone()));
@@ -91,7 +92,7 @@ async fn supervise(world: World) {
         }
         let life = world.state().life;
         let killed = Box::pin(world.until(|state| (state.life != life).then_some(())));
-        let started = async { EngineHandle::start(Life::begin(&world)?, "5171a7ed0000".into()).await };
+        let started = async { EngineHandle::start(Life::begin(&world)?, "5171a7ed0000".into(), None).await };
         let failure = match started.await {
             Err(error) => Some(error.to_string()),
             Ok((agent, ended)) => {

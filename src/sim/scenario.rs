@@ -28,6 +28,7 @@ pub struct Scenario {
     /// With the number of its effect.
     pub(super) trap: Option<(u32, Trap)>,
     pub(super) quirks: Quirks,
+    pub(super) failing_releases: u32,
     pub(super) keeps_messages: bool,
     /// What must hold of this one, beyond what must hold of all.
     pub(super) expectation: Option<check::Expectation>,
@@ -43,6 +44,7 @@ impl Scenario {
             faults: Vec::new(),
             trap: None,
             quirks: Quirks::default(),
+            failing_releases: 0,
             keeps_messages: true,
             expectation: None,
         }

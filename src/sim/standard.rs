@@ -7,14 +7,15 @@ use super::client::Step::{Ask, Await, Pause, Suffer};
 use super::client::{Goal, Request, Step};
 use super::fault::{Fault, Trap};
 use super::journal::{Entry, Fact, Line};
-use super::program::{COLLECTOR, Program, Vary, daemon, grouped, name, service, stack, task};
+use super::program::{COLLECTOR, Program, Vary, daemon, equipped, grouped, name, service, stack, task};
 use super::scenario::Scenario;
 use crate::spec::{Condition, Daemon, Service, TaskDefinition};
 
 pub const DRAIN: Step = Ask(Request::Drain { deadline: None, keep_daemons: false });
 
 pub fn workloads() -> Vec<Scenario> {
-    [vec![restart(), drain(), crash_loop(), rollout(), one_offs(), group()], super::classics::workloads()].concat()
+    [vec![restart(), drain(), crash_loop(), rollout(), one_offs(), group(), resources()], super::classics::workloads()]
+        .concat()
 }
 
 pub fn seconds(seconds: u64) -> Step {
@@ -148,4 +149,22 @@ fn group() -> Scenario {
         expectation: Some(restarted),
         ..Scenario::new("group", vec![Ask(Request::Run(job, 1)), Await(Goal::Finished)])
     }
+}
+
+/// Two tasks, each with a cgroup and an address, take turns with the GPUs and with an interface that comes late.
+fn resources() -> Scenario {
+    let job = |gpus| {
+        equipped(
+            task("job", [Program::job(800, 0).container("main"), Program::server(400).container("helper")]),
+            gpus,
+            true,
+        )
+    };
+    let in_turn = |journal: &[Line]| {
+        let taken = journal.iter().filter(|line| matches!(line.entry, Entry::Taken(..))).count();
+        (taken != 6)
+            .then(|| format!("each task should get a cgroup, an address and the interface, and {taken} were taken"))
+    };
+    let script = vec![Ask(Request::Run(job(1), 1)), Ask(Request::Run(job(2), 2)), Await(Goal::Finished)];
+    Scenario { expectation: Some(in_turn), ..Scenario::new("resources", script) }
 }

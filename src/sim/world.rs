@@ -14,6 +14,7 @@ use super::disk::Disk;
 use super::docker::Engine;
 use super::fault::Trap;
 use super::journal::{Entry, Line};
+use super::kernel::Kernel;
 use crate::clock::{Moment, Now, Timestamp};
 use crate::engine::EngineHandle;
 
@@ -34,6 +35,7 @@ pub struct State {
     pub keeps_messages: bool,
     pub docker: Engine,
     pub storage: Storage,
+    pub kernel: Kernel,
     pub disk: Disk,
     pub needs_repair: bool,
     pub boots: u32,
@@ -58,6 +60,7 @@ impl World {
             keeps_messages: true,
             docker: Engine::default(),
             storage: Storage::default(),
+            kernel: Kernel::default(),
             disk: Disk::formatted(),
             needs_repair: false,
             boots: 0,
@@ -134,6 +137,7 @@ impl State {
         self.disk.lose_power(&mut self.rng);
         self.drop_mounts();
         self.stop_docker(255);
+        self.reboot_kernel();
         (self.boots, self.booted_at) = (self.boots + 1, self.elapsed());
         self.note(Entry::Rebooted);
     }

@@ -1,7 +1,11 @@
 //! The agent's configuration. Every setting is optional.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::{Cpu, Memory, PullPolicy, Size};
 
@@ -15,6 +19,66 @@ pub struct Config {
     pub images: ImagesConfig,
     /// Docker's own `awslogs` driver is used, rather than local logs in its place.
     pub passes_awslogs: bool,
+    pub capabilities: BTreeMap<Capability, Mode>,
+    pub cni: CniConfig,
+    /// The ids of the GPUs that tasks may have. With none, they are discovered.
+    pub gpus: Vec<String>,
+    pub shutdown_budget: Option<Duration>,
+    /// The stacks that are applied at the start and by `reload`.
+    pub stacks_dir: Option<PathBuf>,
+}
+
+impl Config {
+    pub fn mode(&self, capability: Capability) -> Mode {
+        self.capabilities.get(&capability).copied().unwrap_or_default()
+    }
+
+    /// How long a shutdown of the host waits for its drain.
+    pub fn shutdown_budget(&self) -> Duration {
+        self.shutdown_budget.unwrap_or(Duration::from_secs(120))
+    }
+}
+
+/// What the agent can do only on some hosts.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, IntoStaticStr, VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Capability {
+    Cgroups,
+    /// Those of CSI drivers, which have to reach Docker.
+    Mounts,
+    Cni,
+    Interfaces,
+    Gpus,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Mode {
+    /// Off, with a warning, if the host lacks it.
+    #[default]
+    Auto,
+    /// The agent does not start if the host lacks it.
+    On,
+    Off,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CniConfig {
+    /// The network configuration list.
+    pub list: Option<PathBuf>,
+    pub plugin_dirs: Vec<PathBuf>,
+    /// For one call of one plugin.
+    pub timeout: Duration,
+}
+
+impl Default for CniConfig {
+    fn default() -> CniConfig {
+        let plugin_dirs = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"].map(PathBuf::from).into();
+        CniConfig { list: None, plugin_dirs, timeout: Duration::from_secs(30) }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -8,6 +8,7 @@ mod container;
 mod csi;
 mod graph;
 mod group;
+mod interface;
 mod linux;
 mod logs;
 mod name;
@@ -25,13 +26,14 @@ mod task_rules;
 mod units;
 mod volume_rules;
 
-pub use config::{Config, ImagesConfig, SecretsConfig};
+pub use config::{Capability, CniConfig, Config, ImagesConfig, Mode, SecretsConfig};
 pub use container::{
     Condition, ContainerDefinition, Dependency, HealthCheck, Link, MountPoint, Networking, PullPolicy, Rerun,
     VolumesFrom,
 };
 pub use csi::{Access, CsiVolume, Device, Driver, Form, Role, Size};
 pub use graph::{longest_chain, reachable};
+pub use interface::{Interface, Mac};
 pub use linux::{DeviceMapping, Gpus, Linux, Tmpfs, Ulimit};
 pub use logs::{Firelens, LogConfiguration, Router, RouterFile};
 pub use name::{Image, Name};

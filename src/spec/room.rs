@@ -1,10 +1,10 @@
-//! The room that a task takes on the host: CPU, memory and fixed ports.
+//! The room that a task takes on the host: CPU, memory, fixed ports, GPUs and interfaces.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cpu, Memory, Port, TaskDefinition};
+use super::{Cpu, Gpus, Mac, Memory, Port, TaskDefinition};
 
 /// What something takes, or what several take together.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,26 +12,50 @@ pub struct Room {
     pub cpu: Cpu,
     pub memory: Memory,
     pub ports: BTreeSet<Port>,
+    /// A count, or [`Room::ALL_GPUS`].
+    #[serde(default)]
+    pub gpus: u32,
+    #[serde(default)]
+    pub interfaces: BTreeSet<Mac>,
 }
 
 impl Room {
+    pub const ALL_GPUS: u32 = u32::MAX;
+
     /// Counted as ECS does: the task's own figure, else the sum over its containers.
     pub fn of(task: &TaskDefinition) -> Room {
-        let mut room = Room { ports: task.publish.iter().filter_map(|it| it.fixed()).collect(), ..Room::default() };
+        let mut room = Room {
+            ports: task.publish.iter().filter_map(|it| it.fixed()).collect(),
+            interfaces: task.interfaces.iter().map(|it| it.mac).collect(),
+            ..Room::default()
+        };
         for container in &task.containers {
             room.add(&Room {
                 cpu: container.cpu.unwrap_or_default(),
                 memory: container.memory_reservation.or(container.memory).unwrap_or_default(),
                 ports: container.port_mappings.iter().flat_map(|mapping| mapping.fixed(task.network_mode)).collect(),
+                gpus: container
+                    .linux
+                    .gpus
+                    .map_or(0, |wanted| if let Gpus::Count(count) = wanted { count } else { Room::ALL_GPUS }),
+                ..Room::default()
             });
         }
         Room { cpu: task.cpu.unwrap_or(room.cpu), memory: task.memory.unwrap_or(room.memory), ..room }
+    }
+
+    /// What only one can hold at a time, each as a message names it.
+    pub fn exclusives(&self) -> impl Iterator<Item = String> {
+        let ports = self.ports.iter().map(|port| format!("host port {port}"));
+        ports.chain(self.interfaces.iter().map(|mac| format!("interface {mac}")))
     }
 
     /// Grows to hold `other` as well.
     pub fn add(&mut self, other: &Room) {
         self.cpu.0 = self.cpu.0.saturating_add(other.cpu.0);
         self.memory.0 = self.memory.0.saturating_add(other.memory.0);
+        self.gpus = self.gpus.saturating_add(other.gpus);
+        self.interfaces.extend(&other.interfaces);
         self.ports.extend(&other.ports);
     }
 
@@ -39,6 +63,8 @@ impl Room {
     pub fn cover(&mut self, other: &Room) {
         self.cpu = self.cpu.max(other.cpu);
         self.memory = self.memory.max(other.memory);
+        self.gpus = self.gpus.max(other.gpus);
+        self.interfaces.extend(&other.interfaces);
         self.ports.extend(&other.ports);
     }
 }

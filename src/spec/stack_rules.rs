@@ -33,9 +33,9 @@ impl Stack {
 
         let cycle = graph::sorted(&all.iter().map(|(name, work)| (*name, work.needs().iter().collect())).collect());
         let mut cycle = cycle.err();
-        let mut ports = BTreeMap::new();
+        let mut holders = BTreeMap::new();
         for (name, workload) in others.iter().filter(|(_, workload)| workload.count() > 0) {
-            ports.extend(Room::of(workload.task()).ports.into_iter().map(|port| (port, *name)));
+            holders.extend(Room::of(workload.task()).exclusives().map(|held| (held, *name)));
         }
 
         let mut found = Vec::new();
@@ -61,9 +61,9 @@ impl Stack {
                 let message = format!("the order forms a cycle ({}); remove one step", graph::drawn(&cycle));
                 problems.push(Problem::new(needs_field(workload), message));
             }
-            for port in Room::of(workload.task()).ports.into_iter().filter(|_| workload.count() > 0) {
-                if let Some(holder) = ports.insert(port, name) {
-                    let message = format!("host port {port} is also mapped by {holder}; change one of them");
+            for held in Room::of(workload.task()).exclusives().filter(|_| workload.count() > 0) {
+                if let Some(holder) = holders.insert(held.clone(), name) {
+                    let message = format!("{held} is also mapped by {holder}; change one of them");
                     problems.push(Problem::new("task", message));
                 }
             }
@@ -88,7 +88,9 @@ impl Stack {
 }
 
 fn alone(name: &Name, workload: &Workload) -> Vec<Problem> {
-    let placed = |problem: Problem| if problem.field == "publish" { problem } else { problem.under("task") };
+    let placed = |problem: Problem| {
+        if ["publish", "interfaces"].contains(&problem.field.as_str()) { problem } else { problem.under("task") }
+    };
     let mut found: Vec<_> = workload.task().check().into_iter().map(placed).collect();
     if name.as_str().len() > NAME_MAX {
         found.push(Problem::new("", format!("the name is also a DNS label; keep it to {NAME_MAX} characters")));
@@ -102,8 +104,8 @@ fn alone(name: &Name, workload: &Workload) -> Vec<Problem> {
     if workload.count() > COUNT_MAX {
         found.push(Problem::new("count", format!("use at most {COUNT_MAX}")));
     }
-    if let Some(port) = Room::of(workload.task()).ports.first().filter(|_| workload.count() > 1) {
-        let message = format!("replicas cannot share host port {port}; set count to 1, or leave hostPort out");
+    if let Some(held) = Room::of(workload.task()).exclusives().next().filter(|_| workload.count() > 1) {
+        let message = format!("replicas cannot share {held}; set count to 1, or leave that out");
         found.push(Problem::new("count", message));
     }
     let restart = workload.restart();

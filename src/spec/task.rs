@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{ContainerDefinition, Cpu, Memory, Name, Publication, is_default};
+use super::{ContainerDefinition, Cpu, Interface, Memory, Name, Publication, is_default};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -29,6 +29,9 @@ pub struct TaskDefinition {
     /// The ports of an `awsvpc` task that its stack or `run` has given to the host.
     #[serde(default, skip_serializing_if = "is_default")]
     pub publish: Vec<Publication>,
+    /// Likewise, the interfaces that they have given to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interfaces: Vec<Interface>,
     #[serde(rename = "containerDefinitions")]
     pub containers: Vec<ContainerDefinition>,
     #[serde(default)]
@@ -37,7 +40,8 @@ pub struct TaskDefinition {
 
 impl TaskDefinition {
     pub fn new(family: Name, containers: Vec<ContainerDefinition>) -> TaskDefinition {
-        let (cpu, memory, network_mode, pid_mode, ipc_mode, max_runtime, publish, volumes) = Default::default();
+        let (cpu, memory, network_mode, pid_mode, ipc_mode, max_runtime, publish, interfaces, volumes) =
+            Default::default();
         TaskDefinition {
             family,
             cpu,
@@ -47,6 +51,7 @@ impl TaskDefinition {
             ipc_mode,
             max_runtime,
             publish,
+            interfaces,
             containers,
             volumes,
         }

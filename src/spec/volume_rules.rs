@@ -78,11 +78,8 @@ pub(super) fn daemon(
 ) -> Vec<Problem> {
     let mut found = Vec::new();
     let Some(daemon) = workload.daemon() else { return found };
-    if let Some(port) = Room::of(&daemon.task).ports.first().filter(|_| daemon.update == Update::Overlap) {
-        found.push(Problem::new(
-            "update",
-            format!("two instances cannot share host port {port}; remove one or the other"),
-        ));
+    if let Some(held) = Room::of(&daemon.task).exclusives().next().filter(|_| daemon.update == Update::Overlap) {
+        found.push(Problem::new("update", format!("two instances cannot share {held}; remove one or the other")));
     }
     if daemon.on_demand && daemon.required {
         found.push(Problem::new("required", "every task would wait for it, so it is not on demand; set this to false"));

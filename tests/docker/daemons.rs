@@ -159,7 +159,7 @@ fn a_needed_daemon_stops_only_by_force_and_stays_stopped() {
 
 fn a_refused_apply_changes_nothing() {
     let mut host = Host::new();
-    host.write("config.toml", "[capacity]\nmemory = 100\n");
+    host.write("config.toml", "[capacity]\nmemory = \"100MiB\"\n");
     host.start();
     let sized = |memory| runs(sh("main", IDLE).with(json!({"memory": memory})));
     host.apply(&json!({"services": {"web": sized(60)}}));

@@ -165,7 +165,6 @@ fn what_this_host_cannot_show_is_asked_of_docker() {
     let options = json!({"awslogs-group": "shop", "awslogs-region": "eu-west-1", "awslogs-stream-prefix": "ecs", "awslogs-endpoint": "http://127.0.0.1:1"});
     let fields = json!({
         "logConfiguration": {"logDriver": "awslogs", "options": options},
-        "resourceRequirements": [{"type": "GPU", "value": "2"}],
         "dockerSecurityOptions": ["apparmor:shop", "label:level:s0"],
         "privileged": true,
     });
@@ -176,7 +175,7 @@ fn what_this_host_cannot_show_is_asked_of_docker() {
         (text(&asked["LogConfig"]["Type"]), text(&asked["LogConfig"]["Config"]["awslogs-stream"])),
         ("awslogs", &*format!("ecs/main/{id}"))
     );
-    assert_eq!((&asked["DeviceRequests"][0]["Count"], &asked["Privileged"]), (&json!(2), &json!(true)));
+    assert_eq!(asked["Privileged"], true);
     assert_eq!(asked["SecurityOpt"].as_array().unwrap()[..2], ["apparmor=shop", "label=level:s0"]);
 }
 

@@ -1,8 +1,7 @@
 //! The executable on real Docker, judged by what Docker itself reports.
 //!
-//! Where Docker does not answer, these tests show as ignored, and so do those that mount a file system
-//! for a user who is not root, and those whose server (`docker-registry`, `moto_server`) is not on the `PATH`. With
-//! `LONGSHORE_REQUIRE_DOCKER` set, they fail instead.
+//! A test shows as ignored where it lacks Docker, root, or a program that it runs: `docker-registry`, `moto_server`, the
+//! CNI plugins, dpkg or systemd. With `LONGSHORE_REQUIRE_DOCKER` set, it fails instead.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -15,20 +14,27 @@ macro_rules! tests {
 
 mod aws;
 mod awsvpc;
+mod cgroups;
+mod cni;
 mod contract;
 mod daemons;
 mod drain;
 mod fields;
 mod firelens;
+mod gpus;
+mod init_system;
 mod kit;
 mod logging;
 mod outages;
+mod package;
+mod preflight;
 mod pulls;
 mod registries;
 mod reruns;
 mod restore;
 mod secrets;
 mod services;
+mod stacks_dir;
 mod standalone;
 mod storage;
 mod tasks;
@@ -49,6 +55,9 @@ fn main() -> ExitCode {
         awsvpc::TESTS,
         daemons::TESTS,
         fields::TESTS,
+        gpus::TESTS,
+        init_system::TESTS,
+        stacks_dir::TESTS,
         firelens::TESTS,
         reruns::TESTS,
         secrets::TESTS,
@@ -63,13 +72,15 @@ fn main() -> ExitCode {
         trace::TESTS,
         up::TESTS,
     ];
-    let mounting = [storage::full::TESTS, volumes::TESTS];
+    let mounting = [cgroups::TESTS, preflight::TESTS, storage::full::TESTS, volumes::TESTS];
     let mut trials = Vec::new();
     let has = |server| has_docker && (is_required || kit::servers::is_installed(server));
     let groups = [
         (anyone.concat(), has_docker),
         (mounting.concat(), has_docker && may_mount),
         (registries::TESTS.to_vec(), has(kit::servers::REGISTRY)),
+        (cni::TESTS.to_vec(), has_docker && may_mount && (is_required || cni::plugin_dir().is_some())),
+        (package::TESTS.to_vec(), has("dpkg-shlibdeps") && has("systemd-analyze")),
         (aws::TESTS.to_vec(), has(kit::servers::MOTO)),
     ];
     for (tests, can_run) in groups {

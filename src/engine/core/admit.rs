@@ -116,11 +116,11 @@ impl Core {
 
     /// Admits the run unless it has something to wait for. Says whether it did.
     fn decide(&mut self, now: Now, id: &RunId, waiting: Option<Waiting>) -> bool {
-        let admitted = waiting.is_none();
-        let tracked = self.tracked(id);
-        tracked.waiting = waiting;
-        if admitted {
-            tracked.run.admitted = true;
+        let granted = waiting.map_or_else(|| self.grant(&self.runs[id]), Err);
+        let (admitted, tracked) = (granted.is_ok(), self.tracked(id));
+        tracked.waiting = granted.as_ref().err().cloned();
+        if let Ok(grant) = granted {
+            (tracked.run.admitted, tracked.run.order.grant) = (true, grant);
             // With volumes, that comes when they are published.
             if tracked.run.order.volumes.is_empty() {
                 tracked.want(now, Want::Run);
@@ -132,7 +132,8 @@ impl Core {
 
     fn lacks_room(&self, taken: &Holdings, tracked: &Tracked) -> Option<Waiting> {
         let shortage = Shortage::find(self.setting.capacity, &taken.room, &tracked.room)?;
-        Some(shortage.code().because(taken.explain(shortage)))
+        let incapable = self.incapable(&tracked.run.order.task, None).map(|why| WaitCode::Capability.because(why));
+        incapable.or_else(|| Some(shortage.code().because(taken.explain(shortage))))
     }
 
     fn claim(&mut self, now: Now, id: &RunId) -> Claim {

@@ -14,9 +14,13 @@ use crate::spec::{Name, Problem, Problems, Room, Stack, Surroundings, listed};
 
 impl Core {
     pub fn apply(&mut self, now: Now, request: &Apply) -> Result<Vec<Change>, Refusal> {
-        let wanted: Vec<(&Stack, Applied)> = request.stacks.iter().flat_map(as_applied).collect();
+        let wanted: Vec<(&Stack, Applied)> =
+            request.stacks.iter().flat_map(|stack| as_applied(stack, request.from_directory)).collect();
         let is_wanted = |name: &Name| wanted.iter().any(|(_, applied)| applied.name == *name);
-        let is_dropped = |old: &Applied| !is_wanted(&old.name) && request.stacks.iter().any(|s| s.name == old.stack);
+        let is_covered = |old: &Applied| {
+            (request.from_directory && old.is_from_directory) || request.stacks.iter().any(|s| s.name == old.stack)
+        };
+        let is_dropped = |old: &Applied| !is_wanted(&old.name) && is_covered(old);
         let dropped: Vec<_> = self.workloads.values().filter(|old| is_dropped(old)).cloned().collect();
 
         let stays =
@@ -36,7 +40,16 @@ impl Core {
         let states: Vec<_> = self.workload_statuses(&self.slots());
         let state = |name: &Name| states.iter().find(|status| status.name == *name).map(|status| status.state);
         let volumes = request.stacks.iter().map(|stack| self.apply_volumes(stack)).collect::<Result<Vec<_>, _>>()?;
-        let mut changes: Vec<_> = wanted.iter().map(|(_, new)| self.record(now, new, state(&new.name))).collect();
+        let mut changes: Vec<_> = wanted
+            .iter()
+            .map(|(_, new)| match self.workloads.get_mut(&new.name) {
+                Some(old) if request.only_changes && old.spec == new.spec && !old.is_incomplete => {
+                    old.is_from_directory = new.is_from_directory;
+                    Change { name: new.name.clone(), kind: new.kind().into(), change: ChangeKind::Unchanged }
+                }
+                _ => self.record(now, new, state(&new.name)),
+            })
+            .collect();
         if request.prune {
             self.prune(&dropped, request)?;
         }
@@ -88,7 +101,8 @@ impl Core {
     /// A pruned daemon outlasts those of its users that are going. The rest of its own stack has just said that it
     /// can do without it; anyone else has not.
     fn prune(&mut self, dropped: &[Applied], request: &Apply) -> Result<(), Refusal> {
-        let stacks: BTreeSet<_> = request.stacks.iter().map(|stack| &stack.name).collect();
+        let stacks: BTreeSet<_> =
+            request.stacks.iter().map(|stack| &stack.name).chain(dropped.iter().map(|old| &old.stack)).collect();
         for old in dropped {
             let owner = |user: &Tracked| self.workloads.get(user.name()).filter(|_| user.kind() != Kind::Task);
             let is_ours = |user: &&Tracked| owner(user).is_some_and(|applied| stacks.contains(&applied.stack));
@@ -124,6 +138,9 @@ impl Core {
 
     /// A task may wait for room, so long as it could ever get it. A daemon must have it now: nothing is evicted.
     fn misfit(&self, new: &Applied) -> Option<String> {
+        if let Some(why) = self.incapable(new.spec.task(), new.spec.driver()).filter(|_| new.spec.count() > 0) {
+            return Some(why);
+        }
         let room = Room::of(new.spec.task());
         if new.kind() != Kind::Daemon {
             return self.never_fits(&room).filter(|_| new.spec.count() > 0);
@@ -135,8 +152,10 @@ impl Core {
     }
 }
 
-fn as_applied(stack: &Stack) -> impl Iterator<Item = (&Stack, Applied)> {
-    stack.workloads().map(move |(name, spec)| (stack, Applied::new(name.clone(), stack.name.clone(), spec)))
+fn as_applied(stack: &Stack, is_from_directory: bool) -> impl Iterator<Item = (&Stack, Applied)> {
+    stack.workloads().map(move |(name, spec)| {
+        (stack, Applied { is_from_directory, ..Applied::new(name.clone(), stack.name.clone(), spec) })
+    })
 }
 
 fn located(stack: &Stack, applied: &Applied, field: &str, message: String) -> Problem {

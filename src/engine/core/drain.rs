@@ -17,7 +17,9 @@ use super::slots::Slots;
 use super::volumes::Volume;
 use super::{Applied, Core, Tracked};
 use crate::clock::{Moment, Now};
-use crate::protocol::{Drain, DrainCause, DrainState, DrainStatus, Kind, Refusal, StopCode, StopReason, Want};
+use crate::protocol::{
+    Drain, DrainCause, DrainPlan, DrainState, DrainStatus, Kind, Refusal, StopCode, StopReason, Want,
+};
 use crate::spec::{Name, Problem, Problems, listed, longest_chain, reachable};
 
 /// How long an exit may take to be confirmed after the kill, before it is called stuck.
@@ -47,13 +49,30 @@ impl Core {
         }
         let deadline = now.at + request.deadline.unwrap_or_else(|| self.longest_drain());
         let (cause, keep_daemons) = (request.cause, request.keep_daemons);
-        let drain = self.host.drain.get_or_insert(DrainRecord { cause, deadline, keep_daemons, killed: Vec::new() });
+        let drain = self.host.drain.get_or_insert(DrainRecord {
+            cause,
+            deadline,
+            keep_daemons,
+            killed: Vec::new(),
+            keeps_daemons_after_boot: false,
+        });
         drain.cause = drain.cause.max(cause);
+        let was_keeping = drain.keep_daemons || drain.keeps_daemons_after_boot;
+        drain.keeps_daemons_after_boot = was_keeping && (cause == DrainCause::Shutdown || keep_daemons);
         drain.keep_daemons &= keep_daemons;
-        if request.deadline.is_some() {
+        drain.keeps_daemons_after_boot &= !drain.keep_daemons;
+        if cause == DrainCause::Shutdown {
+            drain.deadline = drain.deadline.min(deadline);
+        } else if request.deadline.is_some() {
             drain.deadline = deadline;
         }
         Ok(())
+    }
+
+    /// A drain that is to be over within `budget`. Asking again gives it no more time.
+    pub fn shut_down(&mut self, now: Now, budget: Duration) -> Result<(), Refusal> {
+        let deadline = Some(self.drain_plan().tasks_within(budget.min(DEADLINE_MAX)));
+        self.drain(now, &Drain { cause: DrainCause::Shutdown, deadline, keep_daemons: false })
     }
 
     pub fn resume(&mut self, authority: DrainCause) -> bool {
@@ -64,13 +83,17 @@ impl Core {
 
     /// The longest that an orderly drain can take.
     pub(super) fn longest_drain(&self) -> Duration {
+        self.drain_plan().longest() + CONFIRMATION
+    }
+
+    pub fn drain_plan(&self) -> DrainPlan {
         let longest_stop = |tracked: &Tracked| tracked.run.order.task.longest_stop();
         let tasks = self.live().filter(|tracked| !tracked.is_daemon()).map(longest_stop).max();
         let daemons = longest_chain(&self.daemon_order(), |name| {
             self.live().find(|run| run.is_daemon() && run.name() == name).map(longest_stop).unwrap_or_default()
         });
-        let teardown = if self.volumes.values().any(Volume::is_live) { TEARDOWN } else { Duration::ZERO };
-        tasks.unwrap_or_default() + teardown + daemons + CONFIRMATION
+        let volumes = if self.volumes.values().any(Volume::is_live) { TEARDOWN } else { Duration::ZERO };
+        DrainPlan { tasks: tasks.unwrap_or_default(), volumes, daemons }
     }
 
     fn daemon_order(&self) -> BTreeMap<&Name, Vec<&Name>> {

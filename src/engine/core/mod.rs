@@ -10,6 +10,7 @@ mod admit;
 mod apply;
 mod drain;
 mod drivers;
+mod grants;
 mod history;
 mod needs;
 mod one_off;
@@ -25,6 +26,7 @@ mod volume_requests;
 mod volumes;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use self::drain::Network;
 pub use self::records::{Applied, Hold, HostRecord, Run, VolumeRecord};
@@ -32,7 +34,9 @@ use self::survey::Survey;
 use self::volumes::Volume;
 use crate::clock::{Moment, Now};
 use crate::lifecycle::{Lifecycle, Progress};
-use crate::protocol::{BootId, Capacity, HostId, Kind, Order, Report, RunId, Stage, StopReason, TaskId, Waiting, Want};
+use crate::protocol::{
+    Abilities, BootId, Capacity, HostId, Kind, Order, Report, RunId, Stage, StopReason, TaskId, Waiting, Want,
+};
 use crate::spec::{Name, Room};
 
 /// What does not change while the agent runs.
@@ -41,6 +45,8 @@ pub struct Setting {
     pub host_id: HostId,
     pub boot: BootId,
     pub capacity: Capacity,
+    pub abilities: Arc<Abilities>,
+    pub stacks_dir: Option<String>,
     pub seed: u64,
 }
 

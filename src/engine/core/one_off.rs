@@ -12,7 +12,9 @@ impl Core {
         }
         let mut problems = task.check();
         problems.extend(needs.iter().filter_map(|need| self.unknown_daemon(need)));
-        problems.extend(self.never_fits(&Room::of(&task)).map(|why| Problem::new("", why)));
+        problems.extend(
+            self.incapable(&task, None).or_else(|| self.never_fits(&Room::of(&task))).map(|why| Problem::new("", why)),
+        );
         let known = self.volume_records().filter(|it| !it.is_being_removed).map(|it| (&it.name, &*it.spec)).collect();
         problems.extend(task.check_bindings(&volumes, 1, Some(&known)));
         Problems::none(problems)?;
@@ -31,6 +33,7 @@ impl Core {
             origin: None,
             driver: None,
             volumes,
+            grant: Default::default(),
             want: Want::Wait,
         };
         self.track(now, Run { token, ..Run::new(now, order, self.next_seq, needs) }, None);

@@ -28,6 +28,9 @@ pub struct DrainRecord {
     pub deadline: Moment,
     pub keep_daemons: bool,
     pub killed: Vec<String>,
+    /// Only a shutdown has taken the daemons in, so they come back at the next boot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_daemons_after_boot: bool,
 }
 
 /// A daemon or a service as it was last applied.
@@ -42,6 +45,8 @@ pub struct Applied {
     /// Something has called for it, which matters if it starts on demand.
     #[serde(default)]
     pub is_summoned: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_directory: bool,
 }
 
 impl Record for Applied {
@@ -50,7 +55,7 @@ impl Record for Applied {
 
 impl Applied {
     pub fn new(name: Name, stack: Name, spec: Workload) -> Applied {
-        Applied { name, stack, spec, hold: None, is_incomplete: false, is_summoned: false }
+        Applied { name, stack, spec, hold: None, is_incomplete: false, is_summoned: false, is_from_directory: false }
     }
 
     pub fn summon(&mut self) {

@@ -8,7 +8,7 @@ use super::volumes::Volume;
 use super::{Applied, Core, HostRecord, Setting};
 use crate::clock::Now;
 use crate::engine::ledger::Contents;
-use crate::protocol::Want;
+use crate::protocol::{DrainCause, Want};
 use crate::spec::Name;
 use crate::volume::VolumeProgress;
 
@@ -72,6 +72,10 @@ impl Core {
             }
         }
         let deadline = now.at + self.longest_drain();
-        self.host.drain.iter_mut().for_each(|drain| drain.deadline = deadline);
+        self.host.drain.take_if(|drain| drain.cause == DrainCause::Shutdown);
+        if let Some(drain) = &mut self.host.drain {
+            drain.keep_daemons |= std::mem::take(&mut drain.keeps_daemons_after_boot);
+            drain.deadline = deadline;
+        }
     }
 }

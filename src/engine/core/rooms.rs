@@ -1,10 +1,10 @@
-//! Who holds the host's CPU, memory and ports, and whether something more fits.
+//! Who holds the host's CPU, memory, ports, GPUs and interfaces, and whether something more fits.
 
 use std::collections::BTreeMap;
 
 use super::{Core, Tracked};
 use crate::protocol::{Capacity, WaitCode};
-use crate::spec::{Cpu, Memory, Name, Port, Room, listed};
+use crate::spec::{Cpu, Mac, Memory, Name, Port, Room, listed};
 
 /// The room that some holders take together.
 #[derive(Clone, Default)]
@@ -17,6 +17,8 @@ pub(super) struct Holdings {
 #[derive(Clone, Copy)]
 pub(super) enum Shortage {
     Port(Port),
+    Interface(Mac),
+    Gpus { needed: u32, free: u32 },
     Memory { needed: Memory, free: Memory },
     Cpu { needed: Cpu, free: Cpu },
 }
@@ -26,17 +28,30 @@ impl Shortage {
         let memory = Memory(capacity.memory.0.saturating_sub(taken.memory.0));
         let cpu = Cpu(capacity.cpu.0.saturating_sub(taken.cpu.0));
         let port = needed.ports.intersection(&taken.ports).next().map(|port| Shortage::Port(*port));
-        port.or((needed.memory > memory).then_some(Shortage::Memory { needed: needed.memory, free: memory }))
+        let interface = needed.interfaces.intersection(&taken.interfaces).next().map(|mac| Shortage::Interface(*mac));
+        let (gpus, free) = (
+            if needed.gpus == Room::ALL_GPUS { capacity.gpus } else { needed.gpus },
+            capacity.gpus.saturating_sub(taken.gpus),
+        );
+        port.or(interface)
+            .or((gpus > free).then_some(Shortage::Gpus { needed: gpus, free }))
+            .or((needed.memory > memory).then_some(Shortage::Memory { needed: needed.memory, free: memory }))
             .or((needed.cpu > cpu).then_some(Shortage::Cpu { needed: needed.cpu, free: cpu }))
     }
 
     pub fn code(self) -> WaitCode {
-        if matches!(self, Shortage::Port(_)) { WaitCode::Port } else { WaitCode::Room }
+        match self {
+            Shortage::Port(_) => WaitCode::Port,
+            Shortage::Interface(_) => WaitCode::Interface,
+            Shortage::Gpus { .. } | Shortage::Memory { .. } | Shortage::Cpu { .. } => WaitCode::Room,
+        }
     }
 
     fn is_held_in(self, room: &Room) -> bool {
         match self {
             Shortage::Port(port) => room.ports.contains(&port),
+            Shortage::Interface(mac) => room.interfaces.contains(&mac),
+            Shortage::Gpus { .. } => room.gpus > 0,
             Shortage::Memory { .. } => room.memory > Memory(0),
             Shortage::Cpu { .. } => room.cpu > Cpu(0),
         }
@@ -61,6 +76,10 @@ impl Holdings {
         let holders = listed(self.holders.iter().filter(|(_, room)| shortage.is_held_in(room)).map(|(name, _)| name));
         let (needed, free) = match shortage {
             Shortage::Port(port) => return format!("needs host port {port}, which is held by {holders}"),
+            Shortage::Interface(mac) => return format!("needs interface {mac}, which is held by {holders}"),
+            Shortage::Gpus { needed, free } => {
+                (format!("{needed} GPU{}", if needed == 1 { "" } else { "s" }), free.to_string())
+            }
             Shortage::Memory { needed, free } => (format!("{needed} of memory"), free.to_string()),
             Shortage::Cpu { needed, free } => (needed.to_string(), free.0.to_string()),
         };
@@ -117,6 +136,8 @@ impl Core {
 pub(super) fn remedy(shortage: Shortage) -> &'static str {
     match shortage {
         Shortage::Port(_) => "use another hostPort, or stop the holder",
+        Shortage::Interface(_) => "claim another, or stop the holder",
+        Shortage::Gpus { .. } => "ask for fewer, or stop a holder",
         Shortage::Memory { .. } => "lower its memory, make room, or raise [capacity] memory in the agent's config",
         Shortage::Cpu { .. } => "lower its cpu, make room, or raise [capacity] cpu in the agent's config",
     }

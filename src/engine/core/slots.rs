@@ -199,6 +199,7 @@ impl Core {
             origin: Some(applied.origin(replica)),
             driver: applied.spec.driver().cloned(),
             volumes,
+            grant: Default::default(),
             want: Want::Wait,
         };
         let not_before = now.at + restart::backoff(applied.spec.restart(), past.failures, &mut self.rng);

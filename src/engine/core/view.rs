@@ -8,7 +8,7 @@ use crate::clock::Now;
 use crate::protocol::{
     HostStatus, Kind, Snapshot, Stage, State, TaskStatus, WaitCode, Waiting, Want, WorkloadState, WorkloadStatus,
 };
-use crate::spec::Name;
+use crate::spec::{Name, Room};
 
 impl Core {
     pub fn snapshot(&self, now: Now) -> Snapshot {
@@ -17,6 +17,7 @@ impl Core {
         let one_offs = self.select(|tracked| tracked.kind() == Kind::Task);
         let mut tasks: Vec<_> = in_slots.chain(one_offs.iter().map(|id| self.row(&self.runs[id]))).collect();
         tasks.sort_by_key(|row| row.kind);
+        let reserved = self.holdings().room;
         let host = HostStatus {
             host_id: self.setting.host_id.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -24,7 +25,9 @@ impl Core {
             store_error: self.store_error.clone().or_else(|| self.survey.complaint()),
             durable: self.is_durable,
             capacity: self.setting.capacity,
-            reserved: self.holdings().room,
+            reserved: Room { gpus: reserved.gpus.min(self.setting.capacity.gpus), ..reserved },
+            capabilities: self.setting.abilities.capabilities.clone(),
+            stacks_dir: self.setting.stacks_dir.clone(),
             drain: self.drain_status(now),
             workloads: self.workload_statuses(&slots),
             volumes: self.volume_statuses(),
@@ -77,6 +80,7 @@ impl Core {
             created_at: run.created_at,
             started_at: report.started_at,
             stopped_at: report.ending.map(|ending| ending.at),
+            gpus: run.order.grant.gpus.values().flatten().filter(|_| state != State::Stopped).cloned().collect(),
             containers: report.containers.clone(),
         }
     }

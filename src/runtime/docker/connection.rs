@@ -18,6 +18,17 @@ pub struct Connection {
     client: Arc<OnceLock<bollard::Docker>>,
 }
 
+/// What Docker says of itself.
+pub struct Facts {
+    pub version: String,
+    pub api_version: String,
+    pub has_live_restore: bool,
+    /// `cgroupfs`, `systemd` or `none`.
+    pub cgroup_driver: String,
+    pub is_rootless: bool,
+    pub root_dir: String,
+}
+
 impl Connection {
     /// To `DOCKER_HOST`, or else to the usual socket.
     pub fn from_environment() -> Connection {
@@ -36,6 +47,28 @@ impl Connection {
         let client = bollard::Docker::connect_with_host(&self.address).map_err(Failure::Client)?;
         // Each call brings its own deadline, so the client's single one must never be the first to pass.
         Ok(self.client.get_or_init(|| client.with_timeout(Duration::from_secs(1 << 26))))
+    }
+
+    pub async fn facts(&self, deadline: Duration) -> Result<Facts, NoDocker> {
+        let ask = async {
+            let client = self.get()?;
+            within(deadline, futures::future::try_join(client.version(), client.info())).await
+        };
+        let (version, info) = ask.await.map_err(|failure| NoDocker::new(self.address.to_string(), &failure))?;
+        Ok(Facts {
+            version: version.version.unwrap_or_default(),
+            api_version: version.api_version.unwrap_or_default(),
+            has_live_restore: info.live_restore_enabled == Some(true),
+            cgroup_driver: info.cgroup_driver.map(|driver| driver.to_string()).unwrap_or_default(),
+            is_rootless: info.security_options.iter().flatten().any(|option| option.contains("name=rootless")),
+            root_dir: info.docker_root_dir.unwrap_or_default(),
+        })
+    }
+
+    /// The process that listens on its socket, if that is a Unix socket. 0 is one in another pid namespace.
+    pub async fn listener(&self) -> Option<i32> {
+        let socket = tokio::net::UnixStream::connect(self.address.strip_prefix("unix://")?).await.ok()?;
+        socket.peer_cred().ok()?.pid()
     }
 
     /// The host ids on the containers that were made from this state directory.

@@ -22,7 +22,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use bollard::exec::StartExecResults;
-use bollard::models::ExecConfig;
+use bollard::models::{ExecConfig, SystemInfoCgroupDriverEnum};
 use bollard::query_parameters::{
     CreateContainerOptions, EventsOptions, KillContainerOptions, ListContainersOptions, ListVolumesOptions,
     RemoveContainerOptions, RemoveVolumeOptions, StopContainerOptions,
@@ -31,7 +31,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::Semaphore;
 
-pub use self::connection::Connection;
+pub use self::connection::{Connection, Facts};
 pub use self::error::NoDocker;
 use self::error::{Failure, QUICK, SLOW, Tolerate, within};
 pub use self::images::{Images, Pulled};
@@ -44,6 +44,7 @@ use self::scratch::Scratch;
 use super::{Container, Event, Inspection, Output, Reading, Remnant, Result, Runtime, RuntimeError, Sighting};
 use crate::clock::Timestamp;
 use crate::csi::Layout;
+use crate::host::CgroupDriver;
 use crate::protocol::{HostId, Order, RunId, RuntimeId, Transfer};
 use crate::spec::{Config, Image, LogConfiguration, VolumeSource};
 
@@ -159,6 +160,16 @@ impl Runtime for Docker {
 
     fn pull_progress(&self, image: &Image) -> BoxStream<'static, Transfer> {
         self.images.progress(image)
+    }
+
+    /// Asked each time: Docker can be restarted with another.
+    async fn cgroup_driver(&self) -> Result<CgroupDriver> {
+        let driver = within(QUICK, self.client.get()?.info()).await?.cgroup_driver;
+        Ok(if driver == Some(SystemInfoCgroupDriverEnum::SYSTEMD) {
+            CgroupDriver::Systemd
+        } else {
+            CgroupDriver::Cgroupfs
+        })
     }
 
     async fn create(&self, container: &Container) -> Result<RuntimeId> {

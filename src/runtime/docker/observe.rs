@@ -111,6 +111,7 @@ fn vitals(state: ContainerState, network: NetworkSettings) -> Vitals {
         }));
     }
     Vitals {
+        pid: state.pid.and_then(|pid| pid.try_into().ok()),
         is_paused: state.paused == Some(true),
         health: match health.status {
             Some(HealthStatusEnum::HEALTHY) => Some(Health::Healthy),

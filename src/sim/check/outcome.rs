@@ -119,7 +119,7 @@ fn end_is_true(seen: &Seen, task: &TaskStatus) -> Verdict {
         StopCode::Rebooted => seen.has_rebooted,
         StopCode::Vanished => seen.faults.iter().any(|fault| matches!(fault, Fault::RemoveContainer(_))),
         StopCode::MaxRuntime => run.is_some_and(|run| run.order.task.max_runtime.is_some()),
-        StopCode::NamespaceLost | StopCode::StartFailed | StopCode::DependencyFailed => {
+        StopCode::NamespaceLost | StopCode::NetworkFailed | StopCode::StartFailed | StopCode::DependencyFailed => {
             run.is_some_and(|run| run.has_failed)
         }
         _ => false,

@@ -145,6 +145,12 @@ impl Runtime for SimDocker {
             if container.supplies.variables.keys().ne(container.definition().secrets.variables.keys()) {
                 return refused("its secrets are missing");
             }
+            if container.order.grant.cgroup
+                && container.cgroup.is_none()
+                && container.order.task.pause() != Some(container.index)
+            {
+                return refused("its cgroup is missing");
+            }
             if docker.names.contains_key(&name) {
                 return Err(RuntimeError::NameTaken);
             }

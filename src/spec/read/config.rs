@@ -1,60 +1,101 @@
-//! The keys of the agent's configuration.
+//! The keys of the agent's configuration. It is read in layers, and a key that one leaves out keeps its value.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use strum::VariantArray;
+
 use super::field::{Field, Object};
-use crate::spec::{Config, ImagesConfig, SecretsConfig, Size};
+use crate::spec::{Capability, CniConfig, Config, ImagesConfig, SecretsConfig, Size, duration};
 
-pub fn config(config: &mut Object<'_, '_>) -> Option<Config> {
-    config.not_yet(&["ecs", "metrics"]);
-    let capacity =
-        config.get("capacity").object(|capacity| Some((capacity.get("cpu").parse(), capacity.get("memory").parse())));
-    let (cpu, memory) = capacity.unwrap_or_default();
-    Some(Config {
-        cpu,
-        memory,
-        secrets: config.get("secrets").object(secrets).unwrap_or_default(),
-        images: config.get("images").object(images).unwrap_or_default(),
-        passes_awslogs: config.get("logs").object(|logs| logs.get("awslogs").flag()).unwrap_or(false),
-    })
-}
+pub const SECTIONS: [&str; 9] =
+    ["capacity", "capabilities", "cni", "gpus", "images", "logs", "secrets", "shutdown", "stacks"];
+const PERIOD_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 
-fn folder(field: &Field<'_>) -> Option<PathBuf> {
-    field.word().map(|path| field.beside(&path))
-}
-
-/// A program with a folder is found from the file, like any other path in it.
-fn command(field: &Field<'_>) -> Vec<String> {
-    let mut words = field.list(Field::text);
-    if let Some(program) = words.first_mut().filter(|program| program.contains('/')) {
-        *program = field.beside(program).to_string_lossy().into_owned();
-    }
-    words
-}
-
-fn secrets(secrets: &mut Object<'_, '_>) -> Option<SecretsConfig> {
-    Some(SecretsConfig {
-        dir: folder(&secrets.get("dir")),
-        command: command(&secrets.get("command")),
-        uses_instance_role: secrets.get("aws_instance_role").is_set(),
-    })
-}
-
-fn images(images: &mut Object<'_, '_>) -> Option<ImagesConfig> {
-    let default = ImagesConfig::default();
-    let period = |field: Field<'_>| match field.duration()? {
-        span if span < Duration::from_millis(100) => field.refuse("this is too short; write at least 100ms"),
-        span => Some(span),
+pub fn config(file: &mut Object<'_, '_>, mut config: Config) -> Option<Config> {
+    file.not_yet(&["ecs", "metrics"]);
+    let mut section = |name, read: &mut dyn FnMut(&mut Object<'_, '_>)| {
+        file.get(name).object(|section| {
+            read(section);
+            Some(())
+        });
     };
-    let size = |text: &str| if text == "0" { Ok(Size(0)) } else { text.parse() };
-    Some(ImagesConfig {
-        pull: images.get("pull").choice().unwrap_or(default.pull),
-        dir: folder(&images.get("dir")),
-        pulls_at_once: images.get("pulls_at_once").number(1..=100).unwrap_or(default.pulls_at_once),
-        stall_timeout: period(images.get("stall_timeout")).unwrap_or(default.stall_timeout),
-        keep_unused: images.get("keep_unused").duration().unwrap_or(default.keep_unused),
-        min_free: images.get("min_free").read(size).unwrap_or(default.min_free),
-        collect_every: period(images.get("collect_every")).unwrap_or(default.collect_every),
+    section("capacity", &mut |it| {
+        config.cpu = it.get("cpu").parse().or(config.cpu);
+        config.memory = with_unit(&it.get("memory"), "4GiB", str::parse).or(config.memory);
+    });
+    section("capabilities", &mut |it| {
+        config
+            .capabilities
+            .extend(Capability::VARIANTS.iter().filter_map(|name| Some((*name, it.get(name.into()).choice()?))));
+    });
+    section("cni", &mut |it| cni(it, &mut config.cni));
+    section("gpus", &mut |it| set(&mut config.gpus, given(&it.get("devices"), Field::word)));
+    section("images", &mut |it| images(it, &mut config.images));
+    section("logs", &mut |it| set(&mut config.passes_awslogs, it.get("awslogs").flag()));
+    section("secrets", &mut |it| secrets(it, &mut config.secrets));
+    section("shutdown", &mut |it| config.shutdown_budget = period(&it.get("budget")).or(config.shutdown_budget));
+    section("stacks", &mut |it| set(&mut config.stacks_dir, path(&it.get("dir")).map(Some)));
+    Some(config)
+}
+
+fn set<T>(setting: &mut T, given: Option<T>) {
+    if let Some(value) = given {
+        *setting = value;
+    }
+}
+
+fn given<'a, T>(field: &Field<'a>, item: impl Fn(&Field<'a>) -> Option<T>) -> Option<Vec<T>> {
+    let items = field.one_or_more(item);
+    (field.is_list() || !items.is_empty()).then_some(items)
+}
+
+fn path(field: &Field<'_>) -> Option<PathBuf> {
+    field.word().map(|path| field.beside(&path)).map(|path| std::path::absolute(&path).unwrap_or(path))
+}
+
+/// A bare number could be any of several units, unless it is 0.
+fn with_unit<T, E: Display>(field: &Field<'_>, example: &str, read: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
+    field.read(|text| match text.parse::<f64>() {
+        Ok(number) if number != 0.0 => Err(format!("{text} has no unit; add one, as in \"{example}\"")),
+        _ => read(text).map_err(|error| error.to_string()),
     })
+}
+
+fn period(field: &Field<'_>) -> Option<Duration> {
+    let span = with_unit(field, "30s", duration)?;
+    (Duration::from_millis(100)..=PERIOD_MAX)
+        .contains(&span)
+        .then_some(span)
+        .or_else(|| field.refuse("write between 100ms and a year"))
+}
+
+fn cni(section: &mut Object<'_, '_>, cni: &mut CniConfig) {
+    set(&mut cni.list, path(&section.get("config")).map(Some));
+    set(&mut cni.plugin_dirs, given(&section.get("plugin_dirs"), path));
+    set(&mut cni.timeout, period(&section.get("timeout")));
+}
+
+fn secrets(section: &mut Object<'_, '_>, secrets: &mut SecretsConfig) {
+    set(&mut secrets.dir, path(&section.get("dir")).map(Some));
+    set(&mut secrets.uses_instance_role, section.get("aws_instance_role").flag());
+    let command = section.get("command");
+    let mut words = command.list(Field::text);
+    // A program with a folder is found from the file, like any other path in it.
+    if let Some(program) = words.first_mut().filter(|program| program.contains('/')) {
+        *program = command.beside(program).to_string_lossy().into_owned();
+    }
+    set(&mut secrets.command, command.is_list().then_some(words));
+}
+
+fn images(section: &mut Object<'_, '_>, images: &mut ImagesConfig) {
+    let size = |text: &str| if text == "0" { Ok(Size(0)) } else { text.parse() };
+    set(&mut images.pull, section.get("pull").choice());
+    set(&mut images.dir, path(&section.get("dir")).map(Some));
+    set(&mut images.pulls_at_once, section.get("pulls_at_once").number(1..=100));
+    set(&mut images.stall_timeout, period(&section.get("stall_timeout")));
+    set(&mut images.keep_unused, with_unit(&section.get("keep_unused"), "7d", duration));
+    set(&mut images.min_free, with_unit(&section.get("min_free"), "2GiB", size));
+    set(&mut images.collect_every, period(&section.get("collect_every")));
 }

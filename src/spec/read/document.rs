@@ -85,6 +85,18 @@ pub fn load_toml(path: &Path) -> Result<Document, Problem> {
     }
 }
 
+/// A configuration with one key. A list is written as in TOML, and any other value as it is.
+pub fn setting(section: &str, key: &str, value: &str) -> Result<Document, Problem> {
+    let value = match value.trim_start().starts_with('[') {
+        true => from_toml(
+            value.trim().parse().map_err(|_| Problem::new("", "this is not a list; write it as [\"a\", \"b\"]"))?,
+        ),
+        false => Node { line: None, value: Value::Text(value.to_owned()) },
+    };
+    let under = |key: &str, node| Node { line: None, value: Value::Map(vec![(key.to_owned(), node)]) };
+    Ok(under(section, under(key, value)).into())
+}
+
 pub fn text_of(path: &Path) -> Result<String, Problem> {
     let mut bytes = Vec::new();
     let mut read = |from: &mut dyn Read| from.take(SIZE_MAX + 1).read_to_end(&mut bytes);

@@ -40,19 +40,16 @@ fn fields(task: &mut Object<'_, '_>, fallback: Name) -> TaskDefinition {
         "deleteRequestedAt",
     ]);
     let containers = task.get("containerDefinitions").required().list(container);
-    let (cpu, memory) = (task.get("cpu"), task.get("memory"));
-    for limit in [&cpu, &memory].into_iter().filter(|limit| limit.says_something() && containers.len() > 1) {
-        limit.maps_to("is reserved once, but limits each container by itself rather than all of them together");
-    }
     let definition = TaskDefinition {
         family: task.get("family").parse().unwrap_or(fallback),
-        cpu: cpu.parse().filter(|cpu| *cpu != Cpu(0)),
-        memory: memory.parse().filter(|memory| *memory != Memory(0)),
+        cpu: task.get("cpu").parse().filter(|cpu| *cpu != Cpu(0)),
+        memory: task.get("memory").parse().filter(|memory| *memory != Memory(0)),
         network_mode: network_mode(&task.get("networkMode")).unwrap_or_default(),
         pid_mode: task.get("pidMode").choice(),
         ipc_mode: task.get("ipcMode").choice(),
         max_runtime: task.get("maxRuntime").duration().filter(|span| !span.is_zero()),
         publish: Vec::new(),
+        interfaces: Vec::new(),
         volumes: task.get("volumes").objects(volume),
         containers,
     };
@@ -65,7 +62,7 @@ fn network_mode(field: &Field<'_>) -> Option<NetworkMode> {
     let mode = if is_default { NetworkMode::Bridge } else { field.choice()? };
     if mode == NetworkMode::Awsvpc {
         field.maps_to(
-            "the containers share one address on this host's Docker network; `publish` gives their ports to the host",
+            "the containers share one address, from CNI or else on this host's Docker network; `publish` gives their ports to the host",
         );
     }
     Some(mode)

@@ -245,9 +245,13 @@ impl<'a> Field<'a> {
         items.unwrap_or_default().iter().enumerate().filter_map(item).collect()
     }
 
-    /// A list of single values, or just one.
+    /// A list, or just one item.
     pub fn one_or_more<T>(&self, read: impl Fn(&Field<'a>) -> Option<T>) -> Vec<T> {
-        if self.is_text() { read(self).into_iter().collect() } else { self.list(read) }
+        if matches!(self.node.value, Value::Text(_) | Value::Map(_)) {
+            read(self).into_iter().collect()
+        } else {
+            self.list(read)
+        }
     }
 
     pub fn objects<T>(&self, read: impl Fn(&mut Object<'_, 'a>) -> Option<T>) -> Vec<T> {

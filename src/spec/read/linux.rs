@@ -117,7 +117,6 @@ fn gpus(requirement: &mut Object<'_, '_>) -> Option<Gpus> {
         kind.only_in_aws();
         return None;
     }
-    kind.maps_to("Docker gives the container that many GPUs, as with --gpus; they are not kept from other tasks");
     value.read(|text| match text.parse() {
         Ok(count @ 1..) => Ok(Gpus::Count(count)),
         _ if text.eq_ignore_ascii_case("all") => Ok(Gpus::All),

@@ -26,6 +26,7 @@ mod yaml;
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
+pub use self::config::SECTIONS;
 use self::document::Document;
 pub use self::document::decode;
 use self::field::Field;
@@ -58,14 +59,16 @@ impl Definition {
 pub fn definition(path: &Path) -> Result<Read<Definition>, Problems> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     if name.ends_with(".toml") {
-        return file(path, document::load_toml, |root| root.object(config::config).map(|_| Definition::Config {}));
+        return file(path, document::load_toml, |root| {
+            root.object(|it| config::config(it, Config::default())).map(|_| Definition::Config {})
+        });
     } else if name.ends_with(".env") || name.starts_with(".env.") {
         let Read { value, honoured, notes } = env_file::beside(path)?;
         return Ok(Read { value: Definition::EnvironmentFile(value), honoured, notes });
     }
     file(&stack_file(path)?, document::load, |root| {
         if stack::is_stack(root) {
-            stack::stack(root).map(Definition::Stack)
+            stack::stack(root, None).map(Definition::Stack)
         } else {
             task_at(root).map(Definition::Task)
         }
@@ -81,25 +84,66 @@ pub fn stack(path: &Path) -> Result<Read<Stack>, Problems> {
         if shape::is_task(root) && !stack::is_stack(root) {
             return root.refuse("this is a task definition; start it with `longshore run`, or name it in a stack file");
         }
-        stack::stack(root)
+        stack::stack(root, None)
     })
 }
 
-pub fn config(path: &Path) -> Result<Config, Problems> {
-    Ok(file(path, document::load_toml, |root| root.object(config::config))?.value)
+/// Each file in it that is not a task definition is a stack, and so is each folder with a stack file.
+pub fn stacks_in(dir: &Path) -> Result<Vec<Read<Stack>>, Problems> {
+    let unreadable = |error| {
+        Problem::new("", format!("cannot read the stacks directory: {error}; check the path"))
+            .in_file(Some(&shown(dir)))
+    };
+    let paths = std::fs::read_dir(dir)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>());
+    let mut paths = paths.map_err(unreadable)?;
+    paths.retain(|path| !path.file_name().unwrap_or_default().to_string_lossy().starts_with('.'));
+    paths.sort();
+    let (mut stacks, mut problems) = (Vec::new(), Vec::new());
+    for path in paths {
+        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let read = if path.is_dir() {
+            let Ok(inside) = stack_file(&path) else { continue };
+            stack(&inside).map(Some)
+        } else if ["yaml", "yml", "json"].contains(&extension.as_str()) {
+            let is_task = |root: &Field<'_>| shape::is_task(root) && !stack::is_stack(root);
+            let read = file(&path, document::load, |root| {
+                if is_task(root) { Some(None) } else { stack::stack(root, stem(&path)).map(Some) }
+            });
+            read.map(|Read { value, honoured, notes }| value.map(|value| Read { value, honoured, notes }))
+        } else {
+            continue;
+        };
+        read.map_or_else(|found| problems.extend(found.0), |stack| stacks.extend(stack));
+    }
+    Problems::none(problems).map(|()| stacks)
+}
+
+/// What the file sets, over `base`.
+pub fn config(path: &Path, base: Config) -> Result<Config, Problems> {
+    Ok(file(path, document::load_toml, |root| root.object(|it| config::config(it, base)))?.value)
+}
+
+/// One setting from elsewhere, over `base`. Messages name it as `source`.
+pub fn setting(source: &str, section: &str, key: &str, value: &str, base: Config) -> Result<Config, Problems> {
+    let load = |_: &Path| document::setting(section, key, value);
+    Ok(file(Path::new(source), load, |root| root.object(|it| config::config(it, base)))?.value)
+}
+
+fn stem(path: &Path) -> Option<Name> {
+    Name::nearest(&path.file_stem()?.to_string_lossy())
 }
 
 fn task_at(root: &Field<'_>) -> Option<TaskDefinition> {
     if stack::is_stack(root) {
         return root.refuse("this is a stack, not a task definition; give it to `longshore apply`");
     }
-    let stem = root.file().file_stem().and_then(|stem| Name::nearest(&stem.to_string_lossy()));
-    shape::task(root, stem.or_else(|| Name::nearest("task"))?)
+    shape::task(root, stem(&root.file()).or_else(|| Name::nearest("task"))?)
 }
 
 fn file<T>(
     path: &Path,
-    load: fn(&Path) -> Result<Document, Problem>,
+    load: impl FnOnce(&Path) -> Result<Document, Problem>,
     read: impl FnOnce(&Field<'_>) -> Option<T>,
 ) -> Result<Read<T>, Problems> {
     let mut findings = Findings { file: path.into(), ..Findings::default() };

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use super::field::{Field, Object};
 use super::{shape, shown, volume};
-use crate::spec::{Bindings, Daemon, Name, Restart, Service, Stack, Surroundings, TaskDefinition};
+use crate::spec::{Bindings, Daemon, Interface, Name, Restart, Service, Stack, Surroundings, TaskDefinition};
 
 pub fn is_stack(root: &Field<'_>) -> bool {
     ["daemons", "services", "jobs"].iter().any(|key| root.has(key))
         || ((root.has("name") || root.has("volumes")) && !shape::is_task(root))
 }
 
-/// Reads a stack and holds it to the rules that do not depend on the host.
-pub fn stack(root: &Field<'_>) -> Option<Stack> {
+/// Reads a stack and holds it to the rules that do not depend on the host. `unnamed` stands in if it has no name,
+/// and else its folder's does.
+pub fn stack(root: &Field<'_>, unnamed: Option<Name>) -> Option<Stack> {
     let stack = root.if_sound(|| {
         root.object(|stack| {
             stack.not_yet(&["jobs"]);
@@ -24,7 +25,7 @@ pub fn stack(root: &Field<'_>) -> Option<Stack> {
                 daemons: named(&stack.get("daemons"), daemon),
                 services: named(&stack.get("services"), service),
                 volumes: named(&stack.get("volumes"), volume::volume),
-                name: name(&stack.get("name"))?,
+                name: name(&stack.get("name"), unnamed)?,
             })
         })
     })?;
@@ -33,12 +34,12 @@ pub fn stack(root: &Field<'_>) -> Option<Stack> {
     Some(stack)
 }
 
-fn name(field: &Field<'_>) -> Option<Name> {
+fn name(field: &Field<'_>, unnamed: Option<Name>) -> Option<Name> {
     if field.says_something() || field.word().is_some() {
         return field.clone().required().parse();
     }
     let folder = field.beside(".").canonicalize().ok();
-    let name = folder.and_then(|folder| Name::nearest(&folder.file_name()?.to_string_lossy()));
+    let name = unnamed.or_else(|| Name::nearest(&folder?.file_name()?.to_string_lossy()));
     name.or_else(|| field.refuse("the folder's name cannot serve as the stack's; add a name"))
 }
 
@@ -115,7 +116,20 @@ fn restart(field: &Field<'_>) -> Option<Restart> {
 
 fn task(name: &Name, workload: &mut Object<'_, '_>) -> Option<Arc<TaskDefinition>> {
     let publish = workload.get("publish").one_or_more(Field::parse);
-    Some(Arc::new(TaskDefinition { publish, ..definition(name, &workload.get("task").required())? }))
+    let interfaces = workload.get("interfaces").one_or_more(interface);
+    Some(Arc::new(TaskDefinition { publish, interfaces, ..definition(name, &workload.get("task").required())? }))
+}
+
+/// The whole setting, or just the address.
+fn interface(field: &Field<'_>) -> Option<Interface> {
+    if field.is_text() {
+        return field.parse();
+    }
+    field.object(|interface| {
+        let (address, timeout) =
+            (interface.get("address").read(Interface::address), interface.get("timeout").duration());
+        Some(Interface { mac: interface.get("mac").required().parse()?, address, timeout })
+    })
 }
 
 /// A task definition in a file of its own, or written in place.

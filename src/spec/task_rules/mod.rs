@@ -69,6 +69,7 @@ impl<'a> Rules<'a> {
             self.broken("maxRuntime", "this is more than a year; the unit is seconds");
         }
         self.ports();
+        self.interfaces();
         for (index, volume) in task.volumes.iter().enumerate() {
             if let VolumeSource::Host { path } | VolumeSource::Beside { path, .. } = &volume.source {
                 self.absolute(format!("volumes[{index}].host.sourcePath"), path);

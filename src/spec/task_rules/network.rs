@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Rules;
+use super::{DURATION_MAX, Rules};
 use crate::spec::{ContainerDefinition, NetworkMode, Port};
 
 /// Docker runs a proxy process for each.
@@ -48,6 +48,22 @@ impl Rules<'_> {
         let mut seen = BTreeSet::new();
         if let Some(port) = self.task.publish.iter().filter_map(|it| it.fixed()).find(|port| !seen.insert(*port)) {
             self.broken("publish", format!("host port {port} is published twice; change one"));
+        }
+    }
+
+    pub(super) fn interfaces(&mut self) {
+        let (claimed, mut seen) = (&self.task.interfaces, BTreeSet::new());
+        if !claimed.is_empty() && self.task.network_mode != NetworkMode::Awsvpc {
+            self.broken(
+                "interfaces",
+                format!("these are for awsvpc tasks, and this one is {}; set its networkMode", self.task.network_mode),
+            );
+        }
+        if let Some(twice) = claimed.iter().find(|it| !seen.insert(it.mac)) {
+            self.broken("interfaces", format!("{} is claimed twice; remove one", twice.mac));
+        }
+        if claimed.iter().any(|it| it.patience() > DURATION_MAX) {
+            self.broken("interfaces", "a timeout is more than a year; the unit is seconds");
         }
     }
 

@@ -19,6 +19,8 @@ use super::{With, eventually, text, until};
 pub struct Host {
     pub events: Events,
     pub environment: BTreeMap<&'static str, String>,
+    /// A command that runs the executable, as in another namespace.
+    pub launcher: Vec<String>,
     agent: Option<Process>,
     /// What the agents before the present one logged.
     earlier_log: String,
@@ -38,7 +40,14 @@ impl Host {
         fs::set_permissions(shared, fs::Permissions::from_mode(0o777)).unwrap();
         fs::write(dir.path().join("config.toml"), "").unwrap();
         let events = Events::subscribe(&format!("longshore.state-dir={}/state", dir.path().display()));
-        Host { events, environment: BTreeMap::new(), agent: None, earlier_log: String::new(), dir }
+        Host {
+            events,
+            environment: BTreeMap::new(),
+            launcher: Vec::new(),
+            agent: None,
+            earlier_log: String::new(),
+            dir,
+        }
     }
 
     pub fn started() -> Host {
@@ -92,11 +101,13 @@ impl Host {
         }
     }
 
-    /// What is mounted at and under the agent's mount root, deepest first.
+    /// What is mounted at and under the agent's mount root, and its pinned namespaces, deepest first.
     pub fn mounts(&self) -> Vec<PathBuf> {
         let table = fs::read_to_string("/proc/self/mountinfo").unwrap();
         let paths = table.lines().rev().filter_map(|line| line.split(' ').nth(4)).map(PathBuf::from);
-        paths.filter(|path| path.starts_with(self.path("state/mounts"))).collect()
+        paths
+            .filter(|path| path.starts_with(self.path("state/mounts")) || path.starts_with(self.path("state/netns")))
+            .collect()
     }
 
     fn unmount(&self) {
@@ -106,8 +117,9 @@ impl Host {
     }
 
     pub fn spawn(&self, args: &[&str]) -> Process {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_longshore"));
-        command.args(args).current_dir(&self.dir).env("LONGSHORE_STATE_DIR", self.path("state"));
+        let words: Vec<_> = self.launcher.iter().map(String::as_str).chain([env!("CARGO_BIN_EXE_longshore")]).collect();
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).args(args).current_dir(&self.dir).env("LONGSHORE_STATE_DIR", self.path("state"));
         // No test may use the logins of whoever runs it, or reach AWS.
         for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("AWS_")) {
             command.env_remove(name);
@@ -149,6 +161,10 @@ impl Host {
 
     pub fn limit_file_size(&self, bytes: Option<u64>) {
         self.agent.as_ref().unwrap().limit_file_size(bytes);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.agent.as_ref().unwrap().signal(signal);
     }
 
     pub fn terminate(&mut self) -> Finished {
@@ -240,6 +256,14 @@ impl Host {
         format!("/dev/shm/longshore-{:-<12}", self.read("state/host-id").trim()).into()
     }
 
+    /// The cgroups of its tasks, in every hierarchy.
+    pub fn cgroups(&self) -> Vec<PathBuf> {
+        let inside = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+        let prefix = format!("longshore_{:-<12}_", self.read("state/host-id").trim());
+        let all = inside("/sys/fs/cgroup".into()).flat_map(|first| inside(first.clone()).chain([first]));
+        all.filter(|path| path.file_name().unwrap().to_string_lossy().contains(&prefix)).collect()
+    }
+
     /// Everything that the agent has written or will say.
     pub fn all_it_tells(&self) -> String {
         let commands: [&[&str]; 4] = [
@@ -283,6 +307,7 @@ impl Drop for Host {
         }
         self.unmount();
         let _ = fs::remove_dir_all(self.scratch());
+        self.cgroups().into_iter().for_each(|cgroup| drop(fs::remove_dir(cgroup)));
         remove(&["network", "rm"], &self.owned(&["network", "ls"]));
         remove(&["volume", "rm"], &self.owned(&["volume", "ls"]));
         remove(&["rmi"], &labelled(&["images"], &format!("longshore.host={:-<12}", host_id.trim())));

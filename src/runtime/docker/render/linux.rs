@@ -3,8 +3,9 @@
 use bollard::models::{DeviceRequest, HostConfig, ResourcesUlimits};
 
 use super::{Owner, unless_empty};
+use crate::protocol::GpuId;
 use crate::runtime::Container;
-use crate::spec::{Cpu, DeviceMapping, Gpus, IpcMode, Memory, PidMode, Tmpfs, Ulimit};
+use crate::spec::{Cpu, DeviceMapping, IpcMode, Memory, PidMode, Tmpfs, Ulimit};
 
 const CPU_PERIOD_US: i64 = 100_000;
 
@@ -21,7 +22,8 @@ pub fn config(container: &Container, owner: &Owner) -> HostConfig {
     let (linux, memory) = (&definition.linux, definition.memory.or(task.memory).map(Memory::bytes));
     let pause = task.pause().map(|pause| format!("container:{}", owner.member_name(&container.order, pause)));
     HostConfig {
-        // A container's CPU is a weight, within the kernel's bounds. The task's is a cap.
+        // A container's CPU is a weight, within the kernel's bounds. The task's is a cap, which is
+        // also its own: programs size themselves by the limits that they see, and there may be no cgroup for the task.
         cpu_shares: Some(i64::from(definition.cpu.unwrap_or_default().0).clamp(2, 262_144)),
         cpu_period: task.cpu.map(|_| CPU_PERIOD_US),
         cpu_quota: task.cpu.map(|cpu| (i64::from(cpu.0) * CPU_PERIOD_US / i64::from(Cpu::CORE.0)).max(1_000)),
@@ -40,7 +42,8 @@ pub fn config(container: &Container, owner: &Owner) -> HostConfig {
         init: linux.has_init.then_some(true),
         tmpfs: Some(linux.tmpfs.iter().map(tmpfs).collect()),
         devices: Some(definition.devices.iter().map(device).collect()),
-        device_requests: linux.gpus.map(|wanted| vec![gpus(wanted)]),
+        device_requests: container.order.grant.gpus.get(&definition.name).map(|ids| vec![gpus(ids)]),
+        cgroup_parent: container.cgroup.clone(),
         pid_mode: task
             .pid_mode
             .and_then(|mode| if mode == PidMode::Task { pause.clone() } else { Some(mode.to_string()) }),
@@ -67,7 +70,10 @@ fn device(device: &DeviceMapping) -> bollard::models::DeviceMapping {
     bollard::models::DeviceMapping { path_on_host, path_in_container, cgroup_permissions: Some(permissions) }
 }
 
-fn gpus(wanted: Gpus) -> DeviceRequest {
-    let count = if let Gpus::Count(count) = wanted { count.into() } else { -1 };
-    DeviceRequest { count: Some(count), capabilities: Some(vec![vec!["gpu".to_owned()]]), ..Default::default() }
+fn gpus(ids: &[GpuId]) -> DeviceRequest {
+    DeviceRequest {
+        device_ids: unless_empty(ids),
+        capabilities: Some(vec![vec!["gpu".to_owned()]]),
+        ..Default::default()
+    }
 }

@@ -28,6 +28,7 @@ fn attachment(container: &Container) -> Attachment {
     match task.network_mode {
         _ if holds_only_processes || container.definition().network.is_disabled => Attachment::None,
         _ if owner != container.index => Attachment::Joined(owner),
+        _ if container.order.grant.cni => Attachment::None,
         NetworkMode::None => Attachment::None,
         NetworkMode::Host => Attachment::Host,
         _ if task.containers.iter().any(|any| !any.network.dns_servers.is_empty()) => Attachment::DefaultBridge,

@@ -185,9 +185,12 @@ fn a_file_beside_a_definition_is_part_of_it() {
 
 #[test]
 fn the_config_is_held_to_its_keys() {
-    let read = |toml: &str| config(&folder(&[("c.toml", toml.as_bytes())]).path().join("c.toml"));
+    let read = |toml: &str| config(&folder(&[("c.toml", toml.as_bytes())]).path().join("c.toml"), Config::default());
     let capacity = Config { cpu: Some(Cpu(2048)), memory: Some(Memory(256)), ..Config::default() };
     assert_eq!(read("\u{FEFF}[capacity]\r\nmemory = \"256MiB\"\r\ncpu = 2048\r\n").unwrap(), capacity);
     assert_eq!(read("").unwrap(), Config::default());
+    for bare in ["[capacity]\nmemory = 4", "[cni]\ntimeout = 30", "[images]\nmin_free = \"2\""] {
+        assert!(read(bare).unwrap_err().to_string().contains("has no unit"), "{bare}");
+    }
     assert!(read("[capacity]\nmemroy = 1").unwrap_err().to_string().contains("did you mean \"memory\"?"));
 }

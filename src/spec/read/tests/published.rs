@@ -67,3 +67,23 @@ fn the_manual_has_every_field_of_a_task() {
     ];
     assert_eq!(keys_in(&readers).difference(&words).collect::<Vec<_>>(), [&""; 0]);
 }
+
+#[test]
+fn the_packaged_config_and_the_manual_have_every_setting() {
+    let commented = include_str!("../../../../packaging/config.toml");
+    let read =
+        |text: &str| config(&folder(&[("c.toml", text.as_bytes())]).path().join("c.toml"), Config::default()).unwrap();
+    let settings: String =
+        commented.lines().skip(2).map(|line| format!("{}\n", line.strip_prefix('#').unwrap_or(line))).collect();
+    assert_eq!(
+        (read(commented), read(&settings).images.keep_unused),
+        (Config::default(), Config::default().images.keep_unused)
+    );
+    for key in keys_in(&[include_str!("../config.rs")]) {
+        assert!(settings.contains(&format!("\n{key} = ")), "{key} is not in the packaged config");
+        assert!(
+            include_str!("../../../../docs/configuration.md").contains(&format!(".{key}`")),
+            "{key} is not in the manual"
+        );
+    }
+}

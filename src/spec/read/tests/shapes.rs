@@ -32,7 +32,7 @@ fn what_a_template_left_unfilled_is_named_with_its_place() {
             "{\"Ref\": \"Image\"}",
             "line 6: containerDefinitions[0].image: Ref Image is for CloudFormation",
         ),
-        ("512", "${memory}", "line 7: this is not valid JSON: unexpected word; ${memory} is a placeholder"),
+        ("512", "${memory}", "line 7: this is not valid JSON: unexpected token; ${memory} is a placeholder"),
         ("512", "\"{{ memory }}\"", "line 7: containerDefinitions[0].memory: {{ memory }} is a placeholder"),
         ("\"app\"", "“app”", "curly quotes"),
     ];
@@ -70,9 +70,13 @@ fn a_file_past_a_limit_is_refused() {
 
 #[test]
 fn an_environment_file_reads_as_in_ecs_and_no_remark_quotes_it() {
-    let (variables, remarks) = env_file::variables("# note\r\nA=1=2\r\n\r\nexport B=\"canary\"\rcanary\n  C=\nD=1 # canary");
-    let expected =
-        [("A", "1=2"), ("B", "\"canary\""), ("C", ""), ("D", "1 # canary")].map(|(name, value)| (name.to_owned(), value.to_owned()));
-    assert_eq!((variables, remarks.iter().map(|it| it.line).collect()), (expected.into(), vec![Some(4), Some(5), Some(7)]));
+    let (variables, remarks) =
+        env_file::variables("# note\r\nA=1=2\r\n\r\nexport B=\"canary\"\rcanary\n  C=\nD=1 # canary");
+    let expected = [("A", "1=2"), ("B", "\"canary\""), ("C", ""), ("D", "1 # canary")]
+        .map(|(name, value)| (name.to_owned(), value.to_owned()));
+    assert_eq!(
+        (variables, remarks.iter().map(|it| it.line).collect()),
+        (expected.into(), vec![Some(4), Some(5), Some(7)])
+    );
     assert!(!format!("{remarks:?}").contains("canary"));
 }

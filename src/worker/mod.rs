@@ -7,22 +7,20 @@
 //! A new worker, a rebuilt one and one in a restarted agent all begin alike: they load what progress there is, and
 //! wait for orders.
 
+mod perform;
+
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
-use std::sync::Arc;
 
-use futures::{FutureExt, Stream, StreamExt, TryFutureExt, stream};
 use ractor::{Actor, ActorProcessingErr};
 use tracing::Instrument;
 
-use crate::host::{Host, Mount};
-use crate::lifecycle::{Answer, Call, Effect, Input, Lifecycle, Progress};
+use crate::lifecycle::{Answer, Call, Input, Lifecycle, Progress};
 use crate::ports::Ports;
 use crate::protocol::{
     Address, Courier, Envelope, Order, Party, Post, Report, RunId, Stage, TaskId, Traced, Transfer, WaitCode,
 };
-use crate::runtime::{Container, Event, RuntimeError, Sighting};
-use crate::secrets::Supplies;
+use crate::runtime::{Event, Sighting};
 use crate::spec::Name;
 use crate::store::{Record, STORE_RETRY, StoreError};
 
@@ -129,10 +127,10 @@ impl<E: From<Report> + Send + 'static> State<E> {
     fn hear(&mut self, message: Message) {
         match message {
             Message::Order(order) => {
-                let (run, want) = (order.run.clone(), order.want.clone());
+                let (run, ordered) = (order.run.clone(), Input::Ordered(order.want.clone(), order.grant.clone()));
                 let begin = || Lifecycle::new(order, self.stored.get(&run).cloned(), self.ports.host.boot_id());
                 self.runs.entry(run.clone()).or_insert_with(begin);
-                self.tell(&run, Input::Ordered(want));
+                self.tell(&run, ordered);
             }
             Message::Forget(run) => {
                 self.runs.remove(&run);
@@ -168,7 +166,7 @@ impl<E: From<Report> + Send + 'static> State<E> {
         let store_error = self.store().await.err();
         for (run, lifecycle) in &mut self.runs {
             for (call, effect) in lifecycle.calls(now.at, store_error.is_none()) {
-                self.post.forward(make(&self.ports, run.clone(), call, effect));
+                self.post.forward(perform::make(&self.ports, run.clone(), call, effect));
             }
             let mut report = lifecycle.report(now);
             if let Some(error) = store_error.as_ref().filter(|_| report.stage == Stage::Starting) {
@@ -197,75 +195,4 @@ impl<E: From<Report> + Send + 'static> State<E> {
         }
         Ok(())
     }
-}
-
-/// The answer, and before it the progress of a pull.
-fn make(ports: &Ports, run: RunId, call: Call, effect: Effect) -> impl Stream<Item = Message> + use<> {
-    let image = if let Effect::Fetch(container) = &effect { Some(&container.definition().image) } else { None };
-    let progress = stream::iter(image.map(|image| ports.runtime.pull_progress(image))).flatten();
-    let (answer, pulling) = (perform(ports.clone(), effect).boxed().shared(), run.clone());
-    let progress = progress.map(move |transfer| Message::Pulling(pulling.clone(), call.container, transfer));
-    progress
-        .take_until(answer.clone())
-        .chain(answer.map(move |answer| Message::Answered(run, call, answer)).into_stream())
-}
-
-async fn perform(Ports { runtime, host, csi, secrets, .. }: Ports, effect: Effect) -> Answer {
-    let done = |()| Answer::Done;
-    let passed = |passed| if passed { Answer::Done } else { Answer::NotYet };
-    let answer = match effect {
-        Effect::Resolve(container) => {
-            let supplies = Supplies::gather(&*secrets, &container.order.task, container.definition()).await;
-            Ok(Answer::Resolved(supplies.map(Arc::new)))
-        }
-        Effect::Fetch(container) => runtime.ensure_image(&container).await.map(done),
-        Effect::Create(container) => {
-            match container.order.driver.as_ref().map(|it| host.prepare_driver(&container.order.run, it)) {
-                Some(Err(error)) => Err(RuntimeError::Refused(error.to_string())),
-                _ => runtime.create(&container).await.map(Answer::Created),
-            }
-        }
-        Effect::Start(container, id) => {
-            has_its_volumes(&*host, &container).and_then(|()| runtime.start(&id)).await.map(done)
-        }
-        Effect::Probe(run, identify) => match csi.probe(&run, identify).await {
-            Ok(ready) => Ok(ready.map_or(Answer::NotYet, |has_controller| Answer::Probed { has_controller })),
-            Err(error) => Err(RuntimeError::Unavailable(error.to_string())),
-        },
-        Effect::Unplug(Container { order, .. }) => {
-            if order.driver.is_some() {
-                host.clear_driver(&order.run);
-            }
-            runtime.release(&order.run);
-            Ok(Answer::Done)
-        }
-        Effect::Inspect(container) => runtime.inspect(&container).await.map(Answer::Inspected),
-        Effect::Check { id, argv, timeout } => runtime.succeeds(&id, argv, timeout).await.map(passed),
-        Effect::Connect(addresses) => {
-            let accepted = futures::future::join_all(addresses.into_iter().map(|address| host.accepts(address))).await;
-            Ok(passed(!accepted.contains(&false)))
-        }
-        Effect::Stop(id, grace) => runtime.stop(&id, grace).await.map(done),
-        Effect::Kill(id) => runtime.kill(&id).await.map(done),
-        Effect::Remove(container) => runtime.remove(&container).await.map(done),
-        Effect::Sweep(container) => runtime.remove_volumes(&container.order).await.map(done),
-    };
-    answer.unwrap_or_else(Answer::Failed)
-}
-
-/// The last look before a start. A mount can go at any time after it was published, and the container would then write
-/// to a bare folder.
-async fn has_its_volumes(host: &dyn Host, container: &Container) -> Result<(), RuntimeError> {
-    for (_, binding, target) in container.csi_mounts(host.layout()) {
-        match host.examine(&target).await {
-            Mount::Answers => {}
-            Mount::Silent => {
-                return Err(RuntimeError::Unavailable(format!("volume {} does not answer", binding.volume)));
-            }
-            Mount::Absent | Mount::Dead => {
-                return Err(RuntimeError::Refused(format!("volume {} is not mounted", binding.volume)));
-            }
-        }
-    }
-    Ok(())
 }

@@ -1,0 +1,55 @@
+//! `doctor`: the agent's own checks of the host, each with how to mend it.
+
+use super::failure::{Exit, Outcome};
+use super::output;
+use super::settings::Settings;
+use crate::api::Client;
+use crate::clock::Roughly;
+use crate::host::StateDir;
+use crate::preflight::{Finding, Level, Preflight};
+use crate::runtime::docker::Connection;
+use crate::spec::{Config, listed};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    settings: Settings,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args, dir: &StateDir) -> Outcome {
+    let config = args.settings.read(dir)?;
+    let Preflight { mut findings, abilities, .. } = Preflight::run(&config, dir, &Connection::from_environment()).await;
+    let client = Client::new(dir);
+    findings.push(match client.status().await {
+        Err(error) => Level::Skipped.of("agent", error),
+        Ok(host) => {
+            let missed = host.capabilities.iter().filter(|it| !it.on && abilities.has(it.name).is_ok());
+            match missed.map(|it| format!("{} ({})", it.name, it.detail)).collect::<Vec<_>>() {
+                none if none.is_empty() => Level::Ok.of("agent", format!("version {} runs", host.version)),
+                missed => {
+                    Level::Warning.of("agent", format!("it lacks {}; restart it if that is mended", listed(missed)))
+                }
+            }
+        }
+    });
+    findings.extend(budget(&config, &client).await);
+
+    if args.json {
+        output::print_json(&findings)?;
+    } else {
+        output::print_table(findings.iter().map(|it| [it.level.to_string(), it.check.to_owned(), it.message.clone()]))?;
+    }
+    if findings.iter().any(|finding| finding.level == Level::Error) { Err(Exit::Failed.silently()) } else { Ok(()) }
+}
+
+async fn budget(config: &Config, client: &Client) -> Option<Finding> {
+    let (plan, budget) = (client.drain_plan().await.ok()?, config.shutdown_budget());
+    let (tasks, daemons, allowed) = (Roughly(plan.tasks), Roughly(plan.daemons), Roughly(budget));
+    Some(match plan.tasks <= plan.tasks_within(budget) && plan.tasks + plan.daemons <= budget {
+        true => Level::Ok.of("shutdown", format!("{allowed} is time enough for what runs now")),
+        false => Level::Warning.of("shutdown", format!("tasks may take {tasks} to stop and daemons {daemons}, and {allowed} would cut that short; raise [shutdown] budget")),
+    })
+}

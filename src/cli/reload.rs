@@ -1,0 +1,33 @@
+//! `reload`: applies the agent's stacks directory, as a whole or not at all.
+
+use std::path::Path;
+
+use super::apply::{self, Report};
+use super::failure::{Exit, Outcome};
+use super::notes;
+use crate::api::Client;
+use crate::protocol::Apply;
+use crate::spec::read;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Remove the daemons and services that the directory no longer has
+    #[arg(long)]
+    prune: bool,
+    #[command(flatten)]
+    report: Report,
+}
+
+pub async fn run(Args { prune, report }: Args, client: &Client) -> Outcome {
+    let none = || {
+        Exit::BadInput
+            .because("this agent has no stacks directory; set [stacks] dir in its configuration, and restart it")
+    };
+    let (mut stacks, mut noted) = (Vec::new(), Vec::new());
+    for read in read::stacks_in(Path::new(&client.status().await?.stacks_dir.ok_or_else(none)?))? {
+        stacks.push(read.value);
+        noted.extend(read.notes);
+    }
+    notes::tell(&noted);
+    apply::send(&Apply { stacks, prune, from_directory: true, ..Apply::default() }, &report, client).await
+}

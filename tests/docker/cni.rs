@@ -1,0 +1,230 @@
+//! Real CNI plugins and veth pairs. The agent runs in a network namespace of the test's own, which stands for the host.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::kit::process::Process;
+use crate::kit::*;
+
+tests![
+    tasks_get_addresses_and_ports_and_leases_equal_live_tasks,
+    leases_do_not_pile_up_over_reboots,
+    an_agent_that_is_killed_during_add_leaves_one_lease,
+    a_hung_plugin_times_out_and_a_failed_del_stays_owed,
+    plugins_and_their_versions_are_verified_at_start,
+    a_task_waits_for_its_interface_and_gives_it_back,
+];
+
+const MAC: &str = "02:00:5e:10:00:07";
+
+/// `CNI_PATH`, or a usual place.
+pub fn plugin_dir() -> Option<PathBuf> {
+    let places = std::env::var("CNI_PATH").into_iter().chain(["/opt/cni/bin", "/usr/lib/cni"].map(String::from));
+    places.map(PathBuf::from).find(|dir| dir.join("host-device").exists())
+}
+
+struct Net {
+    host: Host,
+    /// The namespace goes with it, and so do its bridge, its veths and its rules.
+    _holder: Process,
+}
+
+impl Net {
+    /// `script` is a plugin of the test's own, last in the chain, which passes on its result once that has run.
+    fn new(script: &str) -> Net {
+        let holder = Process::spawn(Command::new("unshare").args([
+            "--net",
+            "sh",
+            "-c",
+            "ip link set lo up; echo $$; exec sleep 3600",
+        ]));
+        let pid = eventually("the namespace is made", || holder.stdout().strip_suffix('\n').map(str::to_owned));
+        let mut host = Host::new();
+        host.launcher = ["nsenter", "--net", "--target", &pid].map(String::from).into();
+        let ipam = json!({"type": "host-local", "dataDir": host.path("leases"), "ranges": [[{"subnet": "10.213.7.0/29"}]], "routes": [{"dst": "0.0.0.0/0"}]});
+        let plugins = json!([
+            {"type": "bridge", "bridge": "cni-test", "isGateway": true, "ipam": ipam},
+            {"type": "portmap", "capabilities": {"portMappings": true}},
+            {"type": "firewall", "backend": "iptables"},
+            {"type": "own"},
+        ]);
+        host.write("net.conflist", json!({"cniVersion": "1.0.0", "name": "test", "plugins": plugins}));
+        let result = r#"sed 's/.*"prevResult":\(.*\),"type".*/\1/'"#;
+        host.write("bin/own", format!("#!/bin/sh\n[ $CNI_COMMAND = VERSION ] && exec echo '{{\"supportedVersions\":[\"1.0.0\"]}}'\n{script}\n{result}\n"));
+        fs::set_permissions(host.path("bin/own"), fs::Permissions::from_mode(0o755)).unwrap();
+        host.write(
+            "config.toml",
+            format!("[cni]\nconfig = \"net.conflist\"\nplugin_dirs = [{:?}, \"bin\"]\n", plugin_dir().unwrap()),
+        );
+        Net { host, _holder: holder }
+    }
+
+    fn started(script: &str) -> Net {
+        let mut net = Net::new(script);
+        net.host.start();
+        net
+    }
+
+    #[track_caller]
+    fn inside(&self, command: &str) -> String {
+        let words = &self.host.launcher;
+        Process::spawn(Command::new(&words[0]).args(&words[1..]).args(["sh", "-c", command])).finish().exits(0).stdout
+    }
+
+    fn leases(&self) -> Vec<String> {
+        let files = fs::read_dir(self.host.path("leases/test")).into_iter().flatten().flatten();
+        let mut leases: Vec<_> =
+            files.map(|file| file.file_name().into_string().unwrap()).filter(|name| name.starts_with("10.")).collect();
+        leases.sort();
+        leases
+    }
+
+    fn addresses(&self) -> Vec<String> {
+        let rows = self.host.ok(&["ps", "--json"]).json();
+        let mut addresses: Vec<_> =
+            rows.as_array().unwrap().iter().map(|row| text(&row["containers"][0]["address"]).to_owned()).collect();
+        addresses.sort();
+        addresses
+    }
+
+    #[track_caller]
+    fn assert_nothing_is_left(&self) {
+        let folders = fs::read_dir(self.host.path("state/netns")).unwrap().count();
+        assert_eq!((self.leases().len(), self.host.mounts().len(), folders), (0, 0, 0));
+        let left = self.inside("ip -o link show master cni-test; iptables-save | grep '10.213.7.[2-6]'; :");
+        assert_eq!(left, "");
+    }
+}
+
+fn awsvpc(container: Value) -> Value {
+    task([container]).with(json!({"networkMode": "awsvpc"}))
+}
+
+fn tasks_get_addresses_and_ports_and_leases_equal_live_tasks() {
+    let mut net = Net::started("");
+    let web =
+        awsvpc(builtin("web", &["sample-app", "--port", "80"]).with(json!({"portMappings": [{"containerPort": 80}]})));
+    net.host
+        .try_apply(&json!({"daemons": {"web": {"task": web, "publish": [80]}}}), &[])
+        .exits(2)
+        .says("write HOST_PORT:PORT");
+    net.host.apply(&json!({"daemons": {"web": {"task": web, "publish": ["8080:80"]}}}));
+    let row = net.host.row("web");
+    assert_eq!((net.leases(), &row["containers"][0]["ports"][0]["hostPort"]), (net.addresses(), &json!(8080)));
+    net.inside(&format!("{} builtin probe tcp://10.213.7.1:8080", env!("CARGO_BIN_EXE_longshore")));
+    net.host.run("job", &awsvpc(builtin("probe", &["probe", &format!("tcp://{}:80", net.leases()[0])]))).exits(0);
+
+    net.host.start();
+    net.host.ready("web");
+    assert_eq!((net.leases().len(), net.leases(), net.host.events.count("start", "web")), (1, net.addresses(), 2));
+    net.host.ok(&["drain"]);
+    net.assert_nothing_is_left();
+}
+
+fn leases_do_not_pile_up_over_reboots() {
+    let mut net = Net::started("");
+    let stack = json!({"services": {"web": {"task": awsvpc(sh("main", IDLE)), "count": 3}}});
+    // The range has five addresses.
+    for _ in 0..3 {
+        net.host.apply(&stack);
+        assert_eq!((net.leases().len(), net.leases()), (3, net.addresses()));
+        net.host.power_off();
+        net.host.start();
+    }
+    net.host.apply(&stack);
+    assert_eq!((net.leases().len(), net.host.row("web")["restarts"].as_u64()), (3, Some(0)));
+    net.host.ok(&["drain"]);
+    net.assert_nothing_is_left();
+}
+
+fn an_agent_that_is_killed_during_add_leaves_one_lease() {
+    let mut net = Net::started("echo $CNI_COMMAND >>calls; [ -e go ] || sleep 2; echo done >>calls");
+    net.host.run_detached("job", &awsvpc(sh("main", IDLE)));
+    until("ADD is under way", || net.host.read("calls") == "ADD\n");
+    net.host.kill();
+    net.host.write("go", "");
+    net.host.start();
+    net.host.ready("job");
+    assert_eq!((net.leases().len(), net.leases()), (1, net.addresses()));
+    assert_eq!(net.host.read("calls"), "ADD\ndone\nDEL\ndone\nADD\ndone\n");
+
+    net.host.kill();
+    net.host.running().iter().for_each(|id| drop(docker(&["rm", "--force", id])));
+    fs::remove_file(net.host.path("state/store.redb")).unwrap();
+    net.host.ok(&["store", "repair"]);
+    net.host.start();
+    until("what no record knows is released", || !net.host.path("state/netns").read_dir().unwrap().any(|_| true));
+    net.assert_nothing_is_left();
+}
+
+fn a_hung_plugin_times_out_and_a_failed_del_stays_owed() {
+    let mut net = Net::new("[ -e mended ] || { [ $CNI_COMMAND = DEL ] && exit 1; sleep 1000 & echo $! >child; wait; }");
+    net.host.environment.insert("LONGSHORE_CNI_TIMEOUT", "5s".to_owned());
+    net.host.start();
+    net.host.run("job", &awsvpc(sh("main", ""))).exits(125).says("the CNI plugin own did not finish within 5s");
+    assert_eq!(
+        (text(&net.host.row("job")["stopReason"]["code"]), net.host.events.count("create", "job/main")),
+        ("network-failed", 0)
+    );
+    let child = fs::read_to_string(format!("/proc/{}/stat", net.host.read("child").trim())).unwrap_or_default();
+    assert!(!child.contains("(sleep) S"), "{child}");
+    until("it says what it owes", || net.host.log().contains("cannot release what a task has left"));
+    net.host.write("mended", "");
+    until("the debt is paid", || {
+        net.host.mounts().is_empty() && net.host.path("state/netns").read_dir().unwrap().count() == 0
+    });
+    net.assert_nothing_is_left();
+}
+
+fn plugins_and_their_versions_are_verified_at_start() {
+    let net = Net::new("");
+    let good = net.host.read("net.conflist");
+    let cases = [
+        (good.replace("1.0.0", "9.0.0"), "and not 9.0.0"),
+        (good.replace("host-local", "absent"), "plugin absent is not in"),
+        (good[1..].to_owned(), "is not a network configuration list"),
+    ];
+    for (list, why) in cases {
+        net.host.write("net.conflist", list);
+        net.host.call(&["agent", "--config", "config.toml", "--set", "capabilities.cni=on"]).exits(78).says(why);
+    }
+}
+
+fn a_task_waits_for_its_interface_and_gives_it_back() {
+    let mut net = Net::new("");
+    // The interface comes beside Docker's own network.
+    net.host.environment.insert("LONGSHORE_CAPABILITIES_CNI", "off".to_owned());
+    net.host.start();
+    let (web, claim) =
+        (awsvpc(builtin("web", &["sample-app", "--port", "80"])), format!("{},10.213.8.2/24", MAC.to_uppercase()));
+    let impatient = json!({"task": web, "restart": "never", "interfaces": {"mac": MAC, "timeout": "500ms"}});
+    net.host
+        .try_apply(&json!({"daemons": {"impatient": impatient}}), &[])
+        .exits(1)
+        .says(&format!("interface {MAC} did not appear within 500ms"));
+    net.host.ok(&["remove", "impatient"]);
+
+    let start = |family| net.host.spawn_run(family, &web, &["--detach", "--interface", &claim]).finish().exits(0);
+    start("first");
+    net.host.row_when("first", |row| row["waiting"]["code"] == "interface" && row["waiting"]["until"].is_string());
+    start("second");
+    assert_eq!(net.host.containers().len(), 0);
+    net.inside(&format!("ip link add near type veth peer name far address {MAC} && ip address add 10.213.8.1/24 dev near && ip link set near up"));
+    let (is_back, probe) = (
+        |net: &Net| net.inside("ip -o link").contains(MAC),
+        format!("{} builtin probe tcp://10.213.8.2:80", env!("CARGO_BIN_EXE_longshore")),
+    );
+    until("it listens", || net.host.ok(&["logs", "first"]).stdout.contains("listening"));
+    net.inside(&probe);
+    assert!(!is_back(&net) && text(&net.host.row("second")["waiting"]["message"]).contains("which is held by first"));
+
+    // A veth dies with its namespace, unless that is pinned.
+    net.host.kill();
+    net.host.running().iter().for_each(|id| drop(docker(&["kill", id])));
+    net.host.start();
+    net.host.ready("second");
+    net.host.ok(&["stop", "second"]);
+    assert!(is_back(&net) && net.inside("ip -o link").contains("far@near") && net.host.mounts().is_empty());
+}

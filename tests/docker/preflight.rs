@@ -1,0 +1,69 @@
+//! `doctor`, and the agent's own checks at its start.
+
+use crate::kit::*;
+
+tests![
+    doctor_and_the_agent_hold_a_capability_to_its_mode,
+    an_old_docker_is_terminal_and_an_absent_one_is_not,
+    a_sandbox_or_being_pid_1_is_found_out,
+];
+
+/// The level and message of one check.
+fn finding(host: &Host, flags: &[&str], check: &str) -> (String, String) {
+    let all = host.call(&[&["doctor", "--json"], flags].concat()).json();
+    let found = all.as_array().unwrap().iter().find(|it| it["check"] == check).unwrap_or_else(|| panic!("{all}"));
+    (text(&found["level"]).to_owned(), text(&found["message"]).to_owned())
+}
+
+fn doctor_and_the_agent_hold_a_capability_to_its_mode() {
+    let mut host = Host::new();
+    host.environment.insert("LONGSHORE_CNI_PLUGIN_DIRS", "/absent".to_owned());
+    for (mode, level, code) in [("auto", "warning", 0), ("off", "skipped", 0), ("on", "error", 1)] {
+        let flags = ["--set", &format!("capabilities.interfaces={mode}")];
+        assert_eq!(finding(&host, &flags, "interfaces").0, level);
+        host.call(&[&["doctor"], &flags[..]].concat()).exits(code);
+    }
+    host.call(&["agent", "--set", "capabilities.interfaces=on"]).exits(78).says("install containernetworking-plugins");
+    assert!(!host.path("state").exists());
+
+    host.start();
+    assert!(host.log().lines().any(|line| line.contains("WARN") && line.contains("interfaces: off")), "{}", host.log());
+    assert!(host.ok(&["status"]).stdout.contains("cgroups on, mounts on, cni off, interfaces off"));
+    let job = task([sh("main", "")]).with(json!({"networkMode": "awsvpc"}));
+    host.spawn_run("job", &job, &["--interface", "02:00:00:00:00:01"])
+        .finish()
+        .exits(125)
+        .says("plugin host-device is not in /absent");
+
+    host.run_detached("slow", &task([sh("main", IDLE).with(json!({"stopTimeout": 45}))]));
+    host.ready("slow");
+    assert_eq!(
+        [&[][..], &["--set", "shutdown.budget=30s"]].map(|flags| finding(&host, flags, "shutdown").0),
+        ["ok", "warning"]
+    );
+    assert_eq!(finding(&host, &["--set", "images.min_free=900PiB"], "docker disk").0, "warning");
+}
+
+fn an_old_docker_is_terminal_and_an_absent_one_is_not() {
+    let (mut host, proxy) = Host::behind_proxy();
+    host.kill();
+    proxy.rewrite("GET /version", |_| json!({"Version": "19.03.15", "ApiVersion": "1.40"}).to_string());
+    host.call(&["agent"]).exits(78).says("upgrade Docker to 20.10");
+    proxy.on("", crate::kit::proxy::Reply::Cut);
+    host.call(&["agent"]).exits(1);
+    assert!(finding(&host, &[], "docker").1.contains("start Docker"));
+}
+
+fn a_sandbox_or_being_pid_1_is_found_out() {
+    let mut host = Host::new();
+    assert_eq!(["mounts", "init"].map(|check| finding(&host, &[], check).0), ["ok", "ok"]);
+    host.launcher = ["unshare", "--pid", "--fork", "--mount-proc"].map(String::from).into();
+    assert!(finding(&host, &[], "init").1.contains("docker run --init"));
+
+    host.launcher = ["unshare", "--mount"].map(String::from).into();
+    host.start();
+    let driver = runs(builtin("driver", &["csi-local", "--dir", "/data"])).with(json!({"csi": "both"}));
+    host.try_apply(&json!({"daemons": {"disks": driver}}), &[]).exits(2).says("capability mounts").says("ProtectHome");
+    host.launcher.clear();
+    assert!(finding(&host, &[], "agent").1.contains("it lacks mounts"));
+}
