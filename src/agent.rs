@@ -2,23 +2,26 @@
 
 use std::fs::File;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use axum::Router;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, Signal};
-use tokio::net::UnixListener;
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 use tracing::Instrument;
 
-use crate::api;
+use crate::api::{self, Api, Limits};
 use crate::clock::SystemClock;
 use crate::collector::Collector;
 use crate::csi::Grpc;
 use crate::engine::{self, EngineHandle, StartError};
 use crate::host::{Host, Kernel, Linux, Plugins, StateDir};
+use crate::metrics;
 use crate::ports::Ports;
 use crate::preflight::{Finding, Level, Preflight};
 use crate::protocol::{Party, State, actor_span};
@@ -41,6 +44,8 @@ pub enum AgentError {
     Host(#[source] io::Error),
     #[error("{0}")]
     Unfit(String),
+    #[error("cannot listen on {address} ({error}); free it, or change [{section}] listen")]
+    Listen { section: &'static str, address: SocketAddr, error: io::Error },
     #[error("the engine has failed; the containers run on, and starting the agent again takes them up")]
     Engine,
 }
@@ -51,7 +56,7 @@ impl AgentError {
         match self {
             AgentError::Recovery(error) => error.may_pass(),
             AgentError::Host(_) | AgentError::Unfit(_) => false,
-            AgentError::Engine => true,
+            AgentError::Listen { .. } | AgentError::Engine => true,
         }
     }
 }
@@ -68,14 +73,16 @@ pub struct Agent {
     pub engine: EngineHandle,
     pub warnings: Vec<Finding>,
     running: JoinHandle<()>,
-    routes: Router,
-    listener: Option<UnixListener>,
+    /// Each has its listener, and is yet to be started.
+    servers: Vec<BoxFuture<'static, ()>>,
+    began: Instant,
     _lock: File,
 }
 
 impl Agent {
     /// Restores the engine, which at once takes up its containers. Clients that connect wait for [`Agent::listen`].
     pub async fn start(dir: &StateDir, config: &Config, without_docker: WithoutDocker) -> Result<Agent, AgentError> {
+        let began = Instant::now();
         keep_files_private();
         allow_many_connections();
         // A write beyond a limit on file size then fails like one to a full disk, rather than kill the agent.
@@ -97,12 +104,13 @@ impl Agent {
         let lock = dir.lock().map_err(RecoveryError::from)?;
         let (host_id, database) = recovery::open(dir, &docker).await?;
         let host = Linux::inspect(config, dir.path()).map_err(AgentError::Host)?;
+        let monitor = bind("metrics", config.metrics_listen).await?;
         let listener = dir.listen().map_err(unusable)?;
         let ring = Arc::new(Ring::default());
-        let docker = Docker::new(docker, host_id.clone(), dir.path(), config);
+        let docker = Arc::new(Docker::new(docker, host_id.clone(), dir.path(), config));
         let (images, pulls) = (docker.images(), docker.images().pulls());
         let ports = Ports {
-            runtime: Arc::new(docker),
+            runtime: docker.clone(),
             secrets: Arc::new(Sources::new(&config.secrets, dir.path())),
             csi: Arc::new(Grpc::new(host.layout().clone())),
             store: Arc::new(Writer::start(database).map_err(unusable)?),
@@ -119,20 +127,22 @@ impl Agent {
             })?;
         let collector = Collector { images, store: ports.store, engine: engine.clone(), config: config.images.clone() };
         tokio::spawn(collector.run(pulls).instrument(actor_span(&Party::named("collector"))));
-        let routes = api::routes(engine.clone(), ports.runtime, ring);
+        let api = Api { engine: engine.clone(), docker, ring };
+        let mut servers = vec![api::serve(listener, api::routes(api), Limits::SOCKET).boxed()];
+        servers.extend(monitor.map(|it| api::serve(it, api::monitor_routes(engine.clone()), Limits::TCP).boxed()));
         let warnings = findings.into_iter().filter(|finding| finding.level == Level::Warning).collect();
-        Ok(Agent { engine, warnings, running, routes, listener: Some(listener), _lock: lock })
+        Ok(Agent { engine, warnings, running, servers, began, _lock: lock })
     }
 
     /// Begins to answer on the socket.
     pub async fn listen(&mut self) {
-        let Some(listener) = self.listener.take() else { return };
         let mut snapshots = self.engine.snapshots();
         let seen = snapshots.wait_for(|snapshot| {
             snapshot.host.docker_error.is_some() || snapshot.tasks.iter().all(|task| task.state != State::Unknown)
         });
         drop(tokio::time::timeout(FIRST_LOOK, seen).await);
-        tokio::spawn(axum::serve(listener, self.routes.clone()).into_future());
+        metrics::restored(self.began.elapsed());
+        self.servers.drain(..).for_each(|server| drop(tokio::spawn(server)));
     }
 
     /// Ends only if the engine does.
@@ -140,6 +150,11 @@ impl Agent {
         let _ = (&mut self.running).await;
         AgentError::Engine
     }
+}
+
+async fn bind(section: &'static str, address: Option<SocketAddr>) -> Result<Option<TcpListener>, AgentError> {
+    let Some(address) = address else { return Ok(None) };
+    TcpListener::bind(address).await.map(Some).map_err(|error| AgentError::Listen { section, address, error })
 }
 
 /// The socket grants root on the host, and the store holds every task's environment.

@@ -20,6 +20,7 @@
 //! | `lifecycle` | the state machine of a group of containers |
 //! | `ports`, `runtime`, `csi`, `secrets`, `store`, `host` | the outside world, as traits with one real side each |
 //! | `trace` | the ring of recent messages, and its renderers |
+//! | `metrics` | counters and timings |
 //! | `protocol` | messages and published status |
 //! | `spec`, `clock` | what users write, and time |
 
@@ -33,6 +34,7 @@ mod csi;
 mod engine;
 mod host;
 mod lifecycle;
+mod metrics;
 mod ports;
 mod preflight;
 mod protocol;

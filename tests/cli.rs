@@ -36,7 +36,10 @@ fn check_looks_for_a_daemon_in_all_the_stacks_that_it_is_given() {
     let stack = "services:\n  api:\n    task: {containerDefinitions: [{name: a, image: a}]}\n    needs: [logs]\n";
     fs::write(dir.path().join("api.yaml"), stack).unwrap();
     let (code, _, stderr) = longshore(dir.path(), &["check", "api.yaml"]);
-    assert!(code == 2 && stderr.contains("api.yaml: services.api.needs[0]: there is no daemon named logs"), "{stderr}");
+    assert!(
+        code == 2 && stderr.contains("api.yaml: services.api.needs[0]: there is no daemon, service or job named logs"),
+        "{stderr}"
+    );
     assert_eq!(longshore(dir.path(), &["check", "api.yaml", QUICKSTART, QUICKSTART]).0, 0);
 }
 

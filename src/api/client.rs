@@ -10,7 +10,8 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::{Method, Request, header};
+use hyper::http::request::Builder;
+use hyper::{Method, Request, Response, header};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -18,16 +19,17 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
+use super::exec::{self, Channel};
 use super::wire::{
-    ApiError, Applied, DriverState, LogLine, LogQuery, PREFIX, Resumed, Shutdown, Started, TasksQuery, TraceQuery,
-    WatchQuery,
+    ApiError, Applied, DriverState, EventQuery, Exec, LogLine, LogQuery, PREFIX, Resumed, Shutdown, Started, Target,
+    TaskUsage, TasksQuery, TraceQuery, WatchQuery, WhyQuery,
 };
 use crate::host::StateDir;
 use crate::protocol::{
     Apply, Change, Drain, DrainPlan, HostStatus, RunTask, RuntimeId, Selection, Snapshot, Stop, TaskId, TaskStatus,
     TraceEntry,
 };
-use crate::protocol::{Presence, VolumeAction, VolumeStatus};
+use crate::protocol::{Description, Event, Explanation, Presence, VolumeAction, VolumeStatus};
 use crate::spec::Name;
 
 /// The agent answers as soon as a request is on disk, so this passes only if it is frozen.
@@ -102,6 +104,59 @@ impl Client {
         self.post("shutdown", &Shutdown { budget }).await
     }
 
+    pub async fn cancel_shutdown(&self) -> Result<bool> {
+        json(self.send(Method::DELETE, "shutdown", Vec::new()).await?).await.map(|Resumed { resumed }| resumed)
+    }
+
+    pub async fn restart(&self, target: String) -> Result<Selection> {
+        self.post("restart", &Target { target }).await
+    }
+
+    pub async fn resolve(&self, target: String) -> Result<Selection> {
+        json(self.get("resolve", Target { target }).await?).await
+    }
+
+    pub async fn why(&self, target: Option<String>) -> Result<Vec<Explanation>> {
+        json(self.get("why", WhyQuery { target }).await?).await
+    }
+
+    pub async fn describe(&self, target: String) -> Result<Description> {
+        json(self.get("describe", Target { target }).await?).await
+    }
+
+    pub async fn usage(&self) -> Result<Vec<TaskUsage>> {
+        json(self.get("usage", ()).await?).await
+    }
+
+    /// A follower goes on from its last event after a restart of the agent.
+    pub async fn events(&self, query: EventQuery) -> Result<Items<Event>> {
+        let events = json_lines::<Event>(self.get("events", &query).await?);
+        let events = stream::try_unfold((self.clone(), query, events), async |(client, mut query, mut events)| {
+            loop {
+                match events.try_next().await {
+                    Ok(Some(event)) => {
+                        query.after = Some(event.cursor);
+                        return Ok(Some((event, (client, query, events))));
+                    }
+                    Ok(None) | Err(ClientError::Lost(_)) if query.follow => {
+                        events = json_lines(patiently(|| client.get("events", &query)).await?);
+                    }
+                    ended => return ended.map(|_| None),
+                }
+            }
+        });
+        Ok(events.boxed())
+    }
+
+    pub async fn exec(&self, request: &Exec) -> Result<Channel> {
+        let upgrade = Request::builder()
+            .method(Method::POST)
+            .header(header::CONNECTION, "upgrade")
+            .header(header::UPGRADE, exec::PROTOCOL);
+        let answer = self.exchange(upgrade, "exec", serde_json::to_vec(request)?).await?;
+        hyper::upgrade::on(answer).await.map(exec::channel).map_err(lost)
+    }
+
     /// Says whether there was a drain to end.
     pub async fn resume(&self) -> Result<bool> {
         self.post("resume", &()).await.map(|Resumed { resumed }| resumed)
@@ -159,19 +214,22 @@ impl Client {
     }
 
     async fn send(&self, method: Method, route: &str, body: Vec<u8>) -> Result<Incoming> {
+        self.exchange(Request::builder().method(method), route, body).await.map(Response::into_body)
+    }
+
+    async fn exchange(&self, request: Builder, route: &str, body: Vec<u8>) -> Result<Response<Incoming>> {
         let socket = self.0.connect().await.map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => ClientError::Forbidden(self.0.path().to_owned()),
             _ => ClientError::NoAgent(self.0.path().to_owned()),
         })?;
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(socket)).await.map_err(lost)?;
-        tokio::spawn(connection);
-        let request =
-            Request::builder().method(method).uri(format!("{PREFIX}/{route}")).header(header::HOST, "longshore");
+        tokio::spawn(connection.with_upgrades());
+        let request = request.uri(format!("{PREFIX}/{route}")).header(header::HOST, "longshore");
         let answer = sender.send_request(request.body(Full::new(Bytes::from(body))).map_err(lost)?);
         let answer = timeout(ANSWER_TIMEOUT, answer).await.map_err(|_| lost("it does not answer"))?.map_err(lost)?;
-        if answer.status().is_success() {
-            Ok(answer.into_body())
+        if answer.status().is_success() || answer.status().is_informational() {
+            Ok(answer)
         } else {
             Err(ClientError::Refused(json(answer.into_body()).await?))
         }

@@ -21,9 +21,10 @@ pub async fn read(engine: EngineHandle, runtime: Arc<dyn Runtime>, query: LogQue
     let mut snapshots = engine.snapshots();
     snapshots.mark_unchanged();
     let LogSources { sources, more } = engine.log_sources(query.selector()).await?;
-    let (wanted, past): (Vec<_>, Vec<_>) =
-        sources.into_iter().partition(|it| query.target.is_some() || !it.run_has_ended);
-    let reading = Reading { tail: query.tail, follow: query.follow, after: None };
+    let (wanted, past): (Vec<_>, Vec<_>) = sources
+        .into_iter()
+        .partition(|it| query.target.is_some() || query.since.is_some() || query.previous || !it.run_has_ended);
+    let reading = Reading { tail: query.tail, follow: query.follow, after: query.since };
     if !query.follow {
         let readers: Vec<_> = wanted.into_iter().map(|source| reader(&*runtime, source, reading)).collect();
         return Ok(stream::iter(readers).flatten().map(|(line, _)| line).boxed());
@@ -101,7 +102,12 @@ impl Follower {
 
     fn follow(&mut self, source: LogSource, tail: Option<u32>) {
         let (id, restarts) = (source.id.clone(), source.restarts);
-        let after = self.seen.get(&id).and_then(|place| place.after).or(restarts.map(|_| Timestamp(UNIX_EPOCH)));
+        let after = self
+            .seen
+            .get(&id)
+            .and_then(|place| place.after)
+            .or(self.query.since)
+            .or(restarts.map(|_| Timestamp(UNIX_EPOCH)));
         let lines = reader(&*self.runtime, source, Reading { tail, follow: true, after });
         self.readers
             .push(lines.map(|(line, at)| Piece::Line(line, at)).chain(stream::iter([Piece::End(id.clone())])).boxed());

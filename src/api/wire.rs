@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{Change, LogSelector, Presence, Refusal, RuntimeId, TaskId};
+use crate::clock::Timestamp;
+use crate::protocol::{Change, LogSelector, Presence, Refusal, Runs, RuntimeId, TaskId};
 use crate::runtime::Stream;
+use crate::runtime::docker::Command;
 use crate::spec::{Name, Problem};
 
 pub const PREFIX: &str = "/api/v1";
@@ -28,6 +30,9 @@ pub enum ErrorCode {
     Drained,
     InUse,
     Store,
+    TooLarge,
+    TooSlow,
+    Docker,
     #[serde(other)]
     Unavailable,
 }
@@ -115,12 +120,57 @@ pub struct LogQuery {
     /// The last so many lines of each container. One that starts later is shown whole.
     pub tail: Option<u32>,
     pub follow: bool,
+    /// Only what was written later, but also by runs that have ended.
+    pub since: Option<Timestamp>,
+    /// The last run that has ended.
+    pub previous: bool,
 }
 
 impl LogQuery {
     pub fn selector(&self) -> LogSelector {
-        LogSelector { target: self.target.clone(), container: self.container.clone() }
+        let runs = if self.previous { Runs::Previous } else { self.since.map_or(Runs::Latest, |_| Runs::All) };
+        LogSelector { target: self.target.clone(), container: self.container.clone(), runs }
     }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EventQuery {
+    pub target: Option<String>,
+    /// A cursor.
+    pub after: Option<u64>,
+    pub since: Option<Timestamp>,
+    pub follow: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Target {
+    pub target: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WhyQuery {
+    pub target: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Exec {
+    pub target: String,
+    pub container: Option<Name>,
+    pub command: Command,
+}
+
+/// Summed over the task's containers that run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskUsage {
+    pub id: TaskId,
+    pub at: Timestamp,
+    pub cpu_nanos: u64,
+    pub memory_bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,28 +1,24 @@
 //! `apply`: sends stacks to the agent, and waits until the host runs them.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
-
-use super::failure::{Exit, Outcome};
-use super::progress::{Wait, Watch};
-use super::{notes, output, volume};
+use super::converge::converged;
+use super::failure::Outcome;
+use super::progress::Wait;
+use super::{notes, output};
 use crate::api::Client;
-use crate::protocol::{Apply, Change, ChangeKind, Kind, Snapshot, Subject, WorkloadState};
-use crate::spec::{Problems, read};
-
-/// A program that fails at once is ready for a moment first, so success has to last this long.
-const SETTLE: Duration = Duration::from_millis(500);
-/// So many failures in a row are a crash loop. The agent goes on trying, but nobody need wait for it.
-const FAILURES_MAX: u32 = 3;
+use crate::protocol::{Apply, Change, ChangeKind, Subject};
+use crate::spec::{Difference, ImageChoice, Problems, listed, read};
 
 #[derive(clap::Args)]
 pub struct Stacks {
     /// Stack files, or folders with a longshore.yaml
     #[arg(required = true)]
     paths: Vec<PathBuf>,
-    /// Remove the daemons and services that these stacks no longer have
+    /// Use this image for every container of its repository, or for what is named
+    #[arg(long = "image", value_name = "[NAME[/CONTAINER]=]REPOSITORY:TAG")]
+    images: Vec<ImageChoice>,
+    /// Remove the daemons, services and jobs that these stacks no longer have
     #[arg(long)]
     prune: bool,
 }
@@ -40,6 +36,7 @@ impl Stacks {
             }
         }
         Problems::none(problems)?;
+        Problems::none(self.images.iter().filter_map(|choice| choice.apply(&mut stacks).err()).collect())?;
         notes::tell(&noted);
         Ok(Apply { stacks, prune: self.prune, ..Apply::default() })
     }
@@ -57,26 +54,49 @@ pub struct Args {
 pub struct Report {
     #[command(flatten)]
     wait: Wait,
+    /// Show what would change and what would restart, and change nothing
+    #[arg(long, conflicts_with = "detach")]
+    dry_run: bool,
     /// Print the changes as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub async fn run(args: Args, client: &Client) -> Outcome {
-    send(&args.stacks.read()?, &args.report, client).await
+    send(args.stacks.read()?, &args.report, client).await
 }
 
-pub async fn send(request: &Apply, report: &Report, client: &Client) -> Outcome {
-    let changes = client.apply(request).await?;
+pub async fn send(request: Apply, report: &Report, client: &Client) -> Outcome {
+    let changes = client.apply(&Apply { dry_run: report.dry_run, ..request }).await?;
     let printed = match report.json {
         true => output::print_json(&changes),
+        false if report.dry_run => changes.iter().flat_map(previewed).try_for_each(output::print),
         false => changes.iter().try_for_each(|change| output::print(described(change))),
     };
-    report.wait.for_it(converged(&changes, client)).await?;
+    if report.dry_run {
+        output::tell("this was a dry run; nothing has changed");
+    } else {
+        report.wait.for_it(converged(&changes, client)).await?;
+    }
     Ok(printed?)
 }
 
-pub fn described(Change { name, kind, change }: &Change) -> String {
+fn previewed(change: &Change) -> Vec<String> {
+    let Change { name, kind, diff, stops, effect, .. } = change;
+    let head = match change.change {
+        ChangeKind::Unchanged | ChangeKind::Left => described(change),
+        other => format!("{kind} {name} would be {other}"),
+    };
+    let diff = diff.iter().map(|Difference { field, from, to }| match (from.is_null(), to.is_null()) {
+        (true, _) => format!("  + {field}: {to}"),
+        (_, true) => format!("  - {field}: {from}"),
+        _ => format!("  ~ {field}: {from} -> {to}"),
+    });
+    let stops = if stops.is_empty() { String::new() } else { format!(" (stops {})", listed(stops)) };
+    [head].into_iter().chain(diff).chain(effect.iter().map(|effect| format!("  {effect}{stops}"))).collect()
+}
+
+pub fn described(Change { name, kind, change, .. }: &Change) -> String {
     match change {
         ChangeKind::Left if *kind == Subject::Volume => {
             format!("volume {name} is no longer in its stack; `longshore volume remove` deletes it")
@@ -84,56 +104,4 @@ pub fn described(Change { name, kind, change }: &Change) -> String {
         ChangeKind::Left => format!("{kind} {name} is no longer in its stack; --prune removes it"),
         change => format!("{kind} {name} {change}"),
     }
-}
-
-async fn converged(changes: &[Change], client: &Client) -> Outcome {
-    let is_applied = |name: &_| changes.iter().any(|each| each.name == *name && each.change != ChangeKind::Left);
-    let mut watch = Watch::new(client, |task| task.kind != Kind::Task && is_applied(&task.name));
-    let mut settled_at = is_done(changes, &watch.next().await?)?.then(Instant::now);
-    if settled_at.is_some()
-        && changes.iter().all(|each| matches!(each.change, ChangeKind::Unchanged | ChangeKind::Left))
-    {
-        return Ok(());
-    }
-    loop {
-        let snapshot = match settled_at {
-            None => watch.next().await,
-            Some(at) => match timeout_at(at + SETTLE, watch.next()).await {
-                Ok(snapshot) => snapshot,
-                Err(_) => return Ok(()),
-            },
-        };
-        settled_at = is_done(changes, &snapshot?)?.then(|| settled_at.unwrap_or_else(Instant::now));
-    }
-}
-
-/// Fails if it never will be.
-fn is_done(changes: &[Change], snapshot: &Snapshot) -> Outcome<bool> {
-    changes.iter().try_fold(true, |done, Change { name, kind, change }| {
-        let failed = |what: String| Err(Exit::Failed.because(format!("{kind} {name} {what}")));
-        let workload = match (change, snapshot.workload(name)) {
-            (ChangeKind::Left, _) => return Ok(done),
-            _ if *kind == Subject::Volume => {
-                return Ok(snapshot.volume(name).map_or(Ok(true), volume::is_done)? && done);
-            }
-            (ChangeKind::Pruned, workload) => return Ok(done && workload.is_none()),
-            (_, None) => return failed("was removed meanwhile".to_owned()),
-            (_, Some(workload)) => workload,
-        };
-        let why = workload.last_failure.as_ref().map_or("", |failure| &failure.message);
-        match workload.state {
-            WorkloadState::Ready | WorkloadState::Idle | WorkloadState::Finished => Ok(done),
-            WorkloadState::Converging if workload.failures < FAILURES_MAX => Ok(false),
-            WorkloadState::Converging => failed(format!(
-                "has failed {} times in a row: {why}; the agent keeps trying, see `longshore logs {name}`",
-                workload.failures
-            )),
-            WorkloadState::Failed => {
-                failed(format!("failed, and its policy does not restart it: {why}; see `longshore logs {name}`"))
-            }
-            WorkloadState::Stopping | WorkloadState::Stopped | WorkloadState::Removing => {
-                failed("was stopped meanwhile, by a drain or a request".to_owned())
-            }
-        }
-    })
 }

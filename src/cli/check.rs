@@ -38,7 +38,7 @@ pub fn run(args: &Args) -> Outcome {
     }
     let stacks: Vec<_> = checked.iter().filter_map(|each| each.read.value.stack().cloned()).collect();
     checked.retain(|each| {
-        let unknown = each.read.value.stack().map(|stack| unknown_daemons(stack, &stacks)).unwrap_or_default();
+        let unknown = each.read.value.stack().map(|stack| unknown_needs(stack, &stacks)).unwrap_or_default();
         problems.extend(unknown.iter().cloned());
         unknown.is_empty()
     });
@@ -56,11 +56,12 @@ pub fn run(args: &Args) -> Outcome {
 }
 
 /// The stacks may be alternatives that never meet, so each borrows only what it names and lacks.
-fn unknown_daemons(stack: &Stack, all: &[Stack]) -> Vec<Problem> {
+fn unknown_needs(stack: &Stack, all: &[Stack]) -> Vec<Problem> {
     let named: BTreeSet<_> = stack.workloads().flat_map(|(_, workload)| workload.needs().to_vec()).collect();
     let serves = |csi: &Driver| stack.volumes.values().any(|volume| volume.driver == csi.plugin);
     let lacks = |(name, workload): &(&Name, Workload)| {
-        (named.contains(*name) || workload.driver().is_some_and(serves)) && !stack.daemons.contains_key(*name)
+        (named.contains(*name) || workload.driver().is_some_and(serves))
+            && stack.workloads().all(|(own, _)| own != *name)
     };
     let borrowed: Vec<(_, Workload)> = all.iter().flat_map(Stack::workloads).filter(lacks).collect();
     let others = borrowed.iter().map(|(name, workload)| (*name, workload)).collect();
@@ -75,8 +76,12 @@ fn summary(definition: &Definition) -> String {
         Definition::Task(task) => format!("task {} with {}", task.family, counted(task.containers.len(), "container")),
         Definition::Config {} => "a configuration".to_owned(),
         Definition::EnvironmentFile(_) => "an environment file".to_owned(),
-        Definition::Stack(Stack { name, daemons, services, .. }) => {
-            format!("stack {name} with {} and {}", counted(daemons.len(), "daemon"), counted(services.len(), "service"))
+        Definition::Stack(Stack { name, daemons, services, jobs, .. }) => {
+            let (daemons, services) = (counted(daemons.len(), "daemon"), counted(services.len(), "service"));
+            match jobs.len() {
+                0 => format!("stack {name} with {daemons} and {services}"),
+                jobs => format!("stack {name} with {daemons}, {services} and {}", counted(jobs, "job")),
+            }
         }
     }
 }

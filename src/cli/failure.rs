@@ -20,7 +20,7 @@ pub enum Exit {
     TimedOut,
     /// The agent cannot start, and starting it again will not help.
     Hopeless,
-    /// A failure of `run` itself, whose other codes are the container's.
+    /// A failure of `run` or `exec` itself, whose other codes are the container's.
     NotTheTask,
     Task(u8),
     /// Whoever read the output has had enough, as `head` does.
@@ -76,9 +76,9 @@ impl From<ClientError> for Failure {
                 return Problems(refusal.problems.clone()).into();
             }
             ClientError::Refused(refusal) => match refusal.code {
-                ErrorCode::Invalid | ErrorCode::NotFound => Exit::BadInput,
-                ErrorCode::Drained | ErrorCode::InUse | ErrorCode::Store => Exit::Failed,
-                ErrorCode::Unavailable => Exit::Unreachable,
+                ErrorCode::Invalid | ErrorCode::NotFound | ErrorCode::TooLarge => Exit::BadInput,
+                ErrorCode::Drained | ErrorCode::InUse | ErrorCode::Store | ErrorCode::Docker => Exit::Failed,
+                ErrorCode::TooSlow | ErrorCode::Unavailable => Exit::Unreachable,
             },
             ClientError::NoAgent(_) | ClientError::Forbidden(_) | ClientError::Lost(_) => Exit::Unreachable,
             ClientError::Garbled(_) => Exit::Failed,

@@ -2,19 +2,21 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures::{Stream as Lines, TryStreamExt};
 
 use super::failure::{Exit, Outcome};
 use super::output;
 use crate::api::{Client, ClientError, LogLine, LogQuery};
+use crate::clock::Timestamp;
 use crate::protocol::{State, TaskStatus};
 use crate::runtime::Stream;
-use crate::spec::Name;
+use crate::spec::{Name, duration};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A daemon, service, task family, stack, or the start of a task id [default: everything that runs]
+    /// A daemon, service, job, task family, stack, or the start of a task id [default: everything that runs]
     target: Option<String>,
     /// Go on with new output, also from the containers that replace these
     #[arg(short, long)]
@@ -22,6 +24,12 @@ pub struct Args {
     /// Only the last so many lines of each container
     #[arg(short = 'n', long, value_name = "LINES")]
     tail: Option<u32>,
+    /// Only since so long ago, as in 10m, or since a time, as in 2030-01-31T08:00:00Z; also from runs that have ended
+    #[arg(long, value_parser = moment, value_name = "WHEN")]
+    since: Option<Timestamp>,
+    /// The last run that has ended, as after a crash
+    #[arg(short, long, conflicts_with = "follow")]
+    previous: bool,
     /// Only the container of this name
     #[arg(short, long)]
     container: Option<Name>,
@@ -30,11 +38,20 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(Args { target, follow, tail, container, json }: Args, client: &Client) -> Outcome {
-    let label = label(target.as_deref(), container.is_some(), &client.tasks(true).await?);
+pub async fn run(Args { target, follow, tail, since, previous, container, json }: Args, client: &Client) -> Outcome {
+    let label = label(target.as_deref(), container.is_some(), since.is_some(), &client.tasks(true).await?);
     let mut printer = Printer::new(label, json);
-    printer.print_all(client.logs(LogQuery { target, container, tail, follow }).await?).await?;
+    printer.print_all(client.logs(LogQuery { target, container, tail, follow, since, previous }).await?).await?;
     if printer.missed_some { Err(Exit::Failed.silently()) } else { Ok(()) }
+}
+
+/// A time, or how long ago.
+pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let ago = duration(text).ok().map(|ago| SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH));
+    let zoned = || text.parse::<jiff::Timestamp>().ok().and_then(|at| at.try_into().ok());
+    let at = ago.or_else(zoned).or_else(|| humantime::parse_rfc3339_weak(text).ok());
+    at.map(|at| Timestamp(at.max(UNIX_EPOCH)))
+        .ok_or("write how long ago, as in 10m, or a time, as in 2030-01-31T08:00:00Z")
 }
 
 /// What stands before each line.
@@ -56,11 +73,11 @@ impl Label {
 }
 
 /// The least that tells the target's containers apart.
-fn label(target: Option<&str>, one_container: bool, tasks: &[TaskStatus]) -> Label {
+fn label(target: Option<&str>, one_container: bool, has_ended_runs: bool, tasks: &[TaskStatus]) -> Label {
     let is_meant =
         |task: &&TaskStatus| target.is_some_and(|t| task.name.as_str() == t || task.id.as_str().starts_with(t));
     let meant: Vec<_> = tasks.iter().filter(is_meant).collect();
-    let at_once = meant.iter().filter(|task| task.state != State::Stopped).count();
+    let at_once = meant.iter().filter(|task| has_ended_runs || task.state != State::Stopped).count();
     let names: BTreeSet<_> = meant.iter().map(|task| &task.name).collect();
     if names.len() != 1 || at_once > 1 {
         Label::Everything

@@ -4,9 +4,14 @@ mod agent;
 mod apply;
 mod bars;
 mod check;
+mod converge;
 mod csi;
+mod dashboard;
+mod describe;
 mod doctor;
 mod drain;
+mod events;
+mod exec;
 mod failure;
 mod init;
 mod live;
@@ -18,6 +23,7 @@ mod overrides;
 mod progress;
 mod ps;
 mod reload;
+mod restart;
 mod resume;
 mod run;
 mod settings;
@@ -26,9 +32,12 @@ mod standalone;
 mod status;
 mod stop;
 mod store;
+mod top;
 mod trace;
 mod up;
 mod volume;
+mod wait;
+mod why;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -74,16 +83,30 @@ enum Command {
     Ps(ps::Args),
     /// Show the host: its room, its drain, and each daemon and service
     Status(status::Args),
+    /// Show daemons and tasks live, with their usage and their output
+    Top(top::Args),
+    /// Say why something waits, restarts, has stopped or holds up a drain
+    Why(why::Args),
+    /// Show all that is known of something, with its timeline
+    Describe(describe::Args),
+    /// Show what has happened on the host
+    Events(events::Args),
     /// Show the output of containers
     Logs(logs::Args),
-    /// Stop a task; or a service, daemon or stack until it is applied again
+    /// Run a command in a running container, and exit with its code
+    Exec(exec::Args),
+    /// Replace the tasks of a service, daemon or stack, or run a job again
+    Restart(restart::Args),
+    /// Wait until a task has ended, or until a service, daemon or stack is ready
+    Wait(wait::Args),
+    /// Stop a task; or a service, daemon or stack until it is restarted or applied
     Stop(stop::Args),
     /// Stop a task, service, daemon or stack, and forget it
     Remove(stop::Args),
     /// Stop every task and then every daemon, and take no work until `resume`
     Drain(drain::Args),
     /// Drain a host that is going down, with or without an agent; it takes work again at its next boot
-    Shutdown(agent::Args),
+    Shutdown(shutdown::Args),
     /// End a drain
     Resume(resume::Args),
     /// List CSI volumes, or act on one
@@ -142,6 +165,13 @@ async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
         Command::Run(args) => run::run(*args, dir).await,
         Command::Ps(args) => ps::run(args, client).await,
         Command::Status(args) => status::run(args, client).await,
+        Command::Top(args) => top::run(args, client).await,
+        Command::Why(args) => why::run(args, client).await,
+        Command::Describe(args) => describe::run(args, client).await,
+        Command::Events(args) => events::run(args, client).await,
+        Command::Exec(args) => exec::run(args, client).await,
+        Command::Restart(args) => restart::run(args, client).await,
+        Command::Wait(args) => wait::run(args, client).await,
         Command::Logs(args) => logs::run(args, client).await,
         Command::Stop(args) => stop::run(args, stop::Then::Keep, client).await,
         Command::Remove(args) => stop::run(args, stop::Then::Remove, client).await,

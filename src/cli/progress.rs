@@ -1,9 +1,10 @@
 //! Waits for the host to reach some state, and meanwhile says what it is doing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::stream::{BoxStream, TryStreamExt};
+use tokio::time::{Instant, sleep_until};
 
 use super::bars::Bars;
 use super::failure::{Exit, Outcome};
@@ -12,6 +13,8 @@ use crate::api::{Client, ClientError};
 use crate::clock::Roughly;
 use crate::protocol::{HostStatus, Kind, Snapshot, State, TaskStatus};
 use crate::spec::{Name, duration, listed};
+
+const PACE: Duration = Duration::from_millis(500);
 
 /// The flags of a command that waits.
 #[derive(clap::Args)]
@@ -31,7 +34,7 @@ impl Wait {
         }
         tokio::time::timeout(self.timeout, waiting).await.unwrap_or_else(|_| {
             let waited = Roughly(self.timeout);
-            Err(Exit::TimedOut.because(format!("not done after {waited}; the agent carries on, see `longshore ps`")))
+            Err(Exit::TimedOut.because(format!("not done after {waited}; the agent carries on, see `longshore why`")))
         })
     }
 }
@@ -43,9 +46,11 @@ pub fn is_durable(host: &HostStatus) -> Outcome {
     if host.durable { Ok(()) } else { Err(Exit::Failed.because(message)) }
 }
 
-/// The host's snapshots, each narrated as it is taken.
-pub struct Watch<F> {
+/// The host's snapshots, narrated at a pace that can be read. The last is always told.
+pub struct Watch<F: Fn(&TaskStatus) -> bool> {
     snapshots: BoxStream<'static, Result<Snapshot, ClientError>>,
+    untold: Option<Snapshot>,
+    tell_at: Instant,
     narrator: Narrator,
     bars: Bars,
     matters: F,
@@ -53,32 +58,66 @@ pub struct Watch<F> {
 
 impl<F: Fn(&TaskStatus) -> bool> Watch<F> {
     pub fn new(client: &Client, matters: F) -> Watch<F> {
-        Watch { snapshots: client.watch(None), narrator: Narrator::default(), bars: Bars::default(), matters }
+        let (untold, narrator, bars) = Default::default();
+        Watch { snapshots: client.watch(None), untold, tell_at: Instant::now(), narrator, bars, matters }
     }
 
     pub async fn next(&mut self) -> Outcome<Snapshot> {
-        let snapshot = self.snapshots.try_next().await?.ok_or(Exit::Unreachable.silently())?;
+        loop {
+            tokio::select! {
+                biased;
+                () = sleep_until(self.tell_at), if self.untold.is_some() => self.tell(),
+                snapshot = self.snapshots.try_next() => {
+                    return Ok(self.untold.insert(snapshot?.ok_or(Exit::Unreachable.silently())?).clone());
+                }
+            }
+        }
+    }
+
+    fn tell(&mut self) {
+        let Some(snapshot) = self.untold.take() else { return };
         let tasks = || snapshot.tasks.iter().filter(|task| (self.matters)(task));
-        self.narrator.news(tasks()).into_iter().for_each(|news| self.bars.tell(news));
+        self.narrator.news(&snapshot.host, tasks()).into_iter().for_each(|news| self.bars.tell(news));
         self.bars.show(tasks());
-        Ok(snapshot)
+        self.tell_at = Instant::now() + PACE;
+    }
+}
+
+impl<F: Fn(&TaskStatus) -> bool> Drop for Watch<F> {
+    fn drop(&mut self) {
+        self.tell();
     }
 }
 
 /// Says of each name what has changed. Replicas share a line.
 #[derive(Default)]
-pub struct Narrator(BTreeMap<(Kind, Name), String>);
+pub struct Narrator {
+    lines: BTreeMap<(Kind, Name), String>,
+    were_rolling_out: BTreeSet<Name>,
+}
 
 impl Narrator {
-    pub fn news<'a>(&mut self, tasks: impl Iterator<Item = &'a TaskStatus>) -> Vec<String> {
+    pub fn news<'a>(&mut self, host: &HostStatus, tasks: impl Iterator<Item = &'a TaskStatus>) -> Vec<String> {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         tasks.for_each(|task| groups.entry((task.kind, task.name.clone())).or_default().push(task));
         let mut news = Vec::new();
+        for workload in host.workloads.iter().filter(|it| groups.contains_key(&(it.kind, it.name.clone()))) {
+            if workload.rolling_out {
+                self.were_rolling_out.insert(workload.name.clone());
+            } else if self.were_rolling_out.remove(&workload.name) && workload.kind != Kind::Job {
+                news.extend(
+                    workload.rollback.iter().map(|it| format!("{}: rolling back ({})", workload.name, it.reason)),
+                );
+            }
+        }
         for (key, tasks) in groups {
-            let (line, last) = (format!("{}: {}", key.1, summary(&tasks)), self.0.get(&key));
+            let rollout =
+                host.workloads.iter().find(|it| it.name == key.1 && it.kind == Kind::Service && it.rolling_out);
+            let step = rollout.map(|it| format!("{} of {} new; ", it.ready, it.count)).unwrap_or_default();
+            let (line, last) = (format!("{}: {step}{}", key.1, summary(&tasks)), self.lines.get(&key));
             // What had stopped before anyone looked is no news.
             if last.map_or(tasks.iter().any(|task| task.state != State::Stopped), |last| *last != line) {
-                self.0.insert(key, line.clone());
+                self.lines.insert(key, line.clone());
                 news.push(line);
             }
         }
@@ -91,7 +130,9 @@ fn summary(tasks: &[&TaskStatus]) -> String {
     if shown.is_empty() {
         shown.extend(tasks.iter().max_by_key(|task| task.stopped_at));
     }
-    let word = |task: &TaskStatus| if task.ready { "ready".to_owned() } else { task.state.to_string() };
+    let word = |task: &TaskStatus| {
+        if task.ready && task.kind != Kind::Job { "ready".to_owned() } else { task.state.to_string() }
+    };
     let mut counts: BTreeMap<_, usize> = BTreeMap::new();
     shown.iter().for_each(|task| *counts.entry(word(task)).or_default() += 1);
     let states =

@@ -27,7 +27,7 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
     Ok(if args.json { output::print_json(&tasks) } else { output::print_table(rows(tasks.iter())) }?)
 }
 
-pub fn rows<'a>(tasks: impl Iterator<Item = &'a TaskStatus>) -> impl Iterator<Item = [String; 10]> {
+fn rows<'a>(tasks: impl Iterator<Item = &'a TaskStatus>) -> impl Iterator<Item = [String; 10]> {
     let now = Timestamp(SystemTime::now());
     let header =
         ["ID", "NAME", "KIND", "STATE", "READY", "RESTARTS", "AGE", "ADDRESS", "PORTS", "WHY"].map(String::from);
@@ -35,8 +35,42 @@ pub fn rows<'a>(tasks: impl Iterator<Item = &'a TaskStatus>) -> impl Iterator<It
 }
 
 fn row(task: &TaskStatus, now: Timestamp) -> [String; 10] {
-    let port = |port: &PortBinding| format!("{}->{}/{}", port.host_port, port.container_port, port.protocol);
-    let in_seconds = |span: Duration| Roughly(Duration::from_secs(span.as_secs()));
+    let addresses: BTreeSet<_> = task.containers.iter().filter_map(|container| container.address).collect();
+    [
+        task.id.to_string(),
+        task.name.to_string(),
+        task.kind.to_string(),
+        task.state.to_string(),
+        readiness(task).to_owned(),
+        task.restarts.to_string(),
+        age(task, now),
+        listed(addresses),
+        listed(task.containers.iter().flat_map(|container| &container.ports).map(port)),
+        why_and_how_long(task, now),
+    ]
+}
+
+pub fn port(port: &PortBinding) -> String {
+    format!("{}->{}/{}", port.host_port, port.container_port, port.protocol)
+}
+
+fn readiness(task: &TaskStatus) -> &'static str {
+    match task.health {
+        _ if task.ready => "yes",
+        Some(Health::Unhealthy) => "unhealthy",
+        _ => "no",
+    }
+}
+
+fn in_seconds(span: Duration) -> Roughly {
+    Roughly(Duration::from_secs(span.as_secs()))
+}
+
+pub fn age(task: &TaskStatus, now: Timestamp) -> String {
+    in_seconds(now.since(task.started_at.unwrap_or(task.created_at))).to_string()
+}
+
+pub fn why_and_how_long(task: &TaskStatus, now: Timestamp) -> String {
     let deadline =
         task.waiting.as_ref().and_then(|waiting| Some((waiting.code, in_seconds(waiting.until?.since(now)))));
     let deadline = match deadline {
@@ -46,24 +80,7 @@ fn row(task: &TaskStatus, now: Timestamp) -> [String; 10] {
     };
     let pulled = task.waiting.as_ref().and_then(|waiting| waiting.progress);
     let pulled = pulled.map(|it| format!("; {} of {}", HumanBytes(it.done), HumanBytes(it.total))).unwrap_or_default();
-    let addresses: BTreeSet<_> = task.containers.iter().filter_map(|container| container.address).collect();
-    [
-        task.id.to_string(),
-        task.name.to_string(),
-        task.kind.to_string(),
-        task.state.to_string(),
-        match task.health {
-            _ if task.ready => "yes",
-            Some(Health::Unhealthy) => "unhealthy",
-            _ => "no",
-        }
-        .to_owned(),
-        task.restarts.to_string(),
-        in_seconds(now.since(task.started_at.unwrap_or(task.created_at))).to_string(),
-        listed(addresses),
-        listed(task.containers.iter().flat_map(|container| &container.ports).map(port)),
-        format!("{}{pulled}{deadline}", why(task).unwrap_or_default()),
-    ]
+    format!("{}{pulled}{deadline}", why(task).unwrap_or_default())
 }
 
 /// Why it is not simply running.

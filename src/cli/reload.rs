@@ -11,7 +11,7 @@ use crate::spec::read;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Remove the daemons and services that the directory no longer has
+    /// Remove the daemons, services and jobs that the directory no longer has
     #[arg(long)]
     prune: bool,
     #[command(flatten)]
@@ -29,5 +29,5 @@ pub async fn run(Args { prune, report }: Args, client: &Client) -> Outcome {
         noted.extend(read.notes);
     }
     notes::tell(&noted);
-    apply::send(&Apply { stacks, prune, from_directory: true, ..Apply::default() }, &report, client).await
+    apply::send(Apply { stacks, prune, from_directory: true, ..Apply::default() }, &report, client).await
 }

@@ -30,8 +30,8 @@ pub struct Args {
     /// Print the task's id, and leave it running
     #[arg(short, long)]
     detach: bool,
-    /// Wait for these daemons, rather than for every required one
-    #[arg(long, value_name = "DAEMON", value_delimiter = ',')]
+    /// Wait for these daemons, services and jobs; to name no daemon is to name every required one
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     needs: Vec<Name>,
     /// Bind one of the task's volumes to a CSI volume
     #[arg(long = "volume", value_name = "NAME=VOLUME", value_parser = binding)]

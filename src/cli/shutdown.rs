@@ -18,7 +18,24 @@ const POLL: Duration = Duration::from_millis(50);
 /// An agent that hangs is soon killed by its watchdog, and its place is then free.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub async fn run(args: agent::Args, dir: &StateDir) -> Outcome {
+#[derive(clap::Args)]
+pub struct Args {
+    /// End such a drain instead, as after a soft reboot; an operator's stays
+    #[arg(long)]
+    cancel: bool,
+    #[command(flatten)]
+    agent: agent::Args,
+}
+
+pub async fn run(Args { cancel, agent: args }: Args, dir: &StateDir) -> Outcome {
+    if cancel {
+        let ended = Client::new(dir).cancel_shutdown().await?;
+        return Ok(output::print(if ended {
+            "the host takes work again"
+        } else {
+            "no shutdown has drained the host"
+        })?);
+    }
     if dir.is_unused() {
         return Ok(output::print("no agent was ever started here, so there is nothing to drain")?);
     }
@@ -43,7 +60,7 @@ async fn drained(config: &Config, dir: &StateDir) -> Outcome<DrainStatus> {
             // The capabilities that it lacks are no reason to leave the host undrained.
             let lenient = Config {
                 capabilities: config.capabilities.clone().into_iter().filter(|(_, mode)| *mode != Mode::On).collect(),
-                ..config.clone()
+                ..config.clone().without_listeners()
             };
             match Agent::start(dir, &lenient, WithoutDocker::Wait).await {
                 Ok(agent) => {

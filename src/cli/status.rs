@@ -3,7 +3,7 @@
 use super::failure::Outcome;
 use super::output;
 use crate::api::Client;
-use crate::protocol::{DrainCause, DrainState, DrainStatus, HostStatus, WorkloadStatus};
+use crate::protocol::{DrainCause, DrainState, DrainStatus, HostStatus, Kind, WorkloadStatus};
 use crate::spec::listed;
 
 #[derive(clap::Args)]
@@ -29,10 +29,9 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
 
 fn facts(host: &HostStatus) -> impl Iterator<Item = (&'static str, String)> {
     let HostStatus { capacity, reserved, .. } = host;
-    let state = if host.docker_error.is_some() || host.store_error.is_some() { "degraded" } else { "taking work" };
     let facts = [
         ("Host", format!("{} (Longshore {})", host.host_id, host.version)),
-        ("State", host.drain.as_ref().map_or_else(|| state.to_owned(), drain)),
+        ("State", state(host)),
         ("Docker", host.docker_error.as_ref().map_or("ok".to_owned(), |why| format!("cannot be reached: {why}"))),
         ("Store", host.store_error.clone().unwrap_or("ok".to_owned())),
         ("CPU", format!("{} of {} reserved", reserved.cpu.0, capacity.cpu)),
@@ -49,6 +48,11 @@ fn facts(host: &HostStatus) -> impl Iterator<Item = (&'static str, String)> {
         ),
     ];
     facts.into_iter().filter(|(_, fact)| !fact.is_empty())
+}
+
+pub fn state(host: &HostStatus) -> String {
+    let state = if host.docker_error.is_some() || host.store_error.is_some() { "degraded" } else { "taking work" };
+    host.drain.as_ref().map_or_else(|| state.to_owned(), drain)
 }
 
 fn drain(drain: &DrainStatus) -> String {
@@ -70,7 +74,10 @@ fn row(workload: &WorkloadStatus) -> [String; 6] {
         workload.kind.to_string(),
         workload.stack.to_string(),
         workload.state.to_string(),
-        format!("{}/{}", workload.ready, workload.count),
-        workload.last_failure.as_ref().map(|failure| failure.message.clone()).unwrap_or_default(),
+        if workload.kind == Kind::Job { String::new() } else { format!("{}/{}", workload.ready, workload.count) },
+        match (&workload.rollback, &workload.last_failure) {
+            (Some(rollback), None) => format!("rolled back: {}", rollback.reason),
+            (_, failure) => failure.as_ref().map(|failure| failure.message.clone()).unwrap_or_default(),
+        },
     ]
 }

@@ -8,7 +8,7 @@ use crate::protocol::{Kind, Selection, Snapshot, State, Stop, WorkloadState};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A daemon, service, task family, stack, or the start of a task id
+    /// A daemon, service, job, task family, stack, or the start of a task id
     target: String,
     /// Stop a daemon although a live task needs it
     #[arg(long)]
@@ -56,7 +56,7 @@ fn is_done(selection: &Selection, then: Then, snapshot: &Snapshot) -> Outcome<bo
     let tasks_are_done = tasks.all(|task| then == Then::Keep && task.state == State::Stopped);
     let mut workloads = selection.workloads.iter().filter_map(|name| snapshot.workload(name));
     workloads.try_fold(tasks_are_done, |done, workload| match (workload.state, then) {
-        (WorkloadState::Stopped, Then::Keep) => Ok(done),
+        (WorkloadState::Stopped | WorkloadState::Finished | WorkloadState::Failed, Then::Keep) => Ok(done),
         (WorkloadState::Stopping | WorkloadState::Removing, _) => Ok(false),
         _ => Err(Exit::Failed.because(format!("{} was applied again meanwhile", workload.name))),
     })

@@ -11,6 +11,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::failure::{Exit, Outcome};
 use super::live::View;
+use super::top::TAIL;
 use super::{agent, apply, drain, log};
 use crate::agent::{Agent, WithoutDocker};
 use crate::api::{Client, LogQuery};
@@ -19,10 +20,6 @@ use crate::host::StateDir;
 use crate::protocol::{Apply, Drain, DrainCause, DrainState, Refusal};
 use crate::spec::listed;
 
-/// How much is shown of the output of containers that were running already.
-const TAIL: u32 = 10;
-/// The table shows ages and deadlines, which change by themselves.
-const REDRAW: Duration = Duration::from_secs(1);
 /// A container's last lines can arrive just after the news of its exit.
 const LAST_LINES: Duration = Duration::from_millis(100);
 
@@ -55,10 +52,10 @@ impl Phase {
 pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     let request = Apply { after_interrupt: true, ..args.stacks.read()? };
     let config = args.agent.settings.read(dir)?;
-    let view = &mut View::new();
     let (relay, mut warnings) = mpsc::unbounded_channel();
     log::start(args.agent.log_format, LevelFilter::WARN, move || Relay(relay.clone()))?;
     let mut agent = Agent::start(dir, &config, WithoutDocker::Fail).await?;
+    let view = &mut View::new(&Client::new(dir));
     if !agent.warnings.is_empty() {
         view.event(&format!(
             "`longshore doctor` has warnings about {}.",
@@ -71,7 +68,8 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     agent.listen().await;
     let everything = LogQuery { tail: Some(TAIL), follow: true, ..LogQuery::default() };
     let mut lines = Client::new(dir).logs(everything).await?.fuse();
-    let (mut snapshots, mut redraw) = (engine.snapshots(), tokio::time::interval(REDRAW));
+    let mut snapshots = engine.snapshots();
+    snapshots.mark_changed();
 
     let drain = loop {
         tokio::select! {
@@ -81,7 +79,7 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
             }
             Some(warning) = warnings.recv() => view.event(&warning),
             Ok(()) = snapshots.changed() => {}
-            _ = redraw.tick() => {}
+            () = view.interrupted() => phase = interrupted(&engine, phase, view).await?,
             _ = interrupt.recv() => phase = interrupted(&engine, phase, view).await?,
             _ = terminate.recv() => {
                 view.event("The agent stops, and the containers run on.");

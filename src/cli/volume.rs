@@ -7,7 +7,7 @@ use super::output;
 use super::progress::Wait;
 use crate::api::Client;
 use crate::protocol::{VolumeAction, VolumeStatus};
-use crate::spec::{CsiVolume, Device, Form, Name, Size, duration, listed};
+use crate::spec::{CsiVolume, Device, Form, Name, Size, duration, listed, suggestion};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -88,11 +88,13 @@ pub async fn run(Args { command, json }: Args, client: &Client) -> Outcome {
     let (Target { name, wait }, action) = match command {
         Command::Ls => return list(&client.volumes().await?, json),
         Command::Describe { name } => {
-            let volume = client.volumes().await?.into_iter().find(|volume| volume.name == name);
+            let volumes = client.volumes().await?;
             let unknown = || {
-                Exit::BadInput.because(format!("there is no volume {name}; `longshore volume ls` shows what there is"))
+                let fix = suggestion(name.as_str(), volumes.iter().map(|volume| volume.name.as_str()));
+                let fix = fix.as_deref().unwrap_or("`longshore volume ls` shows what there is");
+                Exit::BadInput.because(format!("there is no volume {name}; {fix}"))
             };
-            return describe(&volume.ok_or_else(unknown)?, json);
+            return describe(volumes.iter().find(|volume| volume.name == name).ok_or_else(unknown)?, json);
         }
         Command::Attach(attach) => attachment(attach),
         Command::Detach(target) => (target, VolumeAction::Detach),
@@ -171,8 +173,8 @@ fn list(volumes: &[VolumeStatus], json: bool) -> Outcome {
     }?)
 }
 
-fn describe(volume: &VolumeStatus, json: bool) -> Outcome {
-    let facts = [
+pub fn facts(volume: &VolumeStatus) -> [(&'static str, String); 12] {
+    [
         ("Name", volume.name.to_string()),
         ("Stack", shown(volume.stack.as_ref())),
         ("Driver", volume.driver.to_string()),
@@ -185,7 +187,11 @@ fn describe(volume: &VolumeStatus, json: bool) -> Outcome {
         ("Snapshots", listed(&volume.snapshots)),
         ("Now", shown(volume.waiting.as_ref())),
         ("Error", shown(volume.error.as_ref())),
-    ];
-    let rows = facts.into_iter().filter(|(_, fact)| !fact.is_empty()).map(|(label, fact)| [label.to_owned(), fact]);
+    ]
+}
+
+fn describe(volume: &VolumeStatus, json: bool) -> Outcome {
+    let rows =
+        facts(volume).into_iter().filter(|(_, fact)| !fact.is_empty()).map(|(label, fact)| [label.to_owned(), fact]);
     Ok(if json { output::print_json(volume) } else { output::print_table(rows) }?)
 }

@@ -1,11 +1,14 @@
 //! The engine's actor: feeds the core, commits what it decided, and only then acts on it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::FutureExt;
 use ractor::{Actor, ActorId, ActorProcessingErr, SupervisionEvent};
 use tokio::sync::watch;
 use tracing::Instrument;
 
+use super::chronicle::{self, Chronicle};
 use super::core::Core;
 use super::crew::Crew;
 use super::ledger::{Bookkeeper, Ledger};
@@ -34,6 +37,7 @@ pub struct Setup {
     pub courier: Courier,
     pub core: Core,
     pub ledger: Ledger,
+    pub chronicle: Chronicle,
     pub publisher: watch::Sender<Arc<Snapshot>>,
 }
 
@@ -42,6 +46,8 @@ pub struct State {
     post: Post<Message>,
     core: Core,
     books: Bookkeeper,
+    chronicle: Chronicle,
+    is_chronicling: bool,
     crew: Crew,
     stewards: Stewards,
     leftovers: Leftovers,
@@ -57,7 +63,7 @@ impl Actor for Engine {
     type Arguments = Setup;
 
     async fn pre_start(&self, me: Address<Message>, setup: Setup) -> Result<State, ActorProcessingErr> {
-        let Setup { ports, courier, core, ledger, publisher } = setup;
+        let Setup { ports, courier, core, ledger, chronicle, publisher } = setup;
         let (post, crew) = (Post::new(courier, Party::named("engine"), me), Crew::new(ports.clone()));
         let books = Bookkeeper::new(ledger);
         Ok(State {
@@ -65,6 +71,8 @@ impl Actor for Engine {
             post,
             core,
             books,
+            chronicle,
+            is_chronicling: false,
             crew,
             stewards: Stewards::default(),
             leftovers: Leftovers::new(),
@@ -130,14 +138,14 @@ impl State {
             Message::ShutDown(budget, reply) => {
                 self.serve(reply, GoAhead, |core, now| core.shut_down(now, budget)).await?
             }
-            Message::PlanDrain(reply) => drop(reply.send(Ok(self.core.drain_plan()))),
-            Message::Ping(reply) => drop(reply.send(Ok(()))),
+            Message::Restart(target, reply) => {
+                self.serve(reply, Refuse, |core, now| core.restart(now, &target)).await?
+            }
+            Message::Look(_, question) => question(&self.core, self.ports.clock.now()),
             Message::Swept(failure) => self.leftovers.swept(self.ports.clock.now().at, failure),
             Message::Resume(authority, reply) => {
                 self.serve(reply, Refuse, |core, _| Ok(core.resume(authority))).await?
             }
-            Message::LogSources(selector, reply) => drop(reply.send(self.core.log_sources(&selector))),
-            Message::NeededImages(reply) => drop(reply.send(Ok(self.core.needed_images()))),
             Message::IsDriverPresent(name, reply) => drop(reply.send(Ok(self.core.presence(&name)))),
             Message::EnsureDriver(name, reply) => {
                 self.serve(reply, Refuse, |core, _| core.ensure_driver(&name)).await?
@@ -165,6 +173,15 @@ impl State {
                 self.queue_reconcile();
             }
             Message::StrayRemoved(result) => result.unwrap_or_else(|error| tracing::debug!("a stray stays: {error}")),
+            Message::Chronicle => {
+                let (store, writes) = (self.ports.store.clone(), self.chronicle.writes());
+                self.post.spawn(async move { Message::Chronicled(store.commit(writes).await.is_ok()) });
+            }
+            Message::Chronicled(has_worked) => {
+                self.chronicle.saved(has_worked);
+                self.is_chronicling = false;
+                self.chronicle_after(if has_worked { chronicle::GATHER } else { STORE_RETRY });
+            }
             Message::Reconcile => {
                 self.reconcile_is_queued = false;
                 let now = self.ports.clock.now();
@@ -260,8 +277,20 @@ impl State {
         Ok(())
     }
 
-    fn publish(&self, now: Now) {
+    /// The history is never what fills the store's reserve.
+    fn chronicle_after(&mut self, pause: Duration) {
+        if !self.is_chronicling && !self.chronicle.is_saved() && self.core.store_error.is_none() {
+            self.is_chronicling = true;
+            self.post.spawn(tokio::time::sleep(pause).map(|()| Message::Chronicle));
+        }
+    }
+
+    fn publish(&mut self, now: Now) {
         let snapshot = self.core.snapshot(now);
+        if self.core.store_error.is_none() {
+            self.core.tell(now, &snapshot, &mut self.chronicle);
+            self.chronicle_after(chronicle::GATHER);
+        }
         self.publisher.send_if_modified(|published| {
             let modified = **published != snapshot;
             *published = Arc::new(snapshot);

@@ -9,15 +9,17 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
 use super::actor::{Engine, Setup};
+use super::chronicle::Chronicle;
 use super::core::{Core, Setting};
 use super::ledger::Contents;
 use super::message::{Message, Reply};
+use crate::clock::Now;
 use crate::ports::Ports;
 use crate::protocol::{
     Address, Apply, Capacity, Change, Courier, Drain, DrainCause, DrainPlan, HostId, LogSelector, LogSources, Party,
     Refusal, RunTask, Selection, Snapshot, Stop, TaskId, actor_span,
 };
-use crate::protocol::{Presence, VolumeAction};
+use crate::protocol::{Description, Explanation, History, Presence, RuntimeId, VolumeAction};
 use crate::spec::{Image, Name};
 use crate::store::StoreError;
 
@@ -35,6 +37,7 @@ pub struct EngineHandle {
     engine: Address<Message>,
     courier: Courier,
     snapshots: watch::Receiver<Arc<Snapshot>>,
+    history: watch::Receiver<History>,
 }
 
 impl EngineHandle {
@@ -57,9 +60,11 @@ impl EngineHandle {
 
         let (publisher, snapshots) = watch::channel(Arc::new(core.snapshot(now)));
         let courier = Courier::new(ports.clock.clone(), ports.tracer.clone());
-        let setup = Setup { ports, courier: courier.clone(), core, ledger, publisher };
+        let chronicle = Chronicle::restore(&records);
+        let history = chronicle.history();
+        let setup = Setup { ports, courier: courier.clone(), core, ledger, chronicle, publisher };
         let (engine, running) = Actor::spawn(None, Engine, setup).await?;
-        Ok((EngineHandle { engine, courier, snapshots }, running))
+        Ok((EngineHandle { engine, courier, snapshots, history }, running))
     }
 
     /// The latest status, and word of each change. Reading it never waits for the engine.
@@ -67,7 +72,18 @@ impl EngineHandle {
         self.snapshots.clone()
     }
 
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshots.borrow().clone()
+    }
+
+    pub fn history(&self) -> watch::Receiver<History> {
+        self.history.clone()
+    }
+
     pub async fn apply(&self, request: Apply) -> Result<Vec<Change>, Refusal> {
+        if request.dry_run {
+            return self.look("Preview", move |core, now| core.preview(now, &request)).await;
+        }
         self.ask(|reply| Message::Apply(request, reply)).await
     }
 
@@ -89,11 +105,32 @@ impl EngineHandle {
     }
 
     pub async fn drain_plan(&self) -> Result<DrainPlan, Refusal> {
-        self.ask(Message::PlanDrain).await
+        self.look("PlanDrain", |core, _| Ok(core.drain_plan())).await
     }
 
+    pub async fn restart(&self, target: String) -> Result<Selection, Refusal> {
+        self.ask(|reply| Message::Restart(target, reply)).await
+    }
+
+    pub async fn resolve(&self, target: String) -> Result<Selection, Refusal> {
+        self.look("Resolve", move |core, _| core.resolve(&target)).await
+    }
+
+    pub async fn why(&self, target: Option<String>) -> Result<Vec<Explanation>, Refusal> {
+        self.look("Why", move |core, now| core.why(now, target.as_deref())).await
+    }
+
+    pub async fn describe(&self, target: String) -> Result<Description, Refusal> {
+        self.look("Describe", move |core, now| core.describe(now, &target)).await
+    }
+
+    pub async fn enterable(&self, target: String, container: Option<Name>) -> Result<RuntimeId, Refusal> {
+        self.look("Enter", move |core, _| core.enterable(&target, container.as_ref())).await
+    }
+
+    /// An answer shows that the engine still takes its mail.
     pub async fn ping(&self) -> Result<(), Refusal> {
-        self.ask(Message::Ping).await
+        self.look("Ping", |_, _| Ok(())).await
     }
 
     /// Ends the drain, unless its cause outranks `authority`. Says whether it did.
@@ -102,11 +139,11 @@ impl EngineHandle {
     }
 
     pub async fn log_sources(&self, selector: LogSelector) -> Result<LogSources, Refusal> {
-        self.ask(|reply| Message::LogSources(selector, reply)).await
+        self.look("LogSources", move |core, _| core.log_sources(&selector)).await
     }
 
     pub async fn needed_images(&self) -> Result<BTreeSet<Image>, Refusal> {
-        self.ask(Message::NeededImages).await
+        self.look("NeededImages", |core, _| Ok(core.needed_images())).await
     }
 
     /// Is this CSI driver present? Asking starts nothing.
@@ -132,6 +169,14 @@ impl EngineHandle {
     /// Ends the engine and its children at once, as the death of the process would.
     pub fn kill(&self) {
         self.engine.kill();
+    }
+
+    async fn look<T: Send + 'static>(
+        &self,
+        name: &'static str,
+        question: impl FnOnce(&Core, Now) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        self.ask(|reply| Message::Look(name, Box::new(move |core, now| drop(reply.send(question(core, now)))))).await
     }
 
     async fn ask<T>(&self, message: impl FnOnce(Reply<T>) -> Message) -> Result<T, Refusal> {

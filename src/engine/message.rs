@@ -1,20 +1,19 @@
 //! What the engine can be told.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::core::Core;
 use super::watcher::News;
-use crate::protocol::{
-    Apply, Change, Drain, DrainCause, DrainPlan, LogSelector, LogSources, Refusal, Report, RunTask, Selection, Stop,
-    TaskId, Traced,
-};
+use crate::clock::Now;
+use crate::protocol::{Apply, Change, Drain, DrainCause, Refusal, Report, RunTask, Selection, Stop, TaskId, Traced};
 use crate::protocol::{Presence, VolumeAction, VolumeReport};
 use crate::runtime;
-use crate::spec::{Image, Name, listed};
+use crate::spec::{Name, listed};
 
 pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
+pub type Question = Box<dyn FnOnce(&Core, Now) + Send>;
 
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
@@ -23,12 +22,10 @@ pub enum Message {
     Stop(Stop, Reply<Selection>),
     Drain(Drain, Reply<()>),
     ShutDown(Duration, Reply<()>),
-    PlanDrain(Reply<DrainPlan>),
+    Restart(String, Reply<Selection>),
     Resume(DrainCause, Reply<bool>),
-    /// An answer shows that the engine still takes its mail.
-    Ping(Reply<()>),
-    LogSources(LogSelector, Reply<LogSources>),
-    NeededImages(Reply<BTreeSet<Image>>),
+    /// A question by its name, which changes nothing and sends its own answer.
+    Look(&'static str, Question),
     IsDriverPresent(Name, Reply<Presence>),
     EnsureDriver(Name, Reply<()>),
     Volume(Name, VolumeAction, Reply<()>),
@@ -40,6 +37,10 @@ pub enum Message {
     StrayRemoved(runtime::Result<()>),
     /// With why a leftover is still there.
     Swept(Option<String>),
+    /// It is time to write the history.
+    Chronicle,
+    /// With whether that has worked.
+    Chronicled(bool),
     Reconcile,
 }
 
@@ -57,14 +58,16 @@ impl From<(Name, VolumeReport)> for Message {
 
 impl Traced for Message {
     fn kind(&self) -> &'static str {
-        self.into()
+        if let Message::Look(question, _) = self { question } else { self.into() }
     }
 
     fn detail(&self) -> String {
         match self {
             Message::Apply(request, _) => listed(request.stacks.iter().map(|stack| &stack.name)),
             Message::Run(request, _) => request.task.family.to_string(),
-            Message::Stop(request, _) => format!("{:.64}", request.target.escape_default().to_string()),
+            Message::Stop(Stop { target, .. }, _) | Message::Restart(target, _) => {
+                format!("{:.64}", target.escape_default().to_string())
+            }
             Message::IsDriverPresent(name, _) | Message::EnsureDriver(name, _) | Message::Volume(name, ..) => {
                 name.to_string()
             }
@@ -87,12 +90,11 @@ impl Traced for Message {
             Message::MeasureVolumes(_)
             | Message::Drain(..)
             | Message::ShutDown(..)
-            | Message::PlanDrain(_)
-            | Message::Ping(_)
+            | Message::Look(..)
             | Message::Swept(_)
             | Message::Resume(..)
-            | Message::LogSources(..)
-            | Message::NeededImages(_)
+            | Message::Chronicle
+            | Message::Chronicled(_)
             | Message::Reconcile => String::new(),
         }
     }

@@ -11,6 +11,7 @@
 //! [`crew`] of workers. No handler waits for Docker or for another actor.
 
 mod actor;
+mod chronicle;
 mod core;
 mod crew;
 mod handle;

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::chronicle;
 use super::core::{Applied, Hold, Run};
 use super::ledger::{Contents, Ledger};
 use crate::clock::Now;
@@ -68,6 +69,7 @@ pub fn repair(now: Now, boot: &BootId, records: &Records, remnants: &[Remnant]) 
     }
     let mut repaired = repair.finish(&known);
     repaired.writes.extend(volume_progress.iter().map(|(name, progress)| progress.put(name)));
+    repaired.writes.extend(chronicle::carried_over(records));
     repaired
 }
 
@@ -98,7 +100,7 @@ impl Repair<'_> {
         let seq = self.ledger.runs.values().map(|run| run.seq + 1).max().unwrap_or_default();
         let (replica, needs) =
             order.origin.as_ref().map(|origin| (origin.replica, origin.needs.clone())).unwrap_or_default();
-        let run = Run::new(self.now, Order { want, ..order.clone() }, seq, needs);
+        let run = Run { needs, ..Run::new(self.now, Order { want, ..order.clone() }, seq) };
         let created_at = found.containers[0].created_at;
         self.ledger
             .runs

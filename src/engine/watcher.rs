@@ -8,6 +8,7 @@ use tokio::task::AbortHandle;
 
 use super::message;
 use crate::clock::{Moment, Roughly};
+use crate::metrics;
 use crate::ports::Ports;
 use crate::protocol::{Address, Courier, Envelope, Party, Post, TaskId, Traced};
 use crate::runtime::{self, Event, RuntimeError, Sighting};
@@ -169,6 +170,7 @@ impl State {
     fn listed(&mut self, result: runtime::Result<Vec<Sighting>>) {
         let now = self.ports.clock.now().at;
         self.listing_since = None;
+        metrics::docker_called("list", result.as_ref().err().map(<&str>::from));
         if let Err(error) = &result {
             if self.outage.count(now) {
                 tracing::warn!("cannot reach Docker, and will keep trying: {error}");

@@ -3,7 +3,7 @@
 use super::progress::{Cause, Exit, Phase, Running, Started, Stop};
 use super::{Answer, Call, LOG_DRIVER_PATIENCE, Lifecycle, MISSED_CHECKS, Stale, Verb, View};
 use crate::clock::{Now, Timestamp};
-use crate::protocol::{Health, RuntimeId, StopCode, Want};
+use crate::protocol::{ContainerStatus, Health, RuntimeId, StopCode, Want};
 use crate::runtime::{Change, Event, Inspection, RuntimeError, Seen, Sighting, Status, Vitals};
 use crate::spec::PidMode;
 
@@ -262,7 +262,7 @@ impl Lifecycle {
             }
             _ if evidence.oom => Some("had a process killed for lack of memory"),
             _ if evidence.removed => Some("was removed by something else"),
-            Some(_) if killed_by_us => Some("did not stop in time and was killed"),
+            Some(_) if killed_by_us => Some(ContainerStatus::FORCED),
             _ => None,
         };
 

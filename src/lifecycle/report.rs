@@ -28,6 +28,7 @@ impl Lifecycle {
             stop_reason: cause.map(|cause| cause.reason.clone()),
             exit_code: cause.and_then(|cause| cause.exit_code),
             started_at: self.progress.started.as_ref().map(|started| started.at),
+            stopping_at: cause.map(|cause| cause.at),
             ending: self.progress.ending,
             leaves_a_debt: self.leaves_a_debt(),
             containers: (0..self.order.task.containers.len()).map(|index| self.container(index)).collect(),
@@ -141,6 +142,7 @@ impl Lifecycle {
         };
         ContainerStatus {
             name: self.definition(index).name.clone(),
+            image: self.definition(index).image.clone(),
             runtime_id: phase.id().cloned(),
             ports: if phase.running().is_some() { self.ports(index) } else { Vec::new() },
             address: phase.running().and(self.address(index)),

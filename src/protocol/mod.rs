@@ -4,6 +4,8 @@
 //! rather than a change, so either can be repeated at any time, which is all that recovery has to do.
 
 mod abilities;
+mod account;
+mod event;
 mod id;
 mod mail;
 mod order;
@@ -15,18 +17,20 @@ mod trace;
 mod volume;
 
 pub use abilities::{Abilities, CapabilityStatus, Grant};
+pub use account::{CheckResult, Description, Explanation};
+pub use event::{Event, History, Occurrence};
 pub use id::{BootId, GpuId, HostId, RunId, RuntimeId, TaskId};
 pub use mail::{Address, Courier, Envelope, Post, actor_span};
 pub use order::{Kind, Order, Origin, Readiness, Want};
 pub use reason::{StopCode, StopReason, Transfer, WaitCode, Waiting};
 pub use report::{Ending, Report, Stage};
 pub use request::{
-    Apply, Change, ChangeKind, Drain, DrainPlan, LogSelector, LogSource, LogSources, Refusal, RunTask, Selection, Stop,
-    Subject,
+    Apply, Change, ChangeKind, Drain, DrainPlan, DrainStep, LogSelector, LogSource, LogSources, Refusal, RunTask, Runs,
+    Selection, Stop, Subject,
 };
 pub use status::{
-    Capacity, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding, Snapshot, State,
-    TaskStatus, WorkloadState, WorkloadStatus,
+    Capacity, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding, Rollback,
+    Snapshot, State, TaskStatus, WorkloadState, WorkloadStatus,
 };
 pub use trace::{MessageId, Party, TraceEntry, Traced, Tracer};
 pub use volume::{

@@ -50,7 +50,7 @@ impl Order {
     }
 }
 
-/// The daemon or service behind a run, as it was when the run was issued. A lost store is rebuilt from this.
+/// The daemon, service or job behind a run, as it was when the run was issued. A lost store is rebuilt from this.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     pub stack: Name,
@@ -63,14 +63,19 @@ pub struct Origin {
     pub on_demand: bool,
     #[serde(default)]
     pub update: Update,
+    #[serde(default)]
+    pub generation: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, strum::VariantArray,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Kind {
     Daemon,
     Service,
+    Job,
     /// A one-off.
     Task,
 }

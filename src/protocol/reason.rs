@@ -32,6 +32,10 @@ pub enum WaitCode {
     Image,
     /// A daemon that it needs is not ready.
     Daemon,
+    /// Likewise a service.
+    Service,
+    /// A job that it needs has not succeeded.
+    Job,
     /// CPU, memory or GPUs.
     Room,
     Port,

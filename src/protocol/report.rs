@@ -26,6 +26,8 @@ pub struct Report {
     pub exit_code: Option<i32>,
     /// When its first container may have started.
     pub started_at: Option<Timestamp>,
+    /// When it was decided that it ends.
+    pub stopping_at: Option<Timestamp>,
     pub ending: Option<Ending>,
     /// It has ended, and something that it had of the host could not be given back.
     pub leaves_a_debt: bool,

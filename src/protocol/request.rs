@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{DrainCause, Kind, RuntimeId, TaskId};
-use crate::spec::{Bindings, Name, Problems, Stack, TaskDefinition};
+use crate::spec::{Bindings, Difference, Name, Problems, Stack, TaskDefinition};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -18,6 +18,9 @@ pub struct Apply {
     /// These are all the stacks of the stacks directory, so one that has come from there and is not among them is gone.
     #[serde(default)]
     pub from_directory: bool,
+    /// Says what would change, and changes nothing.
+    #[serde(default)]
+    pub dry_run: bool,
     /// Nobody has asked, so what has not changed is left as it is, be it stopped or backing off.
     #[serde(skip)]
     pub only_changes: bool,
@@ -32,20 +35,43 @@ pub struct Change {
     pub name: Name,
     pub kind: Subject,
     pub change: ChangeKind,
+    /// Only a dry run tells the rest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub diff: Vec<Difference>,
+    /// The tasks that would be stopped.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stops: Vec<TaskId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effect: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+impl ChangeKind {
+    pub fn of(self, kind: impl Into<Subject>, name: &Name) -> Change {
+        let (diff, stops, effect) = Default::default();
+        Change { name: name.clone(), kind: kind.into(), change: self, diff, stops, effect }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Subject {
     Daemon,
     Service,
+    Job,
+    Task,
     Volume,
+    Host,
 }
 
 impl From<Kind> for Subject {
     fn from(kind: Kind) -> Subject {
-        if kind == Kind::Daemon { Subject::Daemon } else { Subject::Service }
+        match kind {
+            Kind::Daemon => Subject::Daemon,
+            Kind::Service => Subject::Service,
+            Kind::Job => Subject::Job,
+            Kind::Task => Subject::Task,
+        }
     }
 }
 
@@ -67,7 +93,7 @@ pub enum ChangeKind {
 #[serde(deny_unknown_fields)]
 pub struct RunTask {
     pub task: Arc<TaskDefinition>,
-    /// The daemons to wait for. None means every required one.
+    /// The daemons, services and jobs to wait for. To name no daemon is to name every required one.
     #[serde(default)]
     pub needs: Vec<Name>,
     #[serde(default)]
@@ -117,6 +143,34 @@ pub struct DrainPlan {
     pub volumes: Duration,
     #[serde(with = "humantime_serde")]
     pub daemons: Duration,
+    /// In the order in which they begin.
+    pub steps: Vec<DrainStep>,
+}
+
+/// The stop of all that has one name, at the worst.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DrainStep {
+    pub name: Name,
+    pub kind: Subject,
+    pub count: u32,
+    /// Those of its own phase that must have exited first.
+    pub after: Vec<Name>,
+    #[serde(with = "humantime_serde")]
+    pub begins: Duration,
+    #[serde(with = "humantime_serde")]
+    pub takes: Duration,
+}
+
+impl DrainStep {
+    pub fn ends(&self) -> Duration {
+        self.begins + self.takes
+    }
+}
+
+impl Selection {
+    pub fn has(&self, kind: Kind, name: &Name, task: &TaskId) -> bool {
+        self.tasks.contains(task) || (kind != Kind::Task && self.workloads.contains(name))
+    }
 }
 
 impl DrainPlan {
@@ -141,6 +195,17 @@ pub struct LogSelector {
     /// Without one, the whole host.
     pub target: Option<String>,
     pub container: Option<Name>,
+    pub runs: Runs,
+}
+
+/// Which runs of a daemon, a replica or a family are meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Runs {
+    /// Those that are live, or else the last.
+    Latest,
+    /// The last that has ended.
+    Previous,
+    All,
 }
 
 /// The containers whose output a selector stands for.

@@ -7,13 +7,13 @@ use strum::Display;
 
 use super::{CapabilityStatus, GpuId, HostId, Kind, RuntimeId, StopReason, TaskId, VolumeStatus, Waiting};
 use crate::clock::Timestamp;
-use crate::spec::{Cpu, Memory, Name, Protocol, Room};
+use crate::spec::{Cpu, Image, Memory, Name, Protocol, Room};
 
 /// The whole host at one instant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub host: HostStatus,
-    /// Daemons, then services, then one-offs.
+    /// Daemons, services, jobs and one-offs, in that order.
     pub tasks: Vec<TaskStatus>,
 }
 
@@ -64,7 +64,7 @@ pub struct Capacity {
     pub gpus: u32,
 }
 
-/// A daemon or a service, as a whole.
+/// A daemon, a service or a job, as a whole.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkloadStatus {
@@ -78,6 +78,18 @@ pub struct WorkloadStatus {
     /// The longest present streak of failures among its replicas.
     pub failures: u32,
     pub last_failure: Option<StopReason>,
+    /// Tasks that name no daemon wait for it.
+    pub required: bool,
+    /// A changed definition has yet to prove itself.
+    pub rolling_out: bool,
+    /// What was last applied has failed, and the definition before it is in force again.
+    pub rollback: Option<Rollback>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rollback {
+    pub at: Timestamp,
+    pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -142,6 +154,8 @@ pub struct TaskStatus {
     pub id: TaskId,
     pub name: Name,
     pub kind: Kind,
+    /// Counts a daemon's starts. For any other it is 1.
+    pub attempt: u32,
     pub state: State,
     pub ready: bool,
     pub health: Option<Health>,
@@ -152,13 +166,14 @@ pub struct TaskStatus {
     pub exit_code: Option<i32>,
     pub created_at: Timestamp,
     pub started_at: Option<Timestamp>,
+    pub stopping_at: Option<Timestamp>,
     pub stopped_at: Option<Timestamp>,
     /// Those that it holds.
     pub gpus: Vec<GpuId>,
     pub containers: Vec<ContainerStatus>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, strum::VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum State {
@@ -186,6 +201,7 @@ pub enum Health {
 #[serde(rename_all = "camelCase")]
 pub struct ContainerStatus {
     pub name: Name,
+    pub image: Image,
     pub runtime_id: Option<RuntimeId>,
     pub state: State,
     pub exit_code: Option<i32>,
@@ -200,6 +216,11 @@ pub struct ContainerStatus {
     pub oom_killed: bool,
     /// Why it never started, or what the exit code does not say.
     pub reason: Option<String>,
+}
+
+impl ContainerStatus {
+    /// The reason of one that the agent had to kill.
+    pub const FORCED: &str = "did not stop in time and was killed";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -33,6 +33,11 @@ impl Party {
         &self.0
     }
 
+    /// What kind of actor it is.
+    pub fn role(&self) -> &str {
+        if self.as_worker().is_some() { "worker" } else { self.0.split(':').next().unwrap_or_default() }
+    }
+
     /// A worker's name and task id.
     pub fn as_worker(&self) -> Option<(&str, &str)> {
         self.0.split_once('/')

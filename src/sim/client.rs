@@ -55,7 +55,7 @@ pub enum Request {
 
 #[derive(Clone, Copy, Debug, strum::Display)]
 pub enum Goal {
-    #[strum(to_string = "every daemon and service is ready")]
+    #[strum(to_string = "every daemon and service is ready, or a job has failed")]
     Ready,
     #[strum(to_string = "every one-off task has ended")]
     Finished,
@@ -67,8 +67,10 @@ impl Goal {
     fn is_met(self, Snapshot { host, tasks }: &Snapshot) -> bool {
         match self {
             Goal::Ready => {
-                host.workloads.iter().all(|it| matches!(it.state, WorkloadState::Ready | WorkloadState::Idle))
-                    && host.volumes.iter().all(|it| it.waiting.is_none())
+                use WorkloadState::{Failed, Finished, Idle, Ready};
+                let has_failed_job = host.workloads.iter().any(|it| it.kind == Kind::Job && it.state == Failed);
+                let is_ready = host.workloads.iter().all(|it| matches!(it.state, Ready | Idle | Finished));
+                (is_ready || has_failed_job) && host.volumes.iter().all(|it| it.waiting.is_none())
             }
             Goal::Finished => tasks.iter().all(|task| task.kind != Kind::Task || task.state == State::Stopped),
             Goal::Drained => host.drain.as_ref().is_some_and(|drain| drain.state == DrainState::Drained),

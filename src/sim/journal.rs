@@ -158,7 +158,7 @@ impl fmt::Display for Subject {
         let Order { kind, name, run, task, .. } = &self.order;
         match kind {
             Kind::Daemon => write!(f, "daemon {name} (attempt {})", run.attempt)?,
-            Kind::Service | Kind::Task => write!(f, "{kind} {name} ({:.4})", run.task)?,
+            Kind::Service | Kind::Job | Kind::Task => write!(f, "{kind} {name} ({:.4})", run.task)?,
         }
         if task.members().count() > 1 { write!(f, ", container {}", self.definition().name) } else { Ok(()) }
     }

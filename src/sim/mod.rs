@@ -30,6 +30,7 @@ mod kernel;
 mod life;
 mod program;
 mod random;
+mod releases;
 mod run;
 mod scenario;
 mod standard;

@@ -7,10 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::kernel::MAC;
-use crate::spec::Update;
 use crate::spec::{
     Condition, ContainerDefinition, Cpu, Daemon, Dependency, Gpus, HealthCheck, Interface, LogConfiguration, Memory,
-    Name, NetworkMode, PortMapping, Ready, Rerun, Restart, Service, Stack, TaskDefinition,
+    Name, NetworkMode, PortMapping, Rerun, Service, Stack, TaskDefinition,
 };
 
 /// Every container has this in its environment, and no trace may show it.
@@ -152,30 +151,18 @@ pub fn equipped(task: Arc<TaskDefinition>, gpus: u32, has_interface: bool) -> Ar
 }
 
 pub fn daemon(task: Arc<TaskDefinition>, after: &[&str]) -> Daemon {
-    let after = after.iter().copied().map(name).collect();
-    Daemon {
-        task,
-        after,
-        required: true,
-        restart: Restart::default(),
-        ready: Ready::Auto,
-        csi: None,
-        on_demand: false,
-        update: Update::Replace,
-    }
+    Daemon { after: after.iter().copied().map(name).collect(), ..Daemon::new(task) }
 }
 
 pub fn service(task: Arc<TaskDefinition>, count: u32) -> Service {
-    Service { task, count, needs: Vec::new(), volumes: BTreeMap::new() }
+    Service::new(task, count)
 }
 
 /// Each is named after its task's family.
 pub fn stack(daemons: impl IntoIterator<Item = Daemon>, services: impl IntoIterator<Item = Service>) -> Stack {
     Stack {
-        name: name("shop"),
-        file: None,
-        volumes: BTreeMap::new(),
         daemons: daemons.into_iter().map(|daemon| (daemon.task.family.clone(), daemon)).collect(),
         services: services.into_iter().map(|service| (service.task.family.clone(), service)).collect(),
+        ..Stack::empty(name("shop"))
     }
 }

@@ -1,5 +1,6 @@
 //! Makes a scenario from a seed.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,9 +14,10 @@ use super::csi::Quirks;
 use super::disk::Space;
 use super::fault::{Fault, Trap};
 use super::program::{COLLECTOR, Program, Vary, daemon, equipped, grouped, name, service, stack, task};
+use super::releases::{self, MIGRATE};
 use super::scenario::Scenario;
 use super::standard::{DRAIN, logs, migration, proxy, web};
-use crate::spec::{Condition, Daemon, Restart, Service, Stack, TaskDefinition, Update};
+use crate::spec::{Bounds, Condition, Daemon, Restart, Service, Stack, TaskDefinition, Update};
 
 pub fn scenario(seed: u64) -> Scenario {
     let mut rng = Rng::with_seed(seed);
@@ -26,6 +28,8 @@ pub fn scenario(seed: u64) -> Scenario {
         versions: [1; 7],
         has_volumes,
         has_groups: matches!(seed % 5, 1 | 3),
+        has_job: seed.is_multiple_of(3),
+        bounds: [(None, None), (Some(50), Some(100)), (Some(100), Some(150)), (Some(0), None)][(seed / 3 % 4) as usize],
         count: rng.u32(1..=3),
         rng: rng.fork(),
         script: Vec::new(),
@@ -79,6 +83,9 @@ struct User {
     versions: [u32; 7],
     has_volumes: bool,
     has_groups: bool,
+    has_job: bool,
+    /// The least and the most of `web`, in percent.
+    bounds: (Option<u32>, Option<u32>),
     count: u32,
     script: Vec<Step>,
 }
@@ -155,15 +162,24 @@ impl User {
             shape.bool().then_some(stats),
         ];
         let web = web(program(&mut shape, v_web), self.count);
-        let services =
-            [Some(Service { task: self.shaped(web.task.clone()), ..web }), shape.bool().then(|| service(api, 1))];
-        let (daemons, services) = (daemons.into_iter().flatten(), services.into_iter().flatten());
+        let api = shape.bool().then(|| service(api, 1));
+        let (minimum_healthy_percent, maximum_percent) = if self.count > 1 { self.bounds } else { (None, None) };
+        let bounds = Bounds { minimum_healthy_percent, maximum_percent };
+        let mut web = Service { task: self.shaped(web.task.clone()), bounds, ..web };
+        let mut jobs = BTreeMap::new();
+        if self.has_job {
+            let needs = if api.is_some() { &["api"][..] } else { &[] };
+            let job = releases::migration(Program { version: v_web, ..Program::job(700, 0) }, needs);
+            web.needs = [job.needs.clone(), vec![name(MIGRATE)]].concat();
+            jobs.insert(name(MIGRATE), job);
+        }
+        let (daemons, services) = (daemons.into_iter().flatten(), [web].into_iter().chain(api));
         if !self.has_volumes {
-            return stack(daemons, services);
+            return Stack { jobs, ..stack(daemons, services) };
         }
         let update = if shape.bool() { Update::Overlap } else { Update::Replace };
         let disks = Daemon { on_demand: shape.bool(), update, ..disks(program(&mut shape, v_disks)) };
-        with_volumes(stack(daemons.chain([disks]), services.chain([db(program(&mut shape, v_db))])))
+        with_volumes(Stack { jobs, ..stack(daemons.chain([disks]), services.chain([db(program(&mut shape, v_db))])) })
     }
 
     fn run(&mut self, token: usize) {
@@ -191,10 +207,9 @@ impl User {
     }
 }
 
-/// One of its daemons or services cannot be pulled, cannot start, or soon exits.
+/// One of its daemons, services or jobs cannot be pulled, cannot start, or soon exits.
 fn broken(mut stack: Stack, rng: &mut Rng) -> Stack {
-    let daemons = stack.daemons.values_mut().map(|daemon| &mut daemon.task);
-    let tasks: Vec<_> = daemons.chain(stack.services.values_mut().map(|service| &mut service.task)).collect();
+    let tasks: Vec<_> = stack.tasks_mut().map(|(_, task)| task).collect();
     if let Some(task) = rng.choice(tasks) {
         let container = &mut Arc::make_mut(task).containers[0];
         match rng.u8(..3) {

@@ -14,8 +14,12 @@ use crate::spec::{Condition, Daemon, Service, TaskDefinition};
 pub const DRAIN: Step = Ask(Request::Drain { deadline: None, keep_daemons: false });
 
 pub fn workloads() -> Vec<Scenario> {
-    [vec![restart(), drain(), crash_loop(), rollout(), one_offs(), group(), resources()], super::classics::workloads()]
-        .concat()
+    [
+        vec![restart(), drain(), crash_loop(), rollout(), one_offs(), group(), resources()],
+        super::classics::workloads(),
+        super::releases::workloads(),
+    ]
+    .concat()
 }
 
 pub fn seconds(seconds: u64) -> Step {

@@ -19,7 +19,7 @@ use crate::csi::Rpc;
 use crate::spec::{Daemon, Restart};
 
 /// Seeds that once found a fault in the engine.
-const KEPT_SEEDS: &[u64] = &[15, 1_680, 12_627, 78_609, 88_847, 89_359, 94_915];
+const KEPT_SEEDS: &[u64] = &[15, 177, 1_680, 12_627, 78_609, 88_847, 89_359, 94_915];
 
 #[track_caller]
 fn passes(scenario: &Scenario) -> Vec<Line> {

@@ -1,6 +1,7 @@
 //! The agent's configuration. Every setting is optional.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ pub struct Config {
     pub cni: CniConfig,
     /// The ids of the GPUs that tasks may have. With none, they are discovered.
     pub gpus: Vec<String>,
+    pub metrics_listen: Option<SocketAddr>,
     pub shutdown_budget: Option<Duration>,
     /// The stacks that are applied at the start and by `reload`.
     pub stacks_dir: Option<PathBuf>,
@@ -31,6 +33,11 @@ pub struct Config {
 impl Config {
     pub fn mode(&self, capability: Capability) -> Mode {
         self.capabilities.get(&capability).copied().unwrap_or_default()
+    }
+
+    /// For an agent that stands in for a moment, perhaps beside the host's own.
+    pub fn without_listeners(self) -> Config {
+        Config { metrics_listen: None, ..self }
     }
 
     /// How long a shutdown of the host waits for its drain.

@@ -79,7 +79,7 @@ impl Image {
     }
 
     /// The reference without its tag and digest.
-    fn repository(&self) -> &str {
+    pub fn repository(&self) -> &str {
         let named = self.0.split('@').next().unwrap_or_default();
         match named.rsplit_once(':') {
             Some((repository, tag)) if !tag.contains('/') => repository,

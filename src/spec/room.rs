@@ -59,6 +59,12 @@ impl Room {
         self.ports.extend(&other.ports);
     }
 
+    /// What so many of it take.
+    pub fn times(self, count: u32) -> Room {
+        let (cpu, memory) = (Cpu(self.cpu.0.saturating_mul(count)), Memory(self.memory.0.saturating_mul(count)));
+        Room { cpu, memory, gpus: self.gpus.saturating_mul(count), ..self }
+    }
+
     /// Grows to hold `other` instead: room for either, one at a time.
     pub fn cover(&mut self, other: &Room) {
         self.cpu = self.cpu.max(other.cpu);

@@ -1,4 +1,4 @@
-//! The model of a stack: the daemons and services that one owner wants on the host.
+//! The model of a stack: the daemons, services, jobs and volumes that one owner wants on the host.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{Bindings, CsiVolume, Driver, Name, TaskDefinition};
+use super::{Bindings, Bounds, CsiVolume, Driver, Name, Rollout, TaskDefinition};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,14 +20,28 @@ pub struct Stack {
     #[serde(default)]
     pub services: BTreeMap<Name, Service>,
     #[serde(default)]
+    pub jobs: BTreeMap<Name, Job>,
+    #[serde(default)]
     pub volumes: BTreeMap<Name, CsiVolume>,
 }
 
 impl Stack {
-    /// Daemons first, then services.
+    pub fn empty(name: Name) -> Stack {
+        let (file, daemons, services, jobs, volumes) = Default::default();
+        Stack { name, file, daemons, services, jobs, volumes }
+    }
+
+    /// Daemons, then services, then jobs.
     pub fn workloads(&self) -> impl Iterator<Item = (&Name, Workload)> {
         let daemons = self.daemons.iter().map(|(name, daemon)| (name, Workload::Daemon(daemon.clone())));
-        daemons.chain(self.services.iter().map(|(name, service)| (name, Workload::Service(service.clone()))))
+        let services = self.services.iter().map(|(name, service)| (name, Workload::Service(service.clone())));
+        daemons.chain(services).chain(self.jobs.iter().map(|(name, job)| (name, Workload::Job(job.clone()))))
+    }
+
+    pub fn tasks_mut(&mut self) -> impl Iterator<Item = (&Name, &mut Arc<TaskDefinition>)> {
+        let daemons = self.daemons.iter_mut().map(|(name, daemon)| (name, &mut daemon.task));
+        let services = self.services.iter_mut().map(|(name, service)| (name, &mut service.task));
+        daemons.chain(services).chain(self.jobs.iter_mut().map(|(name, job)| (name, &mut job.task)))
     }
 }
 
@@ -50,6 +64,15 @@ pub struct Daemon {
     pub on_demand: bool,
     #[serde(default)]
     pub update: Update,
+    #[serde(default)]
+    pub rollout: Rollout,
+}
+
+impl Daemon {
+    pub fn new(task: Arc<TaskDefinition>) -> Daemon {
+        let (after, restart, ready, csi, on_demand, update, rollout) = Default::default();
+        Daemon { task, after, required: true, restart, ready, csi, on_demand, update, rollout }
+    }
 }
 
 /// How a changed daemon takes over.
@@ -69,60 +92,104 @@ pub enum Update {
 pub struct Service {
     pub task: Arc<TaskDefinition>,
     pub count: u32,
-    /// The daemons that its tasks wait for. None means every required one.
+    /// The daemons, services and jobs that its tasks wait for. To name no daemon is to name every required one.
+    #[serde(default)]
+    pub needs: Vec<Name>,
+    #[serde(default)]
+    pub volumes: Bindings,
+    #[serde(default)]
+    pub bounds: Bounds,
+    #[serde(default)]
+    pub rollout: Rollout,
+}
+
+impl Service {
+    pub fn new(task: Arc<TaskDefinition>, count: u32) -> Service {
+        let (needs, volumes, bounds, rollout) = Default::default();
+        Service { task, count, needs, volumes, bounds, rollout }
+    }
+}
+
+/// A task that runs to success once for each definition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Job {
+    pub task: Arc<TaskDefinition>,
     #[serde(default)]
     pub needs: Vec<Name>,
     #[serde(default)]
     pub volumes: Bindings,
 }
 
-/// Something that the agent keeps running under a name.
+/// Something that the agent runs under a name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Workload {
     Daemon(Daemon),
     Service(Service),
+    Job(Job),
 }
 
 impl Workload {
     pub fn task(&self) -> &Arc<TaskDefinition> {
         match self {
-            Workload::Daemon(daemon) => &daemon.task,
-            Workload::Service(service) => &service.task,
+            Workload::Daemon(Daemon { task, .. })
+            | Workload::Service(Service { task, .. })
+            | Workload::Job(Job { task, .. }) => task,
         }
     }
 
     pub fn count(&self) -> u32 {
         match self {
-            Workload::Daemon(_) => 1,
+            Workload::Daemon(_) | Workload::Job(_) => 1,
             Workload::Service(service) => service.count,
         }
     }
 
-    /// A daemon's is always 1.
+    /// Only a service's can be set.
     pub fn set_count(&mut self, count: u32) {
         if let Workload::Service(service) = self {
             service.count = count;
         }
     }
 
-    /// The daemons that it names: a daemon's `after`, a service's `needs`.
+    /// A daemon's `after`, or else its `needs`.
     pub fn needs(&self) -> &[Name] {
         match self {
-            Workload::Daemon(daemon) => &daemon.after,
-            Workload::Service(service) => &service.needs,
+            Workload::Daemon(Daemon { after: needs, .. })
+            | Workload::Service(Service { needs, .. })
+            | Workload::Job(Job { needs, .. }) => needs,
         }
+    }
+
+    pub fn retain_needs(&mut self, is_kept: impl Fn(&Name) -> bool) {
+        let (Workload::Daemon(Daemon { after: needs, .. })
+        | Workload::Service(Service { needs, .. })
+        | Workload::Job(Job { needs, .. })) = self;
+        needs.retain(is_kept);
     }
 
     pub fn restart(&self) -> Restart {
-        self.daemon().map(|daemon| daemon.restart).unwrap_or_default()
+        match self {
+            Workload::Daemon(daemon) => daemon.restart,
+            Workload::Service(_) => Restart::default(),
+            Workload::Job(_) => Restart { policy: RestartPolicy::Never, ..Restart::default() },
+        }
+    }
+
+    pub fn rollout(&self) -> Rollout {
+        match self {
+            Workload::Daemon(Daemon { rollout, .. }) | Workload::Service(Service { rollout, .. }) => *rollout,
+            Workload::Job(_) => Rollout::default(),
+        }
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        if let Workload::Service(service) = self { service.bounds } else { Bounds::default() }
     }
 
     pub fn daemon(&self) -> Option<&Daemon> {
-        match self {
-            Workload::Daemon(daemon) => Some(daemon),
-            Workload::Service(_) => None,
-        }
+        if let Workload::Daemon(daemon) = self { Some(daemon) } else { None }
     }
 
     pub fn driver(&self) -> Option<&Driver> {
@@ -135,7 +202,10 @@ impl Workload {
 
     pub fn volumes(&self) -> &Bindings {
         static NONE: Bindings = Bindings::new();
-        if let Workload::Service(service) = self { &service.volumes } else { &NONE }
+        match self {
+            Workload::Daemon(_) => &NONE,
+            Workload::Service(Service { volumes, .. }) | Workload::Job(Job { volumes, .. }) => volumes,
+        }
     }
 
     /// Where it stands in a stack file.
@@ -143,6 +213,7 @@ impl Workload {
         match self {
             Workload::Daemon(_) => format!("daemons.{name}"),
             Workload::Service(_) => format!("services.{name}"),
+            Workload::Job(_) => format!("jobs.{name}"),
         }
     }
 }

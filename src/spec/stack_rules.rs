@@ -95,10 +95,10 @@ fn alone(name: &Name, workload: &Workload) -> Vec<Problem> {
     if name.as_str().len() > NAME_MAX {
         found.push(Problem::new("", format!("the name is also a DNS label; keep it to {NAME_MAX} characters")));
     }
-    if workload.task().max_runtime.is_some() {
+    if workload.task().max_runtime.is_some() && !matches!(workload, Workload::Job(_)) {
         found.push(Problem::new(
             "task.maxRuntime",
-            "this is for one-off tasks, and daemons and services run on; remove it",
+            "this is for one-off tasks and jobs, and daemons and services run on; remove it",
         ));
     }
     if workload.count() > COUNT_MAX {
@@ -108,6 +108,7 @@ fn alone(name: &Name, workload: &Workload) -> Vec<Problem> {
         let message = format!("replicas cannot share {held}; set count to 1, or leave that out");
         found.push(Problem::new("count", message));
     }
+    found.extend(workload.bounds().check().into_iter().chain(workload.rollout().check()));
     let restart = workload.restart();
     if restart.delay > restart.max_delay || restart.max_delay > DURATION_MAX {
         found.push(Problem::new("restart.maxDelay", "it must lie between delay and one year"));
@@ -120,19 +121,18 @@ fn needs_field(workload: &Workload) -> &'static str {
 }
 
 fn needs(workload: &Workload, all: &BTreeMap<&Name, &Workload>, surroundings: &Surroundings<'_>) -> Vec<Problem> {
-    let daemons = all.iter().filter(|(_, other)| other.daemon().is_some()).map(|(name, _)| name.as_str());
-    let wrong = |need: &Name| match (all.get(need), workload, surroundings) {
-        (Some(Workload::Daemon(_)), _, _) | (None, _, Surroundings::Unknown) => None,
-        (Some(Workload::Service(_)), Workload::Daemon(_), _) => {
-            Some(format!("{need} is a service, and daemons start before every service; name only daemons"))
+    let may_need = |other: &Workload| workload.daemon().is_none() || other.daemon().is_some();
+    let wrong = |need: &Name| match (all.get(need), surroundings) {
+        (Some(other), _) if !may_need(other) => {
+            Some(format!("{need} is not a daemon, and daemons start before all else; name only daemons"))
         }
-        (Some(Workload::Service(_)), Workload::Service(_), _) => {
-            Some(format!("{need} is a service, and needs between services are not supported yet; name only daemons"))
-        }
-        (None, _, Surroundings::Exactly(..)) => {
-            let fix = suggestion(need.as_str(), daemons.clone());
-            let fix = fix.as_deref().unwrap_or("define it under daemons, or give the stack that does along with this");
-            Some(format!("there is no daemon named {need}; {fix}"))
+        (Some(_), _) | (None, Surroundings::Unknown) => None,
+        (None, Surroundings::Exactly(..)) => {
+            let known = all.iter().filter(|(_, other)| may_need(other)).map(|(name, _)| name.as_str());
+            let fix = suggestion(need.as_str(), known);
+            let fix = fix.as_deref().unwrap_or("define it, or give the stack that does along with this");
+            let what = if workload.daemon().is_some() { "daemon" } else { "daemon, service or job" };
+            Some(format!("there is no {what} named {need}; {fix}"))
         }
     };
     let field = |index| format!("{}[{index}]", needs_field(workload));

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use tokio::sync::oneshot;
 
 use super::{Database, Records, Store, StoreError, Write};
+use crate::metrics;
 
 type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
 
@@ -48,7 +49,8 @@ fn serve(database: &mut Database, batch: impl Iterator<Item = Request>) {
         }
     }
     if !commits.is_empty() {
-        let result = database.commit(commits.iter().flat_map(|(writes, _)| writes));
+        let result =
+            database.commit(commits.iter().flat_map(|(writes, _)| writes)).inspect_err(|_| metrics::store_failed());
         for (_, reply) in commits {
             let _ = reply.send(result.clone());
         }

@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
 use tokio::sync::watch;
 
+use crate::metrics;
 use crate::protocol::{MessageId, TraceEntry, Tracer};
 
 /// A task's whole life is about 50 messages, and an idle host adds 18 a minute. This many take about 1 MiB.
@@ -48,6 +50,7 @@ impl Tracer for Ring {
     }
 
     fn record(&self, entry: TraceEntry) {
+        metrics::queued(&entry.receiver, Duration::from_micros(entry.queued_micros));
         self.recent.send_modify(|Recent { entries, count }| {
             entries.pop_front_if(|_| *count >= CAPACITY);
             entries.push_back(entry);

@@ -11,6 +11,7 @@ use super::plan::Op;
 use super::record::{Creation, Step};
 use crate::csi::{Call, Code, CsiError, Layout, Reply, Rpc};
 use crate::host::Mount;
+use crate::metrics;
 use crate::ports::Ports;
 use crate::protocol::{Instance, RunId, StopReason};
 use crate::runtime::Reading;
@@ -99,7 +100,11 @@ pub async fn perform(ports: Ports, effect: Effect) -> Result<Answer, CsiError> {
         Effect::Call { driver, mut call, makes_target } => {
             prepare(&ports, &mut call, makes_target).await?;
             let (rpc, staging, secrets) = (call.rpc.clone(), call.staging.clone(), call.secrets.clone());
-            let reply = match (ports.csi.call(&driver.run, *call).await, &rpc) {
+            let plugin = call.volume.driver.clone();
+            let reply = ports.csi.call(&driver.run, *call).await;
+            let failure = reply.as_ref().err().map(|error| format!("{:?}", error.code));
+            metrics::csi_called(&plugin, <&str>::from(&rpc), failure.as_deref());
+            let reply = match (reply, &rpc) {
                 (Ok(reply), _) => reply,
                 // What the driver does not know or does not do, it has not done.
                 (

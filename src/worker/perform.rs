@@ -8,6 +8,7 @@ use futures::{FutureExt, Stream, StreamExt, TryFutureExt, stream};
 use super::Message;
 use crate::host::{Host, Mount};
 use crate::lifecycle::{Answer, Call, Effect};
+use crate::metrics;
 use crate::ports::Ports;
 use crate::protocol::{RunId, RuntimeId};
 use crate::runtime::{Container, RuntimeError};
@@ -28,6 +29,7 @@ async fn perform(ports: Ports, effect: Effect) -> Answer {
     let Ports { runtime, host, csi, secrets, resources, .. } = &ports;
     let done = |()| Answer::Done;
     let passed = |passed| if passed { Answer::Done } else { Answer::NotYet };
+    let on_docker = docker_call(&effect);
     let answer = match effect {
         Effect::Resolve(container) => {
             let supplies = Supplies::gather(&**secrets, &container.order.task, container.definition()).await;
@@ -66,7 +68,22 @@ async fn perform(ports: Ports, effect: Effect) -> Answer {
         Effect::Attach(order, holder) => resources.attach(&order, &holder).await.map(Answer::Attached).map_err(refused),
         Effect::Release(run) => resources.release(&run).await.map(done).map_err(refused),
     };
+    on_docker.inspect(|call| metrics::docker_called(call, answer.as_ref().err().map(<&str>::from)));
     answer.unwrap_or_else(Answer::Failed)
+}
+
+fn docker_call(effect: &Effect) -> Option<&'static str> {
+    Some(match effect {
+        Effect::Fetch(_) => "image",
+        Effect::Create(_) => "create",
+        Effect::Start(..) => "start",
+        Effect::Inspect(_) => "inspect",
+        Effect::Check { .. } => "exec",
+        Effect::Stop(..) => "stop",
+        Effect::Kill(_) => "kill",
+        Effect::Remove(_) => "remove",
+        _ => return None,
+    })
 }
 
 fn refused(error: io::Error) -> RuntimeError {

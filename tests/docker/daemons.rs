@@ -131,7 +131,9 @@ fn a_daemon_serves_on_until_its_new_image_can_be_pulled() {
     let quick = json!({"restart": {"delay": "100ms", "maxDelay": "500ms"}});
     host.apply(&json!({"daemons": {"logs": idle().with(quick.clone())}}));
     registry.set_open(false);
-    let new = runs(sh("main", IDLE).with(json!({"image": registry.image}))).with(quick);
+    let new = runs(sh("main", IDLE).with(json!({"image": registry.image})))
+        .with(quick)
+        .with(json!({"rollout": {"rollback": false}}));
     host.try_apply(&json!({"daemons": {"logs": new}}), &[]).exits(1).says("closed for the day");
     let old = host.row("logs");
     assert_eq!((&old["ready"], host.events.count("kill", "logs")), (&json!(true), 0));
@@ -167,7 +169,10 @@ fn a_refused_apply_changes_nothing() {
     let refused = [
         (json!({"daemons": {"fine": idle(), "big": sized(50)}, "services": {"web": sized(60)}}), "beside web"),
         (json!({"daemons": {"fine": idle()}, "services": {"big": sized(101)}}), "services.big.task: it can never fit"),
-        (json!({"services": {"api": idle().with(json!({"needs": ["logs"]}))}}), "there is no daemon named logs"),
+        (
+            json!({"services": {"api": idle().with(json!({"needs": ["logs"]}))}}),
+            "there is no daemon, service or job named logs",
+        ),
         (json!({"name": "other", "services": {"web": idle()}}), "belongs to stack test"),
     ];
     for (stack, cause) in refused {

@@ -1,7 +1,7 @@
 //! The executable on real Docker, judged by what Docker itself reports.
 //!
 //! A test shows as ignored where it lacks Docker, root, or a program that it runs: `docker-registry`, `moto_server`, the
-//! CNI plugins, dpkg or systemd. With `LONGSHORE_REQUIRE_DOCKER` set, it fails instead.
+//! CNI plugins, `promtool`, tmux, dpkg or systemd. With `LONGSHORE_REQUIRE_DOCKER` set, it fails instead.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -12,6 +12,7 @@ macro_rules! tests {
     };
 }
 
+mod applications;
 mod aws;
 mod awsvpc;
 mod cgroups;
@@ -23,8 +24,10 @@ mod fields;
 mod firelens;
 mod gpus;
 mod init_system;
+mod inquiries;
 mod kit;
 mod logging;
+mod monitoring;
 mod outages;
 mod package;
 mod preflight;
@@ -32,12 +35,14 @@ mod pulls;
 mod registries;
 mod reruns;
 mod restore;
+mod rollouts;
 mod secrets;
 mod services;
 mod stacks_dir;
 mod standalone;
 mod storage;
 mod tasks;
+mod terminals;
 mod trace;
 mod up;
 mod volumes;
@@ -52,6 +57,8 @@ fn main() -> ExitCode {
         (is_required || kit::docker::answers(), is_required || rustix::process::geteuid().is_root());
     let anyone = [
         outages::TESTS,
+        applications::TESTS,
+        rollouts::TESTS,
         awsvpc::TESTS,
         daemons::TESTS,
         fields::TESTS,
@@ -72,7 +79,7 @@ fn main() -> ExitCode {
         trace::TESTS,
         up::TESTS,
     ];
-    let mounting = [cgroups::TESTS, preflight::TESTS, storage::full::TESTS, volumes::TESTS];
+    let mounting = [cgroups::TESTS, inquiries::TESTS, preflight::TESTS, storage::full::TESTS, volumes::TESTS];
     let mut trials = Vec::new();
     let has = |server| has_docker && (is_required || kit::servers::is_installed(server));
     let groups = [
@@ -81,6 +88,8 @@ fn main() -> ExitCode {
         (registries::TESTS.to_vec(), has(kit::servers::REGISTRY)),
         (cni::TESTS.to_vec(), has_docker && may_mount && (is_required || cni::plugin_dir().is_some())),
         (package::TESTS.to_vec(), has("dpkg-shlibdeps") && has("systemd-analyze")),
+        (monitoring::TESTS.to_vec(), has("promtool")),
+        (terminals::TESTS.to_vec(), has("tmux")),
         (aws::TESTS.to_vec(), has(kit::servers::MOTO)),
     ];
     for (tests, can_run) in groups {

@@ -69,17 +69,13 @@ impl Core {
         for id in self.select(|tracked| tracked.is_daemon() && is_prepared(tracked)) {
             // Its room is reserved, so this matters only if the capacity has shrunk or its last holder is leaving.
             let (in_use, daemon) = (Holdings::default().with(self.live()), &self.runs[&id]);
-            let turn = if self.may_overlap(daemon) {
-                gates.shut_to(&daemon.run)
-            } else {
-                out_of_turn(daemon, gates, &occupied)
-            };
+            let turn = out_of_turn(daemon, gates, &occupied, self.may_overlap(daemon));
             let waiting = turn.or_else(|| self.lacks_room(&in_use, daemon));
             self.decide(now, &id, waiting);
         }
     }
 
-    /// The one exception to "one live run in a slot": a declared handover from one outdated run.
+    /// A declared handover from one outdated run.
     fn may_overlap(&self, daemon: &Tracked) -> bool {
         let live: Vec<_> = self.live().filter(|other| other.is_daemon() && other.name() == daemon.name()).collect();
         let applied = self.workloads.get(daemon.name()).filter(|applied| applied.spec.overlaps());
@@ -90,13 +86,13 @@ impl Core {
         if !self.runs.values().any(|tracked| !tracked.is_daemon() && is_prepared(tracked)) {
             return;
         }
-        let (occupied, head_start) = (self.occupied_slots(), self.head_start(now));
+        let (occupied, head_start, mut surge) = (self.occupied_slots(), self.head_start(now), self.surge());
         let (mut taken, mut taken_by_elders) = (self.holdings(), self.daemon_holdings().room);
         let mut claim: Option<Claim> = None;
         for id in self.select(|tracked| !tracked.is_daemon() && (tracked.is_live() || is_prepared(tracked))) {
             let task = &self.runs[&id];
             if !task.is_live() {
-                let turn = out_of_turn(task, gates, &occupied)
+                let turn = out_of_turn(task, gates, &occupied, surge.allows(task))
                     .or_else(|| self.lacks_volume(task))
                     .or_else(|| head_start.clone());
                 let room = self.lacks_room(&taken, task);
@@ -108,6 +104,7 @@ impl Core {
                 if !self.decide(now, &id, turn.or(room).or(claimed)) {
                     continue;
                 }
+                surge.take(&self.runs[&id]);
                 taken.add(self.runs[&id].label(), &self.runs[&id].room);
             }
             taken_by_elders.add(&self.runs[&id].room);
@@ -171,8 +168,8 @@ fn is_prepared(tracked: &Tracked) -> bool {
     tracked.is_pending() && tracked.run.order.want == Want::Prepare && tracked.report.stage == Stage::Prepared
 }
 
-fn out_of_turn(tracked: &Tracked, gates: &Gates, occupied: &BTreeSet<(Name, u32)>) -> Option<Waiting> {
+fn out_of_turn(tracked: &Tracked, gates: &Gates, occupied: &BTreeSet<(Name, u32)>, may_join: bool) -> Option<Waiting> {
     let is_occupied = tracked.kind() != Kind::Task && occupied.contains(&(tracked.name().clone(), tracked.run.replica));
     let predecessor = || WaitCode::Predecessor.because("waiting for what it replaces to exit");
-    gates.shut_to(&tracked.run).or_else(|| is_occupied.then(predecessor))
+    gates.shut_to(&tracked.run).or_else(|| (is_occupied && !may_join).then(predecessor))
 }

@@ -1,4 +1,4 @@
-//! `apply`: checks stacks against the host, and records them as what is wanted.
+//! `apply` and `restart`: check what is wanted against the host, and record it.
 //!
 //! A refusal can come after changes have been made. The caller then discards the core and keeps its copy from before.
 
@@ -9,7 +9,7 @@ use super::records::Hold;
 use super::rooms::{Shortage, remedy};
 use super::{Applied, Core, Tracked};
 use crate::clock::Now;
-use crate::protocol::{Apply, Change, ChangeKind, DrainCause, Kind, Refusal, WorkloadState};
+use crate::protocol::{Apply, Change, ChangeKind, DrainCause, Kind, Refusal, Selection, StopCode, WorkloadState};
 use crate::spec::{Name, Problem, Problems, Room, Stack, Surroundings, listed};
 
 impl Core {
@@ -28,7 +28,9 @@ impl Core {
         let others = self.workloads.values().filter(stays).map(|other| (&other.name, &other.spec)).collect();
         let volumes = self.volume_records().filter(|it| !it.is_being_removed).map(|it| (&it.name, &*it.spec)).collect();
         let mut problems = Stack::check(&request.stacks, &Surroundings::Exactly(others, volumes));
-        problems.extend(wanted.iter().filter_map(|(stack, new)| Some(located(stack, new, "", self.taken(new)?))));
+        problems.extend(
+            wanted.iter().filter_map(|(stack, new)| Some(located(stack, new, Problem::new("", self.taken(new)?)))),
+        );
         Problems::none(problems)?;
         if request.after_interrupt {
             self.resume(DrainCause::Interrupt);
@@ -43,9 +45,9 @@ impl Core {
         let mut changes: Vec<_> = wanted
             .iter()
             .map(|(_, new)| match self.workloads.get_mut(&new.name) {
-                Some(old) if request.only_changes && old.spec == new.spec && !old.is_incomplete => {
+                Some(old) if request.only_changes && old.was_given(&new.spec) && !old.is_incomplete => {
                     old.is_from_directory = new.is_from_directory;
-                    Change { name: new.name.clone(), kind: new.kind().into(), change: ChangeKind::Unchanged }
+                    ChangeKind::Unchanged.of(new.kind(), &new.name)
                 }
                 _ => self.record(now, new, state(&new.name)),
             })
@@ -55,11 +57,14 @@ impl Core {
         }
         self.tend_workloads(now);
         let changed = wanted.iter().zip(&changes).filter(|(_, change)| change.change != ChangeKind::Unchanged);
-        let misfits = changed.filter_map(|((stack, new), _)| Some(located(stack, new, "task", self.misfit(new)?)));
+        let misfits = changed.filter_map(|((stack, new), _)| {
+            let misfit = self.misfit(new).map(|why| Problem::new("task", why));
+            Some(located(stack, new, misfit.or_else(|| self.deadlock(&self.workloads[&new.name]))?))
+        });
         Problems::none(misfits.collect())?;
 
         let change = if request.prune { ChangeKind::Pruned } else { ChangeKind::Left };
-        changes.extend(dropped.into_iter().map(|old| Change { kind: old.kind().into(), name: old.name, change }));
+        changes.extend(dropped.iter().map(|old| change.of(old.kind(), &old.name)));
         changes.extend(volumes.concat());
         Ok(changes)
     }
@@ -81,21 +86,87 @@ impl Core {
     /// Applying is also how a user says "try again now", so it ends a hold, a back-off and a policy's giving up.
     fn record(&mut self, now: Now, new: &Applied, state: Option<WorkloadState>) -> Change {
         use WorkloadState::{Converging, Idle, Ready};
-        for tracked in self.runs.values_mut().filter(|run| run.kind() != Kind::Task && *run.name() == new.name) {
+        let Some(old) = self.workloads.get(&new.name).cloned() else {
+            self.workloads.insert(new.name.clone(), new.clone());
+            return ChangeKind::Created.of(new.kind(), &new.name);
+        };
+        let mut next = Applied {
+            hold: None,
+            is_incomplete: false,
+            is_summoned: old.is_summoned && old.hold.is_none(),
+            is_from_directory: new.is_from_directory,
+            revision: old.revision + u32::from(old.spec != new.spec),
+            setback: None,
+            ..old.clone()
+        };
+        let is_alike = Applied::are_alike(&old.spec, &new.spec);
+        if !is_alike {
+            next.put_on_trial(self.seems_to_work(&old));
+            if let Some(back) = next.fallback.take_if(|back| Applied::are_alike(&back.spec, &new.spec)) {
+                (next.generation, next.is_proven) = (back.generation, true);
+            }
+        }
+        next.spec = new.spec.clone();
+        self.try_again(now, &next, !is_alike || state != Some(Ready), is_alike);
+        let change = match state {
+            _ if old.spec != new.spec => ChangeKind::Changed,
+            Some(Ready | Converging | Idle) => ChangeKind::Unchanged,
+            _ if next.kind() == Kind::Job && next.is_proven => ChangeKind::Unchanged,
+            _ => ChangeKind::Started,
+        };
+        self.workloads.insert(new.name.clone(), next);
+        change.of(new.kind(), &new.name)
+    }
+
+    fn try_again(&mut self, now: Now, applied: &Applied, forgives: bool, keeps_success: bool) {
+        for tracked in self.runs.values_mut().filter(|run| run.kind() != Kind::Task && *run.name() == applied.name) {
             if tracked.has_ended() {
-                tracked.run.forgiven |= state != Some(Ready) || !new.matches(&tracked.run);
+                let is_kept = keeps_success && tracked.kind() == Kind::Job && tracked.has_succeeded();
+                tracked.run.forgiven |= (forgives && !is_kept) || !applied.matches(&tracked.run);
             } else if !tracked.is_serving() {
                 (tracked.run.past.failures, tracked.run.not_before) = (0, tracked.run.not_before.min(now.at));
             }
         }
-        let is_summoned = self.workloads.get(&new.name).is_some_and(|old| old.is_summoned && old.hold.is_none());
-        let change = match self.workloads.insert(new.name.clone(), Applied { is_summoned, ..new.clone() }) {
-            None => ChangeKind::Created,
-            Some(old) if old.spec != new.spec => ChangeKind::Changed,
-            Some(_) if matches!(state, Some(Ready | Converging | Idle)) => ChangeKind::Unchanged,
-            Some(_) => ChangeKind::Started,
-        };
-        Change { name: new.name.clone(), kind: new.kind().into(), change }
+    }
+
+    /// Replaces a daemon's or a service's runs as a changed definition would, and runs a job again.
+    pub fn restart(&mut self, now: Now, target: &str) -> Result<Selection, Refusal> {
+        let selection = self.resolve(target)?;
+        if self.host.drain.is_some() {
+            return Err(Refusal::Drained);
+        }
+        for tracked in self.runs.values_mut().filter(|tracked| selection.tasks.contains(&tracked.id().task)) {
+            let (label, name) = (tracked.label(), tracked.name());
+            let problem = match tracked.kind() {
+                Kind::Task => format!("{label} is a one-off, which runs only once; start another with `longshore run`"),
+                _ if tracked.has_ended() || tracked.kind() == Kind::Job => {
+                    format!("restart {name}, rather than {label}")
+                }
+                _ => {
+                    tracked.stop(now, StopCode::Requested.because("restarted by request"));
+                    continue;
+                }
+            };
+            return Err(Problems::from(Problem::new("", problem)).into());
+        }
+        for name in &selection.workloads {
+            let mut next = self.workloads[name].clone();
+            if next.is_being_removed() {
+                return Err(Refusal::InUse(format!("{} is being removed; apply its stack to keep it", next.label())));
+            }
+            // To restart a stack is not to migrate again.
+            if next.kind() == Kind::Job && next.is_proven && name.as_str() != target {
+                continue;
+            }
+            next.put_on_trial(self.seems_to_work(&next));
+            (next.hold, next.generation, next.revision) = (None, next.generation + 1, next.revision + 1);
+            next.summon();
+            self.try_again(now, &next, true, false);
+            self.workloads.insert(name.clone(), next.clone());
+            let misfit = self.misfit(&next).map(|why| Problem::new("task", why)).or_else(|| self.deadlock(&next));
+            Problems::none(misfit.map(|problem| problem.under(&next.spec.field(name))).into_iter().collect())?;
+        }
+        Ok(selection)
     }
 
     /// A pruned daemon outlasts those of its users that are going. The rest of its own stack has just said that it
@@ -108,9 +179,9 @@ impl Core {
             let is_ours = |user: &&Tracked| owner(user).is_some_and(|applied| stacks.contains(&applied.stack));
             let (ours, others): (Vec<_>, Vec<_>) = self.live().filter(|user| needs(&user.run, old)).partition(is_ours);
             if !others.is_empty() && old.hold.is_none() {
-                let (name, users) = (&old.name, listed(others.into_iter().map(Tracked::label)));
+                let (label, name, users) = (old.label(), &old.name, listed(others.into_iter().map(Tracked::label)));
                 return Err(Refusal::InUse(format!(
-                    "cannot prune daemon {name}, which is needed by {users}; run `longshore remove --force {name}` first"
+                    "cannot prune {label}, which is needed by {users}; run `longshore remove --force {name}` first"
                 )));
             }
             let stays = |user: &Tracked| {
@@ -158,6 +229,6 @@ fn as_applied(stack: &Stack, is_from_directory: bool) -> impl Iterator<Item = (&
     })
 }
 
-fn located(stack: &Stack, applied: &Applied, field: &str, message: String) -> Problem {
-    Problem::new(field, message).under(&applied.spec.field(&applied.name)).in_file(stack.file.as_deref())
+fn located(stack: &Stack, applied: &Applied, problem: Problem) -> Problem {
+    problem.under(&applied.spec.field(&applied.name)).in_file(stack.file.as_deref())
 }

@@ -1,4 +1,5 @@
-//! The drain: every task stops, and only when the last has exited do the daemons, each before those it is `after`.
+//! The drain: every task stops, a service after those that need it. Only when the last has exited do the daemons,
+//! each before those it is `after`.
 //!
 //! ```text
 //!  drain ─► stop tasks ─┬─ all exited ──────────────────────────────► stop daemons, in order ─► drained
@@ -18,16 +19,14 @@ use super::volumes::Volume;
 use super::{Applied, Core, Tracked};
 use crate::clock::{Moment, Now};
 use crate::protocol::{
-    Drain, DrainCause, DrainPlan, DrainState, DrainStatus, Kind, Refusal, StopCode, StopReason, Want,
+    Drain, DrainCause, DrainState, DrainStatus, Kind, Refusal, StopCode, StopReason, WaitCode, Want,
 };
-use crate::spec::{Name, Problem, Problems, listed, longest_chain, reachable};
+use crate::spec::{Name, Problem, Problems, listed, reachable};
 
 /// How long an exit may take to be confirmed after the kill, before it is called stuck.
 const CONFIRMATION: Duration = Duration::from_secs(10);
 /// After a restart of the agent, its workers get this long to find out who exited meanwhile, before anyone is killed.
 const FIRST_LOOK: Duration = Duration::from_secs(1);
-/// How long volumes may take to leave the host after their last user, before they are called stuck.
-const TEARDOWN: Duration = Duration::from_secs(60);
 const DEADLINE_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// The host's own Docker network.
@@ -38,7 +37,7 @@ pub(super) enum Network {
     Gone,
 }
 
-/// The daemons that a drain must leave up for now, each with what it stays for.
+/// The daemons or services that a drain must leave up for now, each with what it stays for.
 pub(super) type InUse = BTreeMap<Name, String>;
 
 impl Core {
@@ -86,20 +85,6 @@ impl Core {
         self.drain_plan().longest() + CONFIRMATION
     }
 
-    pub fn drain_plan(&self) -> DrainPlan {
-        let longest_stop = |tracked: &Tracked| tracked.run.order.task.longest_stop();
-        let tasks = self.live().filter(|tracked| !tracked.is_daemon()).map(longest_stop).max();
-        let daemons = longest_chain(&self.daemon_order(), |name| {
-            self.live().find(|run| run.is_daemon() && run.name() == name).map(longest_stop).unwrap_or_default()
-        });
-        let volumes = if self.volumes.values().any(Volume::is_live) { TEARDOWN } else { Duration::ZERO };
-        DrainPlan { tasks: tasks.unwrap_or_default(), volumes, daemons }
-    }
-
-    fn daemon_order(&self) -> BTreeMap<&Name, Vec<&Name>> {
-        self.daemons().map(|applied| (&applied.name, applied.spec.needs().iter().collect())).collect()
-    }
-
     /// Whether a drain forbids stopping a daemon for any reason of ours but its own turn.
     pub(super) fn is_frozen(&self) -> bool {
         self.host.drain.as_ref().is_some_and(|drain| !drain.keep_daemons || self.live().any(|run| !run.is_daemon()))
@@ -109,9 +94,16 @@ impl Core {
         let Some(deadline) = self.host.drain.as_ref().map(|drain| drain.deadline) else { return };
         let tasks = self.select(|tracked| !tracked.is_daemon() && !tracked.has_ended());
         let is_late = !tasks.is_empty() && self.has_come(now, deadline.max(self.restored_at + FIRST_LOOK));
-        let mut killed = Vec::new();
+        let (mut killed, in_use) = (Vec::new(), self.services_in_use());
         for id in tasks {
             let task = self.tracked(&id);
+            if let Some(users) = in_use.get(task.name()).filter(|_| task.kind() == Kind::Service)
+                && task.is_staying()
+                && !is_late
+            {
+                task.waiting = Some(WaitCode::Users.because(format!("stops after {users}")));
+                continue;
+            }
             task.stop(now, drained());
             if let Want::Stop(reason) = task.run.order.want.clone()
                 && is_late
@@ -123,10 +115,18 @@ impl Core {
         self.host.drain.iter_mut().for_each(|drain| drain.killed.append(&mut killed));
     }
 
+    fn services_in_use(&self) -> InUse {
+        let (order, mut in_use) = (self.need_graph(), BTreeMap::<&Name, Vec<&Tracked>>::new());
+        for user in self.live().filter(|user| !user.is_daemon()) {
+            self.leans_on(&order, user).into_iter().for_each(|name| in_use.entry(name).or_default().push(user));
+        }
+        in_use.into_iter().map(|(service, users)| (service.clone(), listed(tally(users)))).collect()
+    }
+
     /// `None` unless the daemons are being drained.
     pub(super) fn daemons_in_use(&self, now: Now) -> Option<InUse> {
         self.host.drain.as_ref().filter(|drain| !drain.keep_daemons)?;
-        let (order, mut in_use) = (self.daemon_order(), BTreeMap::<&Name, Vec<String>>::new());
+        let (order, mut users) = (self.need_graph(), BTreeMap::<&Name, Vec<&Tracked>>::new());
         for user in self.live() {
             // Every daemon outlives every task, until the task is stuck. Then it holds only those that it needs.
             let holds_all = !user.is_daemon() && !self.is_stuck(now, user);
@@ -134,10 +134,11 @@ impl Core {
             for daemon in reachable(&order, needed.map(|daemon| &daemon.name)) {
                 // A daemon's run can be older than the order, and so seem to need itself.
                 if !(user.is_daemon() && user.name() == daemon) {
-                    in_use.entry(daemon).or_default().push(user.label());
+                    users.entry(daemon).or_default().push(user);
                 }
             }
         }
+        let mut in_use: BTreeMap<_, _> = users.into_iter().map(|(daemon, users)| (daemon, tally(users))).collect();
         for volume in self.volumes.values().filter(|volume| volume.is_live()) {
             // Likewise every mount. One that is stuck holds only its driver.
             let is_its_driver =
@@ -150,16 +151,10 @@ impl Core {
         Some(in_use.into_iter().map(|(daemon, users)| (daemon.clone(), listed(users))).collect())
     }
 
-    /// Why the workload is to stop, if a drain has reached it. Until then a daemon is restarted if it dies.
+    /// Why a daemon is to stop, if a drain has reached it. Until then it is restarted if it dies.
     pub(super) fn drained(&mut self, applied: &Applied, slots: &Slots, in_use: Option<&InUse>) -> Option<StopReason> {
-        self.host.drain.as_ref()?;
-        if applied.kind() == Kind::Daemon
-            && let Some(users) = in_use?.get(&applied.name)
-        {
-            self.stops_after(slots, users);
-            return None;
-        }
-        Some(drained())
+        let users = in_use.filter(|_| applied.kind() == Kind::Daemon)?.get(&applied.name);
+        users.inspect(|users| self.stops_after(slots, users)).is_none().then(drained)
     }
 
     /// When a run that was told to go will have had all its time.
@@ -239,6 +234,16 @@ impl Core {
     pub fn network_removed(&mut self) {
         self.network = Network::Gone;
     }
+}
+
+/// The tasks of one name are told as one.
+fn tally(runs: Vec<&Tracked>) -> Vec<String> {
+    let mut groups = BTreeMap::new();
+    runs.into_iter().for_each(|run| groups.entry((run.kind(), run.name())).or_insert((run, 0)).1 += 1);
+    let told = |(run, count): (&Tracked, u32)| {
+        if count == 1 { run.label() } else { format!("{} ({count} tasks)", run.name()) }
+    };
+    groups.into_values().map(told).collect()
 }
 
 fn drained() -> StopReason {

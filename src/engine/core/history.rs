@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Core, Tracked};
+use super::{Applied, Core, Tracked};
 use crate::clock::Now;
 use crate::protocol::{Kind, RunId, Stage, Want};
 use crate::spec::Image;
@@ -34,7 +34,7 @@ impl Core {
     /// The images of all that is applied, be it stopped, and of the runs that have yet to end.
     pub fn needed_images(&self) -> BTreeSet<Image> {
         let runs = self.runs.values().filter(|tracked| !tracked.has_ended()).map(|tracked| &tracked.run.order.task);
-        let tasks = self.workloads.values().map(|applied| applied.spec.task()).chain(runs);
+        let tasks = self.workloads.values().flat_map(Applied::specs).map(|spec| spec.task()).chain(runs);
         tasks.flat_map(|task| &task.containers).map(|container| container.image.clone()).collect()
     }
 
@@ -57,10 +57,19 @@ impl Core {
         for (name, slots) in self.slots() {
             let has_unended = slots.values().flatten().any(|id| !self.runs[id].has_ended());
             let keeps = has_unended || self.workloads.get(&name).is_some_and(|applied| !applied.is_being_removed());
+            let witness = self.workloads.get(&name).and_then(|applied| applied.setback.as_ref()?.run.as_ref());
             for slot in slots.into_values() {
                 let last = self.newest(&slot, Tracked::has_ended);
                 let last_with_logs = self.newest(&slot, |tracked| tracked.has_ended() && has_logs(tracked));
-                let is_kept = |id: &RunId| keeps && last.iter().chain(&last_with_logs).any(|kept| kept.id() == id);
+                let is_kept = |id: &RunId| {
+                    keeps
+                        && last
+                            .iter()
+                            .chain(&last_with_logs)
+                            .map(|kept| kept.id())
+                            .chain(witness)
+                            .any(|kept| kept == id)
+                };
                 spent.extend(slot.iter().filter(|id| self.runs[id].has_ended() && !is_kept(id)).cloned());
             }
         }

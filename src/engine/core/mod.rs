@@ -3,20 +3,26 @@
 //! Requests and reports only change facts. [`Core::reconcile`] then works out from the facts alone what each run's
 //! order should be, so the answer is the same however those facts came about, be it by a restart of the agent.
 //!
-//! A daemon has one *slot*, and a service one for each replica. The runs of a slot follow one another, and a run is
-//! admitted only while no other in its slot is live. That is why nothing is ever doubled.
+//! A daemon or a job has one *slot*, and a service one for each replica. The runs of a slot follow one another, and a
+//! run is admitted only while no other in its slot is live, but for one that it replaces. So nothing is ever doubled.
 
 mod admit;
 mod apply;
 mod drain;
+mod drain_plan;
 mod drivers;
 mod grants;
 mod history;
+mod look;
 mod needs;
+mod news;
 mod one_off;
+mod preview;
 mod records;
 mod restart;
 mod restore;
+mod rollback;
+mod rollout;
 mod rooms;
 mod slots;
 mod survey;
@@ -24,6 +30,7 @@ mod target;
 mod view;
 mod volume_requests;
 mod volumes;
+mod why;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -60,6 +67,8 @@ pub struct Core {
     volumes: BTreeMap<Name, Volume>,
     next_seq: u64,
     restored_at: Moment,
+    /// Since when neither a drain nor Docker has held the rollouts up.
+    calm_since: Option<Moment>,
     survey: Survey,
     network: Network,
     wake_at: Option<Moment>,
@@ -79,10 +88,21 @@ struct Tracked {
     waiting: Option<Waiting>,
     /// When this agent learned of its end.
     ended_at: Moment,
+    /// When it last saw it become ready.
+    ready_at: Moment,
 }
 
 impl Core {
     pub fn reconcile(&mut self, now: Now) {
+        self.judge(now, Core::failure);
+        self.pass(now);
+        // What a run waits for is known only after a pass.
+        if self.judge(now, Core::delay) {
+            self.reconcile(now);
+        }
+    }
+
+    fn pass(&mut self, now: Now) {
         self.wake_at = None;
         self.runs.values_mut().for_each(|tracked| tracked.waiting = None);
         self.drain_tasks(now);
@@ -91,6 +111,7 @@ impl Core {
         self.summon();
         self.tend_workloads(now);
         self.admit(now);
+        self.retire(now);
         self.tend_users(now);
         self.order_volumes();
         self.trim_history(now);
@@ -112,6 +133,9 @@ impl Core {
                 _ if report.ready && !tracked.report.ready => tracing::info!("{} is ready", tracked.label()),
                 _ => {}
             }
+        }
+        if !tracked.report.ready {
+            tracked.ready_at = now.at;
         }
         tracked.report = report;
     }
@@ -146,10 +170,14 @@ impl Core {
 
     /// Whether `moment` has come. If it has not, there will be a pass when it does.
     fn has_come(&mut self, now: Now, moment: Moment) -> bool {
+        self.wake_by(now, moment);
+        moment <= now.at
+    }
+
+    fn wake_by(&mut self, now: Now, moment: Moment) {
         if moment > now.at {
             self.wake_at = Some(self.wake_at.map_or(moment, |earlier| earlier.min(moment)));
         }
-        moment <= now.at
     }
 
     fn live(&self) -> impl Iterator<Item = &Tracked> + Clone {
@@ -170,7 +198,8 @@ impl Core {
     fn track(&mut self, now: Now, run: Run, progress: Option<Progress>) {
         let report = Lifecycle::new(run.order.clone(), progress, self.setting.boot.clone()).report(now);
         self.next_seq = self.next_seq.max(run.seq + 1);
-        let tracked = Tracked { room: Room::of(&run.order.task), run, report, waiting: None, ended_at: now.at };
+        let tracked =
+            Tracked { room: Room::of(&run.order.task), run, report, waiting: None, ended_at: now.at, ready_at: now.at };
         self.runs.insert(tracked.id().clone(), tracked);
     }
 
@@ -206,6 +235,7 @@ impl Tracked {
     fn label(&self) -> String {
         match self.kind() {
             Kind::Daemon => format!("daemon {}", self.name()),
+            Kind::Job => format!("job {}", self.name()),
             Kind::Service | Kind::Task => format!("{} ({})", self.name(), self.id().task),
         }
     }
@@ -226,6 +256,24 @@ impl Tracked {
     /// It is in line to be admitted.
     fn is_pending(&self) -> bool {
         !self.run.admitted && !self.is_leaving() && !self.has_ended()
+    }
+
+    fn is_staying(&self) -> bool {
+        self.is_live() && !self.is_leaving()
+    }
+
+    fn has_succeeded(&self) -> bool {
+        self.has_ended() && self.report.exit_code == Some(0)
+    }
+
+    /// It has ended by its own doing, and that is held against its slot. For a service, even an exit with 0 is.
+    fn has_failed(&self) -> bool {
+        let by_itself = self.has_ended() && self.report.stop_reason.as_ref().is_some_and(|why| why.code.is_own_doing());
+        by_itself && !self.run.forgiven && !(self.kind() == Kind::Job && self.has_succeeded())
+    }
+
+    fn waiting(&self) -> Option<&Waiting> {
+        self.waiting.as_ref().or(self.report.waiting.as_ref())
     }
 
     fn is_serving(&self) -> bool {

@@ -11,7 +11,7 @@ impl Core {
             return Ok(earlier.order.run.task.clone());
         }
         let mut problems = task.check();
-        problems.extend(needs.iter().filter_map(|need| self.unknown_daemon(need)));
+        problems.extend(needs.iter().filter_map(|need| self.unknown_need(need)));
         problems.extend(
             self.incapable(&task, None).or_else(|| self.never_fits(&Room::of(&task))).map(|why| Problem::new("", why)),
         );
@@ -36,16 +36,17 @@ impl Core {
             grant: Default::default(),
             want: Want::Wait,
         };
-        self.track(now, Run { token, ..Run::new(now, order, self.next_seq, needs) }, None);
+        let (needs, peers) = self.sort_needs(&needs);
+        self.track(now, Run { token, needs, peers, ..Run::new(now, order, self.next_seq) }, None);
         Ok(id.task)
     }
 
-    fn unknown_daemon(&self, need: &Name) -> Option<Problem> {
-        if self.daemons().any(|daemon| daemon.name == *need) {
+    fn unknown_need(&self, need: &Name) -> Option<Problem> {
+        if self.workloads.contains_key(need) {
             return None;
         }
-        let fix = suggestion(need.as_str(), self.daemons().map(|daemon| daemon.name.as_str()));
+        let fix = suggestion(need.as_str(), self.workloads.keys().map(Name::as_str));
         let fix = fix.as_deref().unwrap_or("apply its stack first");
-        Some(Problem::new("needs", format!("there is no daemon named {need}; {fix}")))
+        Some(Problem::new("needs", format!("there is no daemon, service or job named {need}; {fix}")))
     }
 }

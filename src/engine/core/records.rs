@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::{Moment, Now, Timestamp};
 use crate::protocol::{BootId, DrainCause, Kind, Order, Origin, Readiness, RunId, StopReason};
-use crate::spec::{CsiVolume, Daemon, Name, Protocol, Ready, Service, TaskDefinition, Workload};
+use crate::spec::{CsiVolume, Daemon, Job, Name, Protocol, Ready, Service, TaskDefinition, Workload};
 use crate::store::Record;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub struct DrainRecord {
     pub keeps_daemons_after_boot: bool,
 }
 
-/// A daemon or a service as it was last applied.
+/// A daemon, a service or a job as it was last applied.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Applied {
     pub name: Name,
@@ -47,6 +47,36 @@ pub struct Applied {
     pub is_summoned: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_from_directory: bool,
+    /// Counts its changes, for the history.
+    #[serde(default)]
+    pub revision: u32,
+    /// `restart` raises it, which makes every run an outdated one.
+    #[serde(default)]
+    pub generation: u32,
+    /// All its runs have been ready, and stayed so. A job has succeeded.
+    #[serde(default)]
+    pub is_proven: bool,
+    /// The last definition that was proven, for as long as the present one is not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<Fallback>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setback: Option<Setback>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fallback {
+    pub spec: Workload,
+    pub generation: u32,
+}
+
+/// It was rolled back, and has not been applied since.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setback {
+    pub rejected: Workload,
+    pub at: Timestamp,
+    pub reason: String,
+    /// The run that failed. It is kept for its logs.
+    pub run: Option<RunId>,
 }
 
 impl Record for Applied {
@@ -55,7 +85,36 @@ impl Record for Applied {
 
 impl Applied {
     pub fn new(name: Name, stack: Name, spec: Workload) -> Applied {
-        Applied { name, stack, spec, hold: None, is_incomplete: false, is_summoned: false, is_from_directory: false }
+        let (hold, is_incomplete, is_summoned, is_from_directory) = Default::default();
+        let (revision, generation, is_proven, fallback, setback) = (1, 0, false, None, None);
+        Applied {
+            name,
+            stack,
+            spec,
+            hold,
+            is_incomplete,
+            is_summoned,
+            is_from_directory,
+            revision,
+            generation,
+            is_proven,
+            fallback,
+            setback,
+        }
+    }
+
+    /// The present definition, and the one that it may go back to.
+    pub fn specs(&self) -> impl Iterator<Item = &Workload> {
+        [&self.spec].into_iter().chain(self.fallback.iter().map(|fallback| &fallback.spec))
+    }
+
+    /// Whether this is what was last applied, be it rolled back since.
+    pub fn was_given(&self, spec: &Workload) -> bool {
+        *spec == *self.setback.as_ref().map_or(&self.spec, |setback| &setback.rejected)
+    }
+
+    pub fn label(&self) -> String {
+        format!("{} {}", self.kind(), self.name)
     }
 
     pub fn summon(&mut self) {
@@ -66,16 +125,15 @@ impl Applied {
         let daemon = self.spec.daemon().map(|it| (it.required, it.ready, it.on_demand, it.update));
         let (required, ready, on_demand, update) = daemon.unwrap_or_default();
         let (stack, needs, restart) = (self.stack.clone(), self.spec.needs().to_vec(), self.spec.restart());
-        Origin { stack, replica, needs, required, restart, ready, on_demand, update }
+        Origin { stack, replica, needs, required, restart, ready, on_demand, update, generation: self.generation }
     }
 
     /// The least that must have been applied for this order to be given.
     pub fn behind(order: &Order) -> Option<Applied> {
-        let (Origin { stack, replica, needs, required, restart, ready, on_demand, update }, task) =
+        let (Origin { stack, replica, needs, required, restart, ready, on_demand, update, generation }, task) =
             (order.origin.clone()?, order.task.clone());
         let spec = match order.kind {
             Kind::Daemon => Workload::Daemon(Daemon {
-                task,
                 after: needs,
                 required,
                 restart,
@@ -83,16 +141,26 @@ impl Applied {
                 on_demand,
                 update,
                 csi: order.driver.clone(),
+                ..Daemon::new(task)
             }),
+            Kind::Job => Workload::Job(Job { task, needs, volumes: order.bindings() }),
             Kind::Service | Kind::Task => {
-                Workload::Service(Service { task, count: replica + 1, needs, volumes: order.bindings() })
+                Workload::Service(Service { needs, volumes: order.bindings(), ..Service::new(task, replica + 1) })
             }
         };
-        Some(Applied { is_summoned: on_demand, ..Applied::new(order.name.clone(), stack, spec) })
+        Some(Applied { is_summoned: on_demand, generation, ..Applied::new(order.name.clone(), stack, spec) })
     }
 
     pub fn kind(&self) -> Kind {
-        if self.spec.daemon().is_some() { Kind::Daemon } else { Kind::Service }
+        match self.spec {
+            Workload::Daemon(_) => Kind::Daemon,
+            Workload::Service(_) => Kind::Service,
+            Workload::Job(_) => Kind::Job,
+        }
+    }
+
+    pub fn is_required(&self) -> bool {
+        self.spec.daemon().is_some_and(|daemon| daemon.required) && !self.is_being_removed()
     }
 
     pub fn is_being_removed(&self) -> bool {
@@ -104,13 +172,20 @@ impl Applied {
         let (order, spec) = (&run.order, &self.spec);
         let volumes = order.volumes.iter().map(|(own, binding)| (own, &binding.volume));
         order.task == *spec.task()
-            && order.readiness == self.readiness()
+            && order.readiness == Applied::readiness(spec)
             && order.driver.as_ref() == spec.driver()
             && volumes.eq(spec.volumes())
+            && order.origin.as_ref().is_some_and(|origin| origin.generation == self.generation)
     }
 
-    pub fn readiness(&self) -> Readiness {
-        let Some(daemon) = self.spec.daemon() else { return Readiness::Healthy };
+    /// Whether a run of the one would match the other.
+    pub fn are_alike(one: &Workload, other: &Workload) -> bool {
+        (one.task(), one.driver(), one.volumes()) == (other.task(), other.driver(), other.volumes())
+            && Applied::readiness(one) == Applied::readiness(other)
+    }
+
+    pub fn readiness(spec: &Workload) -> Readiness {
+        let Some(daemon) = spec.daemon() else { return Readiness::Healthy };
         let TaskDefinition { containers, .. } = &*daemon.task;
         let checked = containers.iter().any(|container| container.essential && container.health_check.is_some());
         let listens = containers.iter().flat_map(|c| &c.port_mappings).any(|port| port.protocol == Protocol::Tcp);
@@ -127,7 +202,7 @@ impl Applied {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
     pub remove: bool,
-    /// A daemon's users that are going too. It is kept running until they have exited.
+    /// Its users that are going too. It is kept running until they have exited.
     pub after: Vec<RunId>,
     /// Likewise a driver, until its volumes are off the host.
     #[serde(default)]
@@ -167,6 +242,9 @@ pub struct Run {
     pub replica: u32,
     /// The daemons that it names. A task that names none needs every required one.
     pub needs: Vec<Name>,
+    /// The services and jobs that it names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<Name>,
     pub token: Option<String>,
     /// It has been given its room and told to run.
     pub admitted: bool,
@@ -187,12 +265,13 @@ impl Record for Run {
 }
 
 impl Run {
-    pub fn new(now: Now, order: Order, seq: u64, needs: Vec<Name>) -> Run {
+    pub fn new(now: Now, order: Order, seq: u64) -> Run {
         Run {
             order,
             seq,
             replica: 0,
-            needs,
+            needs: Vec::new(),
+            peers: Vec::new(),
             token: None,
             admitted: false,
             created_at: now.wall,

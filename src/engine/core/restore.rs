@@ -8,7 +8,7 @@ use super::volumes::Volume;
 use super::{Applied, Core, HostRecord, Setting};
 use crate::clock::Now;
 use crate::engine::ledger::Contents;
-use crate::protocol::{DrainCause, Want};
+use crate::protocol::{DrainCause, Kind, Want};
 use crate::spec::Name;
 use crate::volume::VolumeProgress;
 
@@ -34,6 +34,7 @@ impl Core {
             volumes: ledger.volumes.into_iter().map(volume).collect(),
             next_seq: 0,
             restored_at: now.at,
+            calm_since: None,
             survey: Survey::Pending(ledger.runs.keys().cloned().collect()),
             network: Network::MayExist,
             wake_at: None,
@@ -63,7 +64,7 @@ impl Core {
         self.host.boot = self.setting.boot.clone();
         for tracked in self.runs.values_mut() {
             if tracked.has_ended() {
-                tracked.run.forgiven = true;
+                tracked.run.forgiven |= tracked.kind() != Kind::Job;
                 continue;
             }
             (tracked.run.since, tracked.run.not_before) = (now.at, now.at);

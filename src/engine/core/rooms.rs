@@ -95,7 +95,7 @@ impl Core {
     pub(super) fn daemon_rooms(&self) -> BTreeMap<&Name, Room> {
         let mut rooms: BTreeMap<&Name, Room> = BTreeMap::new();
         for applied in self.daemons().filter(|applied| applied.hold.is_none()) {
-            rooms.insert(&applied.name, Room::of(applied.spec.task()));
+            applied.specs().for_each(|spec| rooms.entry(&applied.name).or_default().cover(&Room::of(spec.task())));
         }
         let mut live: BTreeMap<&Name, Room> = BTreeMap::new();
         for tracked in self.live().filter(|tracked| tracked.is_daemon()) {

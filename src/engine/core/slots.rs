@@ -1,5 +1,4 @@
-//! Keeps each daemon and service as it was applied: fills its slots, replaces what is outdated, stops what is not
-//! wanted.
+//! Keeps each daemon, service and job as it was applied: fills its slots, and stops what is not wanted.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +6,7 @@ use super::records::Past;
 use super::volumes::Volume;
 use super::{Applied, Core, Run, Tracked, restart};
 use crate::clock::Now;
-use crate::protocol::{Kind, Order, RunId, Stage, StopCode, StopReason, WaitCode, Want};
+use crate::protocol::{Kind, Order, RunId, StopCode, StopReason, WaitCode, Want};
 use crate::spec::{Name, listed};
 
 /// The runs of one slot, oldest first.
@@ -35,23 +34,27 @@ impl Core {
 
     pub(super) fn tend_workloads(&mut self, now: Now) {
         let mut all = self.slots();
-        let in_use = self.daemons_in_use(now);
+        let (in_use, is_frozen) = (self.daemons_in_use(now), self.is_frozen());
         let mut workloads: Vec<_> = self.workloads.values().cloned().collect();
         // Daemons first, so that their runs are ahead of every task that is issued with them.
         workloads.sort_by_key(Applied::kind);
         for applied in &workloads {
             let slots = all.entry(applied.name.clone()).or_default();
             let dismissal = self.held(applied, slots).or_else(|| self.drained(applied, slots, in_use.as_ref()));
+            // A drain stops the tasks itself, in its own order.
+            if dismissal.is_none() && self.host.drain.is_some() && applied.kind() != Kind::Daemon {
+                continue;
+            }
             for (replica, slot) in slots.iter_mut() {
                 let surplus = *replica >= applied.spec.count();
                 let surplus = surplus.then(|| StopCode::ScaledDown.because("the service was scaled down"));
                 match dismissal.clone().or(surplus) {
                     Some(reason) => slot.iter().for_each(|id| self.tracked(id).stop(now, reason.clone())),
-                    None => self.fill(now, applied, *replica, slot),
+                    None => self.fill(now, applied, *replica, slot, is_frozen),
                 }
             }
         }
-        if !self.is_frozen() {
+        if !is_frozen {
             workloads
                 .iter()
                 .for_each(|applied| self.replace(now, applied, all.entry(applied.name.clone()).or_default()));
@@ -76,7 +79,7 @@ impl Core {
         None
     }
 
-    /// Shows on a daemon that it is to stop, and what it waits for.
+    /// Shows on a workload that it is to stop, and what it waits for.
     pub(super) fn stops_after(&mut self, slots: &Slots, users: &str) {
         for id in slots.values().flatten() {
             let tracked = self.tracked(id);
@@ -85,16 +88,16 @@ impl Core {
     }
 
     /// Sees that a slot has a run, present or to come, that is worth having.
-    fn fill(&mut self, now: Now, applied: &Applied, replica: u32, slot: &mut Slot) {
-        let frozen = self.is_frozen();
+    fn fill(&mut self, now: Now, applied: &Applied, replica: u32, slot: &mut Slot, is_frozen: bool) {
+        let needs = self.sort_needs(applied.spec.needs());
         for id in slot.iter() {
             let tracked = self.tracked(id);
             if applied.matches(&tracked.run) && !tracked.has_ended() {
-                applied.spec.needs().clone_into(&mut tracked.run.needs);
+                (tracked.run.needs, tracked.run.peers) = needs.clone();
             } else if tracked.is_pending() {
                 tracked.stop(now, replaced());
             }
-            if let Some(complaint) = tracked.report.complaint.clone().filter(|_| !frozen) {
+            if let Some(complaint) = tracked.report.complaint.clone().filter(|_| !is_frozen) {
                 tracked.stop(now, StopCode::Unhealthy.because(format!("container {complaint}")));
             }
         }
@@ -103,85 +106,21 @@ impl Core {
         }
     }
 
-    /// Replaces outdated runs, one slot at a time. The new run pulls its images and waits for its daemons while the
-    /// old one serves. Only then is the old one stopped, and the new one is admitted once it has exited.
-    fn replace(&mut self, now: Now, applied: &Applied, slots: &mut Slots) {
-        let is_outdated =
-            |tracked: &Tracked| tracked.is_live() && !tracked.is_leaving() && !applied.matches(&tracked.run);
-        let is_changing = |tracked: &Tracked| !tracked.has_ended() && !tracked.is_serving() && !is_outdated(tracked);
-        let mut one_is_changing = slots.values().any(|slot| self.newest(slot, is_changing).is_some());
-        if applied.spec.driver().is_some_and(|csi| csi.hold_upgrade) && self.holds_upgrade(applied, slots) {
-            return;
-        }
-        for (replica, slot) in slots {
-            if applied.spec.overlaps() {
-                self.hand_over(now, applied, slot);
-                continue;
-            }
-            let Some(old) = self.newest(slot, is_outdated) else { continue };
-            match self.newest(slot, Tracked::is_pending) {
-                // One that is seen not to serve need not wait its turn.
-                None if !one_is_changing || !(old.report.ready || old.report.unseen) => {
-                    self.issue(now, applied, *replica, slot);
-                    one_is_changing = true;
-                }
-                Some(new) if new.report.stage == Stage::Prepared && self.gates().shut_to(&new.run).is_none() => {
-                    let old = old.id().clone();
-                    self.tracked(&old).stop(now, replaced());
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// Whether an outdated driver has volumes whose mounts would die with it.
-    fn holds_upgrade(&mut self, applied: &Applied, slots: &Slots) -> bool {
-        let volumes = listed(self.volumes_on(applied).map(Volume::label));
-        let old =
-            slots.values().find_map(|slot| self.newest(slot, |run| run.is_serving() && !applied.matches(&run.run)));
-        let Some(old) = old.filter(|_| !volumes.is_empty()).map(|old| old.id().clone()) else { return false };
-        self.tracked(&old).waiting =
-            Some(WaitCode::Users.because(format!("is replaced when it is done with {volumes}")));
-        true
-    }
-
-    /// Replaces a daemon that may overlap. Of its outdated runs, only the newest that serves stays, and only until a
-    /// newer one does.
-    fn hand_over(&mut self, now: Now, applied: &Applied, slot: &mut Slot) {
-        let is_staying = |tracked: &Tracked| tracked.is_live() && !tracked.is_leaving();
-        let keeper = self.newest(slot, |tracked| {
-            is_staying(tracked) && (tracked.report.ready || (tracked.report.unseen && !applied.matches(&tracked.run)))
-        });
-        let keeper = keeper.map(|keeper| keeper.id().clone());
-        let is_outdated = |tracked: &Tracked| is_staying(tracked) && !applied.matches(&tracked.run);
-        if self.newest(slot, is_outdated).is_none() {
-            return;
-        }
-        if self.newest(slot, |tracked| !tracked.has_ended() && applied.matches(&tracked.run)).is_none() {
-            self.issue(now, applied, 0, slot);
-        }
-        for id in slot.iter().filter(|id| Some(*id) != keeper.as_ref()) {
-            if is_outdated(&self.runs[id]) {
-                self.tracked(id).stop(now, replaced());
-            }
-        }
-    }
-
     /// The past that the slot's next run inherits, or `None` if its restart policy wants no next run.
     pub(super) fn verdict(&self, applied: &Applied, slot: &Slot) -> Option<Past> {
         let Some(last) = self.newest(slot, |tracked| applied.matches(&tracked.run)) else {
             return Some(Past::default());
         };
-        let failed = last.has_ended() && last.report.stop_reason.as_ref().is_some_and(|why| why.code.is_own_doing());
-        if failed && !last.run.forgiven {
+        if last.has_failed() {
             restart::after_failure(applied.spec.restart(), &last.run.past, &last.report)
         } else {
             Some(Past { restarts: last.run.past.restarts, ..Past::default() })
         }
     }
 
-    fn issue(&mut self, now: Now, applied: &Applied, replica: u32, slot: &mut Slot) {
-        let Some(past) = self.verdict(applied, slot).filter(|_| !applied.is_incomplete) else { return };
+    pub(super) fn issue(&mut self, now: Now, applied: &Applied, replica: u32, slot: &mut Slot) {
+        let is_done = applied.kind() == Kind::Job && applied.is_proven;
+        let Some(past) = self.verdict(applied, slot).filter(|_| !applied.is_incomplete && !is_done) else { return };
         let is_replacement = self.newest(slot, Tracked::is_live).is_some();
         let volumes = self.bind(applied.spec.task(), applied.spec.volumes());
         let Some(volumes) = volumes.filter(|_| is_replacement || !self.is_dormant(applied)) else { return };
@@ -195,7 +134,7 @@ impl Core {
             kind: applied.kind(),
             name: applied.name.clone(),
             task: applied.spec.task().clone(),
-            readiness: applied.readiness(),
+            readiness: Applied::readiness(&applied.spec),
             origin: Some(applied.origin(replica)),
             driver: applied.spec.driver().cloned(),
             volumes,
@@ -203,12 +142,12 @@ impl Core {
             want: Want::Wait,
         };
         let not_before = now.at + restart::backoff(applied.spec.restart(), past.failures, &mut self.rng);
-        let run = Run::new(now, order, self.next_seq, applied.spec.needs().to_vec());
-        self.track(now, Run { replica, not_before, past, ..run }, None);
+        let ((needs, peers), run) = (self.sort_needs(applied.spec.needs()), Run::new(now, order, self.next_seq));
+        self.track(now, Run { replica, needs, peers, not_before, past, ..run }, None);
         slot.push(id);
     }
 }
 
-fn replaced() -> StopReason {
+pub(super) fn replaced() -> StopReason {
     StopCode::Replaced.because("replaced by a new definition")
 }

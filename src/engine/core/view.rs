@@ -6,7 +6,8 @@ use super::slots::{Slot, Slots};
 use super::{Applied, Core, Tracked};
 use crate::clock::Now;
 use crate::protocol::{
-    HostStatus, Kind, Snapshot, Stage, State, TaskStatus, WaitCode, Waiting, Want, WorkloadState, WorkloadStatus,
+    HostStatus, Kind, Rollback, Snapshot, Stage, State, TaskStatus, WaitCode, Waiting, Want, WorkloadState,
+    WorkloadStatus,
 };
 use crate::spec::{Name, Room};
 
@@ -35,8 +36,8 @@ impl Core {
         Snapshot { host, tasks }
     }
 
-    /// A slot shows as its live run, or else as the one to come. A service's stopped tasks have rows of their own,
-    /// but a daemon is always one row.
+    /// A slot shows as its live run, or else as the one to come. A service's other tasks have rows of their own, but a
+    /// daemon is always one row.
     fn rows(&self, slot: &Slot) -> Vec<TaskStatus> {
         let (live, next) = (
             self.newest(slot, Tracked::is_serving).or(self.newest(slot, Tracked::is_live)),
@@ -44,15 +45,15 @@ impl Core {
         );
         let Some(shown) = live.or(next).or(self.newest(slot, |_| true)) else { return Vec::new() };
         let mut row = self.row(shown);
-        if let Some(waiting) = next.and_then(waiting).filter(|_| live.is_some() && row.waiting.is_none()) {
-            row.waiting = Some(Waiting { message: format!("its replacement: {}", waiting.message), ..waiting });
+        if let Some(waiting) = next.and_then(Tracked::waiting).filter(|_| live.is_some() && row.waiting.is_none()) {
+            row.waiting = Some(Waiting { message: format!("its replacement: {}", waiting.message), ..waiting.clone() });
         }
-        let past = slot.iter().map(|id| &self.runs[id]).filter(|run| !run.is_daemon() && run.id() != shown.id());
-        let past = past.filter(|run| run.has_ended() && run.run.order.want != Want::Remove);
-        past.map(|tracked| self.row(tracked)).chain([row]).collect()
+        let others = slot.iter().map(|id| &self.runs[id]).filter(|run| !run.is_daemon() && run.id() != shown.id());
+        let others = others.filter(|run| run.is_live() || (run.has_ended() && run.run.order.want != Want::Remove));
+        others.map(|tracked| self.row(tracked)).chain([row]).collect()
     }
 
-    fn row(&self, tracked: &Tracked) -> TaskStatus {
+    pub(super) fn row(&self, tracked: &Tracked) -> TaskStatus {
         let Tracked { run, report, .. } = tracked;
         let state = match report.stage {
             Stage::Stopped | Stage::Removed => State::Stopped,
@@ -70,15 +71,17 @@ impl Core {
             id: tracked.id().task.clone(),
             name: tracked.name().clone(),
             kind: tracked.kind(),
+            attempt: tracked.id().attempt,
             state,
             ready: tracked.is_serving(),
             health: report.health,
             restarts: run.past.restarts,
-            waiting: docker.or_else(|| waiting(tracked)),
+            waiting: docker.or_else(|| tracked.waiting().cloned()),
             stop_reason: report.stop_reason.as_ref().or(ordered).cloned(),
             exit_code: report.exit_code,
             created_at: run.created_at,
             started_at: report.started_at,
+            stopping_at: report.stopping_at,
             stopped_at: report.ending.map(|ending| ending.at),
             gpus: run.order.grant.gpus.values().flatten().filter(|_| state != State::Stopped).cloned().collect(),
             containers: report.containers.clone(),
@@ -91,7 +94,7 @@ impl Core {
         all
     }
 
-    fn workload(&self, applied: &Applied, slots: &Slots) -> WorkloadStatus {
+    pub(super) fn workload(&self, applied: &Applied, slots: &Slots) -> WorkloadStatus {
         let count = applied.spec.count();
         let unended: Vec<_> =
             slots.values().flatten().map(|id| &self.runs[id]).filter(|run| !run.has_ended()).collect();
@@ -103,9 +106,12 @@ impl Core {
         let given_up = given_up.and_then(|slot| self.newest(slot, |tracked| applied.matches(&tracked.run)));
         let drained =
             self.host.drain.as_ref().is_some_and(|drain| applied.kind() != Kind::Daemon || !drain.keep_daemons);
+        let rolling_out = applied.fallback.is_some() && count > 0;
 
         let state = match given_up {
             _ if applied.is_being_removed() => WorkloadState::Removing,
+            _ if applied.kind() == Kind::Job && applied.setback.is_some() => WorkloadState::Failed,
+            _ if applied.kind() == Kind::Job && applied.is_proven && unended.is_empty() => WorkloadState::Finished,
             _ if applied.hold.is_some() || drained => {
                 if unended.is_empty() {
                     WorkloadState::Stopped
@@ -116,6 +122,7 @@ impl Core {
             Some(last) if last.report.exit_code == Some(0) => WorkloadState::Finished,
             Some(_) => WorkloadState::Failed,
             None if unended.is_empty() && self.is_dormant(applied) => WorkloadState::Idle,
+            None if applied.kind() == Kind::Job || rolling_out => WorkloadState::Converging,
             None if ready == count as usize && unended.len() == ready => WorkloadState::Ready,
             None => WorkloadState::Converging,
         };
@@ -129,10 +136,9 @@ impl Core {
             ready: ready as u32,
             failures: worst.map_or(0, |past| past.failures),
             last_failure,
+            required: applied.is_required(),
+            rolling_out,
+            rollback: applied.setback.as_ref().map(|it| Rollback { at: it.at, reason: it.reason.clone() }),
         }
     }
-}
-
-fn waiting(tracked: &Tracked) -> Option<Waiting> {
-    tracked.waiting.clone().or_else(|| tracked.report.waiting.clone())
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::volumes::Volume;
-use super::{Core, Tracked, VolumeRecord};
+use super::{Applied, Core, Tracked, VolumeRecord};
 use crate::protocol::{Change, ChangeKind, Refusal, Subject, VolumeAction, VolumeState};
 use crate::spec::{CsiVolume, Name, Problem, Problems, Stack, listed, suggestion};
 
@@ -15,16 +15,12 @@ impl Core {
             let change = self.declare(name, Some(&stack.name), spec);
             let change =
                 change.map_err(|problem| problem.under(&format!("volumes.{name}")).in_file(stack.file.as_deref()))?;
-            changes.push(Change { name: name.clone(), kind: Subject::Volume, change });
+            changes.push(change.of(Subject::Volume, name));
         }
         let left = self
             .volume_records()
             .filter(|old| old.stack.as_ref() == Some(&stack.name) && !stack.volumes.contains_key(&old.name));
-        changes.extend(left.map(|old| Change {
-            name: old.name.clone(),
-            kind: Subject::Volume,
-            change: ChangeKind::Left,
-        }));
+        changes.extend(left.map(|old| ChangeKind::Left.of(Subject::Volume, &old.name)));
         Ok(changes)
     }
 
@@ -146,9 +142,11 @@ impl Core {
             .values()
             .filter(|tracked| !tracked.has_ended() && tracked.binding(name).is_some())
             .map(Tracked::label);
-        let services =
-            self.workloads.values().filter(|applied| applied.spec.volumes().values().any(|volume| volume == name));
-        let users = listed(services.map(|applied| format!("{} {}", applied.kind(), applied.name)).chain(runs));
+        let services = self
+            .workloads
+            .values()
+            .filter(|applied| applied.specs().flat_map(|spec| spec.volumes().values()).any(|volume| volume == name));
+        let users = listed(services.map(Applied::label).chain(runs));
         if !users.is_empty() {
             return Err(Refusal::InUse(format!("volume {name} is in use by {users}; remove them first")));
         }

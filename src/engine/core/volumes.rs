@@ -199,7 +199,7 @@ impl Core {
     }
 
     /// How to finish "volume x is".
-    fn volume_waits(&self, volume: &Volume) -> Option<String> {
+    pub(super) fn volume_waits(&self, volume: &Volume) -> Option<String> {
         let plugin = &volume.record.spec.driver;
         let Some(side) = volume.report.needs.filter(|side| self.instance(plugin, *side).is_none()) else {
             let unread = (!volume.is_current()).then(|| "taking up a request".to_owned());

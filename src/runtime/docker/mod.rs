@@ -3,6 +3,7 @@
 mod builtin_image;
 mod connection;
 mod error;
+mod exec;
 mod firelens;
 mod images;
 mod inspector;
@@ -13,6 +14,7 @@ mod network;
 mod observe;
 mod render;
 mod scratch;
+mod stats;
 
 use std::collections::HashMap;
 use std::os::unix::fs::FileTypeExt;
@@ -34,6 +36,7 @@ use tokio::sync::Semaphore;
 pub use self::connection::{Connection, Facts};
 pub use self::error::NoDocker;
 use self::error::{Failure, QUICK, SLOW, Tolerate, within};
+pub use self::exec::{Command, Session};
 pub use self::images::{Images, Pulled};
 use self::inspector::Inspector;
 use self::labels::Owner;

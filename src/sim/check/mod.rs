@@ -2,9 +2,11 @@
 //!
 //! [`seen`] follows the journal, [`safety`] holds each line to the promises as it comes, and [`outcome`] judges where
 //! the host came to rest. [`volumes`] does both for CSI, and [`resources`] for what else a run holds.
+//! [`rollouts`] holds them to their bounds.
 
 mod outcome;
 mod resources;
+mod rollouts;
 mod safety;
 mod seen;
 mod volumes;
@@ -30,13 +32,14 @@ use ensure;
 /// The first promise that was broken.
 pub fn broken(scenario: &Scenario, journal: &[Line]) -> Option<String> {
     let (mut seen, mut volumes) = (Seen::default(), volumes::Volumes::default());
-    let mut resources = resources::Resources::default();
+    let (mut resources, mut rollouts) = (resources::Resources::default(), rollouts::Rollouts::default());
     for line in journal {
         let verdict = match &line.entry {
             Entry::Settled(snapshot, store_size) => outcome::check(&seen, snapshot.as_deref(), *store_size),
             _ => safety::check(&seen, line),
         };
         let verdict = verdict.and_then(|()| resources.check_and_follow(&seen, &line.entry));
+        let verdict = verdict.and_then(|()| rollouts.check_and_follow(&seen, line));
         if let Err(what) = verdict.and_then(|()| volumes.check_and_follow(&seen, &line.entry)) {
             return Some(format!("{what}\n  at {}", line.to_string().trim_start()));
         }

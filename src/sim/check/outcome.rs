@@ -7,10 +7,11 @@ use super::{Verdict, ensure};
 use crate::protocol::{DrainState, Kind, RunId, Snapshot, State, StopCode, TaskStatus};
 use crate::sim::fault::Fault;
 use crate::sim::program::Program;
+use crate::spec::{Name, Workload};
 
 /// As the manual says.
 const ONE_OFFS_KEPT: usize = 50;
-const STORE_MAX: usize = 2 << 20;
+const STORE_MAX: usize = 3 << 20;
 
 pub fn check(seen: &Seen, snapshot: Option<&Snapshot>, store_size: usize) -> Verdict {
     let snapshot = snapshot.ok_or("no agent is running")?;
@@ -36,21 +37,35 @@ fn runs_what_was_asked(seen: &Seen) -> Verdict {
             Kind::Task => {
                 seen.one_offs.contains_key(&subject.run().task) && seen.runs[subject.run()].drained_by.is_none()
             }
-            _ => seen.wanted.get(&subject.order.name).is_some_and(|wanted| {
+            _ => seen.in_force(&subject.order.name).is_some_and(|wanted| {
                 *wanted.task() == subject.order.task && wanted.driver() == subject.order.driver.as_ref()
             }),
         };
         ensure!(is_wanted, "{subject} still runs, and is not what was asked for");
     }
-    for (name, wanted) in seen.wanted.iter().filter(|_| seen.drain.is_none()) {
+    let in_force = seen.wanted.keys().filter_map(|name| Some((name, seen.in_force(name)?)));
+    for (name, wanted) in in_force.filter(|_| seen.drain.is_none()) {
+        if let Workload::Job(job) = wanted {
+            let has_run = seen.runs.values().any(|run| run.order.task == job.task);
+            ensure!(has_run, "job {name} has never run");
+            continue;
+        }
         let whole = live
             .iter()
             .filter(|(run, count)| seen.runs[**run].order.name == *name && **count == wanted.task().members().count());
         let (whole, count) = (whole.count(), wanted.count() as usize);
         let may_be_idle = whole == 0 && wanted.daemon().is_some_and(|daemon| daemon.on_demand);
-        ensure!(whole == count || may_be_idle, "{name} has {whole} running, and should have {count}");
+        ensure!(
+            whole == count || may_be_idle || wanted.needs().iter().any(|it| has_failed(seen, it)),
+            "{name} has {whole} running, and should have {count}"
+        );
     }
     Ok(())
+}
+
+/// A job that has failed is not run again by itself, so what needs it may wait for good.
+fn has_failed(seen: &Seen, job: &Name) -> bool {
+    seen.runs.values().any(|run| run.order.kind == Kind::Job && run.order.name == *job && run.has_failed)
 }
 
 fn status_is_true(seen: &Seen, Snapshot { host, tasks }: &Snapshot) -> Verdict {
@@ -62,7 +77,9 @@ fn status_is_true(seen: &Seen, Snapshot { host, tasks }: &Snapshot) -> Verdict {
         // As in ECS, an unhealthy one-off is left running.
         let is_at_rest =
             task.state == State::Stopped || (task.state == State::Running && (task.ready || task.kind == Kind::Task));
-        ensure!(is_at_rest, "{} ({}) is still {}: {:?}", task.name, task.id, task.state, task.waiting);
+        let needs = seen.in_force(&task.name).map(Workload::needs).unwrap_or_default();
+        let is_blocked = task.state == State::Pending && needs.iter().any(|need| has_failed(seen, need));
+        ensure!(is_at_rest || is_blocked, "{} ({}) is still {}: {:?}", task.name, task.id, task.state, task.waiting);
     }
     let containers =
         tasks.iter().flat_map(|task| &task.containers).filter(|container| container.state == State::Running);

@@ -84,9 +84,11 @@ fn needs<'a>(seen: &'a Seen, subject: &'a Subject) -> BTreeSet<&'a Name> {
 
 fn has_its_daemons(seen: &Seen, subject: &Subject) -> Verdict {
     // One that the user has removed or pruned is no longer waited for.
-    let is_waited_for = |name: &&Name| seen.wanted.contains_key(*name) && seen.removed.is_empty();
+    let is_waited_for = |name: &&Name| {
+        seen.wanted.get(*name).is_some_and(|it| !matches!(it, Workload::Job(_))) && seen.removed.is_empty()
+    };
     for daemon in needs(seen, subject).into_iter().filter(is_waited_for) {
-        ensure!(seen.have_served.contains(daemon), "{subject} goes ahead before daemon {daemon} has been ready");
+        ensure!(seen.have_served.contains(daemon), "{subject} goes ahead before {daemon} has been ready");
     }
     Ok(())
 }
@@ -186,11 +188,16 @@ fn is_not_a_double(seen: &Seen, subject: &Subject) -> Verdict {
     let others = seen.running.values().filter(|other| other.order.name == *name && other.run() != subject.run());
     let hands_over = seen.daemons.get(name).is_some_and(Workload::overlaps)
         && others.clone().all(|other| other.order.task != subject.order.task);
-    let others: BTreeSet<_> = others.map(|other| other.run()).collect();
-    ensure!(
-        subject.order.kind == Kind::Task || others.len() < seen.most[name] as usize + usize::from(hands_over),
-        "{subject} is one too many"
-    );
+    let replica = |of: &Subject| of.order.origin.as_ref().map(|origin| origin.replica);
+    let (outdated, present): (Vec<_>, Vec<_>) = others.partition(|other| seen.runs[other.run()].is_unwanted);
+    let has_twin =
+        present.iter().any(|other| replica(other) == replica(subject) && other.order.task == subject.order.task);
+    let others: BTreeSet<_> = outdated.iter().chain(&present).map(|other| other.run()).collect();
+    let fits = || {
+        let most = seen.most[name] + u32::from(hands_over);
+        others.len() < most.max(if outdated.is_empty() { 0 } else { seen.most_in_rollout[name] }) as usize
+    };
+    ensure!(subject.order.kind == Kind::Task || (!has_twin && fits()), "{subject} is one too many");
     Ok(())
 }
 

@@ -9,7 +9,8 @@ use crate::sim::client::Request;
 use crate::sim::disk::Space;
 use crate::sim::fault::Fault;
 use crate::sim::journal::{Answer, Durability, Entry, Fact, Line, Subject, Verb};
-use crate::spec::{Name, Workload};
+use crate::spec::{Name, Service, Workload};
+use crate::store::Write;
 
 #[derive(Default)]
 pub struct Seen {
@@ -17,8 +18,12 @@ pub struct Seen {
     pub wanted: BTreeMap<Name, Workload>,
     /// The same as of the last answer. Until the next, either may be in force.
     confirmed: BTreeMap<Name, Workload>,
-    /// The highest count ever asked for.
+    /// What has been put back in the place of what was asked for.
+    pub fallbacks: BTreeMap<Name, Workload>,
+    pub has_rolled_back: bool,
+    /// The highest count ever asked for, and the most that a rollout was ever allowed.
     pub most: BTreeMap<Name, u32>,
+    pub most_in_rollout: BTreeMap<Name, u32>,
     /// The daemons that were ever asked for.
     pub daemons: BTreeMap<Name, Workload>,
     pub drain: Option<Drain>,
@@ -35,7 +40,7 @@ pub struct Seen {
     /// The containers that exist, and those of them that run.
     pub existing: BTreeSet<RuntimeId>,
     pub running: BTreeMap<RuntimeId, Arc<Subject>>,
-    /// The daemons that have been ready in this boot, and have not been drained since.
+    /// The daemons and services that have been ready in this boot, and have not been drained since.
     pub have_served: BTreeSet<Name>,
     /// When each daemon failed, unless something has happened since that may cut its back-off short.
     pub failed_at: BTreeMap<Name, Duration>,
@@ -96,12 +101,13 @@ impl Seen {
             Entry::Answered(answer) => self.answered(answer),
             Entry::Called(Verb::Create, Some(subject)) => self.creating(subject),
             Entry::Called(Verb::Stop, Some(subject))
-                if self.is_only_drained(subject) && self.drain.is_some_and(|d| d.is_durable) =>
+                if subject.is_daemon() && self.is_only_drained(subject) && self.drain.is_some_and(|d| d.is_durable) =>
             {
                 self.have_served.remove(&subject.order.name);
             }
             Entry::Happened(subject, fact) => self.happened(*at, subject, *fact),
             Entry::Committed(writes, durability) => {
+                writes.iter().for_each(|write| self.committed(write, *durability));
                 let puts = writes.iter().filter_map(|write| Some((write.key.clone(), write.json.as_ref()?)));
                 let puts = puts.map(|(key, json)| (key, String::from_utf8_lossy(json).into_owned()));
                 match durability {
@@ -143,6 +149,22 @@ impl Seen {
         }
     }
 
+    fn committed(&mut self, write: &Write, durability: Durability) {
+        if let Some((name, back, _)) = rolled_back(write) {
+            self.has_rolled_back = true;
+            self.failed_at.remove(&name);
+            self.fallbacks.insert(name, back);
+            self.runs.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| self.weigh(id));
+        } else if let Some(name) = write.key.strip_prefix("workload/").filter(|_| durability == Durability::Sure) {
+            self.fallbacks.remove(name);
+        }
+    }
+
+    /// What should run under a name.
+    pub fn in_force(&self, name: &Name) -> Option<&Workload> {
+        self.wanted.get(name).map(|wanted| self.fallbacks.get(name).unwrap_or(wanted))
+    }
+
     /// Whether it is a CSI driver that has never answered, or no longer does.
     pub fn is_deaf_driver(&self, subject: &Subject) -> bool {
         let run = &self.runs[subject.run()];
@@ -170,6 +192,10 @@ impl Seen {
                         .entry(name.clone())
                         .and_modify(|most| *most = workload.count().max(*most))
                         .or_insert(workload.count());
+                    let in_rollout = self.most_in_rollout.entry(name.clone()).or_default();
+                    if let Workload::Service(Service { count, bounds, .. }) = workload {
+                        *in_rollout = (count * bounds.maximum_percent.unwrap_or(200) / 100).max(*in_rollout);
+                    }
                     self.daemons.extend(workload.daemon().map(|_| (name.clone(), workload.clone())));
                 }
             }
@@ -218,6 +244,7 @@ impl Seen {
                 .iter()
                 .all(|all| (all.is_empty() && self.stopped.is_empty()) || all.get(name).is_some_and(is_wanted))
         };
+        run.is_unwanted |= *kind != Kind::Task && self.fallbacks.get(name).is_some_and(|back| !is_wanted(back));
         let drain = self.drain.filter(|drain| *kind != Kind::Daemon || !drain.keeps_daemons);
         run.drained_by = run.drained_by.or(drain.map(|drain| drain.number));
     }
@@ -243,7 +270,7 @@ impl Seen {
             Fact::Serving => {
                 container.has_served = true;
                 let all = 0..run.order.task.members().count();
-                if subject.is_daemon()
+                if subject.order.kind != Kind::Task
                     && all.into_iter().all(|index| run.containers.get(&index).is_some_and(|c| c.has_served))
                 {
                     self.have_served.insert(run.order.name.clone());
@@ -258,8 +285,9 @@ impl Seen {
                 container.may_rerun = policy.is_some_and(|it| {
                     !it.ignored_exit_codes.contains(&code) && at >= container.started_at + it.attempt_period
                 });
-                let has_failed =
-                    container.signalled_at.is_none() && !container.may_rerun && (is_essential || code != 0);
+                let has_failed = container.signalled_at.is_none()
+                    && !container.may_rerun
+                    && (code != 0 || (is_essential && subject.order.kind != Kind::Job));
                 if has_failed
                     && subject.is_daemon()
                     && !run.has_failed
@@ -277,4 +305,12 @@ impl Seen {
             }
         }
     }
+}
+
+/// The name, what is put back and what is rejected, if this is the record of a rollback.
+pub fn rolled_back(write: &Write) -> Option<(Name, Workload, Workload)> {
+    let name = write.key.strip_prefix("workload/")?.parse().ok()?;
+    let mut record: serde_json::Value = serde_json::from_slice(write.json.as_ref()?).ok()?;
+    let rejected = serde_json::from_value(record.get_mut("setback")?["rejected"].take()).ok()?;
+    Some((name, serde_json::from_value(record["spec"].take()).ok()?, rejected))
 }

@@ -1,6 +1,7 @@
 //! The keys of the agent's configuration. It is read in layers, and a key that one leaves out keeps its value.
 
 use std::fmt::Display;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,12 +10,12 @@ use strum::VariantArray;
 use super::field::{Field, Object};
 use crate::spec::{Capability, CniConfig, Config, ImagesConfig, SecretsConfig, Size, duration};
 
-pub const SECTIONS: [&str; 9] =
-    ["capacity", "capabilities", "cni", "gpus", "images", "logs", "secrets", "shutdown", "stacks"];
+pub const SECTIONS: [&str; 10] =
+    ["capacity", "capabilities", "cni", "gpus", "images", "logs", "metrics", "secrets", "shutdown", "stacks"];
 const PERIOD_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub fn config(file: &mut Object<'_, '_>, mut config: Config) -> Option<Config> {
-    file.not_yet(&["ecs", "metrics"]);
+    file.not_yet(&["ecs"]);
     let mut section = |name, read: &mut dyn FnMut(&mut Object<'_, '_>)| {
         file.get(name).object(|section| {
             read(section);
@@ -34,6 +35,7 @@ pub fn config(file: &mut Object<'_, '_>, mut config: Config) -> Option<Config> {
     section("gpus", &mut |it| set(&mut config.gpus, given(&it.get("devices"), Field::word)));
     section("images", &mut |it| images(it, &mut config.images));
     section("logs", &mut |it| set(&mut config.passes_awslogs, it.get("awslogs").flag()));
+    section("metrics", &mut |it| config.metrics_listen = address(&it.get("listen")).or(config.metrics_listen));
     section("secrets", &mut |it| secrets(it, &mut config.secrets));
     section("shutdown", &mut |it| config.shutdown_budget = period(&it.get("budget")).or(config.shutdown_budget));
     section("stacks", &mut |it| set(&mut config.stacks_dir, path(&it.get("dir")).map(Some)));
@@ -53,6 +55,13 @@ fn given<'a, T>(field: &Field<'a>, item: impl Fn(&Field<'a>) -> Option<T>) -> Op
 
 fn path(field: &Field<'_>) -> Option<PathBuf> {
     field.word().map(|path| field.beside(&path)).map(|path| std::path::absolute(&path).unwrap_or(path))
+}
+
+fn address(field: &Field<'_>) -> Option<SocketAddr> {
+    field.read(|text| {
+        let address = text.replacen("localhost:", "127.0.0.1:", 1).parse::<SocketAddr>().ok();
+        address.filter(|it| it.port() != 0).ok_or("write ADDRESS:PORT, as in \"127.0.0.1:9000\"")
+    })
 }
 
 /// A bare number could be any of several units, unless it is 0.

@@ -22,9 +22,7 @@ fn fields(container: &mut Object<'_, '_>) -> Option<ContainerDefinition> {
         command: container.get("command").list(Field::text),
         working_directory: container.get("workingDirectory").word(),
         user: container.get("user").word(),
-        environment: by_name(&container.get("environment"), "name", |it| {
-            Some(it.get("value").text().unwrap_or_default())
-        }),
+        environment: variables(&container.get("environment")),
         secrets: secrets::references(container),
         docker_labels: container.get("dockerLabels").texts(),
         cpu: container.get("cpu").parse().filter(|cpu| *cpu != Cpu(0)),
@@ -72,6 +70,10 @@ pub fn by_name<T>(
         }
     }
     map
+}
+
+pub fn variables(field: &Field<'_>) -> BTreeMap<String, String> {
+    by_name(field, "name", |it| Some(it.get("value").text().unwrap_or_default()))
 }
 
 fn mount_point(mount: &mut Object<'_, '_>) -> Option<MountPoint> {

@@ -14,6 +14,7 @@ mod json;
 mod linux;
 mod logs;
 mod network;
+mod overrides;
 mod secrets;
 mod shape;
 mod stack;

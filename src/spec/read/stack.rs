@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::field::{Field, Object};
-use super::{shape, shown, volume};
-use crate::spec::{Bindings, Daemon, Interface, Name, Restart, Service, Stack, Surroundings, TaskDefinition};
+use super::{overrides, shape, shown, volume};
+use crate::spec::{
+    Bindings, Bounds, Daemon, Interface, Job, Name, Restart, Rollout, Service, Stack, Surroundings, TaskDefinition,
+};
 
 pub fn is_stack(root: &Field<'_>) -> bool {
     ["daemons", "services", "jobs"].iter().any(|key| root.has(key))
@@ -17,13 +19,13 @@ pub fn is_stack(root: &Field<'_>) -> bool {
 pub fn stack(root: &Field<'_>, unnamed: Option<Name>) -> Option<Stack> {
     let stack = root.if_sound(|| {
         root.object(|stack| {
-            stack.not_yet(&["jobs"]);
             // Tells an editor where the schema is.
             stack.pass_over(&["$schema"]);
             Some(Stack {
                 file: Some(shown(&root.file())),
                 daemons: named(&stack.get("daemons"), daemon),
                 services: named(&stack.get("services"), service),
+                jobs: named(&stack.get("jobs"), job),
                 volumes: named(&stack.get("volumes"), volume::volume),
                 name: name(&stack.get("name"), unnamed)?,
             })
@@ -62,7 +64,7 @@ enum Start {
 }
 
 fn daemon(name: &Name, daemon: &mut Object<'_, '_>) -> Option<Daemon> {
-    daemon.not_yet(&["volumes", "overrides"]);
+    daemon.not_yet(&["volumes"]);
     let csi = volume::driver(name, &daemon.get("csi"));
     let on_demand = daemon.get("start").choice() == Some(Start::OnDemand);
     Some(Daemon {
@@ -73,18 +75,43 @@ fn daemon(name: &Name, daemon: &mut Object<'_, '_>) -> Option<Daemon> {
         on_demand,
         restart: restart(&daemon.get("restart")).unwrap_or_default(),
         ready: daemon.get("ready").choice().unwrap_or_default(),
+        rollout: rollout(&daemon.get("rollout")),
         task: task(name, daemon)?,
     })
 }
 
 fn service(name: &Name, service: &mut Object<'_, '_>) -> Option<Service> {
-    service.not_yet(&["overrides", "minimumHealthyPercent", "maximumPercent"]);
     Some(Service {
         count: service.get("count").number(0..=u32::MAX).unwrap_or(1),
         needs: service.get("needs").one_or_more(Field::parse),
         volumes: bindings(&service.get("volumes")),
+        bounds: Bounds {
+            minimum_healthy_percent: service.get("minimumHealthyPercent").number(0..=100),
+            maximum_percent: service.get("maximumPercent").number(100..=u32::MAX),
+        },
+        rollout: rollout(&service.get("rollout")),
         task: task(name, service)?,
     })
+}
+
+fn job(name: &Name, job: &mut Object<'_, '_>) -> Option<Job> {
+    Some(Job {
+        needs: job.get("needs").one_or_more(Field::parse),
+        volumes: bindings(&job.get("volumes")),
+        task: task(name, job)?,
+    })
+}
+
+fn rollout(field: &Field<'_>) -> Rollout {
+    let default = Rollout::default();
+    let read = field.object(|rollout| {
+        Some(Rollout {
+            settle: rollout.get("settle").duration().unwrap_or(default.settle),
+            timeout: rollout.get("timeout").duration(),
+            rollback: rollout.get("rollback").flag().unwrap_or(default.rollback),
+        })
+    });
+    read.unwrap_or(default)
 }
 
 fn bindings(field: &Field<'_>) -> Bindings {
@@ -117,7 +144,9 @@ fn restart(field: &Field<'_>) -> Option<Restart> {
 fn task(name: &Name, workload: &mut Object<'_, '_>) -> Option<Arc<TaskDefinition>> {
     let publish = workload.get("publish").one_or_more(Field::parse);
     let interfaces = workload.get("interfaces").one_or_more(interface);
-    Some(Arc::new(TaskDefinition { publish, interfaces, ..definition(name, &workload.get("task").required())? }))
+    let mut task = definition(name, &workload.get("task").required());
+    overrides::apply(&workload.get("overrides"), task.as_mut());
+    Some(Arc::new(TaskDefinition { publish, interfaces, ..task? }))
 }
 
 /// The whole setting, or just the address.

@@ -27,7 +27,11 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
     serde_saphyr::from_str_with_options(text, options).map(|root| node(root, text)).map_err(|error| {
         let line = error.location().map(|location| location.line() as usize);
         let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        if message.contains("too large or too complex") { too_big(line) } else { syntax("YAML", text, line, message) }
+        if ["too large or too complex", "recursion limit"].iter().any(|words| message.contains(words)) {
+            too_big(line)
+        } else {
+            syntax("YAML", text, line, message)
+        }
     })
 }
 

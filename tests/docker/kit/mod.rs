@@ -3,6 +3,7 @@
 pub mod docker;
 pub mod events;
 pub mod host;
+pub mod http;
 pub mod image;
 pub mod process;
 pub mod proxy;

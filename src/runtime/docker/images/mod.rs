@@ -20,6 +20,7 @@ use self::tarballs::Tarballs;
 use super::error::{QUICK, within};
 use super::labels::Owner;
 use super::{Connection, builtin_image};
+use crate::metrics;
 use crate::protocol::Transfer;
 use crate::runtime::{Result, RuntimeError};
 use crate::secrets::Login;
@@ -147,7 +148,12 @@ impl Images {
                 "it is not on this host, no tarball in {:?} has it, and the pull policy is never",
                 self.tarballs.dir()
             ))),
-            None => self.pull(image, login, before.clone(), progress).await,
+            None => {
+                let (began, pulled) =
+                    (std::time::Instant::now(), self.pull(image, login, before.clone(), progress).await);
+                metrics::pulled(pulled.is_ok(), began.elapsed());
+                pulled
+            }
         };
         match fetched {
             Err(RuntimeError::Refused(why)) if before.is_some() => {

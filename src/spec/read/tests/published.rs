@@ -48,7 +48,7 @@ fn the_schema_has_the_keys_and_keywords_of_the_reader() {
     keys.remove("$schema");
     assert_eq!(
         keys.iter().map(String::as_str).collect::<BTreeSet<_>>(),
-        keys_in(&[include_str!("../stack.rs"), include_str!("../volume.rs")])
+        keys_in(&[include_str!("../stack.rs"), include_str!("../overrides.rs"), include_str!("../volume.rs")])
     );
 }
 

@@ -1,0 +1,36 @@
+//! `restart`: a rollout of the same definition.
+
+use super::converge::converged;
+use super::failure::Outcome;
+use super::output;
+use super::progress::Wait;
+use crate::api::Client;
+use crate::protocol::{ChangeKind, Kind};
+use crate::spec::Name;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A daemon, service, job or stack, or the start of the id of a service's task
+    target: String,
+    #[command(flatten)]
+    wait: Wait,
+    /// Print what the target stood for as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(Args { target, wait, json }: Args, client: &Client) -> Outcome {
+    let selection = client.restart(target).await?;
+    let (host, tasks) = (client.status().await?, client.tasks(true).await?);
+    let has_a_task = |name: &Name| tasks.iter().any(|task| task.name == *name && selection.tasks.contains(&task.id));
+    let mut meant: Vec<_> =
+        host.workloads.iter().filter(|it| selection.workloads.contains(&it.name) || has_a_task(&it.name)).collect();
+    let changes: Vec<_> = meant.iter().map(|it| ChangeKind::Started.of(it.kind, &it.name)).collect();
+    wait.for_it(converged(&changes, client)).await?;
+    if json {
+        return Ok(output::print_json(&selection)?);
+    }
+    meant.retain(|it| it.kind != Kind::Job || changes.len() == 1);
+    let done = if wait.detach { "is restarting" } else { "restarted" };
+    Ok(meant.iter().try_for_each(|it| output::print(format!("{} {done}", it.name)))?)
+}

@@ -1,0 +1,118 @@
+//! The requests that only look at a target: `logs`, `exec` and `describe`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Core, Tracked};
+use crate::clock::Now;
+use crate::protocol::{
+    Description, Kind, LogSelector, LogSource, LogSources, Refusal, Runs, RuntimeId, Selection, State,
+};
+use crate::spec::{Name, listed};
+
+impl Core {
+    pub fn log_sources(&self, LogSelector { target, container, runs }: &LogSelector) -> Result<LogSources, Refusal> {
+        let selection = target.as_deref().map(|target| self.resolve(target)).transpose()?;
+        let selected = self.selected(selection.as_ref());
+        has_container(&selected, container.as_ref())?;
+        let more = *runs != Runs::Previous && (selection.is_none() || selected.iter().any(|run| !run.has_ended()));
+        let shown = match runs {
+            Runs::All => selected,
+            Runs::Latest if selection.is_none() => selected,
+            _ => self.latest_output(selected, *runs == Runs::Previous),
+        };
+        if shown.is_empty() && *runs == Runs::Previous {
+            return Err(Refusal::NotFound("no earlier run of it is on record; leave out --previous".to_owned()));
+        }
+        let is_wanted = |source: &LogSource| container.as_ref().is_none_or(|name| *name == source.container);
+        Ok(LogSources { sources: shown.into_iter().flat_map(sources).filter(is_wanted).collect(), more })
+    }
+
+    /// Oldest first. Without a selection, all.
+    pub(super) fn selected(&self, selection: Option<&Selection>) -> Vec<&Tracked> {
+        let mut runs: Vec<_> = self.runs.values().filter(|run| selection.is_none_or(|it| run.is_in(it))).collect();
+        runs.sort_by_key(|tracked| tracked.run.seq);
+        runs
+    }
+
+    /// Of each slot and each family, the runs that have not ended, or else the last that has any output.
+    fn latest_output<'a>(&self, runs: Vec<&'a Tracked>, only_ended: bool) -> Vec<&'a Tracked> {
+        let is_alone = runs.len() == 1;
+        let is_wanted = |run: &&Tracked| match self.workloads.get(run.name()).filter(|_| run.kind() != Kind::Task) {
+            Some(applied) => is_alone || run.is_live() || run.run.replica < applied.spec.count().max(1),
+            None => true,
+        };
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for run in runs.into_iter().filter(is_wanted).filter(|run| sources(run).next().is_some()) {
+            groups.entry((run.kind(), run.name(), run.run.replica)).or_default().push(run);
+        }
+        let latest = |group: Vec<&'a Tracked>| {
+            let (mut ended, live): (Vec<_>, Vec<_>) = group.into_iter().partition(|run| run.has_ended());
+            if only_ended || live.is_empty() { Vec::from_iter(ended.pop()) } else { live }
+        };
+        groups.into_values().flat_map(latest).collect()
+    }
+
+    /// The container that `exec` enters: by default the first essential one, in a task that is ready if any is.
+    pub fn enterable(&self, target: &str, container: Option<&Name>) -> Result<RuntimeId, Refusal> {
+        let selection = self.resolve(target)?;
+        if selection.workloads.len() > 1 {
+            let names = listed(&selection.workloads);
+            return Err(Refusal::NotFound(format!("{target} is a stack; choose among {names}")));
+        }
+        let mut runs = self.selected(Some(&selection));
+        has_container(&runs, container)?;
+        runs.sort_by_key(|run| !run.is_serving());
+        let running = runs.iter().find_map(|run| {
+            let mut all = run.run.order.task.containers.iter().zip(&run.report.containers);
+            let (_, found) =
+                all.find(|(it, _)| container.map_or(it.essential && it.firelens.is_none(), |name| it.name == *name))?;
+            found.runtime_id.clone().filter(|_| matches!(found.state, State::Running | State::Stopping))
+        });
+        running.ok_or_else(|| Refusal::InUse(format!("it is not running; `longshore why {target}` says why")))
+    }
+
+    /// What the engine knows. The API adds what only Docker and the history do.
+    pub fn describe(&self, now: Now, target: &str) -> Result<Description, Refusal> {
+        let selection = if self.volumes.contains_key(target) { Selection::default() } else { self.resolve(target)? };
+        let runs = self.selected(Some(&selection));
+        let (mut workloads, mut volumes) = (self.workload_statuses(&self.slots()), self.volume_statuses());
+        workloads.retain(|status| selection.workloads.contains(&status.name));
+        volumes.retain(|it| it.name.as_str() == target || runs.iter().any(|run| run.binding(&it.name).is_some()));
+        let checked = runs.iter().filter(|run| run.is_live()).flat_map(|run| {
+            let containers = run.report.containers.iter().enumerate();
+            containers.filter(|(_, it)| it.health.is_some()).map(|(index, _)| (run.run.order.clone(), index))
+        });
+        Ok(Description {
+            checked: checked.collect(),
+            tasks: runs.iter().map(|run| self.row(run)).collect(),
+            why: self.why(now, Some(target))?,
+            workloads,
+            volumes,
+            ..Description::default()
+        })
+    }
+}
+
+fn has_container(runs: &[&Tracked], container: Option<&Name>) -> Result<(), Refusal> {
+    let known: BTreeSet<_> = runs.iter().flat_map(|run| &run.report.containers).map(|each| &each.name).collect();
+    match container.filter(|name| !known.contains(name)) {
+        Some(name) => Err(Refusal::NotFound(format!("there is no container {name}; choose among [{}]", listed(known)))),
+        None => Ok(()),
+    }
+}
+
+/// The run's containers that are known to have started.
+fn sources(tracked: &Tracked) -> impl Iterator<Item = LogSource> {
+    let has_started = |state| matches!(state, State::Running | State::Stopping | State::Stopped);
+    let containers = tracked.report.containers.iter().zip(&tracked.run.order.task.containers);
+    containers.filter(move |(container, _)| has_started(container.state)).filter_map(|(container, definition)| {
+        Some(LogSource {
+            task: tracked.id().task.clone(),
+            name: tracked.name().clone(),
+            container: container.name.clone(),
+            id: container.runtime_id.clone()?,
+            restarts: definition.restart_policy.as_ref().map(|_| container.restarts),
+            run_has_ended: tracked.has_ended(),
+        })
+    })
+}

@@ -1,0 +1,71 @@
+//! `apply --dry-run`: applies to a copy of the core, and says what that would do.
+
+use serde_json::json;
+
+use super::{Applied, Core, Tracked};
+use crate::clock::Now;
+use crate::protocol::{Apply, Change, ChangeKind, Kind, Refusal};
+use crate::spec::{Workload, differences};
+
+impl Core {
+    pub fn preview(&self, now: Now, request: &Apply) -> Result<Vec<Change>, Refusal> {
+        let mut after = self.clone();
+        let mut changes = after.apply(now, request)?;
+        for change in changes.iter_mut().filter(|it| !matches!(it.change, ChangeKind::Unchanged | ChangeKind::Left)) {
+            let name = &change.name;
+            if let Some((old, new)) = self.volumes.get(name).zip(after.volumes.get(name)) {
+                change.diff = differences(&old.record.spec, &new.record.spec);
+            }
+            let Some(new) = after.workloads.get(name) else { continue };
+            if let Some(old) = self.workloads.get(name) {
+                change.diff = differences(&as_written(&old.spec), &as_written(&new.spec));
+            }
+            let own = self.live().filter(|run| run.kind() != Kind::Task && run.name() == name && !run.is_leaving());
+            let goes = |run: &&Tracked| {
+                let is_outdated = !new.matches(&run.run) && run.kind() != Kind::Job;
+                new.is_being_removed() || run.run.replica >= new.spec.count() || is_outdated
+            };
+            change.stops = own.clone().filter(goes).map(|run| run.id().task.clone()).collect();
+            change.effect = Some(after.effect(new, own.count(), change.stops.len()));
+        }
+        Ok(changes)
+    }
+
+    fn effect(&self, new: &Applied, running: usize, stopped: usize) -> String {
+        let (count, bounds) = (new.spec.count(), new.spec.bounds());
+        let started = (count as usize + stopped).saturating_sub(running);
+        match (new.kind(), self.outdated(new).next()) {
+            _ if new.is_being_removed() => "it is stopped, and forgotten".to_owned(),
+            (Kind::Job, _) if new.is_proven => "it does not run again".to_owned(),
+            (Kind::Job, _) => "it runs, before the new version of whatever needs it starts".to_owned(),
+            (Kind::Daemon, Some(_)) if new.spec.overlaps() => "it restarts: the new one starts first".to_owned(),
+            (Kind::Daemon, Some(_)) => "it restarts: the old one stops first".to_owned(),
+            (_, Some(old)) => match self.stops_first(new, old) {
+                Some(why) => format!("it restarts: each old task stops first, as {why}"),
+                None => format!(
+                    "it restarts a step at a time, with at least {} healthy and at most {} running",
+                    bounds.least(count),
+                    count as usize + bounds.surge(count)
+                ),
+            },
+            (_, None) if self.is_dormant(new) => "it starts when something needs it".to_owned(),
+            (_, None) if started > 0 => format!("{started} to start"),
+            (_, None) if stopped > 0 => format!("{stopped} to stop"),
+            (_, None) => "nothing restarts".to_owned(),
+        }
+    }
+}
+
+/// With the fields where a stack file has them.
+fn as_written(spec: &Workload) -> serde_json::Value {
+    let mut fields = match spec {
+        Workload::Daemon(daemon) => json!(daemon),
+        Workload::Service(service) => json!(service),
+        Workload::Job(job) => json!(job),
+    };
+    if let Some(fields) = fields.as_object_mut() {
+        let bounds = fields.remove("bounds").and_then(|bounds| bounds.as_object().cloned());
+        fields.extend(bounds.unwrap_or_default());
+    }
+    fields
+}

@@ -1,0 +1,65 @@
+//! The standard workloads of an application that is released again and again.
+
+use super::client::Step::{Ask, Await};
+use super::client::{Goal, Request};
+use super::journal::{Entry, Fact, Line};
+use super::program::{Program, name, service, stack, task};
+use super::scenario::Scenario;
+use super::standard::{DRAIN, seconds, times};
+use crate::spec::{Bounds, Job, Service, Stack};
+
+pub const MIGRATE: &str = "migrate";
+
+pub fn workloads() -> Vec<Scenario> {
+    vec![release(), rollback()]
+}
+
+pub fn migration(program: Program, needs: &[&str]) -> Job {
+    let needs = needs.iter().copied().map(name).collect();
+    Job { task: task(MIGRATE, [program.container("main")]), needs, volumes: Default::default() }
+}
+
+fn plain(family: &str, program: Program, count: u32) -> Service {
+    service(task(family, [program.container("main")]), count)
+}
+
+/// The versions that were started, in order.
+fn versions(journal: &[Line], of: &str) -> Vec<u32> {
+    let started = journal.iter().filter_map(|line| match &line.entry {
+        Entry::Happened(subject, Fact::Started) if subject.order.name.as_str() == of => Some(subject),
+        _ => None,
+    });
+    started.map(|subject| Program::of(subject.definition()).version).collect()
+}
+
+/// A database, a migration and a service. The second release works, and the migration of the third fails.
+fn release() -> Scenario {
+    let application = |version, code| {
+        let web = plain("web", Program { version, ..Program::server(300) }, 1);
+        let web = Service { needs: vec![name("db"), name(MIGRATE)], ..web };
+        let jobs = [(name(MIGRATE), migration(Program { version, ..Program::job(400, code) }, &["db"]))].into();
+        Ask(Request::Apply(Stack { jobs, ..stack([], [plain("db", Program::server(100), 1), web]) }))
+    };
+    let releases = [application(1, 0), application(2, 0), application(3, 1)];
+    let script = releases.into_iter().flat_map(|apply| [apply, Await(Goal::Ready), seconds(3)]);
+    let in_order = |journal: &[Line]| {
+        let started = (versions(journal, MIGRATE), versions(journal, "web"));
+        let last_exit = |of| times(journal, of, |fact| matches!(fact, Fact::Exited(_))).pop();
+        (started != (vec![1, 2, 3], vec![1, 2]) || last_exit("db") < last_exit("web"))
+            .then(|| format!("each migration should run once, and the third keep its service back, not {started:?}"))
+    };
+    Scenario { expectation: Some(in_order), ..Scenario::new("release", script.chain([DRAIN]).collect()) }
+}
+
+/// A service with no room to surge is given a version that crashes.
+fn rollback() -> Scenario {
+    let bounds = Bounds { minimum_healthy_percent: Some(50), maximum_percent: Some(100) };
+    let apply = |program| Ask(Request::Apply(stack([], [Service { bounds, ..plain("web", program, 2) }])));
+    let (good, bad) = (Program { version: 1, ..Program::server(300) }, Program { version: 2, ..Program::job(900, 1) });
+    let back = |journal: &[Line]| {
+        let started = versions(journal, "web");
+        (started != [1, 1, 2, 2, 1]).then(|| format!("one task should try the new version twice, not {started:?}"))
+    };
+    let script = vec![apply(good), Await(Goal::Ready), seconds(3), apply(bad), Await(Goal::Ready)];
+    Scenario { expectation: Some(back), ..Scenario::new("rollback", script) }
+}

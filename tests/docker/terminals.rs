@@ -1,0 +1,104 @@
+//! `top`, `up` and `exec -it`, in a real terminal.
+
+use std::process::Command;
+
+use crate::kit::*;
+
+tests![
+    top_shows_usage_output_and_a_drain,
+    up_shares_the_view_and_leaves_its_last_lines,
+    exec_has_a_terminal_that_is_resized
+];
+
+/// A tmux server of the test's own, with one command in it.
+struct Terminal<'a>(&'a Host);
+
+impl Terminal<'_> {
+    fn running<'a>(host: &'a Host, args: &str) -> Terminal<'a> {
+        let state = format!("--state-dir {}", host.path("state").display());
+        let script = format!("'{}' {state} {args}; echo \"ended with $?\"; sleep 600", env!("CARGO_BIN_EXE_longshore"));
+        let terminal = Terminal(host);
+        terminal.tmux(&["new-session", "-d", "-x", "150", "-y", "30", &script]);
+        terminal
+    }
+
+    fn tmux(&self, args: &[&str]) -> String {
+        let mut tmux = Command::new("tmux");
+        tmux.args(["-u", "-f", "/dev/null", "-S", "tmux.sock"]).args(args).current_dir(self.0.path(""));
+        String::from_utf8(tmux.env("SHELL", "/bin/sh").envs(&self.0.environment).output().unwrap().stdout).unwrap()
+    }
+
+    #[track_caller]
+    fn shows(&self, words: &str) -> String {
+        eventually(&format!("the screen shows {words:?}"), || Some(self.screen()).filter(|it| it.contains(words)))
+    }
+
+    fn screen(&self) -> String {
+        self.tmux(&["capture-pane", "-p"])
+    }
+}
+
+impl Drop for Terminal<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.screen());
+        }
+        self.tmux(&["kill-server"]);
+    }
+}
+
+fn top_shows_usage_output_and_a_drain() {
+    let (host, proxy) = Host::behind_proxy();
+    let web = sh("main", &format!(r"printf '\033]2;owned\007from web\n'; {DEAF}")).with(json!({"stopTimeout": 600}));
+    host.apply(&json!({"daemons": {"logs": runs(sh("main", &format!("echo from logs; {IDLE}")))}, "services": {"web": runs(web)}}));
+    assert_eq!(proxy.count("/stats"), 0, "nobody has looked yet");
+
+    let terminal = Terminal::running(&host, "top");
+    terminal.shows("from web");
+    let screen = terminal.shows("%");
+    let places = ["DAEMONS", "\nlogs ", "TASKS", "\nweb ", "Output"].map(|words| screen.find(words));
+    assert!(places[0].is_some() && places.is_sorted() && screen.contains("iB"), "{screen}");
+    assert!(!terminal.tmux(&["display", "-p", "#{pane_title}"]).contains("owned"));
+    terminal.tmux(&["send-keys", "Down"]);
+    let screen = terminal.shows("Output of logs");
+    assert!(screen.contains("from logs") && !screen.contains("from web"), "{screen}");
+
+    host.ok(&["drain", "--detach"]);
+    terminal.shows("Drain 0/2");
+    terminal.shows("stops after web");
+    terminal.tmux(&["send-keys", "q"]);
+    assert!(!terminal.shows("ended with 0").contains("DAEMONS"));
+    assert!(host.ok(&["top", "--json"]).json()[1]["memoryBytes"].as_u64() > Some(0));
+}
+
+fn up_shares_the_view_and_leaves_its_last_lines() {
+    let host = Host::new();
+    host.copy_example("quickstart", "/run/longshore-quickstart");
+    let terminal = Terminal::running(&host, "up .");
+    assert!(terminal.shows("received from web: tick 1").contains("DAEMONS"));
+    terminal.tmux(&["send-keys", "C-c"]);
+    let screen = terminal.shows("ended with 0");
+    assert!(screen.contains("received from web: this is the last line") && screen.contains("Drained."), "{screen}");
+}
+
+fn exec_has_a_terminal_that_is_resized() {
+    let mut host = Host::started();
+    host.apply(&json!({"services": {"web": idle()}}));
+    let terminal = Terminal::running(&host, "exec -it web sh");
+    for (width, size) in [("150", "30 150"), ("99", "30 99")] {
+        terminal.tmux(&["resize-window", "-x", width]);
+        until("the size is passed on", || {
+            terminal.tmux(&["send-keys", "stty size", "Enter"]);
+            terminal.screen().contains(size)
+        });
+    }
+    terminal.tmux(&["send-keys", "exit 7", "Enter"]);
+    terminal.shows("ended with 7");
+    drop(terminal);
+
+    let piped = host.call(&["exec", "-e", "A=1", "web", "sh", "-c", "echo $A; echo bad >&2; exit 3"]).exits(3);
+    assert_eq!([piped.stdout, piped.stderr], ["1\n", "bad\n"]);
+    host.call(&["exec", "-c", "other", "web", "ls"]).exits(125).says("choose among [main]");
+    host.launcher = ["sh", "-c", "seq 300000 | \"$0\" \"$@\""].map(String::from).into();
+    assert_eq!(host.ok(&["exec", "-i", "web", "--", "tail", "-n", "1"]).stdout, "300000\n");
+}
