@@ -19,6 +19,7 @@ use crate::api::{self, Api, Limits};
 use crate::clock::SystemClock;
 use crate::collector::Collector;
 use crate::csi::Grpc;
+use crate::ecs;
 use crate::engine::{self, EngineHandle, StartError};
 use crate::host::{Host, Kernel, Linux, Plugins, StateDir};
 use crate::metrics;
@@ -44,7 +45,7 @@ pub enum AgentError {
     Host(#[source] io::Error),
     #[error("{0}")]
     Unfit(String),
-    #[error("cannot listen on {address} ({error}); free it, or change [{section}] listen")]
+    #[error("cannot listen on {address} ({error}); free it, or change it under [{section}]")]
     Listen { section: &'static str, address: SocketAddr, error: io::Error },
     #[error("the engine has failed; the containers run on, and starting the agent again takes them up")]
     Engine,
@@ -105,6 +106,8 @@ impl Agent {
         let (host_id, database) = recovery::open(dir, &docker).await?;
         let host = Linux::inspect(config, dir.path()).map_err(AgentError::Host)?;
         let monitor = bind("metrics", config.metrics_listen).await?;
+        let (ecs, introspection) =
+            (bind("ecs", config.ecs.listen).await?, bind("metadata", config.metadata.introspection).await?);
         let listener = dir.listen().map_err(unusable)?;
         let ring = Arc::new(Ring::default());
         let docker = Arc::new(Docker::new(docker, host_id.clone(), dir.path(), config));
@@ -125,10 +128,18 @@ impl Agent {
                 StartError::Store(error) => RecoveryError::store(dir, error).into(),
                 StartError::Spawn(_) => AgentError::Engine,
             })?;
-        let collector = Collector { images, store: ports.store, engine: engine.clone(), config: config.images.clone() };
+        let collector =
+            Collector { images, store: ports.store.clone(), engine: engine.clone(), config: config.images.clone() };
         tokio::spawn(collector.run(pulls).instrument(actor_span(&Party::named("collector"))));
-        let api = Api { engine: engine.clone(), docker, ring };
-        let mut servers = vec![api::serve(listener, api::routes(api), Limits::SOCKET).boxed()];
+        let view = ecs::View { engine: engine.clone(), docker: docker.clone(), cluster: config.ecs.cluster.clone() };
+        let native =
+            api::routes(Api { engine: engine.clone(), docker, ring }).merge(ecs::introspection_routes(view.clone()));
+        let mut servers =
+            vec![api::serve(listener, native, Limits::SOCKET).boxed(), ecs::serve_metadata(view.clone()).boxed()];
+        servers.extend(
+            introspection.map(|it| api::serve(it, ecs::introspection_routes(view.clone()), Limits::TCP).boxed()),
+        );
+        servers.extend(ecs.map(|it| api::serve(it, ecs::routes(view, ports.store, &config.ecs), Limits::TCP).boxed()));
         servers.extend(monitor.map(|it| api::serve(it, api::monitor_routes(engine.clone()), Limits::TCP).boxed()));
         let warnings = findings.into_iter().filter(|finding| finding.level == Level::Warning).collect();
         Ok(Agent { engine, warnings, running, servers, began, _lock: lock })
@@ -142,7 +153,7 @@ impl Agent {
         });
         drop(tokio::time::timeout(FIRST_LOOK, seen).await);
         metrics::restored(self.began.elapsed());
-        self.servers.drain(..).for_each(|server| drop(tokio::spawn(server)));
+        self.servers.drain(..).for_each(|server| drop(tokio::spawn(server.in_current_span())));
     }
 
     /// Ends only if the engine does.

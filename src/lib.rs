@@ -13,6 +13,7 @@
 //! | `preflight` | the checks of the host |
 //! | `recovery` | opens the store, and repairs it |
 //! | `collector` | removes the images that nobody needs |
+//! | `ecs` | the ECS API, task metadata and introspection |
 //! | `api` | the HTTP routes, and their client |
 //! | `engine` | the root actor: what runs, and when |
 //! | `worker` | the actor of each task and daemon |
@@ -31,6 +32,7 @@ mod cli;
 mod clock;
 mod collector;
 mod csi;
+mod ecs;
 mod engine;
 mod host;
 mod lifecycle;

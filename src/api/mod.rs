@@ -16,6 +16,7 @@ use std::sync::Arc;
 pub use self::client::{Client, ClientError};
 pub use self::exec::{Channel, Frame};
 pub use self::monitor::routes as monitor_routes;
+pub use self::request::bytes as read_body;
 pub use self::routes::routes;
 pub use self::server::{Limits, serve};
 pub use self::wire::{ErrorCode, EventQuery, Exec, LogLine, LogQuery, TaskUsage};

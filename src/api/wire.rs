@@ -48,6 +48,9 @@ impl From<Refusal> for ApiError {
         let message = refusal.to_string();
         match refusal {
             Refusal::Invalid(problems) => ApiError { code: ErrorCode::Invalid, message, problems: problems.0 },
+            Refusal::Unfit(_, why) => {
+                ApiError { code: ErrorCode::Invalid, message, problems: vec![Problem::new("", why)] }
+            }
             Refusal::NotFound(_) => ErrorCode::NotFound.because(message),
             Refusal::Drained => ErrorCode::Drained.because(message),
             Refusal::InUse(_) => ErrorCode::InUse.because(message),

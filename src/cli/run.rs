@@ -85,6 +85,7 @@ fn request(args: &Args) -> Outcome<RunTask> {
         needs: args.needs.clone(),
         volumes: args.volumes.iter().cloned().collect(),
         token: Some(token),
+        provenance: None,
     })
 }
 

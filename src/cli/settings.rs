@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::failure::{Exit, Outcome};
 use crate::host::StateDir;
-use crate::spec::{Config, read};
+use crate::spec::{Config, Problems, read};
 
 const SYSTEM_DIR: &str = "/etc/longshore";
 
@@ -29,7 +29,9 @@ impl Settings {
         let mut config = Config { stacks_dir: system("stacks"), ..Config::default() };
         config.cni.list = system("cni.conflist").filter(|path| path.exists());
         let named = std::env::var_os("LONGSHORE_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
-        if let Some(file) = self.config.clone().or(named).or(system("config.toml").filter(|path| path.exists())) {
+        let file = self.config.clone().or(named).or(system("config.toml").filter(|path| path.exists()));
+        let source = file.as_deref().map(read::shown);
+        if let Some(file) = file {
             config = read::config(&file, config)?;
         }
         for (name, value) in std::env::vars_os() {
@@ -47,6 +49,6 @@ impl Settings {
             })?;
             config = read::setting("--set", section, key, value, config)?;
         }
-        Ok(config)
+        config.check().map_or(Ok(config), |problem| Err(Problems::from(problem.in_file(source.as_deref())).into()))
     }
 }

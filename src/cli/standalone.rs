@@ -28,6 +28,7 @@ pub async fn with_agent<T>(
     work: impl AsyncFnOnce(&Client) -> Outcome<T>,
 ) -> Outcome<T> {
     config = config.without_listeners();
+    config.metadata.listen = None;
     // It has one task, so there is no room to keep for another.
     config.cpu.get_or_insert(Cpu(u32::MAX));
     config.memory.get_or_insert(Memory(u32::MAX));

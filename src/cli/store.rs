@@ -72,6 +72,9 @@ fn hide_values(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(hide_values),
         Value::Object(fields) => {
             fields.get_mut("mountFlags").into_iter().for_each(|flags| *flags = "(hidden)".into());
+            // As ECS has them: a list of names and values.
+            let listed = fields.get_mut("environment").and_then(Value::as_array_mut).into_iter().flatten();
+            listed.filter_map(|variable| variable.get_mut("value")).for_each(|value| *value = "(hidden)".into());
             for (key, field) in fields {
                 match field.as_object_mut().filter(|_| {
                     ["environment", "options", "driverOpts", "parameters", "context", "publish_context"]

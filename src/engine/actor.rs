@@ -134,6 +134,9 @@ impl State {
             Message::Apply(request, reply) => self.serve(reply, Refuse, |core, now| core.apply(now, &request)).await?,
             Message::Run(request, reply) => self.serve(reply, Refuse, |core, now| core.run(now, request)).await?,
             Message::Stop(request, reply) => self.serve(reply, GoAhead, |core, now| core.stop(now, &request)).await?,
+            Message::StopRun(run, reason, reply) => {
+                self.serve(reply, GoAhead, |core, now| core.stop_run(now, &run, reason)).await?
+            }
             Message::Drain(request, reply) => self.serve(reply, GoAhead, |core, now| core.drain(now, &request)).await?,
             Message::ShutDown(budget, reply) => {
                 self.serve(reply, GoAhead, |core, now| core.shut_down(now, budget)).await?

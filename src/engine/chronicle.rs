@@ -145,15 +145,6 @@ fn readable<R: Record>(records: &Records) -> impl Iterator<Item = R> {
     of_kind.filter_map(|(key, json)| R::read(key, json).ok())
 }
 
-/// The history, for a store that takes the place of this one.
-pub fn carried_over(records: &Records) -> impl Iterator<Item = Write> {
-    let is_ours = |key: &str| key.starts_with(&Event::key("")) || key.starts_with(&Told::key(""));
-    records
-        .iter()
-        .filter(move |(key, _)| is_ours(key))
-        .map(|(key, json)| Write { key: key.clone(), json: Some(json.clone()) })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -19,7 +19,9 @@ use crate::protocol::{
     Address, Apply, Capacity, Change, Courier, Drain, DrainCause, DrainPlan, HostId, LogSelector, LogSources, Party,
     Refusal, RunTask, Selection, Snapshot, Stop, TaskId, actor_span,
 };
-use crate::protocol::{Description, Explanation, History, Presence, RuntimeId, VolumeAction};
+use crate::protocol::{
+    Description, Explanation, History, Presence, RunId, RunView, RuntimeId, VolumeAction, WorkloadView,
+};
 use crate::spec::{Image, Name};
 use crate::store::StoreError;
 
@@ -93,6 +95,18 @@ impl EngineHandle {
 
     pub async fn stop(&self, request: Stop) -> Result<Selection, Refusal> {
         self.ask(|reply| Message::Stop(request, reply)).await
+    }
+
+    pub async fn stop_run(&self, run: RunId, reason: String) -> Result<(), Refusal> {
+        self.ask(|reply| Message::StopRun(run, reason, reply)).await
+    }
+
+    pub async fn runs(&self, ids: Option<Vec<RunId>>) -> Result<Vec<RunView>, Refusal> {
+        self.look("Runs", move |core, _| Ok(core.run_views(ids.as_deref()))).await
+    }
+
+    pub async fn workload(&self, name: Name) -> Result<Option<WorkloadView>, Refusal> {
+        self.look("Workload", move |core, _| Ok(core.workload_view(&name))).await
     }
 
     pub async fn drain(&self, request: Drain) -> Result<(), Refusal> {

@@ -13,6 +13,10 @@ use crate::spec::Name;
 use crate::store::{Record, Records, Store, StoreError, Write};
 use crate::volume::VolumeProgress;
 
+/// The records that decisions rest on. The store has others, such as the history's.
+pub const KINDS: [&str; 6] =
+    [HostRecord::KIND, Applied::KIND, Run::KIND, Progress::KIND, VolumeRecord::KIND, VolumeProgress::KIND];
+
 #[derive(Clone, Default, PartialEq)]
 pub struct Ledger {
     pub host: Option<HostRecord>,

@@ -8,7 +8,7 @@ use super::core::Core;
 use super::watcher::News;
 use crate::clock::Now;
 use crate::protocol::{Apply, Change, Drain, DrainCause, Refusal, Report, RunTask, Selection, Stop, TaskId, Traced};
-use crate::protocol::{Presence, VolumeAction, VolumeReport};
+use crate::protocol::{Presence, RunId, VolumeAction, VolumeReport};
 use crate::runtime;
 use crate::spec::{Name, listed};
 
@@ -20,6 +20,7 @@ pub enum Message {
     Apply(Apply, Reply<Vec<Change>>),
     Run(RunTask, Reply<TaskId>),
     Stop(Stop, Reply<Selection>),
+    StopRun(RunId, String, Reply<()>),
     Drain(Drain, Reply<()>),
     ShutDown(Duration, Reply<()>),
     Restart(String, Reply<Selection>),
@@ -64,6 +65,7 @@ impl Traced for Message {
     fn detail(&self) -> String {
         match self {
             Message::Apply(request, _) => listed(request.stacks.iter().map(|stack| &stack.name)),
+            Message::StopRun(run, ..) => run.to_string(),
             Message::Run(request, _) => request.task.family.to_string(),
             Message::Stop(Stop { target, .. }, _) | Message::Restart(target, _) => {
                 format!("{:.64}", target.escape_default().to_string())

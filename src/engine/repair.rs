@@ -6,9 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::chronicle;
 use super::core::{Applied, Hold, Run};
-use super::ledger::{Contents, Ledger};
+use super::ledger::{Contents, KINDS, Ledger};
 use crate::clock::Now;
 use crate::lifecycle::Progress;
 use crate::protocol::{BootId, Kind, Order, RunId, StopCode, Want};
@@ -69,7 +68,8 @@ pub fn repair(now: Now, boot: &BootId, records: &Records, remnants: &[Remnant]) 
     }
     let mut repaired = repair.finish(&known);
     repaired.writes.extend(volume_progress.iter().map(|(name, progress)| progress.put(name)));
-    repaired.writes.extend(chronicle::carried_over(records));
+    let others = records.iter().filter(|(key, _)| key.split_once('/').is_some_and(|(kind, _)| !KINDS.contains(&kind)));
+    repaired.writes.extend(others.map(|(key, json)| Write { key: key.clone(), json: Some(json.clone()) }));
     repaired
 }
 

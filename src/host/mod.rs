@@ -18,6 +18,7 @@ use async_trait::async_trait;
 
 pub use self::cgroups::Hierarchy;
 pub use self::cni::{NetworkList, Plugins};
+pub use self::links::own_address_in;
 pub use self::linux::Linux;
 pub use self::mounts::is_mounted;
 pub use self::resources::{CgroupDriver, Holder, Kernel, Resources};

@@ -92,9 +92,14 @@ impl StateDir {
     }
 
     pub fn save_host_id(&self, id: &HostId) -> io::Result<()> {
-        self.put(HOST_ID, |draft| {
+        self.save(HOST_ID, &format!("{id}\n"))
+    }
+
+    /// A small file, whole or not at all.
+    pub fn save(&self, name: &str, content: &str) -> io::Result<()> {
+        self.put(name, |draft| {
             let mut file = File::create(draft)?;
-            writeln!(file, "{id}")?;
+            file.write_all(content.as_bytes())?;
             file.sync_all()
         })
     }

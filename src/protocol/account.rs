@@ -1,10 +1,12 @@
-//! The answers of `why` and `describe`.
+//! What the engine can tell beyond its status.
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Order, RuntimeId, TaskId, TaskStatus, VolumeStatus, WorkloadStatus};
+use super::{Event, Order, Provenance, RuntimeId, TaskId, TaskStatus, VolumeStatus, WorkloadStatus};
 use crate::clock::Timestamp;
-use crate::spec::Name;
+use crate::spec::{Name, Workload};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,4 +43,25 @@ pub struct CheckResult {
     pub container: Name,
     pub at: Timestamp,
     pub output: String,
+}
+
+/// A run, with what it was ordered to be.
+pub struct RunView {
+    pub status: TaskStatus,
+    pub order: Order,
+    pub provenance: Option<Arc<Provenance>>,
+    /// It is of the present definition of its daemon or service.
+    pub is_current: bool,
+}
+
+/// A daemon, a service or a job, with its definition.
+pub struct WorkloadView {
+    pub status: WorkloadStatus,
+    pub spec: Workload,
+    /// What a rollout under way may go back to.
+    pub fallback: Option<Workload>,
+    pub revision: u32,
+    pub is_held: bool,
+    /// Those that have not ended.
+    pub runs: Vec<RunView>,
 }

@@ -5,6 +5,7 @@
 
 mod abilities;
 mod account;
+mod arn;
 mod event;
 mod id;
 mod mail;
@@ -17,7 +18,7 @@ mod trace;
 mod volume;
 
 pub use abilities::{Abilities, CapabilityStatus, Grant};
-pub use account::{CheckResult, Description, Explanation};
+pub use account::{CheckResult, Description, Explanation, RunView, WorkloadView};
 pub use event::{Event, History, Occurrence};
 pub use id::{BootId, GpuId, HostId, RunId, RuntimeId, TaskId};
 pub use mail::{Address, Courier, Envelope, Post, actor_span};
@@ -25,8 +26,8 @@ pub use order::{Kind, Order, Origin, Readiness, Want};
 pub use reason::{StopCode, StopReason, Transfer, WaitCode, Waiting};
 pub use report::{Ending, Report, Stage};
 pub use request::{
-    Apply, Change, ChangeKind, Drain, DrainPlan, DrainStep, LogSelector, LogSource, LogSources, Refusal, RunTask, Runs,
-    Selection, Stop, Subject,
+    Apply, Change, ChangeKind, Drain, DrainPlan, DrainStep, Lack, LogSelector, LogSource, LogSources, Provenance,
+    Refusal, RunTask, Runs, Selection, Stop, Subject,
 };
 pub use status::{
     Capacity, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding, Rollback,

@@ -21,6 +21,9 @@ pub struct Apply {
     /// Says what would change, and changes nothing.
     #[serde(default)]
     pub dry_run: bool,
+    /// Only then may a stack be the one that is named for the ECS API.
+    #[serde(skip)]
+    pub by_ecs: bool,
     /// Nobody has asked, so what has not changed is left as it is, be it stopped or backing off.
     #[serde(skip)]
     pub only_changes: bool,
@@ -100,6 +103,29 @@ pub struct RunTask {
     pub volumes: Bindings,
     /// A request with the token of a task that is still on record gives that task, not a second one.
     pub token: Option<String>,
+    #[serde(skip)]
+    pub provenance: Option<Arc<Provenance>>,
+}
+
+/// What an ECS client has said of a task. The engine only keeps it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Provenance {
+    pub started_by: Option<String>,
+    pub group: Option<String>,
+    pub count: u32,
+    pub overrides: serde_json::Value,
+    pub tags: Vec<serde_json::Value>,
+}
+
+/// What the host does not have enough of, and never will.
+#[derive(Clone, Copy, Debug)]
+pub enum Lack {
+    Cpu,
+    Memory,
+    Port,
+    Gpu,
+    Capability,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -232,6 +258,8 @@ pub struct LogSource {
 pub enum Refusal {
     #[error(transparent)]
     Invalid(#[from] Problems),
+    #[error("{1}")]
+    Unfit(Lack, String),
     #[error("{0}")]
     NotFound(String),
     #[error("the host is drained and takes no new work; run `longshore resume` first")]

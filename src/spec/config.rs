@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::{Cpu, Memory, PullPolicy, Size};
+use super::{Cpu, Memory, Name, Problem, PullPolicy, Size};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Config {
@@ -24,6 +24,8 @@ pub struct Config {
     pub cni: CniConfig,
     /// The ids of the GPUs that tasks may have. With none, they are discovered.
     pub gpus: Vec<String>,
+    pub ecs: EcsConfig,
+    pub metadata: MetadataConfig,
     pub metrics_listen: Option<SocketAddr>,
     pub shutdown_budget: Option<Duration>,
     /// The stacks that are applied at the start and by `reload`.
@@ -37,13 +39,61 @@ impl Config {
 
     /// For an agent that stands in for a moment, perhaps beside the host's own.
     pub fn without_listeners(self) -> Config {
-        Config { metrics_listen: None, ..self }
+        let (ecs, metadata) =
+            (EcsConfig { listen: None, ..self.ecs }, MetadataConfig { introspection: None, ..self.metadata });
+        Config { ecs, metadata, metrics_listen: None, ..self }
+    }
+
+    /// What can be judged only once all the layers are read.
+    pub fn check(&self) -> Option<Problem> {
+        let EcsConfig { listen, access_key_id, secret_access_key, is_behind_tls, .. } = &self.ecs;
+        let message = match listen.as_ref()? {
+            _ if access_key_id.is_none() || secret_access_key.is_none() => {
+                "the ECS API grants root on this host; set access_key_id and secret_access_key too"
+            }
+            address if !address.ip().is_loopback() && !is_behind_tls => {
+                "the ECS API has no TLS; use a loopback address, or put a proxy with TLS in front and set behind_tls = true"
+            }
+            _ => return None,
+        };
+        Some(Problem::new("ecs.listen", message))
     }
 
     /// How long a shutdown of the host waits for its drain.
     pub fn shutdown_budget(&self) -> Duration {
         self.shutdown_budget.unwrap_or(Duration::from_secs(120))
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct EcsConfig {
+    pub listen: Option<SocketAddr>,
+    pub access_key_id: Option<String>,
+    pub secret_access_key: Option<String>,
+    pub is_behind_tls: bool,
+    pub cluster: Cluster,
+}
+
+/// What ECS's clients and readers are told that this host is part of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cluster {
+    pub name: Name,
+    pub region: Name,
+}
+
+impl Default for Cluster {
+    fn default() -> Cluster {
+        let [name, region] = ["default", "us-east-1"].map(|name| name.parse().expect("a valid name"));
+        Cluster { name, region }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct MetadataConfig {
+    pub is_off: bool,
+    /// The default is the address of Docker's bridge, and a port that is chosen once.
+    pub listen: Option<SocketAddr>,
+    pub introspection: Option<SocketAddr>,
 }
 
 /// What the agent can do only on some hosts.

@@ -28,7 +28,9 @@ mod task_rules;
 mod units;
 mod volume_rules;
 
-pub use config::{Capability, CniConfig, Config, ImagesConfig, Mode, SecretsConfig};
+pub use config::{
+    Capability, Cluster, CniConfig, Config, EcsConfig, ImagesConfig, MetadataConfig, Mode, SecretsConfig,
+};
 pub use container::{
     Condition, ContainerDefinition, Dependency, HealthCheck, Link, MountPoint, Networking, PullPolicy, Rerun,
     VolumesFrom,

@@ -26,6 +26,9 @@ pub struct Stack {
 }
 
 impl Stack {
+    /// The owner of what the ECS API has made. No file may have this name.
+    pub const OF_ECS: &str = "ecs-api";
+
     pub fn empty(name: Name) -> Stack {
         let (file, daemons, services, jobs, volumes) = Default::default();
         Stack { name, file, daemons, services, jobs, volumes }

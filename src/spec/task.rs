@@ -15,6 +15,9 @@ use super::{ContainerDefinition, Cpu, Interface, Memory, Name, Publication, is_d
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TaskDefinition {
     pub family: Name,
+    /// Only one that was registered through the ECS API has one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: u32,
     pub cpu: Option<Cpu>,
     pub memory: Option<Memory>,
     #[serde(default)]
@@ -44,6 +47,7 @@ impl TaskDefinition {
             Default::default();
         TaskDefinition {
             family,
+            revision: 0,
             cpu,
             memory,
             network_mode,

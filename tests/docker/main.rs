@@ -1,7 +1,8 @@
 //! The executable on real Docker, judged by what Docker itself reports.
 //!
-//! A test shows as ignored where it lacks Docker, root, or a program that it runs: `docker-registry`, `moto_server`, the
-//! CNI plugins, `promtool`, tmux, dpkg or systemd. With `LONGSHORE_REQUIRE_DOCKER` set, it fails instead.
+//! A test shows as ignored where it lacks Docker, root, or a program that it runs: `docker-registry`, `moto_server`,
+//! `aws` with boto3 and OpenTelemetry, the CNI plugins, `promtool`, tmux, dpkg or systemd. `.ci/run` installs them, and
+//! sets `LONGSHORE_REQUIRE_DOCKER`, with which such a test fails instead.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -20,6 +21,7 @@ mod cni;
 mod contract;
 mod daemons;
 mod drain;
+mod ecs;
 mod fields;
 mod firelens;
 mod gpus;
@@ -27,6 +29,7 @@ mod init_system;
 mod inquiries;
 mod kit;
 mod logging;
+mod metadata;
 mod monitoring;
 mod outages;
 mod package;
@@ -71,6 +74,7 @@ fn main() -> ExitCode {
         standalone::TESTS,
         drain::TESTS,
         logging::TESTS,
+        metadata::TESTS,
         pulls::TESTS,
         restore::TESTS,
         services::TESTS,
@@ -90,6 +94,7 @@ fn main() -> ExitCode {
         (package::TESTS.to_vec(), has("dpkg-shlibdeps") && has("systemd-analyze")),
         (monitoring::TESTS.to_vec(), has("promtool")),
         (terminals::TESTS.to_vec(), has("tmux")),
+        (ecs::TESTS.to_vec(), has_docker && (is_required || ecs::has_clients())),
         (aws::TESTS.to_vec(), has(kit::servers::MOTO)),
     ];
     for (tests, can_run) in groups {

@@ -31,6 +31,10 @@ impl Core {
         problems.extend(
             wanted.iter().filter_map(|(stack, new)| Some(located(stack, new, Problem::new("", self.taken(new)?)))),
         );
+        let reserved = request.stacks.iter().filter(|stack| stack.name.as_str() == Stack::OF_ECS && !request.by_ecs);
+        problems.extend(reserved.map(|stack| {
+            Problem::new("name", "this name is kept for the ECS API; choose another").in_file(stack.file.as_deref())
+        }));
         Problems::none(problems)?;
         if request.after_interrupt {
             self.resume(DrainCause::Interrupt);
@@ -214,7 +218,7 @@ impl Core {
         }
         let room = Room::of(new.spec.task());
         if new.kind() != Kind::Daemon {
-            return self.never_fits(&room).filter(|_| new.spec.count() > 0);
+            return self.never_fits(&room).map(|(_, why)| why).filter(|_| new.spec.count() > 0);
         }
         let staying = self.live().filter(|tracked| !tracked.is_daemon() && !tracked.is_leaving());
         let taken = self.lasting_holdings(Some(&new.name)).with(staying);

@@ -2,22 +2,27 @@
 
 use super::{Core, Run};
 use crate::clock::Now;
-use crate::protocol::{Kind, Order, Readiness, Refusal, RunTask, TaskId, Want};
+use crate::protocol::{Kind, Lack, Order, Readiness, Refusal, RunTask, TaskId, Want};
 use crate::spec::{Name, Problem, Problems, Room, suggestion};
 
 impl Core {
-    pub fn run(&mut self, now: Now, RunTask { task, needs, volumes, token }: RunTask) -> Result<TaskId, Refusal> {
+    pub fn run(
+        &mut self,
+        now: Now,
+        RunTask { task, needs, volumes, token, provenance }: RunTask,
+    ) -> Result<TaskId, Refusal> {
         if let Some(earlier) = self.runs().find(|run| token.is_some() && run.token == token) {
             return Ok(earlier.order.run.task.clone());
         }
         let mut problems = task.check();
         problems.extend(needs.iter().filter_map(|need| self.unknown_need(need)));
-        problems.extend(
-            self.incapable(&task, None).or_else(|| self.never_fits(&Room::of(&task))).map(|why| Problem::new("", why)),
-        );
         let known = self.volume_records().filter(|it| !it.is_being_removed).map(|it| (&it.name, &*it.spec)).collect();
         problems.extend(task.check_bindings(&volumes, 1, Some(&known)));
         Problems::none(problems)?;
+        let incapable = self.incapable(&task, None).map(|why| (Lack::Capability, why));
+        if let Some((lack, why)) = incapable.or_else(|| self.never_fits(&Room::of(&task))) {
+            return Err(Refusal::Unfit(lack, why));
+        }
         if self.host.drain.is_some() {
             return Err(Refusal::Drained);
         }
@@ -37,7 +42,7 @@ impl Core {
             want: Want::Wait,
         };
         let (needs, peers) = self.sort_needs(&needs);
-        self.track(now, Run { token, needs, peers, ..Run::new(now, order, self.next_seq) }, None);
+        self.track(now, Run { token, provenance, needs, peers, ..Run::new(now, order, self.next_seq) }, None);
         Ok(id.task)
     }
 

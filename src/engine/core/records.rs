@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::{Moment, Now, Timestamp};
-use crate::protocol::{BootId, DrainCause, Kind, Order, Origin, Readiness, RunId, StopReason};
+use crate::protocol::{BootId, DrainCause, Kind, Order, Origin, Provenance, Readiness, RunId, StopReason};
 use crate::spec::{CsiVolume, Daemon, Job, Name, Protocol, Ready, Service, TaskDefinition, Workload};
 use crate::store::Record;
 
@@ -246,6 +246,8 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub peers: Vec<Name>,
     pub token: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Arc<Provenance>>,
     /// It has been given its room and told to run.
     pub admitted: bool,
     pub created_at: Timestamp,
@@ -273,6 +275,7 @@ impl Run {
             needs: Vec::new(),
             peers: Vec::new(),
             token: None,
+            provenance: None,
             admitted: false,
             created_at: now.wall,
             since: now.at,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Core, Tracked};
-use crate::protocol::{Capacity, WaitCode};
+use crate::protocol::{Capacity, Lack, WaitCode};
 use crate::spec::{Cpu, Mac, Memory, Name, Port, Room, listed};
 
 /// The room that some holders take together.
@@ -126,10 +126,17 @@ impl Core {
     }
 
     /// Why a task of this size would wait for ever, if it would.
-    pub(super) fn never_fits(&self, room: &Room) -> Option<String> {
+    pub(super) fn never_fits(&self, room: &Room) -> Option<(Lack, String)> {
         let daemons = self.lasting_holdings(None);
         let shortage = Shortage::find(self.setting.capacity, &daemons.room, room)?;
-        Some(format!("it can never fit: it {}; {}", daemons.explain(shortage), remedy(shortage)))
+        let lack = match shortage {
+            Shortage::Port(_) => Lack::Port,
+            Shortage::Interface(_) => Lack::Capability,
+            Shortage::Gpus { .. } => Lack::Gpu,
+            Shortage::Memory { .. } => Lack::Memory,
+            Shortage::Cpu { .. } => Lack::Cpu,
+        };
+        Some((lack, format!("it can never fit: it {}; {}", daemons.explain(shortage), remedy(shortage))))
     }
 }
 

@@ -5,7 +5,7 @@ use super::records::Hold;
 use super::volumes::Volume;
 use super::{Applied, Core, Tracked};
 use crate::clock::Now;
-use crate::protocol::{Kind, Refusal, Selection, Stop, StopCode};
+use crate::protocol::{Kind, Refusal, RunId, Selection, Stop, StopCode};
 use crate::spec::{listed, suggestion};
 
 impl Core {
@@ -25,7 +25,9 @@ impl Core {
             return Ok(selection);
         }
 
-        let mut by_id: Vec<_> = self.runs.values().filter(|run| run.id().task.as_str().starts_with(target)).collect();
+        let long = RunId::from_long(target);
+        let start = long.as_ref().map_or(target, |run| run.task.as_str());
+        let mut by_id: Vec<_> = self.runs.values().filter(|run| run.id().task.as_str().starts_with(start)).collect();
         by_id.dedup_by_key(|tracked| &tracked.id().task);
         match by_id.as_slice() {
             [daemon] if !target.is_empty() && daemon.is_daemon() => Ok(workloads(&|each| each.name == *daemon.name())),
@@ -47,6 +49,14 @@ impl Core {
                 Err(Refusal::NotFound(format!("there is no daemon, service, job or task {target:?}; {fix}")))
             }
         }
+    }
+
+    /// Stops this run alone, so a daemon or a service gets another.
+    pub fn stop_run(&mut self, now: Now, run: &RunId, reason: String) -> Result<(), Refusal> {
+        let tracked =
+            self.runs.get_mut(run).ok_or_else(|| Refusal::NotFound(format!("there is no task {}", run.task)))?;
+        tracked.stop(now, StopCode::Requested.because(reason));
+        Ok(())
     }
 
     pub fn stop(&mut self, now: Now, request: &Stop) -> Result<Selection, Refusal> {

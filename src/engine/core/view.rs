@@ -6,8 +6,8 @@ use super::slots::{Slot, Slots};
 use super::{Applied, Core, Tracked};
 use crate::clock::Now;
 use crate::protocol::{
-    HostStatus, Kind, Rollback, Snapshot, Stage, State, TaskStatus, WaitCode, Waiting, Want, WorkloadState,
-    WorkloadStatus,
+    HostStatus, Kind, Rollback, RunId, RunView, Snapshot, Stage, State, TaskStatus, WaitCode, Waiting, Want,
+    WorkloadState, WorkloadStatus, WorkloadView,
 };
 use crate::spec::{Name, Room};
 
@@ -34,6 +34,32 @@ impl Core {
             volumes: self.volume_statuses(),
         };
         Snapshot { host, tasks }
+    }
+
+    /// These runs, or else all that are on record.
+    pub fn run_views(&self, ids: Option<&[RunId]>) -> Vec<RunView> {
+        let runs =
+            ids.map_or_else(|| self.selected(None), |ids| ids.iter().filter_map(|id| self.runs.get(id)).collect());
+        runs.into_iter().map(|tracked| self.run_view(tracked)).collect()
+    }
+
+    fn run_view(&self, tracked: &Tracked) -> RunView {
+        let (Tracked { run, .. }, status) = (tracked, self.row(tracked));
+        let is_current = self.workloads.get(tracked.name()).is_some_and(|applied| applied.matches(run));
+        RunView { status, order: run.order.clone(), provenance: run.provenance.clone(), is_current }
+    }
+
+    pub fn workload_view(&self, name: &Name) -> Option<WorkloadView> {
+        let (applied, slots) = (self.workloads.get(name)?, self.slots().remove(name)?);
+        let runs = slots.values().flatten().map(|id| &self.runs[id]).filter(|run| !run.has_ended());
+        Some(WorkloadView {
+            status: self.workload(applied, &slots),
+            spec: applied.spec.clone(),
+            fallback: applied.fallback.as_ref().map(|fallback| fallback.spec.clone()),
+            revision: applied.revision,
+            is_held: applied.hold.is_some(),
+            runs: runs.map(|run| self.run_view(run)).collect(),
+        })
     }
 
     /// A slot shows as its live run, or else as the one to come. A service's other tasks have rows of their own, but a

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use crate::runtime::Container;
-use crate::spec::{ContainerDefinition, Firelens, LogConfiguration, NetworkMode, Router, RouterFile};
+use crate::spec::{Cluster, ContainerDefinition, Firelens, LogConfiguration, NetworkMode, Router, RouterFile};
 
 pub const SOCKET_DIR: &str = "/var/run";
 pub const SOCKET: &str = "fluent.sock";
@@ -24,14 +24,14 @@ pub fn tag(container: &ContainerDefinition) -> String {
     format!("{}-firelens", container.name)
 }
 
-pub fn files(router: &Container, firelens: &Firelens) -> Vec<File> {
+pub fn files(router: &Container, firelens: &Firelens, cluster: &Cluster) -> Vec<File> {
     let (main, fetched) = match firelens.router {
         Router::Fluentbit => ("/fluent-bit/etc/fluent-bit.conf", "/fluent-bit/etc/external.conf"),
         Router::Fluentd => ("/fluentd/etc/fluent.conf", "/fluentd/etc/external.conf"),
     };
     let include =
         firelens.include.as_ref().map(|file| if let RouterFile::Inside(path) = file { path } else { fetched });
-    let plan = Plan::of(router, firelens, include);
+    let plan = Plan::of(router, firelens, include, cluster);
     let content = if firelens.router == Router::Fluentbit { plan.fluent_bit() } else { plan.fluentd() }.into_bytes();
     let fetched =
         router.supplies.router_file.clone().map(|content| File { name: "external.conf", target: fetched, content });
@@ -59,7 +59,12 @@ struct Route<'a> {
 }
 
 impl<'a> Plan<'a> {
-    fn of(Container { order, .. }: &'a Container, firelens: &Firelens, include: Option<&'a str>) -> Plan<'a> {
+    fn of(
+        Container { order, .. }: &'a Container,
+        firelens: &Firelens,
+        include: Option<&'a str>,
+        cluster: &Cluster,
+    ) -> Plan<'a> {
         let (task, secrets) = (&order.task, order.task.router_secrets());
         let route = |container: &'a ContainerDefinition| {
             let logs = container.routed_logs()?;
@@ -81,9 +86,9 @@ impl<'a> Plan<'a> {
             })
         };
         let metadata = [
-            ("ecs_cluster", "longshore"),
-            ("ecs_task_arn", order.run.task.as_str()),
-            ("ecs_task_definition", task.family.as_str()),
+            ("ecs_cluster", cluster.name.as_str()),
+            ("ecs_task_arn", &cluster.task(&order.run)),
+            ("ecs_task_definition", &format!("{}:{}", task.family, task.revision)),
         ];
         Plan {
             listen: match task.network_mode {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::protocol::{HostId, Order, RunId};
 use crate::runtime::{Container, Identity};
-use crate::spec::Name;
+use crate::spec::{Cluster, Name};
 
 const HOST: &str = "longshore.host";
 const STATE_DIR: &str = "longshore.state-dir";
@@ -15,7 +15,7 @@ const NAME: &str = "longshore.name";
 const CONTAINER: &str = "longshore.container";
 const ATTEMPT: &str = "longshore.attempt";
 /// The order as JSON. Labels travel into events and metrics, so it is without its private values.
-const ORDER: &str = "longshore.order";
+pub const ORDER: &str = "longshore.order";
 
 pub type Labels = HashMap<String, String>;
 
@@ -24,11 +24,12 @@ pub type Labels = HashMap<String, String>;
 pub struct Owner {
     pub host: HostId,
     state_dir: String,
+    cluster: Cluster,
 }
 
 impl Owner {
-    pub fn new(host: HostId, state_dir: &Path) -> Owner {
-        Owner { host, state_dir: state_dir.to_string_lossy().into_owned() }
+    pub fn new(host: HostId, state_dir: &Path, cluster: &Cluster) -> Owner {
+        Owner { host, state_dir: state_dir.to_string_lossy().into_owned(), cluster: cluster.clone() }
     }
 
     pub fn network_name(&self) -> String {
@@ -68,7 +69,7 @@ impl Owner {
     }
 
     pub fn container_labels(&self, container: &Container) -> Labels {
-        let Order { run, kind, name, .. } = &container.order;
+        let Order { run, kind, name, task, .. } = &container.order;
         let own = [
             (TASK, run.task.to_string()),
             (KIND, kind.to_string()),
@@ -76,6 +77,12 @@ impl Owner {
             (CONTAINER, container.definition().name.to_string()),
             (ATTEMPT, run.attempt.to_string()),
             (ORDER, serde_json::to_string(&container.order.without_private_values()).unwrap_or_default()),
+            // Log and metric agents read these.
+            ("com.amazonaws.ecs.cluster", self.cluster.name.to_string()),
+            ("com.amazonaws.ecs.task-arn", self.cluster.task(run)),
+            ("com.amazonaws.ecs.container-name", container.definition().name.to_string()),
+            ("com.amazonaws.ecs.task-definition-family", task.family.to_string()),
+            ("com.amazonaws.ecs.task-definition-version", task.revision.to_string()),
         ];
         own.into_iter().map(|(label, value)| (label.to_owned(), value)).chain(self.labels()).collect()
     }

@@ -12,6 +12,7 @@ use tokio::sync::Mutex;
 use super::error::Failure;
 use super::inspector::Inspector;
 use super::observe;
+use super::sequel::with_the_rest;
 use crate::clock::Timestamp;
 use crate::protocol::RuntimeId;
 use crate::runtime::{Output, Reading, Result, RuntimeError, Stream};
@@ -30,7 +31,22 @@ impl Logs {
         Logs { inspector, stand_in_turn: Arc::default() }
     }
 
+    /// A stream that follows a container can end without the lines that came just before the exit. So it is followed by
+    /// a plain reading of what it missed.
     pub fn read(&self, id: &RuntimeId, reading: Reading) -> Pieces {
+        if !reading.follow {
+            return self.read_once(id, reading);
+        }
+        let left_out = reading.tail.map(|_| Timestamp(SystemTime::now()));
+        let followed = self.read_once(id, Reading { after: reading.after.or(Some(Timestamp(UNIX_EPOCH))), ..reading });
+        let (logs, id) = (self.clone(), id.clone());
+        let whole = with_the_rest(followed, left_out, move |since| {
+            logs.read_once(&id, Reading { tail: None, follow: false, after: reading.after.max(Some(since)) })
+        });
+        whole.map_ok(move |piece| Output { at: piece.at.filter(|_| reading.after.is_some()), ..piece }).boxed()
+    }
+
+    fn read_once(&self, id: &RuntimeId, reading: Reading) -> Pieces {
         let (logs, id) = (self.clone(), id.clone());
         let opened = async move {
             let (first, rest) = match logs.open(&id, reading).await {
@@ -85,8 +101,9 @@ fn output(piece: &LogOutput, is_stamped: bool) -> Output {
     let (text, stream) =
         (piece.to_string(), if matches!(piece, LogOutput::StdErr { .. }) { Stream::Stderr } else { Stream::Stdout });
     let stamped = text.split_once(' ').filter(|_| is_stamped).and_then(|(at, rest)| {
-        let at = SystemTime::try_from(at.parse::<jiff::Timestamp>().ok()?).ok()?;
-        Some(Output { stream, text: rest.to_owned(), at: Some(Timestamp(at)) })
+        let time = SystemTime::try_from(at.parse::<jiff::Timestamp>().ok()?).ok()?;
+        // A terminal's output has no frames, so the parts of a long line come as one, each with the stamp.
+        Some(Output { stream, text: rest.replace(&format!("{at} "), ""), at: Some(Timestamp(time)) })
     });
     stamped.unwrap_or(Output { stream, text, at: None })
 }

@@ -10,10 +10,12 @@ mod inspector;
 mod labels;
 mod lenient;
 mod logs;
+mod metadata;
 mod network;
 mod observe;
 mod render;
 mod scratch;
+mod sequel;
 mod stats;
 
 use std::collections::HashMap;
@@ -38,16 +40,18 @@ pub use self::error::NoDocker;
 use self::error::{Failure, QUICK, SLOW, Tolerate, within};
 pub use self::exec::{Command, Session};
 pub use self::images::{Images, Pulled};
+pub use self::inspector::Details;
 use self::inspector::Inspector;
 use self::labels::Owner;
 use self::logs::Logs;
+use self::metadata::MetadataAccess;
 use self::network::Network;
 use self::render::{Routing, Setting};
 use self::scratch::Scratch;
 use super::{Container, Event, Inspection, Output, Reading, Remnant, Result, Runtime, RuntimeError, Sighting};
 use crate::clock::Timestamp;
 use crate::csi::Layout;
-use crate::host::CgroupDriver;
+use crate::host::{CgroupDriver, StateDir};
 use crate::protocol::{HostId, Order, RunId, RuntimeId, Transfer};
 use crate::spec::{Config, Image, LogConfiguration, VolumeSource};
 
@@ -62,6 +66,7 @@ pub struct Docker {
     layout: Layout,
     images: Arc<Images>,
     network: Network,
+    pub metadata: MetadataAccess,
     inspector: Inspector,
     logs: Logs,
     scratch: Scratch,
@@ -72,11 +77,13 @@ pub struct Docker {
 
 impl Docker {
     pub fn new(client: Connection, host: HostId, state_dir: &Path, config: &Config) -> Docker {
-        let (scratch, owner) = (Scratch::new(&host), Owner::new(host, state_dir));
+        let (scratch, owner) =
+            (Scratch::new(&host, &config.ecs.cluster), Owner::new(host, state_dir, &config.ecs.cluster));
         let inspector = Inspector { client: client.clone(), scratch: scratch.clone() };
         Docker {
             images: Arc::new(Images::new(client.clone(), owner.clone(), &config.images, state_dir)),
             network: Network::new(client.clone(), owner.clone()),
+            metadata: MetadataAccess::new(client.clone(), StateDir::new(Some(state_dir.into())), &config.metadata),
             layout: Layout::new(state_dir),
             logs: Logs::new(inspector.clone()),
             starts: Semaphore::new(STARTS_AT_ONCE),
@@ -91,6 +98,10 @@ impl Docker {
 
     pub fn images(&self) -> Arc<Images> {
         self.images.clone()
+    }
+
+    pub async fn details(&self, id: &RuntimeId) -> Option<Details> {
+        self.inspector.by_handle(id.as_str()).await.ok()?.map(Details::from)
     }
 
     /// Removes all that was made for this host, running or not, but for shared volumes and pulled images.
@@ -190,9 +201,14 @@ impl Runtime for Docker {
             });
         }
         let (image, routing) = (self.images.reference(&definition.image)?, self.routing(container).await);
+        let metadata = if render::has_a_network(container) {
+            self.metadata.variables(container).await?
+        } else {
+            Default::default()
+        };
         let body = render::container(
             container,
-            &Setting { owner, layout, scratch, image, passes_awslogs: *passes_awslogs, routing },
+            &Setting { owner, layout, scratch, image, passes_awslogs: *passes_awslogs, routing, metadata },
         );
         let options = CreateContainerOptions { name: Some(owner.container_name(container)), ..Default::default() };
         let _turn = self.starts.acquire().await;

@@ -1,6 +1,7 @@
 //! Reads what Docker says about containers into the port's types.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bollard::models::{
@@ -43,7 +44,7 @@ pub fn inspection(answer: ContainerInspectResponse, owner: &Owner) -> Result<Ins
 }
 
 /// Docker writes "never" as the year 1, and the times of health checks in its own time zone.
-fn time(text: &Option<String>) -> Option<Timestamp> {
+pub fn time(text: &Option<String>) -> Option<Timestamp> {
     let time = SystemTime::try_from(text.as_ref()?.parse::<jiff::Timestamp>().ok()?).ok()?;
     (time > UNIX_EPOCH).then_some(Timestamp(time))
 }
@@ -93,11 +94,15 @@ pub fn remnant(answer: ContainerInspectResponse) -> Option<Remnant> {
     Some(Remnant { order, values, container, id, is_running, created_at })
 }
 
-fn vitals(state: ContainerState, network: NetworkSettings) -> Vitals {
+pub fn address(network: NetworkSettings) -> Option<IpAddr> {
+    network.networks.into_iter().flatten().filter_map(|(_, end)| end.ip_address?.parse().ok()).min()
+}
+
+fn vitals(state: ContainerState, mut network: NetworkSettings) -> Vitals {
     let health = state.health.unwrap_or_default();
     let latest = health.log.and_then(|mut log| log.pop()).unwrap_or_default();
     let mut ports = BTreeSet::new();
-    for (port, bindings) in network.ports.unwrap_or_default() {
+    for (port, bindings) in network.ports.take().unwrap_or_default() {
         let (number, protocol) = port.split_once('/').unwrap_or((&port, "tcp"));
         let protocol = if protocol == "udp" { Protocol::Udp } else { Protocol::Tcp };
         // A binding to every address is listed again for IPv6, and not always with the same port.
@@ -120,7 +125,7 @@ fn vitals(state: ContainerState, network: NetworkSettings) -> Vitals {
         },
         checked_at: time(&latest.end),
         health_output: latest.output.unwrap_or_default(),
-        address: network.networks.into_iter().flatten().filter_map(|(_, end)| end.ip_address?.parse().ok()).min(),
+        address: address(network),
         ports: ports.into_iter().collect(),
     }
 }

@@ -13,6 +13,7 @@ use rustix::fs::FsWord;
 use super::firelens;
 use crate::protocol::{HostId, RunId};
 use crate::runtime::Container;
+use crate::spec::Cluster;
 
 /// The one tmpfs that every Linux has and every user may write to.
 const TMPFS: &str = "/dev/shm";
@@ -24,11 +25,17 @@ pub struct Scratch {
     root: PathBuf,
     /// The root goes with its last run, and must not while the next is being made.
     turn: Arc<Mutex<()>>,
+    /// For the records of a log router.
+    pub cluster: Cluster,
 }
 
 impl Scratch {
-    pub fn new(host: &HostId) -> Scratch {
-        Scratch { root: Path::new(TMPFS).join(format!("longshore-{host}")), turn: Arc::default() }
+    pub fn new(host: &HostId, cluster: &Cluster) -> Scratch {
+        Scratch {
+            root: Path::new(TMPFS).join(format!("longshore-{host}")),
+            turn: Arc::default(),
+            cluster: cluster.clone(),
+        }
     }
 
     fn folder(&self, run: &RunId) -> PathBuf {
@@ -82,7 +89,7 @@ impl Scratch {
             }
             let Some(router) = &container.definition().firelens else { return Ok(()) };
             self.make(&self.sockets(run), 0o777)?;
-            firelens::files(container, router)
+            firelens::files(container, router, &self.cluster)
                 .into_iter()
                 .try_for_each(|file| write(self.file(run, file.name), &file.content))
         };

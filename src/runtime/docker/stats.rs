@@ -18,11 +18,16 @@ impl Docker {
             let cache = parts.get("total_inactive_file").or(parts.get("inactive_file"));
             Some((cpu, memory.usage?.saturating_sub(cache.copied().unwrap_or_default())))
         };
-        Ok(self.sample(id, true).await?.and_then(read))
+        Ok(self.sample(id).await?.and_then(read))
     }
 
-    async fn sample(&self, id: &RuntimeId, one_shot: bool) -> Result<Option<ContainerStatsResponse>> {
-        let mut samples = self.client.get()?.stats(id.as_str(), Some(StatsOptions { stream: false, one_shot }));
+    /// As Docker has it.
+    pub async fn stats(&self, id: &RuntimeId) -> Result<Option<serde_json::Value>> {
+        Ok(self.sample(id).await?.map(|stats| serde_json::json!(stats)))
+    }
+
+    async fn sample(&self, id: &RuntimeId) -> Result<Option<ContainerStatsResponse>> {
+        let mut samples = self.client.get()?.stats(id.as_str(), Some(StatsOptions { stream: false, one_shot: true }));
         Ok(within(QUICK, samples.try_next()).await?)
     }
 }

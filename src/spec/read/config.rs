@@ -8,14 +8,27 @@ use std::time::Duration;
 use strum::VariantArray;
 
 use super::field::{Field, Object};
-use crate::spec::{Capability, CniConfig, Config, ImagesConfig, SecretsConfig, Size, duration};
+use crate::spec::{
+    Capability, CniConfig, Config, EcsConfig, ImagesConfig, MetadataConfig, SecretsConfig, Size, duration,
+};
 
-pub const SECTIONS: [&str; 10] =
-    ["capacity", "capabilities", "cni", "gpus", "images", "logs", "metrics", "secrets", "shutdown", "stacks"];
+pub const SECTIONS: [&str; 12] = [
+    "capacity",
+    "capabilities",
+    "cni",
+    "ecs",
+    "gpus",
+    "images",
+    "logs",
+    "metadata",
+    "metrics",
+    "secrets",
+    "shutdown",
+    "stacks",
+];
 const PERIOD_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub fn config(file: &mut Object<'_, '_>, mut config: Config) -> Option<Config> {
-    file.not_yet(&["ecs"]);
     let mut section = |name, read: &mut dyn FnMut(&mut Object<'_, '_>)| {
         file.get(name).object(|section| {
             read(section);
@@ -32,6 +45,8 @@ pub fn config(file: &mut Object<'_, '_>, mut config: Config) -> Option<Config> {
             .extend(Capability::VARIANTS.iter().filter_map(|name| Some((*name, it.get(name.into()).choice()?))));
     });
     section("cni", &mut |it| cni(it, &mut config.cni));
+    section("ecs", &mut |it| ecs(it, &mut config.ecs));
+    section("metadata", &mut |it| metadata(it, &mut config.metadata));
     section("gpus", &mut |it| set(&mut config.gpus, given(&it.get("devices"), Field::word)));
     section("images", &mut |it| images(it, &mut config.images));
     section("logs", &mut |it| set(&mut config.passes_awslogs, it.get("awslogs").flag()));
@@ -84,6 +99,27 @@ fn cni(section: &mut Object<'_, '_>, cni: &mut CniConfig) {
     set(&mut cni.list, path(&section.get("config")).map(Some));
     set(&mut cni.plugin_dirs, given(&section.get("plugin_dirs"), path));
     set(&mut cni.timeout, period(&section.get("timeout")));
+}
+
+fn ecs(section: &mut Object<'_, '_>, ecs: &mut EcsConfig) {
+    set(&mut ecs.listen, address(&section.get("listen")).map(Some));
+    let key = |field: Field<'_>| field.text().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()).map(Some);
+    set(&mut ecs.access_key_id, key(section.get("access_key_id")));
+    set(&mut ecs.secret_access_key, key(section.get("secret_access_key")));
+    set(&mut ecs.is_behind_tls, section.get("behind_tls").flag());
+    set(&mut ecs.cluster.name, section.get("cluster").parse());
+    set(&mut ecs.cluster.region, section.get("region").parse());
+}
+
+fn metadata(section: &mut Object<'_, '_>, metadata: &mut MetadataConfig) {
+    set(&mut metadata.is_off, section.get("enabled").flag().map(|is_on| !is_on));
+    let listen = section.get("listen");
+    let reachable = |address: SocketAddr| match address.ip().is_unspecified() {
+        true => listen.refuse("write an address that containers can reach"),
+        false => Some(address),
+    };
+    set(&mut metadata.listen, address(&listen).and_then(reachable).map(Some));
+    set(&mut metadata.introspection, address(&section.get("introspection")).map(Some));
 }
 
 fn secrets(section: &mut Object<'_, '_>, secrets: &mut SecretsConfig) {

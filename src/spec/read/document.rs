@@ -68,6 +68,14 @@ pub fn load(path: &Path) -> Result<Document, Problem> {
         Ok(root @ Node { value: Value::Null | Value::List(_) | Value::Map(_), .. }) => root.into(),
         other => json::parse_pasted(&text).unwrap_or(other.map(Document::from))?,
     };
+    within_limits(document)
+}
+
+pub fn load_json(text: &str) -> Result<Document, Problem> {
+    within_limits(json::parse(text)?.into())
+}
+
+fn within_limits(document: Document) -> Result<Document, Problem> {
     match document.root.value {
         Value::Null => Err(Problem::new("", "the file is empty; write a task definition or a stack in it")),
         _ if document.root.size(DEPTH_MAX).is_none_or(|size| size > VALUES_MAX) => Err(too_big(None)),

@@ -42,6 +42,7 @@ fn fields(task: &mut Object<'_, '_>, fallback: Name) -> TaskDefinition {
     let containers = task.get("containerDefinitions").required().list(container);
     let definition = TaskDefinition {
         family: task.get("family").parse().unwrap_or(fallback),
+        revision: 0,
         cpu: task.get("cpu").parse().filter(|cpu| *cpu != Cpu(0)),
         memory: task.get("memory").parse().filter(|memory| *memory != Memory(0)),
         network_mode: network_mode(&task.get("networkMode")).unwrap_or_default(),

@@ -80,6 +80,13 @@ pub fn task(path: &Path) -> Result<Read<TaskDefinition>, Problems> {
     file(&stack_file(path)?, document::load, task_at)
 }
 
+/// A task definition that is in no file.
+pub fn task_from(json: &serde_json::Value) -> Result<Read<TaskDefinition>, Problems> {
+    let unplaced = |problem| Problem { file: None, line: None, ..problem };
+    let read = file(Path::new("request"), |_| document::load_json(&json.to_string()), task_at);
+    read.map_err(|problems| Problems(problems.0.into_iter().map(unplaced).collect()))
+}
+
 pub fn stack(path: &Path) -> Result<Read<Stack>, Problems> {
     file(&stack_file(path)?, document::load, |root| {
         if shape::is_task(root) && !stack::is_stack(root) {

@@ -7,7 +7,11 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 /// The status and the body.
 pub fn get(port: u16, path: &str) -> (u16, String) {
-    let (mut socket, mut answer) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+    get_from(&format!("127.0.0.1:{port}"), path)
+}
+
+pub fn get_from(address: &str, path: &str) -> (u16, String) {
+    let (mut socket, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
     socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
     socket.read_to_string(&mut answer).unwrap();
     let (head, body) = answer.split_once("\r\n\r\n").unwrap_or_default();

@@ -8,8 +8,8 @@ use std::sync::{LazyLock, OnceLock};
 
 use super::docker::{docker, try_docker};
 
-const TOOLS: [&str; 12] =
-    ["sh", "cat", "getent", "grep", "ls", "mkdir", "readlink", "rm", "seq", "sleep", "stty", "tail"];
+const TOOLS: [&str; 13] =
+    ["sh", "bash", "cat", "getent", "grep", "ls", "mkdir", "readlink", "rm", "seq", "sleep", "stty", "tail"];
 
 static IMPORTED: OnceLock<String> = OnceLock::new();
 

@@ -46,7 +46,7 @@ fn repair_and_carry_on(host: &mut Host) {
     let old = runtime_id(&host.row("logs"));
     docker(&["kill", &old]);
     let new = runtime_id(&host.row_when("logs", |row| row["ready"] == true && runtime_id(row) != old));
-    assert_eq!(docker::inspect(&new)["Config"]["Env"], json!(["TOKEN=a=b", "PATH=/bin"]));
+    assert!(docker::inspect(&new)["Config"]["Env"].as_array().unwrap().contains(&json!("TOKEN=a=b")));
     assert_eq!((host.events.most_at_once("logs/main"), host.events.count("start", "finished")), (1, 1));
 }
 

@@ -13,7 +13,7 @@ use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, RestartPoli
 
 pub use self::logs::Routing;
 pub use self::mounts::mounted;
-pub use self::network::joins_host_network;
+pub use self::network::{has_a_network, joins_host_network};
 use super::labels::Owner;
 use super::scratch::Scratch;
 use crate::csi::Layout;
@@ -29,6 +29,8 @@ pub struct Setting<'a> {
     pub image: String,
     pub passes_awslogs: bool,
     pub routing: Routing,
+    /// The variables that lead to its task metadata.
+    pub metadata: BTreeMap<String, String>,
 }
 
 pub fn container(container: &Container, setting: &Setting<'_>) -> ContainerCreateBody {
@@ -40,7 +42,7 @@ pub fn container(container: &Container, setting: &Setting<'_>) -> ContainerCreat
         cmd: unless_empty(&definition.command),
         working_dir: definition.working_directory.clone(),
         user: definition.user.clone(),
-        env: Some(environment(container)),
+        env: Some(environment(container, setting)),
         labels: Some(labels.collect()),
         healthcheck: definition.health_check.as_ref().map(health_check),
         stop_timeout: Some(whole_seconds(definition.grace()).into()),
@@ -70,9 +72,10 @@ fn unless_empty<T: ToString>(items: impl IntoIterator<Item = T>) -> Option<Vec<S
 }
 
 /// Each source outranks those before it.
-fn environment(container: &Container) -> Vec<String> {
+fn environment(container: &Container, setting: &Setting<'_>) -> Vec<String> {
     let (ours, supplies) = (logs::variables(container), &container.supplies);
-    let sources = [&ours, &supplies.defaults, &container.definition().environment, &supplies.variables];
+    let sources =
+        [&setting.metadata, &ours, &supplies.defaults, &container.definition().environment, &supplies.variables];
     let variables: BTreeMap<_, _> = sources.into_iter().flatten().collect();
     variables.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
 }

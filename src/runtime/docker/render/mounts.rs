@@ -18,7 +18,7 @@ pub fn equip(host: &mut HostConfig, container: &Container, Setting { owner, scra
     }
     if let Some(router) = &definition.firelens {
         mounts.push(bind(&scratch.sockets(&order.run), firelens::SOCKET_DIR));
-        let files = firelens::files(container, router);
+        let files = firelens::files(container, router, &scratch.cluster);
         mounts.extend(files.into_iter().map(|file| read_only(&scratch.file(&order.run, file.name), file.target)));
     }
     host.volumes_from = unless_empty(definition.volumes_from.iter().map(|from| {

@@ -36,6 +36,11 @@ fn attachment(container: &Container) -> Attachment {
     }
 }
 
+/// Whether it is the user's, and can reach the host.
+pub fn has_a_network(container: &Container) -> bool {
+    !matches!(attachment(container), Attachment::None) && container.order.task.pause() != Some(container.index)
+}
+
 pub fn joins_host_network(container: &Container) -> bool {
     matches!(attachment(container), Attachment::Ours)
 }
