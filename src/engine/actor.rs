@@ -14,6 +14,7 @@ use super::crew::Crew;
 use super::ledger::{Bookkeeper, Ledger};
 use super::leftovers::Leftovers;
 use super::message::{Message, Reply};
+use super::pace::Pace;
 use super::stewards::Stewards;
 use super::watcher::{self, News, Watcher};
 use crate::clock::Now;
@@ -55,6 +56,7 @@ pub struct State {
     publisher: watch::Sender<Arc<Snapshot>>,
     may_have_mount_root: bool,
     reconcile_is_queued: bool,
+    pace: Pace,
 }
 
 impl Actor for Engine {
@@ -80,6 +82,7 @@ impl Actor for Engine {
             publisher,
             may_have_mount_root: true,
             reconcile_is_queued: false,
+            pace: Pace::default(),
         })
     }
 
@@ -188,6 +191,7 @@ impl State {
             Message::Reconcile => {
                 self.reconcile_is_queued = false;
                 let now = self.ports.clock.now();
+                self.pace.passed(now.at, self.core.size());
                 self.core.reconcile(now);
                 let stored = self.books.commit(&self.core, &*self.ports.store).await;
                 self.act(now, stored).await?;
@@ -198,8 +202,12 @@ impl State {
 
     /// It goes to the back of the mailbox, so one pass and one commit serve all the reports that are waiting.
     fn queue_reconcile(&mut self) {
-        if !std::mem::replace(&mut self.reconcile_is_queued, true) {
-            self.post.send(self.post.me(), Message::Reconcile);
+        if std::mem::replace(&mut self.reconcile_is_queued, true) {
+            return;
+        }
+        match self.pace.next.since(self.ports.clock.now().at) {
+            Duration::ZERO => self.post.send(self.post.me(), Message::Reconcile),
+            delay => drop(self.post.spawn(tokio::time::sleep(delay).map(|()| Message::Reconcile))),
         }
     }
 
@@ -275,7 +283,7 @@ impl State {
         self.note_store(if was_in_trouble && stored.is_ok() { self.ports.store.has_room().await } else { stored });
         let retry = self.core.store_error.is_some().then_some(now.at + STORE_RETRY);
         let wakes = [self.core.wake_at(), self.crew.wake_at(), self.stewards.wake_at(now.at), retry];
-        self.post.set_alarm(wakes.into_iter().flatten().min(), Message::Reconcile);
+        self.post.set_alarm(wakes.into_iter().flatten().min().map(|at| at.max(self.pace.next)), Message::Reconcile);
         self.publish(now);
         Ok(())
     }

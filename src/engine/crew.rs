@@ -1,6 +1,6 @@
 //! The engine's workers: one for each task and daemon on record, each told of every order once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use ractor::{Actor, ActorId, SpawnErr};
@@ -20,6 +20,8 @@ type Mail = Post<message::Message>;
 pub struct Crew {
     ports: Ports,
     members: BTreeMap<TaskId, Member>,
+    /// Whose each worker is, until it is dismissed.
+    tasks: HashMap<ActorId, TaskId>,
 }
 
 #[derive(Default)]
@@ -35,7 +37,7 @@ struct Member {
 
 impl Crew {
     pub fn new(ports: Ports) -> Crew {
-        Crew { ports, members: BTreeMap::new() }
+        Crew { ports, members: BTreeMap::new(), tasks: HashMap::new() }
     }
 
     /// Brings the crew into line with `orders`, which are all that there are.
@@ -45,15 +47,19 @@ impl Crew {
             by_task.entry(&order.run.task).or_default().push(order);
         }
         for (_, done) in self.members.extract_if(.., |task, _| !by_task.contains_key(task)) {
-            done.address.inspect(|address| address.stop(None));
+            if let Some(address) = done.address {
+                self.tasks.remove(&address.get_id());
+                address.stop(None);
+            }
         }
         for (task, orders) in by_task {
             let member = self.members.entry(task.clone()).or_default();
             if member.address.is_none() && member.build_at <= now {
                 let (ports, courier, engine) = (self.ports.clone(), post.courier(), post.me().clone());
                 let hire = Hire { task: task.clone(), name: orders[0].name.clone(), ports, courier, engine };
-                member.address =
-                    Some(Actor::spawn_linked(None, Worker::default(), hire, post.me().get_cell()).await?.0);
+                let (address, _) = Actor::spawn_linked(None, Worker::default(), hire, post.me().get_cell()).await?;
+                self.tasks.insert(address.get_id(), task.clone());
+                member.address = Some(address);
             }
             member.brief(post, &orders);
         }
@@ -62,11 +68,11 @@ impl Crew {
 
     /// Notes that a child has ended. Says whose worker it was, unless it had been dismissed.
     pub fn lose(&mut self, child: ActorId, now: Moment) -> Option<TaskId> {
-        let is_child = |member: &Member| member.address.as_ref().is_some_and(|address| address.get_id() == child);
-        let (task, member) = self.members.iter_mut().find(|(_, member)| is_child(member))?;
+        let task = self.tasks.remove(&child)?;
+        let member = self.members.get_mut(&task)?;
         let build_at = if member.has_failed { now.max(member.build_at + REBUILD_INTERVAL) } else { now };
         *member = Member { build_at, has_failed: true, ..Member::default() };
-        Some(task.clone())
+        Some(task)
     }
 
     /// When the next worker is to be rebuilt.

@@ -58,6 +58,7 @@ impl Contents {
             workloads: workloads.into_iter().map(|applied: Applied| (applied.name.clone(), applied)).collect(),
             runs: runs.into_iter().map(|run: Run| (run.order.run.clone(), run)).collect(),
         };
+        contents.ledger.share_definitions();
         for progress in contents.read::<Progress>(records) {
             match contents.ledger.runs.get(&progress.run) {
                 Some(run) if progress.is_of(&run.order) => {
@@ -89,6 +90,16 @@ impl Ledger {
             workloads: core.workloads().clone(),
             volumes: core.volume_records().map(|record| (record.name.clone(), record.clone())).collect(),
             runs: core.runs().map(|run| (run.order.run.clone(), run.clone())).collect(),
+        }
+    }
+
+    /// Replicas then cost no copy each, and are compared by address.
+    fn share_definitions(&mut self) {
+        for order in self.runs.values_mut().map(|run| &mut run.order) {
+            let applied = self.workloads.get(&order.name).map(|applied| applied.spec.task());
+            if let Some(task) = applied.filter(|task| **task == order.task) {
+                order.task = task.clone();
+            }
         }
     }
 

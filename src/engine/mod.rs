@@ -18,6 +18,7 @@ mod handle;
 mod ledger;
 mod leftovers;
 mod message;
+mod pace;
 mod repair;
 mod stewards;
 mod watcher;

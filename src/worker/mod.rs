@@ -77,16 +77,19 @@ pub struct Hire<E> {
     pub engine: Address<E>,
 }
 
+/// A map takes room for eleven values even if it has one, as these mostly do.
+type ByRun<T> = BTreeMap<RunId, Box<T>>;
+
 pub struct State<E> {
     task: TaskId,
     ports: Ports,
     post: Post<Message>,
     engine: Address<E>,
-    runs: BTreeMap<RunId, Lifecycle>,
+    runs: ByRun<Lifecycle>,
     /// What is in the store.
-    stored: BTreeMap<RunId, Progress>,
+    stored: ByRun<Progress>,
     /// What the engine has been told.
-    reported: BTreeMap<RunId, Report>,
+    reported: ByRun<Report>,
 }
 
 impl<E: From<Report> + Send + 'static> Actor for Worker<E> {
@@ -105,7 +108,7 @@ impl<E: From<Report> + Send + 'static> Actor for Worker<E> {
     async fn post_start(&self, _: Address<Message>, state: &mut State<E>) -> Result<(), ActorProcessingErr> {
         for (key, json) in state.ports.store.scan(Progress::key(format!("{}/", state.task))).await? {
             let progress = Progress::read(&key, &json)?;
-            state.stored.insert(progress.run.clone(), progress);
+            state.stored.insert(progress.run.clone(), Box::new(progress));
         }
         Ok(())
     }
@@ -128,7 +131,8 @@ impl<E: From<Report> + Send + 'static> State<E> {
         match message {
             Message::Order(order) => {
                 let (run, ordered) = (order.run.clone(), Input::Ordered(order.want.clone(), order.grant.clone()));
-                let begin = || Lifecycle::new(order, self.stored.get(&run).cloned(), self.ports.host.boot_id());
+                let stored = self.stored.get(&run).map(Box::as_ref);
+                let begin = || Box::new(Lifecycle::new(order, stored.cloned(), self.ports.host.boot_id()));
                 self.runs.entry(run.clone()).or_insert_with(begin);
                 self.tell(&run, ordered);
             }
@@ -172,9 +176,9 @@ impl<E: From<Report> + Send + 'static> State<E> {
             if let Some(error) = store_error.as_ref().filter(|_| report.stage == Stage::Starting) {
                 report.waiting = Some(WaitCode::Store.because(format!("the agent cannot write its store: {error}")));
             }
-            if self.reported.get(run) != Some(&report) {
+            if self.reported.get(run).map(Box::as_ref) != Some(&report) {
                 self.post.send(&self.engine, report.clone().into());
-                self.reported.insert(run.clone(), report);
+                self.reported.insert(run.clone(), Box::new(report));
             }
         }
         let wakes = self.runs.values().filter_map(|lifecycle| lifecycle.wake_at(now.at));
@@ -183,15 +187,14 @@ impl<E: From<Report> + Send + 'static> State<E> {
 
     async fn store(&mut self) -> Result<(), StoreError> {
         // The engine deletes the record of a run that is removed, and a write after that would bring it back.
-        let changed = |lifecycle: &&Lifecycle| {
-            let progress = lifecycle.progress();
+        let changed = |progress: &&Progress| {
             let removed = self.reported.get(&progress.run).is_some_and(|report| report.stage == Stage::Removed);
-            !removed && !progress.is_blank() && self.stored.get(&progress.run) != Some(progress)
+            !removed && !progress.is_blank() && self.stored.get(&progress.run).map(Box::as_ref) != Some(*progress)
         };
-        let changed: Vec<_> = self.runs.values().filter(changed).map(|run| run.progress().clone()).collect();
+        let changed: Vec<_> = self.runs.values().map(|run| run.progress()).filter(changed).cloned().collect();
         if !changed.is_empty() {
             self.ports.store.commit(changed.iter().map(|progress| progress.put(&progress.run)).collect()).await?;
-            self.stored.extend(changed.into_iter().map(|progress| (progress.run.clone(), progress)));
+            self.stored.extend(changed.into_iter().map(|progress| (progress.run.clone(), Box::new(progress))));
         }
         Ok(())
     }

@@ -147,6 +147,11 @@ impl Core {
         }
     }
 
+    /// How many runs there are, but for the one-offs that have ended: the next should not be slowed for their sake.
+    pub fn size(&self) -> usize {
+        self.runs.values().filter(|tracked| tracked.kind() != Kind::Task || !tracked.has_ended()).count()
+    }
+
     /// When time alone next calls for a pass.
     pub fn wake_at(&self) -> Option<Moment> {
         self.wake_at
