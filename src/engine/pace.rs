@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::clock::Moment;
 
-const PAUSE_PER_RUN: Duration = Duration::from_micros(600);
+const PAUSE_PER_RUN: Duration = Duration::from_millis(1);
 /// So many may come without a pause, which is more than the life of one task takes.
 const BURST: u32 = 12;
 

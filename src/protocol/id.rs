@@ -3,14 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 macro_rules! text_id {
-    ($(#[$doc:meta])* $name:ident) => {
+    ($(#[$doc:meta])* $name:ident($text:ty)) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         #[serde(transparent)]
-        pub struct $name(Arc<str>);
+        pub struct $name($text);
 
         impl $name {
             pub fn as_str(&self) -> &str {
@@ -34,31 +35,31 @@ macro_rules! text_id {
 
 text_id! {
     /// Tells one state directory's containers from every other's on the same Docker.
-    HostId
+    HostId(Arc<str>)
 }
 
 text_id! {
     /// Changes when the host boots, and only then.
-    BootId
+    BootId(Arc<str>)
 }
 
 text_id! {
-    /// A task, or a daemon for as long as it is applied.
-    TaskId
+    /// A task, or a daemon for as long as it is applied. It is held inline, as every pass compares thousands.
+    TaskId(CompactString)
 }
 
 text_id! {
     /// What the container runtime calls a container.
-    RuntimeId
+    RuntimeId(Arc<str>)
 }
 
 text_id! {
     /// What Docker takes for one GPU: a UUID or an index.
-    GpuId
+    GpuId(Arc<str>)
 }
 
-fn twelve_hex_digits(rng: &mut fastrand::Rng) -> Arc<str> {
-    format!("{:012x}", rng.u64(..1 << 48)).into()
+fn twelve_hex_digits(rng: &mut fastrand::Rng) -> String {
+    format!("{:012x}", rng.u64(..1 << 48))
 }
 
 impl HostId {
@@ -67,13 +68,13 @@ impl HostId {
     }
 
     pub fn random(rng: &mut fastrand::Rng) -> HostId {
-        HostId(twelve_hex_digits(rng))
+        HostId(twelve_hex_digits(rng).into())
     }
 }
 
 impl TaskId {
     pub fn random(rng: &mut fastrand::Rng) -> TaskId {
-        TaskId(twelve_hex_digits(rng))
+        TaskId(twelve_hex_digits(rng).into())
     }
 }
 

@@ -20,6 +20,7 @@ mod classics;
 mod client;
 #[doc(hidden)]
 pub mod contract;
+mod crowd;
 mod csi;
 mod disk;
 mod docker;
@@ -38,6 +39,8 @@ mod standard;
 mod tests;
 mod world;
 
+#[doc(hidden)]
+pub use self::crowd::crowd;
 pub use self::explore::{Exploration, explore};
 pub use self::scenario::{Failure, Report, Scenario, UnknownScenario};
 pub use crate::trace::TraceFormat;

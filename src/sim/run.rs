@@ -85,7 +85,7 @@ async fn watch_drains(world: World) {
 }
 
 /// Starts the agent, and again whenever it dies, as an init system does.
-async fn supervise(world: World) {
+pub async fn supervise(world: World) {
     loop {
         if std::mem::take(&mut world.state().needs_repair) {
             repair(&world).await;

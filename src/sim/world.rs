@@ -33,6 +33,8 @@ pub struct State {
     pub journal: Vec<Line>,
     /// A long simulation does without them.
     pub keeps_messages: bool,
+    /// A benchmark does without it.
+    pub keeps_journal: bool,
     pub docker: Engine,
     pub storage: Storage,
     pub kernel: Kernel,
@@ -58,6 +60,7 @@ impl World {
             rng: fastrand::Rng::with_seed(seed),
             journal: Vec::new(),
             keeps_messages: true,
+            keeps_journal: true,
             docker: Engine::default(),
             storage: Storage::default(),
             kernel: Kernel::default(),
@@ -121,7 +124,9 @@ impl State {
     }
 
     pub fn note(&mut self, entry: Entry) {
-        self.journal.push(Line { at: self.elapsed(), entry });
+        if self.keeps_journal {
+            self.journal.push(Line { at: self.elapsed(), entry });
+        }
     }
 
     /// As SIGKILL does: whatever it has written stays, and whatever it has sent arrives.

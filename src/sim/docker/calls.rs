@@ -107,7 +107,7 @@ fn is_running(state: &State, id: &RuntimeId) -> bool {
 /// Why a container would fail to start.
 fn obstacle(state: &State, subject: &Subject) -> Option<RuntimeError> {
     let has_collector =
-        state.docker.running().any(|(_, other)| other.subject.order.name.as_str() == COLLECTOR && other.is_serving);
+        || state.docker.running().any(|(_, other)| other.subject.order.name.as_str() == COLLECTOR && other.is_serving);
     let has_namespace = subject.order.task.pause().is_none()
         || subject.is_pause()
         || state.docker.running().any(|(_, other)| other.subject.is_pause() && other.subject.run() == subject.run());
@@ -116,7 +116,7 @@ fn obstacle(state: &State, subject: &Subject) -> Option<RuntimeError> {
     } else if !subject.definition().entry_point.is_empty() {
         Some(RuntimeError::Refused("no such file or directory".to_owned()))
     } else {
-        let lacks_collector = subject.definition().log_configuration.is_some() && !has_collector;
+        let lacks_collector = subject.definition().log_configuration.is_some() && !has_collector();
         lacks_collector.then(|| RuntimeError::LogDriver("connection refused".to_owned()))
     }
 }
@@ -173,6 +173,7 @@ impl Runtime for SimDocker {
                     is_hung: false,
                     frozen: 0,
                     turn,
+                    exit: Arc::default(),
                 };
                 state.docker.containers.insert(id.clone(), created);
                 state.happened(id, Some(Fact::Created), None);
@@ -228,7 +229,7 @@ impl Runtime for SimDocker {
         if let Some(after) = program.and_then(|program| program.stops_in) {
             self.0.in_process(id, after, |state, id| state.exit(id, 0));
         }
-        if timeout(grace, self.0.until(|state| (!is_running(state, id)).then_some(()))).await.is_err() {
+        if timeout(grace, self.0.exited(id)).await.is_err() {
             self.0.thawed(id).await;
             call.kill(id)?;
         }

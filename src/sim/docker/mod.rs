@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::channel::mpsc::UnboundedSender;
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
 pub use self::calls::SimDocker;
@@ -58,6 +59,7 @@ pub struct Container {
     pub frozen: u32,
     /// Docker handles the calls on one container in the order of their arrival.
     turn: Arc<tokio::sync::Mutex<()>>,
+    exit: Arc<Notify>,
 }
 
 impl Container {
@@ -112,6 +114,7 @@ impl State {
         };
         (container.status, container.is_serving) =
             (Status::Exited { code, oom: false, at, ran_for: elapsed - container.started_at }, false);
+        container.exit.notify_waiters();
         self.happened(id, Some(Fact::Exited(code)), Some(Change::Died { code: Some(code) }));
         self.kill_mounts_of(id);
     }
@@ -196,6 +199,13 @@ impl World {
             let starts = |state: &State| state.docker.containers.get(&id).filter(|c| c.is_running()).map(|c| c.starts);
             world.change(|state| (starts(state) == present).then(|| act(state, &id)));
         });
+    }
+
+    async fn exited(&self, id: &RuntimeId) {
+        let exit = self.state().docker.containers.get(id).filter(|it| it.is_running()).map(|it| it.exit.clone());
+        if let Some(exit) = exit {
+            exit.notified().await;
+        }
     }
 
     pub async fn thawed(&self, id: &RuntimeId) {

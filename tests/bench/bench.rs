@@ -1,0 +1,94 @@
+//! The benchmark: `cargo bench`. `docs/performance.md` has its method and its figures.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a measurement fails, and unwinding cleans up")]
+
+mod chart;
+mod churn;
+mod compare;
+mod contenders;
+#[allow(dead_code, reason = "the tests use more of it")]
+#[path = "../docker/kit/docker.rs"]
+mod docker;
+mod figures;
+mod growth;
+#[allow(dead_code, reason = "the tests use more of it")]
+#[path = "../docker/kit/image.rs"]
+mod image;
+mod process;
+mod stage;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+
+/// Runs the same work on Longshore, on the bare Docker API, and on Nomad and Compose where they are on the PATH
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --")]
+struct Args {
+    /// How many tasks run at once
+    #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(2..))]
+    tasks: u32,
+    /// How often each contender does the work
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// How long an idle agent is watched
+    #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
+    idle: Duration,
+    /// Run only the contenders whose names contain this; it can be given more than once
+    #[arg(long)]
+    only: Vec<String>,
+    /// Draw the medians in this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    /// Cargo passes this
+    #[arg(long, hide = true, global = true)]
+    bench: bool,
+    #[command(subcommand)]
+    instead: Option<Instead>,
+}
+
+#[derive(Subcommand)]
+enum Instead {
+    /// Compare Longshore's cost per task at one size with that at a tenth of it
+    Growth {
+        /// Tasks on Docker
+        #[arg(long, default_value_t = 500)]
+        real: u32,
+        /// Tasks in the simulator
+        #[arg(long, default_value_t = 10_000)]
+        simulated: u32,
+    },
+    /// Run one-off tasks without a pause, and watch what the agent holds
+    Churn {
+        #[arg(long, default_value = "20m", value_parser = humantime::parse_duration)]
+        duration: Duration,
+    },
+    /// One simulation of `growth`, in a process of its own
+    #[command(hide = true)]
+    Simulate { tasks: u32 },
+}
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    if let Some(Instead::Simulate { tasks }) = args.instead {
+        growth::simulate(tasks);
+        return ExitCode::SUCCESS;
+    }
+    if !rustix::process::geteuid().is_root() || !docker::answers() {
+        eprintln!("the benchmark needs Docker, and root to kill its own containers' processes");
+        return ExitCode::FAILURE;
+    }
+    let stage = stage::Stage::set();
+    match args.instead {
+        Some(Instead::Growth { real, simulated }) => growth::run(&stage, real, simulated),
+        Some(Instead::Churn { duration }) => churn::run(&stage, duration),
+        _ => {
+            let figures = compare::run(&stage, &args);
+            println!("{figures}");
+            args.chart.inspect(|path| std::fs::write(path, chart::draw(&figures)).unwrap());
+        }
+    }
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,141 @@
+//! Longshore. Tuned, it restarts its daemon with no delay.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{Agent, Contender, Settings};
+use crate::docker::{labelled, try_docker};
+use crate::image;
+use crate::process::{Background, exit_code, succeed};
+use crate::stage::{Role, Stage, pause, until};
+
+/// Longer than a rollout takes to settle and to be written into the history.
+const SETTLING: Duration = Duration::from_secs(6);
+
+pub struct Longshore<'a> {
+    stage: &'a Stage,
+    settings: Settings,
+    folder: PathBuf,
+    agent: Option<Background>,
+    count: u32,
+}
+
+impl Longshore<'_> {
+    pub fn new(stage: &Stage, settings: Settings) -> Longshore<'_> {
+        let mut longshore = Longshore { stage, settings, folder: stage.new_folder(), agent: None, count: 0 };
+        fs::write(longshore.folder.join("once.json"), longshore.task(Role::OneOff).to_string()).unwrap();
+        longshore.start_agent();
+        longshore
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.folder.join("state")
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_longshore"));
+        command.current_dir(&self.folder).env("LONGSHORE_STATE_DIR", self.state_dir()).args(args);
+        command
+    }
+
+    /// Returns when it answers.
+    pub fn start_agent(&mut self) {
+        self.agent = Some(Background::start(&mut self.command(&["agent"])));
+        until("the agent's answer", || self.ask(&["status"]));
+    }
+
+    pub fn ask(&self, args: &[&str]) -> Option<Value> {
+        serde_json::from_slice(&self.command(args).arg("--json").output().unwrap().stdout).ok()
+    }
+
+    fn task(&self, role: Role) -> Value {
+        let labels = self.stage.labels(role);
+        let container =
+            json!({"name": "main", "image": image::name(), "command": role.command(), "dockerLabels": labels});
+        json!({"family": role.to_string(), "containerDefinitions": [container]})
+    }
+
+    fn apply(&self, name: &str, stack: &Value) {
+        let file = format!("{name}.json");
+        fs::write(self.folder.join(&file), stack.to_string()).unwrap();
+        succeed(&mut self.command(&["apply", "--detach", &file]));
+    }
+}
+
+impl Contender for Longshore<'_> {
+    fn start_daemon(&mut self) {
+        let mut daemon = json!({"task": self.task(Role::Daemon)});
+        if self.settings == Settings::Tuned {
+            daemon["restart"] = json!({"delay": "0s"});
+        }
+        self.apply("daemon", &json!({"name": "platform", "daemons": {"daemon": daemon}}));
+    }
+
+    fn run_one_off(&mut self) -> Option<i32> {
+        exit_code(&mut self.command(&["run", "once.json"]))
+    }
+
+    /// The default delay doubles with each death.
+    fn revivals(&self, wanted: usize) -> usize {
+        if self.settings == Settings::Tuned { wanted } else { 1 }
+    }
+
+    fn start_tasks(&mut self, count: u32) {
+        self.count = count;
+        let service = json!({"task": self.task(Role::Task), "count": count});
+        self.apply("tasks", &json!({"name": "work", "services": {"task": service}}));
+    }
+
+    fn settle(&mut self) {
+        succeed(&mut self.command(&["wait", "task"]));
+        pause(SETTLING);
+    }
+
+    fn processes(&self) -> Vec<u32> {
+        self.agent.iter().map(Background::id).collect()
+    }
+
+    fn list(&mut self) {
+        succeed(&mut self.command(&["ps"]));
+    }
+
+    fn agent(&mut self) -> Option<&mut dyn Agent> {
+        Some(self)
+    }
+
+    fn drain(&mut self) {
+        succeed(&mut self.command(&["drain"]));
+    }
+}
+
+impl Agent for Longshore<'_> {
+    fn kill(&mut self) {
+        self.agent = None;
+    }
+
+    fn recover(&mut self, victim: &Value) {
+        self.start_agent();
+        until("a true answer", || {
+            let rows = self.ask(&["ps", "--all"])?;
+            let tasks = rows.as_array()?.iter().filter(|row| row["kind"] == "service");
+            let (dead, others): (Vec<_>, Vec<_>) =
+                tasks.partition(|row| row["containers"][0]["runtimeId"] == victim["Id"]);
+            let running = others.iter().filter(|row| row["state"] == "running").count();
+            (dead.first()?["state"] == "stopped" && running + 1 >= self.count as usize).then_some(())
+        });
+    }
+}
+
+impl Drop for Longshore<'_> {
+    fn drop(&mut self) {
+        self.agent = None;
+        self.stage.clear();
+        for network in labelled(&["network", "ls"], &format!("longshore.state-dir={}", self.state_dir().display())) {
+            let _ = try_docker(&["network", "rm", &network]);
+        }
+    }
+}
