@@ -10,12 +10,13 @@ use axum::{Json, Router};
 use futures::future::join_all;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::stats::Samples;
 use super::task_view::{LAUNCH_TYPE, container_status, desired_status, health_status, last_status};
 use super::{View, without_nulls};
 use crate::api::{self, Limits};
-use crate::protocol::{self, Kind, RunView};
+use crate::protocol::{self, Kind, RunId, RunView};
 use crate::runtime::docker::Details;
 
 /// Readers give up soon, and most of the answer is known without Docker.
@@ -41,7 +42,7 @@ async fn answer(
 ) -> Result<Json<Value>, (StatusCode, Json<&'static str>)> {
     let unknown = (StatusCode::NOT_FOUND, Json("there is no container with this id"));
     let (run, index) = view.docker.metadata.owner(&id).ok_or(unknown)?;
-    let run = view.engine.runs(Some(vec![run])).await.unwrap_or_default().pop().ok_or(unknown)?;
+    let run = once_started(&view, &run, index).await.ok_or(unknown)?;
     let containers = &run.status.containers;
     let stats = async |index: usize| samples.take(&view.docker, containers.get(index)?.runtime_id.as_ref()?).await;
     Ok(Json(without_nulls(match route.as_deref() {
@@ -65,6 +66,23 @@ async fn answer(
         }
         Some(_) => return Err((StatusCode::NOT_FOUND, Json("there is no such route"))),
     })))
+}
+
+/// A container can ask before the engine has heard that it runs, and with which ports.
+async fn once_started(view: &View, run: &RunId, index: usize) -> Option<RunView> {
+    let (mut snapshots, deadline) = (view.engine.snapshots(), Instant::now() + PATIENCE);
+    loop {
+        snapshots.mark_unchanged();
+        let mut found = view.engine.runs(Some(vec![run.clone()])).await.ok()?.pop()?;
+        let Some(asker) = found.status.containers.get_mut(index).filter(|it| it.state == protocol::State::Starting)
+        else {
+            return Some(found);
+        };
+        if !matches!(timeout_at(deadline, snapshots.changed()).await, Ok(Ok(()))) {
+            asker.state = protocol::State::Running;
+            return Some(found);
+        }
+    }
 }
 
 /// A task that can ask is running as far as it is concerned, even if others of its containers are not yet.
@@ -114,15 +132,13 @@ async fn container(view: &View, run: &RunView, index: usize) -> Value {
         log_options,
         mounts,
         address,
-    } = tokio::time::timeout(PATIENCE, details).await.ok().flatten().unwrap_or_default();
+    } = timeout(PATIENCE, details).await.ok().flatten().unwrap_or_default();
     let ports = status.ports.iter().map(|port| {
         json!({"ContainerPort": port.container_port, "Protocol": port.protocol, "HostPort": port.host_port, "HostIp": "0.0.0.0"})
     });
     let volumes =
         mounts.iter().map(|[name, source, to]| json!({"DockerName": name, "Source": source, "Destination": to}));
     let unless_empty = |items: Vec<Value>| Some(items).filter(|items| !items.is_empty());
-    // A container can ask before the engine has heard that it runs.
-    let has_begun = started.is_some() && status.state == protocol::State::Starting;
     json!({
         "DockerId": status.runtime_id.as_ref().map_or("", |id| id.as_str()),
         "Name": status.name,
@@ -133,7 +149,7 @@ async fn container(view: &View, run: &RunView, index: usize) -> Value {
         "Type": "NORMAL",
         "Labels": labels,
         "DesiredStatus": desired_status(&run.status),
-        "KnownStatus": if has_begun { "RUNNING" } else { container_status(status) },
+        "KnownStatus": container_status(status),
         "ExitCode": status.exit_code,
         "Limits": {"CPU": definition.cpu.unwrap_or_default().0.max(2), "Memory": definition.memory.unwrap_or_default()},
         "CreatedAt": created,

@@ -1,9 +1,11 @@
 //! Task metadata and introspection, and the labels that their readers look for.
 
+use crate::kit::proxy::Reply;
 use crate::kit::*;
 
 tests![
     a_container_reads_its_own_task_in_every_network_mode,
+    a_container_that_asks_before_its_start_is_answered_is_running,
     the_url_outlasts_the_agent_and_leads_nowhere_else,
     introspection_finds_a_task_by_a_short_docker_id,
 ];
@@ -43,6 +45,14 @@ fn a_container_reads_its_own_task_in_every_network_mode() {
     let unconnected =
         task([sh("main", "echo \"[$ECS_CONTAINER_METADATA_URI_V4]\"")]).with(json!({"networkMode": "none"}));
     assert_eq!(host.run("none", &unconnected).exits(0).stdout, "[]\n");
+}
+
+fn a_container_that_asks_before_its_start_is_answered_is_running() {
+    let (host, proxy) = Host::behind_proxy();
+    proxy.on("/start", Reply::Withhold);
+    host.run_detached("early", &host.sharing([bash("main", &format!("{} >/shared/task", fetch("/task")))]));
+    let found: Value = eventually("it has an answer", || serde_json::from_str(&host.read("shared/task")).ok());
+    assert_eq!([&found["KnownStatus"], &found["Containers"][0]["KnownStatus"]], ["RUNNING"; 2]);
 }
 
 fn the_url_outlasts_the_agent_and_leads_nowhere_else() {
