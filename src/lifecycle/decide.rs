@@ -2,7 +2,7 @@
 
 use super::driver::START_TIMEOUT;
 use super::progress::{Phase, Running, Stop};
-use super::{KILL_SLACK, Lifecycle, Verb};
+use super::{KILL_SLACK, KILLED, Lifecycle, Verb};
 use crate::clock::{Moment, Now, Roughly};
 use crate::protocol::{Ending, Health, Kind, Readiness, StopCode, Want};
 use crate::spec::{Condition, reachable};
@@ -44,8 +44,28 @@ impl Lifecycle {
         }
         if self.progress.phases.iter().all(Phase::is_over) && !self.owes_a_release() {
             let ready_for = self.progress.ready_at.filter(|_| !self.is_from_another_boot()).map(|at| now.at.since(at));
-            self.progress.ending = Some(Ending { at: now.wall, ready_for: ready_for.unwrap_or_default() });
+            let at = self.progress.left_at.unwrap_or(now.wall);
+            self.progress.ending = Some(Ending { at, ready_for: ready_for.unwrap_or_default() });
+        } else if self.has_left() {
+            self.progress.left_at.get_or_insert(now.wall);
         }
+    }
+
+    /// Whether a drained task needs no daemon any more, although an exit is yet to be inspected. Docker announces an
+    /// exit once it has flushed the logs, and then answers no inspection until it has torn the container down, which
+    /// takes seconds when many stop together. Undoing a mount or a CNI network may still take a daemon, and only an
+    /// inspection tells why a container was killed.
+    pub(super) fn has_left(&self) -> bool {
+        let is_drained = self.progress.cause.as_ref().is_some_and(|cause| cause.reason.code == StopCode::Drained);
+        let has_exited = |index| match (self.phase(index), self.views[index].died) {
+            (Phase::Running(_), Some(Some(code))) => code != KILLED && !self.may_rerun(index),
+            (phase, _) => phase.is_over(),
+        };
+        is_drained
+            && self.order.kind != Kind::Daemon
+            && self.order.task.volumes.is_empty()
+            && !self.order.needs_attaching()
+            && self.indices().all(has_exited)
     }
 
     /// It counts from the first container's start.

@@ -55,6 +55,8 @@ const LOG_DRIVER_PATIENCE: Duration = Duration::from_secs(60);
 const MISSED_CHECKS: u32 = 3;
 /// The runtime kills a container when its grace is over. If it has not done so this much later, we do.
 const KILL_SLACK: Duration = Duration::from_secs(2);
+/// The exit code of a process that was ended by SIGKILL.
+const KILLED: i32 = 137;
 
 #[derive(Debug)]
 pub enum Input {

@@ -1,14 +1,11 @@
 //! Takes in what the runtime says: answers, events and lists.
 
 use super::progress::{Cause, Exit, Phase, Running, Started, Stop};
-use super::{Answer, Call, LOG_DRIVER_PATIENCE, Lifecycle, MISSED_CHECKS, Stale, Verb, View};
+use super::{Answer, Call, KILLED, LOG_DRIVER_PATIENCE, Lifecycle, MISSED_CHECKS, Stale, Verb, View};
 use crate::clock::{Now, Timestamp};
 use crate::protocol::{ContainerStatus, Health, RuntimeId, StopCode, Want};
 use crate::runtime::{Change, Event, Inspection, RuntimeError, Seen, Sighting, Status, Vitals};
 use crate::spec::PidMode;
-
-/// What a process has that was ended by SIGKILL.
-const KILLED: i32 = 137;
 
 /// All that the runtime can tell of an exit.
 struct Evidence {

@@ -22,6 +22,9 @@ pub struct Progress {
     /// Set once the run is to end.
     pub(super) cause: Option<Cause>,
     pub(super) ending: Option<Ending>,
+    /// Set if a drain need not wait for the ending: see [`Lifecycle::has_left`](super::Lifecycle::has_left).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) left_at: Option<Timestamp>,
     /// The end of its `maxRuntime`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) ends_by: Option<Moment>,
@@ -46,6 +49,7 @@ impl Progress {
             ready_at: None,
             cause: None,
             ending: None,
+            left_at: None,
             ends_by: None,
             attached: None,
             reruns: BTreeMap::new(),

@@ -29,6 +29,7 @@ impl Lifecycle {
             exit_code: cause.and_then(|cause| cause.exit_code),
             started_at: self.progress.started.as_ref().map(|started| started.at),
             stopping_at: cause.map(|cause| cause.at),
+            stopped_at: self.progress.ending.map(|ending| ending.at).or(self.progress.left_at),
             ending: self.progress.ending,
             leaves_a_debt: self.leaves_a_debt(),
             containers: (0..self.order.task.containers.len()).map(|index| self.container(index)).collect(),
@@ -63,7 +64,7 @@ impl Lifecycle {
         let definition = self.definition(index);
         let name = &definition.name;
         let (code, message, deadline) = match self.phase(index) {
-            _ if self.order.want == Want::Wait => return None,
+            _ if self.order.want == Want::Wait || self.progress.left_at.is_some() => return None,
             _ if self.lacks_secrets(index) => (WaitCode::Secret, format!("reading the secrets of {name}"), None),
             _ if self.lacks_image(index) => {
                 let waiting = WaitCode::Image.because(format!("waiting for image {}", definition.image));

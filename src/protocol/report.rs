@@ -28,6 +28,8 @@ pub struct Report {
     pub started_at: Option<Timestamp>,
     /// When it was decided that it ends.
     pub stopping_at: Option<Timestamp>,
+    /// When its last exit became known. In a drain, that can be before the runtime has freed what it held.
+    pub stopped_at: Option<Timestamp>,
     pub ending: Option<Ending>,
     /// It has ended, and something that it had of the host could not be given back.
     pub leaves_a_debt: bool,

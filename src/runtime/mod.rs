@@ -27,7 +27,7 @@ pub const QUICK: Duration = Duration::from_secs(15);
 /// The deadline of calls that change something, which take long on a busy host.
 pub const SLOW: Duration = Duration::from_secs(180);
 
-pub type Result<T> = std::result::Result<T, RuntimeError>;
+pub type Result<T, E = RuntimeError> = std::result::Result<T, E>;
 
 /// Sorted by what the caller can do about it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
@@ -79,7 +79,7 @@ pub trait Runtime: Send + Sync {
     async fn create(&self, container: &Container) -> Result<RuntimeId>;
 
     /// Only for a container that has never run: an exited one would run again.
-    async fn start(&self, id: &RuntimeId) -> Result<()>;
+    async fn start(&self, id: &RuntimeId, order: &Order) -> Result<()>;
 
     /// `None` means that the container certainly does not exist.
     async fn inspect(&self, container: &Container) -> Result<Option<Inspection>>;

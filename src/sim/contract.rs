@@ -106,7 +106,7 @@ impl Bench {
     /// Returns once the program has printed its line, and so is ready for a signal.
     async fn started(&self, definition: ContainerDefinition) -> runtime::Result<(Container, RuntimeId)> {
         let (container, id) = self.created(definition).await?;
-        self.runtime.start(&id).await?;
+        self.runtime.start(&id, &container.order).await?;
         assert_eq!(
             self.runtime
                 .logs(&id, Reading { follow: true, ..Reading::default() })
@@ -177,12 +177,12 @@ async fn an_exit_shows_in_an_event_an_inspection_and_the_list(bench: &mut Bench)
 
 async fn a_start_leaves_a_running_container_alone_and_runs_an_exited_one_again(bench: &mut Bench) -> Outcome {
     let (container, id) = bench.started(server()).await?;
-    bench.runtime.start(&id).await?;
+    bench.runtime.start(&id, &container.order).await?;
     bench.runtime.kill(&id).await?;
     assert_eq!(bench.exit_code().await?, Change::Died { code: Some(137) });
     assert!(matches!(bench.status(&container).await?, Some(Status::Exited { code: 137, .. })));
     assert_eq!(bench.runtime.logs(&id, Reading::default()).count().await, 1);
-    bench.runtime.start(&id).await?;
+    bench.runtime.start(&id, &container.order).await?;
     assert!(matches!(bench.status(&container).await?, Some(Status::Running(_))));
     Ok(())
 }
@@ -190,7 +190,7 @@ async fn a_start_leaves_a_running_container_alone_and_runs_an_exited_one_again(b
 async fn a_failed_start_leaves_the_container_created(bench: &mut Bench) -> Outcome {
     let (container, id) =
         bench.created(server().with(|broken| broken.entry_point = vec!["/absent".to_owned()])).await?;
-    assert!(matches!(bench.runtime.start(&id).await, Err(RuntimeError::Refused(_))));
+    assert!(matches!(bench.runtime.start(&id, &container.order).await, Err(RuntimeError::Refused(_))));
     assert!(matches!(
         bench.status(&container).await?,
         Some(Status::Created { failure: Some(RuntimeError::Refused(_)) })
@@ -204,7 +204,7 @@ async fn a_start_fails_without_its_log_collector(bench: &mut Bench) -> Outcome {
         .logging()
         .with(|it| it.log_configuration.iter_mut().for_each(|logs| logs.options.extend([nowhere.clone()])));
     let (container, id) = bench.created(logging).await?;
-    assert!(matches!(bench.runtime.start(&id).await, Err(RuntimeError::LogDriver(_))));
+    assert!(matches!(bench.runtime.start(&id, &container.order).await, Err(RuntimeError::LogDriver(_))));
     assert!(matches!(
         bench.status(&container).await?,
         Some(Status::Created { failure: Some(RuntimeError::LogDriver(_)) })
@@ -247,7 +247,7 @@ async fn calls_on_what_has_gone_succeed(bench: &mut Bench) -> Outcome {
         bench.runtime.remove_network().await?;
     }
     assert_eq!(bench.status(&container).await?, None);
-    assert!(matches!(bench.runtime.start(&id).await, Err(RuntimeError::Refused(_))));
+    assert!(matches!(bench.runtime.start(&id, &container.order).await, Err(RuntimeError::Refused(_))));
     bench.until_listed_as(&[]).await
 }
 

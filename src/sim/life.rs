@@ -197,8 +197,8 @@ impl Runtime for Life {
         call!(self, about(Verb::Create, container), SLOW, create(container))
     }
 
-    async fn start(&self, id: &RuntimeId) -> runtime::Result<()> {
-        call!(self, self.on(Verb::Start, id), SLOW, start(id))
+    async fn start(&self, id: &RuntimeId, order: &Order) -> runtime::Result<()> {
+        call!(self, self.on(Verb::Start, id), SLOW, start(id, order))
     }
 
     async fn inspect(&self, container: &Container) -> runtime::Result<Option<Inspection>> {

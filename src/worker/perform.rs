@@ -38,7 +38,7 @@ async fn perform(ports: Ports, effect: Effect) -> Answer {
         Effect::Fetch(container) => runtime.ensure_image(&container).await.map(done),
         Effect::Create(container) => create(&ports, container).await.map(Answer::Created),
         Effect::Start(container, id) => {
-            has_its_volumes(&**host, &container).and_then(|()| runtime.start(&id)).await.map(done)
+            has_its_volumes(&**host, &container).and_then(|()| runtime.start(&id, &container.order)).await.map(done)
         }
         Effect::Probe(run, identify) => match csi.probe(&run, identify).await {
             Ok(ready) => Ok(ready.map_or(Answer::NotYet, |has_controller| Answer::Probed { has_controller })),

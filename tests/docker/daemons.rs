@@ -1,5 +1,6 @@
 //! Managed daemons: first up, restarted by their policy, and never two of a name.
 
+use crate::kit::proxy::Reply;
 use crate::kit::registry::Registry;
 use crate::kit::*;
 
@@ -14,6 +15,7 @@ tests![
     a_daemon_serves_on_until_its_new_image_can_be_pulled,
     a_needed_daemon_stops_only_by_force_and_stays_stopped,
     a_refused_apply_changes_nothing,
+    a_daemon_does_not_queue_behind_tasks,
 ];
 
 fn daemons_start_in_order_and_tasks_wait_until_theirs_are_ready() {
@@ -179,4 +181,15 @@ fn a_refused_apply_changes_nothing() {
         host.try_apply(&stack, &[]).exits(2).says("stack.json").says(cause);
     }
     assert_eq!((host.status(), host.containers().len()), (before, 1));
+}
+
+fn a_daemon_does_not_queue_behind_tasks() {
+    let ((host, proxy), count) = (Host::behind_proxy(), 50 * std::thread::available_parallelism().unwrap().get());
+    proxy.on("-crowd-", Reply::Hold);
+    let crowd = json!({"crowd": idle().with(json!({"count": count}))});
+    host.apply_detached(&json!({"daemons": {"logs": idle()}, "services": crowd}));
+    proxy.await_call("-crowd-");
+    docker(&["kill", &runtime_id(&host.row("logs"))]);
+    host.row_when("logs", |row| row["restarts"] == 1 && row["ready"] == true);
+    assert!(proxy.count("-crowd-") < count, "the creates of all tasks went first");
 }

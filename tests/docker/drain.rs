@@ -1,5 +1,6 @@
 //! The drain: tasks first, daemons last, and no line lost between them.
 
+use crate::kit::proxy::Reply;
 use crate::kit::*;
 
 tests![
@@ -10,6 +11,8 @@ tests![
     a_drain_lasts_until_resume,
     at_its_deadline_a_drain_kills_still_in_order,
     a_drain_can_keep_the_daemons,
+    daemons_wait_for_a_tasks_exit_and_not_for_its_teardown,
+    but_they_wait_for_that_too_if_it_has_volumes,
 ];
 
 /// A sink, and a service's task and a one-off that print numbered lines to it until they are killed. Each also notes
@@ -134,4 +137,31 @@ fn a_drain_can_keep_the_daemons() {
     assert_eq!(host.running(), [runtime_id(&host.row("logs"))]);
     host.ok(&["drain"]);
     assert!(host.running().is_empty());
+}
+
+fn daemons_wait_for_a_tasks_exit_and_not_for_its_teardown() {
+    let (host, proxy) = Host::behind_proxy();
+    host.apply(&json!({"daemons": {"logs": idle()}, "services": {"web": idle()}}));
+    proxy.on(&format!("{}/json", runtime_id(&host.row("web"))), Reply::Hold);
+    let drain = host.spawn(&["drain"]);
+    host.events.assert_order(&["die web", "kill logs"]);
+    let (web, remaining) = (host.row("web"), host.status()["drain"]["remaining"].to_string());
+    assert!(web["state"] == "stopped" && remaining.contains("web"), "{web} {remaining}");
+
+    proxy.heal();
+    drain.finish().exits(0);
+    assert_eq!(host.row("web")["stoppedAt"], web["stoppedAt"]);
+    assert!(text(&web["stoppedAt"]) <= text(&host.row("logs")["stoppingAt"]));
+    assert!(host.running().is_empty() && host.owned(&["network", "ls"]).is_empty());
+}
+
+fn but_they_wait_for_that_too_if_it_has_volumes() {
+    let (host, proxy) = Host::behind_proxy();
+    host.apply(&json!({"daemons": {"logs": idle()}, "services": {"web": {"task": host.sharing([sh("main", IDLE)])}}}));
+    proxy.on(&format!("{}/json", runtime_id(&host.row("web"))), Reply::Hold);
+    let drain = host.spawn(&["drain"]);
+    until("its exit is announced", || host.row("web")["containers"][0]["state"] == "stopped");
+    assert_eq!(["web", "logs"].map(|name| host.row(name)["state"].take()), ["stopping", "running"]);
+    proxy.heal();
+    drain.finish().exits(0);
 }

@@ -109,15 +109,19 @@ impl Core {
                 && is_late
             {
                 task.want(now, Want::Kill(reason));
-                killed.extend(task.is_live().then(|| task.label()));
+                killed.extend((task.is_live() && !task.has_exited()).then(|| task.label()));
             }
         }
         self.host.drain.iter_mut().for_each(|drain| drain.killed.append(&mut killed));
     }
 
+    fn unexited(&self) -> impl Iterator<Item = &Tracked> {
+        self.live().filter(|run| !run.has_exited())
+    }
+
     fn services_in_use(&self) -> InUse {
         let (order, mut in_use) = (self.need_graph(), BTreeMap::<&Name, Vec<&Tracked>>::new());
-        for user in self.live().filter(|user| !user.is_daemon()) {
+        for user in self.unexited().filter(|user| !user.is_daemon()) {
             self.leans_on(&order, user).into_iter().for_each(|name| in_use.entry(name).or_default().push(user));
         }
         in_use.into_iter().map(|(service, users)| (service.clone(), listed(tally(users)))).collect()
@@ -127,7 +131,7 @@ impl Core {
     pub(super) fn daemons_in_use(&self, now: Now) -> Option<InUse> {
         self.host.drain.as_ref().filter(|drain| !drain.keep_daemons)?;
         let (order, mut users) = (self.need_graph(), BTreeMap::<&Name, Vec<&Tracked>>::new());
-        for user in self.live() {
+        for user in self.unexited() {
             // Every daemon outlives every task, until the task is stuck. Then it holds only those that it needs.
             let holds_all = !user.is_daemon() && !self.is_stuck(now, user);
             let needed = self.daemons().filter(|daemon| holds_all || needs(&user.run, daemon));

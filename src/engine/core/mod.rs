@@ -249,6 +249,11 @@ impl Tracked {
         self.report.stage >= Stage::Stopped
     }
 
+    /// None of its processes is left. It may have yet to end.
+    fn has_exited(&self) -> bool {
+        self.has_ended() || self.report.stopped_at.is_some()
+    }
+
     /// It holds its room and leans on its daemons. Stopping is not stopped, and neither is unseen.
     fn is_live(&self) -> bool {
         self.run.admitted && !self.has_ended()

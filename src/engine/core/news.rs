@@ -149,9 +149,9 @@ fn run(now: Now, tracked: &Tracked, chronicle: &mut Chronicle) {
     {
         teller.tell(Occurrence::Stopping, &why.message);
     }
-    teller.blank.at = report.ending.map_or(now.wall, |ending| ending.at);
+    teller.blank.at = report.stopped_at.unwrap_or(now.wall);
     report.containers.iter().for_each(|status| container(status, tracked.has_ended(), &mut teller));
-    if teller.is_first("stopped", tracked.has_ended()) {
+    if teller.is_first("stopped", tracked.has_exited()) {
         teller.blank.exit_code = report.exit_code;
         teller.tell(Occurrence::Stopped, report.stop_reason.as_ref().map_or("", |why| &why.message));
     }

@@ -83,6 +83,7 @@ impl Core {
         let Tracked { run, report, .. } = tracked;
         let state = match report.stage {
             Stage::Stopped | Stage::Removed => State::Stopped,
+            _ if tracked.has_exited() => State::Stopped,
             _ if report.unseen => State::Unknown,
             _ if tracked.is_leaving() => State::Stopping,
             _ if !run.admitted => State::Pending,
@@ -108,7 +109,7 @@ impl Core {
             created_at: run.created_at,
             started_at: report.started_at,
             stopping_at: report.stopping_at,
-            stopped_at: report.ending.map(|ending| ending.at),
+            stopped_at: report.stopped_at,
             gpus: run.order.grant.gpus.values().flatten().filter(|_| state != State::Stopped).cloned().collect(),
             containers: report.containers.clone(),
         }

@@ -17,6 +17,7 @@ mod render;
 mod scratch;
 mod sequel;
 mod stats;
+mod turns;
 
 use std::collections::HashMap;
 use std::os::unix::fs::FileTypeExt;
@@ -33,7 +34,6 @@ use bollard::query_parameters::{
 };
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use tokio::sync::Semaphore;
 
 pub use self::connection::{Connection, Facts};
 pub use self::error::NoDocker;
@@ -48,6 +48,7 @@ use self::metadata::MetadataAccess;
 use self::network::Network;
 use self::render::{Routing, Setting};
 use self::scratch::Scratch;
+use self::turns::Turns;
 use super::{Container, Event, Inspection, Output, Reading, Remnant, Result, Runtime, RuntimeError, Sighting};
 use crate::clock::Timestamp;
 use crate::csi::Layout;
@@ -55,8 +56,6 @@ use crate::host::{CgroupDriver, StateDir};
 use crate::protocol::{HostId, Order, RunId, RuntimeId, Transfer};
 use crate::spec::{Config, Image, LogConfiguration, VolumeSource};
 
-/// Starts are bound by CPU, so more at once finish no sooner and only risk their deadlines. Stops have no limit.
-const STARTS_AT_ONCE: usize = 64;
 /// How long a container waits for its log router to listen.
 const ROUTER_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -70,7 +69,8 @@ pub struct Docker {
     inspector: Inspector,
     logs: Logs,
     scratch: Scratch,
-    starts: Semaphore,
+    creates: Turns,
+    starts: Turns,
     passes_awslogs: bool,
     awslogs_notice: Once,
 }
@@ -86,7 +86,8 @@ impl Docker {
             metadata: MetadataAccess::new(client.clone(), StateDir::new(Some(state_dir.into())), &config.metadata),
             layout: Layout::new(state_dir),
             logs: Logs::new(inspector.clone()),
-            starts: Semaphore::new(STARTS_AT_ONCE),
+            creates: Turns::for_this_host(),
+            starts: Turns::for_this_host(),
             passes_awslogs: config.passes_awslogs,
             awslogs_notice: Once::new(),
             inspector,
@@ -211,8 +212,9 @@ impl Runtime for Docker {
             &Setting { owner, layout, scratch, image, passes_awslogs: *passes_awslogs, routing, metadata },
         );
         let options = CreateContainerOptions { name: Some(owner.container_name(container)), ..Default::default() };
-        let _turn = self.starts.acquire().await;
-        match within(SLOW, self.client.get()?.create_container(Some(options), body)).await {
+        let client = self.client.get()?;
+        let create = || within(SLOW, client.create_container(Some(options.clone()), body.clone()));
+        match self.creates.take(&container.order, self.network.around(create)).await? {
             Ok(created) => Ok(created.id.as_str().into()),
             Err(failure) if failure.status() == Some(409) => Err(RuntimeError::NameTaken),
             Err(failure) if failure.says("no such image") => Err(RuntimeError::NoSuchImage),
@@ -220,18 +222,10 @@ impl Runtime for Docker {
         }
     }
 
-    async fn start(&self, id: &RuntimeId) -> Result<()> {
-        let _turn = self.starts.acquire().await;
-        let start = async || within(SLOW, self.client.get()?.start_container(id.as_str(), None)).await;
-        let started = match start().await {
-            // A network without a running container can be pruned, or removed by a call of an agent that has died.
-            Err(failure) if failure.says(&format!("network {} not found", self.owner.network_name())) => {
-                self.network.ensure().await?;
-                start().await
-            }
-            started => started,
-        };
-        let Err(failure) = started else { return Ok(()) };
+    async fn start(&self, id: &RuntimeId, order: &Order) -> Result<()> {
+        let client = self.client.get()?;
+        let start = || within(SLOW, client.start_container(id.as_str(), None));
+        let Err(failure) = self.starts.take(order, self.network.around(start)).await? else { return Ok(()) };
         Err(self.inspector.veiled(id, failure.into()).await)
     }
 

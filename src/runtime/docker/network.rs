@@ -7,7 +7,7 @@ use bollard::query_parameters::ListNetworksOptions;
 use tokio::sync::Mutex;
 
 use super::Connection;
-use super::error::{QUICK, SLOW, Tolerate, within};
+use super::error::{Failure, QUICK, SLOW, Tolerate, within};
 use super::labels::Owner;
 use crate::runtime::{Result, RuntimeError};
 
@@ -15,12 +15,12 @@ pub struct Network {
     client: Connection,
     owner: Owner,
     /// Older engines make a second network of the same name if asked to, so looking and making are one step.
-    turn: Mutex<()>,
+    is_known_to_exist: Mutex<bool>,
 }
 
 impl Network {
     pub fn new(client: Connection, owner: Owner) -> Network {
-        Network { client, owner, turn: Mutex::default() }
+        Network { client, owner, is_known_to_exist: Mutex::default() }
     }
 
     async fn existing(&self) -> Result<Vec<String>> {
@@ -30,10 +30,31 @@ impl Network {
     }
 
     pub async fn ensure(&self) -> Result<()> {
-        let _turn = self.turn.lock().await;
-        if !self.existing().await?.is_empty() {
-            return Ok(());
+        let mut is_known_to_exist = self.is_known_to_exist.lock().await;
+        if !*is_known_to_exist && self.existing().await?.is_empty() {
+            self.create().await?;
         }
+        *is_known_to_exist = true;
+        Ok(())
+    }
+
+    /// Makes a call, and makes it again if the network had gone. One without a running container can be pruned, or
+    /// removed by a call of an agent that has died.
+    pub async fn around<T, F>(&self, call: impl Fn() -> F) -> Result<Result<T, Failure>>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        match call().await {
+            Err(failure) if failure.says(&format!("network {} not found", self.owner.network_name())) => {
+                *self.is_known_to_exist.lock().await = false;
+                self.ensure().await?;
+                Ok(call().await)
+            }
+            answer => Ok(answer),
+        }
+    }
+
+    async fn create(&self) -> Result<()> {
         // An agent that was killed may have a create under way. No two networks can share a bridge, so naming the
         // bridge makes one of the two creates fail.
         let bridge = ("com.docker.network.bridge.name".to_owned(), format!("br-{}", self.owner.host));
@@ -54,7 +75,8 @@ impl Network {
     }
 
     pub async fn remove(&self) -> Result<()> {
-        let _turn = self.turn.lock().await;
+        let mut is_known_to_exist = self.is_known_to_exist.lock().await;
+        *is_known_to_exist = false;
         for id in self.existing().await? {
             within(SLOW, self.client.get()?.remove_network(&id)).await.tolerate(404)?;
         }

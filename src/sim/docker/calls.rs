@@ -183,7 +183,7 @@ impl Runtime for SimDocker {
         call.answer(id).await
     }
 
-    async fn start(&self, id: &RuntimeId) -> Result<()> {
+    async fn start(&self, id: &RuntimeId, _: &Order) -> Result<()> {
         let mut call = self.call_on(id).await?;
         if call.now(|state| Ok(is_running(state, id)))? {
             return call.answer(Ok(())).await;
