@@ -12,13 +12,19 @@ fn two_containers_that_pass_the_limit_together_are_killed() {
     let mut host = Host::started();
     // A tmpfs holds exactly what is written to it, and counts against whoever wrote it.
     let holder = |name, script: &str| {
-        let fill = format!("seq 5000000 >/hold/numbers && {script}");
+        let fill = format!("until [ -e /shared/{name} ]; do sleep 0.1; done; seq 5000000 >/hold/numbers && {script}");
         sh(name, &fill).with(json!({"linuxParameters": {"tmpfs": [{"containerPath": "/hold", "size": 100}]}}))
     };
     let second = holder("second", "exit 0").with(after("first", "HEALTHY"));
-    let job = task([holder("first", &format!(": >/full; {IDLE}")).with(checked("[ -e /full ]")), second])
+    let job = host
+        .sharing([holder("first", &format!(": >/full; {IDLE}")).with(checked("[ -e /full ]")), second])
         .with(json!({"memory": 64}));
-    host.run("job", &job).exits(137).says("ran out of memory");
+    host.write("shared/first", "");
+    let run = host.spawn_run("job", &job, &[]);
+    // Docker watches for such kills only from the start's event on.
+    host.events.times(2, "start", "job");
+    host.write("shared/second", "");
+    run.finish().exits(137).says("ran out of memory");
     assert_eq!(host.cgroups().len(), 0);
 
     host.write("config.toml", "[capabilities]\ncgroups = \"off\"\n");

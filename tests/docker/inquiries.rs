@@ -45,8 +45,7 @@ fn why_names_what_holds_up_a_drain() {
 
 fn describe_tells_of_exit_codes_and_a_lack_of_memory() {
     let host = Host::started();
-    host.run("hog", &task([sh("main", "exec tail /dev/zero").with(json!({"memory": 16})), aside(sh("side", IDLE))]))
-        .exits(137);
+    host.run_hog(&[aside(sh("side", IDLE))]);
     let shown = host.ok(&["describe", "hog"]).stdout;
     for expected in
         ["main: stopped, exit code 137, OOM-killed", "timeline", "container main exited with code 137: it ran out"]

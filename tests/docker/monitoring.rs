@@ -20,7 +20,7 @@ fn metrics_count_what_happened_and_promtool_accepts_them() {
     host.apply(&json!({"daemons": {"logs": idle()}, "services": {"web": deaf}}));
     docker(&["kill", &runtime_id(&host.row("logs"))]);
     let id = host.row_when("logs", |row| row["restarts"] == 1 && row["ready"] == true)["id"].take();
-    host.run("hog", &task([sh("main", "exec tail /dev/zero").with(json!({"memory": 16}))])).exits(137);
+    host.run_hog(&[]);
     let running = http::get(port, "/metrics").1;
     assert_eq!([http::get(port, "/readyz").0, http::get(port, "/api/v1/status").0], [200, 404]);
     host.ok(&["drain"]);

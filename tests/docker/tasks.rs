@@ -108,6 +108,11 @@ fn the_definition_reaches_docker() {
         "longshore.name": "job",
         "longshore.container": "main",
         "longshore.attempt": "1",
+        "com.amazonaws.ecs.cluster": "default",
+        "com.amazonaws.ecs.task-arn": format!("arn:aws:ecs:us-east-1:000000000000:task/default/{}{:020}", text(&row["id"]), 1),
+        "com.amazonaws.ecs.container-name": "main",
+        "com.amazonaws.ecs.task-definition-family": "job",
+        "com.amazonaws.ecs.task-definition-version": "0",
     });
     assert_eq!((&seen["Config"]["Labels"], text(&seen["Config"]["User"])), (&labels, "1234"));
     let limits =
@@ -166,9 +171,7 @@ fn a_container_that_cannot_start_has_dockers_error_and_no_exit_code() {
 fn only_the_kernels_kill_counts_as_out_of_memory() {
     let host = Host::started();
     let small = json!({"memory": 16});
-    host.run("hog", &task([sh("main", "sleep 0.5; exec tail /dev/zero").with(small.clone())]))
-        .exits(137)
-        .says("out of memory");
+    host.run_hog(&[]).says("out of memory");
     host.run("liar", &task([sh("main", "exit 137").with(small.clone())])).exits(137);
     host.run("survivor", &task([sh("main", "tail /dev/zero; exit 0").with(small)])).exits(0);
     let outcome =

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::process::Finished;
 use super::{Host, image};
 
 /// Runs until it is signalled, and then exits at once.
@@ -64,6 +65,17 @@ impl Host {
         let mount = json!({"mountPoints": [{"sourceVolume": "shared", "containerPath": "/shared"}]});
         let volumes = json!({"volumes": [{"name": "shared", "host": {"sourcePath": self.shared("")}}]});
         task(containers.into_iter().map(|container| container.with(mount.clone()))).with(volumes)
+    }
+
+    /// Runs the task `hog`, whose container `main` is killed for lack of memory. Docker can miss such a kill just
+    /// after a start or just before an exit, so children are killed first, until it has seen one.
+    pub fn run_hog(&self, sidecars: &[Value]) -> Finished {
+        let script = "until [ -e /shared/seen ]; do tail /dev/zero; sleep 0.2; done; exec tail /dev/zero";
+        let containers = [sh("main", script).with(json!({"memory": 16}))].into_iter().chain(sidecars.to_vec());
+        let hog = self.spawn_run("hog", &self.sharing(containers), &[]);
+        self.events.times(1, "oom", "hog");
+        self.write("shared/seen", "");
+        hog.finish().exits(137)
     }
 
     /// A daemon that collects logs into the shared folder.
