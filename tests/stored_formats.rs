@@ -1,6 +1,7 @@
 //! A state directory of any released format opens, whole. Never change a fixture: add one for each new format.
 //!
-//! Format 1 has two: one left by an agent that was killed in mid-drain, and one by an agent with volumes in use.
+//! Format 1 has three: one left by an agent that was killed in mid-drain, one by an agent with volumes in use, and one
+//! with a job, a rollback, a history and the records of the ECS API.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -112,6 +113,20 @@ fn format_1_opens_with_its_volumes() {
         volumes[0]["id"].is_string() && volumes[0]["users"][0].is_string() && volumes[1]["state"] == "staged",
         "{volumes}"
     );
+}
+
+#[test]
+fn format_1_opens_with_its_releases_and_its_history() {
+    let mut state = State::of("format-1-releases", &[]);
+    let export = fs::read(Path::new(FIXTURES).join("format-1-releases/export.json")).unwrap();
+    assert_eq!(state.json(&["store", "export", "--with-values"]), serde_json::from_slice::<Value>(&export).unwrap());
+
+    let workloads = state.start_agent()["workloads"].take();
+    assert_eq!(column(&workloads, "name"), json!(["api", "web", "migrate"]));
+    assert!(workloads[1]["rollback"]["reason"].is_string() && workloads[2]["state"] == "finished", "{workloads}");
+    assert_eq!(column(&state.json(&["ps", "--all", "--json"]), "state"), json!(["stopped"; 5].to_vec()));
+    let history = String::from_utf8(state.output(&["events"]).stdout).unwrap();
+    assert_eq!(history.matches("revision 2 has failed").count(), 1, "{history}");
 }
 
 #[test]
