@@ -11,10 +11,6 @@ use rustix::process::{Pid, Signal, WaitOptions};
 
 pub const MEBIBYTE: f64 = 1024.0 * 1024.0;
 
-pub fn is_installed(program: &str) -> bool {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file())
-}
-
 #[track_caller]
 pub fn succeed(command: &mut Command) -> String {
     let output = command.output().unwrap();

@@ -5,12 +5,12 @@ mod compose;
 mod longshore;
 mod nomad;
 
+use std::process::Command;
 use std::time::SystemTime;
 
 use serde_json::Value;
 
 pub use self::longshore::Longshore;
-use crate::process::is_installed;
 use crate::stage::{Role, Stage};
 
 /// A method may return before its work is done, unless it says otherwise: Docker's events tell when it is.
@@ -95,10 +95,16 @@ pub fn entries(tasks: u32) -> Vec<Entry> {
     entries
 }
 
+/// Also tells which version it is, or why it is left out.
 fn is_there(program: &str) -> bool {
-    let is_there = is_installed(program);
-    if !is_there {
+    let Ok(output) = Command::new(program).arg("--version").env("CHECKPOINT_DISABLE", "1").output() else {
         eprintln!("{program} is not on the PATH, and is skipped");
-    }
-    is_there
+        return false;
+    };
+    let said = String::from_utf8_lossy(&output.stdout);
+    let version = said.lines().next().unwrap_or(program);
+    // Some distributions still ship Compose 1, which is another program and reads the file otherwise.
+    let is_obsolete = version.starts_with("docker-compose version 1.");
+    eprintln!("{version}{}", if is_obsolete { ": skipped; put Compose 2 or later first on the PATH" } else { "" });
+    !is_obsolete
 }
