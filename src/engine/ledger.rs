@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use itertools::{EitherOrBoth, Itertools};
+
 use super::core::{Applied, Core, HostRecord, Run, VolumeRecord};
 use crate::lifecycle::Progress;
 use crate::protocol::RunId;
@@ -107,9 +109,8 @@ impl Ledger {
     pub fn writes_to(&self, next: &Ledger) -> Vec<Write> {
         let host = next.host.iter().filter(|_| next.host != self.host).map(|host| host.put(""));
         // A run's progress is its worker's to write, but it goes in the same commit as the run.
-        let progress = self.runs.keys().filter(|run| !next.runs.contains_key(run)).map(Progress::delete);
-        let progress = progress
-            .chain(self.volumes.keys().filter(|it| !next.volumes.contains_key(*it)).map(VolumeProgress::delete));
+        let progress = gone(&self.runs, &next.runs).map(Progress::delete);
+        let progress = progress.chain(gone(&self.volumes, &next.volumes).map(VolumeProgress::delete));
         let volumes = changes(&self.volumes, &next.volumes);
         let changes = changes(&self.workloads, &next.workloads).into_iter().chain(changes(&self.runs, &next.runs));
         host.chain(changes).chain(volumes).chain(progress).collect()
@@ -117,8 +118,16 @@ impl Ledger {
 }
 
 fn changes<K: Ord + Display, R: Record + PartialEq>(old: &BTreeMap<K, R>, new: &BTreeMap<K, R>) -> Vec<Write> {
-    let put = new.iter().filter(|(id, record)| old.get(id) != Some(record)).map(|(id, record)| record.put(id));
-    put.chain(old.keys().filter(|id| !new.contains_key(id)).map(R::delete)).collect()
+    let changed = new.iter().merge_join_by(old, |new, old| new.0.cmp(old.0)).filter_map(|pair| {
+        let (new, old) = pair.left_and_right();
+        new.filter(|_| new != old)
+    });
+    changed.map(|(id, record)| record.put(id)).chain(gone(old, new).map(R::delete)).collect()
+}
+
+fn gone<'a, K: Ord, R>(old: &'a BTreeMap<K, R>, new: &'a BTreeMap<K, R>) -> impl Iterator<Item = &'a K> {
+    let pairs = old.keys().merge_join_by(new.keys(), Ord::cmp);
+    pairs.filter(|pair| pair.is_left()).filter_map(EitherOrBoth::left)
 }
 
 /// Keeps the store in step with the core.

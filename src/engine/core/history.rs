@@ -15,12 +15,13 @@ const ONE_OFF_GRACE: Duration = Duration::from_secs(60);
 
 impl Core {
     pub(super) fn trim_history(&mut self, now: Now) {
-        let mut spent = self.select(|tracked| tracked.has_ended() && tracked.run.discard);
-        spent.extend(self.spent_in_slots());
-        spent.extend(self.spent_one_offs(now));
-        spent.iter().for_each(|id| self.tracked(id).want(now, Want::Remove));
-
-        self.forget_removed();
+        if self.runs.values().any(Tracked::has_ended) {
+            let mut spent = self.select(|tracked| tracked.has_ended() && tracked.run.discard);
+            spent.extend(self.spent_in_slots());
+            spent.extend(self.spent_one_offs(now));
+            spent.iter().for_each(|id| self.tracked(id).want(now, Want::Remove));
+            self.forget_removed();
+        }
         let has_runs = |name| self.runs.values().any(|tracked| tracked.kind() != Kind::Task && tracked.name() == name);
         let gone: Vec<_> = self
             .workloads

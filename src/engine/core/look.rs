@@ -29,9 +29,7 @@ impl Core {
 
     /// Oldest first. Without a selection, all.
     pub(super) fn selected(&self, selection: Option<&Selection>) -> Vec<&Tracked> {
-        let mut runs: Vec<_> = self.runs.values().filter(|run| selection.is_none_or(|it| run.is_in(it))).collect();
-        runs.sort_by_key(|tracked| tracked.run.seq);
-        runs
+        self.oldest_first(|run| selection.is_none_or(|it| run.is_in(it))).collect()
     }
 
     /// Of each slot and each family, the runs that have not ended, or else the last that has any output.

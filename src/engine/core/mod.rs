@@ -35,6 +35,8 @@ mod why;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use self::drain::Network;
 pub use self::records::{Applied, Hold, HostRecord, Run, VolumeRecord};
 use self::survey::Survey;
@@ -189,11 +191,13 @@ impl Core {
         self.runs.values().filter(|tracked| tracked.is_live())
     }
 
+    fn oldest_first(&self, matter: impl Fn(&Tracked) -> bool) -> impl Iterator<Item = &Tracked> {
+        self.runs.values().filter(|tracked| matter(tracked)).sorted_by_cached_key(|tracked| tracked.run.seq)
+    }
+
     /// The ids of the runs that `matter`, oldest first.
     fn select(&self, matter: impl Fn(&Tracked) -> bool) -> Vec<RunId> {
-        let mut selected: Vec<_> = self.runs.values().filter(|tracked| matter(tracked)).collect();
-        selected.sort_by_key(|tracked| tracked.run.seq);
-        selected.into_iter().map(|tracked| tracked.id().clone()).collect()
+        self.oldest_first(matter).map(|tracked| tracked.id().clone()).collect()
     }
 
     fn tracked(&mut self, run: &RunId) -> &mut Tracked {

@@ -20,9 +20,9 @@ impl Core {
         let empty = |applied: &Applied| (0..applied.spec.count()).map(|replica| (replica, Slot::new())).collect();
         let mut all: BTreeMap<_, Slots> =
             self.workloads.values().map(|each| (each.name.clone(), empty(each))).collect();
-        for id in self.select(|tracked| tracked.kind() != Kind::Task) {
-            let tracked = &self.runs[&id];
-            all.entry(tracked.name().clone()).or_default().entry(tracked.run.replica).or_default().push(id);
+        for tracked in self.oldest_first(|tracked| tracked.kind() != Kind::Task) {
+            let slots = all.entry(tracked.name().clone()).or_default();
+            slots.entry(tracked.run.replica).or_default().push(tracked.id().clone());
         }
         all
     }

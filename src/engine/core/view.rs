@@ -15,8 +15,8 @@ impl Core {
     pub fn snapshot(&self, now: Now) -> Snapshot {
         let slots = self.slots();
         let in_slots = slots.values().flat_map(Slots::values).flat_map(|slot| self.rows(slot));
-        let one_offs = self.select(|tracked| tracked.kind() == Kind::Task);
-        let mut tasks: Vec<_> = in_slots.chain(one_offs.iter().map(|id| self.row(&self.runs[id]))).collect();
+        let one_offs = self.oldest_first(|tracked| tracked.kind() == Kind::Task);
+        let mut tasks: Vec<_> = in_slots.chain(one_offs.map(|tracked| self.row(tracked))).collect();
         tasks.sort_by_key(|row| row.kind);
         let reserved = self.holdings().room;
         let host = HostStatus {
