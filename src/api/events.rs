@@ -1,7 +1,6 @@
 //! Reads the history, from a cursor on.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
 
@@ -9,16 +8,12 @@ use super::wire::{ApiError, ErrorCode, EventQuery};
 use crate::engine::EngineHandle;
 use crate::protocol::{Event, History, Occurrence, Selection, Subject};
 
-/// Whoever has just seen something happen expects to find its event, which is on its way to the disk.
-const CATCH_UP: Duration = Duration::from_secs(1);
-
 pub async fn read(
     engine: &EngineHandle,
     query: EventQuery,
 ) -> Result<impl Stream<Item = Arc<Event>> + use<>, ApiError> {
-    let mut history = engine.history();
+    let mut history = engine.history().await;
     let noted = history.borrow().noted;
-    drop(tokio::time::timeout(CATCH_UP, history.wait_for(|it| it.newest() >= noted)).await);
     if let Some(after) = query.after.filter(|after| *after > noted) {
         return Err(ErrorCode::Invalid.because(format!("there is no event {after} on this host; the last is {noted}")));
     }

@@ -16,9 +16,9 @@ fn count<'a>(runs: impl IntoIterator<Item = &'a RunView>, status: &str) -> usize
 }
 
 impl Ecs {
-    pub(super) fn service(&self, view: &WorkloadView, note: Option<&Note>) -> Value {
+    pub(super) async fn service(&self, view: &WorkloadView, note: Option<&Note>) -> Value {
         let WorkloadView { status, spec, runs, .. } = view;
-        let history = self.engine.history();
+        let history = self.engine.history().await;
         let history = history.borrow();
         let own = history
             .events

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -157,7 +158,7 @@ impl Ecs {
 
     async fn described_service(&self, reference: &str) -> Result<Option<Value>> {
         Ok(match self.find_service(reference).await? {
-            (Some(view), note) => Some(self.service(&view, note.as_ref())),
+            (Some(view), note) => Some(self.service(&view, note.as_ref()).await),
             (None, note) => note.map(|note| self.deleted_service(&note)),
         })
     }
@@ -247,7 +248,7 @@ impl Ecs {
         if view.status.kind == Kind::Service && view.status.count > 0 && !view.is_held && !force {
             return invalid("The service cannot be stopped while it is scaled above 0.");
         }
-        let mut described = self.service(&view, note.as_ref());
+        let mut described = self.service(&view, note.as_ref()).await;
         self.engine.stop(Stop { target: view.status.name.to_string(), force, remove: true }).await?;
         (described["status"], described["desiredCount"]) = (json!("DRAINING"), json!(0));
         Ok(json!({"service": described}))
@@ -255,12 +256,9 @@ impl Ecs {
 
     pub(super) async fn describe_services(&self, Describe { services }: Describe) -> Result {
         at_most(10, "services", &services)?;
-        let mut outcomes = Vec::new();
-        for service in &services {
-            let found = self.described_service(service).await?;
-            outcomes.push(found.ok_or_else(|| missing(service, |name| self.cluster.member("service", name))));
-        }
-        Ok(batch("services", outcomes))
+        let found = try_join_all(services.iter().map(|service| self.described_service(service))).await?;
+        let absent = |service| missing(service, |name| self.cluster.member("service", name));
+        Ok(batch("services", found.into_iter().zip(&services).map(|(it, name)| it.ok_or_else(|| absent(name)))))
     }
 
     pub(super) fn list_services(&self, list: List) -> Result {

@@ -125,8 +125,8 @@ impl Ecs {
     }
 
     /// What the history has of one that is no longer on record. A waiter would poll for a missing one for ten minutes.
-    pub(super) fn forgotten_task(&self, run: &RunId) -> Option<Value> {
-        let history = self.engine.history();
+    pub(super) async fn forgotten_task(&self, run: &RunId) -> Option<Value> {
+        let history = self.engine.history().await;
         let history = history.borrow();
         let mut own =
             history.events.iter().filter(|it| it.task.as_ref() == Some(&run.task) && it.attempt == Some(run.attempt));

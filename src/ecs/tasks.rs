@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::try_join_all;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -107,8 +108,10 @@ impl Ecs {
 
     async fn find_task(&self, reference: &str) -> Result<Option<Value>> {
         let Some(id) = self.run_id(reference) else { return Ok(None) };
-        let found = self.engine.runs(Some(vec![id.clone()])).await?.pop();
-        Ok(found.map(|run| self.task(&run)).or_else(|| self.forgotten_task(&id)))
+        Ok(match self.engine.runs(Some(vec![id.clone()])).await?.pop() {
+            Some(run) => Some(self.task(&run)),
+            None => self.forgotten_task(&id).await,
+        })
     }
 
     pub(super) async fn stop_task(&self, Stop { task, reason }: Stop) -> Result {
@@ -125,12 +128,9 @@ impl Ecs {
 
     pub(super) async fn describe_tasks(&self, Describe { tasks }: Describe) -> Result {
         at_most(100, "tasks", &tasks)?;
-        let mut outcomes = Vec::new();
-        for task in &tasks {
-            outcomes
-                .push(self.find_task(task).await?.ok_or_else(|| missing(task, |id| self.cluster.member("task", id))));
-        }
-        Ok(batch("tasks", outcomes))
+        let found = try_join_all(tasks.iter().map(|task| self.find_task(task))).await?;
+        let absent = |task| missing(task, |id| self.cluster.member("task", id));
+        Ok(batch("tasks", found.into_iter().zip(&tasks).map(|(it, task)| it.ok_or_else(|| absent(task)))))
     }
 
     pub(super) async fn list_tasks(&self, list: List) -> Result {

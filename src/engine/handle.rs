@@ -25,6 +25,9 @@ use crate::protocol::{
 use crate::spec::{Image, Name};
 use crate::store::StoreError;
 
+/// How long a reader of the history waits for a slow disk.
+const CATCH_UP: Duration = Duration::from_secs(5);
+
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
@@ -78,8 +81,14 @@ impl EngineHandle {
         self.snapshots.borrow().clone()
     }
 
-    pub fn history(&self) -> watch::Receiver<History> {
-        self.history.clone()
+    /// Whoever has seen something happen expects to find its event, so this waits for those on their way to the disk.
+    pub async fn history(&self) -> watch::Receiver<History> {
+        let mut history = self.history.clone();
+        if self.snapshot().host.store_error.is_none() {
+            let noted = history.borrow().noted;
+            drop(tokio::time::timeout(CATCH_UP, history.wait_for(|it| it.newest() >= noted)).await);
+        }
+        history
     }
 
     pub async fn apply(&self, request: Apply) -> Result<Vec<Change>, Refusal> {

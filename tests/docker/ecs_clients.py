@@ -142,16 +142,17 @@ def services():
     ] * 2
 
     good = register("web")["taskDefinitionArn"]
-    assert len(ecs.update_service(service="web", taskDefinition=good, desiredCount=1)["service"]["deployments"]) == 2
+    updated = ecs.update_service(service="web", taskDefinition=good, desiredCount=1)["service"]
+    assert len(updated["deployments"]) == 2
+    assert any("applied: revision 2" in event["message"] for event in updated["events"]), updated
     wait("services_stable", services=["web"])
     [first] = ecs.list_tasks(serviceName="web")["taskArns"]
     assert (task(first)["taskDefinitionArn"], task(first)["group"]) == (good, "service:web")
 
     ecs.update_service(service="web", taskDefinition=register("web", "exit 1")["taskDefinitionArn"])
     wait("services_stable", services=["web"])
-    assert service("web")["taskDefinition"] == good and any(
-        "rolled-back" in e["message"] for e in service("web")["events"]
-    )
+    back = service("web")
+    assert back["taskDefinition"] == good and any("rolled-back" in event["message"] for event in back["events"]), back
     ecs.update_service(service="web", forceNewDeployment=True)
     wait("services_stable", services=["web"])
     [last] = ecs.list_tasks(serviceName="web")["taskArns"]
