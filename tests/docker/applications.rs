@@ -1,5 +1,6 @@
 //! A whole application: needs between services, and jobs.
 
+use crate::kit::docker::labelled;
 use crate::kit::*;
 
 tests![
@@ -17,6 +18,8 @@ fn the_example_comes_up_in_order_is_released_without_a_gap_and_drains_in_reverse
     host.ok(&["apply", "."]);
     host.events.assert_order(&["start logs", "start db", "start migrate", "die migrate", "start web"]);
     assert!(page().contains("schema 1"));
+    let images = labelled(&["images"], &format!("longshore.host={}", text(&host.status()["hostId"])));
+    assert_eq!(images.len(), 1, "two tags of the built-in image are one import");
 
     host.write("longshore.yaml", host.read("longshore.yaml").replace("SCHEMA: 1", "SCHEMA: 2"));
     let mut release = host.spawn(&["apply", ".", "--image", "web=longshore/builtin:2"]);

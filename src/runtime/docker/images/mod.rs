@@ -32,6 +32,15 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// Those who wait for a fetch share it if they would have made the same one.
 type Wish = (String, PullPolicy, Option<Login>);
 
+/// The built-in image is one, whatever its tag or policy. A second import would leave the first behind, untagged.
+fn wish(image: &Image, policy: PullPolicy, login: Option<Login>) -> Wish {
+    if image.is_builtin() {
+        (Image::BUILTIN.to_owned(), PullPolicy::Missing, None)
+    } else {
+        (image.familiar(), policy, login)
+    }
+}
+
 struct Fetch {
     outcome: WeakShared<BoxFuture<'static, Result<()>>>,
     progress: watch::Receiver<Transfer>,
@@ -97,7 +106,7 @@ impl Images {
     ) -> Result<()> {
         let policy = policy.unwrap_or(self.config.pull);
         let shared = {
-            let (wish, mut fetches) = ((image.familiar(), policy, login.clone()), self.fetches());
+            let (wish, mut fetches) = (wish(image, policy, login.clone()), self.fetches());
             fetches.get(&wish).and_then(|fetch| fetch.outcome.upgrade()).unwrap_or_else(|| {
                 let ((reporter, progress), images, image) =
                     (watch::channel(Transfer::default()), self.clone(), image.clone());
