@@ -17,6 +17,7 @@ pub use self::network::{has_a_network, joins_host_network};
 use super::labels::Owner;
 use super::scratch::Scratch;
 use crate::csi::Layout;
+use crate::protocol::Kind;
 use crate::runtime::Container;
 use crate::spec::HealthCheck;
 
@@ -47,6 +48,8 @@ pub fn container(container: &Container, setting: &Setting<'_>) -> ContainerCreat
         healthcheck: definition.health_check.as_ref().map(health_check),
         stop_timeout: Some(whole_seconds(definition.grace()).into()),
         open_stdin: Some(definition.linux.has_stdin),
+        // The end of `run`'s input is the end of the task's.
+        stdin_once: Some(definition.linux.has_stdin && container.order.kind == Kind::Task),
         tty: Some(definition.linux.has_terminal),
         host_config: Some(HostConfig {
             log_config: logs::config(container, setting),
