@@ -20,6 +20,8 @@ mod cgroups;
 mod cni;
 mod contract;
 mod daemons;
+mod defaults;
+mod docker_versions;
 mod drain;
 mod ecs;
 mod fields;
@@ -28,6 +30,7 @@ mod gpus;
 mod init_system;
 mod inquiries;
 mod kit;
+mod log_reading;
 mod logging;
 mod metadata;
 mod monitoring;
@@ -44,6 +47,7 @@ mod services;
 mod stacks_dir;
 mod standalone;
 mod storage;
+mod streams;
 mod tasks;
 mod terminals;
 mod trace;
@@ -64,6 +68,8 @@ fn main() -> ExitCode {
         rollouts::TESTS,
         awsvpc::TESTS,
         daemons::TESTS,
+        defaults::TESTS,
+        docker_versions::TESTS,
         fields::TESTS,
         gpus::TESTS,
         init_system::TESTS,
@@ -73,12 +79,14 @@ fn main() -> ExitCode {
         secrets::TESTS,
         standalone::TESTS,
         drain::TESTS,
+        log_reading::TESTS,
         logging::TESTS,
         metadata::TESTS,
         pulls::TESTS,
         restore::TESTS,
         services::TESTS,
         storage::TESTS,
+        streams::TESTS,
         tasks::TESTS,
         trace::TESTS,
         up::TESTS,

@@ -1,5 +1,6 @@
 //! The runtime port on Docker. This is the only code that knows bollard.
 
+mod attach;
 mod builtin_image;
 mod connection;
 mod error;

@@ -1,0 +1,1 @@
+//! Attaches to the input and output of a container.

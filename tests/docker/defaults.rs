@@ -1,0 +1,3 @@
+//! What a container gets when its definition says nothing.
+
+tests![];

@@ -1,0 +1,3 @@
+//! Other versions of Docker, imitated by a proxy.
+
+tests![];

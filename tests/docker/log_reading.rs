@@ -1,0 +1,3 @@
+//! What `logs` prints.
+
+tests![];

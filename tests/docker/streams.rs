@@ -1,0 +1,3 @@
+//! The input and output of an attached `run`.
+
+tests![];
