@@ -1,7 +1,7 @@
 //! The agent's configuration. Every setting is optional.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -27,6 +27,7 @@ pub struct Config {
     pub ecs: EcsConfig,
     pub metadata: MetadataConfig,
     pub metrics_listen: Option<SocketAddr>,
+    pub port_address: Option<IpAddr>,
     pub shutdown_budget: Option<Duration>,
     /// The stacks that are applied at the start and by `reload`.
     pub stacks_dir: Option<PathBuf>,
@@ -57,6 +58,11 @@ impl Config {
             _ => return None,
         };
         Some(Problem::new("ecs.listen", message))
+    }
+
+    /// Where a host port that Docker picks is published.
+    pub fn port_address(&self) -> IpAddr {
+        self.port_address.unwrap_or(Ipv4Addr::LOCALHOST.into())
     }
 
     /// How long a shutdown of the host waits for its drain.

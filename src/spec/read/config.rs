@@ -1,7 +1,7 @@
 //! The keys of the agent's configuration. It is read in layers, and a key that one leaves out keeps its value.
 
 use std::fmt::Display;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::spec::{
     Capability, CniConfig, Config, EcsConfig, ImagesConfig, MetadataConfig, SecretsConfig, Size, duration,
 };
 
-pub const SECTIONS: [&str; 12] = [
+pub const SECTIONS: [&str; 13] = [
     "capacity",
     "capabilities",
     "cni",
@@ -22,6 +22,7 @@ pub const SECTIONS: [&str; 12] = [
     "logs",
     "metadata",
     "metrics",
+    "ports",
     "secrets",
     "shutdown",
     "stacks",
@@ -51,6 +52,7 @@ pub fn config(file: &mut Object<'_, '_>, mut config: Config) -> Option<Config> {
     section("images", &mut |it| images(it, &mut config.images));
     section("logs", &mut |it| set(&mut config.passes_awslogs, it.get("awslogs").flag()));
     section("metrics", &mut |it| config.metrics_listen = address(&it.get("listen")).or(config.metrics_listen));
+    section("ports", &mut |it| config.port_address = ip(&it.get("address")).or(config.port_address));
     section("secrets", &mut |it| secrets(it, &mut config.secrets));
     section("shutdown", &mut |it| config.shutdown_budget = period(&it.get("budget")).or(config.shutdown_budget));
     section("stacks", &mut |it| set(&mut config.stacks_dir, path(&it.get("dir")).map(Some)));
@@ -77,6 +79,10 @@ fn address(field: &Field<'_>) -> Option<SocketAddr> {
         let address = text.replacen("localhost:", "127.0.0.1:", 1).parse::<SocketAddr>().ok();
         address.filter(|it| it.port() != 0).ok_or("write ADDRESS:PORT, as in \"127.0.0.1:9000\"")
     })
+}
+
+fn ip(field: &Field<'_>) -> Option<IpAddr> {
+    field.read(|text| text.parse().or(Err("write an IP address without a port, as in \"127.0.0.1\" or \"0.0.0.0\"")))
 }
 
 /// A bare number could be any of several units, unless it is 0.
