@@ -1,9 +1,8 @@
 //! The API's client. Whatever waits or follows through it rides out a restart of the agent.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
@@ -20,13 +19,15 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use super::exec::{self, Channel};
+use super::follow::Position;
 use super::wire::{
     ApiError, Applied, DriverState, EventQuery, Exec, LogLine, LogQuery, PREFIX, Resumed, Shutdown, Started, Target,
     TaskUsage, TasksQuery, TraceQuery, WatchQuery, WhyQuery,
 };
+use crate::clock::Timestamp;
 use crate::host::StateDir;
 use crate::protocol::{
-    Apply, Change, Drain, DrainPlan, HostStatus, RunTask, RuntimeId, Selection, Snapshot, Stop, TaskId, TaskStatus,
+    Apply, Attached, Change, Drain, DrainPlan, HostStatus, RunTask, Selection, Snapshot, Stop, TaskId, TaskStatus,
     TraceEntry,
 };
 use crate::protocol::{Description, Event, Explanation, Presence, VolumeAction, VolumeStatus};
@@ -80,12 +81,15 @@ impl Client {
     }
 
     /// If the answer is lost and the request has a token, it is sent again: that cannot start a second task.
-    pub async fn run(&self, request: &RunTask) -> Result<TaskId> {
-        let answer = match self.post("tasks", request).await {
+    pub async fn run(&self, request: &RunTask) -> Result<Started> {
+        match self.post("tasks", request).await {
             Err(ClientError::Lost(_)) if request.token.is_some() => patiently(|| self.post("tasks", request)).await,
             answer => answer,
-        };
-        answer.map(|Started { id }| id)
+        }
+    }
+
+    pub async fn attached(&self, request: &Attached) -> Result<()> {
+        self.post("attached", request).await
     }
 
     pub async fn stop(&self, request: &Stop) -> Result<Selection> {
@@ -190,12 +194,13 @@ impl Client {
         connections.try_flatten().boxed()
     }
 
-    /// After a restart of the agent it goes on where it was. With `tail` it cannot know where that is, and goes on
-    /// from the present.
+    /// After a restart of the agent it goes on where it was.
     pub async fn logs(&self, query: LogQuery) -> Result<Items<LogLine>> {
+        // What a tail has left out is not for a later reading either.
+        let since = query.since.max(query.tail.map(|_| Timestamp(SystemTime::now())));
         let lines = json_lines(self.get("logs", &query).await?);
-        let query = LogQuery { tail: query.tail.map(|_| 0), ..query };
-        let reader = LogReader { client: self.clone(), query, lines, given: BTreeMap::new(), repeats: BTreeMap::new() };
+        let query = LogQuery { tail: None, since, ..query };
+        let reader = LogReader { client: self.clone(), query, lines, position: Position::default() };
         Ok(stream::try_unfold(reader, async |mut reader| Ok(reader.next().await?.map(|line| (line, reader)))).boxed())
     }
 
@@ -240,26 +245,17 @@ struct LogReader {
     client: Client,
     query: LogQuery,
     lines: Items<LogLine>,
-    /// How many lines of each container have been passed on, and how many of those are yet to come a second time.
-    given: BTreeMap<RuntimeId, u64>,
-    repeats: BTreeMap<RuntimeId, u64>,
+    position: Position,
 }
 
 impl LogReader {
     async fn next(&mut self) -> Result<Option<LogLine>> {
         loop {
             match self.lines.try_next().await {
-                Ok(Some(line)) if line.error.is_none() && self.query.tail.is_none() => {
-                    if let Some(left @ 1..) = self.repeats.get_mut(&line.runtime_id) {
-                        *left -= 1;
-                        continue;
-                    }
-                    *self.given.entry(line.runtime_id.clone()).or_default() += 1;
-                    return Ok(Some(line));
-                }
+                Ok(Some(line)) if !self.position.advance(&line) => {}
                 Err(ClientError::Lost(_)) if self.query.follow => {
                     self.lines = json_lines(patiently(|| self.client.get("logs", &self.query)).await?);
-                    self.repeats.clone_from(&self.given);
+                    self.position.rewind();
                 }
                 other => return other,
             }

@@ -37,7 +37,7 @@ impl Api {
         let Some(id) = &explanation.witness else { return explanation };
         let read = async {
             let pieces = self.docker.logs(id, Reading { tail: Some(LAST_LINES), ..Reading::default() });
-            let text: String = pieces.map_ok(|piece| piece.text).try_collect().await.unwrap_or_default();
+            let text: String = pieces.map_ok(|piece| piece.text.to_string()).try_collect().await.unwrap_or_default();
             if text.is_empty() { text } else { self.docker.veil(id, text).await }
         };
         let text = timeout(PATIENCE, read).await.unwrap_or_default();

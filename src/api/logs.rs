@@ -1,18 +1,18 @@
 //! Joins the output of a target's containers into one stream, taking in those that start later.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use futures::StreamExt;
 use futures::stream::{self, BoxStream, SelectAll};
+use futures::{FutureExt, StreamExt};
 use tokio::sync::watch;
 
 use super::wire::{LogLine, LogQuery};
 use crate::clock::Timestamp;
 use crate::engine::EngineHandle;
-use crate::protocol::{LogSource, LogSources, Refusal, RuntimeId, Snapshot};
-use crate::runtime::{Output, Reading, Runtime, Stream};
+use crate::protocol::{LogSource, LogSources, Refusal, Runs, RuntimeId, Snapshot};
+use crate::runtime::{self, Reading, Runtime};
 
 type Lines = BoxStream<'static, LogLine>;
 
@@ -23,11 +23,11 @@ pub async fn read(engine: EngineHandle, runtime: Arc<dyn Runtime>, query: LogQue
     let LogSources { sources, more } = engine.log_sources(query.selector()).await?;
     let (wanted, past): (Vec<_>, Vec<_>) = sources
         .into_iter()
-        .partition(|it| query.target.is_some() || query.since.is_some() || query.previous || !it.run_has_ended);
-    let reading = Reading { tail: query.tail, follow: query.follow, after: query.since };
+        .partition(|it| query.target.is_some() || query.selector().runs != Runs::Latest || !it.run_has_ended);
+    let reading = Reading { tail: query.tail, follow: query.follow, after: query.since, before: query.until };
     if !query.follow {
         let readers: Vec<_> = wanted.into_iter().map(|source| reader(&*runtime, source, reading)).collect();
-        return Ok(stream::iter(readers).flatten().map(|(line, _)| line).boxed());
+        return Ok(stream::iter(readers).flatten().boxed());
     }
     let seen = past
         .into_iter()
@@ -57,7 +57,7 @@ struct Place {
 }
 
 enum Piece {
-    Line(LogLine, Option<Timestamp>),
+    Line(LogLine),
     End(RuntimeId),
 }
 
@@ -73,9 +73,9 @@ impl Follower {
                 else => return None,
             };
             match piece {
-                Piece::Line(line, at) => {
+                Piece::Line(line) => {
                     let place = self.seen.get_mut(&line.runtime_id)?;
-                    place.after = place.after.max(at);
+                    place.after = place.after.max(line.at);
                     return Some(line);
                 }
                 Piece::End(id) => {
@@ -108,27 +108,41 @@ impl Follower {
             .and_then(|place| place.after)
             .or(self.query.since)
             .or(restarts.map(|_| Timestamp(UNIX_EPOCH)));
-        let lines = reader(&*self.runtime, source, Reading { tail, follow: true, after });
-        self.readers
-            .push(lines.map(|(line, at)| Piece::Line(line, at)).chain(stream::iter([Piece::End(id.clone())])).boxed());
+        let lines = reader(&*self.runtime, source, Reading { tail, follow: true, after, before: None });
+        self.readers.push(lines.map(Piece::Line).chain(stream::iter([Piece::End(id.clone())])).boxed());
         // What a tail has left out is not for a later reading either.
         let after = after.map(|after| if tail.is_some() { Timestamp(SystemTime::now()) } else { after });
         self.seen.insert(id, Place { restarts, is_being_read: true, after });
     }
 }
 
-fn reader(
-    runtime: &dyn Runtime,
-    source: LogSource,
-    reading: Reading,
-) -> BoxStream<'static, (LogLine, Option<Timestamp>)> {
-    let LogSource { task, name, container, id, .. } = source;
-    let output = runtime.logs(&id, reading);
-    let blank =
-        LogLine { task, name, container, runtime_id: id, stream: Stream::Stderr, text: String::new(), error: None };
-    let lines = output.map(move |piece| match piece {
-        Ok(Output { stream, text, at }) => (LogLine { stream, text, ..blank.clone() }, at),
-        Err(error) => (LogLine { error: Some(error.to_string()), ..blank.clone() }, None),
+fn reader(runtime: &dyn Runtime, source: LogSource, reading: Reading) -> Lines {
+    // Docker would take the tail first, and then drop what is too late of it.
+    let own_tail = reading.tail.filter(|_| reading.before.is_some());
+    let output = runtime.logs(&source.id, Reading { tail: reading.tail.filter(|_| own_tail.is_none()), ..reading });
+    let blank = LogLine::blank(source.task, source.name, source.container, source.id);
+    let mut joiner = runtime::Lines::default();
+    let lines = output.map(Some).chain(stream::iter([None])).flat_map(move |piece| {
+        let (whole, error) = match piece {
+            Some(Ok(piece)) => (joiner.push(piece.stream, piece.text.exact(), piece.at), None),
+            Some(Err(error)) => (joiner.finish(), Some(LogLine { error: Some(error.to_string()), ..blank.clone() })),
+            None => (joiner.finish(), None),
+        };
+        stream::iter(whole.into_iter().map(|line| blank.with(line)).chain(error).collect::<Vec<_>>())
     });
-    lines.boxed()
+    match own_tail {
+        Some(count) => last(lines.boxed(), count as usize).map(stream::iter).flatten_stream().boxed(),
+        None => lines.boxed(),
+    }
+}
+
+async fn last(mut lines: Lines, count: usize) -> VecDeque<LogLine> {
+    let mut last = VecDeque::new();
+    while let Some(line) = lines.next().await {
+        last.push_back(line);
+        if last.len() > count {
+            last.pop_front_if(|line| line.error.is_none());
+        }
+    }
+    last
 }

@@ -3,6 +3,7 @@
 mod client;
 mod events;
 mod exec;
+mod follow;
 mod inquiry;
 mod logs;
 mod monitor;
@@ -19,7 +20,7 @@ pub use self::monitor::routes as monitor_routes;
 pub use self::request::bytes as read_body;
 pub use self::routes::routes;
 pub use self::server::{Limits, serve};
-pub use self::wire::{ErrorCode, EventQuery, Exec, LogLine, LogQuery, TaskUsage};
+pub use self::wire::{ErrorCode, EventQuery, Exec, LogLine, LogQuery, Started, TaskUsage};
 use crate::engine::EngineHandle;
 use crate::runtime::docker::Docker;
 use crate::trace::Ring;

@@ -19,9 +19,10 @@ use super::wire::{
 };
 use super::{Api, events, exec, logs, monitor};
 use crate::protocol::{
-    self, Apply, Description, Drain, DrainCause, DrainPlan, Explanation, HostStatus, RunTask, Selection, Stop,
-    TaskStatus, VolumeAction, VolumeStatus,
+    self, Apply, Attached, Description, Drain, DrainCause, DrainPlan, Explanation, HostStatus, RunTask, Selection,
+    Stop, TaskStatus, VolumeAction, VolumeStatus,
 };
+use crate::runtime::docker::Docker;
 use crate::spec::Name;
 
 /// A watcher of the whole host is sent no more snapshots than people can read. It always gets the last.
@@ -34,6 +35,7 @@ pub fn routes(api: Api) -> Router {
     let native = Router::new()
         .route("/status", get(status))
         .route("/tasks", get(tasks).post(run))
+        .route("/attached", post(attached))
         .route("/watch", get(watch))
         .route("/logs", get(logs))
         .route("/events", get(events))
@@ -99,6 +101,9 @@ async fn watch(State(api): State<Api>, Asked(query): Asked<WatchQuery>) -> Resul
 }
 
 async fn logs(State(api): State<Api>, Asked(query): Asked<LogQuery>) -> Result<Response, ApiError> {
+    if query.follow && query.until.is_some() {
+        return Err(ErrorCode::Invalid.because("follow and until cannot be combined; leave one out"));
+    }
     Ok(json_lines(logs::read(api.engine, api.docker, query).await?))
 }
 
@@ -167,7 +172,12 @@ async fn apply(State(api): State<Api>, Sent(request): Sent<Apply>) -> Answer<App
 }
 
 async fn run(State(api): State<Api>, Sent(request): Sent<RunTask>) -> Answer<Started> {
-    Ok(Json(Started { id: api.engine.run(request).await? }))
+    Ok(Json(Started { id: api.engine.run(request).await?, docker: Docker::address() }))
+}
+
+async fn attached(State(api): State<Api>, Sent(request): Sent<Attached>) -> Json<()> {
+    api.engine.attached(request);
+    Json(())
 }
 
 async fn stop(State(api): State<Api>, Sent(request): Sent<Stop>) -> Answer<Selection> {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Timestamp;
 use crate::protocol::{Change, LogSelector, Presence, Refusal, Runs, RuntimeId, TaskId};
-use crate::runtime::Stream;
 use crate::runtime::docker::Command;
+use crate::runtime::{Output, Stream, Text};
 use crate::spec::{Name, Problem};
 
 pub const PREFIX: &str = "/api/v1";
@@ -68,6 +68,9 @@ pub struct Applied {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Started {
     pub id: TaskId,
+    /// Where a client attaches, in the form of `DOCKER_HOST`.
+    #[serde(default)]
+    pub docker: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -125,13 +128,16 @@ pub struct LogQuery {
     pub follow: bool,
     /// Only what was written later, but also by runs that have ended.
     pub since: Option<Timestamp>,
+    /// Only what was written earlier, also by runs that have ended.
+    pub until: Option<Timestamp>,
     /// The last run that has ended.
     pub previous: bool,
 }
 
 impl LogQuery {
     pub fn selector(&self) -> LogSelector {
-        let runs = if self.previous { Runs::Previous } else { self.since.map_or(Runs::Latest, |_| Runs::All) };
+        let runs =
+            if self.previous { Runs::Previous } else { self.since.or(self.until).map_or(Runs::Latest, |_| Runs::All) };
         LogSelector { target: self.target.clone(), container: self.container.clone(), runs }
     }
 }
@@ -184,9 +190,25 @@ pub struct LogLine {
     pub container: Name,
     pub runtime_id: RuntimeId,
     pub stream: Stream,
-    /// With its newline, if it has one. Docker cuts a long line into several.
-    pub text: String,
+    /// With its newline, if it has one. A line of over 1 MiB comes in parts.
+    #[serde(flatten)]
+    pub text: Text,
+    /// When it was written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<Timestamp>,
     /// Why the container's output cannot be read. There is then no text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+}
+
+impl LogLine {
+    pub fn blank(task: TaskId, name: Name, container: Name, runtime_id: RuntimeId) -> LogLine {
+        let (text, at, error) = Default::default();
+        LogLine { task, name, container, runtime_id, stream: Stream::Stderr, text, at, error }
+    }
+
+    /// Another line of the same container.
+    pub fn with(&self, Output { stream, text, at }: Output) -> LogLine {
+        LogLine { stream, text, at, ..self.clone() }
+    }
 }

@@ -1,7 +1,5 @@
 //! `events`: the host's history, and what comes of it next.
 
-use std::io::{self, Write};
-
 use futures::TryStreamExt;
 
 use super::failure::Outcome;
@@ -32,7 +30,7 @@ pub async fn run(Args { target, follow, after, since, json }: Args, client: &Cli
     let mut events = client.events(EventQuery { target, after, since, follow }).await?;
     while let Some(event) = events.try_next().await? {
         if json {
-            writeln!(io::stdout(), "{}", serde_json::to_string(&event).map_err(io::Error::from)?)?;
+            output::print_json_line(&event)?;
         } else {
             let [at, about, what] = columns(&event);
             output::print(format!("{:>5}  {at}  {about:<28}  {what}", event.cursor))?;

@@ -1,14 +1,13 @@
 //! `exec`: a command in a running container, attached to as if it were a local one.
 
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, Write};
 
 use bytes::Bytes;
-use crossterm::terminal;
 use futures::{SinkExt, StreamExt, TryStreamExt};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
 
 use super::failure::{Exit, Failure, Outcome};
+use super::terminal::{self, RawMode, size};
 use crate::api::{Channel, Client, Exec, Frame};
 use crate::runtime::Stream;
 use crate::runtime::docker::Command;
@@ -55,8 +54,8 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
 
 async fn attached(args: Args, client: &Client) -> Outcome<i32> {
     let Args { interactive, tty, container, user, workdir, environment, target, command: argv } = args;
-    if interactive && tty && !io::stdin().is_terminal() {
-        return Err(Exit::BadInput.because("standard input is not a terminal; leave out -t"));
+    if interactive && tty {
+        terminal::require()?;
     }
     let command = Command { argv, stdin: interactive, terminal: tty.then(size), user, workdir, environment };
     let channel = client.exec(&Exec { target, container, command }).await?;
@@ -71,15 +70,15 @@ async fn attached(args: Args, client: &Client) -> Outcome<i32> {
 
 async fn relay(channel: Channel, interactive: bool, tty: bool) -> Outcome<i32> {
     let ((mut to_agent, mut from_agent), mut resized) = (channel.split(), signal(SignalKind::window_change())?);
-    let (sender, mut typed) = mpsc::channel(4);
-    if interactive {
-        std::thread::spawn(move || read_input(&sender));
-    }
+    let mut typed = interactive.then(terminal::input);
     // The command can end with input unread, so a failure to send is not the end.
     let inward = async {
         loop {
             let _ = tokio::select! {
-                Some(bytes) = typed.recv() => to_agent.send(Frame::Input(bytes)).await,
+                Some(piece) = async { Some(typed.as_mut()?.recv().await) } => {
+                    typed.take_if(|_| piece.is_none());
+                    to_agent.send(Frame::Input(piece.unwrap_or(Ok(Bytes::new()))?)).await
+                }
                 _ = resized.recv() => if tty { to_agent.send(Frame::Resize(size())).await } else { Ok(()) },
             };
         }
@@ -98,36 +97,7 @@ async fn relay(channel: Channel, interactive: bool, tty: bool) -> Outcome<i32> {
         }
     };
     tokio::select! {
-        never = inward => never,
+        failure = inward => failure,
         code = outward => code,
-    }
-}
-
-/// The last piece is empty.
-fn read_input(sender: &mpsc::Sender<Bytes>) {
-    let mut buffer = vec![0; 32 << 10];
-    loop {
-        let length = io::stdin().read(&mut buffer).unwrap_or_default();
-        if sender.blocking_send(Bytes::copy_from_slice(&buffer[..length])).is_err() || length == 0 {
-            return;
-        }
-    }
-}
-
-fn size() -> [u16; 2] {
-    terminal::window_size().ok().filter(|size| size.rows > 0).map_or([24, 80], |size| [size.rows, size.columns])
-}
-
-struct RawMode;
-
-impl RawMode {
-    fn enter() -> io::Result<RawMode> {
-        terminal::enable_raw_mode().map(|()| RawMode)
-    }
-}
-
-impl Drop for RawMode {
-    fn drop(&mut self) {
-        let _ = terminal::disable_raw_mode();
     }
 }

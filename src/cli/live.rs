@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use super::dashboard::{self, Dashboard, Key};
-use super::logs::Label;
 use super::output;
+use super::printer::Label;
 use super::progress::Narrator;
 use crate::api::{Client, LogLine};
 use crate::protocol::Snapshot;

@@ -2,6 +2,7 @@
 
 mod agent;
 mod apply;
+mod attach;
 mod bars;
 mod check;
 mod converge;
@@ -20,6 +21,7 @@ mod logs;
 mod notes;
 mod output;
 mod overrides;
+mod printer;
 mod progress;
 mod ps;
 mod reload;
@@ -32,6 +34,7 @@ mod standalone;
 mod status;
 mod stop;
 mod store;
+mod terminal;
 mod top;
 mod trace;
 mod up;

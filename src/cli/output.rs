@@ -6,12 +6,17 @@ use std::io::{self, Write};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
+/// Whether a terminal would act on it, or reorder the text around it.
+fn steers(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61C}' | '\u{200E}' | '\u{200F}' | '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+}
+
 /// The text on one line, with its control characters spelled out.
 pub fn plain(text: impl Display) -> String {
-    let reorders = |c| matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
     let mut plain = String::new();
     for c in text.to_string().chars() {
-        if c.is_control() || reorders(c) { plain.extend(c.escape_default()) } else { plain.push(c) }
+        if steers(c) { plain.extend(c.escape_default()) } else { plain.push(c) }
     }
     plain
 }
@@ -27,7 +32,20 @@ pub fn print(line: impl Display) -> io::Result<()> {
 }
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)
+    writeln!(io::stdout(), "{}", plain_json(&serde_json::to_string_pretty(value)?))
+}
+
+pub fn print_json_line(value: &impl Serialize) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", plain_json(&serde_json::to_string(value)?))
+}
+
+/// The same JSON value. JSON itself escapes only the characters below U+0020.
+pub fn plain_json(json: &str) -> String {
+    let mut plain = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c > '~' && steers(c) { plain += &format!("\\u{:04x}", u32::from(c)) } else { plain.push(c) }
+    }
+    plain
 }
 
 pub fn print_table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
@@ -61,6 +79,7 @@ mod tests {
     fn no_text_steers_the_terminal_or_breaks_a_table() {
         assert_eq!(plain("a\u{1b}[2J\nb\u{202E}é"), r"a\u{1b}[2J\nb\u{202e}é");
         assert_eq!(plain_output("\u{1b}[31mred\u{1b}[0m\tbell\u{7}\r\n"), "red\tbell\\u{7}");
+        assert_eq!(plain_json("[\n\"\u{9b}\u{7f}é\u{202E}\"]"), "[\n\"\\u009b\\u007fé\\u202e\"]");
         assert_eq!(table([["a\tb", "c"], ["d", "e"]].map(|row| row.map(String::from))), [r"a\tb  c", "d     e"]);
     }
 }

@@ -17,7 +17,7 @@ pub struct Overrides {
     /// Read variables from a file, for those that the task does not set itself
     #[arg(long = "env-file", value_name = "FILE")]
     environment_files: Vec<PathBuf>,
-    /// The container to change [default: all for variables, and the essential one for a command]
+    /// The container to change [default: all for variables, and the essential one for a command, -i and -t]
     #[arg(short, long, value_name = "NAME")]
     container: Option<Name>,
     /// Give a port of an awsvpc task to the host
@@ -38,7 +38,8 @@ pub struct Overrides {
 }
 
 impl Overrides {
-    pub fn apply(&self, task: &mut TaskDefinition) -> Outcome {
+    /// Gives the container that a command is for. With `has_streams`, there are flags for that container's streams.
+    pub fn apply(&self, task: &mut TaskDefinition, has_streams: bool) -> Outcome<Option<Name>> {
         let mut change = Override::default();
         for variable in &self.environment {
             let given = variable.split_once('=').map(|(name, value)| (name, value.to_owned()));
@@ -54,7 +55,7 @@ impl Overrides {
             notes::warn(&file.notes);
             change.environment_files.push(file.value);
         }
-        let commanded = self.commanded(task)?;
+        let commanded = self.commanded(task, has_streams)?;
         for container in &mut task.containers {
             container.pull_policy = self.pull.or(container.pull_policy);
             let command = if commanded.as_ref() == Some(&container.name) { self.command.clone() } else { Vec::new() };
@@ -65,27 +66,28 @@ impl Overrides {
         task.publish.clone_from(&self.publish);
         task.interfaces.clone_from(&self.interfaces);
         task.max_runtime = self.max_runtime.or(task.max_runtime).filter(|span| !span.is_zero());
-        Ok(())
+        Ok(commanded)
     }
 
     /// The container that a command is for.
-    fn commanded(&self, task: &TaskDefinition) -> Outcome<Option<Name>> {
+    fn commanded(&self, task: &TaskDefinition, has_streams: bool) -> Outcome<Option<Name>> {
         let names = listed(task.containers.iter().map(|container| &container.name));
-        let changes_nothing =
-            self.command.is_empty() && self.environment.is_empty() && self.environment_files.is_empty();
+        let needs_one = has_streams || !self.command.is_empty();
+        let changes_nothing = !needs_one && self.environment.is_empty() && self.environment_files.is_empty();
         let essential: Vec<_> = task.containers.iter().filter(|it| it.essential && it.firelens.is_none()).collect();
         let problem = match (&self.container, &essential[..]) {
             (Some(name), _) if !task.containers.iter().any(|container| container.name == *name) => {
                 format!("--container: the task has no container {name}; choose among {names}")
             }
             (Some(_), _) if changes_nothing => {
-                "--container: nothing is changed; add --env, --env-file or a command".to_owned()
+                "--container: nothing is changed; add --env, --env-file or a command, or choose whose output to show with --attach".to_owned()
             }
             (Some(name), _) => return Ok(Some(name.clone())),
             (None, [only]) => return Ok(Some(only.name.clone())),
-            (None, _) if self.command.is_empty() => return Ok(None),
+            (None, _) if !needs_one => return Ok(None),
             (None, _) => {
-                format!("it is not clear which container the command is for; add --container with one of {names}")
+                let what = if self.command.is_empty() { "-i or -t" } else { "the command" };
+                format!("it is not clear which container {what} is for; add --container with one of {names}")
             }
         };
         Err(Exit::BadInput.because(problem))

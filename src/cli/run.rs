@@ -1,22 +1,23 @@
 //! `run`: a one-off task, attached to as if it were a local program.
 
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
+use super::attach::{self, Plan, Session};
 use super::bars::Bars;
 use super::failure::{Exit, Failure, Outcome};
-use super::logs::{Label, Printer};
 use super::overrides::Overrides;
 use super::settings::Settings;
 use super::{notes, output, standalone};
-use crate::api::{Client, ClientError, LogQuery};
+use crate::api::{Client, ClientError, Started};
 use crate::host::StateDir;
 use crate::protocol::{RunTask, State, Stop, StopCode, TaskId, TaskStatus, WaitCode};
 use crate::spec::{Name, read};
@@ -30,6 +31,8 @@ pub struct Args {
     /// Print the task's id, and leave it running
     #[arg(short, long)]
     detach: bool,
+    #[command(flatten)]
+    streams: attach::Flags,
     /// Wait for these daemons, services and jobs; to name no daemon is to name every required one
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     needs: Vec<Name>,
@@ -57,7 +60,7 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
             return Err(Exit::BadInput
                 .because("--config and --set are for a throwaway agent, and --detach needs a lasting one"));
         }
-        let id = start(&args, &request(&args)?, &Client::new(dir)).await?;
+        let id = start(&args, &request(&args)?.0, &Client::new(dir)).await?.id;
         return Ok(if args.json { output::print_json(&serde_json::json!({"id": id})) } else { output::print(id) }?);
     }
     let ended = to_its_end(&args, dir).await.map_err(|failure| Failure { exit: Exit::NotTheTask, ..failure })?;
@@ -75,21 +78,27 @@ fn binding(text: &str) -> Result<(Name, Name), &'static str> {
     text.split_once('=').and_then(|(own, volume)| own.parse().ok().zip(volume.parse().ok())).ok_or("write NAME=VOLUME")
 }
 
-fn request(args: &Args) -> Outcome<RunTask> {
+/// With the container that a command, `-i` and `-t` are for.
+fn request(args: &Args) -> Outcome<(RunTask, Option<Name>)> {
+    if args.streams.interactive && args.file == Path::new("-") {
+        return Err(Exit::BadInput.because("-i needs standard input for the task; put the definition in a file"));
+    }
     let mut task = read::task(&args.file)?;
-    args.overrides.apply(&mut task.value)?;
+    let main = args.overrides.apply(&mut task.value, args.streams.interactive || args.streams.tty)?;
     notes::tell(&task.notes);
     let token = args.token.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
-    Ok(RunTask {
+    let request = RunTask {
         task: Arc::new(task.value),
         needs: args.needs.clone(),
         volumes: args.volumes.iter().cloned().collect(),
         token: Some(token),
+        attach: Vec::new(),
         provenance: None,
-    })
+    };
+    Ok((request, main))
 }
 
-async fn start(args: &Args, request: &RunTask, client: &Client) -> Outcome<TaskId> {
+async fn start(args: &Args, request: &RunTask, client: &Client) -> Outcome<Started> {
     let mut answer = client.run(request).await;
     if let Err(ClientError::Refused(refusal)) = &mut answer {
         refusal.problems.iter_mut().for_each(|problem| problem.file = Some(read::shown(&args.file)));
@@ -98,59 +107,87 @@ async fn start(args: &Args, request: &RunTask, client: &Client) -> Outcome<TaskI
 }
 
 async fn to_its_end(args: &Args, dir: &StateDir) -> Outcome<TaskStatus> {
-    let request = request(args)?;
+    let (mut request, main) = request(args)?;
+    let plan = Plan::new(&args.streams, main.as_ref(), args.json, Arc::make_mut(&mut request.task))?;
+    request.attach = plan.containers();
     let wants_an_agent = !args.needs.is_empty() || !args.volumes.is_empty() || args.token.is_some();
     let is_standalone = args.standalone || (dir.is_unused() && !wants_an_agent);
-    let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate()];
-    // When the terminal closes, a task under a lasting agent runs on. This one would be left with nobody.
-    kinds.extend(is_standalone.then(SignalKind::hangup));
-    let listen = |kind| signal(kind).map(|mut signal| stream::poll_fn(move |context| signal.poll_recv(context)));
-    let signals = stream::select_all(kinds.into_iter().map(listen).collect::<Result<Vec<_>, _>>()?);
+    let signals = signals()?;
     match (is_standalone, args.settings.has_flags()) {
         (false, false)
             if !wants_an_agent && dir.connect().await.is_err_and(|it| it.kind() != ErrorKind::PermissionDenied) =>
         {
             Err(Exit::Unreachable.because(format!("{}; or add --standalone", ClientError::NoAgent(dir.path().into()))))
         }
-        (false, false) => attached(args, &request, signals, &Client::new(dir)).await,
+        (false, false) => attached(args, &request, plan, signals, &Client::new(dir)).await,
         (false, true) => Err(Exit::BadInput
             .because("--config and --set are for a throwaway agent, and this host has its own; add --standalone")),
         (true, _) => {
             let config = args.settings.read(dir)?;
             standalone::with_agent(dir, config, &request.task, async |client| {
-                attached(args, &request, signals, client).await
+                attached(args, &request, plan, signals, client).await
             })
             .await
         }
     }
 }
 
+fn signals() -> Outcome<impl Stream<Item = ()> + Unpin> {
+    let listen = |kind| signal(kind).map(|mut signal| stream::poll_fn(move |context| signal.poll_recv(context)));
+    // A terminal that closes can send two, and they are no call to leave without waiting.
+    let hangups = if ignores_hangups() { None } else { Some(listen(SignalKind::hangup())?.take(1)) };
+    let asked = stream::select(listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    Ok(stream::select(asked, stream::iter(hangups).flatten()))
+}
+
+/// Whether this process was started under `nohup`, which a handler would undo.
+fn ignores_hangups() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & (1 << (SignalKind::hangup().as_raw_value() - 1)) != 0)
+}
+
 /// The first signal stops the task, and the second leaves without waiting.
 async fn attached(
     args: &Args,
     request: &RunTask,
+    plan: Plan,
     mut signals: impl Stream<Item = ()> + Unpin,
     client: &Client,
 ) -> Outcome<TaskStatus> {
-    let id = start(args, request, client).await?;
-    let label = if request.task.containers.len() > 1 { Label::Container } else { Label::None };
-    let mut finished =
-        pin!(async { tokio::try_join!(ended(&id, client), relay(&id, Printer::new(label, args.json), client)) });
+    let (Started { id, docker }, (status, statuses)) = (start(args, request, client).await?, watch::channel(None));
+    let session = Session::new(plan, client.clone(), docker, statuses);
+    let mut finished = pin!(async {
+        let (ended, relayed) = tokio::join!(ended(&id, &session, status, client), session.relay());
+        let ended = ended?;
+        relayed.map_err(|mut failure| {
+            let how = ended.stop_reason.as_ref().map(|reason| format!("task {id} stopped: {}", reason.message));
+            failure.messages.extend(how);
+            failure
+        })?;
+        Ok(ended)
+    });
     for is_first in [true, false] {
         tokio::select! {
-            finished = &mut finished => return finished.map(|(ended, ())| ended),
+            finished = &mut finished => return finished,
             _ = signals.next() => {}
         }
         if is_first {
-            output::tell(format!("stopping task {id}; press Ctrl-C again to leave without waiting"));
             client.stop(&Stop { target: id.to_string(), force: false, remove: false }).await?;
+            output::tell(format!("stopping task {id}; press Ctrl-C again to leave without waiting"));
         }
     }
     Err(Exit::Failed.because(format!("left before task {id} had stopped")))
 }
 
-/// Says only what holds the task up for a while, so that a task which just runs prints just its output.
-async fn ended(id: &TaskId, client: &Client) -> Outcome<TaskStatus> {
+/// Passes on each status of the task. It says only what holds the task up for a while, so that a task which just runs
+/// prints just its output.
+async fn ended(
+    id: &TaskId,
+    session: &Session,
+    status: watch::Sender<Option<TaskStatus>>,
+    client: &Client,
+) -> Outcome<TaskStatus> {
     let (mut snapshots, mut bars, mut told) = (client.watch(Some(id.clone())), Bars::default(), None);
     let mut waiting: Option<(String, Instant)> = None;
     loop {
@@ -165,23 +202,21 @@ async fn ended(id: &TaskId, client: &Client) -> Outcome<TaskStatus> {
                 }
             },
         };
+        // The output does not depend on the agent, so that is waited for as long as there may be more.
+        if matches!(snapshot, Err(ClientError::Lost(_))) && session.is_attached() {
+            snapshots = client.watch(Some(id.clone()));
+            continue;
+        }
         let Some(task) = snapshot?.and_then(|mut snapshot| snapshot.tasks.pop()) else { break };
+        status.send_replace(Some(task.clone()));
         bars.show([&task].into_iter());
         if task.state == State::Stopped {
             return Ok(task);
         }
-        let is_its_own_affair = |code| matches!(code, WaitCode::Dependency | WaitCode::Health | WaitCode::Exit);
+        let is_its_own_affair =
+            |code| matches!(code, WaitCode::Dependency | WaitCode::Health | WaitCode::Exit | WaitCode::Client);
         let why = task.waiting.filter(|why| !is_its_own_affair(why.code)).map(|why| why.message);
         waiting = why.map(|why| waiting.filter(|(last, _)| *last == why).unwrap_or_else(|| (why, Instant::now())));
     }
     Err(Exit::Failed.because(format!("task {id} was removed")))
-}
-
-/// The task's exit code matters even if nobody reads its output any more.
-async fn relay(id: &TaskId, mut printer: Printer, client: &Client) -> Outcome {
-    let query = LogQuery { target: Some(id.to_string()), follow: true, ..LogQuery::default() };
-    match printer.print_all(client.logs(query).await?).await {
-        Err(failure) if failure.exit != Exit::PipeClosed => Err(failure),
-        _ => Ok(()),
-    }
 }

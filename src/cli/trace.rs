@@ -44,7 +44,7 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
         tokio::select! {
             entry = entries.try_next() => match entry {
                 Ok(Some(entry)) if filter.passes(&entry) => {
-                    out.write_all(renderer.entry(&entry).as_bytes())?;
+                    out.write_all(output::plain_json(&renderer.entry(&entry)).as_bytes())?;
                     shown = true;
                 }
                 Ok(Some(_)) => {}

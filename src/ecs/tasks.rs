@@ -65,7 +65,14 @@ impl Ecs {
         for index in 0..count {
             let (token, (needs, volumes)) =
                 (client_token.as_ref().map(|it| format!("ecs/{index}/{it}")), Default::default());
-            let request = RunTask { task: task.clone(), needs, volumes, token, provenance: Some(provenance.clone()) };
+            let request = RunTask {
+                task: task.clone(),
+                needs,
+                volumes,
+                token,
+                attach: Vec::new(),
+                provenance: Some(provenance.clone()),
+            };
             let started = match self.engine.run(request).await {
                 Ok(task) => self.engine.runs(Some(vec![RunId { task, attempt: 1 }])).await?.pop(),
                 Err(refusal) => {

@@ -136,6 +136,7 @@ impl State {
         match message {
             Message::Apply(request, reply) => self.serve(reply, Refuse, |core, now| core.apply(now, &request)).await?,
             Message::Run(request, reply) => self.serve(reply, Refuse, |core, now| core.run(now, request)).await?,
+            Message::Attached(attached) => self.crew.attached(&self.post, attached),
             Message::Stop(request, reply) => self.serve(reply, GoAhead, |core, now| core.stop(now, &request)).await?,
             Message::StopRun(run, reason, reply) => {
                 self.serve(reply, GoAhead, |core, now| core.stop_run(now, &run, reason)).await?

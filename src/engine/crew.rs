@@ -8,7 +8,7 @@ use ractor::{Actor, ActorId, SpawnErr};
 use super::message;
 use crate::clock::Moment;
 use crate::ports::Ports;
-use crate::protocol::{Address, Order, Post, RunId, TaskId, Want};
+use crate::protocol::{Address, Attached, Order, Post, RunId, TaskId, Want};
 use crate::runtime::{Event, Sighting};
 use crate::worker::{Hire, Message, Worker};
 
@@ -83,6 +83,12 @@ impl Crew {
     pub fn pass_on(&self, post: &Mail, event: Event) {
         if let Some(member) = self.members.get(&event.identity.run.task) {
             member.send(post, Message::Happened(event));
+        }
+    }
+
+    pub fn attached(&self, post: &Mail, attached: Attached) {
+        if let Some(member) = self.members.get(&attached.task) {
+            member.send(post, Message::Attached(attached));
         }
     }
 

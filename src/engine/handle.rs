@@ -20,7 +20,7 @@ use crate::protocol::{
     Refusal, RunTask, Selection, Snapshot, Stop, TaskId, actor_span,
 };
 use crate::protocol::{
-    Description, Explanation, History, Presence, RunId, RunView, RuntimeId, VolumeAction, WorkloadView,
+    Attached, Description, Explanation, History, Presence, RunId, RunView, RuntimeId, VolumeAction, WorkloadView,
 };
 use crate::spec::{Image, Name};
 use crate::store::StoreError;
@@ -100,6 +100,11 @@ impl EngineHandle {
 
     pub async fn run(&self, request: RunTask) -> Result<TaskId, Refusal> {
         self.ask(|reply| Message::Run(request, reply)).await
+    }
+
+    /// It is not stored and has no answer. A client repeats it for as long as the container awaits it.
+    pub fn attached(&self, attached: Attached) {
+        self.courier.send(&self.engine, Message::Attached(attached));
     }
 
     pub async fn stop(&self, request: Stop) -> Result<Selection, Refusal> {

@@ -8,7 +8,7 @@ use super::core::Core;
 use super::watcher::News;
 use crate::clock::Now;
 use crate::protocol::{Apply, Change, Drain, DrainCause, Refusal, Report, RunTask, Selection, Stop, TaskId, Traced};
-use crate::protocol::{Presence, RunId, VolumeAction, VolumeReport};
+use crate::protocol::{Attached, Presence, RunId, VolumeAction, VolumeReport};
 use crate::runtime;
 use crate::spec::{Name, listed};
 
@@ -19,6 +19,7 @@ pub type Question = Box<dyn FnOnce(&Core, Now) + Send>;
 pub enum Message {
     Apply(Apply, Reply<Vec<Change>>),
     Run(RunTask, Reply<TaskId>),
+    Attached(Attached),
     Stop(Stop, Reply<Selection>),
     StopRun(RunId, String, Reply<()>),
     Drain(Drain, Reply<()>),
@@ -65,6 +66,7 @@ impl Traced for Message {
     fn detail(&self) -> String {
         match self {
             Message::Apply(request, _) => listed(request.stacks.iter().map(|stack| &stack.name)),
+            Message::Attached(attached) => format!("{} {}", attached.task, attached.container),
             Message::StopRun(run, ..) => run.to_string(),
             Message::Run(request, _) => request.task.family.to_string(),
             Message::Stop(Stop { target, .. }, _) | Message::Restart(target, _) => {

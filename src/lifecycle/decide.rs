@@ -33,6 +33,7 @@ impl Lifecycle {
         }
         self.hold_to_max_runtime(now);
         self.hold_to_interface_deadline(now);
+        self.hold_to_client_deadlines(now);
         // One container's fate can settle another's, wherever it stands in the list.
         while !self.is_ending() && self.order.want == Want::Run && self.indices().any(|i| self.let_start(now, i)) {}
         self.hold_to_start_timeouts(now);

@@ -24,6 +24,7 @@
 //! - A container is told to stop only when everything that depends on it has exited.
 
 mod calls;
+mod client;
 mod decide;
 mod driver;
 mod holdings;
@@ -47,7 +48,7 @@ use crate::clock::{Moment, Now, Timestamp};
 use crate::protocol::{BootId, Grant, Health, Order, StopCode, StopReason, Transfer, Want};
 use crate::runtime::{Event, Sighting, Vitals};
 use crate::secrets::Supplies;
-use crate::spec::{Condition, ContainerDefinition};
+use crate::spec::{Condition, ContainerDefinition, Name};
 
 /// How long a start is retried while the log driver cannot reach its collector.
 const LOG_DRIVER_PATIENCE: Duration = Duration::from_secs(60);
@@ -64,6 +65,8 @@ pub enum Input {
     Answered(Call, Answer),
     /// The pull of this container's image has moved on.
     Pulling(usize, Transfer),
+    /// A client has attached to this container, which it knows to have been restarted so often.
+    Attached(Name, u32),
     Happened(Event),
     /// Those of the run's containers that are in the runtime's list.
     Listed(Vec<Sighting>),
@@ -86,6 +89,8 @@ pub struct Lifecycle {
     probing: Probing,
     holding: Holding,
     blind: bool,
+    /// A client was waited for in vain.
+    is_client_gone: bool,
     is_unplugged: bool,
     swept: bool,
 }
@@ -108,6 +113,9 @@ struct View {
     look_at: Option<Moment>,
     /// The runtime calls it healthy, but has stopped checking.
     stale: Option<Stale>,
+    /// A client is attached for its next start. If none is, this is when the wait for one ends.
+    has_client: bool,
+    client_by: Option<Moment>,
     removed: bool,
 }
 
@@ -134,6 +142,7 @@ impl Lifecycle {
             probing: Probing::default(),
             holding: Holding::default(),
             blind: false,
+            is_client_gone: false,
             is_unplugged: false,
             swept: false,
         }
@@ -148,6 +157,7 @@ impl Lifecycle {
             Input::Ordered(want, grant) => (self.order.want, self.order.grant) = (want, grant),
             Input::Answered(call, answer) => self.answered(now, call, answer),
             Input::Pulling(index, transfer) => self.views[index].transfer = Some(transfer),
+            Input::Attached(container, restarts) => self.client_attached(&container, restarts),
             Input::Happened(event) => self.happened(now, &event),
             Input::Listed(sightings) => self.listed(&sightings),
             Input::Blinded => self.blinded(),

@@ -96,6 +96,7 @@ impl Lifecycle {
             // Whatever these say, the container may have changed, and only looking tells how.
             (Verb::Start | Verb::Stop | Verb::Kill | Verb::Remove, _) => {
                 let view = &mut self.views[index];
+                view.has_client = false;
                 view.look |= self.progress.phases[index].may_run() || view.vitals.is_some();
             }
         }

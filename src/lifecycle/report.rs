@@ -86,10 +86,13 @@ impl Lifecycle {
                     ))
                 })?
             }
-            Phase::Starting { since, .. } => match self.calls.error(Verb::Start.on(index))? {
-                RuntimeError::LogDriver(error) => {
+            Phase::Starting { since, .. } => match self.calls.error(Verb::Start.on(index)) {
+                Some(RuntimeError::LogDriver(error)) => {
                     let message = format!("{name} waits for its log collector: {error}");
                     (WaitCode::LogDriver, message, Some(*since + LOG_DRIVER_PATIENCE))
+                }
+                _ if self.awaits_client(index) => {
+                    (WaitCode::Client, format!("{name} waits for `run` to attach"), self.views[index].client_by)
                 }
                 _ => return None,
             },
@@ -153,6 +156,7 @@ impl Lifecycle {
             exit_code,
             oom_killed,
             reason,
+            awaits_client: self.awaits_client(index),
         }
     }
 

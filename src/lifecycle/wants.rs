@@ -30,7 +30,9 @@ impl Lifecycle {
         let retries = self.wanted().into_iter().filter_map(|call| self.calls.due_at(call));
         let deadlines = self
             .indices()
-            .flat_map(|index| [self.kill_at(index), self.ready_by(index), self.views[index].look_at])
+            .flat_map(|index| {
+                [self.kill_at(index), self.ready_by(index), self.views[index].look_at, self.views[index].client_by]
+            })
             .flatten();
         let waiting = self.indices().filter(|index| *self.phase(*index) == Phase::Waiting);
         let gates = waiting
@@ -81,6 +83,7 @@ impl Lifecycle {
             Phase::Creating if *want == Want::Run => Some(Verb::Create),
             // A start that a dead agent sent may yet arrive. Once the container is gone, it can do no harm.
             Phase::Starting { .. } if self.is_ending() => Some(Verb::Remove),
+            Phase::Starting { .. } if self.lacks_client(index) => None,
             Phase::Starting { .. } => Some(Verb::Start),
             Phase::Unstarted { created: true, .. } => Some(Verb::Remove),
             // An exited container is kept for its logs.

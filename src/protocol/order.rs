@@ -25,6 +25,9 @@ pub struct Order {
     pub volumes: BTreeMap<Name, Binding>,
     #[serde(default, skip_serializing_if = "Grant::is_empty")]
     pub grant: Grant,
+    /// The containers that are started only once a client has attached to them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attach: Vec<Name>,
     pub want: Want,
 }
 

@@ -56,6 +56,8 @@ pub enum WaitCode {
     Health,
     Listening,
     LogDriver,
+    /// `run` has not attached to a container.
+    Client,
     /// A container has been told to stop and has not exited.
     Exit,
     /// A daemon is to stop, and something still leans on it.

@@ -103,8 +103,21 @@ pub struct RunTask {
     pub volumes: Bindings,
     /// A request with the token of a task that is still on record gives that task, not a second one.
     pub token: Option<String>,
+    /// Each start of these containers waits for [`Attached`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attach: Vec<Name>,
     #[serde(skip)]
     pub provenance: Option<Arc<Provenance>>,
+}
+
+/// A client has attached to a container that awaits it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Attached {
+    pub task: TaskId,
+    pub container: Name,
+    /// As in the container's status. It tells which of its starts is meant.
+    pub restarts: u32,
 }
 
 /// What an ECS client has said of a task. The engine only keeps it.

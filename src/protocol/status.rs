@@ -216,6 +216,9 @@ pub struct ContainerStatus {
     pub oom_killed: bool,
     /// Why it never started, or what the exit code does not say.
     pub reason: Option<String>,
+    /// It will be started once the client that ran the task has attached to it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_client: bool,
 }
 
 impl ContainerStatus {

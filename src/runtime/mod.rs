@@ -4,17 +4,24 @@
 //! call but `start` may be repeated without harm.
 
 pub mod docker;
+mod lines;
+mod text;
 
 use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
+use tokio::io::AsyncWrite;
 
+pub use self::lines::Lines;
+pub use self::text::Text;
 use crate::clock::Timestamp;
 use crate::csi::Layout;
 use crate::host::CgroupDriver;
@@ -123,6 +130,22 @@ pub trait Runtime: Send + Sync {
     fn logs(&self, id: &RuntimeId, reading: Reading) -> BoxStream<'static, Result<Output>>;
 }
 
+/// The streams of a container, for a client that holds them itself. They close at its exit, and if its start fails.
+#[async_trait]
+pub trait Attach: Send + Sync {
+    /// All that it prints from now on. It is held up while this is not read.
+    async fn output(&self, id: &RuntimeId, is_terminal: bool) -> Result<BoxStream<'static, Result<(Stream, Bytes)>>>;
+
+    /// Shutting this down ends the container's input, unless it has a terminal.
+    async fn input(&self, id: &RuntimeId) -> Result<Pin<Box<dyn AsyncWrite + Send>>>;
+
+    /// `None` if it does not exist.
+    async fn status(&self, id: &RuntimeId) -> Result<Option<Status>>;
+
+    /// Gives its terminal so many rows and columns.
+    async fn resize(&self, id: &RuntimeId, size: [u16; 2]) -> Result<()>;
+}
+
 /// Which part of a container's output to read. The default is all that there is so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reading {
@@ -130,8 +153,10 @@ pub struct Reading {
     pub tail: Option<u32>,
     /// Also whatever comes until it exits.
     pub follow: bool,
-    /// Only what was written later, and each piece with its time.
+    /// Only what was written later.
     pub after: Option<Timestamp>,
+    /// Only what was written earlier.
+    pub before: Option<Timestamp>,
 }
 
 /// One container of a run, which may or may not exist.
@@ -275,7 +300,7 @@ pub enum Change {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Output {
     pub stream: Stream,
-    pub text: String,
+    pub text: Text,
     pub at: Option<Timestamp>,
 }
 

@@ -167,7 +167,14 @@ async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, Refusal>
         Request::Run(task, token) => {
             let volumes = task.volumes.iter().map(|own| (own.name.clone(), name("cache"))).collect();
             return agent
-                .run(RunTask { task, needs: Vec::new(), volumes, token: Some(token.to_string()), provenance: None })
+                .run(RunTask {
+                    task,
+                    needs: Vec::new(),
+                    volumes,
+                    token: Some(token.to_string()),
+                    attach: Vec::new(),
+                    provenance: None,
+                })
                 .await
                 .map(Answer::Started);
         }

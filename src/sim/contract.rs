@@ -89,6 +89,7 @@ impl Bench {
                 driver: None,
                 volumes: Default::default(),
                 grant: Default::default(),
+                attach: Vec::new(),
                 want: Want::Run,
             },
             index: 0,

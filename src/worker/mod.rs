@@ -18,7 +18,7 @@ use tracing::Instrument;
 use crate::lifecycle::{Answer, Call, Input, Lifecycle, Progress};
 use crate::ports::Ports;
 use crate::protocol::{
-    Address, Courier, Envelope, Order, Party, Post, Report, RunId, Stage, TaskId, Traced, Transfer, WaitCode,
+    Address, Attached, Courier, Envelope, Order, Party, Post, Report, RunId, Stage, TaskId, Traced, Transfer, WaitCode,
 };
 use crate::runtime::{Event, Sighting};
 use crate::spec::Name;
@@ -29,6 +29,7 @@ pub enum Message {
     Order(Order),
     /// The engine has deleted this run's records.
     Forget(RunId),
+    Attached(Attached),
     Happened(Event),
     /// Those of the task's containers that are in the runtime's list.
     Listed(Vec<Sighting>),
@@ -47,6 +48,7 @@ impl Traced for Message {
         match self {
             Message::Order(order) => format!("{} attempt {}", order.want, order.run.attempt),
             Message::Forget(run) => format!("attempt {}", run.attempt),
+            Message::Attached(attached) => attached.container.to_string(),
             Message::Happened(event) => format!("{} {}", event.identity.container, event.change),
             Message::Listed(sightings) => format!("{} listed", sightings.len()),
             Message::Answered(_, call, answer) => {
@@ -140,6 +142,9 @@ impl<E: From<Report> + Send + 'static> State<E> {
                 self.runs.remove(&run);
                 self.stored.remove(&run);
                 self.reported.remove(&run);
+            }
+            Message::Attached(Attached { container, restarts, .. }) => {
+                self.tell_each(|_| Input::Attached(container.clone(), restarts))
             }
             Message::Happened(event) => self.tell(&event.identity.run.clone(), Input::Happened(event)),
             Message::Pulling(run, container, transfer) => self.tell(&run, Input::Pulling(container, transfer)),

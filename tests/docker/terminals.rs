@@ -1,4 +1,4 @@
-//! `top`, `up` and `exec -it`, in a real terminal.
+//! `top`, `up`, `exec -it` and `run -it`, in a real terminal.
 
 use std::process::Command;
 
@@ -7,7 +7,8 @@ use crate::kit::*;
 tests![
     top_shows_usage_output_and_a_drain,
     up_shares_the_view_and_leaves_its_last_lines,
-    exec_has_a_terminal_that_is_resized
+    exec_has_a_terminal_that_is_resized,
+    run_lends_its_terminal_only_when_asked,
 ];
 
 /// A tmux server of the test's own, with one command in it.
@@ -79,6 +80,41 @@ fn up_shares_the_view_and_leaves_its_last_lines() {
     terminal.tmux(&["send-keys", "C-c"]);
     let screen = terminal.shows("ended with 0");
     assert!(screen.contains("received from web: this is the last line") && screen.contains("Drained."), "{screen}");
+}
+
+fn run_lends_its_terminal_only_when_asked() {
+    let host = Host::started();
+    host.write("job.json", task([sh("main", r"printf '\033]2;owned\007name? '; read name; echo hello $name")]));
+    let terminal = Terminal::running(&host, "run -i job.json");
+    terminal.shows("name?");
+    terminal.tmux(&["send-keys", "world", "Enter"]);
+    assert!(terminal.shows("ended with 0").contains("hello world"));
+    assert!(!terminal.tmux(&["display", "-p", "#{pane_title}"]).contains("owned"));
+    drop(terminal);
+
+    let other = Host::started();
+    other.write("job.json", task([sh("main", "exit 1")]));
+    let terminal = Terminal::running(&other, "run -it job.json -- sh");
+    terminal.shows("#");
+    for (width, size) in [("150", "30 150"), ("99", "30 99")] {
+        terminal.tmux(&["resize-window", "-x", width]);
+        until("the size is passed on", || {
+            terminal.tmux(&["send-keys", "stty size", "Enter"]);
+            terminal.screen().contains(size)
+        });
+    }
+    // Ctrl-C is the container's, and Docker's usual keys for detaching are only keys.
+    terminal.tmux(&[
+        "send-keys",
+        "C-p",
+        "C-q",
+        "C-u",
+        "trap 'exit 7' INT; echo $((6 * 7))nd; while :; do sleep 0.1; done",
+        "Enter",
+    ]);
+    terminal.shows("42nd");
+    terminal.tmux(&["send-keys", "C-c"]);
+    terminal.shows("ended with 7");
 }
 
 fn exec_has_a_terminal_that_is_resized() {

@@ -16,8 +16,8 @@ use ratatui::widgets::TableState;
 use tokio::time::{Instant, sleep_until};
 
 use self::usage::Load;
-use super::logs::Label;
 use super::output;
+use super::printer::Label;
 use crate::api::{Client, LogLine};
 use crate::protocol::{Kind, Snapshot, State, TaskId, TaskStatus};
 
@@ -161,5 +161,7 @@ impl Drop for Dashboard {
 
 /// A line of a container's output, as a terminal may be shown it.
 pub fn shown(line: &LogLine) -> String {
-    output::plain_output(&line.error.as_ref().map_or_else(|| line.text.clone(), |it| format!("cannot be read: {it}")))
+    output::plain_output(
+        &line.error.as_ref().map_or_else(|| line.text.to_string(), |it| format!("cannot be read: {it}")),
+    )
 }

@@ -124,7 +124,7 @@ fn run(now: Now, tracked: &Tracked, chronicle: &mut Chronicle) {
         let delay = Roughly(run.not_before.since(now.at));
         teller.tell(Occurrence::Restarting, format!("restart {} follows in {delay}", run.past.restarts));
     }
-    let is_worth_telling = |code| !matches!(code, WaitCode::Backoff | WaitCode::Predecessor);
+    let is_worth_telling = |code| !matches!(code, WaitCode::Backoff | WaitCode::Predecessor | WaitCode::Client);
     let pull = report.waiting.as_ref().filter(|waiting| waiting.progress.is_some());
     if let Some(waiting) = tracked.waiting.as_ref().filter(|it| is_worth_telling(it.code)).or(pull)
         && teller.is_first(&waiting.code.to_string(), true)

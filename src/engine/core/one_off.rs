@@ -9,13 +9,17 @@ impl Core {
     pub fn run(
         &mut self,
         now: Now,
-        RunTask { task, needs, volumes, token, provenance }: RunTask,
+        RunTask { task, needs, volumes, token, attach, provenance }: RunTask,
     ) -> Result<TaskId, Refusal> {
         if let Some(earlier) = self.runs().find(|run| token.is_some() && run.token == token) {
             return Ok(earlier.order.run.task.clone());
         }
         let mut problems = task.check();
         problems.extend(needs.iter().filter_map(|need| self.unknown_need(need)));
+        let absent = attach.iter().filter(|name| task.containers.iter().all(|container| container.name != **name));
+        problems.extend(
+            absent.map(|name| Problem::new("attach", format!("the task has no container {name}; leave it out"))),
+        );
         let known = self.volume_records().filter(|it| !it.is_being_removed).map(|it| (&it.name, &*it.spec)).collect();
         problems.extend(task.check_bindings(&volumes, 1, Some(&known)));
         Problems::none(problems)?;
@@ -39,6 +43,7 @@ impl Core {
             driver: None,
             volumes,
             grant: Default::default(),
+            attach,
             want: Want::Wait,
         };
         let (needs, peers) = self.sort_needs(&needs);

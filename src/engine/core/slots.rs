@@ -139,6 +139,7 @@ impl Core {
             driver: applied.spec.driver().cloned(),
             volumes,
             grant: Default::default(),
+            attach: Vec::new(),
             want: Want::Wait,
         };
         let not_before = now.at + restart::backoff(applied.spec.restart(), past.failures, &mut self.rng);

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use bollard::container::LogOutput;
-use bollard::query_parameters::LogsOptions;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use tokio::sync::Mutex;
+use tokio_util::codec::FramedRead;
 
-use super::error::Failure;
+use super::attach::frames::Frames;
+use super::attach::http;
 use super::inspector::Inspector;
-use super::observe;
 use super::sequel::with_the_rest;
+use super::{Docker, observe};
 use crate::clock::Timestamp;
 use crate::protocol::RuntimeId;
 use crate::runtime::{Output, Reading, Result, RuntimeError, Stream};
@@ -38,12 +38,12 @@ impl Logs {
             return self.read_once(id, reading);
         }
         let left_out = reading.tail.map(|_| Timestamp(SystemTime::now()));
-        let followed = self.read_once(id, Reading { after: reading.after.or(Some(Timestamp(UNIX_EPOCH))), ..reading });
+        let followed = self.read_once(id, reading);
         let (logs, id) = (self.clone(), id.clone());
-        let whole = with_the_rest(followed, left_out, move |since| {
-            logs.read_once(&id, Reading { tail: None, follow: false, after: reading.after.max(Some(since)) })
-        });
-        whole.map_ok(move |piece| Output { at: piece.at.filter(|_| reading.after.is_some()), ..piece }).boxed()
+        let rest = move |since| {
+            logs.read_once(&id, Reading { tail: None, follow: false, after: reading.after.max(Some(since)), ..reading })
+        };
+        with_the_rest(followed, left_out, rest).boxed()
     }
 
     fn read_once(&self, id: &RuntimeId, reading: Reading) -> Pieces {
@@ -72,38 +72,36 @@ impl Logs {
         (Some(Err(self.inspector.veiled(id, error).await)), stream::empty().boxed())
     }
 
-    async fn open(&self, id: &RuntimeId, Reading { tail, follow, after }: Reading) -> (Option<Result<Output>>, Pieces) {
-        let options = LogsOptions {
-            follow,
-            stdout: true,
-            stderr: true,
-            tail: tail.map_or_else(|| "all".to_owned(), |lines| lines.to_string()),
-            timestamps: after.is_some(),
-            since: after
-                .and_then(|after| after.since(Timestamp(UNIX_EPOCH)).as_secs().try_into().ok())
-                .unwrap_or_default(),
-            ..Default::default()
-        };
-        let opened =
-            self.inspector.client.get().map(|client| client.logs(id.as_str(), Some(options)).map_err(Failure::Client));
-        let pieces =
-            stream::iter([opened]).try_flatten().err_into().map_ok(move |piece| output(&piece, after.is_some()));
-        // Docker takes only whole seconds.
-        pieces
-            .try_filter(move |piece| std::future::ready(piece.at.is_none() || piece.at > after))
-            .boxed()
-            .into_future()
-            .await
+    async fn open(&self, id: &RuntimeId, reading: Reading) -> (Option<Result<Output>>, Pieces) {
+        match self.request(id, reading).await {
+            Ok(pieces) => pieces.into_future().await,
+            Err(error) => (Some(Err(error)), stream::empty().boxed()),
+        }
+    }
+
+    async fn request(&self, id: &RuntimeId, Reading { tail, follow, after, before }: Reading) -> Result<Pieces> {
+        let config = self.inspector.by_handle(id.as_str()).await?.and_then(|found| found.config);
+        let is_terminal = config.is_some_and(|config| config.tty == Some(true));
+        let frames = if is_terminal { Frames::TerminalLog { searched: 0 } } else { Frames::Multiplexed };
+        // Docker is asked for whole seconds around the span. To it, 0 is no limit.
+        let seconds = |at: Timestamp| at.since(Timestamp(UNIX_EPOCH)).as_secs();
+        let (since, until) = (after.map_or(0, seconds), before.map_or(0, |at| seconds(at) + 1));
+        let tail = tail.map_or_else(|| "all".to_owned(), |lines| lines.to_string());
+        let query = format!("stdout=1&stderr=1&timestamps=1&follow={follow}&tail={tail}&since={since}&until={until}");
+        let body = http::get(&Docker::address(), &format!("/containers/{id}/logs?{query}")).await?;
+        let pieces = FramedRead::new(body, frames).map_err(http::unavailable);
+        let is_wanted = move |at| Some(at) > after && before.is_none_or(|before| at < before);
+        let pieces = pieces.map_ok(|(stream, entry)| output(stream, &entry));
+        Ok(pieces.try_filter(move |piece| std::future::ready(piece.at.is_none_or(is_wanted))).boxed())
     }
 }
 
-fn output(piece: &LogOutput, is_stamped: bool) -> Output {
-    let (text, stream) =
-        (piece.to_string(), if matches!(piece, LogOutput::StdErr { .. }) { Stream::Stderr } else { Stream::Stdout });
-    let stamped = text.split_once(' ').filter(|_| is_stamped).and_then(|(at, rest)| {
-        let time = SystemTime::try_from(at.parse::<jiff::Timestamp>().ok()?).ok()?;
-        // A terminal's output has no frames, so the parts of a long line come as one, each with the stamp.
-        Some(Output { stream, text: rest.replace(&format!("{at} "), ""), at: Some(Timestamp(time)) })
+/// An entry of the log begins with its timestamp and a space.
+fn output(stream: Stream, entry: &[u8]) -> Output {
+    let stamped = entry.iter().position(|byte| *byte == b' ').and_then(|space| {
+        let at = str::from_utf8(&entry[..space]).ok()?.parse::<jiff::Timestamp>().ok()?;
+        Some((Some(Timestamp(SystemTime::try_from(at).ok()?)), &entry[space + 1..]))
     });
-    stamped.unwrap_or(Output { stream, text, at: None })
+    let (at, content) = stamped.unwrap_or((None, entry));
+    Output { stream, text: content.to_vec().into(), at }
 }

@@ -16,15 +16,21 @@ use crate::protocol::{Health, Order, PortBinding};
 use crate::runtime::{Change, Event, Inspection, Remnant, Result, RuntimeError, Seen, Sighting, Status, Vitals};
 use crate::spec::{Place, PrivateValues, Protocol};
 
-pub fn inspection(answer: ContainerInspectResponse, owner: &Owner) -> Result<Inspection> {
-    let incomplete = || RuntimeError::Unavailable("its answer about the container is incomplete".to_owned());
-    let (Some(id), Some(state), Some(config)) = (answer.id, answer.state, answer.config) else {
-        return Err(incomplete());
-    };
+fn incomplete() -> RuntimeError {
+    RuntimeError::Unavailable("its answer about the container is incomplete".to_owned())
+}
+
+pub fn inspection(mut answer: ContainerInspectResponse, owner: &Owner) -> Result<Inspection> {
+    let (id, config) = answer.id.take().zip(answer.config.take()).ok_or_else(incomplete)?;
     if !owner.owns(&config.labels.unwrap_or_default()) {
         return Err(RuntimeError::Refused(format!("container {id:.12} has our name but is not ours; remove it")));
     }
-    let status = if state.running.ok_or_else(incomplete)? {
+    Ok(Inspection { id: id.as_str().into(), status: status(answer)? })
+}
+
+pub fn status(answer: ContainerInspectResponse) -> Result<Status> {
+    let state = answer.state.ok_or_else(incomplete)?;
+    Ok(if state.running.ok_or_else(incomplete)? {
         Status::Running(vitals(state, answer.network_settings.unwrap_or_default()))
     } else if state.status == Some(ContainerStateStatusEnum::CREATED) || time(&state.started_at).is_none() {
         // A failed start leaves an exit code that no process gave.
@@ -39,8 +45,7 @@ pub fn inspection(answer: ContainerInspectResponse, owner: &Owner) -> Result<Ins
                 .map(|(end, start)| end.since(start))
                 .unwrap_or_default(),
         }
-    };
-    Ok(Inspection { id: id.as_str().into(), status })
+    })
 }
 
 /// Docker writes "never" as the year 1, and the times of health checks in its own time zone.

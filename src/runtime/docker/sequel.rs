@@ -60,8 +60,11 @@ mod tests {
 
     fn log() -> Vec<Output> {
         let pieces = [(Stdout, 0), (Stderr, 1), (Stdout, 2_000), (Stdout, 2_000), (Stderr, 1_999), (Stdout, 2_001)];
-        let piece =
-            |(number, (stream, time)): (usize, _)| Output { stream, text: number.to_string(), at: Some(at(time)) };
+        let piece = |(number, (stream, time)): (usize, _)| Output {
+            stream,
+            text: number.to_string().as_str().into(),
+            at: Some(at(time)),
+        };
         pieces.into_iter().enumerate().map(piece).collect()
     }
 
@@ -69,7 +72,7 @@ mod tests {
         let reading = |pieces: Vec<Output>| stream::iter(pieces.into_iter().map(Ok));
         let again = |since| reading(log().into_iter().filter(|piece| piece.at > Some(since)).collect());
         let whole = with_the_rest(reading(first.to_vec()), left_out, again);
-        futures::executor::block_on(whole.map(|piece| piece.unwrap().text).collect())
+        futures::executor::block_on(whole.map(|piece| piece.unwrap().text.to_string()).collect())
     }
 
     #[test]

@@ -319,7 +319,7 @@ impl Runtime for SimDocker {
             return stream::iter([refused("no such container")]).boxed();
         };
         let lines = (0..starts.min(tail.unwrap_or(u32::MAX)))
-            .map(|_| Ok(Output { stream: Stream::Stdout, text: "up\n".to_owned(), at: None }));
+            .map(|_| Ok(Output { stream: Stream::Stdout, text: "up\n".into(), at: None }));
         let (world, id) = (self.0.clone(), id.clone());
         let end = async move { world.until(|state| (!follow || !is_running(state, &id)).then_some(())).await };
         stream::iter(lines).chain(end.map(|()| stream::empty()).flatten_stream()).boxed()
