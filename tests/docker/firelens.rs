@@ -63,6 +63,7 @@ fn the_router_gets_its_configuration_with_no_secret_in_it() {
             [
                 "Name datadog\n    Match app-firelens*\n    Host example.test\n    apikey ${FIRELENS_0}",
                 "Exclude log debug",
+                "unix_path /var/run/fluent.sock\n    Mem_Buf_Limit 30MB\n",
                 "@INCLUDE /fluent-bit/etc/external.conf",
             ],
         ),
@@ -73,6 +74,7 @@ fn the_router_gets_its_configuration_with_no_secret_in_it() {
             [
                 "<match app-firelens**>\n    @type datadog\n    Host example.test\n    apikey \"#{ENV['FIRELENS_0']}\"",
                 "<exclude>\n    key log\n    pattern debug",
+                "@type unix\n    path /var/run/fluent.sock\n</source>",
                 "@include /fluentd/etc/external.conf",
             ],
         ),
@@ -82,6 +84,7 @@ fn the_router_gets_its_configuration_with_no_secret_in_it() {
             format!("cat {file} /fluent*/etc/external.conf >/shared/config; echo $FIRELENS_0 >/shared/key; {IDLE}");
         let options = json!({"config-file-type": "s3", "config-file-value": "arn:aws:s3:::bucket/extra.conf"});
         let router = sh("router", &script).with(json!({"firelensConfiguration": {"type": kind, "options": options}}));
+        let router = router.with(json!({"memoryReservation": 60, "memory": 200}));
         let mut logs =
             logs_to("awsfirelens", json!({plugin_key: "datadog", "Host": "example.test", "exclude-pattern": "debug"}));
         logs["logConfiguration"]["secretOptions"] = json!([{"name": "apikey", "valueFrom": "key"}]);

@@ -11,6 +11,8 @@ pub const PORT: u16 = 24_224;
 /// Health checks of Fluent Bit send to this port.
 const HEALTH_PORT: &str = "8877";
 const HEALTH_TAG: &str = "firelens-healthcheck";
+/// For a router that states no memory.
+const BUFFER_MB: u32 = 25;
 
 pub struct File {
     /// On the host.
@@ -44,6 +46,8 @@ type Pairs = Vec<(String, String)>;
 struct Plan<'a> {
     /// The address of its TCP input, if it has one.
     listen: Option<&'static str>,
+    /// How much Fluent Bit holds for a destination that is down, before it stops reading the socket.
+    buffer_mb: u32,
     metadata: Pairs,
     include: Option<&'a str>,
     routes: Vec<Route<'a>>,
@@ -59,13 +63,10 @@ struct Route<'a> {
 }
 
 impl<'a> Plan<'a> {
-    fn of(
-        Container { order, .. }: &'a Container,
-        firelens: &Firelens,
-        include: Option<&'a str>,
-        cluster: &Cluster,
-    ) -> Plan<'a> {
+    fn of(router: &'a Container, firelens: &Firelens, include: Option<&'a str>, cluster: &Cluster) -> Plan<'a> {
+        let (order, definition) = (&router.order, router.definition());
         let (task, secrets) = (&order.task, order.task.router_secrets());
+        let memory = [definition.memory_reservation, definition.memory].into_iter().flatten();
         let route = |container: &'a ContainerDefinition| {
             let logs = container.routed_logs()?;
             let (plugin, plain): (Vec<_>, Vec<_>) =
@@ -96,6 +97,7 @@ impl<'a> Plan<'a> {
                 NetworkMode::Awsvpc => Some("127.0.0.1"),
                 NetworkMode::Host | NetworkMode::None => None,
             },
+            buffer_mb: memory.map(|memory| memory.0 / 2).find(|half| *half > 0).unwrap_or(BUFFER_MB),
             metadata: pairs(metadata).into_iter().filter(|_| firelens.adds_metadata).collect(),
             routes: task.containers.iter().filter_map(route).collect(),
             include,
@@ -105,8 +107,9 @@ impl<'a> Plan<'a> {
     fn fluent_bit(&self) -> String {
         let section =
             |kind: &str, head: Pairs, rest: &[(String, String)]| format!("[{kind}]\n{}{}\n", lines(&head), lines(rest));
+        let (socket, limit) = (format!("{SOCKET_DIR}/{SOCKET}"), format!("{}MB", self.buffer_mb));
         let mut text =
-            section("INPUT", pairs([("Name", "forward"), ("unix_path", &format!("{SOCKET_DIR}/{SOCKET}"))]), &[]);
+            section("INPUT", pairs([("Name", "forward"), ("unix_path", &socket), ("Mem_Buf_Limit", &limit)]), &[]);
         if let Some(address) = self.listen {
             text +=
                 &section("INPUT", pairs([("Name", "forward"), ("Listen", address), ("Port", &PORT.to_string())]), &[]);
