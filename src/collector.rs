@@ -1,5 +1,5 @@
 //! Removes the images that this agent pulled and nobody needs any more: when they have long been unused, or sooner if
-//! Docker's disk runs low. An image that came in any other way is never touched.
+//! their disk runs low. An image that came in any other way is never touched.
 
 use std::collections::BTreeMap;
 use std::error::Error;

@@ -36,9 +36,9 @@ fn has_right((name, bit): (&str, u32)) -> Result<(), String> {
 }
 
 /// A Docker that is away, or whose process cannot be looked at, gets the benefit of the doubt.
-fn shares(kind: &str, listener: Option<i32>) -> Result<(), String> {
+fn shares(kind: &str, docker_pid: Option<i32>) -> Result<(), String> {
     let namespace = |process: &dyn std::fmt::Display| fs::read_link(format!("/proc/{process}/ns/{kind}")).ok();
-    let differs = listener
+    let differs = docker_pid
         .is_some_and(|pid| pid == 0 || namespace(&pid).is_some_and(|theirs| Some(theirs) != namespace(&"self")));
     let why = "it is not in Docker's namespaces, so Docker would not see what it mounts; run it on the host, and without \
         ProtectHome, ProtectSystem, PrivateTmp and their like";
@@ -49,13 +49,13 @@ fn is_on_path(program: &str) -> bool {
     env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|dir| dir.join(program).exists())
 }
 
-fn cgroups(docker: Option<&Facts>, listener: Option<i32>) -> Looked {
+fn cgroups(docker: Option<&Facts>, docker_pid: Option<i32>) -> Looked {
     let hierarchy = Hierarchy::usable()?;
     match docker.map(|facts| (facts.cgroup_driver.as_str(), facts.is_rootless)) {
         Some(("none", _) | (_, true)) => {
             Err("this Docker is rootless or has no cgroup driver; use one that runs as root".to_owned())
         }
-        _ if listener == Some(0) => Err("it runs in a container, and Docker outside; run it on the host".to_owned()),
+        _ if docker_pid == Some(0) => Err("it runs in a container, and Docker outside; run it on the host".to_owned()),
         Some(("systemd", _)) if !Path::new("/run/dbus/system_bus_socket").exists() || !is_on_path("busctl") => {
             Err("Docker's cgroup driver is systemd, which cannot be reached; install dbus".to_owned())
         }
@@ -63,9 +63,9 @@ fn cgroups(docker: Option<&Facts>, listener: Option<i32>) -> Looked {
     }
 }
 
-fn may_run_plugins(listener: Option<i32>) -> Result<(), String> {
+fn may_run_plugins(docker_pid: Option<i32>) -> Result<(), String> {
     [SYS_ADMIN, NET_ADMIN].into_iter().try_for_each(has_right)?;
-    match listener {
+    match docker_pid {
         _ if lacks_reaper() => Err(NO_REAPER.to_owned()),
         Some(0) => Err("it cannot see Docker's processes; run it on the host".to_owned()),
         _ => Ok(()),
@@ -73,16 +73,16 @@ fn may_run_plugins(listener: Option<i32>) -> Result<(), String> {
 }
 
 impl Preflight {
-    pub(super) async fn find_capabilities(&mut self, config: &Config, docker: Option<&Facts>, listener: Option<i32>) {
+    pub(super) async fn find_capabilities(&mut self, config: &Config, docker: Option<&Facts>, docker_pid: Option<i32>) {
         for &name in Capability::VARIANTS {
             let looked = match (config.mode(name), name) {
                 (Mode::Off, _) => Err(format!("[capabilities] {name} is off")),
-                (_, Capability::Cgroups) => cgroups(docker, listener),
+                (_, Capability::Cgroups) => cgroups(docker, docker_pid),
                 (_, Capability::Mounts) => has_right(SYS_ADMIN)
-                    .and(shares("mnt", listener))
+                    .and(shares("mnt", docker_pid))
                     .map(|()| "the mounts of CSI drivers reach Docker".to_owned()),
-                (_, Capability::Cni) => self.cni(config, listener).await,
-                (_, Capability::Interfaces) => interfaces(config, listener).await,
+                (_, Capability::Cni) => self.cni(config, docker_pid).await,
+                (_, Capability::Interfaces) => interfaces(config, docker_pid).await,
                 (_, Capability::Gpus) => self.gpus(config),
             };
             let (on, detail) = (looked.is_ok(), looked.unwrap_or_else(|why| why));
@@ -96,14 +96,14 @@ impl Preflight {
         }
     }
 
-    async fn cni(&mut self, config: &Config, listener: Option<i32>) -> Looked {
+    async fn cni(&mut self, config: &Config, docker_pid: Option<i32>) -> Looked {
         let path = config
             .cni
             .list
             .as_ref()
             .ok_or("there is no network configuration list, so awsvpc uses Docker's network; set [cni] config")?;
         let list = NetworkList::read(path)?;
-        may_run_plugins(listener)?;
+        may_run_plugins(docker_pid)?;
         Plugins::new(&config.cni).verify(&list).await.map_err(|error| error.to_string())?;
         let found = format!("network {}, in version {}, with {}", list.name, list.cni_version, listed(list.programs()));
         (self.abilities.cni_maps_ports, self.network) = (list.maps_ports(), Some(list));
@@ -126,8 +126,8 @@ impl Preflight {
     }
 }
 
-async fn interfaces(config: &Config, listener: Option<i32>) -> Looked {
-    may_run_plugins(listener)?;
+async fn interfaces(config: &Config, docker_pid: Option<i32>) -> Looked {
+    may_run_plugins(docker_pid)?;
     let any = Interface { mac: Mac([2; 6]), address: Some(([192, 0, 2, 1].into(), 24)), timeout: None };
     Plugins::new(&config.cni).verify(&NetworkList::moving(&any)).await.map_err(|error| error.to_string())?;
     Ok("a task can claim an interface by its MAC address".to_owned())

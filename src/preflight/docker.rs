@@ -1,27 +1,52 @@
-//! Whether Docker is there, and is one that the agent can work with.
+//! Whether Docker is there, is one that the agent can work with, and what it cannot do.
 
 use super::{Finding, Level};
-use crate::runtime::docker::{Facts, NoDocker};
+use crate::runtime::docker::{Facts, NoDocker, Version};
+use crate::spec::listed;
 
 pub const REACH: &str = "docker";
 /// That of Docker 20.10.
-const OLDEST_API: (u32, u32) = (1, 41);
+const OLDEST_API: Version = Version([1, 41, 0]);
+const PODMAN: &str = "this is Podman, which Longshore is not tested with. Its API has what plain tasks, services and \
+    daemons need. It has no `links`, and of Docker's log drivers only json-file, journald and none, so FireLens, logging \
+    to log-sink and [logs] awslogs fail; use Docker for those";
+const ROOTLESS: &str = "tasks, services, daemons, published ports and Docker's volumes work. Task cgroups, CSI node \
+    drivers, CNI and interfaces do not, host ports below 1024 need net.ipv4.ip_unprivileged_port_start, and task metadata \
+    needs [metadata] listen. A daemon with a TCP port needs a health check or `ready: running`";
 
 pub fn check(facts: &Result<Facts, NoDocker>) -> Vec<Finding> {
-    let Facts { version, api_version, has_live_restore, cgroup_driver, .. } = match facts {
+    let facts = match facts {
         Ok(facts) => facts,
         Err(error) => return vec![Level::Error.of(REACH, error)],
     };
-    let api = api_version.split_once('.').and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok()));
-    vec![
+    let Facts { version, api_version, cgroup_driver, .. } = facts;
+    let mut findings = vec![
         Level::Ok.of(REACH, format!("version {version}, with the cgroup driver {cgroup_driver}")),
-        match api.is_some_and(|api| api < OLDEST_API) {
+        match Version::parse(api_version).is_some_and(|api| api < OLDEST_API) {
             true => Level::Error.of("docker api", format!("version {api_version} is too old; upgrade Docker to 20.10 or later")),
             false => Level::Ok.of("docker api", format!("version {api_version}")),
         },
-        match has_live_restore {
+        match facts.has_live_restore {
+            _ if facts.is_podman => Level::Skipped.of("live-restore", "Podman has no such setting"),
             true => Level::Ok.of("live-restore", "containers outlive a restart of Docker"),
             false => Level::Warning.of("live-restore", "a restart of Docker stops every container, in no order; set \"live-restore\": true in /etc/docker/daemon.json"),
         },
-    ]
+        limits(facts),
+    ];
+    findings.extend(facts.is_podman.then(|| Level::Warning.of("podman", PODMAN)));
+    findings.extend(facts.is_rootless.then(|| Level::Warning.of("rootless", ROOTLESS)));
+    findings
+}
+
+/// Every host with cgroup v2 lacks swappiness and none can mend that, so it is told without a warning.
+fn limits(Facts { dropped_limits, has_swappiness, is_rootless, .. }: &Facts) -> Finding {
+    let swappiness = if *has_swappiness { "" } else { "; swappiness has no effect with cgroup v2" };
+    if dropped_limits.is_empty() {
+        return Level::Ok.of("limits", format!("Docker applies limits on CPU and memory{swappiness}"));
+    }
+    let fix = match is_rootless {
+        true => "use cgroup v2, and have systemd delegate the cpu and memory controllers to Docker's user",
+        false => "boot with the cgroup controllers cpu and memory, and with swapaccount=1",
+    };
+    Level::Warning.of("limits", format!("Docker does not apply {}{swappiness}; {fix}", listed(dropped_limits)))
 }

@@ -11,8 +11,8 @@ use serde::Serialize;
 
 use crate::host::{NetworkList, StateDir};
 use crate::protocol::Abilities;
-use crate::runtime::docker::Connection;
-use crate::spec::{Config, Size};
+use crate::runtime::docker::{Connection, Facts};
+use crate::spec::{Config, ImagesConfig, Size};
 
 /// An agent with containers to look after does not wait for a Docker that hangs.
 const DOCKER_PATIENCE: Duration = Duration::from_secs(2);
@@ -51,16 +51,14 @@ pub struct Preflight {
 
 impl Preflight {
     pub async fn run(config: &Config, dir: &StateDir, docker: &Connection) -> Preflight {
-        let (facts, listener, units) =
-            futures::join!(docker.facts(DOCKER_PATIENCE), docker.listener(), units::check(config, dir));
+        let (facts, docker_pid, units) =
+            futures::join!(docker.facts(DOCKER_PATIENCE), docker.process(), units::check(config, dir));
         let mut preflight =
             Preflight { findings: docker::check(&facts), abilities: Abilities::default(), network: None };
         preflight.findings.push(capabilities::init());
-        preflight.find_capabilities(config, facts.as_ref().ok(), listener).await;
+        preflight.find_capabilities(config, facts.as_ref().ok(), docker_pid).await;
         preflight.findings.extend(free_disk("state disk", dir.path(), STATE_MIN_FREE));
-        preflight.findings.extend(
-            facts.iter().filter_map(|it| free_disk("docker disk", Path::new(&it.root_dir), config.images.min_free)),
-        );
+        preflight.findings.extend(facts.iter().flat_map(|facts| dockers_disks(facts, &config.images)));
         preflight.findings.push(units);
         preflight
     }
@@ -69,6 +67,19 @@ impl Preflight {
     pub fn fatal(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.level == Level::Error && finding.check != docker::REACH)
     }
+}
+
+/// Logs and volumes are in Docker's root folder. Images can be elsewhere.
+fn dockers_disks(facts: &Facts, config: &ImagesConfig) -> Vec<Finding> {
+    let root = Path::new(&facts.root_dir);
+    let images = match config.disk.as_ref().or(facts.images_dir.as_ref()).filter(|folder| *folder != root) {
+        Some(folder) if !folder.exists() => Some(Level::Warning.of(
+            "image disk",
+            format!("there is no {folder:?}, so min_free cannot act; set [images] disk to where Docker keeps images"),
+        )),
+        folder => folder.and_then(|folder| free_disk("image disk", folder, config.min_free)),
+    };
+    free_disk("docker disk", root, config.min_free).into_iter().chain(images).collect()
 }
 
 fn free_disk(check: &'static str, path: &Path, least: Size) -> Option<Finding> {

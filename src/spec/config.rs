@@ -78,6 +78,14 @@ pub struct EcsConfig {
     pub secret_access_key: Option<String>,
     pub is_behind_tls: bool,
     pub cluster: Cluster,
+    pub is_region_stated: bool,
+}
+
+impl EcsConfig {
+    /// The default region only fills ARNs, and no container may take it for a real one.
+    pub fn stated_region(&self) -> Option<&Name> {
+        self.is_region_stated.then_some(&self.cluster.region)
+    }
 }
 
 /// What ECS's clients and readers are told that this host is part of.
@@ -160,11 +168,13 @@ pub struct ImagesConfig {
     /// Where the tarballs are. The default is `images` in the state directory.
     pub dir: Option<PathBuf>,
     pub pulls_at_once: u32,
-    /// A pull may take any time at all, so long as Docker has something to report this often.
+    /// A pull may take any time at all, so long as its download moves on this often.
     pub stall_timeout: Duration,
     /// How long an image that we pulled is kept once nobody needs it.
     pub keep_unused: Duration,
-    /// With less than this free on Docker's disk, such images go at once.
+    /// A folder on the disk that holds the images. The default follows from what Docker says.
+    pub disk: Option<PathBuf>,
+    /// With less than this free there, such images go at once.
     pub min_free: Size,
     pub collect_every: Duration,
 }
@@ -178,6 +188,7 @@ impl Default for ImagesConfig {
             pulls_at_once: 3,
             stall_timeout: Duration::from_secs(120),
             keep_unused: Duration::from_secs(7 * 24 * 3600),
+            disk: None,
             min_free: Size(2 << 30),
             collect_every: Duration::from_secs(600),
         }

@@ -53,6 +53,12 @@ pub struct Ulimit {
     pub hard_limit: i64,
 }
 
+impl Ulimit {
+    pub fn open_files(soft_limit: i64, hard_limit: i64) -> Ulimit {
+        Ulimit { name: Resource::Nofile, soft_limit, hard_limit }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]

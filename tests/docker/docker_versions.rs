@@ -1,3 +1,165 @@
 //! Other versions of Docker, imitated by a proxy.
 
-tests![];
+use std::io::{Read, Write};
+use std::time::Duration;
+
+use crate::kit::docker::inspect;
+use crate::kit::proxy::{Proxy, Reply, SAMPLE};
+use crate::kit::registry::Imported;
+use crate::kit::*;
+
+tests![
+    a_pull_that_only_repeats_itself_has_stalled,
+    a_pull_that_unpacks_in_silence_has_not_stalled,
+    a_tarball_is_loaded_once_although_the_id_is_not_its_configs,
+    free_space_is_measured_where_containerd_keeps_images,
+    with_containerd_2_a_container_may_open_many_files,
+    a_sysctl_of_the_interface_goes_where_each_api_takes_it,
+    a_limit_that_docker_drops_is_told,
+    doctor_says_what_podman_and_rootless_docker_lack,
+];
+
+const STREAM: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
+
+fn chunk(report: Value) -> String {
+    format!("{:x}\r\n{report}\n\r\n", report.to_string().len() + 1)
+}
+
+fn from(image: &str) -> Value {
+    task([sh("main", "echo $VERSION").with(json!({"image": image}))])
+}
+
+fn has_part(proxy: &Proxy, name: &'static str, version: &'static str) {
+    proxy.edit("GET /version", move |it| it["Components"] = json!([{"Name": name, "Version": version}]));
+}
+
+/// The level and message of one of `doctor`'s checks, or nothing.
+fn finding(host: &Host, flags: &[&str], check: &str) -> String {
+    let all = host.call(&[&["doctor", "--json"], flags].concat()).json();
+    let found = all.as_array().unwrap().iter().find(|it| it["check"] == check);
+    found.map(|it| format!("{}: {}", text(&it["level"]), text(&it["message"]))).unwrap_or_default()
+}
+
+/// The containerd image store reports each layer that has begun on a ticker.
+fn a_pull_that_only_repeats_itself_has_stalled() {
+    let (host, proxy) = Host::configured_behind_proxy("[images]\nstall_timeout = \"300ms\"\n");
+    proxy.serve("POST /images/create", |mut agent| {
+        agent.write_all(STREAM.as_bytes())?;
+        loop {
+            let report = json!({"status": "Downloading", "id": "a", "progressDetail": {"current": 1, "total": 9}});
+            agent.write_all(chunk(report).as_bytes())?;
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    });
+    host.run("job", &from("127.0.0.1:1/absent:1")).exits(125).says("it made no progress for 300ms");
+}
+
+/// On Docker 26 and 27 the containerd image store says nothing while it unpacks.
+fn a_pull_that_unpacks_in_silence_has_not_stalled() {
+    let (host, proxy) = Host::configured_behind_proxy("[images]\nstall_timeout = \"1s\"\n");
+    proxy.serve("POST /images/create", |mut agent| {
+        agent.write_all((STREAM.to_owned() + &chunk(json!({"status": "Download complete", "id": "a"}))).as_bytes())?;
+        // The unpacking takes this long, unless the agent hangs up.
+        agent.set_read_timeout(Some(Duration::from_secs(3)))?;
+        let _ = agent.read_to_end(&mut Vec::new());
+        agent.write_all(chunk(json!({"errorDetail": {"message": "no space left for the last file"}})).as_bytes())
+    });
+    host.run("job", &from("127.0.0.1:1/absent:1")).exits(125).says("no space left for the last file");
+}
+
+fn a_tarball_is_loaded_once_although_the_id_is_not_its_configs() {
+    let [image, newer] = ["ENV VERSION=1", "ENV VERSION=2"].map(|change| Imported(image::import(change)));
+    let (host, proxy) = Host::configured_behind_proxy("[images]\npull = \"always\"\n");
+    proxy.rewrite("GET /images/127", |answer| answer.replace(r#""Id":"sha256:"#, r#""Id":"sha256:0"#));
+    std::fs::create_dir_all(host.path("state/images")).unwrap();
+    let save = |file| docker(&["save", "--output", host.path("state/images").join(file).to_str().unwrap(), &image.0]);
+    let run = || (host.run("job", &from(&image.0)).exits(0).stdout, proxy.count("POST /images/load"));
+    save("1.tar");
+    assert_eq!([run(), run()], [("1\n".to_owned(), 1), ("1\n".to_owned(), 1)]);
+
+    let older = Imported(text(&inspect(&image.0)["Id"]).to_owned());
+    docker(&["tag", &newer.0, &image.0]);
+    save("2.tar");
+    docker(&["tag", &older.0, &image.0]);
+    assert_eq!([run(), run()], [("2\n".to_owned(), 2), ("2\n".to_owned(), 2)]);
+    drop(host);
+}
+
+fn free_space_is_measured_where_containerd_keeps_images() {
+    let (host, proxy) = Host::behind_proxy();
+    let store_is = |status: Value, address: &'static str| {
+        proxy.edit("GET /info", move |info| {
+            (info["DriverStatus"], info["Containerd"]) = (status.clone(), json!({"Address": address}))
+        });
+        finding(&host, &[], "image disk")
+    };
+    let snapshotter = json!([["driver-type", "io.containerd.snapshotter.v1"]]);
+    assert!(store_is(snapshotter.clone(), "/run/containerd/containerd.sock").contains("containerd\""));
+    assert_eq!(store_is(snapshotter, "/var/run/docker/containerd/containerd.sock"), "");
+    assert_eq!(store_is(json!([]), "/run/containerd/containerd.sock"), "");
+    assert!(finding(&host, &["--set", "images.disk=/absent"], "image disk").starts_with("warning: there is no"));
+}
+
+fn with_containerd_2_a_container_may_open_many_files() {
+    let (mut host, proxy) = Host::behind_proxy();
+    let mut asked = |containerd, dockers_default: Value, fields| {
+        has_part(&proxy, "containerd", containerd);
+        proxy.edit(&format!("{SAMPLE}/json"), move |it| it["HostConfig"]["Ulimits"] = dockers_default.clone());
+        host.start();
+        let printed = host.run("job", &task([sh("main", "ulimit -Sn").with(fields)])).exits(0).stdout;
+        let limits = inspect(&runtime_id(&host.row("job")))["HostConfig"]["Ulimits"].take();
+        host.ok(&["remove", "job"]);
+        (limits, printed.trim().parse::<u64>().unwrap())
+    };
+    let (untouched, _) = asked("1.7.29", json!(null), json!({}));
+    // The proxy, which is this process, stands for Docker's.
+    let hard = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum.unwrap();
+    let soft = hard.min(65_535);
+    assert_eq!(
+        asked("v2.1.5", json!(null), json!({})),
+        (json!([{"Name": "nofile", "Soft": soft, "Hard": hard}]), soft)
+    );
+    assert_eq!(asked("v2.1.5", json!([{"Name": "nofile", "Soft": 9, "Hard": 9}]), json!({})).0, untouched);
+    let own = json!({"ulimits": [{"name": "nofile", "softLimit": 77, "hardLimit": 99}]});
+    assert_eq!(asked("v2.1.5", json!(null), own), (json!([{"Name": "nofile", "Soft": 77, "Hard": 99}]), 77));
+}
+
+fn a_sysctl_of_the_interface_goes_where_each_api_takes_it() {
+    let (mut host, proxy) = Host::behind_proxy();
+    let controls = [("net.ipv4.conf.eth0.log_martians", "1"), ("net.core.somaxconn", "345")];
+    let controls = json!({"systemControls": controls.map(|(key, value)| json!({"namespace": key, "value": value}))});
+    let job = |script, dns| task([sh("main", script).with(controls.clone()).with(json!({"dnsServers": dns}))]);
+    let script = "cd /proc/sys/net; cat ipv4/conf/eth0/log_martians core/somaxconn";
+    assert_eq!(host.run("job", &job(script, json!([]))).exits(0).stdout, "1\n345\n");
+
+    proxy.edit("GET /version", |it| it["ApiVersion"] = "1.48".into());
+    host.start();
+    for (family, dns) in [("ours", json!([])), ("default-bridge", json!(["127.0.0.1"]))] {
+        host.run_detached(family, &job(IDLE, dns));
+        let created = inspect(&runtime_id(&host.ready(family)));
+        let endpoint = created["NetworkSettings"]["Networks"].as_object().unwrap().values().next().unwrap();
+        let moved = &endpoint["DriverOpts"]["com.docker.network.endpoint.sysctls"];
+        assert_eq!(moved, "net.ipv4.conf.IFNAME.log_martians=1");
+        assert_eq!(created["HostConfig"]["Sysctls"], json!({"net.core.somaxconn": "345"}));
+    }
+}
+
+fn a_limit_that_docker_drops_is_told() {
+    let (host, proxy) = Host::behind_proxy();
+    proxy.edit("POST /containers/create", |created| created["Warnings"] = json!(["Memory swappiness discarded."]));
+    host.run("job", &task([sh("main", "").with(json!({"linuxParameters": {"swappiness": 0}}))])).exits(0);
+    assert!(host.log().contains("Docker says of container main of job: Memory swappiness discarded."));
+    proxy.edit("GET /info", |info| (info["MemoryLimit"], info["CgroupVersion"]) = (json!(false), json!("2")));
+    let limits = finding(&host, &[], "limits");
+    assert!(limits.starts_with("warning: Docker does not apply memory") && limits.contains("swappiness"), "{limits}");
+}
+
+fn doctor_says_what_podman_and_rootless_docker_lack() {
+    let (host, proxy) = Host::behind_proxy();
+    assert_eq!(["podman", "rootless"].map(|check| finding(&host, &[], check)), ["", ""]);
+    has_part(&proxy, "Podman Engine", "5.4.2");
+    proxy.edit("GET /info", |info| info["SecurityOptions"] = json!(["name=rootless"]));
+    assert!(finding(&host, &[], "podman").contains("FireLens"));
+    assert!(finding(&host, &[], "rootless").contains("CSI node drivers"));
+    assert!(finding(&host, &[], "live-restore").starts_with("skipped"));
+}

@@ -17,6 +17,7 @@ tests![
     what_this_host_cannot_show_is_asked_of_docker,
     max_runtime_stops_a_task_also_across_a_restart_of_the_agent,
     run_overrides_the_command_and_the_environment,
+    a_health_check_that_hangs_is_not_started_again_until_it_has_ended,
 ];
 
 #[track_caller]
@@ -206,4 +207,16 @@ fn run_overrides_the_command_and_the_environment() {
     );
     host.spawn_run("job", &job, &["-c", "mian", "--", "ls"]).finish().exits(125).says("choose among main, other");
     host.spawn_run("job", &task([sh("a", ""), sh("b", "")]), &["--", "ls"]).finish().exits(125).says("add --container");
+}
+
+fn a_health_check_that_hangs_is_not_started_again_until_it_has_ended() {
+    let (host, proxy) = Host::behind_proxy();
+    let script =
+        "[ -e /shared/go ] && exit 0; echo >>/shared/begun; until [ -e /shared/go ]; do sleep 0.1; done; exit 1";
+    let check = json!({"command": ["CMD-SHELL", script], "interval": 300, "timeout": "500ms", "startPeriod": 300});
+    host.run_detached("job", &host.sharing([sh("main", IDLE).with(json!({"healthCheck": check}))]));
+    until("it has hung for a while", || !host.read("shared/begun").is_empty() && proxy.count("GET /exec/") >= 4);
+    assert_eq!(host.read("shared/begun"), "\n");
+    host.write("shared/go", "");
+    host.ready("job");
 }

@@ -1,11 +1,15 @@
 //! `doctor`, and the agent's own checks at its start.
 
+use std::os::fd::OwnedFd;
+use std::process::Command;
+
 use crate::kit::*;
 
 tests![
     doctor_and_the_agent_hold_a_capability_to_its_mode,
     an_old_docker_is_terminal_and_an_absent_one_is_not,
     a_sandbox_or_being_pid_1_is_found_out,
+    docker_is_the_process_that_answers_and_not_the_one_that_made_the_socket,
 ];
 
 /// The level and message of one check.
@@ -66,4 +70,18 @@ fn a_sandbox_or_being_pid_1_is_found_out() {
     host.try_apply(&json!({"daemons": {"disks": driver}}), &[]).exits(2).says("capability mounts").says("ProtectHome");
     host.launcher.clear();
     assert!(finding(&host, &[], "agent").1.contains("it lacks mounts"));
+}
+
+/// As under socket activation, with a Docker that has a mount namespace of its own.
+fn docker_is_the_process_that_answers_and_not_the_one_that_made_the_socket() {
+    let (host, proxy) = Host::behind_proxy();
+    assert_eq!(finding(&host, &[], "mounts").0, "ok");
+    // It lives until the test's folder is removed.
+    let script = r"printf 'HTTP/1.0 200 OK\r\n\r\n'; while [ -e $0 ]; do sleep 0.1; done";
+    let folder = host.shared("");
+    proxy.serve("GET /_ping", move |client| {
+        let client = OwnedFd::from(client.try_clone()?);
+        Command::new("unshare").args(["--mount", "sh", "-c", script]).arg(&folder).stdout(client).status().map(drop)
+    });
+    assert!(finding(&host, &[], "mounts").1.contains("not in Docker's namespaces"));
 }

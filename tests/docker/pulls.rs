@@ -1,6 +1,9 @@
 //! Getting images onto the host.
 
+use std::io::{Read, Write};
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::kit::docker::try_docker;
 use crate::kit::proxy::Reply;
@@ -15,6 +18,8 @@ tests![
     an_image_that_is_removed_before_the_create_is_pulled_again,
     pulls_are_shared_and_bounded,
     a_pull_that_stalls_is_tried_again,
+    a_pull_that_nobody_waits_for_ends_and_gives_its_turn_back,
+    any_password_reaches_the_registry,
     the_progress_of_a_pull_shows,
     a_tarball_serves_a_host_without_a_registry,
 ];
@@ -103,6 +108,40 @@ fn a_pull_that_stalls_is_tried_again() {
     proxy.on("POST /images/create", Reply::Hold);
     host.run("job", &task([from("127.0.0.1:1/absent:1", "")])).exits(125).says("it made no progress for 300ms");
     assert_eq!(proxy.count("POST /images/create"), 4);
+}
+
+fn a_pull_that_nobody_waits_for_ends_and_gives_its_turn_back() {
+    let registry = Registry::start();
+    let (host, proxy) = Host::configured_behind_proxy("[images]\npulls_at_once = 1\nstall_timeout = \"1h\"\n");
+    for (name, begun) in [("silent", ""), ("begun", "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")] {
+        let has_ended = Arc::new(AtomicBool::new(false));
+        let ends = has_ended.clone();
+        proxy.serve(&format!("%2F{name}"), move |mut agent| {
+            let _ = agent.write_all(begun.as_bytes()).and_then(|()| agent.read_to_end(&mut Vec::new()));
+            ends.store(true, Ordering::SeqCst);
+            Ok(())
+        });
+        host.run_detached(name, &task([from(&format!("127.0.0.1:1/{name}:1"), "")]));
+        proxy.await_call(&format!("%2F{name}"));
+        host.ok(&["remove", name]);
+        until("the agent hangs up", || has_ended.load(Ordering::SeqCst));
+    }
+    host.run("job", &task([from(&registry.image, "")])).exits(0);
+}
+
+/// Base64's two alphabets differ for `>`, `?` and `~` at every third byte, and for some text that is not ASCII.
+fn any_password_reaches_the_registry() {
+    let registry = Registry::start();
+    let host = Host::started();
+    let login = json!({"repositoryCredentials": {"credentialsParameter": "login"}});
+    for password in ["a>b", "aa>b", "aaa>b", "???", "~~~", "пароль-ÿÿÿ"] {
+        registry.demand_login("deploy", password);
+        host.write("state/secrets/login", json!({"username": "deploy", "password": password}));
+        host.run("job", &task([from(&registry.image, "").with(login.clone())])).exits(0);
+        host.ok(&["remove", "job"]);
+        until("the image is removed", || try_docker(&["rmi", &registry.image]).is_ok());
+    }
+    host.run("job", &task([from(&registry.image, "")])).exits(125).says("no basic auth credentials");
 }
 
 fn the_progress_of_a_pull_shows() {

@@ -11,6 +11,7 @@ tests![
     each_pull_policy_does_what_it_says,
     only_pulled_images_that_nobody_needs_are_collected_by_age,
     a_low_disk_makes_unused_images_go_at_once,
+    it_is_the_disk_of_the_images_that_counts,
 ];
 
 fn from(image: &str) -> Value {
@@ -94,6 +95,16 @@ fn a_low_disk_makes_unused_images_go_at_once() {
     let mut registry = PrivateRegistry::start();
     let image = registry.push("app", "1");
     let host = logged_in(&registry, "[images]\nmin_free = \"900PiB\"\ncollect_every = \"200ms\"\n");
+    host.run("job", &task([from(&image)])).exits(0);
+    host.ok(&["remove", "job"]);
+    until("it is collected", || !exists(&image) && host.log().contains("the disk is low"));
+}
+
+/// No space is ever free in `/proc`.
+fn it_is_the_disk_of_the_images_that_counts() {
+    let mut registry = PrivateRegistry::start();
+    let image = registry.push("app", "1");
+    let host = logged_in(&registry, "[images]\ndisk = \"/proc\"\nmin_free = \"1KiB\"\ncollect_every = \"200ms\"\n");
     host.run("job", &task([from(&image)])).exits(0);
     host.ok(&["remove", "job"]);
     until("it is collected", || !exists(&image) && host.log().contains("the disk is low"));

@@ -1,14 +1,20 @@
 //! The way to Docker, which need not be there yet.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE};
+use bollard::BollardRequest;
+use bollard::models::SystemInfoCgroupVersionEnum;
 use bollard::query_parameters::ListContainersOptions;
 
 use super::error::{Failure, NoDocker, QUICK, within};
-use super::{labels, lenient};
+use super::images::disk;
+use super::version::Versions;
+use super::{labels, lenient, peer};
 use crate::protocol::HostId;
 
 #[derive(Clone)]
@@ -26,7 +32,12 @@ pub struct Facts {
     /// `cgroupfs`, `systemd` or `none`.
     pub cgroup_driver: String,
     pub is_rootless: bool,
+    pub is_podman: bool,
     pub root_dir: String,
+    pub images_dir: Option<PathBuf>,
+    /// The fields of a definition that it accepts and does not apply, as the kernel lacks them.
+    pub dropped_limits: Vec<&'static str>,
+    pub has_swappiness: bool,
 }
 
 impl Connection {
@@ -46,7 +57,9 @@ impl Connection {
         }
         let client = bollard::Docker::connect_with_host(&self.address).map_err(Failure::Client)?;
         // Each call brings its own deadline, so the client's single one must never be the first to pass.
-        Ok(self.client.get_or_init(|| client.with_timeout(Duration::from_secs(1 << 26))))
+        Ok(self.client.get_or_init(|| {
+            client.with_timeout(Duration::from_secs(1 << 26)).with_request_modifier(with_url_safe_login)
+        }))
     }
 
     pub async fn facts(&self, deadline: Duration) -> Result<Facts, NoDocker> {
@@ -55,7 +68,17 @@ impl Connection {
             within(deadline, futures::future::try_join(client.version(), client.info())).await
         };
         let (version, info) = ask.await.map_err(|failure| NoDocker::new(self.address.to_string(), &failure))?;
+        let limits = [
+            ("memory", info.memory_limit),
+            ("maxSwap", info.swap_limit),
+            ("a container's cpu", info.cpu_shares),
+            ("a task's cpu", info.cpu_cfs_quota),
+        ];
         Ok(Facts {
+            is_podman: Versions::from(version.clone()).is_podman,
+            images_dir: disk::folder(&info),
+            dropped_limits: limits.into_iter().filter(|(_, has)| *has == Some(false)).map(|(field, _)| field).collect(),
+            has_swappiness: info.cgroup_version != Some(SystemInfoCgroupVersionEnum::_2),
             version: version.version.unwrap_or_default(),
             api_version: version.api_version.unwrap_or_default(),
             has_live_restore: info.live_restore_enabled == Some(true),
@@ -65,10 +88,9 @@ impl Connection {
         })
     }
 
-    /// The process that listens on its socket, if that is a Unix socket. 0 is one in another pid namespace.
-    pub async fn listener(&self) -> Option<i32> {
-        let socket = tokio::net::UnixStream::connect(self.address.strip_prefix("unix://")?).await.ok()?;
-        socket.peer_cred().ok()?.pid()
+    /// The process that answers on its socket, if that is a Unix socket. 0 is one in another pid namespace.
+    pub async fn process(&self) -> Option<i32> {
+        peer::process(self.address.strip_prefix("unix://")?).await
     }
 
     /// The host ids on the containers that were made from this state directory.
@@ -79,4 +101,16 @@ impl Connection {
         let listed = list.await.map_err(|failure| NoDocker::new(self.address.to_string(), &failure))?;
         Ok(listed.iter().filter_map(|container| labels::host(container.labels.as_ref()?)).collect())
     }
+}
+
+/// bollard writes a login in base64's standard alphabet. Docker reads only the URL-safe one, and pulls anonymously if
+/// that fails.
+fn with_url_safe_login(mut request: BollardRequest) -> BollardRequest {
+    if let Some(header) = request.headers_mut().get_mut("X-Registry-Auth")
+        && let Ok(login) = STANDARD.decode(header.as_bytes())
+        && let Ok(rewritten) = URL_SAFE.encode(login).try_into()
+    {
+        *header = rewritten;
+    }
+    request
 }

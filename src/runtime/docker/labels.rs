@@ -50,6 +50,16 @@ impl Owner {
         format!("longshore-{}-{:.40}-{}-{}-{part}", self.host, order.name, order.run.task, order.run.attempt)
     }
 
+    /// That of the container from which Docker's defaults are read.
+    pub fn sample_name(&self) -> String {
+        format!("longshore-{}-sample", self.host)
+    }
+
+    /// The sample is part of no run, and no evidence of a state directory's use.
+    pub fn sample_labels(&self) -> Labels {
+        Labels::from([(HOST.to_owned(), self.host.to_string())])
+    }
+
     /// The label on everything that is ours, as `key=value`.
     pub fn label(&self) -> String {
         format!("{HOST}={}", self.host)

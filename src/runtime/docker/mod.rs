@@ -3,9 +3,11 @@
 mod attach;
 mod builtin_image;
 mod connection;
+mod defaults;
 mod error;
 mod exec;
 mod firelens;
+mod health_checks;
 mod images;
 mod inspector;
 mod labels;
@@ -14,11 +16,13 @@ mod logs;
 mod metadata;
 mod network;
 mod observe;
+mod peer;
 mod render;
 mod scratch;
 mod sequel;
 mod stats;
 mod turns;
+mod version;
 
 use std::collections::HashMap;
 use std::os::unix::fs::FileTypeExt;
@@ -27,8 +31,7 @@ use std::sync::{Arc, Once};
 use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
-use bollard::exec::StartExecResults;
-use bollard::models::{ExecConfig, SystemInfoCgroupDriverEnum};
+use bollard::models::SystemInfoCgroupDriverEnum;
 use bollard::query_parameters::{
     CreateContainerOptions, EventsOptions, KillContainerOptions, ListContainersOptions, ListVolumesOptions,
     RemoveContainerOptions, RemoveVolumeOptions, StopContainerOptions,
@@ -37,9 +40,11 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
 pub use self::connection::{Connection, Facts};
+use self::defaults::Sampler;
 pub use self::error::NoDocker;
 use self::error::{Failure, QUICK, SLOW, Tolerate, within};
 pub use self::exec::{Command, Session};
+use self::health_checks::HealthChecks;
 pub use self::images::{Images, Pulled};
 pub use self::inspector::Details;
 use self::inspector::Inspector;
@@ -50,12 +55,13 @@ use self::network::Network;
 use self::render::{Routing, Setting};
 use self::scratch::Scratch;
 use self::turns::Turns;
+pub use self::version::Version;
 use super::{Container, Event, Inspection, Output, Reading, Remnant, Result, Runtime, RuntimeError, Sighting};
 use crate::clock::Timestamp;
 use crate::csi::Layout;
 use crate::host::{CgroupDriver, StateDir};
 use crate::protocol::{HostId, Order, RunId, RuntimeId, Transfer};
-use crate::spec::{Config, Image, LogConfiguration, VolumeSource};
+use crate::spec::{Config, Image, LogConfiguration, Name, VolumeSource};
 
 /// How long a container waits for its log router to listen.
 const ROUTER_PATIENCE: Duration = Duration::from_secs(10);
@@ -70,6 +76,9 @@ pub struct Docker {
     inspector: Inspector,
     logs: Logs,
     scratch: Scratch,
+    sampler: Sampler,
+    health_checks: HealthChecks,
+    region: Option<Name>,
     creates: Turns,
     starts: Turns,
     passes_awslogs: bool,
@@ -87,6 +96,9 @@ impl Docker {
             metadata: MetadataAccess::new(client.clone(), StateDir::new(Some(state_dir.into())), &config.metadata),
             layout: Layout::new(state_dir),
             logs: Logs::new(inspector.clone()),
+            sampler: Sampler::new(inspector.clone(), owner.clone()),
+            health_checks: HealthChecks::new(client.clone()),
+            region: config.ecs.stated_region().cloned(),
             creates: Turns::for_this_host(),
             starts: Turns::for_this_host(),
             passes_awslogs: config.passes_awslogs,
@@ -113,6 +125,7 @@ impl Docker {
             let options = RemoveContainerOptions { v: true, force: true, ..Default::default() };
             within(SLOW, client.remove_container(identity.id.as_str(), Some(options))).await.tolerate(404)?;
         }
+        self.sampler.remove_sample().await?;
         let volumes =
             within(QUICK, client.list_volumes(Some(ListVolumesOptions { filters: Some(self.owner.filter()) }))).await?;
         for volume in volumes.volumes.into_iter().flatten().filter(|it| it.name.starts_with(&self.owner.network_name()))
@@ -138,11 +151,19 @@ impl Docker {
         tokio::time::timeout(ROUTER_PATIENCE, listening).await.map_or(Routing::Queued, |()| Routing::Direct)
     }
 
+    /// The region to tell a container from this image, unless the image has its own.
+    async fn region_for(&self, image: &str) -> Result<Option<&Name>> {
+        let Some(region) = &self.region else { return Ok(None) };
+        let variables = self.images.variables(image).await?;
+        Ok(variables.iter().all(|name| !render::REGION_VARIABLES.contains(&name.as_str())).then_some(region))
+    }
+
     fn handle(&self, container: &Container) -> String {
         container.id.as_ref().map_or_else(|| self.owner.container_name(container), RuntimeId::to_string)
     }
 
     async fn remove_by(&self, handle: &str) -> Result<()> {
+        self.health_checks.forget(handle);
         let with_anonymous_volumes = RemoveContainerOptions { v: true, ..Default::default() };
         Ok(within(SLOW, self.client.get()?.remove_container(handle, Some(with_anonymous_volumes)))
             .await
@@ -208,15 +229,33 @@ impl Runtime for Docker {
         } else {
             Default::default()
         };
+        let (defaults, region) = (&*self.sampler.defaults(&image).await?, self.region_for(&image).await?);
         let body = render::container(
             container,
-            &Setting { owner, layout, scratch, image, passes_awslogs: *passes_awslogs, routing, metadata },
+            &Setting {
+                owner,
+                layout,
+                scratch,
+                image,
+                passes_awslogs: *passes_awslogs,
+                routing,
+                metadata,
+                defaults,
+                region,
+            },
         );
         let options = CreateContainerOptions { name: Some(owner.container_name(container)), ..Default::default() };
         let client = self.client.get()?;
         let create = || within(SLOW, client.create_container(Some(options.clone()), body.clone()));
         match self.creates.take(&container.order, self.network.around(create)).await? {
-            Ok(created) => Ok(created.id.as_str().into()),
+            Ok(created) => {
+                // Docker drops a limit that the kernel lacks, and says so only here.
+                for warning in &created.warnings {
+                    let (name, warning) = (&container.order.name, container.supplies.veil().over(warning));
+                    tracing::warn!("Docker says of container {} of {name}: {warning}", definition.name);
+                }
+                Ok(created.id.as_str().into())
+            }
             Err(failure) if failure.status() == Some(409) => Err(RuntimeError::NameTaken),
             Err(failure) if failure.says("no such image") => Err(RuntimeError::NoSuchImage),
             Err(failure) => Err(RuntimeError::from(failure).under(&container.supplies.veil())),
@@ -257,17 +296,7 @@ impl Runtime for Docker {
     }
 
     async fn succeeds(&self, id: &RuntimeId, argv: Vec<String>, timeout: Duration) -> Result<bool> {
-        let config =
-            ExecConfig { cmd: Some(argv), attach_stdout: Some(true), attach_stderr: Some(true), ..Default::default() };
-        let client = self.client.get()?;
-        let run = async {
-            let exec = client.create_exec(id.as_str(), config).await?.id;
-            if let StartExecResults::Attached { mut output, .. } = client.start_exec(&exec, None).await? {
-                while output.try_next().await?.is_some() {}
-            }
-            Ok(client.inspect_exec(&exec).await?.exit_code == Some(0))
-        };
-        Ok(within(timeout, run).await?)
+        self.health_checks.passes(id, argv, timeout).await
     }
 
     fn release(&self, run: &RunId) {
@@ -310,6 +339,8 @@ impl Runtime for Docker {
     }
 
     fn events(&self, since: Timestamp) -> BoxStream<'static, Result<Event>> {
+        // A restart of Docker ends the events, so a new subscription follows each.
+        self.sampler.forget();
         let mut filters: HashMap<_, _> = self.owner.filter();
         filters.insert("type".into(), vec!["container".into()]);
         filters.insert(

@@ -114,7 +114,9 @@ fn ecs(section: &mut Object<'_, '_>, ecs: &mut EcsConfig) {
     set(&mut ecs.secret_access_key, key(section.get("secret_access_key")));
     set(&mut ecs.is_behind_tls, section.get("behind_tls").flag());
     set(&mut ecs.cluster.name, section.get("cluster").parse());
-    set(&mut ecs.cluster.region, section.get("region").parse());
+    let region = section.get("region").parse();
+    ecs.is_region_stated |= region.is_some();
+    set(&mut ecs.cluster.region, region);
 }
 
 fn metadata(section: &mut Object<'_, '_>, metadata: &mut MetadataConfig) {
@@ -147,6 +149,7 @@ fn images(section: &mut Object<'_, '_>, images: &mut ImagesConfig) {
     set(&mut images.pulls_at_once, section.get("pulls_at_once").number(1..=100));
     set(&mut images.stall_timeout, period(&section.get("stall_timeout")));
     set(&mut images.keep_unused, with_unit(&section.get("keep_unused"), "7d", duration));
+    set(&mut images.disk, path(&section.get("disk")).map(Some));
     set(&mut images.min_free, with_unit(&section.get("min_free"), "2GiB", size));
     set(&mut images.collect_every, period(&section.get("collect_every")));
 }

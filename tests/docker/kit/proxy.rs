@@ -7,6 +7,13 @@ use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex};
 use std::{env, thread};
 
+use serde_json::Value;
+
+/// How the name ends of the container from which the agent reads Docker's defaults.
+pub const SAMPLE: &str = "-sample";
+
+type Server = dyn Fn(&UnixStream) -> io::Result<()> + Send + Sync;
+
 #[derive(Clone)]
 pub enum Reply {
     /// Closes the connection at once.
@@ -21,6 +28,14 @@ pub enum Reply {
     Begin(String),
     /// Changes the body of Docker's answer.
     Rewrite(Arc<dyn Fn(String) -> String + Send + Sync>),
+    /// Answers in Docker's place.
+    Serve(Arc<Server>),
+}
+
+/// Words about containers mean those of tasks, unless they name the sample.
+fn fits(call: &str, words: &str) -> bool {
+    let is_about_the_sample = [" ", "/", "?", "&"].iter().any(|end| call.contains(&format!("{SAMPLE}{end}")));
+    call.contains(words) && (!is_about_the_sample || words.is_empty() || words.contains(SAMPLE))
 }
 
 #[derive(Default)]
@@ -41,7 +56,7 @@ impl Proxy {
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let server = server.clone();
-                thread::spawn(move || server.serve(&Arc::new(client)));
+                thread::spawn(move || server.handle(&Arc::new(client)));
             }
         });
         proxy
@@ -51,7 +66,7 @@ impl Proxy {
     pub fn on(&self, words: &str, reply: Reply) {
         let mut state = self.0.0.lock().unwrap();
         for (_, client) in
-            state.open.iter().filter(|(call, _)| call.contains(words) && matches!(reply, Reply::Cut | Reply::Hold))
+            state.open.iter().filter(|(call, _)| fits(call, words) && matches!(reply, Reply::Cut | Reply::Hold))
         {
             let _ = client.upgrade().map(|client| client.shutdown(Shutdown::Both));
         }
@@ -61,6 +76,19 @@ impl Proxy {
 
     pub fn rewrite(&self, words: &str, change: impl Fn(String) -> String + Send + Sync + 'static) {
         self.on(words, Reply::Rewrite(Arc::new(change)));
+    }
+
+    /// Changes an answer that is JSON.
+    pub fn edit(&self, words: &str, change: impl Fn(&mut Value) + Send + Sync + 'static) {
+        self.rewrite(words, move |answer| {
+            let mut answer = serde_json::from_str(&answer).unwrap();
+            change(&mut answer);
+            answer.to_string()
+        });
+    }
+
+    pub fn serve(&self, words: &str, server: impl Fn(&UnixStream) -> io::Result<()> + Send + Sync + 'static) {
+        self.on(words, Reply::Serve(Arc::new(server)));
     }
 
     pub fn pass_all_but_the_latest(&self) {
@@ -75,7 +103,7 @@ impl Proxy {
 
     /// How many such calls have come.
     pub fn count(&self, words: &str) -> usize {
-        self.0.0.lock().unwrap().calls.iter().filter(|call| call.contains(words)).count()
+        self.0.0.lock().unwrap().calls.iter().filter(|call| fits(call, words)).count()
     }
 
     #[track_caller]
@@ -84,7 +112,7 @@ impl Proxy {
     }
 
     /// The agent makes one call on each connection.
-    fn serve(&self, client: &Arc<UnixStream>) -> io::Result<()> {
+    fn handle(&self, client: &Arc<UnixStream>) -> io::Result<()> {
         let (mut request, mut call) = (BufReader::new(&**client), String::new());
         request.read_line(&mut call)?;
         let reply = {
@@ -92,7 +120,7 @@ impl Proxy {
             state.calls.push(call.clone());
             state.open.push((call.clone(), Arc::downgrade(client)));
             let rule = |state: &State| {
-                state.rules.iter().rfind(|(words, _)| call.contains(words)).map(|(_, reply)| reply.clone())
+                state.rules.iter().rfind(|(words, _)| fits(&call, words)).map(|(_, reply)| reply.clone())
             };
             rule(&self.0.1.wait_while(state, |state| matches!(rule(state), Some(Reply::Hold))).unwrap())
         };
@@ -102,9 +130,11 @@ impl Proxy {
             Some(Reply::Begin(answer)) => {
                 (&**client).write_all(answer.as_bytes()).and(io::copy(&mut request, &mut io::sink()).map(drop))
             }
+            Some(Reply::Serve(server)) => body(&mut request).and_then(|_| server(client)),
             Some(Reply::Rewrite(change)) => {
                 let (mut docker, mut answer) = (upstream()?, String::new());
-                write!(docker, "{}Host: docker\r\n\r\n", call.replace("HTTP/1.1", "HTTP/1.0"))?;
+                let (call, sent) = (call.replace("HTTP/1.1", "HTTP/1.0"), body(&mut request)?);
+                write!(docker, "{call}Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{sent}", sent.len())?;
                 docker.read_to_string(&mut answer)?;
                 let (head, body) = answer.split_once("\r\n\r\n").unwrap_or_default();
                 let (status, body) = (head.lines().next().unwrap_or_default(), change(body.to_owned()));
@@ -125,6 +155,13 @@ impl Proxy {
             }
         }
     }
+}
+
+/// Reads the rest of a request whose first line has been read.
+fn body(request: &mut impl BufRead) -> io::Result<String> {
+    let headers: Vec<_> = request.lines().map_while(|line| line.ok().filter(|line| !line.is_empty())).collect();
+    let length = headers.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    io::read_to_string(request.take(length.unwrap_or(0)))
 }
 
 fn upstream() -> io::Result<UnixStream> {

@@ -2,10 +2,11 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -18,6 +19,17 @@ const MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
 pub struct Registry {
     pub image: String,
     open: Arc<AtomicBool>,
+    /// The header that it demands.
+    login: Arc<Mutex<Option<String>>>,
+}
+
+/// An image that is removed when this is dropped. Make it before the host that uses it.
+pub struct Imported(pub String);
+
+impl Drop for Imported {
+    fn drop(&mut self) {
+        let _ = try_docker(&["rmi", &self.0]);
+    }
 }
 
 impl Registry {
@@ -32,13 +44,20 @@ impl Registry {
             "rootfs": {"type": "layers", "diff_ids": [digest(&ARCHIVE)]},
         });
         let open = Arc::new(AtomicBool::new(true));
-        let is_open = open.clone();
+        let login = Arc::<Mutex<Option<String>>>::default();
+        let (is_open, demanded) = (open.clone(), login.clone());
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let _ = answer(&client, config.to_string().as_bytes(), is_open.load(Ordering::SeqCst));
+                let login = demanded.lock().unwrap().clone();
+                let _ = answer(&client, config.to_string().as_bytes(), is_open.load(Ordering::SeqCst), login);
             }
         });
-        Registry { image, open }
+        Registry { image, open, login }
+    }
+
+    pub fn demand_login(&self, user: &str, password: &str) {
+        let header = format!("Authorization: Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
+        *self.login.lock().unwrap() = Some(header);
     }
 
     pub fn set_open(&self, open: bool) {
@@ -56,7 +75,7 @@ fn digest(blob: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(blob)))
 }
 
-fn answer(mut client: &TcpStream, config: &[u8], open: bool) -> std::io::Result<()> {
+fn answer(mut client: &TcpStream, config: &[u8], open: bool, login: Option<String>) -> std::io::Result<()> {
     let mut reader = BufReader::new(client);
     // Docker tries TLS first, and falls back when it gets plain text in return.
     let is_plain = reader.fill_buf()?.first().is_some_and(u8::is_ascii_uppercase);
@@ -77,6 +96,7 @@ fn answer(mut client: &TcpStream, config: &[u8], open: bool) -> std::io::Result<
     .to_string();
     let (status, kind, body): (_, _, &[u8]) = match path {
         "" => (400, "text/plain", b""),
+        _ if login.is_some_and(|login| !head.contains(&login)) => (401, "application/json", b"{}"),
         "/v2/" => (200, "application/json", b"{}"),
         _ if !open => (403, "application/json", br#"{"errors":[{"code":"DENIED","message":"closed for the day"}]}"#),
         _ if path.contains("/manifests/") => (200, MANIFEST, manifest.as_bytes()),
@@ -84,9 +104,10 @@ fn answer(mut client: &TcpStream, config: &[u8], open: bool) -> std::io::Result<
         _ => (200, "application/octet-stream", &ARCHIVE),
     };
     let length = body.len();
+    let challenge = if status == 401 { "WWW-Authenticate: Basic realm=\"test\"\r\n" } else { "" };
     write!(
         client,
-        "HTTP/1.1 {status} X\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n"
+        "HTTP/1.1 {status} X\r\n{challenge}Content-Type: {kind}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n"
     )?;
     client.write_all(body)
 }

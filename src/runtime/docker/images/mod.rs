@@ -1,6 +1,8 @@
 //! Gets images onto the host: from the executable, from a tarball or from a registry.
 
+pub(super) mod disk;
 mod login;
+mod progress;
 mod pull;
 mod shelf;
 mod tarballs;
@@ -34,11 +36,12 @@ type Wish = (String, PullPolicy, Option<Login>);
 
 /// The built-in image is one, whatever its tag or policy. A second import would leave the first behind, untagged.
 fn wish(image: &Image, policy: PullPolicy, login: Option<Login>) -> Wish {
-    if image.is_builtin() {
-        (Image::BUILTIN.to_owned(), PullPolicy::Missing, None)
-    } else {
-        (image.familiar(), policy, login)
-    }
+    if image.is_builtin() { (wished(image), PullPolicy::Missing, None) } else { (wished(image), policy, login) }
+}
+
+/// The image's name in a wish.
+fn wished(image: &Image) -> String {
+    if image.is_builtin() { Image::BUILTIN.to_owned() } else { image.familiar() }
 }
 
 struct Fetch {
@@ -120,14 +123,15 @@ impl Images {
 
     pub(super) fn progress(self: &Arc<Self>, image: &Image) -> BoxStream<'static, Transfer> {
         let changes =
-            stream::unfold((self.clone(), image.familiar(), Transfer::default()), async |(images, name, last)| {
+            stream::unfold((self.clone(), wished(image), Transfer::default()), async |(images, name, last)| {
                 loop {
                     tokio::time::sleep(PROGRESS_INTERVAL).await;
                     let now = images
                         .fetches()
                         .iter()
-                        .find(|((of, ..), _)| *of == name)
-                        .map(|(_, fetch)| *fetch.progress.borrow());
+                        .filter(|((of, ..), _)| *of == name)
+                        .map(|(_, fetch)| *fetch.progress.borrow())
+                        .max_by_key(|transfer| transfer.done);
                     if let Some(now) = now.filter(|now| *now != last) {
                         return Some((now, (images, name, now)));
                     }
@@ -151,8 +155,8 @@ impl Images {
             return self.make_builtin(image).await;
         }
         let fetched = match self.tarballs.find(image).await {
-            Some(found) if Some(&found.id) == before.as_ref() => Ok(()),
-            Some(found) => self.load(image, &found.file, progress).await,
+            Some(found) if before.as_ref().is_some_and(|id| found.is(id)) => Ok(()),
+            Some(found) => self.load(image, &found.file, progress).await.map(|id| found.was_loaded_as(id)),
             None if policy == PullPolicy::Never => Err(RuntimeError::Refused(format!(
                 "it is not on this host, no tarball in {:?} has it, and the pull policy is never",
                 self.tarballs.dir()
@@ -178,7 +182,7 @@ impl Images {
         self.remove_builtins(Some(&reference)).await?;
         let (options, archive) = builtin_image::import(&self.owner).await.map_err(builtin_image::failed)?;
         let import = self.client.get()?.create_image(Some(options), Some(bollard::body_try_stream(archive)), None);
-        self.proof(&reference, pull::finish(import, super::SLOW, drop).await).await.map(drop)
+        self.proof(&reference, progress::finish(import, super::SLOW).await).await.map(drop)
     }
 
     /// Docker refuses to remove one that a container uses. That one goes at a later upgrade.
@@ -202,6 +206,16 @@ impl Images {
             Err(failure) if failure.status() == Some(404) => Ok(None),
             Err(failure) => Err(failure.into()),
         }
+    }
+
+    /// The names of the variables that the image sets.
+    pub(super) async fn variables(&self, reference: &str) -> Result<Vec<String>> {
+        let found = match within(QUICK, self.client.get()?.inspect_image(reference)).await {
+            Err(failure) if failure.status() == Some(404) => return Err(RuntimeError::NoSuchImage),
+            found => found?,
+        };
+        let variables = found.config.and_then(|config| config.env).unwrap_or_default();
+        Ok(variables.iter().filter_map(|variable| Some(variable.split_once('=')?.0.to_owned())).collect())
     }
 
     /// A transfer can fail inside a stream that looks whole, so only the image itself is proof. And a stream that

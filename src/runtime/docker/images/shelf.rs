@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bollard::query_parameters::{ListContainersOptions, RemoveImageOptions};
 
-use super::Images;
+use super::{Images, disk};
 use crate::runtime::Result;
 use crate::runtime::docker::error::{QUICK, SLOW, Tolerate, within};
 use crate::runtime::docker::lenient;
@@ -18,9 +18,12 @@ impl Images {
         Ok(containers.into_iter().filter_map(|container| container.image_id).collect())
     }
 
-    /// On Docker's disk. `None` if that is not this host's.
+    /// On the disk that holds the images. `None` if that is not this host's.
     pub async fn free_space(&self) -> Result<Option<Size>> {
-        let root = within(QUICK, self.client.get()?.info()).await?.docker_root_dir;
+        let root = match self.config.disk.clone() {
+            None => disk::folder(&within(QUICK, self.client.get()?.info()).await?),
+            stated => stated,
+        };
         let disk = root.and_then(|root| rustix::fs::statvfs(root).ok());
         Ok(disk.and_then(|disk| disk.f_bavail.saturating_mul(disk.f_frsize).try_into().ok()).map(Size))
     }

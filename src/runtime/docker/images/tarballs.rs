@@ -13,7 +13,8 @@ use serde::Deserialize;
 use tokio::sync::watch;
 use tokio_util::io::ReaderStream;
 
-use super::{Images, pull};
+use super::Images;
+use super::progress::finish;
 use crate::protocol::Transfer;
 use crate::runtime::{Result, RuntimeError};
 use crate::spec::Image;
@@ -23,12 +24,18 @@ const MANIFEST_MAX: u64 = 4 << 20;
 /// Docker says nothing while it reads, so a load has this long for each GiB, on top of the stall timeout.
 const PER_GIB: Duration = Duration::from_secs(300);
 
+/// The id that Docker gave an image when it last loaded it. In the containerd image store that is the digest of a
+/// manifest, which Docker may have written itself.
+type LoadedAs = Arc<Mutex<Option<String>>>;
+
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Entry {
     /// `DIGEST.json` or `blobs/sha256/DIGEST`.
     config: String,
     repo_tags: Option<Vec<String>>,
+    #[serde(skip)]
+    loaded_as: LoadedAs,
 }
 
 /// A file by its time, size and path, with what is in it. Finding that out can take reading it all.
@@ -42,7 +49,19 @@ pub struct Tarballs {
 
 pub struct Found {
     pub file: PathBuf,
-    pub id: String,
+    /// The image's id in Docker's classic store.
+    config_digest: String,
+    loaded_as: LoadedAs,
+}
+
+impl Found {
+    pub fn is(&self, id: &str) -> bool {
+        self.config_digest == id || self.loaded_as.lock().unwrap_or_else(PoisonError::into_inner).as_deref() == Some(id)
+    }
+
+    pub fn was_loaded_as(&self, id: String) {
+        *self.loaded_as.lock().unwrap_or_else(PoisonError::into_inner) = Some(id);
+    }
 }
 
 impl Tarballs {
@@ -79,8 +98,9 @@ impl Tarballs {
             entry.repo_tags.iter().flatten().any(|tag| tag.parse().is_ok_and(|it: Image| it.familiar() == name))
         };
         index.iter().rev().find_map(|((.., file), entries)| {
-            let digest = Path::new(&entries.iter().find(has_it)?.config).file_stem()?.to_string_lossy();
-            Some(Found { file: file.clone(), id: format!("sha256:{digest}") })
+            let Entry { config, loaded_as, .. } = entries.iter().find(has_it)?;
+            let config_digest = format!("sha256:{}", Path::new(config).file_stem()?.to_string_lossy());
+            Some(Found { file: file.clone(), config_digest, loaded_as: loaded_as.clone() })
         })
     }
 }
@@ -104,7 +124,8 @@ fn manifest(path: &Path) -> io::Result<Vec<Entry>> {
 }
 
 impl Images {
-    pub(super) async fn load(&self, image: &Image, path: &Path, progress: &watch::Sender<Transfer>) -> Result<()> {
+    /// Gives the image's id.
+    pub(super) async fn load(&self, image: &Image, path: &Path, progress: &watch::Sender<Transfer>) -> Result<String> {
         let failed = |why: String| RuntimeError::Refused(format!("cannot load {path:?}: {why}"));
         let _turn = self.turns.acquire().await;
         let file = tokio::fs::File::open(path).await.map_err(|error| failed(error.to_string()))?;
@@ -115,9 +136,9 @@ impl Images {
         });
         let loading = self.client.get()?.import_image_stream(ImportImageOptions::default(), bytes, None);
         let patience = self.config.stall_timeout + PER_GIB.mul_f64(total as f64 / f64::from(1 << 30));
-        match self.proof(&image.tagged(), pull::finish(loading, patience, drop).await).await {
+        match self.proof(&image.tagged(), finish(loading, patience).await).await {
             Err(RuntimeError::Refused(why)) => Err(failed(why)),
-            loaded => loaded.map(drop),
+            loaded => loaded,
         }
     }
 }

@@ -2,14 +2,14 @@
 
 use bollard::models::{DeviceRequest, HostConfig, ResourcesUlimits};
 
-use super::{Owner, unless_empty};
+use super::{Setting, unless_empty};
 use crate::protocol::GpuId;
 use crate::runtime::Container;
 use crate::spec::{Cpu, DeviceMapping, IpcMode, Memory, PidMode, Tmpfs, Ulimit};
 
 const CPU_PERIOD_US: i64 = 100_000;
 
-pub fn config(container: &Container, owner: &Owner) -> HostConfig {
+pub fn config(container: &Container, Setting { owner, defaults, .. }: &Setting<'_>) -> HostConfig {
     let (task, definition) = (&container.order.task, container.definition());
     if task.pause() == Some(container.index) {
         return HostConfig {
@@ -21,10 +21,11 @@ pub fn config(container: &Container, owner: &Owner) -> HostConfig {
     }
     let (linux, memory) = (&definition.linux, definition.memory.or(task.memory).map(Memory::bytes));
     let pause = task.pause().map(|pause| format!("container:{}", owner.member_name(&container.order, pause)));
+    let open_files = defaults.open_files.iter().filter(|ours| linux.ulimits.iter().all(|it| it.name != ours.name));
     HostConfig {
         // A container's CPU is a weight, within the kernel's bounds. The task's is a cap, which is
         // also its own: programs size themselves by the limits that they see, and there may be no cgroup for the task.
-        cpu_shares: Some(i64::from(definition.cpu.unwrap_or_default().0).clamp(2, 262_144)),
+        cpu_shares: Some(shares(container).clamp(2, 262_144)),
         cpu_period: task.cpu.map(|_| CPU_PERIOD_US),
         cpu_quota: task.cpu.map(|cpu| (i64::from(cpu.0) * CPU_PERIOD_US / i64::from(Cpu::CORE.0)).max(1_000)),
         memory,
@@ -32,7 +33,7 @@ pub fn config(container: &Container, owner: &Owner) -> HostConfig {
         memory_swap: memory.zip(linux.max_swap).map(|(memory, swap)| memory + swap.bytes()),
         memory_swappiness: linux.swappiness.map(i64::from),
         shm_size: linux.shared_memory.map(Memory::bytes),
-        ulimits: Some(linux.ulimits.iter().map(ulimit).collect()),
+        ulimits: Some(linux.ulimits.iter().chain(open_files).map(ulimit).collect()),
         sysctls: Some(linux.sysctls.clone().into_iter().collect()),
         privileged: Some(definition.privileged),
         cap_add: unless_empty(&linux.add_capabilities),
@@ -49,6 +50,21 @@ pub fn config(container: &Container, owner: &Owner) -> HostConfig {
             .and_then(|mode| if mode == PidMode::Task { pause.clone() } else { Some(mode.to_string()) }),
         ipc_mode: task.ipc_mode.and_then(|mode| if mode == IpcMode::Task { pause } else { Some(mode.to_string()) }),
         ..Default::default()
+    }
+}
+
+/// In a task's cgroup, a container is weighed only against its siblings. Without one it is weighed against the whole
+/// host, so the containers divide the task's `cpu`: those that state none share what the others leave.
+fn shares(container: &Container) -> i64 {
+    let (task, units) = (&container.order.task, |cpu: Option<Cpu>| i64::from(cpu.unwrap_or_default().0));
+    let (own, whole) = (units(container.definition().cpu), units(task.cpu));
+    let all = task.containers.iter().map(|any| units(any.cpu));
+    let (stated, unstated) = (all.clone().sum::<i64>(), all.map(|any| i64::from(any == 0)).sum::<i64>());
+    match (own, unstated) {
+        _ if container.cgroup.is_some() || whole <= stated => own,
+        (_, 0) => own.saturating_mul(whole) / stated,
+        (0, _) => (whole - stated) / unstated,
+        _ => own,
     }
 }
 

@@ -6,10 +6,15 @@ use bollard::models::HostConfigLogConfig;
 
 use super::Setting;
 use crate::runtime::Container;
+use crate::runtime::docker::defaults::Defaults;
 use crate::runtime::docker::firelens;
 use crate::spec::{LogConfiguration, Name, NetworkMode, Router};
 
 type Options = BTreeMap<String, String>;
+
+/// The one driver that keeps logs on the host and does not rotate them by itself.
+const JSON_FILE: &str = "json-file";
+const ROTATION: [(&str, &str); 2] = [("max-size", "10m"), ("max-file", "5")];
 
 /// How output gets to the task's log router.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,12 +37,15 @@ pub fn config(container: &Container, setting: &Setting<'_>) -> Option<HostConfig
     if container.order.task.pause() == Some(container.index) {
         return Some(driver("none", Options::new()));
     }
-    let logs = container.definition().log_configuration.as_ref()?;
+    let Some(logs) = &container.definition().log_configuration else {
+        let rotation = rotation(&setting.defaults.log_driver, &Options::new(), setting.defaults);
+        return (!rotation.is_empty()).then(|| driver(JSON_FILE, rotation));
+    };
     let stated = logs.options.clone().into_iter().chain(container.supplies.log_options.clone()).collect();
     let (name, mut all) = match logs.log_driver.as_str() {
         LogConfiguration::AWSLOGS if setting.passes_awslogs => (LogConfiguration::AWSLOGS, awslogs(container, stated)),
         LogConfiguration::AWSLOGS => {
-            return Some(driver("json-file", options([("max-size", "10m"), ("max-file", "5")])));
+            return Some(driver(JSON_FILE, options(ROTATION)));
         }
         LogConfiguration::FIRELENS => ("fluentd", routed(container, logs, setting)),
         name => (name, stated),
@@ -53,7 +61,16 @@ pub fn config(container: &Container, setting: &Setting<'_>) -> Option<HostConfig
     if name == "fluentd" && retries.keys().all(|key| !all.contains_key(key)) {
         all.extend(retries);
     }
+    all.extend(rotation(name, &all, setting.defaults));
     Some(driver(name, all))
+}
+
+/// The options to add so that a log cannot fill the disk. There are none if the definition or Docker caps it.
+fn rotation(driver: &str, stated: &Options, defaults: &Defaults) -> Options {
+    let is_set =
+        |key: &str| stated.contains_key(key) || defaults.log_driver == driver && defaults.log_options.contains_key(key);
+    let is_unbounded = driver == JSON_FILE && !is_set("max-size");
+    options(ROTATION).into_iter().filter(|(key, _)| is_unbounded && !is_set(key)).collect()
 }
 
 /// The prefix is an option of ECS, which Docker would refuse.

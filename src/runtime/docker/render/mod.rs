@@ -5,6 +5,7 @@ mod linux;
 mod logs;
 mod mounts;
 mod network;
+mod sysctls;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,12 +15,16 @@ use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, RestartPoli
 pub use self::logs::Routing;
 pub use self::mounts::mounted;
 pub use self::network::{has_a_network, joins_host_network};
+use super::defaults::Defaults;
 use super::labels::Owner;
 use super::scratch::Scratch;
 use crate::csi::Layout;
 use crate::protocol::Kind;
 use crate::runtime::Container;
-use crate::spec::HealthCheck;
+use crate::spec::{HealthCheck, Name};
+
+/// AWS's SDKs read one or the other.
+pub const REGION_VARIABLES: [&str; 2] = ["AWS_REGION", "AWS_DEFAULT_REGION"];
 
 /// What a request depends on, beside the container.
 pub struct Setting<'a> {
@@ -32,6 +37,9 @@ pub struct Setting<'a> {
     pub routing: Routing,
     /// The variables that lead to its task metadata.
     pub metadata: BTreeMap<String, String>,
+    pub defaults: &'a Defaults,
+    /// For a container that names none itself.
+    pub region: Option<&'a Name>,
 }
 
 pub fn container(container: &Container, setting: &Setting<'_>) -> ContainerCreateBody {
@@ -55,11 +63,12 @@ pub fn container(container: &Container, setting: &Setting<'_>) -> ContainerCreat
             log_config: logs::config(container, setting),
             // Docker's own restarts would start things out of order at boot.
             restart_policy: Some(RestartPolicy { name: Some(RestartPolicyNameEnum::NO), maximum_retry_count: None }),
-            ..linux::config(container, setting.owner)
+            ..linux::config(container, setting)
         }),
         ..Default::default()
     };
     network::equip(&mut body, container, setting.owner);
+    sysctls::move_to_endpoint(&mut body, setting.defaults.api);
     mounts::equip(body.host_config.get_or_insert_default(), container, setting);
     csi::equip(&mut body, container, setting.layout, &setting.owner.host);
     body
@@ -79,7 +88,10 @@ fn environment(container: &Container, setting: &Setting<'_>) -> Vec<String> {
     let (ours, supplies) = (logs::variables(container), &container.supplies);
     let sources =
         [&setting.metadata, &ours, &supplies.defaults, &container.definition().environment, &supplies.variables];
-    let variables: BTreeMap<_, _> = sources.into_iter().flatten().collect();
+    let mut variables: BTreeMap<_, _> = sources.into_iter().flatten().map(|(k, v)| (k.as_str(), v.as_str())).collect();
+    if let Some(region) = setting.region.filter(|_| !REGION_VARIABLES.iter().any(|it| variables.contains_key(it))) {
+        variables.extend(REGION_VARIABLES.map(|name| (name, region.as_str())));
+    }
     variables.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 
