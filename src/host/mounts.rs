@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
@@ -12,20 +13,29 @@ use super::Mount;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
 struct Entry {
     id: u64,
     parent: u64,
+    device: Vec<u8>,
+    /// What is mounted, as a path within its file system.
+    root: PathBuf,
     path: PathBuf,
 }
 
 /// Unlike `stat`, reading this cannot hang on a dead server, and it shows a bind within one file system.
 fn table() -> io::Result<Vec<Entry>> {
+    table_of("self")
+}
+
+fn table_of(process: &str) -> io::Result<Vec<Entry>> {
     let entry = |line: &[u8]| {
         let fields: Vec<_> = line.split(|byte| *byte == b' ').collect();
         let number = |index: usize| str::from_utf8(fields.get(index)?).ok()?.parse().ok();
-        Some(Entry { id: number(0)?, parent: number(1)?, path: unescaped(fields.get(4)?) })
+        let (device, root, path) = (fields.get(2)?.to_vec(), unescaped(fields.get(3)?), unescaped(fields.get(4)?));
+        Some(Entry { id: number(0)?, parent: number(1)?, device, root, path })
     };
-    Ok(fs::read("/proc/self/mountinfo")?.split(|byte| *byte == b'\n').filter_map(entry).collect())
+    Ok(fs::read(format!("/proc/{process}/mountinfo"))?.split(|byte| *byte == b'\n').filter_map(entry).collect())
 }
 
 /// The kernel writes a space as `\040`, and likewise a tab, a newline and a backslash.
@@ -54,6 +64,17 @@ fn leads_to_mount(table: &[Entry], path: &Path) -> bool {
 
 pub fn is_mounted(path: &Path) -> io::Result<bool> {
     Ok(leads_to_mount(&table()?, path))
+}
+
+/// The agent's own path to the file that is bound at `path` for another process.
+pub fn source(pid: u32, path: &Path) -> io::Result<PathBuf> {
+    let identity = |path: &Path| fs::metadata(path).map(|file| (file.dev(), file.ino()));
+    let bound = identity(Path::new(&format!("/proc/{pid}/root{}", path.display())))?;
+    let unseen = || io::Error::other("the agent does not see Docker's own file");
+    let bind = table_of(&pid.to_string())?.into_iter().rfind(|entry| entry.path == path).ok_or_else(unseen)?;
+    let own = table()?.into_iter().filter(|own| own.device == bind.device);
+    let mut ways = own.filter_map(|own| Some(own.path.join(bind.root.strip_prefix(&own.root).ok()?)));
+    ways.find(|way| identity(way).is_ok_and(|found| found == bound)).ok_or_else(unseen)
 }
 
 pub async fn examine(path: &Path) -> Mount {
@@ -111,7 +132,7 @@ mod tests {
 
     #[test]
     fn a_mount_that_is_listed_but_hidden_does_not_count() {
-        let entry = |id, parent, path: &str| Entry { id, parent, path: unescaped(path.as_bytes()) };
+        let entry = |id, parent, path: &str| Entry { id, parent, path: unescaped(path.as_bytes()), ..Entry::default() };
         let mut table = vec![entry(1, 0, "/"), entry(2, 1, r"/my\040state"), entry(3, 2, r"/my\040state/a/target")];
         let target = Path::new("/my state/a/target");
         assert!(leads_to_mount(&table, target) && !leads_to_mount(&table, Path::new("/my state/a")));

@@ -13,7 +13,10 @@ tests![
     leases_do_not_pile_up_over_reboots,
     an_agent_that_is_killed_during_add_leaves_one_lease,
     a_hung_plugin_times_out_and_a_failed_del_stays_owed,
+    a_task_can_look_up_its_own_host_name,
+    a_plugin_that_says_to_try_again_later_is_tried_again,
     plugins_and_their_versions_are_verified_at_start,
+    the_newest_version_that_all_the_plugins_speak_is_used,
     a_task_waits_for_its_interface_and_gives_it_back,
 ];
 
@@ -176,6 +179,46 @@ fn a_hung_plugin_times_out_and_a_failed_del_stays_owed() {
         net.host.mounts().is_empty() && net.host.path("state/netns").read_dir().unwrap().count() == 0
     });
     net.assert_nothing_is_left();
+}
+
+fn a_task_can_look_up_its_own_host_name() {
+    let net = Net::started("");
+    let main = sh("main", "cat /etc/hostname /etc/hosts")
+        .with(json!({"extraHosts": [{"hostname": "db", "ipAddress": "10.9.9.9"}]}));
+    for main in [main.clone(), main.with(json!({"hostname": "shop", "readonlyRootFilesystem": true}))] {
+        let printed = net.host.run("job", &awsvpc(main)).exits(0).stdout;
+        let address = |name| printed.lines().find(|line| line.split_whitespace().nth(1) == name).unwrap_or_default();
+        assert!(address(printed.lines().next()).starts_with("10.213.7."), "{printed}");
+        assert!(
+            address(Some("db")).starts_with("10.9.9.9") && address(Some("localhost")).starts_with("127."),
+            "{printed}"
+        );
+    }
+}
+
+fn a_plugin_that_says_to_try_again_later_is_tried_again() {
+    let busy = r#"echo "{\"code\": $(cat code), \"msg\": \"busy\"}"; exit 1"#;
+    let net = Net::started(&format!(
+        "echo $CNI_COMMAND >>calls; [ $CNI_COMMAND = ADD ] && [ $(grep -c ADD calls) -lt 3 ] && {{ {busy}; }}"
+    ));
+    for (code, exit, calls) in [(11, 0, "ADD DEL ADD DEL ADD DEL "), (7, 125, "ADD DEL ")] {
+        net.host.write("code", code);
+        net.host.write("calls", "");
+        net.host.run("job", &awsvpc(sh("main", ""))).exits(exit);
+        assert_eq!(net.host.read("calls").replace('\n', " "), calls);
+        net.assert_nothing_is_left();
+    }
+}
+
+/// The test's own plugin speaks only 1.0.0.
+fn the_newest_version_that_all_the_plugins_speak_is_used() {
+    let mut net = Net::new("cat >input; exec <input");
+    let list: Value = serde_json::from_str(&net.host.read("net.conflist")).unwrap();
+    let versions = json!({"cniVersion": "0.3.1", "cniVersions": ["0.4.0", "1.1.0", "1.0.0", "9.0.0"]});
+    net.host.write("net.conflist", list.with(versions));
+    net.host.start();
+    net.host.run("job", &awsvpc(sh("main", ""))).exits(0);
+    assert_eq!(serde_json::from_str::<Value>(&net.host.read("input")).unwrap()["cniVersion"], "1.0.0");
 }
 
 fn plugins_and_their_versions_are_verified_at_start() {

@@ -9,10 +9,18 @@ use serde_json::{Map, Value, json};
 use crate::spec::read::decode;
 use crate::spec::{Interface, Publication};
 
+/// The versions of the specification that the agent knows, newest first.
+const VERSIONS: [&str; 7] = ["1.1.0", "1.0.0", "0.4.0", "0.3.1", "0.3.0", "0.2.0", "0.1.0"];
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NetworkList {
+    /// The version that the plugins are called in.
+    #[serde(default)]
     pub cni_version: String,
+    /// The others that the list allows.
+    #[serde(default, skip_serializing)]
+    cni_versions: Vec<String>,
     pub name: String,
     pub(super) plugins: Vec<Map<String, Value>>,
 }
@@ -35,6 +43,9 @@ impl NetworkList {
         {
             return Err(invalid(&"it needs plugins, each with a type"));
         }
+        if list.versions().is_empty() {
+            return Err(invalid(&format!("it needs a cniVersion, such as {}", VERSIONS[1])));
+        }
         Ok(list)
     }
 
@@ -46,7 +57,20 @@ impl NetworkList {
             .address
             .map(|(ip, bits)| json!({"type": "static", "addresses": [{"address": format!("{ip}/{bits}")}]}));
         plugin.extend(ipam.map(|ipam| ("ipam".to_owned(), ipam)));
-        NetworkList { cni_version: "0.4.0".to_owned(), name: "longshore-interface".to_owned(), plugins: vec![plugin] }
+        NetworkList {
+            cni_version: "0.4.0".to_owned(),
+            cni_versions: Vec::new(),
+            name: "longshore-interface".to_owned(),
+            plugins: vec![plugin],
+        }
+    }
+
+    /// Those that it may be called in, the preferred one first. A `cniVersion` that the agent does not know is left to
+    /// the plugins, as the last resort.
+    pub(super) fn versions(&self) -> Vec<&str> {
+        let own = self.cni_version.as_str();
+        let known = VERSIONS.into_iter().filter(|it| *it == own || self.cni_versions.iter().any(|other| other == it));
+        known.chain(Some(own).filter(|own| !own.is_empty() && !VERSIONS.contains(own))).collect()
     }
 
     /// Its plugins, and those that they call for addresses.

@@ -9,6 +9,7 @@
 //! | `input` | the running plugin's standard input. Its lock keeps out the next agent while a dead one's plugin runs. |
 //! | `pid` | that plugin's process group |
 
+mod hosts;
 mod list;
 mod plugins;
 
@@ -36,12 +37,20 @@ const RECORD: &str = "record.json";
 const NAMESPACE: &str = "namespace";
 const INPUT: &str = "input";
 const PID: &str = "pid";
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// A later release reads this too.
 #[derive(Default, Serialize, Deserialize)]
 struct Record {
     links: Vec<Link>,
     is_whole: bool,
+}
+
+impl Record {
+    fn address(&self, order: &Order) -> Option<IpAddr> {
+        self.links.first().filter(|_| order.grant.cni).and_then(|link| list::address(link.result.as_ref()?))
+    }
 }
 
 /// One interface in the namespace.
@@ -98,31 +107,58 @@ impl Attachments {
 
     pub async fn attach(&self, order: &Order, holder: &Holder) -> io::Result<Option<IpAddr>> {
         let turn = self.turn(&order.run).await?;
+        let (deadline, mut pause) = (Instant::now() + self.plugins.timeout, FIRST_PAUSE);
+        loop {
+            match self.try_attach(&turn, order, holder).await {
+                Err(error) if error.kind() == plugins::TRY_AGAIN && Instant::now() + pause < deadline => {
+                    tokio::time::sleep(pause).await;
+                    pause = LONGEST_PAUSE.min(pause * 2);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// No plugin may get a second ADD without a DEL between them, so each try begins by undoing the last.
+    async fn try_attach(&self, turn: &Turn<'_>, order: &Order, holder: &Holder) -> io::Result<Option<IpAddr>> {
         let mut record = turn.load()?;
         if !record.is_whole {
             turn.undo(&record).await?;
-            record = Record { links: self.links(order)?, is_whole: false };
+            record = Record { links: self.links(order).await?, is_whole: false };
             turn.pin(holder)?;
             turn.save(&record)?;
             for link in 0..record.links.len() {
                 for plugin in 0..record.links[link].list.plugins.len() {
                     record.links[link].result = Some(turn.call("ADD", &record.links[link], plugin).await?);
-                    record.is_whole =
-                        link + 1 == record.links.len() && plugin + 1 == record.links[link].list.plugins.len();
                     turn.save(&record)?;
                 }
             }
+            // Most programs run well without it.
+            if let Some(address) = record.address(order)
+                && let Err(error) = hosts::add(process_of(holder)?, address)
+            {
+                tracing::warn!(
+                    "the host name of {} will not resolve, as its /etc/hosts cannot be written: {error}",
+                    order.run
+                );
+            }
+            record.is_whole = true;
+            turn.save(&record)?;
         }
-        Ok(record.links.first().filter(|_| order.grant.cni).and_then(|link| list::address(link.result.as_ref()?)))
+        Ok(record.address(order))
     }
 
     /// `eth0` is from CNI or else from Docker.
-    fn links(&self, order: &Order) -> io::Result<Vec<Link>> {
+    async fn links(&self, order: &Order) -> io::Result<Vec<Link>> {
         let network = order
             .grant
             .cni
             .then(|| self.network.clone().ok_or_else(|| io::Error::other("the capability cni is off now")));
-        let network = network.transpose()?.map(|list| (list.publishing(&order.task.publish), 0));
+        let mut network = network.transpose()?;
+        if let Some(list) = network.as_mut().filter(|list| list.versions().len() > 1) {
+            list.cni_version = self.plugins.verify(list).await?;
+        }
+        let network = network.map(|list| (list.publishing(&order.task.publish), 0));
         let lists = network.into_iter().chain(order.task.interfaces.iter().map(NetworkList::moving).zip(1..));
         Ok(lists.map(|(list, number)| Link { name: format!("eth{number}"), list, result: None }).collect())
     }
@@ -139,6 +175,17 @@ impl Attachments {
         fs::read_dir(&turn.dir)?.try_for_each(|file| fs::remove_file(file?.path()))?;
         fs::remove_dir(&turn.dir)
     }
+}
+
+fn gone() -> io::Error {
+    io::Error::other("the pause container's process cannot be found")
+}
+
+/// The container may have died, and its pid be another's.
+fn process_of(holder: &Holder) -> io::Result<u32> {
+    let is_its =
+        |pid: &u32| fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|it| it.contains(holder.id.as_str()));
+    holder.pid.filter(is_its).ok_or_else(gone)
 }
 
 impl Turn<'_> {
@@ -159,18 +206,16 @@ impl Turn<'_> {
         self.dir.ancestors().take(3).try_for_each(|folder| File::open(folder)?.sync_all())
     }
 
-    /// The container may have died and its pid be another's, whose namespace could be the host's own.
+    /// The holder is looked at after its namespace is open, which is then its own and not the host's.
     fn pin(&self, holder: &Holder) -> io::Result<()> {
         let target = self.dir.join(NAMESPACE);
         if is_mounted(&target)? {
             return Ok(());
         }
-        let gone = || io::Error::other("the pause container's process cannot be found");
         let pid = holder.pid.ok_or_else(gone)?;
         let namespace = File::open(format!("/proc/{pid}/ns/net")).map_err(|_| gone())?;
-        let is_the_holder =
-            fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|it| it.contains(holder.id.as_str()));
-        if !is_the_holder || namespace.metadata()?.ino() == fs::metadata("/proc/self/ns/net")?.ino() {
+        process_of(holder)?;
+        if namespace.metadata()?.ino() == fs::metadata("/proc/self/ns/net")?.ino() {
             return Err(gone());
         }
         File::create(&target)?;

@@ -17,6 +17,10 @@ use super::NetworkList;
 use crate::clock::Roughly;
 use crate::spec::{CniConfig, listed};
 
+/// The kind of a plugin's error that says that its cause will pass.
+pub(super) const TRY_AGAIN: io::ErrorKind = io::ErrorKind::ResourceBusy;
+const TRY_AGAIN_CODE: u64 = 11;
+
 #[derive(Clone)]
 pub struct Plugins {
     dirs: Vec<PathBuf>,
@@ -47,24 +51,30 @@ impl Plugins {
         })
     }
 
-    /// That each of the list's plugins is there, and speaks its version.
-    pub async fn verify(&self, list: &NetworkList) -> io::Result<()> {
-        let version = &list.cni_version;
-        let verify = async |name| {
+    /// That each of the list's plugins is there. Gives the newest of the list's versions that they all speak.
+    pub async fn verify(&self, list: &NetworkList) -> io::Result<String> {
+        let (mut versions, programs) = (list.versions(), list.programs());
+        let question = json!({"cniVersion": versions.first()});
+        let ask = async |name: &&str| {
             let input = rustix::fs::memfd_create("cni", MemfdFlags::CLOEXEC)?.into();
-            let answer =
-                self.call(name, &[("CNI_COMMAND", "VERSION")], &json!({"cniVersion": version}), &input, drop).await?;
+            self.call(name, &[("CNI_COMMAND", "VERSION")], &question, &input, drop).await
+        };
+        let mut questions = Vec::new();
+        for name in &programs {
+            questions.push(ask(name));
+        }
+        for (answer, name) in try_join_all(questions).await?.iter().zip(&programs) {
             let known: Vec<_> =
                 answer["supportedVersions"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-            let unknown = || {
-                io::Error::other(format!(
-                    "the CNI plugin {name} knows versions {} and not {version}; change cniVersion, or upgrade it",
-                    listed(&known)
-                ))
-            };
-            known.contains(&version.as_str()).then_some(()).ok_or_else(unknown)
-        };
-        try_join_all(list.programs().into_iter().map(verify)).await.map(drop)
+            if !versions.iter().any(|version| known.contains(version)) {
+                let (known, wanted) = (listed(&known), versions.join(" or "));
+                return Err(io::Error::other(format!(
+                    "the CNI plugin {name} knows versions {known} and not {wanted}; change cniVersion, or upgrade it"
+                )));
+            }
+            versions.retain(|version| known.contains(version));
+        }
+        Ok(versions.first().copied().unwrap_or_default().to_owned())
     }
 
     /// The plugin reads `input` from `file`, and so shares any lock on that for as long as it lives.
@@ -106,6 +116,7 @@ impl Plugins {
         } else {
             said
         };
-        Err(failed(&format!("fails: {}", said.trim())))
+        let error = failed(&format!("fails: {}", said.trim()));
+        Err(if answer["code"] == TRY_AGAIN_CODE { io::Error::new(TRY_AGAIN, error) } else { error })
     }
 }
