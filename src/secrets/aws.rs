@@ -12,11 +12,18 @@ use reqsign_aws_v4::{Credential, DefaultCredentialProvider, Profile, RequestSign
 use reqsign_core::{Context, OsEnv, Signer};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tokio::time::Instant;
 
-use super::sources::SIZE_MAX;
+use super::sources::{DEADLINE, SIZE_MAX};
+use super::ssm;
 use crate::spec::{AwsService, Locator};
 
-const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
+/// For an endpoint that fails. One that throttles is asked for as long as a secret may take.
+const RETRIES_MAX: u32 = 2;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// The last try begins this long before the deadline, so that the error has AWS's words.
+const LAST_TRY: Duration = Duration::from_secs(3);
 const CALL_TIMEOUT: Duration = Duration::from_secs(9);
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 /// Where S3 is asked first. An object's ARN names no region, and S3 answers with the right one.
@@ -35,31 +42,52 @@ struct Session {
     signer: Signer<Credential>,
 }
 
+/// What one call reads: some parameters, or one of anything else.
+pub struct Batch<'a> {
+    service: AwsService,
+    pub locators: Vec<&'a Locator<'a>>,
+}
+
+/// The fewest calls that read all of these. `plain` is the service of a plain name.
+pub fn batches<'a>(all: impl IntoIterator<Item = &'a Locator<'a>>, plain: AwsService) -> Vec<Batch<'a>> {
+    let mut batches: Vec<Batch<'a>> = Vec::new();
+    for locator in all {
+        // Only a secret has JSON keys and stages.
+        let selects = locator.json_key.or(locator.version_stage).or(locator.version_id).is_some();
+        let service = locator.service.unwrap_or(if selects { AwsService::SecretsManager } else { plain });
+        let fits = |batch: &&mut Batch<'_>| {
+            [batch.service, service] == [AwsService::Ssm; 2] && ssm::has_room(&batch.locators, locator)
+        };
+        match batches.iter_mut().find(fits) {
+            Some(batch) => batch.locators.push(locator),
+            None => batches.push(Batch { service, locators: vec![locator] }),
+        }
+    }
+    batches
+}
+
 impl Aws {
     pub fn new(uses_instance_role: bool) -> Aws {
         Aws { uses_instance_role, session: OnceLock::new() }
     }
 
-    /// An error goes on from "there is no file, and".
-    pub async fn get(&self, locator: &Locator<'_>) -> Result<Vec<u8>, String> {
+    /// Each of the batch's values, or why there is none. An error goes on from "there is no file, and".
+    pub async fn get(&self, batch: &Batch<'_>) -> Result<Vec<Result<Vec<u8>, String>>, String> {
+        let (service, last_try) = (batch.service, Instant::now() + DEADLINE - LAST_TRY);
         let session = self.session.get_or_init(|| Session::open(self.uses_instance_role)).as_ref()?;
         let profile =
             SharedConfig::new().load(&session.context).await.map_err(|_| "the AWS config file cannot be read")?;
-        // As in ECS, a plain name is a parameter's. Only a secret has JSON keys and stages.
-        let selects = locator.json_key.or(locator.version_stage).or(locator.version_id).is_some();
-        let plain = if selects { AwsService::SecretsManager } else { AwsService::Ssm };
-        let service = locator.service.unwrap_or(plain);
-        let region = locator.region.or(profile.region()).or((service == AwsService::S3).then_some(S3_REGION));
+        let region = batch.locators[0].region.or(profile.region()).or((service == AwsService::S3).then_some(S3_REGION));
         let region = region.ok_or("AWS is not asked, as the agent has no AWS_REGION")?;
         let ask =
-            async |region: &str| session.persist(service, region, request(service, region, &profile, locator)?).await;
+            async |region: &str| session.persist(service, region, request(batch, region, &profile)?, last_try).await;
 
         let mut answer = ask(region).await?;
         let home = answer.headers().get("x-amz-bucket-region").and_then(|home| home.to_str().ok()).map(str::to_owned);
         if let Some(home) = home.filter(|home| home != region && !answer.status().is_success()) {
             answer = ask(&home).await?;
         }
-        value(service, &answer)
+        values(batch, &answer)
     }
 }
 
@@ -86,22 +114,31 @@ impl Session {
         service: AwsService,
         region: &str,
         request: Request<Bytes>,
+        last_try: Instant,
     ) -> Result<Response<Bytes>, String> {
         let (mut head, body) = request.into_parts();
         let signer = self.signer.clone().with_request_signer(RequestSigner::new(name(service), region));
         // Its error can quote what a credential process printed.
         signer.sign(&mut head, None).await.map_err(|_| "the agent has no AWS credentials that it can use")?;
-        let mut pauses = PAUSES.into_iter();
+        let (mut failures, mut longest) = (0, FIRST_PAUSE);
         loop {
             let answer = self.send(Request::from_parts(head.clone(), body.clone())).await;
-            match pauses.next().filter(|_| answer.as_ref().map_or(true, may_pass)) {
-                Some(pause) => tokio::time::sleep(pause).await,
-                None => {
-                    return answer.map_err(|why| {
-                        format!("AWS cannot be reached at {}: {why}", head.uri.host().unwrap_or_default())
-                    });
+            let may_pass = match &answer {
+                Ok(answer) if is_throttled(answer) => true,
+                Ok(answer) if !answer.status().is_server_error() => false,
+                _ => {
+                    failures += 1;
+                    failures <= RETRIES_MAX
                 }
+            };
+            // Calls that were throttled together must not come back together.
+            let next_try = Instant::now() + longest.mul_f64(0.5 + fastrand::f64() / 2.0);
+            if !may_pass || next_try > last_try {
+                let host = head.uri.host().unwrap_or_default();
+                return answer.map_err(|why| format!("AWS cannot be reached at {host}: {why}"));
             }
+            tokio::time::sleep_until(next_try).await;
+            longest = LONGEST_PAUSE.min(longest * 2);
         }
     }
 
@@ -117,9 +154,13 @@ fn cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), cause)
 }
 
-fn may_pass(answer: &Response<Bytes>) -> bool {
-    let is_throttled = answer.status() == StatusCode::BAD_REQUEST && complaint(answer).contains("Throttling");
-    is_throttled || answer.status().is_server_error() || answer.status() == StatusCode::TOO_MANY_REQUESTS
+fn is_throttled(answer: &Response<Bytes>) -> bool {
+    let is_of_kind = |kind| complaint(answer).split(':').next().is_some_and(|own| own.contains(kind));
+    match answer.status() {
+        StatusCode::BAD_REQUEST => is_of_kind("Throttling"),
+        StatusCode::SERVICE_UNAVAILABLE => is_of_kind("SlowDown"),
+        status => status == StatusCode::TOO_MANY_REQUESTS,
+    }
 }
 
 fn name(service: AwsService) -> &'static str {
@@ -149,12 +190,8 @@ fn endpoint(service: AwsService, region: &str, profile: &Profile) -> Result<Stri
         .to_owned())
 }
 
-fn request(
-    service: AwsService,
-    region: &str,
-    profile: &Profile,
-    locator: &Locator<'_>,
-) -> Result<Request<Bytes>, String> {
+fn request(batch: &Batch<'_>, region: &str, profile: &Profile) -> Result<Request<Bytes>, String> {
+    let (service, locator) = (batch.service, batch.locators[0]);
     let endpoint = endpoint(service, region, profile)?;
     let call = |target: &str, mut body: Value| {
         body.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
@@ -166,7 +203,10 @@ fn request(
             "secretsmanager.GetSecretValue",
             json!({"SecretId": locator.id, "VersionStage": locator.version_stage, "VersionId": locator.version_id}),
         ),
-        AwsService::Ssm => call("AmazonSSM.GetParameter", json!({"Name": locator.id, "WithDecryption": true})),
+        AwsService::Ssm => {
+            let names: Vec<_> = batch.locators.iter().map(|locator| locator.id).collect();
+            call("AmazonSSM.GetParameters", json!({"Names": names, "WithDecryption": true}))
+        }
         AwsService::S3 => {
             (Request::get(format!("{endpoint}/{}", utf8_percent_encode(locator.name, IN_PATH))), String::new())
         }
@@ -175,18 +215,20 @@ fn request(
     request.body(body.into()).map_err(|_| "the AWS endpoint is not a URL".to_owned())
 }
 
-fn value(service: AwsService, answer: &Response<Bytes>) -> Result<Vec<u8>, String> {
+fn values(batch: &Batch<'_>, answer: &Response<Bytes>) -> Result<Vec<Result<Vec<u8>, String>>, String> {
     if !answer.status().is_success() {
         return Err(format!("AWS says {:.300}", complaint(answer)));
     }
-    let json = || serde_json::from_slice::<Value>(answer.body()).unwrap_or_default();
-    let text = |value: &Value| value.as_str().map(|text| text.as_bytes().to_vec());
-    let found = match service {
-        AwsService::S3 => Some(answer.body().to_vec()),
-        AwsService::Ssm => text(&json()["Parameter"]["Value"]),
-        AwsService::SecretsManager => text(&json()["SecretString"]),
+    let json = serde_json::from_slice::<Value>(answer.body()).unwrap_or_default();
+    let text = |found: Option<&str>, why: &str| found.map(|text| text.into()).ok_or_else(|| why.to_owned());
+    let value = |locator: &&Locator<'_>| match batch.service {
+        AwsService::S3 => Ok(answer.body().to_vec()),
+        AwsService::Ssm => text(ssm::value(&json, locator), "AWS has no such parameter"),
+        AwsService::SecretsManager => {
+            text(json["SecretString"].as_str(), "AWS gives no text for it; as in ECS, a binary secret cannot be used")
+        }
     };
-    found.ok_or_else(|| "AWS gives no text for it; as in ECS, a binary secret cannot be used".to_owned())
+    Ok(batch.locators.iter().map(value).collect())
 }
 
 /// The kind of a refusal and its sentence. The rest of S3's can quote the request's token.

@@ -5,16 +5,20 @@
 
 mod aws;
 mod sources;
+mod ssm;
 mod supplies;
 mod veil;
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
+use futures::future::try_join_all;
 
 pub use self::sources::Sources;
 pub use self::supplies::{Login, Supplies};
 pub use self::veil::Veil;
-use crate::spec::SecretRef;
 use crate::spec::read::decode;
+use crate::spec::{AwsService, SecretRef};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot read the secret {from}: {why}")]
@@ -29,6 +33,7 @@ impl SecretError {
     }
 }
 
+#[derive(Clone)]
 pub enum Secret {
     Exact(Vec<u8>),
     /// As an editor or `echo` leaves it, so a last newline is no part of its text.
@@ -40,20 +45,46 @@ pub trait Secrets: Send + Sync {
     /// The whole secret, whichever JSON key the reference names. It has a deadline, and retries what may pass.
     async fn fetch(&self, from: &SecretRef) -> Result<Secret, SecretError>;
 
+    /// The same for several, in their order and with as few calls as can be. `plain` is the service of a plain name.
+    async fn fetch_each(&self, all: &[&SecretRef], _plain: AwsService) -> Result<Vec<Secret>, SecretError> {
+        try_join_all(all.iter().map(|from| self.fetch(from))).await
+    }
+}
+
+/// Secrets that were read together.
+pub struct Fetched<'a>(BTreeMap<&'a SecretRef, Secret>);
+
+impl<'a> Fetched<'a> {
+    /// As in ECS, a plain name is an SSM parameter's.
+    pub async fn all(secrets: &dyn Secrets, all: Vec<&'a SecretRef>) -> Result<Fetched<'a>, SecretError> {
+        let found = secrets.fetch_each(&all, AwsService::Ssm).await?;
+        Ok(Fetched(all.into_iter().zip(found).collect()))
+    }
+
+    /// As in ECS, a registry's login is in Secrets Manager, under a plain name too.
+    async fn login(secrets: &dyn Secrets, from: &'a SecretRef) -> Result<Fetched<'a>, SecretError> {
+        let found = secrets.fetch_each(&[from], AwsService::SecretsManager).await?;
+        Ok(Fetched([from].into_iter().zip(found).collect()))
+    }
+
+    fn whole(&self, from: &SecretRef) -> Result<&Secret, SecretError> {
+        self.0.get(from).ok_or_else(|| SecretError::new(from, "it was not asked for"))
+    }
+
     /// As a file holds it.
-    async fn bytes(&self, from: &SecretRef) -> Result<Vec<u8>, SecretError> {
+    fn bytes(&self, from: &SecretRef) -> Result<Vec<u8>, SecretError> {
         if from.locator().json_key.is_some() {
-            return self.text(from).await.map(String::into_bytes);
+            return self.text(from).map(String::into_bytes);
         }
-        let (Secret::Exact(bytes) | Secret::Saved(bytes)) = self.fetch(from).await?;
-        Ok(bytes)
+        let (Secret::Exact(bytes) | Secret::Saved(bytes)) = self.whole(from)?;
+        Ok(bytes.clone())
     }
 
     /// As a variable or an option holds it.
-    async fn text(&self, from: &SecretRef) -> Result<String, SecretError> {
-        let text = match self.fetch(from).await? {
-            Secret::Exact(bytes) => decode(&bytes),
-            Secret::Saved(bytes) => decode(&bytes).map(|text| text.trim_end_matches(['\n', '\r']).to_owned()),
+    pub fn text(&self, from: &SecretRef) -> Result<String, SecretError> {
+        let text = match self.whole(from)? {
+            Secret::Exact(bytes) => decode(bytes),
+            Secret::Saved(bytes) => decode(bytes).map(|text| text.trim_end_matches(['\n', '\r']).to_owned()),
         };
         let not_text = || SecretError::new(from, "it is not text; give it to the container in secretFiles");
         let text = text.ok_or_else(not_text)?;

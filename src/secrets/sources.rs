@@ -1,22 +1,25 @@
 //! Where secrets really are: first the secrets folder, and then the secrets command or else AWS.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::TryFutureExt;
+use futures::future::try_join_all;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 
-use super::aws::Aws;
+use super::aws::{self, Aws, Batch};
 use super::{Secret, SecretError, Secrets};
 use crate::spec::{AwsService, Locator, SecretRef, SecretsConfig};
 
 pub(super) const SIZE_MAX: usize = 4 << 20;
-const DEADLINE: Duration = Duration::from_secs(30);
-/// Enough for a quick start of a whole host, and well below what AWS throttles.
+pub(super) const DEADLINE: Duration = Duration::from_secs(30);
+/// Enough for a quick start of a whole host. A call that AWS throttles keeps its turn, and so slows the others too.
 const AT_ONCE: usize = 16;
 
 pub struct Sources {
@@ -51,29 +54,67 @@ impl Sources {
             .collect()
     }
 
-    async fn look_up(&self, locator: &Locator<'_>) -> Result<Secret, String> {
-        let files = self.files(locator);
-        for file in &files {
-            match read(file).await {
+    fn elsewhere(&self, locator: &Locator<'_>, why: &str) -> String {
+        format!("there is no file {:?}, and {why}", self.files(locator).last().unwrap_or(&self.dir))
+    }
+
+    /// `None` leaves it to AWS.
+    async fn look_up(&self, locator: &Locator<'_>) -> Result<Option<Secret>, String> {
+        for file in self.files(locator) {
+            match read(&file).await {
                 Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {}
-                found => return found.map(Secret::Saved).map_err(|error| format!("{file:?}: {error}")),
+                found => return found.map(Secret::Saved).map(Some).map_err(|error| format!("{file:?}: {error}")),
             }
         }
-        let elsewhere = match self.command.split_first() {
-            Some((program, arguments)) => ask(program, arguments, locator).await.map(Secret::Saved),
-            None => self.aws.get(locator).await.map(Secret::Exact),
-        };
-        elsewhere.map_err(|why| format!("there is no file {:?}, and {why}", files.last().unwrap_or(&self.dir)))
+        let Some((program, arguments)) = self.command.split_first() else { return Ok(None) };
+        ask(program, arguments, locator).await.map(Secret::Saved).map(Some).map_err(|why| self.elsewhere(locator, &why))
     }
+
+    /// An error is that of the locator beside it. One that concerns the whole call goes with the first.
+    async fn ask_aws<'a>(&self, batch: Batch<'a>) -> Result<Vec<(Whole<'a>, Secret)>, (Whole<'a>, String)> {
+        let failed = |locator: &Locator<'a>, why: String| (whole(locator), self.elsewhere(locator, &why));
+        let values = self.in_turn(self.aws.get(&batch)).await.map_err(|why| failed(batch.locators[0], why))?;
+        let found = |(locator, value): (&&Locator<'a>, Result<_, _>)| {
+            Ok((whole(locator), Secret::Exact(value.map_err(|why| failed(locator, why))?)))
+        };
+        batch.locators.iter().zip(values).map(found).collect()
+    }
+
+    async fn in_turn<T>(&self, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+        let _turn = self.turns.acquire().await;
+        let late = |_| Err(format!("no answer came within {} s", DEADLINE.as_secs()));
+        tokio::time::timeout(DEADLINE, work).await.unwrap_or_else(late)
+    }
+}
+
+/// What the references to one secret have in common. A plain name with a JSON key is in another service than one without.
+type Whole<'a> = (&'a str, Option<&'a str>, Option<&'a str>, bool);
+
+fn whole<'a>(locator: &Locator<'a>) -> Whole<'a> {
+    (locator.id, locator.version_stage, locator.version_id, locator.service.is_none() && locator.json_key.is_some())
 }
 
 #[async_trait]
 impl Secrets for Sources {
     async fn fetch(&self, from: &SecretRef) -> Result<Secret, SecretError> {
-        let _turn = self.turns.acquire().await;
-        let found = tokio::time::timeout(DEADLINE, self.look_up(&from.locator())).await;
-        let late = |_| Err(format!("no answer came within {} s", DEADLINE.as_secs()));
-        found.unwrap_or_else(late).map_err(|why| SecretError::new(from, why))
+        Ok(self.fetch_each(&[from], AwsService::Ssm).await?.swap_remove(0))
+    }
+
+    /// Each secret is read once, so all its keys are of one version.
+    async fn fetch_each(&self, all: &[&SecretRef], plain: AwsService) -> Result<Vec<Secret>, SecretError> {
+        let named: BTreeMap<_, _> = all.iter().map(|from| (whole(&from.locator()), *from)).collect();
+        let failed = |(secret, why): (Whole<'_>, String)| SecretError::new(named[&secret], why);
+        let locators: Vec<_> = named.values().map(|from| from.locator()).collect();
+
+        let looks = locators.iter().map(|it| self.in_turn(self.look_up(it)).map_err(|why| (whole(it), why)));
+        let local = try_join_all(looks.collect::<Vec<_>>()).await.map_err(failed)?;
+        let mut found: BTreeMap<_, _> =
+            named.keys().copied().zip(local).filter_map(|(it, own)| Some((it, own?))).collect();
+
+        let batches = aws::batches(locators.iter().filter(|it| !found.contains_key(&whole(it))), plain);
+        let calls: Vec<_> = batches.into_iter().map(|batch| self.ask_aws(batch)).collect();
+        found.extend(try_join_all(calls).await.map_err(failed)?.into_iter().flatten());
+        Ok(all.iter().map(|from| found[&whole(&from.locator())].clone()).collect())
     }
 }
 
@@ -113,6 +154,7 @@ async fn ask(program: &str, arguments: &[String], locator: &Locator<'_>) -> Resu
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::secrets::Fetched;
 
     const ARN: &str = "arn:aws:secretsmanager:eu-west-1:1:secret:prod/db-AbCdEf";
 
@@ -126,7 +168,9 @@ mod tests {
             &SecretsConfig { dir: Some(dir.path().into()), command, uses_instance_role: false },
             dir.path(),
         );
-        sources.text(&from.parse().unwrap()).await.map_err(|error| error.to_string())
+        let from = from.parse().unwrap();
+        let fetched = Fetched::all(&sources, vec![&from]).await;
+        fetched.and_then(|fetched| fetched.text(&from)).map_err(|error| error.to_string())
     }
 
     #[tokio::test]

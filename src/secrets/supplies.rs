@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use futures::future::try_join_all;
 use serde::Deserialize;
 
-use super::{SecretError, Secrets, Veil};
+use super::{Fetched, SecretError, Secrets, Veil};
 use crate::spec::read::{decode, env_file};
 use crate::spec::{ContainerDefinition, EnvironmentFile, RouterFile, SecretRef, TaskDefinition};
 
@@ -42,25 +41,32 @@ impl Supplies {
         let (named, mut supplies) = (&container.secrets, Supplies::default());
         let routed = task.router_secrets().into_iter().filter(|_| container.firelens.is_some());
         let variables = named.variables.iter().map(|(name, from)| (name.clone(), from));
-        supplies.variables =
-            texts(secrets, variables.chain(routed.map(|(_, _, name, from)| (name, from))).collect()).await?;
-        if let Some(logs) = container.log_configuration.as_ref().filter(|_| container.routed_logs().is_none()) {
-            supplies.log_options =
-                texts(secrets, logs.secret_options.iter().map(|(key, from)| (key.clone(), from)).collect()).await?;
-        }
+        let variables: Vec<_> = variables.chain(routed.map(|(_, _, name, from)| (name, from))).collect();
+        let logs = container.log_configuration.iter().filter(|_| container.routed_logs().is_none());
+        let log_options: Vec<_> =
+            logs.flat_map(|logs| &logs.secret_options).map(|(key, from)| (key.clone(), from)).collect();
+        let router_file = match container.firelens.as_ref().and_then(|it| it.include.as_ref()) {
+            Some(RouterFile::Fetched(from)) => Some(from),
+            _ => None,
+        };
+        let mut all: Vec<_> = variables.iter().chain(&log_options).map(|(_, from)| *from).collect();
+        all.extend(named.files.values().chain(router_file));
+        all.extend(named.environment_files.iter().filter_map(EnvironmentFile::reference));
+        let fetched = Fetched::all(secrets, all).await?;
+
+        (supplies.variables, supplies.log_options) = (texts(&fetched, variables)?, texts(&fetched, log_options)?);
+        supplies.router_file = router_file.map(|from| fetched.bytes(from)).transpose()?;
         for (name, from) in &named.files {
-            supplies.files.insert(name.clone(), secrets.bytes(from).await?);
+            supplies.files.insert(name.clone(), fetched.bytes(from)?);
         }
         // As in ECS, the first file wins.
         for file in named.environment_files.iter().rev() {
-            supplies.defaults.extend(env_file::variables(&content(secrets, file).await?).0);
+            supplies.defaults.extend(env_file::variables(&content(&fetched, file).await?).0);
         }
         if let Some(from) = &named.registry_login {
             let misshapen = |_| SecretError::new(from, "a registry's login is JSON with username and password");
-            supplies.login = Some(serde_json::from_str(&secrets.text(from).await?).map_err(misshapen)?);
-        }
-        if let Some(RouterFile::Fetched(from)) = container.firelens.as_ref().and_then(|it| it.include.as_ref()) {
-            supplies.router_file = Some(secrets.bytes(from).await?);
+            let login = Fetched::login(secrets, from).await?.text(from)?;
+            supplies.login = Some(serde_json::from_str(&login).map_err(misshapen)?);
         }
         Ok(supplies)
     }
@@ -73,17 +79,13 @@ impl Supplies {
     }
 }
 
-async fn texts(
-    secrets: &dyn Secrets,
-    named: Vec<(String, &SecretRef)>,
-) -> Result<BTreeMap<String, String>, SecretError> {
-    let (names, fetches): (Vec<_>, Vec<_>) = named.into_iter().map(|(name, from)| (name, secrets.text(from))).unzip();
-    Ok(names.into_iter().zip(try_join_all(fetches).await?).collect())
+fn texts(fetched: &Fetched<'_>, named: Vec<(String, &SecretRef)>) -> Result<BTreeMap<String, String>, SecretError> {
+    named.into_iter().map(|(name, from)| Ok((name, fetched.text(from)?))).collect()
 }
 
-async fn content(secrets: &dyn Secrets, file: &EnvironmentFile) -> Result<String, SecretError> {
+async fn content(fetched: &Fetched<'_>, file: &EnvironmentFile) -> Result<String, SecretError> {
     match file {
-        EnvironmentFile::Fetched(from) => secrets.text(from).await,
+        EnvironmentFile::Fetched(from) => fetched.text(from),
         EnvironmentFile::Beside { path, .. } => {
             let bytes = super::sources::read(path.as_ref()).await.map_err(|error| SecretError::new(path, error))?;
             decode(&bytes).ok_or_else(|| SecretError::new(path, "it is not Unicode text; save it as UTF-8"))

@@ -34,6 +34,12 @@ pub enum EnvironmentFile {
     },
 }
 
+impl EnvironmentFile {
+    pub fn reference(&self) -> Option<&SecretRef> {
+        if let EnvironmentFile::Fetched(from) = self { Some(from) } else { None }
+    }
+}
+
 impl ContainerDefinition {
     pub fn has_secrets(&self) -> bool {
         let fetches_config =

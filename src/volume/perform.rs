@@ -15,7 +15,7 @@ use crate::metrics;
 use crate::ports::Ports;
 use crate::protocol::{Instance, RunId, StopReason};
 use crate::runtime::Reading;
-use crate::secrets::Veil;
+use crate::secrets::{Fetched, Veil};
 use crate::spec::{CsiVolume, Device, Form};
 
 const LAST_LINES: u32 = 3;
@@ -148,9 +148,10 @@ async fn prepare(Ports { host, secrets, .. }: &Ports, call: &mut Call, makes_tar
         _ => None,
     };
     folder.map_or(Ok(()), |folder| host.make_folder(folder)).map_err(|error| CsiError::new(Code::Internal, error))?;
+    let unread = |error| CsiError::new(Code::Unauthenticated, error);
+    let fetched = Fetched::all(&**secrets, call.volume.secrets.values().collect()).await.map_err(unread)?;
     for (key, from) in &call.volume.secrets {
-        let value = secrets.text(from).await.map_err(|error| CsiError::new(Code::Unauthenticated, error))?;
-        call.secrets.insert(key.clone(), value);
+        call.secrets.insert(key.clone(), fetched.text(from).map_err(unread)?);
     }
     Ok(())
 }
