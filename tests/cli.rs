@@ -44,6 +44,16 @@ fn check_looks_for_a_daemon_in_all_the_stacks_that_it_is_given() {
 }
 
 #[test]
+fn check_stops_looking_after_a_hundred_misspelt_needs() {
+    let dir = tempfile::tempdir().unwrap();
+    let service = |n| format!("  web{n}: {{task: {{name: a, image: a}}, needs: [wbe{n}]}}\n");
+    fs::write(dir.path().join("s.yaml"), format!("services:\n{}", (0..300).map(service).collect::<String>())).unwrap();
+    let (code, _, stderr) = longshore(dir.path(), &["check", "s.yaml"]);
+    assert_eq!((code, stderr.matches("did you mean").count()), (2, 100), "{stderr}");
+    assert!(stderr.ends_with("s.yaml: there are more problems; mend these first\n"), "{stderr}");
+}
+
+#[test]
 fn bad_input_is_refused_before_anything_is_touched() {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("bad.yaml"), "services:\n  \"a\\e[2J\": {task: a.json}\n").unwrap();

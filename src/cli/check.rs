@@ -13,7 +13,7 @@ use crate::spec::{Driver, Name, Problem, Problems, Stack, Surroundings, Workload
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Task definitions, stack files, folders with a longshore.yaml, .toml or .env files; - is standard input
+    /// Task definitions (TEMPLATE#LogicalId for one of several), stack files, folders with a longshore.yaml, .toml or .env files; - is standard input
     #[arg(required = true)]
     files: Vec<PathBuf>,
     /// Print what each file means, with its defaults filled in
@@ -58,10 +58,11 @@ pub fn run(args: &Args) -> Outcome {
 /// The stacks may be alternatives that never meet, so each borrows only what it names and lacks.
 fn unknown_needs(stack: &Stack, all: &[Stack]) -> Vec<Problem> {
     let named: BTreeSet<_> = stack.workloads().flat_map(|(_, workload)| workload.needs().to_vec()).collect();
-    let serves = |csi: &Driver| stack.volumes.values().any(|volume| volume.driver == csi.plugin);
+    let own: BTreeSet<_> = stack.workloads().map(|(name, _)| name).collect();
+    let plugins: BTreeSet<_> = stack.volumes.values().map(|volume| &volume.driver).collect();
+    let serves = |csi: &Driver| plugins.contains(&csi.plugin);
     let lacks = |(name, workload): &(&Name, Workload)| {
-        (named.contains(*name) || workload.driver().is_some_and(serves))
-            && stack.workloads().all(|(own, _)| own != *name)
+        (named.contains(*name) || workload.driver().is_some_and(serves)) && !own.contains(name)
     };
     let borrowed: Vec<(_, Workload)> = all.iter().flat_map(Stack::workloads).filter(lacks).collect();
     let others = borrowed.iter().map(|(name, workload)| (*name, workload)).collect();

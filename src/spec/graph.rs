@@ -23,17 +23,19 @@ pub fn reachable<'a>(graph: &Graph<'a>, from: impl IntoIterator<Item = &'a Name>
 /// The names in an order that puts each behind those that it comes after, or else a cycle, first name repeated last.
 pub fn sorted<'a>(graph: &Graph<'a>) -> Result<Vec<&'a Name>, Vec<&'a Name>> {
     let mut order = Vec::new();
-    let mut left = graph.clone();
+    let mut left: BTreeMap<_, _> = graph.iter().map(|(name, before)| (*name, before.iter())).collect();
     while let Some(&first) = left.keys().next() {
         // Walk to a name that waits for nothing that is left. Meeting our own trail is a cycle.
-        let mut trail = vec![first];
+        let (mut trail, mut places) = (vec![first], BTreeMap::from([(first, 0)]));
         while let Some(&name) = trail.last() {
-            let Some(&next) = left[name].iter().find(|next| left.contains_key(**next)) else {
+            let Some(&next) = left.get_mut(name).and_then(Iterator::next) else {
                 left.remove(name);
                 order.extend(trail.pop());
                 continue;
             };
-            if let Some(start) = trail.iter().position(|seen| *seen == next) {
+            if !left.contains_key(next) {
+                continue;
+            } else if let Some(start) = places.insert(next, trail.len()) {
                 return Err([&trail[start..], &[next]].concat());
             }
             trail.push(next);

@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use container_image_dist_ref::ImgRef;
 use serde::{Deserialize, Serialize};
 
 /// The name of a stack, daemon, service, task family, container or volume.
@@ -62,12 +63,16 @@ impl fmt::Display for Name {
 }
 
 /// An image reference: `[REGISTRY/]REPOSITORY[:TAG][@DIGEST]`.
+///
+/// One that a user writes is held to Docker's grammar. A stored one need only be safe in a URL, so that every record opens.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Image(Arc<str>);
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not an image reference; write [REGISTRY/]REPOSITORY[:TAG], with the repository in lower case")]
+#[error(
+    "{0:?} is not an image reference; write [REGISTRY/]REPOSITORY[:TAG][@sha256:DIGEST], with the repository in lower case"
+)]
 pub struct InvalidImage(String);
 
 impl Image {
@@ -100,6 +105,27 @@ impl Image {
         })
     }
 
+    /// Whether Docker takes it for a reference.
+    pub fn check(&self) -> Result<(), InvalidImage> {
+        let whole = match self.0.split_once('/') {
+            Some((registry, _)) if registry.contains(['.', ':']) || registry == "localhost" => self.to_string(),
+            Some(_) => format!("docker.io/{self}"),
+            None => format!("docker.io/library/{self}"),
+        };
+        // The grammar allows any algorithm, and Docker has these three.
+        let is_known = |digest: &str| match digest.split_once(':') {
+            Some((algorithm, sum)) => {
+                [("sha256", 64), ("sha384", 96), ("sha512", 128)].contains(&(algorithm, sum.len()))
+                    && sum.chars().all(|c| matches!(c, '0'..='9' | 'a'..='f'))
+            }
+            None => false,
+        };
+        // The parser lets a tag have one character more than Docker does.
+        let is_valid = ImgRef::new(&whole).is_ok_and(|parsed| parsed.tag().is_none_or(|tag| tag.len() <= 128))
+            && self.0.split_once('@').is_none_or(|(_, digest)| is_known(digest));
+        if is_valid { Ok(()) } else { Err(InvalidImage(self.to_string())) }
+    }
+
     /// Whether it names its content, so that no pull can change it.
     pub fn is_pinned(&self) -> bool {
         self.0.contains('@')
@@ -122,7 +148,16 @@ impl FromStr for Image {
     type Err = InvalidImage;
 
     fn from_str(text: &str) -> Result<Image, InvalidImage> {
-        let image = Image(text.into());
+        let image = Image::try_from(text.to_owned())?;
+        image.check().map(|()| image)
+    }
+}
+
+impl TryFrom<String> for Image {
+    type Error = InvalidImage;
+
+    fn try_from(text: String) -> Result<Image, InvalidImage> {
+        let image = Image(text.as_str().into());
         let plain = text.len() <= 512 && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/@[]".contains(c));
         let parts_start_well = text.split('/').all(|part| part.starts_with(|c: char| c.is_alphanumeric() || c == '['));
         let repository = image.repository();
@@ -132,15 +167,7 @@ impl FromStr for Image {
         };
         let path_is_valid = !path.contains(|c: char| c.is_ascii_uppercase() || ":[]".contains(c));
         let valid = plain && parts_start_well && path_is_valid && !text.ends_with([':', '@']);
-        if valid { Ok(image) } else { Err(InvalidImage(text.to_owned())) }
-    }
-}
-
-impl TryFrom<String> for Image {
-    type Error = InvalidImage;
-
-    fn try_from(text: String) -> Result<Image, InvalidImage> {
-        text.parse()
+        if valid { Ok(image) } else { Err(InvalidImage(text)) }
     }
 }
 
@@ -160,7 +187,28 @@ mod tests {
         assert_eq!(tagged("nginx"), "nginx:latest");
         assert_eq!(tagged("127.0.0.1:5000/shop/web"), "127.0.0.1:5000/shop/web:latest");
         assert_eq!(tagged("shop:V1.4"), "shop:V1.4");
-        assert_eq!(tagged("shop@sha256:0abc"), "shop@sha256:0abc");
+        let pinned = format!("[::1]:5000/shop@sha256:{}", "0a".repeat(32));
+        assert_eq!(tagged(&pinned), pinned);
+    }
+
+    /// Each verdict is that of Docker 20.10.
+    #[test]
+    fn an_image_is_refused_if_docker_would_refuse_it() {
+        let (long, sum) = (|length| "a".repeat(length), |algorithm, sum: String| format!("a@{algorithm}:{sum}"));
+        let good = [long(237), format!("a:{}", long(128)), sum("sha512", long(128)), "a__b--c:_1".to_owned()];
+        let bad = [long(238), format!("a:{}", long(129)), sum("md5", long(32)), sum("sha256", "A".repeat(64))];
+        good.iter().for_each(|text| assert!(text.parse::<Image>().is_ok(), "{text}"));
+        for text in bad.iter().map(String::as_str).chain(["Foo/bar", "x.io:port/a", "a:.1", "a___b", "a..b"]) {
+            assert!(text.parse::<Image>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_stored_image_opens_although_docker_would_refuse_it() {
+        for text in ["ACCOUNT_ID.dkr.ecr.REGION.amazonaws.com/shop:1", "shop-:1", "shop@sha256:0abc"] {
+            assert!(text.parse::<Image>().is_err(), "{text}");
+            assert_eq!(serde_json::from_value::<Image>(text.into()).unwrap().as_str(), text);
+        }
     }
 
     #[test]

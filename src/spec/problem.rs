@@ -69,6 +69,14 @@ impl Problems {
     /// Nobody reads more, so nothing looks for more.
     pub const MAX: usize = 100;
 
+    /// Keeps the first of them, and says that there are more.
+    pub(super) fn cut_short(found: &mut Vec<Problem>) {
+        if let Some(file) = found.get(Problems::MAX).map(|next| next.file.clone()) {
+            found.truncate(Problems::MAX);
+            found.push(Problem { file, ..Problem::new("", "there are more problems; mend these first") });
+        }
+    }
+
     /// Succeeds if nothing was found.
     pub fn none(found: Vec<Problem>) -> Result<(), Problems> {
         if found.is_empty() { Ok(()) } else { Err(Problems(found)) }

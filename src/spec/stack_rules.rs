@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::task_rules::DURATION_MAX;
-use super::{CsiVolume, Name, Problem, Room, Stack, Workload, graph, suggestion, volume_rules};
+use super::{CsiVolume, Name, Problem, Problems, Room, Stack, Workload, graph, suggestion, volume_rules};
 
 /// Far more than one host can run.
 const COUNT_MAX: u32 = 10_000;
@@ -19,7 +19,8 @@ pub enum Surroundings<'a> {
 }
 
 impl Stack {
-    /// Everything that is wrong with applying `stacks` together.
+    /// What is wrong with applying `stacks` together. It stops at a number of problems, as each may cost a look at every
+    /// name for the one that was meant.
     pub fn check(stacks: &[Stack], surroundings: &Surroundings<'_>) -> Vec<Problem> {
         let own: Vec<_> =
             stacks.iter().flat_map(|stack| stack.workloads().map(move |(name, work)| (stack, name, work))).collect();
@@ -32,7 +33,7 @@ impl Stack {
         all.extend(own.iter().map(|(_, name, workload)| (*name, workload)));
 
         let cycle = graph::sorted(&all.iter().map(|(name, work)| (*name, work.needs().iter().collect())).collect());
-        let mut cycle = cycle.err();
+        let mut cycle = cycle.err().map(|cycle| (BTreeSet::from_iter(cycle.clone()), cycle));
         let mut holders = BTreeMap::new();
         for (name, workload) in others.iter().filter(|(_, workload)| workload.count() > 0) {
             holders.extend(Room::of(workload.task()).exclusives().map(|held| (held, *name)));
@@ -46,6 +47,9 @@ impl Stack {
         }
         let mut names = BTreeSet::new();
         for (stack, name, workload) in &own {
+            if found.len() > Problems::MAX {
+                break;
+            }
             let mut problems = alone(name, workload);
             problems.extend(needs(workload, &all, surroundings));
             problems.extend(volume_rules::daemon(name, workload, &all, is_closed));
@@ -57,7 +61,7 @@ impl Stack {
             if !names.insert(*name) {
                 problems.push(Problem::new("", format!("{name} is defined twice; names are host-wide, so rename one")));
             }
-            if let Some(cycle) = cycle.take_if(|cycle| cycle.contains(name)) {
+            if let Some((_, cycle)) = cycle.take_if(|(members, _)| members.contains(name)) {
                 let message = format!("the order forms a cycle ({}); remove one step", graph::drawn(&cycle));
                 problems.push(Problem::new(needs_field(workload), message));
             }
@@ -69,20 +73,25 @@ impl Stack {
             }
             found.extend(problems.into_iter().map(|p| p.under(&workload.field(name)).in_file(stack.file.as_deref())));
         }
+        let plugins: BTreeSet<_> = all.values().filter_map(|it| Some(it.driver()?.plugin.as_str())).collect();
         for (stack, (name, volume)) in stacks.iter().flat_map(|stack| stack.volumes.iter().map(move |it| (stack, it))) {
+            if found.len() > Problems::MAX {
+                break;
+            }
             let mut problems = volume.check();
             if !names.insert(name) {
                 problems.push(Problem::new("", format!("{name} is defined twice; names are host-wide, so rename one")));
             }
-            let plugins = all.values().filter_map(|workload| Some(workload.driver()?.plugin.as_str()));
-            if is_closed && !plugins.clone().any(|plugin| plugin == volume.driver.as_str()) {
-                let fix = suggestion(volume.driver.as_str(), plugins).unwrap_or("give a daemon `csi:`".to_owned());
+            if is_closed && !plugins.contains(volume.driver.as_str()) {
+                let fix = suggestion(volume.driver.as_str(), plugins.iter().copied())
+                    .unwrap_or("give a daemon `csi:`".to_owned());
                 problems.push(Problem::new("driver", format!("there is no CSI plugin named {}; {fix}", volume.driver)));
             }
             found.extend(
                 problems.into_iter().map(|p| p.under(&format!("volumes.{name}")).in_file(stack.file.as_deref())),
             );
         }
+        Problems::cut_short(&mut found);
         found
     }
 }
@@ -136,5 +145,6 @@ fn needs(workload: &Workload, all: &BTreeMap<&Name, &Workload>, surroundings: &S
         }
     };
     let field = |index| format!("{}[{index}]", needs_field(workload));
-    workload.needs().iter().enumerate().filter_map(|(i, need)| Some(Problem::new(field(i), wrong(need)?))).collect()
+    let found = workload.needs().iter().enumerate().filter_map(|(i, need)| Some(Problem::new(field(i), wrong(need)?)));
+    found.take(Problems::MAX + 1).collect()
 }

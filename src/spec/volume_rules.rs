@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{CsiVolume, Name, Problem, Role, Room, TaskDefinition, Update, VolumeSource, Workload, suggestion};
+use super::{
+    CsiVolume, Name, Problem, Problems, Role, Room, TaskDefinition, Update, VolumeSource, Workload, suggestion,
+};
 
 /// A volume name in a task definition, and the CSI volume that stands behind it.
 pub type Bindings = BTreeMap<Name, Name>;
@@ -30,6 +32,9 @@ impl TaskDefinition {
         };
         let mut found: Vec<_> = unbound.map(|own| Problem::new("volumes", fix(&own.name))).collect();
         for (own, name) in bindings {
+            if found.len() > Problems::MAX {
+                break;
+            }
             let spec = known.and_then(|known| known.get(name));
             let message = if !self.volumes.iter().any(|volume| volume.name == *own) {
                 let fix = suggestion(own.as_str(), self.volumes.iter().map(|volume| volume.name.as_str()));

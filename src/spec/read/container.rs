@@ -13,7 +13,7 @@ pub fn container(field: &Field<'_>) -> Option<ContainerDefinition> {
 
 fn fields(container: &mut Object<'_, '_>) -> Option<ContainerDefinition> {
     container.only_in_aws(&["versionConsistency", "credentialSpecs"]);
-    let (name, image) = (container.get("name").required().parse(), container.get("image").required().parse());
+    let (name, image) = (container.get("name").required().parse(), container.get("image").required().image());
     let (linux, devices) = linux::linux(container);
     Some(ContainerDefinition {
         pull_policy: container.get("pullPolicy").choice(),

@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use super::{json, unfilled, yaml};
-use crate::spec::Problem;
+use crate::spec::{Problem, Problems};
 
 /// ECS allows a task definition 64 KiB.
 const SIZE_MAX: u64 = 4 << 20;
@@ -20,21 +20,23 @@ pub const STDIN: &str = "-";
 pub struct Document {
     pub root: Node,
     pub warning: Option<Problem>,
+    /// The placeholders that stand where the format allows none. The root is null unless the rest could be read.
+    pub unfilled: Vec<Problem>,
 }
 
 impl From<Node> for Document {
     fn from(root: Node) -> Document {
-        Document { root, warning: None }
+        Document { root, warning: None, unfilled: Vec::new() }
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Node {
     pub line: Option<usize>,
     pub value: Value,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub enum Value {
     #[default]
     Null,
@@ -44,6 +46,19 @@ pub enum Value {
 }
 
 impl Node {
+    pub fn text(&self) -> Option<&str> {
+        if let Value::Text(text) = &self.value { Some(text) } else { None }
+    }
+
+    pub fn entries(&self) -> &[(String, Node)] {
+        if let Value::Map(entries) = &self.value { entries } else { &[] }
+    }
+
+    /// What is under `key`, in any letter case.
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        self.entries().iter().find(|(own, _)| own.eq_ignore_ascii_case(key)).map(|(_, node)| node)
+    }
+
     /// How many values it holds, unless they nest deeper than `depth`.
     fn size(&self, depth: usize) -> Option<usize> {
         let inner = |node: &Node| node.size(depth.checked_sub(1)?);
@@ -66,9 +81,33 @@ pub fn load(path: &Path) -> Result<Document, Problem> {
     };
     let document = match if is_json { json::parse(&text) } else { yaml::parse(&text) } {
         Ok(root @ Node { value: Value::Null | Value::List(_) | Value::Map(_), .. }) => root.into(),
-        other => json::parse_pasted(&text).unwrap_or(other.map(Document::from))?,
+        other => match json::parse_pasted(&text).unwrap_or(other.map(Document::from)) {
+            Err(problem) => return unfilled_template(&text, is_json, problem),
+            Ok(document) => document,
+        },
     };
     within_limits(document)
+}
+
+/// If a placeholder is what the parser stopped at, finds all the others that would stop it, and reads what it can.
+fn unfilled_template(text: &str, is_json: bool, problem: Problem) -> Result<Document, Problem> {
+    let (lines, mut bare) = (Lines::of(text), unfilled::unquoted(text, is_json));
+    bare.truncate(Problems::MAX + 1);
+    if !bare.iter().any(|place| Some(lines.at(place.start)) == problem.line) {
+        return Err(problem);
+    }
+    let (mut quoted, mut unfilled, mut end) = (String::new(), Vec::new(), 0);
+    for place in bare {
+        let placeholder = &text[place.clone()];
+        quoted.extend([&text[end..place.start], &serde_json::Value::from(placeholder).to_string()]);
+        unfilled
+            .push(Problem { line: Some(lines.at(place.start)), ..Problem::new("", unfilled::complaint(placeholder)) });
+        end = place.end;
+    }
+    quoted.push_str(&text[end..]);
+    let rest = if is_json { json::parse(&quoted) } else { yaml::parse(&quoted) };
+    let rest = rest.and_then(|root| within_limits(root.into()));
+    Ok(Document { root: rest.map(|rest| rest.root).unwrap_or_default(), warning: None, unfilled })
 }
 
 pub fn load_json(text: &str) -> Result<Document, Problem> {

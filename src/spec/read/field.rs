@@ -16,7 +16,7 @@ use strum::VariantArray;
 use super::document::{Node, Value};
 use super::findings::{Findings, Note, NoteKind, Read};
 use super::unfilled;
-use crate::spec::{Problem, Problems, duration, listed, suggestion};
+use crate::spec::{Image, Problem, Problems, duration, listed, suggestion};
 
 /// In one list or object.
 const ITEMS_MAX: usize = 5_000;
@@ -44,8 +44,16 @@ impl<'a> Field<'a> {
 
     /// What is under `key`, in this field's place: a wrapper is no part of any path.
     pub fn inside(&self, key: &str) -> Option<Field<'a>> {
-        let Value::Map(entries) = &self.node.value else { return None };
-        entries.iter().find(|(k, _)| k.eq_ignore_ascii_case(key)).map(|(_, node)| Field { node, ..self.clone() })
+        self.node.get(key).map(|node| self.holding(node))
+    }
+
+    pub(super) fn node(&self) -> &'a Node {
+        self.node
+    }
+
+    /// The same place, with another value in it.
+    pub(super) fn holding(&self, node: &'a Node) -> Field<'a> {
+        Field { node, ..self.clone() }
     }
 
     /// The same, as if it stood under `key`.
@@ -78,9 +86,9 @@ impl<'a> Field<'a> {
 
     /// Refuses the value. If it is a template's, that is the thing to say.
     fn reject<T>(&self, message: impl Into<String>) -> Option<T> {
-        let text = if let Value::Text(text) = &self.node.value { text.as_str() } else { "" };
+        let text = self.node.text().unwrap_or_default();
         self.refuse(match (unfilled::function(self.node), unfilled::placeholder_in(text)) {
-            (Some(function), _) => format!("{function} is for CloudFormation to work out; write its value here"),
+            (Some(function), _) => format!("{function} is for CloudFormation to work out; write its value here, or give each parameter in it a Default"),
             (_, Some(placeholder)) => unfilled::complaint(placeholder),
             (None, None) => message.into(),
         })
@@ -185,10 +193,24 @@ impl<'a> Field<'a> {
     /// A text that has no room for a placeholder, such as a path or a reference.
     pub fn word(&self) -> Option<String> {
         let word = self.trimmed()?;
-        if let Some(placeholder) = unfilled::placeholder_in(word) {
-            self.warn(format!("{placeholder} looks like a placeholder, and is taken as it is"));
-        }
+        self.suspect(unfilled::placeholder_in(word).or_else(|| unfilled::capitals_in_arn(word)));
         Some(word.to_owned())
+    }
+
+    fn suspect(&self, placeholder: Option<&str>) {
+        placeholder.inspect(|it| self.warn(format!("{it} looks like a placeholder, and is taken as it is")));
+    }
+
+    pub fn image(&self) -> Option<Image> {
+        let text = self.node.text().unwrap_or_default().trim();
+        let capitals = unfilled::capitals_in_image(text).filter(|_| unfilled::placeholder_in(text).is_none());
+        let image = self.read(|text| {
+            text.parse::<Image>().map_err(|invalid| match capitals {
+                Some(capitals) => format!("{capitals} looks like a placeholder, and {invalid}"),
+                None => invalid.to_string(),
+            })
+        });
+        image.inspect(|_| self.suspect(capitals))
     }
 
     /// What `read` makes of the text, or else its complaint.
@@ -290,10 +312,12 @@ impl<'a> Field<'a> {
 
     /// An object with known keys. `read` must ask for every one of them before it gives up.
     pub fn object<T>(&self, read: impl FnOnce(&mut Object<'_, 'a>) -> Option<T>) -> Option<T> {
-        let mut object = Object { field: self, entries: self.pairs()?, known: Vec::new() };
+        let mut object = Object { field: self, entries: self.pairs()?, known: Vec::new(), has_extensions: false };
         let value = read(&mut object);
-        let Object { entries, known, .. } = object;
-        for (key, node) in entries.iter().filter(|(key, _)| !known.iter().any(|k| k.eq_ignore_ascii_case(key))) {
+        let Object { entries, known, has_extensions, .. } = object;
+        let is_known =
+            |key: &str| known.iter().any(|k| k.eq_ignore_ascii_case(key)) || (has_extensions && key.starts_with("x-"));
+        for (key, node) in entries.iter().filter(|(key, _)| !is_known(key)) {
             let fix = suggestion(key, known.iter().copied()).unwrap_or_else(|| "remove it or mend its name".to_owned());
             self.child(Problem::path(&self.path, key), node).refuse::<()>(format!("unknown field; {fix}"));
         }
@@ -307,6 +331,7 @@ pub struct Object<'f, 'a> {
     field: &'f Field<'a>,
     entries: &'a [(String, Node)],
     known: Vec<&'static str>,
+    has_extensions: bool,
 }
 
 impl<'a> Object<'_, 'a> {
@@ -325,6 +350,11 @@ impl<'a> Object<'_, 'a> {
     /// Accepts these keys without a look at their values.
     pub fn pass_over(&mut self, keys: &[&'static str]) {
         self.known.extend(keys);
+    }
+
+    /// Accepts the keys that begin with `x-`. As in Compose, they hold what YAML's anchors name.
+    pub fn pass_over_extensions(&mut self) {
+        self.has_extensions = true;
     }
 
     fn saying_something(&mut self, keys: &[&'static str]) -> Vec<Field<'a>> {

@@ -62,11 +62,19 @@ impl Findings {
         Problem { line: problem.line.or(line), ..problem.in_file(Some(&shown(&self.file))) }
     }
 
-    pub fn finish<T>(mut self, value: Option<T>) -> Result<Read<T>, Problems> {
-        if self.problems.len() > Problems::MAX {
-            self.problems.truncate(Problems::MAX);
-            self.problems.push(self.place(Problem::new("", "there are more problems; mend these first")));
+    /// Adds the placeholders that no field has been refused for.
+    pub fn add_unfilled(&mut self, unfilled: Vec<Problem>) {
+        for problem in unfilled.into_iter().map(|problem| self.place(problem)).collect::<Vec<_>>() {
+            let is_same = |other: &Problem| (other.line, &other.message) == (problem.line, &problem.message);
+            if !self.problems.iter().any(is_same) {
+                let place = self.problems.iter().position(|other| other.line > problem.line);
+                self.problems.insert(place.unwrap_or(self.problems.len()), problem);
+            }
         }
+    }
+
+    pub fn finish<T>(mut self, value: Option<T>) -> Result<Read<T>, Problems> {
+        Problems::cut_short(&mut self.problems);
         match value {
             Some(value) if self.problems.is_empty() => Ok(Read { value, honoured: self.honoured, notes: self.notes }),
             _ => Err(Problems(self.problems)),

@@ -47,7 +47,7 @@ pub fn parse_pasted(text: &str) -> Option<Result<Document, Problem>> {
         ..Problem::new("", "the text around the JSON, such as a prompt line, is left out")
     };
     let root = parse(&("\n".repeat(first) + &lines[first..end].join("\n")));
-    Some(root.map(|root| Document { root, warning: Some(left_out) }))
+    Some(root.map(|root| Document { warning: Some(left_out), ..root.into() }))
 }
 
 fn node(value: ast::Value<'_>, lines: &Lines) -> Node {

@@ -18,6 +18,7 @@ mod overrides;
 mod secrets;
 mod shape;
 mod stack;
+mod template;
 #[cfg(test)]
 mod tests;
 mod unfilled;
@@ -28,8 +29,8 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 pub use self::config::SECTIONS;
-use self::document::Document;
 pub use self::document::decode;
+use self::document::{Document, Value};
 use self::field::Field;
 use self::findings::Findings;
 pub use self::findings::{Note, NoteKind, Read, shown};
@@ -67,29 +68,39 @@ pub fn definition(path: &Path) -> Result<Read<Definition>, Problems> {
         let Read { value, honoured, notes } = env_file::beside(path)?;
         return Ok(Read { value: Definition::EnvironmentFile(value), honoured, notes });
     }
+    let (path, id) = split(path);
     file(&stack_file(path)?, document::load, |root| {
-        if stack::is_stack(root) {
+        if stack::is_stack(root) && id.is_none() {
             stack::stack(root, None).map(Definition::Stack)
         } else {
-            task_at(root).map(Definition::Task)
+            task_at(root, id).map(Definition::Task)
         }
     })
 }
 
 pub fn task(path: &Path) -> Result<Read<TaskDefinition>, Problems> {
-    file(&stack_file(path)?, document::load, task_at)
+    let (path, id) = split(path);
+    file(&stack_file(path)?, document::load, |root| task_at(root, id))
+}
+
+/// `FILE#LogicalId` names one task definition of a CloudFormation template, unless a file has that very name.
+fn split(path: &Path) -> (&Path, Option<&str>) {
+    let is_id = |id: &str| !id.is_empty() && id.chars().all(|c| c.is_ascii_alphanumeric());
+    let parts = path.to_str().and_then(|path| path.rsplit_once('#')).filter(|(_, id)| is_id(id) && !path.exists());
+    parts.map_or((path, None), |(file, id)| (Path::new(file), Some(id)))
 }
 
 /// A task definition that is in no file.
 pub fn task_from(json: &serde_json::Value) -> Result<Read<TaskDefinition>, Problems> {
     let unplaced = |problem| Problem { file: None, line: None, ..problem };
-    let read = file(Path::new("request"), |_| document::load_json(&json.to_string()), task_at);
+    let read = file(Path::new("request"), |_| document::load_json(&json.to_string()), |root| task_at(root, None));
     read.map_err(|problems| Problems(problems.0.into_iter().map(unplaced).collect()))
 }
 
 pub fn stack(path: &Path) -> Result<Read<Stack>, Problems> {
+    let (path, id) = split(path);
     file(&stack_file(path)?, document::load, |root| {
-        if shape::is_task(root) && !stack::is_stack(root) {
+        if id.is_some() || (shape::is_task(root) && !stack::is_stack(root)) {
             return root.refuse("this is a task definition; start it with `longshore run`, or name it in a stack file");
         }
         stack::stack(root, None)
@@ -142,11 +153,11 @@ fn stem(path: &Path) -> Option<Name> {
     Name::nearest(&path.file_stem()?.to_string_lossy())
 }
 
-fn task_at(root: &Field<'_>) -> Option<TaskDefinition> {
+fn task_at(root: &Field<'_>, id: Option<&str>) -> Option<TaskDefinition> {
     if stack::is_stack(root) {
         return root.refuse("this is a stack, not a task definition; give it to `longshore apply`");
     }
-    shape::task(root, stem(&root.file()).or_else(|| Name::nearest("task"))?)
+    shape::task(root, stem(&root.file()).or_else(|| Name::nearest("task"))?, id)
 }
 
 fn file<T>(
@@ -155,11 +166,14 @@ fn file<T>(
     read: impl FnOnce(&Field<'_>) -> Option<T>,
 ) -> Result<Read<T>, Problems> {
     let mut findings = Findings { file: path.into(), ..Findings::default() };
-    let Document { root, warning } = load(path).map_err(|problem| findings.place(problem))?;
+    let Document { root, warning, unfilled } = load(path).map_err(|problem| findings.place(problem))?;
     findings.notes.extend(warning.map(|about| Note { kind: NoteKind::Warning, about: findings.place(about) }));
     let findings = RefCell::new(findings);
-    let value = read(&Field::root(&findings, &root));
-    findings.into_inner().finish(value)
+    let is_readable = unfilled.is_empty() || !matches!(root.value, Value::Null);
+    let value = is_readable.then(|| read(&Field::root(&findings, &root))).flatten();
+    let mut findings = findings.into_inner();
+    findings.add_unfilled(unfilled);
+    findings.finish(value)
 }
 
 /// `path` itself, or the stack file in it if it is a folder.

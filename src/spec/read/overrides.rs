@@ -29,7 +29,7 @@ fn change(container: &mut Object<'_, '_>) -> Option<Override> {
     let secrets: BTreeMap<_, _> =
         if named.is_list() { secrets::named(&named) } else { named.entries().into_iter().filter_map(secret).collect() };
     Some(Override {
-        image: container.get("image").parse(),
+        image: container.get("image").image(),
         command: container.get("command").list(Field::text),
         environment: if environment.is_list() { variables(&environment) } else { environment.texts() },
         secrets,

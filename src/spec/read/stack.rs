@@ -21,6 +21,7 @@ pub fn stack(root: &Field<'_>, unnamed: Option<Name>) -> Option<Stack> {
         root.object(|stack| {
             // Tells an editor where the schema is.
             stack.pass_over(&["$schema"]);
+            stack.pass_over_extensions();
             Some(Stack {
                 file: Some(shown(&root.file())),
                 daemons: named(&stack.get("daemons"), daemon),
@@ -164,10 +165,10 @@ fn interface(field: &Field<'_>) -> Option<Interface> {
 /// A task definition in a file of its own, or written in place.
 fn definition(name: &Name, field: &Field<'_>) -> Option<TaskDefinition> {
     if !field.is_text() {
-        return shape::task(field, name.clone());
+        return shape::task(field, name.clone(), None);
     }
     let path = field.beside(&field.word()?);
-    if !path.is_file() {
+    if !super::split(&path).0.is_file() {
         return field.refuse(format!("there is no file {path:?}; the path is relative to this file"));
     }
     field.include(super::task(&path))

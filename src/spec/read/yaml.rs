@@ -24,7 +24,7 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
         reject_unsupported_tags: false,
         non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
     };
-    serde_saphyr::from_str_with_options(text, options).map(|root| node(root, text)).map_err(|error| {
+    let documents = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let line = error.location().map(|location| location.line() as usize);
         let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         if ["too large or too complex", "recursion limit"].iter().any(|words| message.contains(words)) {
@@ -32,7 +32,17 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
         } else {
             syntax("YAML", text, line, message)
         }
-    })
+    })?;
+    // A `---` with nothing behind it begins no document.
+    let mut roots =
+        documents.into_iter().map(|root| node(root, text)).filter(|root| !matches!(root.value, Value::Null));
+    let root = roots.next().unwrap_or_default();
+    match roots.next() {
+        Some(Node { line, .. }) => {
+            Err(Problem { line, ..Problem::new("", "a second YAML document begins here; give it a file of its own") })
+        }
+        None => Ok(root),
+    }
 }
 
 fn node(item: Item, text: &str) -> Node {

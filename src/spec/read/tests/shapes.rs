@@ -32,7 +32,10 @@ fn what_a_template_left_unfilled_is_named_with_its_place() {
             "{\"Ref\": \"Image\"}",
             "line 6: containerDefinitions[0].image: Ref Image is for CloudFormation",
         ),
-        ("512", "${memory}", "line 7: this is not valid JSON: unexpected token; ${memory} is a placeholder"),
+        ("512", "${memory}", "line 7: containerDefinitions[0].memory: ${memory} is a placeholder"),
+        ("\"app\"", "\"%NAME%\"", "line 5: containerDefinitions[0].name: %NAME% is a placeholder"),
+        ("shop:1.4", "REPLACE_ME", "line 6: containerDefinitions[0].image: REPLACE_ME is a placeholder"),
+        ("shop:1.4", "ACCOUNT_ID.dkr.ecr.REGION.amazonaws.com/shop:1", "ACCOUNT_ID looks like a placeholder, and"),
         ("512", "\"{{ memory }}\"", "line 7: containerDefinitions[0].memory: {{ memory }} is a placeholder"),
         ("\"app\"", "“app”", "curly quotes"),
     ];
@@ -40,6 +43,108 @@ fn what_a_template_left_unfilled_is_named_with_its_place() {
         let found = problems("t.json", &TASK.replace(filled, unfilled));
         assert!(found.contains(expected), "{found}");
     }
+}
+
+#[test]
+fn every_placeholder_is_named_in_one_go_with_or_without_quotes() {
+    let json =
+        TASK.replace("512", "${memory}").replace("80", "%PORT%").replace("\"1.10\"", "${v}").replace("1.4", "${tag}");
+    let yaml = "containerDefinitions:\n- name: a # {{ not }}\n  image: {{ repo }}:{{ tag }}\n  user: $USER\n  command: [${word}]\n";
+    let cases = [
+        ("t.json", json.as_str(), &["6 ${tag}", "7 ${memory}", "8 %PORT%", "9 ${v}"][..]),
+        ("t.json", "{\n${one},\n\"a\\\"${not}\": ${two}\n}", &["2 ${one}", "3 ${two}"]),
+        ("t.yaml", yaml, &["3 {{ repo }}", "3 {{ tag }}", "5 ${word}"]),
+    ];
+    for (name, content, expected) in cases {
+        let found = problems(name, content);
+        let is_told = |(told, expected): (&str, &&str)| {
+            let (line, placeholder) = expected.split_once(' ').unwrap();
+            told.contains(&format!("line {line}:")) && told.contains(&format!("{placeholder} is a placeholder"))
+        };
+        assert!(found.lines().count() == expected.len() && found.lines().zip(expected).all(is_told), "{found}");
+    }
+}
+
+#[test]
+fn capitals_are_suspected_only_where_aws_has_none() {
+    let warnings = |image: &str, from: &str| {
+        let task = with_containers(&[json!({"image": image, "secrets": [{"name": "A", "valueFrom": from}]})]);
+        let notes = task_from("t.json", task.as_bytes()).unwrap().notes;
+        notes.iter().map(|note| note.about.message.split(' ').next().unwrap().to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        warnings("1.dkr.ecr.REGION.amazonaws.com/a", "arn:aws:ssm:r:ACCOUNT_ID:parameter/a"),
+        ["REGION", "ACCOUNT_ID"]
+    );
+    assert_eq!(warnings("shop:RELEASE", "arn:aws:ssm:eu-west-1:1:parameter/DB_PASSWORD"), [""; 0]);
+}
+
+const TEMPLATE: &str = "\
+Parameters:
+  Tag: {Type: String, Default: '1.4'}
+  Memory: {Type: Number, Default: 512}
+  Words: {Type: CommaDelimitedList, Default: 'a, b'}
+  Stored: {Type: 'AWS::SSM::Parameter::Value<String>', Default: shop}
+Resources:
+  Web:
+    Type: AWS::ECS::TaskDefinition
+    Properties:
+      Family: !Join ['', [w, eb]]
+      ContainerDefinitions:
+      - Name: !Sub ['${Own}p', {Own: ap}]
+        Image: !Sub 'shop:${Tag}'
+        Memory: !Ref Memory
+        User: !Ref AWS::NoValue
+        PortMappings: [{ContainerPort: 80}, !Ref 'AWS::NoValue']
+        Environment: [{Name: VERSION, Value: 1.10}]
+  Job:
+    Type: AWS::ECS::TaskDefinition
+    Properties:
+      ContainerDefinitions: [{Name: a, Image: a, EntryPoint: [!Sub '${!HOME}'], Command: !Ref Words}]
+  Open:
+    Type: AWS::ECS::TaskDefinition
+    Properties:
+      ContainerDefinitions: [{Name: !Sub '${AWS::StackName}', Image: !Ref Stored}]
+";
+
+#[test]
+fn a_template_gives_the_task_that_is_named_with_the_defaults_of_its_parameters() {
+    let dir = folder(&[("t.yaml", TEMPLATE.as_bytes()), ("s.yaml", b"name: s\njobs:\n  job: {task: t.yaml#Job}\n")]);
+    let web = task(&dir.path().join("t.yaml#Web")).unwrap();
+    assert_eq!(web.value, task_from("web.json", TASK.as_bytes()).unwrap().value);
+    assert!(matches!(&web.notes[..], [note] if note.about.message == "the Default is used for Memory, Tag"));
+    let job = &stack(&dir.path().join("s.yaml")).unwrap().value.jobs["job"].task.containers[0];
+    assert_eq!([job.entry_point.join("|"), job.command.join("|")], ["${HOME}", "a|b"]);
+
+    let cases = [
+        ("t.yaml", "(Web, Job, Open); name one, as in t.yaml#Web"),
+        ("t.yaml#Weeb", "no task definition Weeb; did you mean \"Web\"?"),
+        ("t.yaml#Open", "line 25: containerDefinitions[0].name: Fn::Sub is for CloudFormation"),
+        ("t.yaml#Open", "image: Ref Stored is for CloudFormation"),
+        ("s.yaml#Web", "this is a stack"),
+    ];
+    for (name, expected) in cases {
+        let found = definition(&dir.path().join(name)).unwrap_err().to_string();
+        assert!(found.contains(expected), "{found}");
+    }
+    let swollen = TEMPLATE.replace("'1.4'", &"1".repeat(100_000)).replace("${Tag}", &"${Tag}".repeat(1_000));
+    let dir = folder(&[("t.yaml", swollen.as_bytes())]);
+    assert!(task(&dir.path().join("t.yaml#Web")).unwrap_err().to_string().contains("too large"));
+}
+
+#[test]
+fn a_stack_may_have_extensions_and_empty_documents() {
+    let read = |yaml: &str| {
+        let dir = folder(&[("s.yaml", yaml.as_bytes()), ("web.json", TASK.as_bytes())]);
+        stack(&dir.path().join("s.yaml")).expect(yaml).value.services
+    };
+    let clean = "name: s\nservices:\n  a: {task: web.json, count: 2}\n";
+    let anchored = "name: s\nx-common: &common {task: web.json}\nservices:\n  a: {<<: *common, count: 2}\n";
+    for yaml in [anchored, &format!("{clean}---"), &format!("---\n{clean}---\n# the end\n"), &format!("{clean}...\n")] {
+        assert_eq!(read(yaml), read(clean), "{yaml}");
+    }
+    assert!(problems("s.yaml", &format!("{clean}---\n{clean}")).contains("line 5: a second YAML document"));
+    assert!(problems("s.yaml", &clean.replace("count", "x-count")).contains("unknown field"));
 }
 
 #[test]
