@@ -44,6 +44,17 @@ fn check_looks_for_a_daemon_in_all_the_stacks_that_it_is_given() {
 }
 
 #[test]
+fn check_says_what_a_configuration_means_and_hides_its_key() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("c.toml"), "[images]\npull = \"always\"\n[ecs]\nsecret_access_key = \"canary\"\n")
+        .unwrap();
+    let (code, stdout, _) = longshore(dir.path(), &["check", "--json", "c.toml"]);
+    let images = &serde_json::from_str::<Value>(&stdout).unwrap()[0]["config"]["images"];
+    assert_eq!((code, &images["pull"], &images["pulls_at_once"]), (0, &"always".into(), &3.into()));
+    assert!(!stdout.contains("canary"), "{stdout}");
+}
+
+#[test]
 fn check_stops_looking_after_a_hundred_misspelt_needs() {
     let dir = tempfile::tempdir().unwrap();
     let service = |n| format!("  web{n}: {{task: {{name: a, image: a}}, needs: [wbe{n}]}}\n");

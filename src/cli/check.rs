@@ -75,7 +75,7 @@ fn unknown_needs(stack: &Stack, all: &[Stack]) -> Vec<Problem> {
 fn summary(definition: &Definition) -> String {
     match definition {
         Definition::Task(task) => format!("task {} with {}", task.family, counted(task.containers.len(), "container")),
-        Definition::Config {} => "a configuration".to_owned(),
+        Definition::Config(_) => "a configuration".to_owned(),
         Definition::EnvironmentFile(_) => "an environment file".to_owned(),
         Definition::Stack(Stack { name, daemons, services, jobs, .. }) => {
             let (daemons, services) = (counted(daemons.len(), "daemon"), counted(services.len(), "service"));

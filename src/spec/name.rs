@@ -120,9 +120,10 @@ impl Image {
             }
             None => false,
         };
+        let (named, digest) = self.0.split_once('@').map_or((self.as_str(), None), |(named, it)| (named, Some(it)));
         // The parser lets a tag have one character more than Docker does.
-        let is_valid = ImgRef::new(&whole).is_ok_and(|parsed| parsed.tag().is_none_or(|tag| tag.len() <= 128))
-            && self.0.split_once('@').is_none_or(|(_, digest)| is_known(digest));
+        let is_tag_short = named[self.repository().len()..].trim_start_matches(':').len() <= 128;
+        let is_valid = ImgRef::new(&whole).is_ok() && is_tag_short && digest.is_none_or(is_known);
         if is_valid { Ok(()) } else { Err(InvalidImage(self.to_string())) }
     }
 

@@ -16,6 +16,7 @@ mod logs;
 mod network;
 mod overrides;
 mod secrets;
+mod settings;
 mod shape;
 mod stack;
 mod template;
@@ -46,7 +47,7 @@ pub enum Definition {
     Task(TaskDefinition),
     Stack(Stack),
     /// Only `check` reads these two by themselves.
-    Config {},
+    Config(#[serde(serialize_with = "settings::serialize")] Box<Config>),
     #[serde(rename = "environmentFile")]
     EnvironmentFile(super::EnvironmentFile),
 }
@@ -62,7 +63,7 @@ pub fn definition(path: &Path) -> Result<Read<Definition>, Problems> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     if name.ends_with(".toml") {
         return file(path, document::load_toml, |root| {
-            root.object(|it| config::config(it, Config::default())).map(|_| Definition::Config {})
+            root.object(|it| config::config(it, Config::default())).map(|config| Definition::Config(config.into()))
         });
     } else if name.ends_with(".env") || name.starts_with(".env.") {
         let Read { value, honoured, notes } = env_file::beside(path)?;

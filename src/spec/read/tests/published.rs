@@ -87,3 +87,25 @@ fn the_packaged_config_and_the_manual_have_every_setting() {
         );
     }
 }
+
+#[test]
+fn check_prints_every_setting_as_it_is_read() {
+    let printed = |name: &str, text: &str| {
+        let read = definition(&folder(&[(name, text.as_bytes())]).path().join(name)).expect(text);
+        serde_json::to_value(read).unwrap()["config"].take()
+    };
+    let commented = include_str!("../../../../packaging/config.toml").lines().skip(2);
+    let all = printed(
+        "c.toml",
+        &commented.map(|line| line.strip_prefix('#').unwrap_or(line).to_owned() + "\n").collect::<String>(),
+    );
+    let mut again = String::new();
+    for (section, settings) in all.as_object().unwrap() {
+        let given = settings.as_object().unwrap().iter().filter(|(_, value)| !value.is_null());
+        again.extend(given.map(|(key, value)| format!("{section}.{key} = {value}\n")));
+    }
+    assert_eq!(printed("again.toml", &again), all);
+    for key in keys_in(&[include_str!("../config.rs")]) {
+        assert!(all.to_string().contains(&format!("\"{key}\":")), "{key} is not in src/spec/read/settings.rs");
+    }
+}
