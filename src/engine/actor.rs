@@ -45,7 +45,8 @@ pub struct Setup {
 pub struct State {
     ports: Ports,
     post: Post<Message>,
-    core: Core,
+    /// Queries share it, so it is copied only if it changes while one of them runs.
+    core: Arc<Core>,
     books: Bookkeeper,
     chronicle: Chronicle,
     is_chronicling: bool,
@@ -71,7 +72,7 @@ impl Actor for Engine {
         Ok(State {
             ports,
             post,
-            core,
+            core: Arc::new(core),
             books,
             chronicle,
             is_chronicling: false,
@@ -119,7 +120,7 @@ impl Actor for Engine {
             state.watcher = None;
         } else if let Some(task) = state.crew.lose(child, state.ports.clock.now().at) {
             tracing::error!("the worker of {task} failed and is rebuilt from its record: {why}");
-            state.core.lost_sight_of(&task);
+            state.core_mut().lost_sight_of(&task);
         } else if let Some(volume) = state.stewards.lose(child) {
             tracing::error!("the actor of volume {volume} failed and is rebuilt from its record: {why}");
         } else {
@@ -131,6 +132,10 @@ impl Actor for Engine {
 }
 
 impl State {
+    fn core_mut(&mut self) -> &mut Core {
+        Arc::make_mut(&mut self.core)
+    }
+
     async fn handle(&mut self, message: Message) -> Result<(), ActorProcessingErr> {
         use Unstored::{GoAhead, Refuse};
         match message {
@@ -148,7 +153,7 @@ impl State {
             Message::Restart(target, reply) => {
                 self.serve(reply, Refuse, |core, now| core.restart(now, &target)).await?
             }
-            Message::Look(_, question) => question(&self.core, self.ports.clock.now()),
+            Message::Look(_, reply) => drop(reply.send(Ok(self.core.clone()))),
             Message::Swept(failure) => self.leftovers.swept(self.ports.clock.now().at, failure),
             Message::Resume(authority, reply) => {
                 self.serve(reply, Refuse, |core, _| Ok(core.resume(authority))).await?
@@ -162,7 +167,7 @@ impl State {
             }
             Message::MeasureVolumes(reply) => self.serve(reply, GoAhead, |core, _| core.measure_volumes()).await?,
             Message::VolumeReported(name, report) => {
-                self.core.volume_reported(&name, *report);
+                self.core_mut().volume_reported(&name, *report);
                 self.queue_reconcile();
             }
             Message::Reported(report) => {
@@ -170,13 +175,14 @@ impl State {
                     self.leftovers.owed();
                 }
                 self.crew.heard_from(&report.run.task);
-                self.core.reported(self.ports.clock.now(), *report);
+                let now = self.ports.clock.now();
+                self.core_mut().reported(now, *report);
                 self.queue_reconcile();
             }
             Message::Observed(news) => self.observed(news).await,
             Message::NetworkRemoved(result) => {
                 result.unwrap_or_else(|error| tracing::warn!("cannot remove the host's network: {error}"));
-                self.core.network_removed();
+                self.core_mut().network_removed();
                 self.queue_reconcile();
             }
             Message::StrayRemoved(result) => result.unwrap_or_else(|error| tracing::debug!("a stray stays: {error}")),
@@ -193,7 +199,7 @@ impl State {
                 self.reconcile_is_queued = false;
                 let now = self.ports.clock.now();
                 self.pace.passed(now.at, self.core.size());
-                self.core.reconcile(now);
+                self.core_mut().reconcile(now);
                 let stored = self.books.commit(&self.core, &*self.ports.store).await;
                 self.act(now, stored).await?;
             }
@@ -220,14 +226,14 @@ impl State {
         request: impl FnOnce(&mut Core, Now) -> Result<T, Refusal>,
     ) -> Result<(), ActorProcessingErr> {
         let (now, before) = (self.ports.clock.now(), self.core.clone());
-        let mut answer = request(&mut self.core, now);
+        let mut answer = request(self.core_mut(), now);
         let store = self.ports.store.clone();
         // The store's reserve is for the work that is running already.
         if answer.is_ok() && unstored == Unstored::Refuse && self.books.is_behind(&self.core) {
             answer = store.has_room().await.map_err(|error| Refusal::Store(error.to_string())).and(answer);
         }
         if answer.is_ok() {
-            self.core.reconcile(now);
+            self.core_mut().reconcile(now);
             match self.books.commit(&self.core, &*store).await {
                 Err(error) if unstored == Unstored::Refuse => answer = Err(Refusal::Store(error.to_string())),
                 stored => self.act(now, stored).await?,
@@ -253,7 +259,7 @@ impl State {
             (Some(_), None) => tracing::info!("the store takes work again"),
             _ => {}
         }
-        std::mem::replace(&mut self.core.store_error, error) != self.core.store_error
+        std::mem::replace(&mut self.core_mut().store_error, error) != self.core.store_error
     }
 
     async fn act(&mut self, now: Now, stored: Result<(), StoreError>) -> Result<(), ActorProcessingErr> {
@@ -274,12 +280,12 @@ impl State {
                 .release_mount_root()
                 .unwrap_or_else(|error| tracing::warn!("the mount root stays: {error}"));
         }
-        if self.core.take_network_removal() {
+        if self.core_mut().take_network_removal() {
             let runtime = self.ports.runtime.clone();
             self.post.spawn(async move { Message::NetworkRemoved(runtime.remove_network().await) });
         }
 
-        self.core.is_durable = stored.is_ok();
+        self.core_mut().is_durable = stored.is_ok();
         let was_in_trouble = self.core.store_error.is_some();
         self.note_store(if was_in_trouble && stored.is_ok() { self.ports.store.has_room().await } else { stored });
         let retry = self.core.store_error.is_some().then_some(now.at + STORE_RETRY);
@@ -321,7 +327,7 @@ impl State {
         let error = match news {
             News::Happened(event) => return self.crew.pass_on(&self.post, event),
             News::Listed(sightings) => {
-                if self.core.survey(&sightings) {
+                if self.core_mut().survey(&sightings) {
                     self.queue_reconcile();
                 }
                 self.remove_strays(&sightings);
@@ -340,7 +346,7 @@ impl State {
             }
         };
         if self.core.docker_error != error {
-            self.core.docker_error = error;
+            self.core_mut().docker_error = error;
             self.queue_reconcile();
         }
     }

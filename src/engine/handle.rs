@@ -40,6 +40,7 @@ pub enum StartError {
 #[derive(Clone)]
 pub struct EngineHandle {
     engine: Address<Message>,
+    ports: Ports,
     courier: Courier,
     snapshots: watch::Receiver<Arc<Snapshot>>,
     history: watch::Receiver<History>,
@@ -67,9 +68,9 @@ impl EngineHandle {
         let courier = Courier::new(ports.clock.clone(), ports.tracer.clone());
         let chronicle = Chronicle::restore(&records);
         let history = chronicle.history();
-        let setup = Setup { ports, courier: courier.clone(), core, ledger, chronicle, publisher };
+        let setup = Setup { ports: ports.clone(), courier: courier.clone(), core, ledger, chronicle, publisher };
         let (engine, running) = Actor::spawn(None, Engine, setup).await?;
-        Ok((EngineHandle { engine, courier, snapshots, history }, running))
+        Ok((EngineHandle { engine, ports, courier, snapshots, history }, running))
     }
 
     /// The latest status, and word of each change. Reading it never waits for the engine.
@@ -199,12 +200,14 @@ impl EngineHandle {
         self.engine.kill();
     }
 
-    async fn look<T: Send + 'static>(
+    /// Runs a query in the caller's task, so that a panic in it ends that task and not the engine.
+    pub(crate) async fn look<T>(
         &self,
         name: &'static str,
-        question: impl FnOnce(&Core, Now) -> Result<T, Refusal> + Send + 'static,
+        query: impl FnOnce(&Core, Now) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        self.ask(|reply| Message::Look(name, Box::new(move |core, now| drop(reply.send(question(core, now)))))).await
+        let core = self.ask(|reply| Message::Look(name, reply)).await?;
+        query(&core, self.ports.clock.now())
     }
 
     async fn ask<T>(&self, message: impl FnOnce(Reply<T>) -> Message) -> Result<T, Refusal> {

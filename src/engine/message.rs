@@ -1,19 +1,19 @@
 //! What the engine can be told.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 
 use super::core::Core;
 use super::watcher::News;
-use crate::clock::Now;
+
 use crate::protocol::{Apply, Change, Drain, DrainCause, Refusal, Report, RunTask, Selection, Stop, TaskId, Traced};
 use crate::protocol::{Attached, Presence, RunId, VolumeAction, VolumeReport};
 use crate::runtime;
 use crate::spec::{Name, listed};
 
 pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
-pub type Question = Box<dyn FnOnce(&Core, Now) + Send>;
 
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
@@ -26,8 +26,8 @@ pub enum Message {
     ShutDown(Duration, Reply<()>),
     Restart(String, Reply<Selection>),
     Resume(DrainCause, Reply<bool>),
-    /// A question by its name, which changes nothing and sends its own answer.
-    Look(&'static str, Question),
+    /// Asks for the present state, for the query of this name. The caller runs the query itself.
+    Look(&'static str, Reply<Arc<Core>>),
     IsDriverPresent(Name, Reply<Presence>),
     EnsureDriver(Name, Reply<()>),
     Volume(Name, VolumeAction, Reply<()>),

@@ -246,3 +246,16 @@ fn when_a_fuse_driver_dies_its_users_are_stopped_and_the_volume_is_staged_anew()
     ];
     assert!(steps.is_sorted(), "{steps:?}");
 }
+
+#[test]
+fn a_query_that_panics_leaves_the_engine_running() {
+    run::on_paused_time(async {
+        let world = World::new(1);
+        tokio::spawn(run::supervise(world.clone()));
+        let agent = world.until(|state| state.agent.clone()).await;
+        let asker = agent.clone();
+        let query = async move { asker.look::<()>("Bug", |_, _| std::panic::resume_unwind(Box::new("a bug"))).await };
+        assert!(tokio::spawn(query).await.is_err_and(|error| error.is_panic()));
+        assert!(agent.ping().await.is_ok());
+    });
+}
