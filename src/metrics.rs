@@ -1,5 +1,6 @@
 //! What the agent counts and times as it goes. A label holds a name or a word of ours, and never an id.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry};
 
-use crate::protocol::{Event, Kind, Occurrence, Party};
+use crate::protocol::{Event, Kind, Occurrence, Party, Snapshot};
 use crate::spec::Name;
 
 const SECONDS: [f64; 12] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0];
@@ -22,6 +23,7 @@ struct Metrics {
     docker_calls: IntCounterVec,
     csi_calls: IntCounterVec,
     store_errors: IntCounterVec,
+    dropped_lines: IntCounterVec,
     starts: HistogramVec,
     pulls: HistogramVec,
     restores: HistogramVec,
@@ -55,6 +57,11 @@ impl Metrics {
             docker_calls: counter("docker_calls_total", "Calls on Docker.", &["call", "result"]),
             csi_calls: counter("csi_calls_total", "Calls on CSI drivers, probes aside.", &["driver", "call", "result"]),
             store_errors: counter("store_errors_total", "Commits that failed.", &[]),
+            dropped_lines: counter(
+                "log_lines_dropped_total",
+                "Lines of the agent's log that nobody read in time.",
+                &[],
+            ),
             starts: histogram("start_duration_seconds", "From admission until it runs.", &["kind"], &SECONDS),
             pulls: histogram("pull_duration_seconds", "Pulls of images.", &["result"], &SECONDS),
             restores: histogram("restore_duration_seconds", "From the agent's start until it answers.", &[], &SECONDS),
@@ -67,15 +74,34 @@ impl Metrics {
 
 const NONE: &[&str] = &[];
 
-/// A counter shows from 0, so that its first step is an increase. That takes knowing the names beforehand.
-pub fn gather<'a>(names: impl Iterator<Item = (Kind, &'a Name)>) -> Vec<MetricFamily> {
-    for (kind, name) in names {
-        METRICS.events.iter().for_each(|(_, it)| drop(it.with_label_values(&[&kind.to_string(), name.as_str()])));
+/// A counter shows from 0, so that its first step is an increase. Its series go when what they count is off the host.
+pub fn gather(Snapshot { host, tasks }: &Snapshot) -> Vec<MetricFamily> {
+    let workloads = || host.workloads.iter().map(|it| (it.kind, &it.name));
+    let known: BTreeSet<_> = workloads()
+        .chain(tasks.iter().map(|task| (task.kind, &task.name)))
+        .map(|(kind, name)| (kind.to_string(), name.as_str()))
+        .collect();
+    for (_, counter) in &METRICS.events {
+        retain(counter, |labels| known.contains(&(labels["kind"].to_owned(), labels["name"])));
+        workloads().for_each(|(kind, name)| drop(counter.with_label_values(&[&kind.to_string(), name.as_str()])));
     }
+    let drivers: BTreeSet<_> = host.volumes.iter().map(|volume| volume.driver.as_str()).collect();
+    retain(&METRICS.csi_calls, |labels| drivers.contains(labels["driver"]));
     METRICS.store_errors.with_label_values(NONE);
+    METRICS.dropped_lines.with_label_values(NONE);
     METRICS.drains.with_label_values(NONE);
     METRICS.pulls.with_label_values(&["ok"]);
     METRICS.registry.gather()
+}
+
+fn retain(counter: &IntCounterVec, is_kept: impl Fn(&HashMap<&str, &str>) -> bool) {
+    for series in counter.collect().iter().flat_map(MetricFamily::get_metric) {
+        let labels = series.get_label().iter().map(|label| (label.name(), label.value())).collect();
+        if !is_kept(&labels) {
+            // It fails only if another scrape has just removed it.
+            drop(counter.remove(&labels));
+        }
+    }
 }
 
 pub fn count(event: &Event) {
@@ -96,6 +122,10 @@ pub fn csi_called(driver: &Name, call: &str, failure: Option<&str>) {
 
 pub fn store_failed() {
     METRICS.store_errors.with_label_values(NONE).inc();
+}
+
+pub fn log_line_dropped() {
+    METRICS.dropped_lines.with_label_values(NONE).inc();
 }
 
 pub fn started(kind: Kind, took: Duration) {

@@ -55,7 +55,7 @@ async fn ready(State(engine): State<EngineHandle>) -> Verdict {
 
 async fn scrape(State(engine): State<EngineHandle>) -> impl IntoResponse {
     let snapshot = engine.snapshot();
-    let counted = metrics::gather(snapshot.host.workloads.iter().map(|it| (it.kind, &it.name)));
+    let counted = metrics::gather(&snapshot);
     let text = TextEncoder::new().encode_to_string(&[gauges(&snapshot), counted].concat());
     ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR))
 }

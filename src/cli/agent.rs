@@ -19,6 +19,8 @@ use crate::spec::{Config, read};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
+/// systemd ends a unit that is not ready in time, unless it asks for more. This covers a pause and the next try.
+const START_EXTENSION_MICROS: u32 = 90_000_000;
 
 #[derive(clap::Args)]
 #[group(id = "agent")]
@@ -32,7 +34,7 @@ pub struct Args {
 
 pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     let config = args.settings.read(dir)?;
-    log::start(args.log_format, LevelFilter::INFO, std::io::stderr)?;
+    let _log = log::to_stderr(args.log_format, LevelFilter::INFO)?;
     until_signalled(&config, dir).instrument(actor_span(&Party::named("agent"))).await
 }
 
@@ -90,7 +92,8 @@ async fn start(config: &Config, dir: &StateDir) -> Outcome<Agent> {
                 if pause == FIRST_RETRY {
                     tracing::warn!("cannot start yet, and will keep trying: {error}");
                 }
-                notify(&[NotifyState::Status(&error.to_string().replace('\n', " "))]);
+                let status = error.to_string().replace('\n', " ");
+                notify(&[NotifyState::Status(&status), NotifyState::ExtendTimeoutUsec(START_EXTENSION_MICROS)]);
                 tokio::time::sleep(pause).await;
                 pause = (pause * 2).min(LONGEST_RETRY);
             }

@@ -1,11 +1,27 @@
 //! The agent's own log. Each line names the actor that wrote it.
+//!
+//! Logging only puts a line in a queue, so a reader that stalls never stalls the agent. A line that finds the queue full
+//! is dropped and counted.
 
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::mpsc;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::{Targets, filter_fn};
-use tracing_subscriber::fmt::MakeWriter;
+
 use tracing_subscriber::prelude::*;
 
 use super::failure::{Exit, Outcome};
+use crate::metrics;
+
+const QUEUED_LINES_MAX: usize = 1_024;
+/// How long the last lines have to reach the reader when the command ends.
+const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
@@ -13,12 +29,74 @@ pub enum Format {
     Json,
 }
 
-/// `RUST_LOG` replaces `level`. It cannot open a library's log: Docker's client would write every task's environment.
-pub fn start(
+/// The queue's end for writers. The formatter writes each line in one call.
+struct Queue {
+    lines: mpsc::Sender<Vec<u8>>,
+    /// Since the last line that was queued.
+    dropped: AtomicU64,
     format: Format,
-    level: LevelFilter,
-    writer: impl for<'w> MakeWriter<'w> + Send + Sync + 'static,
-) -> Outcome {
+}
+
+impl Write for &Queue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let Ok(place) = self.lines.try_reserve() else {
+            self.dropped.fetch_add(1, Ordering::Relaxed);
+            metrics::log_line_dropped();
+            return Ok(line.len());
+        };
+        let notice = match (self.dropped.swap(0, Ordering::Relaxed), self.format) {
+            (0, _) => String::new(),
+            (count, Format::Text) => format!("{count} lines were dropped, as the log was not being read\n"),
+            (count, Format::Json) => {
+                format!(r#"{{"level":"WARN","message":"lines were dropped","dropped":{count}}}"#) + "\n"
+            }
+        };
+        place.send([notice.as_bytes(), line].concat());
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Writes the log to stderr. Dropping it waits a moment for the lines that are queued.
+pub struct ToStderr {
+    queue: Arc<Queue>,
+    flushed: std::sync::mpsc::Receiver<()>,
+}
+
+impl Drop for ToStderr {
+    fn drop(&mut self) {
+        // The thread answers an empty line, which the formatter never writes.
+        drop(self.queue.lines.try_send(Vec::new()));
+        let _ = self.flushed.recv_timeout(FLUSH_PATIENCE);
+    }
+}
+
+pub fn to_stderr(format: Format, level: LevelFilter) -> Outcome<ToStderr> {
+    // Through a descriptor of its own, a blocked write does not hold the lock of `io::stderr`.
+    let mut stderr = File::from(io::stderr().as_fd().try_clone_to_owned()?);
+    let ((queue, mut lines), (has_flushed, flushed)) = (start(format, level)?, std::sync::mpsc::channel());
+    std::thread::Builder::new().name("log".to_owned()).spawn(move || {
+        while let Some(line) = lines.blocking_recv() {
+            if line.is_empty() { has_flushed.send(()).unwrap_or_default() } else { drop(stderr.write_all(&line)) }
+        }
+    })?;
+    // The default hook writes to stderr from the thread that panicked.
+    std::panic::set_hook(Box::new(|panic| tracing::error!("{}", super::output::plain(panic))));
+    Ok(ToStderr { queue, flushed })
+}
+
+/// Gives the log's lines to a caller that shows them itself.
+pub fn to_caller(format: Format, level: LevelFilter) -> Outcome<mpsc::Receiver<Vec<u8>>> {
+    Ok(start(format, level)?.1)
+}
+
+/// `RUST_LOG` replaces `level`. It cannot open a library's log: Docker's client would write every task's environment.
+fn start(format: Format, level: LevelFilter) -> Outcome<(Arc<Queue>, mpsc::Receiver<Vec<u8>>)> {
+    let (sender, receiver) = mpsc::channel(QUEUED_LINES_MAX);
+    let queue = Arc::new(Queue { lines: sender, dropped: AtomicU64::new(0), format });
     let wanted: Targets = match std::env::var("RUST_LOG").ok().filter(|wanted| !wanted.is_empty()) {
         None => Targets::new().with_default(level),
         Some(wanted) => wanted
@@ -28,11 +106,12 @@ pub fn start(
     let filter = filter_fn(move |it| {
         it.target().starts_with("longshore") && (it.is_span() || wanted.would_enable(it.target(), it.level()))
     });
-    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(queue.clone()).with_target(false).log_internal_errors(false);
     let lines = match format {
         Format::Text => lines.boxed(),
         Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
     };
     tracing_subscriber::registry().with(lines).with(filter).init();
-    Ok(())
+    Ok((queue, receiver))
 }

@@ -43,7 +43,7 @@ pub async fn run(Args { cancel, agent: args }: Args, dir: &StateDir) -> Outcome 
         failure.messages.iter().for_each(|message| output::tell(format!("warning: the defaults are used: {message}")));
         Config::default()
     });
-    log::start(args.log_format, LevelFilter::INFO, std::io::stderr)?;
+    let _log = log::to_stderr(args.log_format, LevelFilter::INFO)?;
     let budget = config.shutdown_budget();
     let late =
         |_| Exit::TimedOut.because(format!("the host is not drained after {}, and its time is up", Roughly(budget)));

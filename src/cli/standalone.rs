@@ -46,7 +46,7 @@ pub async fn with_agent<T>(
     config
         .capabilities
         .extend(wanted.into_iter().filter(|(_, is_wanted)| !is_wanted).map(|(name, _)| (name, Mode::Off)));
-    log::start(log::Format::Text, LevelFilter::WARN, std::io::stderr)?;
+    let _log = log::to_stderr(log::Format::Text, LevelFilter::WARN)?;
     clear_abandoned(&config).await;
 
     let dir = StateDir::new(Some(env::temp_dir().join(format!("{PREFIX}{:016x}", fastrand::u64(..)))));

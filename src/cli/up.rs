@@ -1,11 +1,10 @@
 //! `up`: an agent, an apply and a live view in one process. Ctrl-C drains the host, and the next start resumes.
 
-use std::io::{self, Write};
 use std::time::Duration;
 
 use futures::StreamExt;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
+
 use tokio::time::timeout;
 use tracing::level_filters::LevelFilter;
 
@@ -52,8 +51,7 @@ impl Phase {
 pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     let request = Apply { after_interrupt: true, ..args.stacks.read()? };
     let config = args.agent.settings.read(dir)?;
-    let (relay, mut warnings) = mpsc::unbounded_channel();
-    log::start(args.agent.log_format, LevelFilter::WARN, move || Relay(relay.clone()))?;
+    let mut warnings = log::to_caller(args.agent.log_format, LevelFilter::WARN)?;
     let mut agent = Agent::start(dir, &config, WithoutDocker::Fail).await?;
     let view = &mut View::new(&Client::new(dir));
     if !agent.warnings.is_empty() {
@@ -77,7 +75,7 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
                 view.output(&line?);
                 continue;
             }
-            Some(warning) = warnings.recv() => view.event(&warning),
+            Some(warning) = warnings.recv() => view.event(String::from_utf8_lossy(&warning).trim_end()),
             Ok(()) = snapshots.changed() => {}
             () = view.interrupted() => phase = interrupted(&engine, phase, view).await?,
             _ = interrupt.recv() => phase = interrupted(&engine, phase, view).await?,
@@ -132,18 +130,4 @@ async fn interrupted(engine: &EngineHandle, phase: Phase, view: &mut View) -> Ou
     engine.drain(Drain { cause: DrainCause::Interrupt, deadline, keep_daemons: false }).await?;
     view.event(next.hint());
     Ok(next)
-}
-
-/// Carries the agent's log to the view, which alone writes to the terminal.
-struct Relay(mpsc::UnboundedSender<String>);
-
-impl Write for Relay {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let _ = self.0.send(String::from_utf8_lossy(line).trim_end().to_owned());
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
