@@ -31,19 +31,25 @@ pub struct Database {
     medium: Box<dyn Medium>,
     /// redb refuses every write after an I/O error, so it is closed then, and opened again by the next call.
     open: Option<redb::Database>,
+    /// A commit that failed may have lengthened the file, in this agent or in the last.
+    may_have_slack: bool,
 }
 
 impl Database {
     /// Makes a new, empty store.
     pub fn create(medium: impl Medium) -> Result<Database, StoreError> {
-        let mut database = Database { open: Some(medium.create(&builder()).map_err(sort)?), medium: Box::new(medium) };
+        let mut database = Database {
+            open: Some(medium.create(&builder()).map_err(sort)?),
+            medium: Box::new(medium),
+            may_have_slack: false,
+        };
         database.commit([&Write { key: FORMAT_KEY.to_owned(), json: Some(FORMAT.into()) }])?;
         Ok(database)
     }
 
     /// Opens a store, which must be whole, and one that this release can read.
     pub fn open(medium: impl Medium) -> Result<Database, StoreError> {
-        let mut database = Database { medium: Box::new(medium), open: None };
+        let mut database = Database { medium: Box::new(medium), open: None, may_have_slack: true };
         match database.scan(FORMAT_KEY)?.remove(FORMAT_KEY) {
             Some(format) if format == FORMAT.as_bytes() => Ok(database),
             Some(format) => Err(StoreError::Newer(String::from_utf8_lossy(&format).into_owned())),
@@ -51,9 +57,9 @@ impl Database {
         }
     }
 
-    fn with<T>(&mut self, call: impl FnOnce(&redb::Database) -> Result<T, redb::Error>) -> Result<T, StoreError> {
-        let open = self.open.take().map_or_else(|| self.medium.open(&builder()), Ok).map_err(sort)?;
-        let result = call(&open).map_err(sort)?;
+    fn with<T>(&mut self, call: impl FnOnce(&mut redb::Database) -> Result<T, redb::Error>) -> Result<T, StoreError> {
+        let mut open = self.open.take().map_or_else(|| self.medium.open(&builder()), Ok).map_err(sort)?;
+        let result = call(&mut open).map_err(sort)?;
         self.open = Some(open);
         Ok(result)
     }
@@ -73,12 +79,20 @@ impl Database {
             drop(records);
             Ok(transaction.commit()?)
         });
+        self.may_have_slack |= committed.is_err();
         // A commit can shorten the file, which gives the reserve away.
-        let _ = self.has_room();
+        let _ = self.medium.keep_room();
         committed
     }
 
-    pub fn has_room(&self) -> Result<(), StoreError> {
+    /// If there is no room, the store first gives back what a failed commit has left it holding.
+    pub fn has_room(&mut self) -> Result<(), StoreError> {
+        if self.medium.keep_room().is_ok() {
+            return Ok(());
+        }
+        if std::mem::take(&mut self.may_have_slack) {
+            let _ = self.with(|database| Ok(database.compact(Default::default())?));
+        }
         self.medium.keep_room().map_err(|error| StoreError::Io(error.to_string()))
     }
 
