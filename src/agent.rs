@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, Signal};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use crate::api::{self, Api, Limits};
@@ -26,7 +27,7 @@ use crate::metrics;
 use crate::ports::Ports;
 use crate::preflight::{Finding, Level, Preflight};
 use crate::protocol::{Party, State, actor_span};
-use crate::recovery::{self, RecoveryError};
+use crate::recovery::{self, Claim, RecoveryError};
 use crate::runtime::docker::{Connection, Docker};
 use crate::secrets::Sources;
 use crate::spec::Config;
@@ -47,8 +48,8 @@ pub enum AgentError {
     Unfit(String),
     #[error("cannot listen on {address} ({error}); free it, or change it under [{section}]")]
     Listen { section: &'static str, address: SocketAddr, error: io::Error },
-    #[error("the engine has failed; the containers run on, and starting the agent again takes them up")]
-    Engine,
+    #[error("the agent's {0} has failed; the containers run on, and starting the agent again takes them up")]
+    Part(&'static str),
 }
 
 impl AgentError {
@@ -57,7 +58,7 @@ impl AgentError {
         match self {
             AgentError::Recovery(error) => error.may_pass(),
             AgentError::Host(_) | AgentError::Unfit(_) => false,
-            AgentError::Listen { .. } | AgentError::Engine => true,
+            AgentError::Listen { .. } | AgentError::Part(_) => true,
         }
     }
 }
@@ -73,11 +74,11 @@ pub enum WithoutDocker {
 pub struct Agent {
     pub engine: EngineHandle,
     pub warnings: Vec<Finding>,
-    running: JoinHandle<()>,
+    parts: Parts,
     /// Each has its listener, and is yet to be started.
-    servers: Vec<BoxFuture<'static, ()>>,
+    servers: Vec<(&'static str, BoxFuture<'static, ()>)>,
     began: Instant,
-    _lock: File,
+    _locks: (File, Claim),
 }
 
 impl Agent {
@@ -103,7 +104,7 @@ impl Agent {
         let Preflight { findings, abilities, network } = preflight;
         let unusable = |error| RecoveryError::from(dir.unusable(error));
         let lock = dir.lock().map_err(RecoveryError::from)?;
-        let (host_id, database) = recovery::open(dir, &docker).await?;
+        let (host_id, database, claim) = recovery::open(dir, &docker).await?;
         let host = Linux::inspect(config, dir.path()).map_err(AgentError::Host)?;
         let monitor = bind("metrics", config.metrics_listen).await?;
         let (ecs, introspection) =
@@ -112,11 +113,14 @@ impl Agent {
         let ring = Arc::new(Ring::default());
         let docker = Arc::new(Docker::new(docker, host_id.clone(), dir.path(), config));
         let (images, pulls) = (docker.images(), docker.images().pulls());
+        let mut parts = Parts::default();
+        let (store, store_thread) = Writer::start(database).map_err(unusable)?;
+        parts.spawn("store", store_thread);
         let ports = Ports {
             runtime: docker.clone(),
             secrets: Arc::new(Sources::new(&config.secrets, dir.path())),
             csi: Arc::new(Grpc::new(host.layout().clone())),
-            store: Arc::new(Writer::start(database).map_err(unusable)?),
+            store: Arc::new(store),
             clock: Arc::new(SystemClock),
             host: Arc::new(host),
             resources: Arc::new(Kernel::new(&host_id, dir.path(), abilities, Plugins::new(&config.cni), network)),
@@ -126,23 +130,29 @@ impl Agent {
         let (engine, running) =
             EngineHandle::start(ports.clone(), host_id, stacks_dir).await.map_err(|error| match error {
                 StartError::Store(error) => RecoveryError::store(dir, error).into(),
-                StartError::Spawn(_) => AgentError::Engine,
+                StartError::Spawn(_) => AgentError::Part("engine"),
             })?;
+        parts.spawn("engine", running.map(drop));
         let collector =
             Collector { images, store: ports.store.clone(), engine: engine.clone(), config: config.images.clone() };
-        tokio::spawn(collector.run(pulls).instrument(actor_span(&Party::named("collector"))));
+        parts.spawn("image collector", collector.run(pulls).instrument(actor_span(&Party::named("collector"))));
         let view = ecs::View { engine: engine.clone(), docker: docker.clone(), cluster: config.ecs.cluster.clone() };
         let native =
             api::routes(Api { engine: engine.clone(), docker, ring }).merge(ecs::introspection_routes(view.clone()));
-        let mut servers =
-            vec![api::serve(listener, native, Limits::SOCKET).boxed(), ecs::serve_metadata(view.clone()).boxed()];
-        servers.extend(
-            introspection.map(|it| api::serve(it, ecs::introspection_routes(view.clone()), Limits::TCP).boxed()),
-        );
-        servers.extend(ecs.map(|it| api::serve(it, ecs::routes(view, ports.store, &config.ecs), Limits::TCP).boxed()));
-        servers.extend(monitor.map(|it| api::serve(it, api::monitor_routes(engine.clone()), Limits::TCP).boxed()));
+        let mut servers = vec![
+            ("API", api::serve(listener, native, Limits::SOCKET).boxed()),
+            ("metadata server", ecs::serve_metadata(view.clone()).boxed()),
+        ];
+        let on_tcp = [
+            ("introspection server", introspection, ecs::introspection_routes(view.clone())),
+            ("ECS API", ecs, ecs::routes(view, ports.store, &config.ecs)),
+            ("metrics server", monitor, api::monitor_routes(engine.clone())),
+        ];
+        for (name, listener, routes) in on_tcp {
+            servers.extend(listener.map(|listener| (name, api::serve(listener, routes, Limits::TCP).boxed())));
+        }
         let warnings = findings.into_iter().filter(|finding| finding.level == Level::Warning).collect();
-        Ok(Agent { engine, warnings, running, servers, began, _lock: lock })
+        Ok(Agent { engine, warnings, parts, servers, began, _locks: (lock, claim) })
     }
 
     /// Begins to answer on the socket.
@@ -153,13 +163,26 @@ impl Agent {
         });
         drop(tokio::time::timeout(FIRST_LOOK, seen).await);
         metrics::restored(self.began.elapsed());
-        self.servers.drain(..).for_each(|server| drop(tokio::spawn(server.in_current_span())));
+        self.servers.drain(..).for_each(|(name, server)| self.parts.spawn(name, server.in_current_span()));
     }
 
-    /// Ends only if the engine does.
+    /// Ends only if a part of the agent does.
     pub async fn failure(&mut self) -> AgentError {
-        let _ = (&mut self.running).await;
-        AgentError::Engine
+        AgentError::Part(self.parts.first_to_end().await)
+    }
+}
+
+/// The tasks that must run for as long as the agent does. An agent without one of them would look healthy and not work.
+#[derive(Default)]
+struct Parts(JoinSet<&'static str>);
+
+impl Parts {
+    fn spawn(&mut self, name: &'static str, part: impl Future<Output = ()> + Send + 'static) {
+        self.0.spawn(AssertUnwindSafe(part).catch_unwind().map(move |_| name));
+    }
+
+    async fn first_to_end(&mut self) -> &'static str {
+        self.0.join_next().await.and_then(Result::ok).unwrap_or("runtime")
     }
 }
 
@@ -177,4 +200,19 @@ pub fn keep_files_private() {
 fn allow_many_connections() {
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_part_that_panics_or_returns_is_named() {
+        let mut parts = Parts::default();
+        parts.spawn("engine", std::future::pending());
+        parts.spawn("store", async { std::panic::resume_unwind(Box::new("a bug")) });
+        assert_eq!(parts.first_to_end().await, "store");
+        parts.spawn("API", async {});
+        assert_eq!(parts.first_to_end().await, "API");
+    }
 }

@@ -30,7 +30,7 @@ struct Place {
 
 pub async fn serve(view: View) {
     let has_tasks = view.engine.snapshot().tasks.iter().any(|task| task.state != protocol::State::Stopped);
-    let Some(listener) = view.docker.metadata.listener(has_tasks).await else { return };
+    let Some(listener) = view.docker.metadata.listener(has_tasks).await else { return std::future::pending().await };
     let routes = ["/v3/{id}", "/v3/{id}/{*route}", "/v4/{id}", "/v4/{id}/{*route}"];
     let routes = routes.into_iter().fold(Router::new(), |routes, path| routes.route(path, get(answer)));
     api::serve(listener, routes.with_state((view, Arc::default())), Limits::TCP).await;

@@ -21,14 +21,16 @@ enum Request {
 pub struct Writer(mpsc::Sender<Request>);
 
 impl Writer {
-    pub fn start(mut database: Database) -> io::Result<Writer> {
-        let (requests, queue) = mpsc::channel();
+    /// The future ends when the thread does. While the writer lives, only a panic ends it.
+    pub fn start(mut database: Database) -> io::Result<(Writer, impl Future<Output = ()> + Send + use<>)> {
+        let ((requests, queue), (alive, ended)) = (mpsc::channel(), oneshot::channel::<()>());
         thread::Builder::new().name("store".to_owned()).spawn(move || {
+            let _alive = alive;
             while let Ok(first) = queue.recv() {
                 serve(&mut database, [first].into_iter().chain(queue.try_iter()));
             }
         })?;
-        Ok(Writer(requests))
+        Ok((Writer(requests), async { drop(ended.await) }))
     }
 
     async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T, StoreError> {
@@ -73,5 +75,40 @@ impl Store for Writer {
 
     async fn has_room(&self) -> Result<(), StoreError> {
         self.ask(Request::HasRoom).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::store::Medium;
+
+    /// A medium in memory, which panics once the flag is set.
+    struct Faulty(Arc<AtomicBool>);
+
+    impl Medium for Faulty {
+        fn open(&self, builder: &redb::Builder) -> Result<redb::Database, redb::DatabaseError> {
+            builder.create_with_backend(redb::backends::InMemoryBackend::new())
+        }
+
+        fn keep_room(&self) -> io::Result<()> {
+            if self.0.load(Ordering::Relaxed) { std::panic::resume_unwind(Box::new("a bug")) } else { Ok(()) }
+        }
+    }
+
+    #[tokio::test]
+    async fn a_panic_of_the_thread_is_reported_to_its_owner() {
+        let panics = Arc::new(AtomicBool::new(false));
+        let (writer, ended) = Writer::start(Database::create(Faulty(panics.clone())).unwrap()).unwrap();
+        let mut ended = Box::pin(ended);
+        assert!(writer.has_room().await.is_ok() && ended.as_mut().now_or_never().is_none());
+        panics.store(true, Ordering::Relaxed);
+        assert!(writer.has_room().await.is_err());
+        ended.await;
     }
 }

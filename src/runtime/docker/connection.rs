@@ -50,6 +50,10 @@ impl Connection {
         }
     }
 
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
     /// Its requests name no API version, so each Docker answers in its own.
     pub(super) fn get(&self) -> Result<&bollard::Docker, Failure> {
         if let Some(client) = self.client.get() {

@@ -7,8 +7,8 @@ use crate::protocol::{HostId, Order, RunId};
 use crate::runtime::{Container, Identity};
 use crate::spec::{Cluster, Name};
 
-const HOST: &str = "longshore.host";
-const STATE_DIR: &str = "longshore.state-dir";
+pub const HOST: &str = "longshore.host";
+pub const STATE_DIR: &str = "longshore.state-dir";
 const TASK: &str = "longshore.task";
 const KIND: &str = "longshore.kind";
 const NAME: &str = "longshore.name";

@@ -14,6 +14,7 @@ mod labels;
 mod lenient;
 mod logs;
 mod metadata;
+mod neighbours;
 mod network;
 mod observe;
 mod peer;

@@ -1,11 +1,15 @@
 //! Opens the state directory's store, and mends it. The rule is that a loss is never taken for a fresh start: that
 //! would double every daemon that still runs.
 
+mod claim;
+
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
+pub use self::claim::Claim;
+use self::claim::Copy;
 use crate::clock::{Clock, SystemClock, Timestamp};
 use crate::collector::PulledImage;
 use crate::engine::{self, Repaired};
@@ -22,6 +26,8 @@ pub enum RecoveryError {
     NoDocker(#[from] NoDocker),
     #[error(transparent)]
     StateDir(#[from] StateDirError),
+    #[error(transparent)]
+    Copy(#[from] Copy),
     #[error("cannot use the store {path:?}: {error}; {}", remedy(error))]
     Store { path: PathBuf, error: StoreError },
     #[error(
@@ -58,7 +64,7 @@ impl RecoveryError {
 }
 
 /// For the holder of the directory's lock.
-pub async fn open(dir: &StateDir, docker: &Connection) -> Result<(HostId, Database), RecoveryError> {
+pub async fn open(dir: &StateDir, docker: &Connection) -> Result<(HostId, Database, Claim), RecoveryError> {
     let (file, failed) = (StoreFile(dir.store()), |error| RecoveryError::store(dir, error));
     let host_id = match (file.read(), dir.host_id().map_err(|error| dir.unusable(error))?) {
         (Ok(_), Some(host_id)) => host_id,
@@ -76,7 +82,8 @@ pub async fn open(dir: &StateDir, docker: &Connection) -> Result<(HostId, Databa
         }
         (Err(error), _) => return Err(failed(error)),
     };
-    Ok((host_id, Database::open(file).map_err(failed)?))
+    let claim = Claim::take(dir, docker, &host_id).await?;
+    Ok((host_id, Database::open(file).map_err(failed)?, claim))
 }
 
 fn save(dir: &StateDir, host_id: &HostId, writes: &[Write]) -> io::Result<()> {
