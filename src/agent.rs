@@ -126,9 +126,10 @@ impl Agent {
             resources: Arc::new(Kernel::new(&host_id, dir.path(), abilities, Plugins::new(&config.cni), network)),
             tracer: ring.clone(),
         };
-        let stacks_dir = config.stacks_dir.as_ref().map(|dir| dir.to_string_lossy().into_owned());
-        let (engine, running) =
-            EngineHandle::start(ports.clone(), host_id, stacks_dir).await.map_err(|error| match error {
+
+        let (engine, running) = EngineHandle::start(ports.clone(), host_id, engine::Options::of(config))
+            .await
+            .map_err(|error| match error {
                 StartError::Store(error) => RecoveryError::store(dir, error).into(),
                 StartError::Spawn(_) => AgentError::Part("engine"),
             })?;

@@ -13,9 +13,6 @@ services:
     needs: [db, migrate]
   db:
     task: db.json
-    # Two must never share its folder, so the old one stops before the new one starts.
-    minimumHealthyPercent: 0
-    maximumPercent: 100
 jobs:
   migrate:
     task: migrate.json

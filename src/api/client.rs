@@ -21,14 +21,14 @@ use tokio_util::io::StreamReader;
 use super::exec::{self, Channel};
 use super::follow::Position;
 use super::wire::{
-    ApiError, Applied, DriverState, EventQuery, Exec, LogLine, LogQuery, PREFIX, Resumed, Shutdown, Started, Target,
-    TaskUsage, TasksQuery, TraceQuery, WatchQuery, WhyQuery,
+    ApiError, DriverState, EventQuery, Exec, LogLine, LogQuery, PREFIX, Resumed, Shutdown, Started, Target, TaskUsage,
+    TasksQuery, TraceQuery, WatchQuery, WhyQuery,
 };
 use crate::clock::Timestamp;
 use crate::host::StateDir;
 use crate::protocol::{
-    Apply, Attached, Change, Drain, DrainPlan, HostStatus, RunTask, Selection, Snapshot, Stop, TaskId, TaskStatus,
-    TraceEntry,
+    Apply, ApplyResult, Attached, Drain, DrainPlan, HostStatus, Restart, RunTask, Selection, Snapshot, Stop, TaskId,
+    TaskStatus, TraceEntry,
 };
 use crate::protocol::{Description, Event, Explanation, Presence, VolumeAction, VolumeStatus};
 use crate::spec::Name;
@@ -76,8 +76,8 @@ impl Client {
         json(self.get("tasks", TasksQuery { all }).await?).await
     }
 
-    pub async fn apply(&self, request: &Apply) -> Result<Vec<Change>> {
-        self.post("apply", request).await.map(|Applied { changes }| changes)
+    pub async fn apply(&self, request: &Apply) -> Result<ApplyResult> {
+        self.post("apply", request).await
     }
 
     /// If the answer is lost and the request has a token, it is sent again: that cannot start a second task.
@@ -112,8 +112,8 @@ impl Client {
         json(self.send(Method::DELETE, "shutdown", Vec::new()).await?).await.map(|Resumed { resumed }| resumed)
     }
 
-    pub async fn restart(&self, target: String) -> Result<Selection> {
-        self.post("restart", &Target { target }).await
+    pub async fn restart(&self, request: &Restart) -> Result<Selection> {
+        self.post("restart", request).await
     }
 
     pub async fn resolve(&self, target: String) -> Result<Selection> {

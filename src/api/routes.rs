@@ -14,13 +14,13 @@ use serde::Serialize;
 
 use super::request::{Asked, Sent};
 use super::wire::{
-    ApiError, Applied, DriverState, ErrorCode, EventQuery, LogQuery, PREFIX, Resumed, Shutdown, Started, Target,
-    TaskUsage, TasksQuery, TraceQuery, WatchQuery, WhyQuery,
+    ApiError, DriverState, ErrorCode, EventQuery, LogQuery, PREFIX, Resumed, Shutdown, Started, Target, TaskUsage,
+    TasksQuery, TraceQuery, WatchQuery, WhyQuery,
 };
 use super::{Api, events, exec, logs, monitor};
 use crate::protocol::{
-    self, Apply, Attached, Description, Drain, DrainCause, DrainPlan, Explanation, HostStatus, RunTask, Selection,
-    Stop, TaskStatus, VolumeAction, VolumeStatus,
+    self, Apply, ApplyResult, Attached, Description, Drain, DrainCause, DrainPlan, Explanation, HostStatus, Restart,
+    RunTask, Selection, Stop, TaskStatus, VolumeAction, VolumeStatus,
 };
 use crate::runtime::docker::Docker;
 use crate::spec::Name;
@@ -127,8 +127,8 @@ async fn usage(State(api): State<Api>) -> Json<Vec<TaskUsage>> {
     Json(api.usage().await)
 }
 
-async fn restart(State(api): State<Api>, Sent(Target { target }): Sent<Target>) -> Answer<Selection> {
-    Ok(Json(api.engine.restart(target).await?))
+async fn restart(State(api): State<Api>, Sent(request): Sent<Restart>) -> Answer<Selection> {
+    Ok(Json(api.engine.restart(request).await?))
 }
 
 async fn trace(State(api): State<Api>, Asked(query): Asked<TraceQuery>) -> Result<Response, ApiError> {
@@ -167,8 +167,8 @@ fn named(text: &str) -> Result<Name, ApiError> {
     text.parse::<Name>().map_err(|invalid| ErrorCode::Invalid.because(invalid.to_string()))
 }
 
-async fn apply(State(api): State<Api>, Sent(request): Sent<Apply>) -> Answer<Applied> {
-    Ok(Json(Applied { changes: api.engine.apply(request).await? }))
+async fn apply(State(api): State<Api>, Sent(request): Sent<Apply>) -> Answer<ApplyResult> {
+    Ok(Json(api.engine.apply(request).await?))
 }
 
 async fn run(State(api): State<Api>, Sent(request): Sent<RunTask>) -> Answer<Started> {

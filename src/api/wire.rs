@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Timestamp;
-use crate::protocol::{Change, LogSelector, Presence, Refusal, Runs, RuntimeId, TaskId};
+use crate::protocol::{LogSelector, Presence, Refusal, Runs, RuntimeId, TaskId};
 use crate::runtime::docker::Command;
 use crate::runtime::{Output, Stream, Text};
 use crate::spec::{Name, Problem};
@@ -58,11 +58,6 @@ impl From<Refusal> for ApiError {
             Refusal::Gone => ErrorCode::Unavailable.because(message),
         }
     }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Applied {
-    pub changes: Vec<Change>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -120,8 +120,9 @@ async fn apply_stacks(engine: &EngineHandle, dir: Option<&Path>) -> Applied {
         }
     };
     match applied {
-        Ok(changes) => {
-            changes
+        Ok(applied) => {
+            applied
+                .changes
                 .iter()
                 .filter(|it| it.change != ChangeKind::Unchanged)
                 .for_each(|it| tracing::info!("{}", apply::described(it)));

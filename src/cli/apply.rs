@@ -7,14 +7,20 @@ use super::failure::Outcome;
 use super::progress::Wait;
 use super::{notes, output};
 use crate::api::Client;
-use crate::protocol::{Apply, Change, ChangeKind, Subject};
+use crate::protocol::{Apply, ApplyResult, Change, ChangeKind, Subject};
 use crate::spec::{Difference, ImageChoice, Problems, listed, read};
+
+/// For each daemon, service or job. A dry run shows them all.
+const DIFFERENCES_MAX: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Stacks {
     /// Stack files, or folders with a longshore.yaml
-    #[arg(required = true)]
+    #[arg(required_unless_present = "files")]
     paths: Vec<PathBuf>,
+    /// One more of them
+    #[arg(short, long = "file", value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// Use this image for every container of its repository, or for what is named
     #[arg(long = "image", value_name = "[NAME[/CONTAINER]=]REPOSITORY:TAG")]
     images: Vec<ImageChoice>,
@@ -25,19 +31,13 @@ pub struct Stacks {
 
 impl Stacks {
     pub fn read(&self) -> Outcome<Apply> {
-        let (mut stacks, mut noted, mut problems) = (Vec::new(), Vec::new(), Vec::new());
-        for path in &self.paths {
-            match read::stack(path) {
-                Ok(stack) => {
-                    noted.extend(stack.notes);
-                    stacks.push(stack.value);
-                }
-                Err(found) => problems.extend(found.0),
-            }
+        let (mut found, mut problems) = (Vec::new(), Vec::new());
+        for path in self.paths.iter().chain(&self.files) {
+            read::stack(path).map_or_else(|wrong| problems.extend(wrong.0), |stack| found.push(stack));
         }
         Problems::none(problems)?;
+        let mut stacks: Vec<_> = found.into_iter().map(notes::attach).collect();
         Problems::none(self.images.iter().filter_map(|choice| choice.apply(&mut stacks).err()).collect())?;
-        notes::tell(&noted);
         Ok(Apply { stacks, prune: self.prune, ..Apply::default() })
     }
 }
@@ -57,6 +57,9 @@ pub struct Report {
     /// Show what would change and what would restart, and change nothing
     #[arg(long, conflicts_with = "detach")]
     dry_run: bool,
+    /// Show the values of environment variables and options that change
+    #[arg(long)]
+    show_values: bool,
     /// Print the changes as JSON
     #[arg(long)]
     json: bool,
@@ -67,11 +70,17 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
 }
 
 pub async fn send(request: Apply, report: &Report, client: &Client) -> Outcome {
-    let changes = client.apply(&Apply { dry_run: report.dry_run, ..request }).await?;
+    let request = Apply { dry_run: report.dry_run, show_values: report.show_values, ..request };
+    let ApplyResult { changes, notes } = client.apply(&request).await?;
+    notes.iter().for_each(output::tell);
     let printed = match report.json {
         true => output::print_json(&changes),
         false if report.dry_run => changes.iter().flat_map(previewed).try_for_each(output::print),
-        false => changes.iter().try_for_each(|change| output::print(described(change))),
+        false => changes.iter().try_for_each(|change| {
+            output::print(described(change))?;
+            details(change).iter().for_each(output::tell);
+            Ok(())
+        }),
     };
     if report.dry_run {
         output::tell("this was a dry run; nothing has changed");
@@ -87,13 +96,26 @@ fn previewed(change: &Change) -> Vec<String> {
         ChangeKind::Unchanged | ChangeKind::Left => described(change),
         other => format!("{kind} {name} would be {other}"),
     };
-    let diff = diff.iter().map(|Difference { field, from, to }| match (from.is_null(), to.is_null()) {
+    let diff = diff.iter().map(difference);
+    let stops = if stops.is_empty() { String::new() } else { format!(" (stops {})", listed(stops)) };
+    [head].into_iter().chain(diff).chain(effect.iter().map(|effect| format!("  {effect}{stops}"))).collect()
+}
+
+/// What a change is made of: its images first, as those are what a deploy is about.
+fn details(Change { diff, stops_first, .. }: &Change) -> Vec<String> {
+    let (images, others): (Vec<_>, Vec<_>) = diff.iter().partition(|it| it.field.ends_with(".image"));
+    let mut lines: Vec<_> = images.into_iter().chain(others).take(DIFFERENCES_MAX).map(difference).collect();
+    lines.extend((diff.len() > lines.len()).then(|| format!("  and {} more", diff.len() - lines.len())));
+    lines.extend(stops_first.iter().map(|why| format!("  the old task stops first, as {why}")));
+    lines
+}
+
+fn difference(Difference { field, from, to }: &Difference) -> String {
+    match (from.is_null(), to.is_null()) {
         (true, _) => format!("  + {field}: {to}"),
         (_, true) => format!("  - {field}: {from}"),
         _ => format!("  ~ {field}: {from} -> {to}"),
-    });
-    let stops = if stops.is_empty() { String::new() } else { format!(" (stops {})", listed(stops)) };
-    [head].into_iter().chain(diff).chain(effect.iter().map(|effect| format!("  {effect}{stops}"))).collect()
+    }
 }
 
 pub fn described(Change { name, kind, change, .. }: &Change) -> String {

@@ -1,17 +1,14 @@
 //! Waits until what was applied or restarted is ready, or says why it never will be.
 
-use std::time::Duration;
-
-use tokio::time::{Instant, timeout_at};
+use std::collections::BTreeSet;
 
 use super::failure::{Exit, Outcome};
 use super::progress::Watch;
-use super::{output, volume};
+use super::{apply, output, volume};
 use crate::api::Client;
 use crate::protocol::{Change, ChangeKind, Kind, Snapshot, Subject, WorkloadState};
+use crate::spec::listed;
 
-/// A program that fails at once is ready for a moment first, so success has to last this long.
-const SETTLE: Duration = Duration::from_millis(500);
 /// So many failures in a row are a crash loop. The agent goes on trying, but nobody need wait for it.
 const FAILURES_MAX: u32 = 3;
 
@@ -27,42 +24,67 @@ enum Standing {
 pub async fn converged(changes: &[Change], client: &Client) -> Outcome {
     let is_applied = |name: &_| changes.iter().any(|each| each.name == *name && each.change != ChangeKind::Left);
     let mut watch = Watch::new(client, |task| task.kind != Kind::Task && is_applied(&task.name));
-    let mut snapshot = watch.next().await?;
-    let mut is_news = changes.iter().any(|each| !matches!(each.change, ChangeKind::Unchanged | ChangeKind::Left));
-    let mut done_at = None;
+    let mut noted = BTreeSet::new();
     loop {
+        let snapshot = watch.next().await?;
+        for note in ignored_checks(changes, &snapshot) {
+            if noted.insert(note.clone()) {
+                output::tell(note);
+            }
+        }
         let standings = changes.iter().map(|change| standing(change, &snapshot)).collect::<Outcome<Vec<_>>>()?;
+        if standings.iter().all(|it| *it == Standing::Done) {
+            return Ok(());
+        }
         if standings.iter().any(|it| matches!(it, Standing::Failed(_))) && !standings.contains(&Standing::GoingBack) {
             drop(watch);
-            return report(changes.iter().zip(standings), client).await;
+            return report(changes.iter().zip(standings).collect(), client).await;
         }
-        done_at = standings.iter().all(|it| *it == Standing::Done).then(|| done_at.unwrap_or_else(Instant::now));
-        snapshot = match done_at {
-            Some(_) if !is_news => return Ok(()),
-            Some(at) => match timeout_at(at + SETTLE, watch.next()).await {
-                Ok(snapshot) => snapshot?,
-                Err(_) => return Ok(()),
-            },
-            None => watch.next().await?,
-        };
-        is_news = true;
     }
 }
 
-fn standing(Change { name, kind, change, .. }: &Change, snapshot: &Snapshot) -> Outcome<Standing> {
+/// Docker shows the verdict of an image's own check, and a user would take that for one which Longshore acts on.
+fn ignored_checks<'a>(changes: &'a [Change], snapshot: &'a Snapshot) -> impl Iterator<Item = String> {
+    let containers = snapshot.tasks.iter().flat_map(|task| task.containers.iter().map(move |it| (task, it)));
+    containers.filter(|(_, container)| container.ignores_image_check).filter_map(|(task, container)| {
+        let change = changes.iter().find(|it| it.name == task.name && it.kind == task.kind.into())?;
+        let is_new =
+            matches!(change.change, ChangeKind::Created | ChangeKind::Changed) && !change.stops.contains(&task.id);
+        is_new.then(|| {
+            format!(
+                "note: {}: as in ECS, the HEALTHCHECK of image {} is not heeded; give container {} a healthCheck",
+                task.name, container.image, container.name
+            )
+        })
+    })
+}
+
+fn standing(Change { name, kind, change, definition, .. }: &Change, snapshot: &Snapshot) -> Outcome<Standing> {
     let done_if = |is_done| Ok(if is_done { Standing::Done } else { Standing::OnItsWay });
     let workload = match (change, snapshot.workload(name)) {
         (ChangeKind::Left, _) => return done_if(true),
         _ if *kind == Subject::Volume => return done_if(snapshot.volume(name).map_or(Ok(true), volume::is_done)?),
         (ChangeKind::Pruned, workload) => return done_if(workload.is_none()),
         (_, None) => return Ok(Standing::Failed("was removed meanwhile".to_owned())),
+        (_, Some(workload)) if definition.is_some_and(|ours| workload.definition > ours) => {
+            return Ok(Standing::Failed("was superseded: another request has replaced its definition".to_owned()));
+        }
         (_, Some(workload)) => workload,
     };
     let (why, failures) = (workload.last_failure.as_ref().map_or("", |it| &it.message), workload.failures);
-    Ok(Standing::Failed(match (workload.state, &workload.rollback) {
+    // A program that fails at once is ready for a moment first.
+    let state = if workload.state == WorkloadState::Ready && workload.settling {
+        WorkloadState::Converging
+    } else {
+        workload.state
+    };
+    Ok(Standing::Failed(match (state, &workload.rollback) {
         (WorkloadState::Converging, Some(_)) if failures < FAILURES_MAX => return Ok(Standing::GoingBack),
         (_, Some(rollback)) if workload.kind == Kind::Job => format!("failed: {}", rollback.reason),
         (WorkloadState::Ready, Some(rollback)) => format!("was rolled back, and runs as before: {}", rollback.reason),
+        (WorkloadState::Converging | WorkloadState::Failed, Some(rollback)) => {
+            format!("was rolled back ({}), and its earlier definition fails too: {why}", rollback.reason)
+        }
         (_, Some(rollback)) => format!("was rolled back, and is not ready yet: {}", rollback.reason),
         (WorkloadState::Ready | WorkloadState::Idle | WorkloadState::Finished, _) => return done_if(true),
         (WorkloadState::Converging, _) if failures < FAILURES_MAX => return done_if(false),
@@ -77,14 +99,22 @@ fn standing(Change { name, kind, change, .. }: &Change, snapshot: &Snapshot) -> 
     }))
 }
 
-async fn report(standings: impl Iterator<Item = (&Change, Standing)>, client: &Client) -> Outcome {
-    for (Change { kind, name, .. }, standing) in standings {
+async fn report(standings: Vec<(&Change, Standing)>, client: &Client) -> Outcome {
+    for (Change { kind, name, .. }, standing) in &standings {
         let Standing::Failed(what) = standing else { continue };
         output::tell(format!("error: {kind} {name} {what}"));
         let why = client.why(Some(name.to_string())).await.unwrap_or_default();
         for line in why.iter().flat_map(|explanation| &explanation.last_lines) {
             output::tell(format!("  {name} | {}", console::strip_ansi_codes(line)));
         }
+    }
+    let stays = |(change, standing): &&(&Change, Standing)| {
+        matches!(change.change, ChangeKind::Created | ChangeKind::Changed | ChangeKind::Pruned)
+            && !matches!(standing, Standing::Failed(_))
+    };
+    let others = listed(standings.iter().filter(stays).map(|(change, _)| apply::described(change)));
+    if !others.is_empty() {
+        output::tell(format!("note: the rest of this apply is not undone: {others}"));
     }
     Err(Exit::Failed.silently())
 }

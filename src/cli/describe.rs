@@ -4,7 +4,7 @@ use std::io;
 use std::time::{Duration, SystemTime};
 
 use super::failure::Outcome;
-use super::{events, output, ps, volume};
+use super::{events, output, ps, status, volume};
 use crate::api::Client;
 use crate::clock::{Roughly, Timestamp};
 use crate::protocol::{CheckResult, ContainerStatus, Description, Kind, TaskStatus, WorkloadStatus};
@@ -32,8 +32,8 @@ fn print(found: &Description) -> io::Result<()> {
     for workload in &found.workloads {
         section(&format!("{} {}", workload.kind, workload.name), workload_facts(workload))?;
     }
-    for status in &found.volumes {
-        section(&format!("volume {}", status.name), volume::facts(status).into_iter().skip(1))?;
+    for found_volume in &found.volumes {
+        section(&format!("volume {}", found_volume.name), volume::facts(found_volume).into_iter().skip(1))?;
     }
     for task in found.tasks.iter().rev() {
         let attempt = if task.kind == Kind::Daemon { format!(", attempt {}", task.attempt) } else { String::new() };
@@ -75,14 +75,7 @@ fn workload_facts(workload: &WorkloadStatus) -> [(&'static str, String); 5] {
     [
         ("Stack", workload.stack.to_string()),
         ("State", format!("{}{}", workload.state, if workload.rolling_out { ", in a rollout" } else { "" })),
-        (
-            "Ready",
-            if workload.kind == Kind::Job {
-                String::new()
-            } else {
-                format!("{} of {}", workload.ready, workload.count)
-            },
-        ),
+        ("Ready", status::readiness(workload)),
         ("Last failure", workload.last_failure.as_ref().map(|it| it.message.clone()).unwrap_or_default()),
         ("Rolled back", rollback.unwrap_or_default()),
     ]

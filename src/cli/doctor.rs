@@ -36,6 +36,7 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
         }
     });
     findings.extend(budget(&config, &client).await);
+    findings.extend(open_ports(&client).await);
 
     if args.json {
         output::print_json(&findings)?;
@@ -52,4 +53,14 @@ async fn budget(config: &Config, client: &Client) -> Option<Finding> {
         true => Level::Ok.of("shutdown", format!("{allowed} is time enough for what runs now")),
         false => Level::Warning.of("shutdown", format!("tasks may take {tasks} to stop and daemons {daemons}, and {allowed} would cut that short; raise [shutdown] budget")),
     })
+}
+
+async fn open_ports(client: &Client) -> Option<Finding> {
+    let host = client.status().await.ok()?;
+    let open = listed(host.workloads.iter().filter(|it| it.open_ports).map(|it| format!("{} {}", it.kind, it.name)));
+    let message = format!(
+        "the host ports that Docker picks for {open} are open on every address, as they were defined before [ports] \
+         address applied; any change to a task definition closes them, and `publish` states who may reach them"
+    );
+    (!open.is_empty()).then(|| Level::Warning.of("ports", message))
 }

@@ -6,9 +6,9 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use super::dashboard::{self, Dashboard, Key};
+use super::narrator::Narrator;
 use super::output;
 use super::printer::Label;
-use super::progress::Narrator;
 use crate::api::{Client, LogLine};
 use crate::protocol::Snapshot;
 
@@ -39,6 +39,11 @@ impl View {
     pub fn update(&mut self, snapshot: &Arc<Snapshot>, hint: &'static str) {
         self.narrator.news(&snapshot.host, snapshot.tasks.iter()).iter().for_each(|news| self.event(news));
         self.dashboard.iter_mut().for_each(|dashboard| dashboard.update(snapshot.clone(), hint));
+    }
+
+    /// Whether another update would be told of, even if nothing changed.
+    pub fn has_more_to_say(&self) -> bool {
+        self.narrator.has_more_to_say()
     }
 
     /// In the dashboard, Ctrl-C is a key and sends no signal.

@@ -18,6 +18,7 @@ mod init;
 mod live;
 mod log;
 mod logs;
+mod narrator;
 mod notes;
 mod output;
 mod overrides;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::io;
 
 use super::output;
-use crate::spec::listed;
-use crate::spec::read::{Note, NoteKind};
+use crate::spec::read::{Note, NoteKind, Read};
+use crate::spec::{Stack, listed};
 
 /// Every field, for `check`.
 pub fn print(honoured: &BTreeSet<String>, notes: &[Note], file: &str) -> io::Result<()> {
@@ -32,16 +32,29 @@ pub fn warn(notes: &[Note]) {
         .for_each(|note| output::tell(format!("warning: {}", note.about)));
 }
 
-/// For a command that goes on to run the file: each thing once, however many containers it concerns.
+/// For a command that goes on to run the file.
 pub fn tell(notes: &[Note]) {
     warn(notes);
+    lines(notes).iter().for_each(output::tell);
+}
+
+/// Shows a stack's warnings, and hands its other notes to the agent, which gives back those that it has not seen.
+pub fn attach(Read { mut value, notes, .. }: Read<Stack>) -> Stack {
+    warn(&notes);
+    value.source.iter_mut().for_each(|source| source.notes = lines(&notes));
+    value
+}
+
+/// Each thing once, however many containers it concerns.
+fn lines(notes: &[Note]) -> BTreeSet<String> {
     let last_key = |note: &Note| note.about.field.rsplit('.').next().unwrap_or_default().to_owned();
     let of = |kind| notes.iter().filter(move |note| note.kind == kind);
-    let mapped: BTreeSet<_> =
+    let mut lines: BTreeSet<_> =
         of(NoteKind::Mapped).map(|note| format!("note: {}: {}", last_key(note), note.about.message)).collect();
-    mapped.into_iter().for_each(output::tell);
+
     let only_aws: BTreeSet<_> = of(NoteKind::AwsOnly).map(last_key).collect();
     if !only_aws.is_empty() {
-        output::tell(format!("note: these have no effect outside AWS: {}", listed(only_aws)));
+        lines.insert(format!("note: these have no effect outside AWS: {}", listed(only_aws)));
     }
+    lines
 }

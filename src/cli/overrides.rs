@@ -20,7 +20,7 @@ pub struct Overrides {
     /// The container to change [default: all for variables, and the essential one for a command, -i and -t]
     #[arg(short, long, value_name = "NAME")]
     container: Option<Name>,
-    /// Give a port of an awsvpc task to the host
+    /// Give a port of the task to the host
     #[arg(short, long, value_name = "[[ADDRESS:]HOST_PORT:]PORT[/udp]")]
     publish: Vec<Publication>,
     /// Give a network interface of the host to an awsvpc task

@@ -1,6 +1,5 @@
 //! Waits for the host to reach some state, and meanwhile says what it is doing.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::stream::{BoxStream, TryStreamExt};
@@ -8,13 +7,13 @@ use tokio::time::{Instant, sleep_until};
 
 use super::bars::Bars;
 use super::failure::{Exit, Outcome};
-use super::ps;
+use super::narrator::Narrator;
 use crate::api::{Client, ClientError};
 use crate::clock::Roughly;
-use crate::protocol::{HostStatus, Kind, Snapshot, State, TaskStatus};
-use crate::spec::{Name, duration, listed};
+use crate::protocol::{HostStatus, Snapshot, TaskStatus};
+use crate::spec::duration;
 
-const PACE: Duration = Duration::from_millis(500);
+pub const PACE: Duration = Duration::from_millis(500);
 
 /// The flags of a command that waits.
 #[derive(clap::Args)]
@@ -80,6 +79,7 @@ impl<F: Fn(&TaskStatus) -> bool> Watch<F> {
         self.narrator.news(&snapshot.host, tasks()).into_iter().for_each(|news| self.bars.tell(news));
         self.bars.show(tasks());
         self.tell_at = Instant::now() + PACE;
+        self.untold = Some(snapshot).filter(|_| self.narrator.has_more_to_say());
     }
 }
 
@@ -87,55 +87,4 @@ impl<F: Fn(&TaskStatus) -> bool> Drop for Watch<F> {
     fn drop(&mut self) {
         self.tell();
     }
-}
-
-/// Says of each name what has changed. Replicas share a line.
-#[derive(Default)]
-pub struct Narrator {
-    lines: BTreeMap<(Kind, Name), String>,
-    were_rolling_out: BTreeSet<Name>,
-}
-
-impl Narrator {
-    pub fn news<'a>(&mut self, host: &HostStatus, tasks: impl Iterator<Item = &'a TaskStatus>) -> Vec<String> {
-        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        tasks.for_each(|task| groups.entry((task.kind, task.name.clone())).or_default().push(task));
-        let mut news = Vec::new();
-        for workload in host.workloads.iter().filter(|it| groups.contains_key(&(it.kind, it.name.clone()))) {
-            if workload.rolling_out {
-                self.were_rolling_out.insert(workload.name.clone());
-            } else if self.were_rolling_out.remove(&workload.name) && workload.kind != Kind::Job {
-                news.extend(
-                    workload.rollback.iter().map(|it| format!("{}: rolling back ({})", workload.name, it.reason)),
-                );
-            }
-        }
-        for (key, tasks) in groups {
-            let rollout =
-                host.workloads.iter().find(|it| it.name == key.1 && it.kind == Kind::Service && it.rolling_out);
-            let step = rollout.map(|it| format!("{} of {} new; ", it.ready, it.count)).unwrap_or_default();
-            let (line, last) = (format!("{}: {step}{}", key.1, summary(&tasks)), self.lines.get(&key));
-            // What had stopped before anyone looked is no news.
-            if last.map_or(tasks.iter().any(|task| task.state != State::Stopped), |last| *last != line) {
-                self.lines.insert(key, line.clone());
-                news.push(line);
-            }
-        }
-        news
-    }
-}
-
-fn summary(tasks: &[&TaskStatus]) -> String {
-    let mut shown: Vec<_> = tasks.iter().filter(|task| task.state != State::Stopped).collect();
-    if shown.is_empty() {
-        shown.extend(tasks.iter().max_by_key(|task| task.stopped_at));
-    }
-    let word = |task: &TaskStatus| {
-        if task.ready && task.kind != Kind::Job { "ready".to_owned() } else { task.state.to_string() }
-    };
-    let mut counts: BTreeMap<_, usize> = BTreeMap::new();
-    shown.iter().for_each(|task| *counts.entry(word(task)).or_default() += 1);
-    let states =
-        listed(counts.iter().map(|(word, n)| if shown.len() == 1 { word.clone() } else { format!("{n} {word}") }));
-    shown.iter().find_map(|task| ps::why(task)).map_or(states.clone(), |why| format!("{states} ({why})"))
 }

@@ -1,19 +1,27 @@
 //! `ps`: a row for each task and daemon.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use indicatif::HumanBytes;
+use itertools::Itertools;
 
 use super::failure::Outcome;
 use super::output;
 use crate::api::Client;
 use crate::clock::{Roughly, Timestamp};
-use crate::protocol::{Health, PortBinding, State, TaskStatus, WaitCode};
+use crate::protocol::{Health, PortBinding, Selection, State, TaskStatus, WaitCode};
 use crate::spec::listed;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Daemons, services, jobs, task families, stacks, or the starts of task ids [default: all]
+    #[arg(value_name = "TARGET")]
+    targets: Vec<String>,
+    /// Print only the ids
+    #[arg(short, long, conflicts_with = "json")]
+    quiet: bool,
     /// Include those that have stopped
     #[arg(short, long)]
     all: bool,
@@ -23,18 +31,35 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, client: &Client) -> Outcome {
-    let tasks = client.tasks(args.all).await?;
+    let mut tasks = client.tasks(args.all).await?;
+    if let Some(selection) = selection(&args.targets, client).await? {
+        tasks.retain(|task| selection.has(task.kind, &task.name, &task.id));
+    }
+    if args.quiet {
+        return Ok(tasks.iter().try_for_each(|task| output::print(&task.id))?);
+    }
     Ok(if args.json { output::print_json(&tasks) } else { output::print_table(rows(tasks.iter())) }?)
 }
 
-fn rows<'a>(tasks: impl Iterator<Item = &'a TaskStatus>) -> impl Iterator<Item = [String; 10]> {
+/// All that the targets stand for, or `None` if there are none.
+pub async fn selection(targets: &[String], client: &Client) -> Outcome<Option<Selection>> {
+    let mut all = Selection::default();
+    for target in targets {
+        let Selection { workloads, tasks } = client.resolve(target.clone()).await?;
+        all.workloads.extend(workloads);
+        all.tasks.extend(tasks);
+    }
+    Ok(Some(all).filter(|_| !targets.is_empty()))
+}
+
+fn rows<'a>(tasks: impl Iterator<Item = &'a TaskStatus>) -> impl Iterator<Item = [String; 11]> {
     let now = Timestamp(SystemTime::now());
-    let header =
-        ["ID", "NAME", "KIND", "STATE", "READY", "RESTARTS", "AGE", "ADDRESS", "PORTS", "WHY"].map(String::from);
+    let header = ["ID", "NAME", "KIND", "STATE", "READY", "RESTARTS", "AGE", "IMAGE", "ADDRESS", "PORTS", "WHY"]
+        .map(String::from);
     [header].into_iter().chain(tasks.map(move |task| row(task, now)))
 }
 
-fn row(task: &TaskStatus, now: Timestamp) -> [String; 10] {
+fn row(task: &TaskStatus, now: Timestamp) -> [String; 11] {
     let addresses: BTreeSet<_> = task.containers.iter().filter_map(|container| container.address).collect();
     [
         task.id.to_string(),
@@ -44,6 +69,7 @@ fn row(task: &TaskStatus, now: Timestamp) -> [String; 10] {
         readiness(task).to_owned(),
         task.restarts.to_string(),
         age(task, now),
+        listed(task.containers.iter().map(|container| container.image.as_str()).unique()),
         listed(addresses),
         listed(task.containers.iter().flat_map(|container| &container.ports).map(port)),
         why_and_how_long(task, now),
@@ -51,7 +77,7 @@ fn row(task: &TaskStatus, now: Timestamp) -> [String; 10] {
 }
 
 pub fn port(port: &PortBinding) -> String {
-    format!("{}->{}/{}", port.host_port, port.container_port, port.protocol)
+    format!("{}->{}/{}", SocketAddr::new(port.host_address, port.host_port), port.container_port, port.protocol)
 }
 
 fn readiness(task: &TaskStatus) -> &'static str {

@@ -23,11 +23,7 @@ pub async fn run(Args { prune, report }: Args, client: &Client) -> Outcome {
         Exit::BadInput
             .because("this agent has no stacks directory; set [stacks] dir in its configuration, and restart it")
     };
-    let (mut stacks, mut noted) = (Vec::new(), Vec::new());
-    for read in read::stacks_in(Path::new(&client.status().await?.stacks_dir.ok_or_else(none)?))? {
-        stacks.push(read.value);
-        noted.extend(read.notes);
-    }
-    notes::tell(&noted);
+    let found = read::stacks_in(Path::new(&client.status().await?.stacks_dir.ok_or_else(none)?))?;
+    let stacks = found.into_iter().map(notes::attach).collect();
     apply::send(Apply { stacks, prune, from_directory: true, ..Apply::default() }, &report, client).await
 }

@@ -5,13 +5,16 @@ use super::failure::Outcome;
 use super::output;
 use super::progress::Wait;
 use crate::api::Client;
-use crate::protocol::{ChangeKind, Kind};
+use crate::protocol::{Change, ChangeKind, Kind, Restart};
 use crate::spec::Name;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A daemon, service, job or stack, or the start of the id of a service's task
     target: String,
+    /// More targets
+    #[arg(value_name = "TARGET")]
+    others: Vec<String>,
     #[command(flatten)]
     wait: Wait,
     /// Print what the target stood for as JSON
@@ -19,18 +22,25 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(Args { target, wait, json }: Args, client: &Client) -> Outcome {
-    let selection = client.restart(target).await?;
+pub async fn run(Args { target, others, wait, json }: Args, client: &Client) -> Outcome {
+    let request = Restart { target, others };
+    let selection = client.restart(&request).await?;
     let (host, tasks) = (client.status().await?, client.tasks(true).await?);
     let has_a_task = |name: &Name| tasks.iter().any(|task| task.name == *name && selection.tasks.contains(&task.id));
     let mut meant: Vec<_> =
         host.workloads.iter().filter(|it| selection.workloads.contains(&it.name) || has_a_task(&it.name)).collect();
-    let changes: Vec<_> = meant.iter().map(|it| ChangeKind::Started.of(it.kind, &it.name)).collect();
+    let changes: Vec<_> = meant
+        .iter()
+        .map(|it| Change { definition: Some(it.definition), ..ChangeKind::Started.of(it.kind, &it.name) })
+        .collect();
     wait.for_it(converged(&changes, client)).await?;
     if json {
         return Ok(output::print_json(&selection)?);
     }
-    meant.retain(|it| it.kind != Kind::Job || changes.len() == 1);
+    let is_named = |job: &Name| {
+        [&request.target].into_iter().chain(&request.others).any(|it| it.trim_start_matches("job/") == job.as_str())
+    };
+    meant.retain(|it| it.kind != Kind::Job || is_named(&it.name));
     let done = if wait.detach { "is restarting" } else { "restarted" };
     Ok(meant.iter().try_for_each(|it| output::print(format!("{} {done}", it.name)))?)
 }

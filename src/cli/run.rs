@@ -173,7 +173,7 @@ async fn attached(
             _ = signals.next() => {}
         }
         if is_first {
-            client.stop(&Stop { target: id.to_string(), force: false, remove: false }).await?;
+            client.stop(&Stop::of(&id)).await?;
             output::tell(format!("stopping task {id}; press Ctrl-C again to leave without waiting"));
         }
     }

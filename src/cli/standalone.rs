@@ -1,7 +1,9 @@
 //! The throwaway agent of `run`. It has a state directory of its own, and leaves nothing behind. If it is killed, the
 //! next one clears up after it.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
 use std::time::Duration;
 use std::{env, fs, io};
 
@@ -11,10 +13,10 @@ use super::failure::{Exit, Outcome};
 use super::{log, output};
 use crate::agent::{Agent, WithoutDocker};
 use crate::api::Client;
-use crate::host::{Kernel, Plugins, Resources, StateDir};
-use crate::protocol::Abilities;
+use crate::host::{Kernel, Linux, Plugins, Resources, StateDir};
+use crate::protocol::{Abilities, Kind};
 use crate::runtime::docker::{Connection, Docker};
-use crate::spec::{Capability, Config, Cpu, Memory, Mode, TaskDefinition};
+use crate::spec::{Bindings, Capability, Config, Cpu, Memory, Mode, TaskDefinition, Update, Writes, second_writer};
 
 const PREFIX: &str = "longshore-standalone-";
 /// A call that the agent had sent may still be making something, and Docker refuses to remove what is in use.
@@ -48,6 +50,7 @@ pub async fn with_agent<T>(
         .extend(wanted.into_iter().filter(|(_, is_wanted)| !is_wanted).map(|(name, _)| (name, Mode::Off)));
     let _log = log::to_stderr(log::Format::Text, LevelFilter::WARN)?;
     clear_abandoned(&config).await;
+    refuse_second_writer(task).await?;
 
     let dir = StateDir::new(Some(env::temp_dir().join(format!("{PREFIX}{:016x}", fastrand::u64(..)))));
     fs::DirBuilder::new()
@@ -65,6 +68,30 @@ pub async fn with_agent<T>(
     agent.failure().await;
     clear(&dir, &config).await;
     outcome
+}
+
+/// The host's own agent would refuse this too, but it may be away while its containers run.
+async fn refuse_second_writer(task: &TaskDefinition) -> Outcome {
+    let (unbound, mut special) = (Bindings::new(), BTreeSet::new());
+    for path in task.host_paths() {
+        special.extend(Linux::is_special_file(Path::new(path)).await.then(|| path.clone()));
+    }
+    let ours = Writes::of(task, &unbound, &special);
+    if ours.first().is_none() {
+        return Ok(());
+    }
+    // Without Docker, the agent's start fails and says why.
+    let running = Connection::from_environment().running_orders().await.unwrap_or_default();
+    for order in running.iter().filter(|order| matches!(order.kind, Kind::Daemon | Kind::Service)) {
+        let has_replicas =
+            running.iter().any(|it| it.name == order.name && it.origin.as_ref().is_some_and(|it| it.replica > 0));
+        let shares = has_replicas || order.origin.as_ref().is_some_and(|origin| origin.update == Update::Overlap);
+        if let Some(data) = ours.doubled_with(&Writes::of(&order.task, &order.bindings(), &special)).filter(|_| !shares)
+        {
+            return Err(Exit::Failed.because(second_writer(&format!("{} {}", order.kind, order.name), data)));
+        }
+    }
+    Ok(())
 }
 
 async fn clear_abandoned(config: &Config) {

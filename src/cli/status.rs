@@ -1,20 +1,32 @@
 //! `status`: the host as a whole.
 
 use super::failure::Outcome;
-use super::output;
+use super::{output, ps};
 use crate::api::Client;
 use crate::protocol::{DrainCause, DrainState, DrainStatus, HostStatus, Kind, WorkloadStatus};
 use crate::spec::listed;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Show only these daemons, services, jobs or stacks
+    #[arg(value_name = "TARGET")]
+    targets: Vec<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub async fn run(args: Args, client: &Client) -> Outcome {
-    let host = client.status().await?;
+    let mut host = client.status().await?;
+    if let Some(selection) = ps::selection(&args.targets, client).await? {
+        let tasks = client.tasks(true).await?;
+        let has_a_task = |it: &WorkloadStatus| {
+            tasks
+                .iter()
+                .any(|task| (task.kind, &task.name) == (it.kind, &it.name) && selection.tasks.contains(&task.id))
+        };
+        host.workloads.retain(|it| selection.workloads.contains(&it.name) || has_a_task(it));
+    }
     if args.json {
         return Ok(output::print_json(&host)?);
     }
@@ -68,13 +80,22 @@ fn drain(drain: &DrainStatus) -> String {
     }
 }
 
+/// As in "3/3", or in a rollout "3/3 (1 new)".
+pub fn readiness(WorkloadStatus { kind, serving, ready, count, .. }: &WorkloadStatus) -> String {
+    match kind {
+        Kind::Job => String::new(),
+        _ if serving == ready => format!("{serving}/{count}"),
+        _ => format!("{serving}/{count} ({ready} new)"),
+    }
+}
+
 fn row(workload: &WorkloadStatus) -> [String; 6] {
     [
         workload.name.to_string(),
         workload.kind.to_string(),
         workload.stack.to_string(),
         workload.state.to_string(),
-        if workload.kind == Kind::Job { String::new() } else { format!("{}/{}", workload.ready, workload.count) },
+        readiness(workload),
         match (&workload.rollback, &workload.last_failure) {
             (Some(rollback), None) => format!("rolled back: {}", rollback.reason),
             (_, failure) => failure.as_ref().map(|failure| failure.message.clone()).unwrap_or_default(),

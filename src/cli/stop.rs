@@ -8,8 +8,11 @@ use crate::protocol::{Kind, Selection, Snapshot, State, Stop, WorkloadState};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A daemon, service, job, task family, stack, or the start of a task id
+    /// A daemon, service, job, task family, stack, or at least six characters of a task id
     target: String,
+    /// More targets
+    #[arg(value_name = "TARGET")]
+    others: Vec<String>,
     /// Stop a daemon although a live task needs it
     #[arg(long)]
     force: bool,
@@ -26,8 +29,8 @@ pub enum Then {
     Remove,
 }
 
-pub async fn run(Args { target, force, wait, json }: Args, then: Then, client: &Client) -> Outcome {
-    let selection = client.stop(&Stop { target, force, remove: then == Then::Remove }).await?;
+pub async fn run(Args { target, others, force, wait, json }: Args, then: Then, client: &Client) -> Outcome {
+    let selection = client.stop(&Stop { target, others, force, remove: then == Then::Remove }).await?;
     let Selection { workloads, tasks } = &selection;
     let stopped = async {
         let mut watch = Watch::new(client, |task| {

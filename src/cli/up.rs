@@ -10,13 +10,14 @@ use tracing::level_filters::LevelFilter;
 
 use super::failure::{Exit, Outcome};
 use super::live::View;
+use super::progress::PACE;
 use super::top::TAIL;
 use super::{agent, apply, drain, log};
 use crate::agent::{Agent, WithoutDocker};
 use crate::api::{Client, LogQuery};
 use crate::engine::EngineHandle;
 use crate::host::StateDir;
-use crate::protocol::{Apply, Drain, DrainCause, DrainState, Refusal};
+use crate::protocol::{Apply, ApplyResult, Drain, DrainCause, DrainState, Refusal};
 use crate::spec::listed;
 
 /// A container's last lines can arrive just after the news of its exit.
@@ -71,20 +72,21 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
 
     let drain = loop {
         tokio::select! {
-            Some(line) = lines.next() => {
-                view.output(&line?);
-                continue;
-            }
-            Some(warning) = warnings.recv() => view.event(String::from_utf8_lossy(&warning).trim_end()),
-            Ok(()) = snapshots.changed() => {}
-            () = view.interrupted() => phase = interrupted(&engine, phase, view).await?,
-            _ = interrupt.recv() => phase = interrupted(&engine, phase, view).await?,
-            _ = terminate.recv() => {
-                view.event("The agent stops, and the containers run on.");
-                return Ok(());
-            }
-            failure = agent.failure() => return Err(failure.into()),
-        }
+                    Some(line) = lines.next() => {
+                        view.output(&line?);
+                        continue;
+                    }
+                    Some(warning) = warnings.recv() => view.event(String::from_utf8_lossy(&warning).trim_end()),
+                    Ok(()) = snapshots.changed() => {}
+        () = tokio::time::sleep(PACE), if view.has_more_to_say() => {}
+                    () = view.interrupted() => phase = interrupted(&engine, phase, view).await?,
+                    _ = interrupt.recv() => phase = interrupted(&engine, phase, view).await?,
+                    _ = terminate.recv() => {
+                        view.event("The agent stops, and the containers run on.");
+                        return Ok(());
+                    }
+                    failure = agent.failure() => return Err(failure.into()),
+                }
         let snapshot = snapshots.borrow_and_update().clone();
         view.update(&snapshot, phase.hint());
         match &snapshot.host.drain {
@@ -116,7 +118,10 @@ async fn try_to_apply(engine: &EngineHandle, request: Apply, view: &mut View) ->
             view.event("The host was drained by `longshore drain`; waiting for `longshore resume`.");
             return Ok(Some(request));
         }
-        changes => changes?.iter().for_each(|change| view.event(&apply::described(change))),
+        applied => {
+            let ApplyResult { changes, notes } = applied?;
+            notes.into_iter().chain(changes.iter().map(apply::described)).for_each(|line| view.event(&line));
+        }
     }
     Ok(None)
 }

@@ -81,7 +81,9 @@ fn is_met(selection: &Selection, goal: Option<Goal>, snapshot: &Snapshot) -> Out
         (state, Some(Goal::Stopped)) => Ok(matches!(state, None | Some(Stopped | Finished | Failed | Idle))),
         (None, _) => Err(format!("{name} was removed")),
         (Some(Failed), _) => Err(format!("{name} has failed; see `longshore why {name}`")),
-        (Some(state), _) => Ok(matches!(state, Ready | Finished | Idle)),
+        (Some(state), _) => {
+            Ok(matches!(state, Ready | Finished | Idle) && snapshot.workload(name).is_some_and(|it| !it.settling))
+        }
     });
     tasks.chain(workloads).try_fold(true, |all, one| Ok(one.map_err(|why| Exit::Failed.because(why))? && all))
 }

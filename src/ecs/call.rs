@@ -79,6 +79,21 @@ pub fn at_most<T>(limit: usize, field: &str, items: &[T]) -> Result<()> {
     if (1..=limit).contains(&items.len()) { Ok(()) } else { invalid(format!("{field}: give between 1 and {limit}")) }
 }
 
+/// The answer of a call that describes up to `limit` tasks or services. `found` looks up each of `references`.
+pub async fn describe(
+    cluster: &Cluster,
+    noun: &str,
+    limit: usize,
+    references: &[String],
+    found: Vec<impl Future<Output = Result<Option<Value>>>>,
+) -> Result {
+    let field = format!("{noun}s");
+    at_most(limit, &field, references)?;
+    let absent = |reference| missing(reference, |name| cluster.member(noun, name));
+    let found = futures::future::try_join_all(found).await?;
+    Ok(batch(&field, found.into_iter().zip(references).map(|(it, reference)| it.ok_or_else(|| absent(reference)))))
+}
+
 /// The answer of a call that takes several, each of which is found or is a failure.
 pub fn batch(field: &str, outcomes: impl IntoIterator<Item = std::result::Result<Value, Value>>) -> Value {
     let (mut found, mut failures) = (Vec::new(), Vec::new());

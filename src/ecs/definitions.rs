@@ -18,7 +18,7 @@ pub struct Registered {
     family: Name,
     revision: u32,
     pub definition: Value,
-    tags: Value,
+    pub tags: Value,
     registered_at: Timestamp,
     deregistered_at: Option<Timestamp>,
 }

@@ -134,7 +134,7 @@ async fn container(view: &View, run: &RunView, index: usize) -> Value {
         address,
     } = timeout(PATIENCE, details).await.ok().flatten().unwrap_or_default();
     let ports = status.ports.iter().map(|port| {
-        json!({"ContainerPort": port.container_port, "Protocol": port.protocol, "HostPort": port.host_port, "HostIp": "0.0.0.0"})
+        json!({"ContainerPort": port.container_port, "Protocol": port.protocol, "HostPort": port.host_port, "HostIp": port.host_address})
     });
     let volumes =
         mounts.iter().map(|[name, source, to]| json!({"DockerName": name, "Source": source, "Destination": to}));

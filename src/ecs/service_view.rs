@@ -49,7 +49,7 @@ impl Ecs {
         };
         let (current, outdated): (Vec<_>, Vec<_>) = runs.iter().partition(|run| run.is_current);
         let mut primary = deployment("PRIMARY", view.revision, spec.task(), desired, current);
-        let is_over = status.state != WorkloadState::Converging;
+        let is_over = status.state != WorkloadState::Converging && !status.settling;
         primary["rolloutState"] = json!(if is_over { "COMPLETED" } else { "IN_PROGRESS" });
         primary["rolloutStateReason"] = json!(status.rollback.as_ref().map(|it| format!("rolled back: {}", it.reason)));
         primary["failedTasks"] = json!(status.failures);

@@ -3,24 +3,27 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::call::{at_most, batch, missing};
+use super::call::describe;
 use super::error::{Fault, Result, invalid};
 use super::page::Page;
 use super::{Ecs, last_part};
 use crate::clock::{Clock, SystemClock, Timestamp};
 use crate::protocol::{Apply, Kind, Stop, WorkloadState, WorkloadView};
-use crate::spec::{Bounds, Daemon, Name, Rollout, Service, Stack, TaskDefinition, Workload};
+use crate::spec::{self, Bounds, Daemon, Name, Rollout, Service, Stack, TaskDefinition, Workload};
 use crate::store::Record;
 
 /// How many deleted services can still be described. The waiter `services-inactive` fails on one that cannot.
 const DELETED_KEPT: usize = 100;
 
-/// What ECS knows of a service and the engine does not. It outlasts the service.
-#[derive(Serialize, Deserialize)]
+/// The tag, on a service or on its task definition, that stands for a stack's `update`.
+const UPDATE_TAG: &str = "longshore:update";
+
+/// What ECS knows of a service and the engine does not. It is the annotation of the service, and becomes a record of
+/// its own when the service is deleted. A service without an annotation may have such a record too.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Note {
     pub name: Name,
     pub strategy: Strategy,
@@ -134,6 +137,10 @@ impl Ecs {
     async fn find_service(&self, reference: &str) -> Result<(Option<WorkloadView>, Option<Note>)> {
         let Ok(name) = last_part(reference).parse::<Name>() else { return Ok((None, None)) };
         let view = self.engine.workload(name.clone()).await?.filter(|view| Strategy::of(view.status.kind).is_some());
+        let annotation = view.as_ref().and_then(|view| Note::deserialize(view.annotation.as_deref()?).ok());
+        if annotation.is_some() {
+            return Ok((view, annotation));
+        }
         let is_ours = view.as_ref().is_none_or(|view| view.status.stack.as_str() == Stack::OF_ECS);
         Ok((view, self.notes(name.as_str()).await?.into_iter().find(|note| note.name == name && is_ours)))
     }
@@ -167,14 +174,17 @@ impl Ecs {
         Ok(json!({"service": self.described_service(name.as_str()).await?}))
     }
 
-    async fn apply(&self, name: &Name, spec: Workload) -> Result<()> {
+    /// One commit has the service, its note and a forced deployment, so no kill can part them.
+    async fn apply(&self, name: &Name, spec: Workload, note: Option<Note>, restarts: bool) -> Result<()> {
         let mut stack = Stack::empty(Stack::OF_ECS.parse().expect("a valid name"));
         match spec {
             Workload::Daemon(daemon) => drop(stack.daemons.insert(name.clone(), daemon)),
             Workload::Service(service) => drop(stack.services.insert(name.clone(), service)),
             Workload::Job(job) => drop(stack.jobs.insert(name.clone(), job)),
         }
-        Ok(self.engine.apply(Apply { stacks: vec![stack], by_ecs: true, ..Apply::default() }).await.map(drop)?)
+        let annotation = note.map(|note| Arc::new(json!(note)));
+        let request = Apply { stacks: vec![stack], by_ecs: true, annotation, restarts, ..Apply::default() };
+        Ok(self.engine.apply(request).await.map(drop)?)
     }
 
     pub(super) async fn create_service(&self, create: Create) -> Result {
@@ -192,7 +202,8 @@ impl Ecs {
         }
         let (strategy, grace) =
             (create.scheduling_strategy.unwrap_or(Strategy::Replica), create.health_check_grace_period_seconds);
-        let task = with_grace(self.active_definition(&create.task_definition).await?.task()?, grace);
+        let registered = self.active_definition(&create.task_definition).await?;
+        let task = with_grace(registered.task()?, grace);
         let task_definition = self.cluster.definition(&task.family, task.revision);
         let mut spec = match (strategy, desired_count) {
             (Strategy::Daemon, _) => Workload::Daemon(Daemon::new(task)),
@@ -200,14 +211,15 @@ impl Ecs {
             (Strategy::Replica, None) => return invalid("desiredCount: a REPLICA service needs one"),
         };
         configure(&mut spec, desired_count, create.deployment_configuration)?;
-        self.apply(&name, spec).await?;
+        set_update(&mut spec, &tags, &registered.tags)?;
         let created_at = SystemClock.now().wall;
-        self.keep(Note { name: name.clone(), strategy, task_definition, created_at, client_token, grace, tags })
-            .await?;
+        let note = Note { name: name.clone(), strategy, task_definition, created_at, client_token, grace, tags };
+        self.apply(&name, spec, Some(note), false).await?;
         self.answer(&name).await
     }
 
-    async fn keep(&self, note: Note) -> Result<()> {
+    /// Keeps the note of a service that is about to be deleted.
+    async fn keep(&self, note: &Note) -> Result<()> {
         let (mut deleted, snapshot) = (self.notes("").await?, self.engine.snapshot());
         deleted.retain(|old| snapshot.workload(&old.name).is_none());
         deleted.sort_by_key(|old| old.created_at);
@@ -220,21 +232,20 @@ impl Ecs {
         let (old, earlier) = (spec.task().clone(), note.as_ref().and_then(|note| note.grace));
         let grace = update.health_check_grace_period_seconds.or(earlier);
         let task = match update.task_definition {
-            Some(reference) => with_grace(self.active_definition(&reference).await?.task()?, grace),
+            Some(reference) => {
+                let registered = self.active_definition(&reference).await?;
+                set_update(&mut spec, note.as_ref().map_or(&[], |note| &note.tags), &registered.tags)?;
+                with_grace(registered.task()?, grace)
+            }
             None => with_grace(old.clone(), grace),
         };
         if let Workload::Daemon(Daemon { task: own, .. }) | Workload::Service(Service { task: own, .. }) = &mut spec {
             *own = task.clone();
         }
         configure(&mut spec, update.desired_count, update.deployment_configuration)?;
-        self.apply(&status.name, spec).await?;
-        if update.force_new_deployment && task == old {
-            self.engine.restart(status.name.to_string()).await?;
-        }
-        if let Some(note) = note.filter(|_| task != old || grace != earlier) {
-            self.keep(Note { task_definition: self.cluster.definition(&task.family, task.revision), grace, ..note })
-                .await?;
-        }
+        let task_definition = self.cluster.definition(&task.family, task.revision);
+        let note = note.map(|note| Note { task_definition, grace, ..note });
+        self.apply(&status.name, spec, note, update.force_new_deployment && task == old).await?;
         self.answer(&status.name).await
     }
 
@@ -248,17 +259,20 @@ impl Ecs {
         if view.status.kind == Kind::Service && view.status.count > 0 && !view.is_held && !force {
             return invalid("The service cannot be stopped while it is scaled above 0.");
         }
+        if let Some(note) = &note {
+            // A stop goes ahead on a full disk, and the service is then unknown rather than inactive.
+            drop(self.keep(note).await);
+        }
+        let target = format!("{}/{}", view.status.kind, view.status.name);
+        self.engine.stop(Stop { force, remove: true, ..Stop::of(target) }).await?;
         let mut described = self.service(&view, note.as_ref()).await;
-        self.engine.stop(Stop { target: view.status.name.to_string(), force, remove: true }).await?;
         (described["status"], described["desiredCount"]) = (json!("DRAINING"), json!(0));
         Ok(json!({"service": described}))
     }
 
     pub(super) async fn describe_services(&self, Describe { services }: Describe) -> Result {
-        at_most(10, "services", &services)?;
-        let found = try_join_all(services.iter().map(|service| self.described_service(service))).await?;
-        let absent = |service| missing(service, |name| self.cluster.member("service", name));
-        Ok(batch("services", found.into_iter().zip(&services).map(|(it, name)| it.ok_or_else(|| absent(name)))))
+        let found = services.iter().map(|service| self.described_service(service)).collect();
+        describe(&self.cluster, "service", 10, &services, found).await
     }
 
     pub(super) fn list_services(&self, list: List) -> Result {
@@ -279,6 +293,22 @@ fn with_grace(mut task: Arc<TaskDefinition>, seconds: Option<u64>) -> Arc<TaskDe
         check.start_period = check.start_period.max(Duration::from_secs(seconds.unwrap_or_default()))
     });
     task
+}
+
+/// The service's tag outranks that of its task definition.
+fn set_update(workload: &mut Workload, service_tags: &[Value], definition_tags: &Value) -> Result<()> {
+    let mut tags = service_tags.iter().chain(definition_tags.as_array().into_iter().flatten());
+    let update = match tags.find(|tag| tag["key"] == UPDATE_TAG).map(|tag| spec::Update::deserialize(&tag["value"])) {
+        Some(Ok(update)) => Some(update),
+        Some(Err(_)) => return invalid(format!("tags: the value of {UPDATE_TAG} is overlap or replace")),
+        None => None,
+    };
+    match workload {
+        Workload::Service(service) => service.update = update,
+        Workload::Daemon(daemon) => daemon.update = update.unwrap_or_default(),
+        Workload::Job(_) => {}
+    }
+    Ok(())
 }
 
 fn configure(spec: &mut Workload, count: Option<u32>, deployment: Option<Deployment>) -> Result<()> {

@@ -102,7 +102,7 @@ impl Ecs {
 
     fn container(&self, run: &RunId, status: &ContainerStatus, definition: &ContainerDefinition) -> Value {
         let bindings = status.ports.iter().map(|port| {
-            json!({"bindIP": "0.0.0.0", "containerPort": port.container_port, "hostPort": port.host_port, "protocol": port.protocol})
+            json!({"bindIP": port.host_address, "containerPort": port.container_port, "hostPort": port.host_port, "protocol": port.protocol})
         });
         let out_of_memory = status.oom_killed.then_some("OutOfMemoryError: Container killed due to memory usage");
         json!({

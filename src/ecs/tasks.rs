@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use futures::future::try_join_all;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::call::{at_most, batch, missing};
+use super::call::{batch, describe};
 use super::error::{Fault, Result, invalid};
 use super::page::Page;
 use super::task_view::{desired_status, started_by};
@@ -134,10 +133,7 @@ impl Ecs {
     }
 
     pub(super) async fn describe_tasks(&self, Describe { tasks }: Describe) -> Result {
-        at_most(100, "tasks", &tasks)?;
-        let found = try_join_all(tasks.iter().map(|task| self.find_task(task))).await?;
-        let absent = |task| missing(task, |id| self.cluster.member("task", id));
-        Ok(batch("tasks", found.into_iter().zip(&tasks).map(|(it, task)| it.ok_or_else(|| absent(task)))))
+        describe(&self.cluster, "task", 100, &tasks, tasks.iter().map(|task| self.find_task(task)).collect()).await
     }
 
     pub(super) async fn list_tasks(&self, list: List) -> Result {

@@ -139,8 +139,12 @@ impl State {
     async fn handle(&mut self, message: Message) -> Result<(), ActorProcessingErr> {
         use Unstored::{GoAhead, Refuse};
         match message {
-            Message::Apply(request, reply) => self.serve(reply, Refuse, |core, now| core.apply(now, &request)).await?,
-            Message::Run(request, reply) => self.serve(reply, Refuse, |core, now| core.run(now, request)).await?,
+            Message::Apply(request, facts, reply) => {
+                self.serve(reply, Refuse, |core, now| core.apply(now, request, &facts)).await?
+            }
+            Message::Run(request, facts, reply) => {
+                self.serve(reply, Refuse, |core, now| core.run(now, request, &facts)).await?
+            }
             Message::Attached(attached) => self.crew.attached(&self.post, attached),
             Message::Stop(request, reply) => self.serve(reply, GoAhead, |core, now| core.stop(now, &request)).await?,
             Message::StopRun(run, reason, reply) => {
@@ -150,8 +154,8 @@ impl State {
             Message::ShutDown(budget, reply) => {
                 self.serve(reply, GoAhead, |core, now| core.shut_down(now, budget)).await?
             }
-            Message::Restart(target, reply) => {
-                self.serve(reply, Refuse, |core, now| core.restart(now, &target)).await?
+            Message::Restart(request, reply) => {
+                self.serve(reply, Refuse, |core, now| core.restart(now, &request)).await?
             }
             Message::Look(_, reply) => drop(reply.send(Ok(self.core.clone()))),
             Message::Swept(failure) => self.leftovers.swept(self.ports.clock.now().at, failure),

@@ -1,6 +1,7 @@
 //! The way in: starts the engine, and asks things of it.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,19 +11,20 @@ use tokio::task::JoinHandle;
 
 use super::actor::{Engine, Setup};
 use super::chronicle::Chronicle;
-use super::core::{Core, Setting};
+use super::core::{Applied, Core, Setting};
 use super::ledger::Contents;
 use super::message::{Message, Reply};
+use super::mounts;
 use crate::clock::Now;
 use crate::ports::Ports;
 use crate::protocol::{
-    Address, Apply, Capacity, Change, Courier, Drain, DrainCause, DrainPlan, HostId, LogSelector, LogSources, Party,
-    Refusal, RunTask, Selection, Snapshot, Stop, TaskId, actor_span,
+    Address, Apply, ApplyResult, Capacity, Courier, Drain, DrainCause, DrainPlan, HostId, LogSelector, LogSources,
+    Party, Refusal, Restart, RunTask, Selection, Snapshot, Stop, TaskId, actor_span,
 };
 use crate::protocol::{
     Attached, Description, Explanation, History, Presence, RunId, RunView, RuntimeId, VolumeAction, WorkloadView,
 };
-use crate::spec::{Image, Name};
+use crate::spec::{Config, Image, Name, Stack};
 use crate::store::StoreError;
 
 /// How long a reader of the history waits for a slow disk.
@@ -34,6 +36,23 @@ pub enum StartError {
     Store(#[from] StoreError),
     #[error("the engine did not start: {0}")]
     Spawn(#[from] ractor::SpawnErr),
+}
+
+/// The settings that the engine acts on.
+pub struct Options {
+    stacks_dir: Option<String>,
+    port_address: IpAddr,
+}
+
+impl Options {
+    pub fn of(config: &Config) -> Options {
+        // The folder of a stack's source has no links in it either.
+        let resolved = config.stacks_dir.as_ref().map(|dir| dir.canonicalize().unwrap_or_else(|_| dir.clone()));
+        Options {
+            stacks_dir: resolved.map(|dir| dir.to_string_lossy().into_owned()),
+            port_address: config.port_address(),
+        }
+    }
 }
 
 /// A request that succeeds is on disk, and shows in every snapshot from then on.
@@ -51,7 +70,7 @@ impl EngineHandle {
     pub async fn start(
         ports: Ports,
         host_id: HostId,
-        stacks_dir: Option<String>,
+        Options { stacks_dir, port_address }: Options,
     ) -> Result<(EngineHandle, JoinHandle<()>), StartError> {
         let (records, span) = (ports.store.scan(String::new()).await?, actor_span(&Party::named("engine")));
         let mut contents = span.in_scope(|| Contents::of(&records));
@@ -61,8 +80,19 @@ impl EngineHandle {
         let (host, now) = (&ports.host, ports.clock.now());
         let abilities = ports.resources.abilities();
         let capacity = Capacity { gpus: u32::try_from(abilities.gpus.len()).unwrap_or(u32::MAX), ..host.capacity() };
-        let setting = Setting { host_id, boot: host.boot_id(), capacity, abilities, stacks_dir, seed: host.entropy() };
-        let (ledger, core) = (contents.ledger.clone(), span.in_scope(|| Core::restore(now, setting, contents)));
+        let setting = Setting {
+            host_id,
+            boot: host.boot_id(),
+            capacity,
+            abilities,
+            stacks_dir,
+            port_address,
+            seed: host.entropy(),
+        };
+        let (ledger, mut core) = (contents.ledger.clone(), span.in_scope(|| Core::restore(now, setting, contents)));
+        let applied = ledger.workloads.values().flat_map(Applied::specs).map(|spec| &**spec.task());
+        let tasks: Vec<_> = applied.chain(ledger.runs.values().map(|run| &*run.order.task)).collect();
+        core.learn_paths(&mounts::examine_paths(&ports, &tasks).await);
 
         let (publisher, snapshots) = watch::channel(Arc::new(core.snapshot(now)));
         let courier = Courier::new(ports.clock.clone(), ports.tracer.clone());
@@ -92,15 +122,19 @@ impl EngineHandle {
         history
     }
 
-    pub async fn apply(&self, request: Apply) -> Result<Vec<Change>, Refusal> {
+    pub async fn apply(&self, request: Apply) -> Result<ApplyResult, Refusal> {
+        let tasks: Vec<_> = request.stacks.iter().flat_map(Stack::workloads).map(|(_, it)| it.task().clone()).collect();
+        let tasks: Vec<_> = tasks.iter().map(|task| &**task).collect();
+        let facts = mounts::examine(&self.ports, &tasks).await;
         if request.dry_run {
-            return self.look("Preview", move |core, now| core.preview(now, &request)).await;
+            return self.look("Preview", |core, now| core.clone().apply(now, request, &facts)).await;
         }
-        self.ask(|reply| Message::Apply(request, reply)).await
+        self.ask(|reply| Message::Apply(request, facts, reply)).await
     }
 
     pub async fn run(&self, request: RunTask) -> Result<TaskId, Refusal> {
-        self.ask(|reply| Message::Run(request, reply)).await
+        let facts = mounts::examine(&self.ports, &[&request.task]).await;
+        self.ask(|reply| Message::Run(request, facts, reply)).await
     }
 
     /// It is not stored and has no answer. A client repeats it for as long as the container awaits it.
@@ -137,8 +171,8 @@ impl EngineHandle {
         self.look("PlanDrain", |core, _| Ok(core.drain_plan())).await
     }
 
-    pub async fn restart(&self, target: String) -> Result<Selection, Refusal> {
-        self.ask(|reply| Message::Restart(target, reply)).await
+    pub async fn restart(&self, request: Restart) -> Result<Selection, Refusal> {
+        self.ask(|reply| Message::Restart(request, reply)).await
     }
 
     pub async fn resolve(&self, target: String) -> Result<Selection, Refusal> {

@@ -8,7 +8,7 @@ use std::fmt::Display;
 
 use itertools::{EitherOrBoth, Itertools};
 
-use super::core::{Applied, Core, HostRecord, Run, VolumeRecord};
+use super::core::{Applied, Core, HostRecord, Run, StackRecord, VolumeRecord};
 use crate::lifecycle::Progress;
 use crate::protocol::RunId;
 use crate::spec::Name;
@@ -16,12 +16,20 @@ use crate::store::{Record, Records, Store, StoreError, Write};
 use crate::volume::VolumeProgress;
 
 /// The records that decisions rest on. The store has others, such as the history's.
-pub const KINDS: [&str; 6] =
-    [HostRecord::KIND, Applied::KIND, Run::KIND, Progress::KIND, VolumeRecord::KIND, VolumeProgress::KIND];
+pub const KINDS: [&str; 7] = [
+    HostRecord::KIND,
+    StackRecord::KIND,
+    Applied::KIND,
+    Run::KIND,
+    Progress::KIND,
+    VolumeRecord::KIND,
+    VolumeProgress::KIND,
+];
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Ledger {
     pub host: Option<HostRecord>,
+    pub stacks: BTreeMap<Name, StackRecord>,
     pub workloads: BTreeMap<Name, Applied>,
     pub runs: BTreeMap<RunId, Run>,
     pub volumes: BTreeMap<Name, VolumeRecord>,
@@ -54,7 +62,9 @@ impl Contents {
                 None => {}
             }
         }
+        let stacks: Vec<StackRecord> = contents.read(records);
         contents.ledger = Ledger {
+            stacks: stacks.into_iter().map(|record| (record.name.clone(), record)).collect(),
             volumes: volumes.into_iter().map(|record| (record.name.clone(), record)).collect(),
             host: host.into_iter().next(),
             workloads: workloads.into_iter().map(|applied: Applied| (applied.name.clone(), applied)).collect(),
@@ -89,6 +99,7 @@ impl Ledger {
     fn of(core: &Core) -> Ledger {
         Ledger {
             host: Some(core.host_record().clone()),
+            stacks: core.stacks().clone(),
             workloads: core.workloads().clone(),
             volumes: core.volume_records().map(|record| (record.name.clone(), record.clone())).collect(),
             runs: core.runs().map(|run| (run.order.run.clone(), run.clone())).collect(),
@@ -111,9 +122,9 @@ impl Ledger {
         // A run's progress is its worker's to write, but it goes in the same commit as the run.
         let progress = gone(&self.runs, &next.runs).map(Progress::delete);
         let progress = progress.chain(gone(&self.volumes, &next.volumes).map(VolumeProgress::delete));
-        let volumes = changes(&self.volumes, &next.volumes);
+        let (stacks, volumes) = (changes(&self.stacks, &next.stacks), changes(&self.volumes, &next.volumes));
         let changes = changes(&self.workloads, &next.workloads).into_iter().chain(changes(&self.runs, &next.runs));
-        host.chain(changes).chain(volumes).chain(progress).collect()
+        host.chain(stacks).chain(changes).chain(volumes).chain(progress).collect()
     }
 }
 

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::core::Core;
+use super::core::{Core, MountFacts};
 use super::watcher::News;
 
-use crate::protocol::{Apply, Change, Drain, DrainCause, Refusal, Report, RunTask, Selection, Stop, TaskId, Traced};
+use crate::protocol::{
+    Apply, ApplyResult, Drain, DrainCause, Refusal, Report, Restart, RunTask, Selection, Stop, TaskId, Traced,
+};
 use crate::protocol::{Attached, Presence, RunId, VolumeAction, VolumeReport};
 use crate::runtime;
 use crate::spec::{Name, listed};
@@ -17,14 +19,14 @@ pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
 
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
-    Apply(Apply, Reply<Vec<Change>>),
-    Run(RunTask, Reply<TaskId>),
+    Apply(Apply, MountFacts, Reply<ApplyResult>),
+    Run(RunTask, MountFacts, Reply<TaskId>),
     Attached(Attached),
     Stop(Stop, Reply<Selection>),
     StopRun(RunId, String, Reply<()>),
     Drain(Drain, Reply<()>),
     ShutDown(Duration, Reply<()>),
-    Restart(String, Reply<Selection>),
+    Restart(Restart, Reply<Selection>),
     Resume(DrainCause, Reply<bool>),
     /// Asks for the present state, for the query of this name. The caller runs the query itself.
     Look(&'static str, Reply<Arc<Core>>),
@@ -65,11 +67,11 @@ impl Traced for Message {
 
     fn detail(&self) -> String {
         match self {
-            Message::Apply(request, _) => listed(request.stacks.iter().map(|stack| &stack.name)),
+            Message::Apply(request, ..) => listed(request.stacks.iter().map(|stack| &stack.name)),
             Message::Attached(attached) => format!("{} {}", attached.task, attached.container),
             Message::StopRun(run, ..) => run.to_string(),
-            Message::Run(request, _) => request.task.family.to_string(),
-            Message::Stop(Stop { target, .. }, _) | Message::Restart(target, _) => {
+            Message::Run(request, ..) => request.task.family.to_string(),
+            Message::Stop(Stop { target, .. }, _) | Message::Restart(Restart { target, .. }, _) => {
                 format!("{:.64}", target.escape_default().to_string())
             }
             Message::IsDriverPresent(name, _) | Message::EnsureDriver(name, _) | Message::Volume(name, ..) => {

@@ -18,11 +18,12 @@ mod handle;
 mod ledger;
 mod leftovers;
 mod message;
+mod mounts;
 mod pace;
 mod repair;
 mod stewards;
 mod watcher;
 
-pub use self::handle::{EngineHandle, StartError};
+pub use self::handle::{EngineHandle, Options, StartError};
 pub use self::ledger::has_runs;
 pub use self::repair::{Repaired, repair};

@@ -16,6 +16,8 @@ use crate::spec::{Config, Cpu, Device, Driver, Memory, Role};
 
 /// A port on this host answers at once, if at all.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// A network file system can hang.
+const STAT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Linux {
     boot: BootId,
@@ -24,6 +26,15 @@ pub struct Linux {
 }
 
 impl Linux {
+    /// A path that is missing or does not answer is taken for data: Docker makes a folder where there is nothing.
+    pub async fn is_special_file(path: &Path) -> bool {
+        if ["/dev", "/proc", "/sys"].iter().any(|root| path.starts_with(root)) && !path.starts_with("/dev/shm") {
+            return true;
+        }
+        let found = tokio::time::timeout(STAT_TIMEOUT, tokio::fs::metadata(path)).await;
+        matches!(found, Ok(Ok(file)) if !file.is_dir() && !file.is_file())
+    }
+
     pub fn inspect(config: &Config, state_dir: &Path) -> io::Result<Linux> {
         let boot =
             env::var("LONGSHORE_TEST_BOOT_ID").or_else(|_| fs::read_to_string("/proc/sys/kernel/random/boot_id"))?;
@@ -55,6 +66,10 @@ impl Host for Linux {
 
     async fn accepts(&self, address: SocketAddr) -> bool {
         matches!(tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await, Ok(Ok(_)))
+    }
+
+    async fn is_special(&self, path: &Path) -> bool {
+        Linux::is_special_file(path).await
     }
 
     fn layout(&self) -> &Layout {

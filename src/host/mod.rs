@@ -52,6 +52,9 @@ pub trait Host: Send + Sync {
     /// Whether something accepts a TCP connection there.
     async fn accepts(&self, address: SocketAddr) -> bool;
 
+    /// Whether the path is a socket, a device or a view of the kernel, rather than a place for data.
+    async fn is_special(&self, path: &Path) -> bool;
+
     fn layout(&self) -> &Layout;
 
     /// Makes the run's socket folder, and for a node driver its plugin's shared mount root.

@@ -71,7 +71,9 @@ impl Lifecycle {
                 return Some(Waiting { progress: self.views[index].transfer, ..waiting });
             }
             Phase::Waiting if self.order.want == Want::Run => {
-                self.gates[index].iter().find_map(|&(other, condition)| {
+                // The pause container is not the user's, and starts at once.
+                let gates = self.gates[index].iter().filter(|(other, _)| self.order.task.pause() != Some(*other));
+                gates.copied().find_map(|(other, condition)| {
                     let Gate::Shut { deadline } = self.gate(now.at, (other, condition)) else { return None };
                     let what = match condition {
                         Condition::Start => "start",
@@ -152,6 +154,8 @@ impl Lifecycle {
             address: phase.running().and(self.address(index)),
             restarts: self.reruns(index),
             health: self.health(index),
+            ignores_image_check: self.definition(index).health_check.is_none()
+                && view.vitals.as_ref().is_some_and(|vitals| vitals.is_checked),
             state,
             exit_code,
             oom_killed,
@@ -166,7 +170,12 @@ impl Lifecycle {
             let fixed =
                 self.definition(index).port_mappings.iter().flat_map(|mapping| mapping.fixed(NetworkMode::Host));
             return fixed
-                .map(|Port { number, protocol }| PortBinding { container_port: number, host_port: number, protocol })
+                .map(|Port { number, protocol, .. }| PortBinding {
+                    container_port: number,
+                    host_address: PortBinding::EVERY_ADDRESS,
+                    host_port: number,
+                    protocol,
+                })
                 .collect();
         }
         // A port of a shared namespace shows on the container that maps it, or else on the first.
@@ -179,7 +188,13 @@ impl Lifecycle {
         };
         let mapped = task.publish.iter().filter(|_| self.order.grant.cni);
         let mapped = mapped.filter_map(|it| {
-            Some(PortBinding { container_port: it.container_port, host_port: it.host_port?, protocol: it.protocol })
+            let host_address = it.address.unwrap_or(PortBinding::EVERY_ADDRESS);
+            Some(PortBinding {
+                container_port: it.container_port,
+                host_address,
+                host_port: it.host_port?,
+                protocol: it.protocol,
+            })
         });
         self.network(index).iter().flat_map(|vitals| vitals.ports.clone()).chain(mapped).filter(is_its_own).collect()
     }

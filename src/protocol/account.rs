@@ -62,6 +62,7 @@ pub struct WorkloadView {
     pub fallback: Option<Workload>,
     pub revision: u32,
     pub is_held: bool,
+    pub annotation: Option<Arc<serde_json::Value>>,
     /// Those that have not ended.
     pub runs: Vec<RunView>,
 }

@@ -26,8 +26,8 @@ pub use order::{Kind, Order, Origin, Readiness, Want};
 pub use reason::{StopCode, StopReason, Transfer, WaitCode, Waiting};
 pub use report::{Ending, Report, Stage};
 pub use request::{
-    Apply, Attached, Change, ChangeKind, Drain, DrainPlan, DrainStep, Lack, LogSelector, LogSource, LogSources,
-    Provenance, Refusal, RunTask, Runs, Selection, Stop, Subject,
+    Apply, ApplyResult, Attached, Change, ChangeKind, Drain, DrainPlan, DrainStep, Lack, LogSelector, LogSource,
+    LogSources, Provenance, Refusal, Restart, RunTask, Runs, Selection, Stop, Subject,
 };
 pub use status::{
     Capacity, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding, Rollback,

@@ -1,6 +1,7 @@
 //! What the engine wants of a run.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,9 @@ pub struct Order {
     /// The containers that are started only once a client has attached to them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attach: Vec<Name>,
+    /// Where the host ports that Docker picks are published. Without one, on every address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port_address: Option<IpAddr>,
     pub want: Want,
 }
 

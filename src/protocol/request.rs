@@ -21,15 +21,32 @@ pub struct Apply {
     /// Says what would change, and changes nothing.
     #[serde(default)]
     pub dry_run: bool,
+    /// Shows the values of environments and options in the diffs.
+    #[serde(default)]
+    pub show_values: bool,
+    /// What the ECS API knows of its one service. It is stored with the service, in the same commit.
+    #[serde(skip)]
+    pub annotation: Option<Arc<serde_json::Value>>,
+    /// Also replaces the tasks of what has not changed, as `restart` does.
+    #[serde(skip)]
+    pub restarts: bool,
     /// Only then may a stack be the one that is named for the ECS API.
     #[serde(skip)]
     pub by_ecs: bool,
-    /// Nobody has asked, so what has not changed is left as it is, be it stopped or backing off.
+    /// Nobody has asked, so a file that has not changed is passed over. In one that has, what is the same is left as it is.
     #[serde(skip)]
     pub only_changes: bool,
     /// Ends a drain that Ctrl-C began in the same step, so that the old definitions never start.
     #[serde(skip)]
     pub after_interrupt: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ApplyResult {
+    pub changes: Vec<Change>,
+    /// Those notes of the stacks' sources that no earlier apply had.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 /// What an apply did about one name.
@@ -38,10 +55,15 @@ pub struct Change {
     pub name: Name,
     pub kind: Subject,
     pub change: ChangeKind,
-    /// Only a dry run tells the rest.
+    /// The `definition` in its status once this is applied. A higher one means that something else has replaced it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub definition: Option<u32>,
+    /// The tasks of two definitions must not run at once, for this reason.
+    #[serde(default, rename = "stopsFirst", skip_serializing_if = "Option::is_none")]
+    pub stops_first: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub diff: Vec<Difference>,
-    /// The tasks that would be stopped.
+    /// The tasks that are to be stopped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stops: Vec<TaskId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -50,8 +72,8 @@ pub struct Change {
 
 impl ChangeKind {
     pub fn of(self, kind: impl Into<Subject>, name: &Name) -> Change {
-        let (diff, stops, effect) = Default::default();
-        Change { name: name.clone(), kind: kind.into(), change: self, diff, stops, effect }
+        let (definition, stops_first, diff, stops, effect) = Default::default();
+        Change { name: name.clone(), kind: kind.into(), change: self, definition, stops_first, diff, stops, effect }
     }
 }
 
@@ -146,12 +168,30 @@ pub enum Lack {
 pub struct Stop {
     /// A daemon, a service, a task family, a stack or the start of a task id.
     pub target: String,
+    /// More targets, for the same step.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<String>,
     /// Stops a daemon although something live needs it.
     #[serde(default)]
     pub force: bool,
     /// Forgets it afterwards, with its containers.
     #[serde(default)]
     pub remove: bool,
+}
+
+impl Stop {
+    pub fn of(target: impl ToString) -> Stop {
+        Stop { target: target.to_string(), others: Vec::new(), force: false, remove: false }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Restart {
+    pub target: String,
+    /// More targets, for the same step.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<String>,
 }
 
 /// What a target stands for.

@@ -1,6 +1,6 @@
 //! The status that the engine publishes. This is the JSON of `ps` and `status`: add to it, and change nothing.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
 use strum::Display;
@@ -75,6 +75,15 @@ pub struct WorkloadStatus {
     pub count: u32,
     /// How many run the present definition and are ready.
     pub ready: u32,
+    /// How many are ready, whichever definition they run.
+    pub serving: u32,
+    /// A task that is ready has yet to stay so for its `rollout.settle`.
+    pub settling: bool,
+    /// Rises whenever its task definition is replaced by a request.
+    pub definition: u32,
+    /// Docker picks host ports for it on every address, as it was defined before `ports.address` applied.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub open_ports: bool,
     /// The longest present streak of failures among its replicas.
     pub failures: u32,
     pub last_failure: Option<StopReason>,
@@ -212,6 +221,9 @@ pub struct ContainerStatus {
     #[serde(default)]
     pub restarts: u32,
     pub health: Option<Health>,
+    /// Its image has a `HEALTHCHECK` and its definition has none. As in ECS, only a definition's counts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignores_image_check: bool,
     /// Whether the kernel killed it for passing its memory limit.
     pub oom_killed: bool,
     /// Why it never started, or what the exit code does not say.
@@ -230,6 +242,11 @@ impl ContainerStatus {
 #[serde(rename_all = "camelCase")]
 pub struct PortBinding {
     pub container_port: u16,
+    pub host_address: IpAddr,
     pub host_port: u16,
     pub protocol: Protocol,
+}
+
+impl PortBinding {
+    pub const EVERY_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 }

@@ -27,7 +27,7 @@ use crate::csi::Layout;
 use crate::host::CgroupDriver;
 use crate::protocol::{Binding, Health, Order, PortBinding, RunId, RuntimeId, Transfer};
 use crate::secrets::{Supplies, Veil};
-use crate::spec::{ContainerDefinition, Image, MountPoint, Name, PrivateValues};
+use crate::spec::{ContainerDefinition, DockerVolume, Image, MountPoint, Name, PrivateValues};
 
 /// The deadline of calls that only read.
 pub const QUICK: Duration = Duration::from_secs(15);
@@ -117,6 +117,11 @@ pub trait Runtime: Send + Sync {
     async fn remove_volumes(&self, order: &Order) -> Result<()>;
 
     async fn remove_network(&self) -> Result<()>;
+
+    /// The shared volume of this name as it really is, or `None` if there is none.
+    async fn shared_volume(&self, _: &Name) -> Result<Option<DockerVolume>> {
+        Err(RuntimeError::Unavailable("this runtime does not describe volumes".to_owned()))
+    }
 
     /// Every container of this host. It can lag behind the events.
     async fn list(&self) -> Result<Vec<Sighting>>;
@@ -237,6 +242,8 @@ pub struct Vitals {
     pub pid: Option<u32>,
     /// What its health checks have concluded, if anything yet.
     pub health: Option<Health>,
+    /// Whether it has a health check, be it that of its image.
+    pub is_checked: bool,
     /// When the latest check ended, and what it printed.
     pub checked_at: Option<Timestamp>,
     pub health_output: String,

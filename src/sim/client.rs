@@ -15,7 +15,7 @@ use crate::protocol::VolumeAction;
 use crate::protocol::{
     Apply, Drain, DrainCause, DrainState, Kind, Refusal, RunTask, Snapshot, State, Stop, WorkloadState,
 };
-use crate::spec::{Name, Stack, TaskDefinition, listed};
+use crate::spec::{Name, Stack, TaskDefinition, VolumeSource, listed};
 
 /// Far longer than any fault and any back-off.
 pub const PATIENCE: Duration = Duration::from_secs(1_800);
@@ -165,7 +165,8 @@ async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, Refusal>
             drop(agent.apply(Apply { stacks: vec![stack], prune: true, ..Apply::default() }).await?)
         }
         Request::Run(task, token) => {
-            let volumes = task.volumes.iter().map(|own| (own.name.clone(), name("cache"))).collect();
+            let unbound = task.volumes.iter().filter(|own| own.source == VolumeSource::AtLaunch);
+            let volumes = unbound.map(|own| (own.name.clone(), name("cache"))).collect();
             return agent
                 .run(RunTask {
                     task,
@@ -178,9 +179,7 @@ async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, Refusal>
                 .await
                 .map(Answer::Started);
         }
-        Request::Stop { target, remove } => {
-            drop(agent.stop(Stop { target: target.to_string(), force: true, remove }).await?)
-        }
+        Request::Stop { target, remove } => drop(agent.stop(Stop { force: true, remove, ..Stop::of(target) }).await?),
         Request::Drain { deadline, keep_daemons } => {
             agent.drain(Drain { cause: DrainCause::Operator, deadline, keep_daemons }).await?;
         }

@@ -80,6 +80,7 @@ impl Bench {
         let (kind, readiness) = (Kind::Task, Readiness::Running);
         Container {
             order: Order {
+                port_address: None,
                 run,
                 kind,
                 name: name("case"),

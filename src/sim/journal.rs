@@ -135,6 +135,11 @@ impl Subject {
         self.index == self.order.task.containers.len()
     }
 
+    pub fn writes_data(&self) -> bool {
+        self.order.task.host_paths().any(|path| path == super::program::DATA)
+            && !self.definition().mount_points.is_empty()
+    }
+
     pub fn is_daemon(&self) -> bool {
         self.order.kind == Kind::Daemon
     }

@@ -309,6 +309,10 @@ impl Host for Life {
         self.world.state().docker.running().any(|(_, container)| container.is_serving && listens(&container.subject))
     }
 
+    async fn is_special(&self, path: &Path) -> bool {
+        path.extension().is_some_and(|extension| extension == "sock")
+    }
+
     fn layout(&self) -> &Layout {
         layout()
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::kernel::MAC;
 use crate::spec::{
     Condition, ContainerDefinition, Cpu, Daemon, Dependency, Gpus, HealthCheck, Interface, LogConfiguration, Memory,
-    Name, NetworkMode, PortMapping, Rerun, Service, Stack, TaskDefinition,
+    MountPoint, Name, NetworkMode, PortMapping, Rerun, Service, Stack, TaskDefinition, Volume, VolumeSource,
 };
 
 /// Every container has this in its environment, and no trace may show it.
@@ -18,6 +18,9 @@ pub const SECRET: &str = "s3cr3t-canary";
 pub const FETCHED_SECRET: &str = "k3y-canary";
 /// The daemon without which a container that uses the `fluentd` driver cannot start.
 pub const COLLECTOR: &str = "logs";
+
+/// The folder of the host that only one container may write to at a time.
+pub const DATA: &str = "/srv/data";
 
 /// All times are milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -139,6 +142,15 @@ pub fn grouped(mut task: Arc<TaskDefinition>) -> Arc<TaskDefinition> {
     containers[0].secrets.variables.insert("KEY".to_owned(), "key".parse().expect("a valid name"));
     containers[0].restart_policy =
         Some(Rerun { ignored_exit_codes: [0, 1, 2].into(), attempt_period: Duration::from_secs(1) });
+    task
+}
+
+/// The same with a folder of the host, which its first container writes to.
+pub fn writing(mut task: Arc<TaskDefinition>, path: &str) -> Arc<TaskDefinition> {
+    let TaskDefinition { containers, volumes, .. } = Arc::make_mut(&mut task);
+    volumes.push(Volume { name: name("folder"), source: VolumeSource::Host { path: path.to_owned() } });
+    let mount = MountPoint { source_volume: name("folder"), container_path: "/folder".to_owned(), read_only: false };
+    containers[0].mount_points.push(mount);
     task
 }
 

@@ -29,6 +29,7 @@ pub fn scenario(seed: u64) -> Scenario {
         has_volumes,
         has_groups: matches!(seed % 5, 1 | 3),
         has_job: seed.is_multiple_of(3),
+        has_database: seed % 4 == 1,
         bounds: [(None, None), (Some(50), Some(100)), (Some(100), Some(150)), (Some(0), None)][(seed / 3 % 4) as usize],
         count: rng.u32(1..=3),
         rng: rng.fork(),
@@ -84,6 +85,8 @@ struct User {
     has_volumes: bool,
     has_groups: bool,
     has_job: bool,
+    /// It writes to a folder of the host, changes with `web`, and is renamed with every second change.
+    has_database: bool,
     /// The least and the most of `web`, in percent.
     bounds: (Option<u32>, Option<u32>),
     count: u32,
@@ -173,7 +176,9 @@ impl User {
             web.needs = [job.needs.clone(), vec![name(MIGRATE)]].concat();
             jobs.insert(name(MIGRATE), job);
         }
-        let (daemons, services) = (daemons.into_iter().flatten(), [web].into_iter().chain(api));
+        let family = if v_web / 2 % 2 == 0 { "store" } else { "archive" };
+        let database = self.has_database.then(|| releases::database(family, program(&mut shape, v_web)));
+        let (daemons, services) = (daemons.into_iter().flatten(), [web].into_iter().chain(api).chain(database));
         if !self.has_volumes {
             return Stack { jobs, ..stack(daemons, services) };
         }

@@ -3,7 +3,7 @@
 use super::client::Step::{Ask, Await};
 use super::client::{Goal, Request};
 use super::journal::{Entry, Fact, Line};
-use super::program::{Program, name, service, stack, task};
+use super::program::{DATA, Program, name, service, stack, task, writing};
 use super::scenario::Scenario;
 use super::standard::{DRAIN, seconds, times};
 use crate::spec::{Bounds, Job, Service, Stack};
@@ -11,7 +11,7 @@ use crate::spec::{Bounds, Job, Service, Stack};
 pub const MIGRATE: &str = "migrate";
 
 pub fn workloads() -> Vec<Scenario> {
-    vec![release(), rollback()]
+    vec![release(), rollback(), one_writer()]
 }
 
 pub fn migration(program: Program, needs: &[&str]) -> Job {
@@ -62,4 +62,30 @@ fn rollback() -> Scenario {
     };
     let script = vec![apply(good), Await(Goal::Ready), seconds(3), apply(bad), Await(Goal::Ready)];
     Scenario { expectation: Some(back), ..Scenario::new("rollback", script) }
+}
+
+pub fn database(family: &str, program: Program) -> Service {
+    service(writing(task(family, [program.container("main")]), DATA), 1)
+}
+
+/// A database that is slow to stop is changed, rolled back, and renamed while a service needs it.
+pub fn one_writer() -> Scenario {
+    let apply = |family, program: Program| {
+        let web = plain("web", Program { version: u32::from(family != "db"), ..Program::server(100) }, 1);
+        Ask(Request::Apply(stack([], [database(family, program), Service { needs: vec![name(family)], ..web }])))
+    };
+    let good = |version| Program { version, ..Program::server(2_000) };
+    let steps = [
+        apply("db", good(1)),
+        apply("db", good(2)),
+        apply("db", Program { version: 3, ..Program::job(500, 1) }),
+        apply("store", good(2)),
+    ];
+    let in_turn = |journal: &[Line]| {
+        let started = (versions(journal, "db"), versions(journal, "store"));
+        (started != (vec![1, 2, 3, 3, 2], vec![2]))
+            .then(|| format!("each version should have its turn, not {started:?}"))
+    };
+    let script = steps.into_iter().flat_map(|apply| [apply, Await(Goal::Ready), seconds(3)]).collect();
+    Scenario { expectation: Some(in_turn), ..Scenario::new("one-writer", script) }
 }

@@ -92,7 +92,10 @@ pub async fn supervise(world: World) {
         }
         let life = world.state().life;
         let killed = Box::pin(world.until(|state| (state.life != life).then_some(())));
-        let started = async { EngineHandle::start(Life::begin(&world)?, "5171a7ed0000".into(), None).await };
+        let started = async {
+            EngineHandle::start(Life::begin(&world)?, "5171a7ed0000".into(), engine::Options::of(&Default::default()))
+                .await
+        };
         let failure = match started.await {
             Err(error) => Some(error.to_string()),
             Ok((agent, ended)) => {

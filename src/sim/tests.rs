@@ -16,7 +16,7 @@ use super::standard::{DRAIN, logs, proxy, seconds, times, web};
 use super::world::World;
 use super::*;
 use crate::csi::Rpc;
-use crate::spec::{Daemon, Restart};
+use crate::spec::{Daemon, Restart, Service, Update};
 
 /// Seeds that once found a fault in the engine.
 const KEPT_SEEDS: &[u64] = &[15, 177, 1_680, 12_627, 78_609, 88_847, 89_359, 94_915];
@@ -97,6 +97,46 @@ fn the_checker_objects_to_a_journal_that_is_tampered_with() {
         let broken = check::broken(&Scenario::drain(), &journal);
         assert!(broken.as_ref().is_some_and(|broken| broken.contains(objection)), "{objection}: {broken:?}");
     }
+}
+
+#[test]
+fn the_checker_objects_to_two_writers_of_one_folder() {
+    let version = |version| {
+        let db = releases::database("db", Program { version, ..Program::server(500) });
+        Ask(Request::Apply(stack([], [Service { update: Some(Update::Overlap), ..db }])))
+    };
+    let report = Scenario::new("overlap", vec![version(1), seconds(5), version(2), Await(Goal::Ready)]).run();
+    assert!(report.verdict().is_err_and(|failure| failure.to_string().contains("writes to /srv/data while")));
+}
+
+#[test]
+fn a_database_and_a_one_off_of_its_definition_never_run_at_once() {
+    let db = releases::database("db", Program::job(20_000, 0));
+    let (apply, run) =
+        (Ask(Request::Apply(stack([], [db.clone()]))), |token| Ask(Request::Run(db.task.clone(), token)));
+    let script = vec![
+        run(1),
+        seconds(2),
+        apply,
+        Await(Goal::Ready),
+        run(2),
+        Ask(Request::Stop { target: name("shop"), remove: false }),
+    ];
+    let journal = passes(&Scenario::new("beside", script));
+    let is_refusal =
+        |line: &&Line| matches!(&line.entry, Entry::Answered(Answer::Refused(why)) if why.contains("service db runs"));
+    assert_eq!((starts(&journal, "db").len(), journal.iter().filter(is_refusal).count()), (2, 1));
+}
+
+#[test]
+fn a_release_that_never_turns_healthy_is_tried_once() {
+    let version = |program: Program| {
+        let container = program.container("app").checked(Duration::from_secs(1));
+        Ask(Request::Apply(stack([], [Service::new(task("web", [container]), 2)])))
+    };
+    let bad = Program { version: 2, serves_after: 1_000_000, ..Program::deaf() };
+    let script = vec![version(Program::server(10)), Await(Goal::Ready), seconds(5), version(bad), Await(Goal::Ready)];
+    assert_eq!(starts(&passes(&Scenario::new("unhealthy", script)), "web").len(), 3);
 }
 
 #[test]

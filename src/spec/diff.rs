@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// A diff tends to end up in the log of a CI job.
-const SECRETIVE: [&str; 7] = ["pass", "secret", "token", "key", "credential", "auth", "private"];
+/// The maps and lists whose values are often secrets. A diff tends to end up in the log of a CI job.
+const PRIVATE: [&str; 6] = ["environment", "options", "driverOpts", "parameters", "context", "mountFlags"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Difference {
@@ -16,45 +16,46 @@ pub struct Difference {
     pub to: Value,
 }
 
-pub fn differences(old: &impl Serialize, new: &impl Serialize) -> Vec<Difference> {
+/// Unless `shows_values`, a private value reads as `(hidden)`.
+pub fn differences(old: &impl Serialize, new: &impl Serialize, shows_values: bool) -> Vec<Difference> {
     let (mut from, mut to) = (BTreeMap::new(), BTreeMap::new());
-    flatten("", serde_json::json!(old), &mut from);
-    flatten("", serde_json::json!(new), &mut to);
-    let changed = from.keys().chain(to.keys()).filter(|field| from.get(*field) != to.get(*field));
-    let difference = |field: &String| Difference {
-        field: field.clone(),
-        from: shown(field, from.get(field)),
-        to: shown(field, to.get(field)),
+    flatten("", false, serde_json::json!(old), &mut from);
+    flatten("", false, serde_json::json!(new), &mut to);
+    let shown = |leaf: Option<&Leaf>| match leaf {
+        Some(Leaf { is_private: true, .. }) if !shows_values => "(hidden)".into(),
+        Some(Leaf { value, .. }) => value.clone(),
+        None => Value::Null,
     };
+    let changed = from.keys().chain(to.keys()).filter(|field| from.get(*field) != to.get(*field));
+    let difference =
+        |field: &String| Difference { field: field.clone(), from: shown(from.get(field)), to: shown(to.get(field)) };
     changed.collect::<BTreeSet<_>>().into_iter().map(difference).collect()
 }
 
+#[derive(PartialEq)]
+struct Leaf {
+    value: Value,
+    is_private: bool,
+}
+
 /// Containers and volumes go by their names, so that a new one does not shift the others.
-fn flatten(field: &str, value: Value, leaves: &mut BTreeMap<String, Value>) {
+fn flatten(field: &str, is_private: bool, value: Value, leaves: &mut BTreeMap<String, Leaf>) {
     let inner = |key: &str| if field.is_empty() { key.to_owned() } else { format!("{field}.{key}") };
     match value {
         Value::Null => {}
-        Value::Object(fields) => fields.into_iter().for_each(|(key, value)| flatten(&inner(&key), value, leaves)),
-        Value::Array(items) if items.iter().all(|item| item["name"].is_string()) => {
-            let names: Vec<_> = items.iter().map(|item| item["name"].clone()).collect();
-            leaves.extend((names.len() > 1).then(|| (field.to_owned(), names.into())));
-            for item in items {
-                flatten(&inner(item["name"].as_str().unwrap_or_default()), item, leaves);
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                flatten(&inner(&key), is_private || PRIVATE.contains(&key.as_str()), value, leaves);
             }
         }
-        leaf => drop(leaves.insert(field.to_owned(), leaf)),
-    }
-}
-
-fn shown(field: &str, value: Option<&Value>) -> Value {
-    let key = [".environment.", ".options.", ".driverOpts.", "parameters.", "context."]
-        .iter()
-        .find_map(|map| Some(field.split_once(map)?.1.to_lowercase()));
-    let has_login = |text: &str| (text.contains("://") && text.contains('@')) || text.contains("password=");
-    match value {
-        Some(value) if has_login(&value.to_string()) => "(hidden)".into(),
-        Some(_) if key.is_some_and(|key| SECRETIVE.iter().any(|word| key.contains(word))) => "(hidden)".into(),
-        value => value.cloned().unwrap_or_default(),
+        Value::Array(items) if items.iter().all(|item| item["name"].is_string()) => {
+            let names: Vec<_> = items.iter().map(|item| item["name"].clone()).collect();
+            leaves.extend((names.len() > 1).then(|| (field.to_owned(), Leaf { value: names.into(), is_private })));
+            for item in items {
+                flatten(&inner(item["name"].as_str().unwrap_or_default()), is_private, item, leaves);
+            }
+        }
+        value => drop(leaves.insert(field.to_owned(), Leaf { value, is_private })),
     }
 }
 
@@ -65,19 +66,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_names_what_changed_and_hides_what_looks_secret() {
-        let task = |mode: Value, password: &str| {
-            let url = format!("postgres://me:{password}@db");
-            json!({"containers": [{"name": "app", "environment": {"MODE": mode, "DB_PASS": password, "URL": url}}]})
+    fn it_names_what_changed_and_shows_private_values_only_on_request() {
+        let task = |word: &str| {
+            let app = json!({"name": "app", "image": word, "environment": {"MODE": word}, "logs": {"options": {"url": word}}});
+            json!({"containers": [app], "mountFlags": [word]})
         };
-        let found = differences(&task(Value::Null, "one"), &task(json!("fast"), "two"));
-        assert_eq!(
-            json!(found),
-            json!([
-                {"field": "containers.app.environment.DB_PASS", "from": "(hidden)", "to": "(hidden)"},
-                {"field": "containers.app.environment.MODE", "from": null, "to": "fast"},
-                {"field": "containers.app.environment.URL", "from": "(hidden)", "to": "(hidden)"},
-            ])
-        );
+        let shown = |shows_values| -> Value {
+            differences(&task("one"), &task("two"), shows_values).into_iter().map(|it| (it.field, it.to)).collect()
+        };
+        let expected = |private: Value, flags: Value| {
+            json!({
+                "containers.app.environment.MODE": private,
+                "containers.app.image": "two",
+                "containers.app.logs.options.url": private,
+                "mountFlags": flags,
+            })
+        };
+        assert_eq!(shown(false), expected(json!("(hidden)"), json!("(hidden)")));
+        assert_eq!(shown(true), expected(json!("two"), json!(["two"])));
     }
 }

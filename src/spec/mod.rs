@@ -21,12 +21,14 @@ pub mod read;
 mod rollout;
 mod room;
 mod secret;
+mod source;
 mod stack;
 mod stack_rules;
 mod task;
 mod task_rules;
 mod units;
 mod volume_rules;
+mod writes;
 
 pub use config::{
     Capability, Cluster, CniConfig, Config, EcsConfig, ImagesConfig, MetadataConfig, Mode, SecretsConfig,
@@ -49,11 +51,13 @@ pub use problem::{Problem, Problems, listed, suggestion};
 pub use rollout::{Bounds, Rollout};
 pub use room::Room;
 pub use secret::{AwsService, EnvironmentFile, Locator, SecretRef, SecretRefs};
+pub use source::Source;
 pub use stack::{Daemon, Job, Ready, Restart, RestartPolicy, Service, Stack, Update, Workload};
 pub use stack_rules::Surroundings;
 pub use task::{DockerVolume, IpcMode, NetworkMode, PidMode, TaskDefinition, Volume, VolumeSource};
 pub use units::{Cpu, Memory, duration};
 pub use volume_rules::{Bindings, serving};
+pub use writes::{Data, Writes, second_writer};
 
 /// Most definitions use few fields, and every container carries its task's in a label.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

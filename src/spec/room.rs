@@ -1,6 +1,7 @@
 //! The room that a task takes on the host: CPU, memory, fixed ports, GPUs and interfaces.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +26,7 @@ impl Room {
     /// Counted as ECS does: the task's own figure, else the sum over its containers.
     pub fn of(task: &TaskDefinition) -> Room {
         let mut room = Room {
-            ports: task.publish.iter().filter_map(|it| it.fixed()).collect(),
+            ports: task.fixed_ports().into_iter().collect(),
             interfaces: task.interfaces.iter().map(|it| it.mac).collect(),
             ..Room::default()
         };
@@ -33,7 +34,7 @@ impl Room {
             room.add(&Room {
                 cpu: container.cpu.unwrap_or_default(),
                 memory: container.memory_reservation.or(container.memory).unwrap_or_default(),
-                ports: container.port_mappings.iter().flat_map(|mapping| mapping.fixed(task.network_mode)).collect(),
+
                 gpus: container
                     .linux
                     .gpus
@@ -44,10 +45,8 @@ impl Room {
         Room { cpu: task.cpu.unwrap_or(room.cpu), memory: task.memory.unwrap_or(room.memory), ..room }
     }
 
-    /// What only one can hold at a time, each as a message names it.
-    pub fn exclusives(&self) -> impl Iterator<Item = String> {
-        let ports = self.ports.iter().map(|port| format!("host port {port}"));
-        ports.chain(self.interfaces.iter().map(|mac| format!("interface {mac}")))
+    pub fn exclusives(&self) -> impl Iterator<Item = Exclusive> {
+        self.ports.iter().copied().map(Exclusive::Port).chain(self.interfaces.iter().copied().map(Exclusive::Interface))
     }
 
     /// Grows to hold `other` as well.
@@ -72,5 +71,31 @@ impl Room {
         self.gpus = self.gpus.max(other.gpus);
         self.interfaces.extend(&other.interfaces);
         self.ports.extend(&other.ports);
+    }
+}
+
+/// What only one task can hold at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exclusive {
+    Port(Port),
+    Interface(Mac),
+}
+
+impl Exclusive {
+    /// Whoever holds this, or something that clashes with it.
+    pub fn holder_in<T>(self, holders: &BTreeMap<Exclusive, T>) -> Option<&T> {
+        let Exclusive::Port(port) = self else { return holders.get(&self) };
+        let (first, last) = port.rivals().into_inner();
+        let mut rivals = holders.range(Exclusive::Port(first)..=Exclusive::Port(last));
+        rivals.find(|(held, _)| matches!(held, Exclusive::Port(held) if port.clashes(*held))).map(|(_, holder)| holder)
+    }
+}
+
+impl fmt::Display for Exclusive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Exclusive::Port(port) => write!(f, "host port {port}"),
+            Exclusive::Interface(mac) => write!(f, "interface {mac}"),
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{Bindings, Bounds, CsiVolume, Driver, Name, Rollout, TaskDefinition};
+use super::{Bindings, Bounds, CsiVolume, Driver, Name, Rollout, Source, TaskDefinition};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -15,6 +15,8 @@ pub struct Stack {
     pub name: Name,
     /// Where it was read from, for messages.
     pub file: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Box<Source>>,
     #[serde(default)]
     pub daemons: BTreeMap<Name, Daemon>,
     #[serde(default)]
@@ -30,8 +32,8 @@ impl Stack {
     pub const OF_ECS: &str = "ecs-api";
 
     pub fn empty(name: Name) -> Stack {
-        let (file, daemons, services, jobs, volumes) = Default::default();
-        Stack { name, file, daemons, services, jobs, volumes }
+        let (file, source, daemons, services, jobs, volumes) = Default::default();
+        Stack { name, file, source, daemons, services, jobs, volumes }
     }
 
     /// Daemons, then services, then jobs.
@@ -78,7 +80,7 @@ impl Daemon {
     }
 }
 
-/// How a changed daemon takes over.
+/// How a changed daemon or service takes over.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -102,14 +104,17 @@ pub struct Service {
     pub volumes: Bindings,
     #[serde(default)]
     pub bounds: Bounds,
+    /// Without one, a lone task that writes data is replaced, and any other overlaps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub update: Option<Update>,
     #[serde(default)]
     pub rollout: Rollout,
 }
 
 impl Service {
     pub fn new(task: Arc<TaskDefinition>, count: u32) -> Service {
-        let (needs, volumes, bounds, rollout) = Default::default();
-        Service { task, count, needs, volumes, bounds, rollout }
+        let (needs, volumes, bounds, update, rollout) = Default::default();
+        Service { task, count, needs, volumes, bounds, update, rollout }
     }
 }
 
@@ -199,8 +204,17 @@ impl Workload {
         self.daemon()?.csi.as_ref()
     }
 
+    pub fn update(&self) -> Option<Update> {
+        match self {
+            Workload::Daemon(daemon) => Some(daemon.update),
+            Workload::Service(service) => service.update,
+            Workload::Job(_) => None,
+        }
+    }
+
+    /// Whether it has said that its old and new tasks may run at once, and so share what they write.
     pub fn overlaps(&self) -> bool {
-        self.daemon().is_some_and(|daemon| daemon.update == Update::Overlap)
+        self.update() == Some(Update::Overlap)
     }
 
     pub fn volumes(&self) -> &Bindings {

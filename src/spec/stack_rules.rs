@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::task_rules::DURATION_MAX;
-use super::{CsiVolume, Name, Problem, Problems, Room, Stack, Workload, graph, suggestion, volume_rules};
+use super::{CsiVolume, Name, Problem, Problems, Room, Stack, Workload, Writes, graph, suggestion, volume_rules};
 
 /// Far more than one host can run.
 const COUNT_MAX: u32 = 10_000;
@@ -66,7 +66,9 @@ impl Stack {
                 problems.push(Problem::new(needs_field(workload), message));
             }
             for held in Room::of(workload.task()).exclusives().filter(|_| workload.count() > 0) {
-                if let Some(holder) = holders.insert(held.clone(), name) {
+                let holder = held.holder_in(&holders).copied();
+                holders.insert(held, name);
+                if let Some(holder) = holder {
                     let message = format!("{held} is also mapped by {holder}; change one of them");
                     problems.push(Problem::new("task", message));
                 }
@@ -116,6 +118,13 @@ fn alone(name: &Name, workload: &Workload) -> Vec<Problem> {
     if let Some(held) = Room::of(workload.task()).exclusives().next().filter(|_| workload.count() > 1) {
         let message = format!("replicas cannot share {held}; set count to 1, or leave that out");
         found.push(Problem::new("count", message));
+    }
+    if let Workload::Service(service) = workload
+        && workload.overlaps()
+        && let Some(held) = Room::of(&service.task).exclusives().next()
+        && Writes::of(&service.task, &service.volumes, &BTreeSet::new()).first().is_none()
+    {
+        found.push(Problem::new("update", format!("two tasks cannot share {held}; remove this, or leave that out")));
     }
     found.extend(workload.bounds().check().into_iter().chain(workload.rollout().check()));
     let restart = workload.restart();

@@ -29,7 +29,7 @@ pub struct TaskDefinition {
     /// How long a one-off may run.
     #[serde(default, skip_serializing_if = "is_default", with = "humantime_serde")]
     pub max_runtime: Option<Duration>,
-    /// The ports of an `awsvpc` task that its stack or `run` has given to the host.
+    /// The ports that its stack or `run` has given to the host.
     #[serde(default, skip_serializing_if = "is_default")]
     pub publish: Vec<Publication>,
     /// Likewise, the interfaces that they have given to it.
@@ -59,6 +59,20 @@ impl TaskDefinition {
             containers,
             volumes,
         }
+    }
+
+    pub fn shared_volumes(&self) -> impl Iterator<Item = (&Name, &DockerVolume)> {
+        self.volumes.iter().filter_map(|volume| match &volume.source {
+            VolumeSource::Shared { docker, .. } => Some((&volume.name, docker)),
+            _ => None,
+        })
+    }
+
+    pub fn host_paths(&self) -> impl Iterator<Item = &String> {
+        self.volumes.iter().filter_map(|volume| match &volume.source {
+            VolumeSource::Host { path } | VolumeSource::Beside { path, .. } => Some(path),
+            _ => None,
+        })
     }
 }
 

@@ -9,6 +9,8 @@ tests![
     definitions_have_revisions_that_outlast_the_agent,
     boto3_runs_waits_for_and_stops_tasks,
     boto3_creates_updates_and_deletes_a_service_beside_a_stack,
+    a_service_and_its_token_are_one_record,
+    a_lone_writer_stops_first_and_cannot_be_scaled_without_a_tag,
     a_drain_through_the_aws_command_stops_the_log_daemon_last,
     opentelemetrys_detector_finds_its_own_task,
     a_request_that_is_not_rightly_signed_changes_nothing,
@@ -36,6 +38,11 @@ impl Ecs {
     /// It knows of nothing but our listener.
     #[track_caller]
     fn client(&self, program: &str, args: &[&str]) -> Finished {
+        self.try_client(program, args).exits(0)
+    }
+
+    #[track_caller]
+    fn try_client(&self, program: &str, args: &[&str]) -> Finished {
         let mut command = Command::new(program);
         command.args(args).env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.host.path(""));
         command
@@ -47,7 +54,7 @@ impl Ecs {
             ("AWS_DEFAULT_REGION", "eu-west-3"),
         ]);
         command.env("LONGSHORE", env!("CARGO_BIN_EXE_longshore")).env("LONGSHORE_STATE_DIR", self.host.path("state"));
-        Process::spawn(command.env("IMAGE", image::name())).finish().exits(0)
+        Process::spawn(command.env("IMAGE", image::name())).finish()
     }
 
     #[track_caller]
@@ -88,6 +95,40 @@ fn boto3_creates_updates_and_deletes_a_service_beside_a_stack() {
     ecs.host.apply(&json!({"daemons": {"logs": idle()}, "services": {"api": idle()}}));
     ecs.python("services");
     ecs.host.try_apply(&json!({"name": "ecs-api", "services": {}}), &["--prune"]).exits(2).says("kept for the ECS API");
+}
+
+/// With two records, a kill between their commits would lose the token.
+fn a_service_and_its_token_are_one_record() {
+    let mut ecs = Ecs::started();
+    ecs.register("web", task([sh("main", IDLE)]));
+    let create = "create-service --service-name web --task-definition web --desired-count 0 --client-token first-try";
+    let created = ecs.aws(create)["service"]["createdAt"].take();
+    ecs.host.start();
+    let records = ecs.host.ok(&["store", "export"]).json()["records"].take();
+    let holders = records.as_object().unwrap().iter().filter(|(_, record)| record.to_string().contains("first-try"));
+    assert_eq!(holders.map(|(key, _)| key).collect::<Vec<_>>(), ["workload/web"]);
+    assert_eq!(ecs.aws(create)["service"]["createdAt"], created);
+}
+
+fn a_lone_writer_stops_first_and_cannot_be_scaled_without_a_tag() {
+    let ecs = Ecs::started();
+    let (host, task) = (&ecs.host, ecs.host.sharing([sh("main", SLOW)]));
+    let refusal = |line: &str| ecs.try_client("aws", &["ecs"].into_iter().chain(line.split(' ')).collect::<Vec<_>>());
+    ecs.register("db", task.clone());
+    ecs.aws("create-service --service-name db --task-definition db --desired-count 1");
+    host.ready("db");
+    ecs.aws("update-service --service db --force-new-deployment");
+    host.ok(&["wait", "db"]);
+    refusal("update-service --service db --desired-count 2").says("longshore:update=overlap");
+    refusal("run-task --task-definition db").says("service db runs this very command");
+    ecs.aws("create-service --service-name store --task-definition db --desired-count 1");
+    ecs.aws("delete-service --service db --force");
+    host.events.assert_order(&["die db", "create store"]);
+    assert_eq!((host.events.count("start", "db"), host.events.most_at_once("db")), (2, 1));
+
+    ecs.register("db", task.with(json!({"tags": [{"key": "longshore:update", "value": "overlap"}]})));
+    ecs.aws("update-service --service store --task-definition db --desired-count 2");
+    until("two run", || host.status()["workloads"][0]["ready"] == 2);
 }
 
 fn a_drain_through_the_aws_command_stops_the_log_daemon_last() {

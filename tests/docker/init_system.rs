@@ -30,7 +30,11 @@ fn the_agent_waits_for_docker_says_when_it_is_ready_and_feeds_the_watchdog() {
         .extend([("NOTIFY_SOCKET", host.path("notify").display().to_string()), ("WATCHDOG_USEC", "300000".to_owned())]);
     host.launcher = ["sh", "-c", "WATCHDOG_PID=$$ exec \"$0\" \"$@\""].map(String::from).into();
     host.launch();
-    assert!([next(), next()].iter().all(|said| said.starts_with("STATUS=cannot reach Docker")));
+    assert!(
+        [next(), next()]
+            .iter()
+            .all(|said| said.starts_with("STATUS=cannot reach Docker") && said.contains("EXTEND_TIMEOUT_USEC="))
+    );
     proxy.heal();
     while !next().starts_with("READY=1") {}
     host.ok(&["status"]);

@@ -1,8 +1,8 @@
 //! The executable on real Docker, judged by what Docker itself reports.
 //!
 //! A test shows as ignored where it lacks Docker, root, or a program that it runs: `docker-registry`, `moto_server`,
-//! `aws` with boto3 and OpenTelemetry, the CNI plugins, `promtool`, tmux, dpkg or systemd. `.ci/run` installs them, and
-//! sets `LONGSHORE_REQUIRE_DOCKER`, with which such a test fails instead.
+//! `aws` with boto3 and OpenTelemetry, the CNI plugins, `promtool`, tmux, dpkg, systemd or the shop's images.
+//! `.ci/run` installs them, and sets `LONGSHORE_REQUIRE_DOCKER`, with which such a test fails instead.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -19,6 +19,7 @@ mod awsvpc;
 mod cgroups;
 mod cni;
 mod contract;
+mod copies;
 mod daemons;
 mod defaults;
 mod docker_versions;
@@ -35,7 +36,9 @@ mod logging;
 mod metadata;
 mod monitoring;
 mod outages;
+mod outcomes;
 mod package;
+mod ports;
 mod preflight;
 mod pulls;
 mod registries;
@@ -48,11 +51,14 @@ mod stacks_dir;
 mod standalone;
 mod storage;
 mod streams;
+mod targets;
 mod tasks;
 mod terminals;
 mod trace;
 mod up;
+mod upgrades;
 mod volumes;
+mod writers;
 
 use std::process::ExitCode;
 
@@ -66,6 +72,11 @@ fn main() -> ExitCode {
         outages::TESTS,
         applications::TESTS,
         rollouts::TESTS,
+        outcomes::TESTS,
+        writers::TESTS,
+        copies::TESTS,
+        ports::TESTS,
+        targets::TESTS,
         awsvpc::TESTS,
         daemons::TESTS,
         defaults::TESTS,
@@ -90,6 +101,7 @@ fn main() -> ExitCode {
         tasks::TESTS,
         trace::TESTS,
         up::TESTS,
+        upgrades::TESTS,
     ];
     let mounting = [cgroups::TESTS, inquiries::TESTS, preflight::TESTS, storage::full::TESTS, volumes::TESTS];
     let mut trials = Vec::new();

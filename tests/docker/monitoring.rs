@@ -6,7 +6,11 @@ use std::process::Command;
 
 use crate::kit::*;
 
-tests![metrics_count_what_happened_and_promtool_accepts_them, a_client_that_stalls_or_sends_too_much_holds_nothing_up];
+tests![
+    metrics_count_what_happened_and_promtool_accepts_them,
+    a_client_that_stalls_or_sends_too_much_holds_nothing_up,
+    a_log_that_nobody_reads_holds_nothing_up
+];
 
 fn promtool(args: &[&str], input: &std::path::Path) {
     let output = Command::new("promtool").args(args).stdin(std::fs::File::open(input).unwrap()).output().unwrap();
@@ -55,6 +59,12 @@ fn metrics_count_what_happened_and_promtool_accepts_them() {
     for metric in rules.split([' ', '(', '[', '\n']).filter(|word| word.starts_with("longshore_")) {
         assert!(running.contains(&format!("# TYPE {metric} ")), "an alert is on {metric}");
     }
+    host.ok(&["remove", "web", "hog"]);
+    let left = http::get(port, "/metrics").1;
+    assert!(
+        left.contains(r#"name="logs""#) && !left.contains(r#"name="web""#) && !left.contains(r#"name="hog""#),
+        "{left}"
+    );
 }
 
 fn a_client_that_stalls_or_sends_too_much_holds_nothing_up() {
@@ -79,4 +89,21 @@ fn a_client_that_stalls_or_sends_too_much_holds_nothing_up() {
     assert!(answer(half_a_body).starts_with("HTTP/1.1 408"));
     assert!(!answer(half_a_head).contains("200"));
     host.ok(&["drain"]);
+}
+
+fn a_log_that_nobody_reads_holds_nothing_up() {
+    let (mut host, port) = (Host::new(), http::free_port());
+    assert!(Command::new("mkfifo").arg(host.path("log")).status().unwrap().success());
+    host.launcher = ["sh", "-c", r#"[ "$1" = agent ] && exec 2<>log; exec "$0" "$@""#].map(String::from).into();
+    host.environment.insert("RUST_LOG", "trace".to_owned());
+    let mut host = host.configured(&format!("[metrics]\nlisten = \"127.0.0.1:{port}\""));
+    host.apply(&json!({"services": {"web": idle()}}));
+    // Each scrape of the health is a message to the engine, and each message a line of this log.
+    until("lines are dropped", || {
+        (0..200).for_each(|_| assert_eq!(http::get(port, "/healthz").0, 200));
+        !http::get(port, "/metrics").1.contains("\nlongshore_log_lines_dropped_total 0\n")
+    });
+    docker(&["kill", &runtime_id(&host.row("web"))]);
+    host.row_when("web", |row| row["restarts"] == 1 && row["ready"] == true);
+    host.terminate().exits(0);
 }

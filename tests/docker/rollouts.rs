@@ -35,6 +35,7 @@ fn a_new_task_is_healthy_before_an_old_one_stops() {
     host.events.times(3, "start", "web");
     until("why says so", || host.ok(&["why", "web"]).stdout.contains("to pass its health check"));
     assert_eq!((steps(&host, 3).len(), host.rows("web").len()), (3, 3));
+    assert!(host.ok(&["status", "web"]).stdout.contains("2/2 (0 new)"));
 
     host.write("shared/go", "");
     host.apply(&next);
@@ -142,13 +143,15 @@ fn a_dry_run_shows_the_diff_and_changes_nothing() {
         host.try_apply(&version("new"), &["--dry-run", "--image", "127.0.0.1:1/longshore-test:2"]).exits(0).stdout;
     for expected in [
         "service web would be changed",
-        r#"~ task.containerDefinitions.main.environment.MODE: "old" -> "new""#,
+        r#"~ task.containerDefinitions.main.environment.MODE: "(hidden)" -> "(hidden)""#,
         r#"API_KEY: "(hidden)" -> "(hidden)""#,
         r#"-> "127.0.0.1:1/longshore-test:2""#,
         &format!("at least 1 healthy and at most 2 running (stops {})", text(&id)),
     ] {
         assert!(shown.contains(expected), "{expected}: {shown}");
     }
+    let shown = host.try_apply(&version("new"), &["--dry-run", "--show-values"]).exits(0).stdout;
+    assert!(shown.contains(r#"MODE: "old" -> "new""#), "{shown}");
     host.try_apply(&version("new"), &["--image", "other:2"])
         .exits(2)
         .says("other:2 fits none of the containers web/main");

@@ -4,7 +4,11 @@ use std::fs;
 
 use crate::kit::*;
 
-tests![the_directory_is_applied_at_start_and_by_reload, flags_outrank_the_environment_which_outranks_the_file];
+tests![
+    the_directory_is_applied_at_start_and_by_reload,
+    a_start_applies_only_the_files_that_have_changed,
+    flags_outrank_the_environment_which_outranks_the_file
+];
 
 fn the_directory_is_applied_at_start_and_by_reload() {
     let host = Host::new();
@@ -40,6 +44,39 @@ fn the_directory_is_applied_at_start_and_by_reload() {
         "daemon logs unchanged\nservice idle pruned\nservice web pruned\n"
     );
     assert_eq!((host.running().len(), &host.row("other")["ready"]), (2, &json!(true)));
+}
+
+fn a_start_applies_only_the_files_that_have_changed() {
+    let (host, quick) = (Host::new(), idle().with(json!({"rollout": {"settle": 0}})));
+    let shop = json!({"services": {"web": quick, "mailer": quick}, "jobs": {"migrate": runs(sh("main", ""))}});
+    host.write("stacks/shop.json", &shop);
+    host.write("stacks/blog.json", json!({"services": {"blog": quick}}));
+    let mut host = host.configured("[stacks]\ndir = \"stacks\"\n");
+    host.ok(&["wait", "shop"]);
+    let deployed = host.ok(&[
+        "apply",
+        "stacks/shop.json",
+        "--image",
+        &format!("web={}", image::name().replace("127.0.0.1:1", "127.0.0.1:2")),
+        "-d",
+    ]);
+    assert!(deployed.stdout.contains("service web changed"));
+    host.ok(&["remove", "mailer"]);
+    host.ok(&["remove", "service/blog"]);
+    let revisions = |host: &Host| host.ok(&["events", "web"]).stdout.matches("applied").count();
+    let before = revisions(&host);
+
+    host.write("stacks/news.json", json!({"services": {"news": quick}}));
+    host.start();
+    host.ready("news");
+    assert!(host.rows("mailer").is_empty() && host.rows("blog").is_empty() && revisions(&host) == before);
+    assert_eq!(host.events.count("start", "migrate"), 1);
+
+    host.write("stacks/blog.json", json!({"services": {"blog": quick.clone().with(json!({"count": 2}))}}));
+    host.start();
+    host.ready("blog");
+    assert!(host.rows("mailer").is_empty());
+    assert!(host.ok(&["reload"]).stdout.contains("service mailer created"));
 }
 
 fn flags_outrank_the_environment_which_outranks_the_file() {

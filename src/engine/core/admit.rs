@@ -113,6 +113,7 @@ impl Core {
 
     /// Admits the run unless it has something to wait for. Says whether it did.
     fn decide(&mut self, now: Now, id: &RunId, waiting: Option<Waiting>) -> bool {
+        let waiting = waiting.or_else(|| self.other_writer(&self.runs[id]));
         let granted = waiting.map_or_else(|| self.grant(&self.runs[id]), Err);
         let (admitted, tracked) = (granted.is_ok(), self.tracked(id));
         tracked.waiting = granted.as_ref().err().cloned();

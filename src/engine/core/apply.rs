@@ -5,20 +5,46 @@
 use std::collections::BTreeSet;
 
 use super::needs::needs;
-use super::records::Hold;
+use super::records::{Hold, Past};
 use super::rooms::{Shortage, remedy};
-use super::{Applied, Core, Tracked};
+use super::target::Purpose;
+use super::{Applied, Core, MountFacts, Tracked};
 use crate::clock::Now;
-use crate::protocol::{Apply, Change, ChangeKind, DrainCause, Kind, Refusal, Selection, StopCode, WorkloadState};
+use crate::protocol::{
+    Apply, ApplyResult, Change, ChangeKind, DrainCause, Kind, Refusal, Restart, Selection, StopCode, WorkloadState,
+};
 use crate::spec::{Name, Problem, Problems, Room, Stack, Surroundings, listed};
 
 impl Core {
-    pub fn apply(&mut self, now: Now, request: &Apply) -> Result<Vec<Change>, Refusal> {
-        let wanted: Vec<(&Stack, Applied)> =
-            request.stacks.iter().flat_map(|stack| as_applied(stack, request.from_directory)).collect();
+    pub fn apply(&mut self, now: Now, mut request: Apply, facts: &MountFacts) -> Result<ApplyResult, Refusal> {
+        self.learn_paths(facts);
+        request.stacks.iter_mut().for_each(|stack| self.name_as_in_directory(stack));
+        let stacks: Vec<_> = request
+            .stacks
+            .iter()
+            .filter(|stack| !(request.only_changes && self.is_up_to_date(stack)))
+            .cloned()
+            .collect();
+        let before = self.clone();
+        let mut changes = self.apply_stacks(now, &request, &stacks, facts)?;
+        changes.iter_mut().for_each(|change| before.explain(self, change, request.show_values));
+        Ok(ApplyResult { changes, notes: self.record_sources(&request, &stacks) })
+    }
+
+    /// `stacks` are those of the request that are not passed over.
+    fn apply_stacks(
+        &mut self,
+        now: Now,
+        request: &Apply,
+        stacks: &[Stack],
+        facts: &MountFacts,
+    ) -> Result<Vec<Change>, Refusal> {
+        Problems::none(stacks.iter().filter_map(|stack| self.name_of_another_folder(stack)).collect())?;
+        let wanted: Vec<(&Stack, Applied)> = stacks.iter().flat_map(|stack| self.as_applied(stack, request)).collect();
         let is_wanted = |name: &Name| wanted.iter().any(|(_, applied)| applied.name == *name);
         let is_covered = |old: &Applied| {
-            (request.from_directory && old.is_from_directory) || request.stacks.iter().any(|s| s.name == old.stack)
+            let has_it = |stacks: &[Stack]| stacks.iter().any(|stack| stack.name == old.stack);
+            has_it(stacks) || (request.from_directory && old.is_from_directory && !has_it(&request.stacks))
         };
         let is_dropped = |old: &Applied| !is_wanted(&old.name) && is_covered(old);
         let dropped: Vec<_> = self.workloads.values().filter(|old| is_dropped(old)).cloned().collect();
@@ -27,11 +53,17 @@ impl Core {
             |old: &&Applied| !(is_wanted(&old.name) || old.is_being_removed() || (request.prune && is_dropped(old)));
         let others = self.workloads.values().filter(stays).map(|other| (&other.name, &other.spec)).collect();
         let volumes = self.volume_records().filter(|it| !it.is_being_removed).map(|it| (&it.name, &*it.spec)).collect();
-        let mut problems = Stack::check(&request.stacks, &Surroundings::Exactly(others, volumes));
+        let mut problems = Stack::check(stacks, &Surroundings::Exactly(others, volumes));
         problems.extend(
             wanted.iter().filter_map(|(stack, new)| Some(located(stack, new, Problem::new("", self.taken(new)?)))),
         );
-        let reserved = request.stacks.iter().filter(|stack| stack.name.as_str() == Stack::OF_ECS && !request.by_ecs);
+        let mut shared = self.shared_volumes(facts);
+        for (stack, new) in &wanted {
+            let earlier = self.workloads.get(&new.name).map(|old| &**old.spec.task());
+            let volumes = shared.check(new.spec.task(), earlier).into_iter().map(|problem| problem.under("task"));
+            problems.extend(volumes.chain(self.too_many_writers(new)).map(|problem| located(stack, new, problem)));
+        }
+        let reserved = stacks.iter().filter(|stack| stack.name.as_str() == Stack::OF_ECS && !request.by_ecs);
         problems.extend(reserved.map(|stack| {
             Problem::new("name", "this name is kept for the ECS API; choose another").in_file(stack.file.as_deref())
         }));
@@ -45,7 +77,7 @@ impl Core {
 
         let states: Vec<_> = self.workload_statuses(&self.slots());
         let state = |name: &Name| states.iter().find(|status| status.name == *name).map(|status| status.state);
-        let volumes = request.stacks.iter().map(|stack| self.apply_volumes(stack)).collect::<Result<Vec<_>, _>>()?;
+        let volumes = stacks.iter().map(|stack| self.apply_volumes(stack)).collect::<Result<Vec<_>, _>>()?;
         let mut changes: Vec<_> = wanted
             .iter()
             .map(|(_, new)| match self.workloads.get_mut(&new.name) {
@@ -56,6 +88,9 @@ impl Core {
                 _ => self.record(now, new, state(&new.name)),
             })
             .collect();
+        for (_, new) in wanted.iter().filter(|_| request.restarts) {
+            self.restart_workload(now, &new.name)?;
+        }
         if request.prune {
             self.prune(&dropped, request)?;
         }
@@ -71,6 +106,15 @@ impl Core {
         changes.extend(dropped.iter().map(|old| change.of(old.kind(), &old.name)));
         changes.extend(volumes.concat());
         Ok(changes)
+    }
+
+    fn as_applied<'a>(&self, stack: &'a Stack, request: &Apply) -> Vec<(&'a Stack, Applied)> {
+        let one = |(name, spec): (&Name, _)| {
+            let new = Applied::new(name.clone(), stack.name.clone(), spec);
+            let (is_from_directory, annotation) = (request.from_directory, request.annotation.clone());
+            (stack, Applied { is_from_directory, annotation, predecessors: self.predecessors(stack, &new), ..new })
+        };
+        stack.workloads().map(one).collect()
     }
 
     /// Why the name cannot be had, if it cannot.
@@ -101,13 +145,19 @@ impl Core {
             is_from_directory: new.is_from_directory,
             revision: old.revision + u32::from(old.spec != new.spec),
             setback: None,
+            predecessors: new.predecessors.clone(),
+            had_one_task: new.spec.count() == 0 && (old.spec.count() == 1 || old.had_one_task),
+            annotation: new.annotation.clone(),
             ..old.clone()
         };
         let is_alike = Applied::are_alike(&old.spec, &new.spec);
+        next.definition += u32::from(!is_alike || old.setback.is_some());
         if !is_alike {
             next.put_on_trial(self.seems_to_work(&old));
+            next.uses_port_address = true;
             if let Some(back) = next.fallback.take_if(|back| Applied::are_alike(&back.spec, &new.spec)) {
-                (next.generation, next.is_proven) = (back.generation, true);
+                (next.generation, next.uses_port_address, next.is_proven) =
+                    (back.generation, back.uses_port_address, true);
             }
         }
         next.spec = new.spec.clone();
@@ -128,14 +178,16 @@ impl Core {
                 let is_kept = keeps_success && tracked.kind() == Kind::Job && tracked.has_succeeded();
                 tracked.run.forgiven |= (forgives && !is_kept) || !applied.matches(&tracked.run);
             } else if !tracked.is_serving() {
-                (tracked.run.past.failures, tracked.run.not_before) = (0, tracked.run.not_before.min(now.at));
+                tracked.run.past = Past { restarts: tracked.run.past.restarts, ..Past::default() };
+                tracked.run.not_before = tracked.run.not_before.min(now.at);
             }
         }
     }
 
     /// Replaces a daemon's or a service's runs as a changed definition would, and runs a job again.
-    pub fn restart(&mut self, now: Now, target: &str) -> Result<Selection, Refusal> {
-        let selection = self.resolve(target)?;
+    pub fn restart(&mut self, now: Now, Restart { target, others }: &Restart) -> Result<Selection, Refusal> {
+        let targets: Vec<_> = [target].into_iter().chain(others).collect();
+        let selection = self.resolve_all(targets.iter().copied(), Purpose::Restart)?;
         if self.host.drain.is_some() {
             return Err(Refusal::Drained);
         }
@@ -154,23 +206,32 @@ impl Core {
             return Err(Problems::from(Problem::new("", problem)).into());
         }
         for name in &selection.workloads {
-            let mut next = self.workloads[name].clone();
-            if next.is_being_removed() {
-                return Err(Refusal::InUse(format!("{} is being removed; apply its stack to keep it", next.label())));
+            let applied = &self.workloads[name];
+            if applied.is_being_removed() {
+                return Err(Refusal::InUse(format!(
+                    "{} is being removed; apply its stack to keep it",
+                    applied.label()
+                )));
             }
             // To restart a stack is not to migrate again.
-            if next.kind() == Kind::Job && next.is_proven && name.as_str() != target {
-                continue;
+            let is_named = targets.iter().any(|target| target.trim_start_matches("job/") == name.as_str());
+            if applied.kind() != Kind::Job || !applied.is_proven || is_named {
+                self.restart_workload(now, name)?;
             }
-            next.put_on_trial(self.seems_to_work(&next));
-            (next.hold, next.generation, next.revision) = (None, next.generation + 1, next.revision + 1);
-            next.summon();
-            self.try_again(now, &next, true, false);
-            self.workloads.insert(name.clone(), next.clone());
-            let misfit = self.misfit(&next).map(|why| Problem::new("task", why)).or_else(|| self.deadlock(&next));
-            Problems::none(misfit.map(|problem| problem.under(&next.spec.field(name))).into_iter().collect())?;
         }
         Ok(selection)
+    }
+
+    fn restart_workload(&mut self, now: Now, name: &Name) -> Result<(), Refusal> {
+        let mut next = self.workloads[name].clone();
+        next.definition += u32::from(next.setback.is_some());
+        next.put_on_trial(self.seems_to_work(&next));
+        (next.hold, next.generation, next.revision) = (None, next.generation + 1, next.revision + 1);
+        next.summon();
+        self.try_again(now, &next, true, false);
+        self.workloads.insert(name.clone(), next.clone());
+        let misfit = self.misfit(&next).map(|why| Problem::new("task", why)).or_else(|| self.deadlock(&next));
+        Ok(Problems::none(misfit.map(|problem| problem.under(&next.spec.field(name))).into_iter().collect())?)
     }
 
     /// A pruned daemon outlasts those of its users that are going. The rest of its own stack has just said that it
@@ -225,12 +286,6 @@ impl Core {
         let shortage = Shortage::find(self.setting.capacity, &taken.room, &room)?;
         Some(format!("the daemon does not fit: it {}; {}", taken.explain(shortage), remedy(shortage)))
     }
-}
-
-fn as_applied(stack: &Stack, is_from_directory: bool) -> impl Iterator<Item = (&Stack, Applied)> {
-    stack.workloads().map(move |(name, spec)| {
-        (stack, Applied { is_from_directory, ..Applied::new(name.clone(), stack.name.clone(), spec) })
-    })
 }
 
 fn located(stack: &Stack, applied: &Applied, problem: Problem) -> Problem {

@@ -29,7 +29,11 @@ impl Core {
             .filter(|each| each.is_being_removed() && !has_runs(&each.name))
             .map(|each| each.name.clone())
             .collect();
-        self.workloads.retain(|name, _| !gone.contains(name));
+        if !gone.is_empty() {
+            self.workloads.retain(|name, _| !gone.contains(name));
+            self.workloads.values_mut().for_each(|applied| applied.predecessors.retain(|name| !gone.contains(name)));
+            self.forget_empty_stacks();
+        }
     }
 
     /// The images of all that is applied, be it stopped, and of the runs that have yet to end.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::target::Purpose;
 use super::{Core, Tracked};
 use crate::clock::Now;
 use crate::protocol::{
@@ -52,7 +53,7 @@ impl Core {
 
     /// The container that `exec` enters: by default the first essential one, in a task that is ready if any is.
     pub fn enterable(&self, target: &str, container: Option<&Name>) -> Result<RuntimeId, Refusal> {
-        let selection = self.resolve(target)?;
+        let selection = self.resolve_for(target, Purpose::Exec)?;
         if selection.workloads.len() > 1 {
             let names = listed(&selection.workloads);
             return Err(Refusal::NotFound(format!("{target} is a stack; choose among {names}")));

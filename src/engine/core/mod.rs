@@ -8,6 +8,7 @@
 
 mod admit;
 mod apply;
+mod changes;
 mod drain;
 mod drain_plan;
 mod drivers;
@@ -17,28 +18,32 @@ mod look;
 mod needs;
 mod news;
 mod one_off;
-mod preview;
+
 mod records;
 mod restart;
 mod restore;
 mod rollback;
 mod rollout;
 mod rooms;
+mod shared_volumes;
 mod slots;
+mod stacks;
 mod survey;
 mod target;
 mod view;
 mod volume_requests;
 mod volumes;
 mod why;
+mod writers;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use itertools::Itertools;
 
 use self::drain::Network;
-pub use self::records::{Applied, Hold, HostRecord, Run, VolumeRecord};
+pub use self::records::{Applied, Hold, HostRecord, Run, StackRecord, VolumeRecord};
 use self::survey::Survey;
 use self::volumes::Volume;
 use crate::clock::{Moment, Now};
@@ -46,7 +51,7 @@ use crate::lifecycle::{Lifecycle, Progress};
 use crate::protocol::{
     Abilities, BootId, Capacity, HostId, Kind, Order, Report, RunId, Stage, StopReason, TaskId, Waiting, Want,
 };
-use crate::spec::{Name, Room};
+use crate::spec::{DockerVolume, Name, Room};
 
 /// What does not change while the agent runs.
 #[derive(Clone)]
@@ -56,7 +61,17 @@ pub struct Setting {
     pub capacity: Capacity,
     pub abilities: Arc<Abilities>,
     pub stacks_dir: Option<String>,
+    pub port_address: IpAddr,
     pub seed: u64,
+}
+
+/// What the host and Docker say about the mounts of some tasks. It is found out before the core is asked.
+#[derive(Default)]
+pub struct MountFacts {
+    /// For each path of the host, whether it is a socket or a device.
+    pub is_special: BTreeMap<String, bool>,
+    /// Each shared volume as it is, or `None` if there is none. One that Docker has not answered for is left out.
+    pub volumes: BTreeMap<Name, Option<DockerVolume>>,
 }
 
 #[derive(Clone)]
@@ -64,9 +79,12 @@ pub struct Core {
     setting: Setting,
     rng: fastrand::Rng,
     host: HostRecord,
+    stacks: BTreeMap<Name, StackRecord>,
     workloads: BTreeMap<Name, Applied>,
     runs: BTreeMap<RunId, Tracked>,
     volumes: BTreeMap<Name, Volume>,
+    /// The mounted paths that are sockets or devices.
+    special_paths: BTreeSet<String>,
     next_seq: u64,
     restored_at: Moment,
     /// Since when neither a drain nor Docker has held the rollouts up.
@@ -92,6 +110,8 @@ struct Tracked {
     ended_at: Moment,
     /// When it last saw it become ready.
     ready_at: Moment,
+    /// It is ready, and has not been so for its `rollout.settle` yet.
+    is_settling: bool,
 }
 
 impl Core {
@@ -116,6 +136,7 @@ impl Core {
         self.retire(now);
         self.tend_users(now);
         self.order_volumes();
+        self.note_settled(now);
         self.trim_history(now);
         self.mind_drain_deadlines(now);
     }
@@ -137,7 +158,7 @@ impl Core {
             }
         }
         if !tracked.report.ready {
-            tracked.ready_at = now.at;
+            (tracked.ready_at, tracked.is_settling) = (now.at, report.ready);
         }
         tracked.report = report;
     }
@@ -165,6 +186,10 @@ impl Core {
 
     pub fn host_record(&self) -> &HostRecord {
         &self.host
+    }
+
+    pub fn stacks(&self) -> &BTreeMap<Name, StackRecord> {
+        &self.stacks
     }
 
     pub fn workloads(&self) -> &BTreeMap<Name, Applied> {
@@ -207,8 +232,15 @@ impl Core {
     fn track(&mut self, now: Now, run: Run, progress: Option<Progress>) {
         let report = Lifecycle::new(run.order.clone(), progress, self.setting.boot.clone()).report(now);
         self.next_seq = self.next_seq.max(run.seq + 1);
-        let tracked =
-            Tracked { room: Room::of(&run.order.task), run, report, waiting: None, ended_at: now.at, ready_at: now.at };
+        let tracked = Tracked {
+            room: Room::of(&run.order.task),
+            run,
+            report,
+            waiting: None,
+            ended_at: now.at,
+            ready_at: now.at,
+            is_settling: false,
+        };
         self.runs.insert(tracked.id().clone(), tracked);
     }
 

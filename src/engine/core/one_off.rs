@@ -1,15 +1,16 @@
 //! `run`: records a one-off task. It has one run and no slot, so nothing ever follows it.
 
-use super::{Core, Run};
+use super::{Core, MountFacts, Run};
 use crate::clock::Now;
 use crate::protocol::{Kind, Lack, Order, Readiness, Refusal, RunTask, TaskId, Want};
-use crate::spec::{Name, Problem, Problems, Room, suggestion};
+use crate::spec::{Name, Problem, Problems, Room, Writes, suggestion};
 
 impl Core {
     pub fn run(
         &mut self,
         now: Now,
         RunTask { task, needs, volumes, token, attach, provenance }: RunTask,
+        facts: &MountFacts,
     ) -> Result<TaskId, Refusal> {
         if let Some(earlier) = self.runs().find(|run| token.is_some() && run.token == token) {
             return Ok(earlier.order.run.task.clone());
@@ -22,7 +23,12 @@ impl Core {
         );
         let known = self.volume_records().filter(|it| !it.is_being_removed).map(|it| (&it.name, &*it.spec)).collect();
         problems.extend(task.check_bindings(&volumes, 1, Some(&known)));
+        problems.extend(self.shared_volumes(facts).check(&task, None));
         Problems::none(problems)?;
+        self.learn_paths(facts);
+        if let Some(why) = self.doubled_writer(&Writes::of(&task, &volumes, &self.special_paths)) {
+            return Err(Refusal::InUse(why));
+        }
         let incapable = self.incapable(&task, None).map(|why| (Lack::Capability, why));
         if let Some((lack, why)) = incapable.or_else(|| self.never_fits(&Room::of(&task))) {
             return Err(Refusal::Unfit(lack, why));
@@ -44,6 +50,7 @@ impl Core {
             volumes,
             grant: Default::default(),
             attach,
+            port_address: Some(self.setting.port_address),
             want: Want::Wait,
         };
         let (needs, peers) = self.sort_needs(&needs);

@@ -1,6 +1,7 @@
 //! What the engine stores: what was applied, and what it has decided.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::{Moment, Now, Timestamp};
 use crate::protocol::{BootId, DrainCause, Kind, Order, Origin, Provenance, Readiness, RunId, StopReason};
-use crate::spec::{CsiVolume, Daemon, Job, Name, Protocol, Ready, Service, TaskDefinition, Workload};
+use crate::spec::{CsiVolume, Daemon, Job, Name, Protocol, Ready, Service, TaskDefinition, Update, Workload};
 use crate::store::Record;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,12 +62,33 @@ pub struct Applied {
     pub fallback: Option<Fallback>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub setback: Option<Setback>,
+    /// Counts the requests that have replaced its task definition.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub definition: u32,
+    /// The host ports that Docker picks for it are on `ports.address`. Otherwise they are on every address.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uses_port_address: bool,
+    /// The daemons and services whose data it has taken over under a new name. It never runs beside them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub predecessors: Vec<Name>,
+    /// Its count is 0, and was 1 before.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub had_one_task: bool,
+    /// What the ECS API knows of it. The engine only keeps this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub annotation: Option<Arc<serde_json::Value>>,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fallback {
     pub spec: Workload,
     pub generation: u32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uses_port_address: bool,
 }
 
 /// It was rolled back, and has not been applied since.
@@ -100,6 +122,11 @@ impl Applied {
             is_proven,
             fallback,
             setback,
+            definition: 1,
+            uses_port_address: true,
+            predecessors: Vec::new(),
+            had_one_task: false,
+            annotation: None,
         }
     }
 
@@ -122,8 +149,9 @@ impl Applied {
     }
 
     pub fn origin(&self, replica: u32) -> Origin {
-        let daemon = self.spec.daemon().map(|it| (it.required, it.ready, it.on_demand, it.update));
-        let (required, ready, on_demand, update) = daemon.unwrap_or_default();
+        let (required, ready, on_demand) =
+            self.spec.daemon().map(|it| (it.required, it.ready, it.on_demand)).unwrap_or_default();
+        let update = self.spec.update().unwrap_or_default();
         let (stack, needs, restart) = (self.stack.clone(), self.spec.needs().to_vec(), self.spec.restart());
         Origin { stack, replica, needs, required, restart, ready, on_demand, update, generation: self.generation }
     }
@@ -145,10 +173,22 @@ impl Applied {
             }),
             Kind::Job => Workload::Job(Job { task, needs, volumes: order.bindings() }),
             Kind::Service | Kind::Task => {
-                Workload::Service(Service { needs, volumes: order.bindings(), ..Service::new(task, replica + 1) })
+                let update = Some(update).filter(|update| *update == Update::Overlap);
+                Workload::Service(Service {
+                    needs,
+                    volumes: order.bindings(),
+                    update,
+                    ..Service::new(task, replica + 1)
+                })
             }
         };
-        Some(Applied { is_summoned: on_demand, generation, ..Applied::new(order.name.clone(), stack, spec) })
+        let uses_port_address = order.port_address.is_some();
+        Some(Applied {
+            is_summoned: on_demand,
+            generation,
+            uses_port_address,
+            ..Applied::new(order.name.clone(), stack, spec)
+        })
     }
 
     pub fn kind(&self) -> Kind {
@@ -207,6 +247,28 @@ pub struct Hold {
     /// Likewise a driver, until its volumes are off the host.
     #[serde(default)]
     pub after_volumes: bool,
+}
+
+/// Where a stack was last applied from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StackRecord {
+    pub name: Name,
+    /// Only this folder may apply the stack without stating its name.
+    pub folder: Option<String>,
+    /// Its file in the stacks directory, as that was when it was last applied.
+    pub in_directory: Option<FileVersion>,
+    /// The notes about its fields that have been shown.
+    pub notes: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileVersion {
+    pub path: PathBuf,
+    pub digest: String,
+}
+
+impl Record for StackRecord {
+    const KIND: &str = "stack";
 }
 
 /// A CSI volume as it was last asked for.

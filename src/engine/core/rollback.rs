@@ -2,10 +2,10 @@
 //! fails before that, the last proven one is put back, and is rolled out like any other.
 
 use super::records::{Fallback, Setback};
-use super::slots::Slots;
+use super::slots::{Slots, replaced};
 use super::{Applied, Core, Tracked};
 use crate::clock::{Now, Roughly};
-use crate::protocol::{Kind, RunId, StopCode, StopReason, WaitCode};
+use crate::protocol::{Kind, RunId, Stage, StopCode, StopReason, WaitCode};
 use crate::spec::{Name, reachable};
 
 /// One failure can be bad luck.
@@ -21,7 +21,11 @@ impl Applied {
     /// The present definition becomes the one to go back to, unless an earlier one is better known.
     pub(super) fn put_on_trial(&mut self, seems_to_work: bool) {
         if self.is_proven || seems_to_work {
-            self.fallback = Some(Fallback { spec: self.spec.clone(), generation: self.generation });
+            self.fallback = Some(Fallback {
+                spec: self.spec.clone(),
+                generation: self.generation,
+                uses_port_address: self.uses_port_address,
+            });
         }
         (self.is_proven, self.setback) = (false, None);
     }
@@ -106,7 +110,10 @@ impl Core {
     /// Says whether it did.
     fn roll_back(&mut self, now: Now, applied: Applied, reason: String, run: Option<RunId>) -> bool {
         let may = applied.spec.rollout().rollback && !applied.is_being_removed();
-        let Some(Fallback { mut spec, generation }) = applied.fallback.clone().filter(|_| may) else { return false };
+        let Some(Fallback { mut spec, generation, uses_port_address }) = applied.fallback.clone().filter(|_| may)
+        else {
+            return false;
+        };
         // The others have moved on: one may be gone, or have come to need this one.
         let graph = self.need_graph();
         spec.retain_needs(|need| {
@@ -116,8 +123,14 @@ impl Core {
         let said = StopReason::without_quote(&reason).replace(char::is_control, " ");
         tracing::warn!("{} is rolled back: {said}", applied.label());
         self.forgive(&applied.name);
+        // No task of the rejected definition starts from here on.
+        let is_rejected =
+            |run: &Tracked| run.kind() != Kind::Task && *run.name() == applied.name && applied.matches(&run.run);
+        for id in self.select(|run| is_rejected(run) && run.report.stage < Stage::Running && !run.report.unseen) {
+            self.tracked(&id).stop(now, replaced());
+        }
         let setback = Some(Setback { rejected: applied.spec.clone(), at: now.wall, reason, run });
-        let back = Applied { spec, generation, is_proven: true, fallback: None, setback, ..applied };
+        let back = Applied { spec, generation, uses_port_address, is_proven: true, fallback: None, setback, ..applied };
         self.workloads.insert(back.name.clone(), back);
         true
     }

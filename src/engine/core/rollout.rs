@@ -17,8 +17,8 @@ use super::slots::{Slot, Slots, replaced};
 use super::volumes::Volume;
 use super::{Applied, Core, Tracked};
 use crate::clock::{Moment, Now};
-use crate::protocol::{Kind, RunId, Stage, WaitCode};
-use crate::spec::{Name, Problem, Room, listed};
+use crate::protocol::{Kind, RunId, Stage, WaitCode, Want};
+use crate::spec::{Name, Problem, Room, Update, listed};
 
 /// For each service in mid-rollout, how many more of its tasks may start beside an old one, and in which slots.
 pub(super) struct Surge(BTreeMap<Name, (usize, BTreeSet<u32>)>);
@@ -113,6 +113,10 @@ impl Core {
 
     /// One task goes first. After that, as many are on trial at a time as have passed it: 1, 1, 2, 4 and so on.
     fn take_a_step(&mut self, now: Now, applied: &Applied, slots: &mut Slots) {
+        // A new task that has failed is judged once it has exited, and no other follows it before that.
+        if slots.values().any(|slot| self.newest(slot, |run| is_failing(run) && applied.matches(&run.run)).is_some()) {
+            return;
+        }
         let new = slots.values().filter_map(|slot| self.newest(slot, |run| applied.counts_on(run)));
         let (settled, on_trial): (Vec<_>, Vec<_>) = new.partition(|new| applied.has_settled(now, new));
         let mut places = settled.len().max(1).saturating_sub(on_trial.len());
@@ -125,6 +129,19 @@ impl Core {
                 places = places.saturating_sub(1);
                 self.issue(now, applied, *replica, slot);
             }
+        }
+    }
+
+    /// Notes the runs that have been ready for long enough. One that an earlier agent had proven does not start over.
+    pub(super) fn note_settled(&mut self, now: Now) {
+        for id in self.select(|tracked| tracked.is_settling) {
+            let tracked = &self.runs[&id];
+            let applied =
+                self.workloads.get(tracked.name()).filter(|_| matches!(tracked.kind(), Kind::Daemon | Kind::Service));
+            let was_proven =
+                |it: &Applied| it.is_proven && tracked.run.since < self.restored_at && tracked.run.past.failures == 0;
+            let settles_at = applied.filter(|it| !was_proven(it)).and_then(|it| it.settles_at(tracked));
+            self.tracked(&id).is_settling = settles_at.is_some_and(|at| !self.has_come(now, at));
         }
     }
 
@@ -196,13 +213,17 @@ impl Core {
     /// Why the old task has to go before the new one starts, although the default minimum would keep it.
     pub(super) fn stops_first(&self, applied: &Applied, old: &Tracked) -> Option<String> {
         let is_ours_to_choose = applied.spec.bounds().minimum_healthy_percent.is_none();
-        let exclusive = self.exclusive(applied, old).map(|held| format!("only one can have {held}"));
-        exclusive.or_else(|| is_ours_to_choose.then(|| self.cannot_surge(applied, old)).flatten())
+        self.exclusive(applied, old).or_else(|| is_ours_to_choose.then(|| self.cannot_surge(applied, old)).flatten())
     }
 
-    /// What the old task holds, the new one needs, and the two cannot share.
+    /// Why the old task and the new one cannot run at once, if they cannot.
     fn exclusive(&self, applied: &Applied, old: &Tracked) -> Option<String> {
-        let (task, held) = (applied.spec.task(), old.room.exclusives().collect::<BTreeSet<_>>());
+        let (task, held) = (applied.spec.task(), old.room.exclusives().map(|it| (it, ())).collect());
+        if let Some(data) = self.guarded_data(applied, old) {
+            return Some(format!("only one can write to {data}"));
+        } else if applied.spec.update() == Some(Update::Replace) {
+            return Some("it has `update: replace`".to_owned());
+        }
         let volume = || {
             self.bind(task, applied.spec.volumes())?.into_values().find_map(|new| {
                 let both = [new.read_only, old.binding(&new.volume)?.read_only];
@@ -210,7 +231,8 @@ impl Core {
                     .then(|| format!("volume {}", new.volume))
             })
         };
-        Room::of(task).exclusives().find(|wanted| held.contains(wanted)).or_else(volume)
+        let clash = Room::of(task).exclusives().find(|wanted| wanted.holder_in(&held).is_some());
+        clash.map(|it| it.to_string()).or_else(volume).map(|it| format!("only one can have {it}"))
     }
 
     /// Why there can be no task beyond the count, even once the one-offs have gone.
@@ -247,6 +269,10 @@ impl Core {
             Problem::new("minimumHealthyPercent", message)
         })
     }
+}
+
+fn is_failing(tracked: &Tracked) -> bool {
+    tracked.is_live() && matches!(&tracked.run.order.want, Want::Stop(why) if why.code.is_own_doing())
 }
 
 fn is_down(tracked: &Tracked) -> bool {

@@ -27,7 +27,8 @@ impl Shortage {
     pub fn find(capacity: Capacity, taken: &Room, needed: &Room) -> Option<Shortage> {
         let memory = Memory(capacity.memory.0.saturating_sub(taken.memory.0));
         let cpu = Cpu(capacity.cpu.0.saturating_sub(taken.cpu.0));
-        let port = needed.ports.intersection(&taken.ports).next().map(|port| Shortage::Port(*port));
+        let port =
+            needed.ports.iter().find(|port| port.clashes_with_any(&taken.ports)).map(|port| Shortage::Port(*port));
         let interface = needed.interfaces.intersection(&taken.interfaces).next().map(|mac| Shortage::Interface(*mac));
         let (gpus, free) = (
             if needed.gpus == Room::ALL_GPUS { capacity.gpus } else { needed.gpus },
@@ -49,7 +50,7 @@ impl Shortage {
 
     fn is_held_in(self, room: &Room) -> bool {
         match self {
-            Shortage::Port(port) => room.ports.contains(&port),
+            Shortage::Port(port) => port.clashes_with_any(&room.ports),
             Shortage::Interface(mac) => room.interfaces.contains(&mac),
             Shortage::Gpus { .. } => room.gpus > 0,
             Shortage::Memory { .. } => room.memory > Memory(0),

@@ -68,7 +68,8 @@ impl Core {
             hold.after.iter().filter_map(|id| self.runs.get(id)).filter(|user| user.is_live()).collect();
         let volumes = self.volumes_on(applied).filter(|_| hold.after_volumes).map(Volume::label);
         let users = listed(users.into_iter().map(Tracked::label).chain(volumes));
-        if users.is_empty() {
+        // Its users may be waiting for its successor, which waits for it.
+        if users.is_empty() || self.has_successor(applied) {
             return Some(StopCode::Requested.because(if hold.remove {
                 "removed by request"
             } else {
@@ -140,6 +141,7 @@ impl Core {
             volumes,
             grant: Default::default(),
             attach: Vec::new(),
+            port_address: applied.uses_port_address.then_some(self.setting.port_address),
             want: Want::Wait,
         };
         let not_before = now.at + restart::backoff(applied.spec.restart(), past.failures, &mut self.rng);

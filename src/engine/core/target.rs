@@ -1,54 +1,128 @@
 //! What a name or an id stands for, and `stop` and `remove`, which take one.
 
+use itertools::Itertools;
+
 use super::needs::needs;
 use super::records::Hold;
 use super::volumes::Volume;
-use super::{Applied, Core, Tracked};
+use super::{Core, Tracked};
 use crate::clock::Now;
 use crate::protocol::{Kind, Refusal, RunId, Selection, Stop, StopCode};
 use crate::spec::{listed, suggestion};
 
+/// A shorter id is too likely to be the start of a mistyped name.
+const ID_MIN: usize = 6;
+
+/// What a target is wanted for. Only a request that changes nothing may take the likeliest of several meanings.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Read,
+    Exec,
+    Restart,
+    Stop,
+}
+
+/// One thing that a target can stand for, with the target that stands for it alone.
+struct Meaning {
+    spelling: String,
+    selection: Selection,
+}
+
 impl Core {
     /// The first of these that fits: a daemon, service or job, a family of one-offs, a stack, the start of one task's id.
+    /// A target such as `stack/shop` says which it is.
     pub fn resolve(&self, target: &str) -> Result<Selection, Refusal> {
-        let workloads = |is: &dyn Fn(&Applied) -> bool| {
-            let workloads = self.workloads.values().filter(|applied| is(applied)).map(|applied| applied.name.clone());
-            Selection { workloads: workloads.collect(), tasks: Vec::new() }
-        };
-        let family = self.select(|tracked| tracked.kind() == Kind::Task && tracked.name().as_str() == target);
-        let by_name = [
-            workloads(&|applied| applied.name.as_str() == target),
-            Selection { workloads: Vec::new(), tasks: family.into_iter().map(|run| run.task).collect() },
-            workloads(&|applied| applied.stack.as_str() == target),
-        ];
-        if let Some(selection) = by_name.into_iter().find(|selection| *selection != Selection::default()) {
-            return Ok(selection);
-        }
+        self.resolve_for(target, Purpose::Read)
+    }
 
-        let long = RunId::from_long(target);
-        let start = long.as_ref().map_or(target, |run| run.task.as_str());
-        let mut by_id: Vec<_> = self.runs.values().filter(|run| run.id().task.as_str().starts_with(start)).collect();
-        by_id.dedup_by_key(|tracked| &tracked.id().task);
-        match by_id.as_slice() {
-            [daemon] if !target.is_empty() && daemon.is_daemon() => Ok(workloads(&|each| each.name == *daemon.name())),
-            [task] if !target.is_empty() => {
-                Ok(Selection { workloads: Vec::new(), tasks: vec![task.id().task.clone()] })
-            }
-            [_, _, ..] if !target.is_empty() => {
-                let tasks = listed(by_id.iter().map(|tracked| &tracked.id().task));
-                Err(Refusal::NotFound(format!("several ids start with {target:?} ({tasks}); give more of one")))
-            }
-            _ if self.volumes.contains_key(target) => {
-                Err(Refusal::NotFound(format!("{target} is a volume; see `longshore volume --help`")))
-            }
-            _ => {
-                let names = self.workloads.values().flat_map(|applied| [&applied.name, &applied.stack]);
-                let names = names.chain(self.runs.values().map(Tracked::name)).chain(self.volumes.keys());
-                let fix = suggestion(target, names.map(|name| name.as_str()));
-                let fix = fix.as_deref().unwrap_or("`longshore ps --all` shows what there is");
-                Err(Refusal::NotFound(format!("there is no daemon, service, job or task {target:?}; {fix}")))
+    pub(super) fn resolve_all<'a>(
+        &self,
+        targets: impl IntoIterator<Item = &'a String>,
+        purpose: Purpose,
+    ) -> Result<Selection, Refusal> {
+        let each: Vec<_> = targets.into_iter().map(|target| self.resolve_for(target, purpose)).try_collect()?;
+        Ok(Selection {
+            workloads: each.iter().flat_map(|it| &it.workloads).unique_by(|name| name.as_str()).cloned().collect(),
+            tasks: each.iter().flat_map(|it| &it.tasks).unique_by(|id| id.as_str()).cloned().collect(),
+        })
+    }
+
+    pub(super) fn resolve_for(&self, target: &str, purpose: Purpose) -> Result<Selection, Refusal> {
+        let (kind, name) = target.split_once('/').map_or((None, target), |(kind, name)| (Some(kind), name));
+        let is_of_its_kind = |it: &Meaning| kind.is_none_or(|kind| it.spelling.split('/').next() == Some(kind));
+        let mut found: Vec<_> = self.by_name(name).into_iter().filter(is_of_its_kind).collect();
+        if purpose == Purpose::Restart && found.len() > 1 {
+            // A one-off cannot be restarted.
+            found.retain(|it| it.selection.tasks.is_empty());
+        }
+        if matches!(purpose, Purpose::Read | Purpose::Exec) {
+            found.truncate(1);
+        }
+        let is_id = name.len() >= if purpose == Purpose::Read { 1 } else { ID_MIN };
+        if is_id && (found.is_empty() || matches!(purpose, Purpose::Restart | Purpose::Stop)) {
+            found.extend(self.by_id(name).into_iter().filter(is_of_its_kind));
+        }
+        // A stack of one service is that service.
+        found.dedup_by(|one, other| one.selection == other.selection);
+        match &found[..] {
+            [] => Err(self.unknown(name, is_id)),
+            [only] => Ok(only.selection.clone()),
+            several => {
+                let choices = listed(several.iter().map(|it| &it.spelling));
+                Err(Refusal::NotFound(format!("{target:?} fits several things; write one of {choices}")))
             }
         }
+    }
+
+    fn by_name(&self, name: &str) -> Vec<Meaning> {
+        let family = self.select(|tracked| tracked.kind() == Kind::Task && tracked.name().as_str() == name);
+        let stack = self.workloads.values().filter(|it| it.stack.as_str() == name).map(|it| it.name.clone());
+        let own = self.workloads.get(name);
+        let all = [
+            (
+                own.map(|it| it.kind().to_string()).unwrap_or_default(),
+                Vec::from_iter(own.map(|it| it.name.clone())),
+                Vec::new(),
+            ),
+            ("family".to_owned(), Vec::new(), family.into_iter().map(|run| run.task).collect()),
+            ("stack".to_owned(), stack.collect(), Vec::new()),
+        ];
+        let meaning = |(kind, workloads, tasks)| Meaning {
+            spelling: format!("{kind}/{name}"),
+            selection: Selection { workloads, tasks },
+        };
+        all.into_iter().map(meaning).filter(|it| it.selection != Selection::default()).collect()
+    }
+
+    /// A daemon's id stands for the daemon.
+    fn by_id(&self, start: &str) -> Vec<Meaning> {
+        let long = RunId::from_long(start);
+        let start = long.as_ref().map_or(start, |run| run.task.as_str());
+        let runs = self.runs.values().filter(|run| run.id().task.as_str().starts_with(start));
+        let meaning = |run: &Tracked| Meaning {
+            spelling: format!("task/{}", run.id().task),
+            selection: match self.workloads.get(run.name()).filter(|_| run.is_daemon()) {
+                Some(daemon) => Selection { workloads: vec![daemon.name.clone()], tasks: Vec::new() },
+                None => Selection { workloads: Vec::new(), tasks: vec![run.id().task.clone()] },
+            },
+        };
+        runs.map(meaning).collect()
+    }
+
+    fn unknown(&self, name: &str, is_long_enough: bool) -> Refusal {
+        if self.volumes.contains_key(name) {
+            return Refusal::NotFound(format!("{name} is a volume; see `longshore volume --help`"));
+        }
+        let names = self.workloads.values().flat_map(|applied| [&applied.name, &applied.stack]);
+        let names = names.chain(self.runs.values().map(Tracked::name)).chain(self.volumes.keys());
+        let fix = match suggestion(name, names.map(|name| name.as_str()).filter(|other| *other != name)) {
+            _ if !is_long_enough && !name.is_empty() && !self.by_id(name).is_empty() => {
+                format!("if it is the start of an id, give at least {ID_MIN} characters")
+            }
+            Some(fix) => fix,
+            None => "`longshore ps --all` shows what there is".to_owned(),
+        };
+        Refusal::NotFound(format!("there is no daemon, service, job or task {name:?}; {fix}"))
     }
 
     /// Stops this run alone, so a daemon or a service gets another.
@@ -60,7 +134,7 @@ impl Core {
     }
 
     pub fn stop(&mut self, now: Now, request: &Stop) -> Result<Selection, Refusal> {
-        let selection = self.resolve(&request.target)?;
+        let selection = self.resolve_all([&request.target].into_iter().chain(&request.others), Purpose::Stop)?;
         for name in &selection.workloads {
             let applied = &self.workloads[name];
             let (going, staying): (Vec<_>, Vec<_>) =

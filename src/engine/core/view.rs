@@ -58,6 +58,7 @@ impl Core {
             fallback: applied.fallback.as_ref().map(|fallback| fallback.spec.clone()),
             revision: applied.revision,
             is_held: applied.hold.is_some(),
+            annotation: applied.annotation.clone(),
             runs: runs.map(|run| self.run_view(run)).collect(),
         })
     }
@@ -161,6 +162,10 @@ impl Core {
             state,
             count,
             ready: ready as u32,
+            serving: unended.iter().filter(|tracked| tracked.is_serving()).count() as u32,
+            settling: current.clone().any(|tracked| tracked.is_serving() && tracked.is_settling),
+            definition: applied.definition,
+            open_ports: !applied.uses_port_address && applied.spec.task().has_picked_ports(),
             failures: worst.map_or(0, |past| past.failures),
             last_failure,
             required: applied.is_required(),

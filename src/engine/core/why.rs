@@ -19,6 +19,9 @@ const LINKS_MAX: usize = 32;
 #[derive(Clone, Copy)]
 enum Node<'a> {
     Drain,
+    /// With what is wrong with it.
+    Store(&'a str),
+    Docker(&'a str),
     Workload(&'a Applied),
     Run(&'a Tracked),
     Volume(&'a Volume),
@@ -47,7 +50,8 @@ impl Core {
     /// Without a target: the drain, or else all that is not as it should be.
     pub fn why(&self, now: Now, target: Option<&str>) -> Result<Vec<Explanation>, Refusal> {
         let inquiry = Inquiry { core: self, now, gates: self.gates(), slots: self.slots() };
-        let nodes: Vec<_> = match target.map(|target| (target, self.resolve(target))) {
+        let complaint = self.survey.complaint();
+        let mut nodes: Vec<_> = match target.map(|target| (target, self.resolve(target))) {
             None | Some(("drain", Err(_))) if self.host.drain.is_some() => vec![Node::Drain],
             None | Some(("drain", Err(_))) => inquiry.troubled(),
             Some((volume, _)) if self.volumes.contains_key(volume) => vec![Node::Volume(&self.volumes[volume])],
@@ -61,6 +65,10 @@ impl Core {
                 workloads.chain(tasks.into_iter().map(Node::Run)).collect()
             }
         };
+        if target.is_none() {
+            nodes.extend(self.store_error.as_deref().or(complaint.as_deref()).map(Node::Store));
+            nodes.extend(self.docker_error.as_deref().map(Node::Docker));
+        }
         Ok(nodes.into_iter().map(|node| inquiry.explain(node)).collect())
     }
 }
@@ -101,6 +109,8 @@ impl<'a> Inquiry<'a> {
     fn link(&self, node: Node<'a>) -> Link<'a> {
         match node {
             Node::Drain => self.drain(),
+            Node::Store(error) => root(format!("is in trouble: {error}")),
+            Node::Docker(error) => root(format!("cannot be reached: {error}")),
             Node::Workload(applied) => self.workload(applied),
             Node::Run(tracked) => self.run(tracked),
             Node::Volume(volume) => self.volume(volume),
@@ -187,6 +197,9 @@ impl<'a> Inquiry<'a> {
             (WorkloadState::Converging, ..) => {
                 root("is being rolled out, and its new tasks have to stay ready for a moment")
             }
+            _ if let Some(need) = self.unmet_need(applied) => {
+                Link::Via("is ready, but needs".to_owned(), Node::Workload(need))
+            }
             (_, _, Some(last)) if last.has_failed() => {
                 let when = last.report.ending.map(|ending| self.ago(ending.at)).unwrap_or_default();
                 Link::Root(
@@ -197,6 +210,12 @@ impl<'a> Inquiry<'a> {
             _ if count > 1 => root(format!("is ready, with all {count} tasks")),
             _ => root("is ready"),
         }
+    }
+
+    /// A daemon or a service that it names, and that has no task which serves.
+    fn unmet_need(&self, applied: &Applied) -> Option<&'a Applied> {
+        let mut needs = applied.spec.needs().iter().filter_map(|name| self.core.workloads.get(name));
+        needs.find(|need| need.kind() != Kind::Job && !self.runs_of(&need.name).any(Tracked::is_serving))
     }
 
     /// As in "exited 1 four times".
@@ -311,6 +330,8 @@ impl<'a> Inquiry<'a> {
 fn label(node: Node<'_>) -> String {
     match node {
         Node::Drain => "the drain".to_owned(),
+        Node::Store(_) => "the store".to_owned(),
+        Node::Docker(_) => "Docker".to_owned(),
         Node::Workload(applied) if applied.spec.driver().is_some() => format!("driver {}", applied.name),
         Node::Workload(applied) => applied.label(),
         Node::Run(tracked) => tracked.label(),

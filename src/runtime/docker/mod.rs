@@ -62,7 +62,7 @@ use crate::clock::Timestamp;
 use crate::csi::Layout;
 use crate::host::{CgroupDriver, StateDir};
 use crate::protocol::{HostId, Order, RunId, RuntimeId, Transfer};
-use crate::spec::{Config, Image, LogConfiguration, Name, VolumeSource};
+use crate::spec::{Config, DockerVolume, Image, LogConfiguration, Name, VolumeSource};
 
 /// How long a container waits for its log router to listen.
 const ROUTER_PATIENCE: Duration = Duration::from_secs(10);
@@ -174,15 +174,12 @@ impl Docker {
     /// Docker would make a missing volume, so one that must exist already is looked for first.
     async fn require_shared_volumes(&self, container: &Container) -> Result<()> {
         for (_, volume) in render::mounted(container) {
-            if let VolumeSource::Shared { autoprovision: false, .. } = volume.source {
-                let name = &volume.name;
-                match within(QUICK, self.client.get()?.inspect_volume(name.as_str())).await {
-                    Err(failure) if failure.status() == Some(404) => {
-                        let message = format!("there is no Docker volume {name}; create it, or set autoprovision");
-                        return Err(RuntimeError::Refused(message));
-                    }
-                    other => other?,
-                };
+            let name = &volume.name;
+            if matches!(volume.source, VolumeSource::Shared { autoprovision: false, .. })
+                && self.shared_volume(name).await?.is_none()
+            {
+                let message = format!("there is no Docker volume {name}; create it, or set autoprovision");
+                return Err(RuntimeError::Refused(message));
             }
         }
         Ok(())
@@ -321,6 +318,15 @@ impl Runtime for Docker {
 
     async fn remove_network(&self) -> Result<()> {
         self.network.remove().await
+    }
+
+    async fn shared_volume(&self, name: &Name) -> Result<Option<DockerVolume>> {
+        let volume = match within(QUICK, self.client.get()?.inspect_volume(name.as_str())).await {
+            Err(failure) if failure.status() == Some(404) => return Ok(None),
+            other => other?,
+        };
+        let (driver_opts, labels) = (volume.options.into_iter().collect(), volume.labels.into_iter().collect());
+        Ok(Some(DockerVolume { driver: Some(volume.driver), driver_opts, labels }))
     }
 
     async fn list(&self) -> Result<Vec<Sighting>> {

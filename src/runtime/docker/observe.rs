@@ -104,17 +104,21 @@ pub fn address(network: NetworkSettings) -> Option<IpAddr> {
 }
 
 fn vitals(state: ContainerState, mut network: NetworkSettings) -> Vitals {
-    let health = state.health.unwrap_or_default();
+    let (is_checked, health) = (state.health.is_some(), state.health.unwrap_or_default());
     let latest = health.log.and_then(|mut log| log.pop()).unwrap_or_default();
     let mut ports = BTreeSet::new();
     for (port, bindings) in network.ports.take().unwrap_or_default() {
         let (number, protocol) = port.split_once('/').unwrap_or((&port, "tcp"));
         let protocol = if protocol == "udp" { Protocol::Udp } else { Protocol::Tcp };
         // A binding to every address is listed again for IPv6, and not always with the same port.
-        let host_port = bindings.into_iter().flatten().filter(|binding| binding.host_ip.as_deref() != Some("::"));
-        ports.extend(host_port.filter_map(|binding| {
+        let mut bindings = bindings.unwrap_or_default();
+        if bindings.iter().any(|binding| binding.host_ip.as_deref() == Some("0.0.0.0")) {
+            bindings.retain(|binding| binding.host_ip.as_deref() != Some("::"));
+        }
+        ports.extend(bindings.into_iter().filter_map(|binding| {
             Some(PortBinding {
                 container_port: number.parse().ok()?,
+                host_address: binding.host_ip.and_then(|it| it.parse().ok()).unwrap_or(PortBinding::EVERY_ADDRESS),
                 host_port: binding.host_port?.parse().ok()?,
                 protocol,
             })
@@ -128,6 +132,7 @@ fn vitals(state: ContainerState, mut network: NetworkSettings) -> Vitals {
             Some(HealthStatusEnum::UNHEALTHY) => Some(Health::Unhealthy),
             _ => None,
         },
+        is_checked,
         checked_at: time(&latest.end),
         health_output: latest.output.unwrap_or_default(),
         address: address(network),

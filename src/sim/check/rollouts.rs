@@ -10,6 +10,7 @@ use crate::protocol::{Kind, RunId};
 use crate::sim::client::Request;
 use crate::sim::fault::Fault;
 use crate::sim::journal::{Entry, Fact, Line, Subject, Verb};
+use crate::sim::program::DATA;
 use crate::spec::{Name, Room, Service, Stack, TaskDefinition, Workload};
 
 /// With nothing going wrong, the agent knows of whatever has served for this long.
@@ -88,7 +89,9 @@ impl Rollouts {
 
     fn leaves_enough(&self, seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
         let (order, run) = (&subject.order, &seen.runs[subject.run()]);
-        let stops_first = Room::of(&order.task).exclusives().next().is_some() || !order.volumes.is_empty();
+        let stops_first = Room::of(&order.task).exclusives().next().is_some()
+            || !order.volumes.is_empty()
+            || order.task.host_paths().any(|path| path == DATA);
         if stops_first || run.has_failed || run.drained_by.is_some() || !seen.stopped.is_empty() || is_blinded(seen) {
             return Ok(());
         }

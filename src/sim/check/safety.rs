@@ -9,7 +9,7 @@ use crate::protocol::Kind;
 use crate::sim::fault::{Fault, Trap};
 use crate::sim::journal::{Entry, Fact, Line, Subject, Verb};
 use crate::sim::life::MEMORY;
-use crate::sim::program::{FETCHED_SECRET, SECRET};
+use crate::sim::program::{DATA, FETCHED_SECRET, SECRET};
 use crate::spec::{Condition, Name, Workload};
 
 /// The longest default deadline of any simulated stack, and then each of its daemons stuck in turn.
@@ -44,6 +44,7 @@ pub fn check(seen: &Seen, Line { at, entry }: &Line) -> Verdict {
         }
         Entry::Happened(subject, Fact::Started) => {
             is_not_a_double(seen, subject)?;
+            is_the_only_writer(seen, subject)?;
             fits(seen, subject)
         }
         Entry::AgentFailed(_) if !seen.is_disk_failing => was_made_to_panic(seen),
@@ -199,6 +200,14 @@ fn is_not_a_double(seen: &Seen, subject: &Subject) -> Verdict {
     };
     ensure!(subject.order.kind == Kind::Task || (!has_twin && fits()), "{subject} is one too many");
     Ok(())
+}
+
+/// Every container that mounts this folder stands for a database, whatever its name and its kind.
+fn is_the_only_writer(seen: &Seen, subject: &Subject) -> Verdict {
+    match seen.running.values().find(|other| subject.writes_data() && other.writes_data()) {
+        Some(other) => Err(format!("{subject} writes to {DATA} while {other} does")),
+        None => Ok(()),
+    }
 }
 
 fn fits(seen: &Seen, subject: &Subject) -> Verdict {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::field::{Field, Object};
 use super::{overrides, shape, shown, volume};
 use crate::spec::{
-    Bindings, Bounds, Daemon, Interface, Job, Name, Restart, Rollout, Service, Stack, Surroundings, TaskDefinition,
+    Bindings, Bounds, Daemon, Interface, Job, Name, Restart, Rollout, Service, Source, Stack, Surroundings,
+    TaskDefinition,
 };
 
 pub fn is_stack(root: &Field<'_>) -> bool {
@@ -17,13 +18,14 @@ pub fn is_stack(root: &Field<'_>) -> bool {
 /// Reads a stack and holds it to the rules that do not depend on the host. `unnamed` stands in if it has no name,
 /// and else its folder's does.
 pub fn stack(root: &Field<'_>, unnamed: Option<Name>) -> Option<Stack> {
-    let stack = root.if_sound(|| {
+    let mut stack = root.if_sound(|| {
         root.object(|stack| {
             // Tells an editor where the schema is.
             stack.pass_over(&["$schema"]);
             stack.pass_over_extensions();
             Some(Stack {
                 file: Some(shown(&root.file())),
+                source: None,
                 daemons: named(&stack.get("daemons"), daemon),
                 services: named(&stack.get("services"), service),
                 jobs: named(&stack.get("jobs"), job),
@@ -32,9 +34,20 @@ pub fn stack(root: &Field<'_>, unnamed: Option<Name>) -> Option<Stack> {
             })
         })
     })?;
+    stack.source = source(root, &stack).map(Box::new);
     let problems = Stack::check(std::slice::from_ref(&stack), &Surroundings::Unknown);
     root.report(problems.into_iter().map(|problem| crate::spec::Problem { file: None, ..problem }));
     Some(stack)
+}
+
+fn source(root: &Field<'_>, stack: &Stack) -> Option<Source> {
+    Some(Source {
+        folder: root.beside(".").canonicalize().ok()?.to_string_lossy().into_owned(),
+        file_name: root.file().file_name()?.to_string_lossy().into_owned(),
+        is_named: root.has("name"),
+        digest: stack.digest(),
+        notes: Default::default(),
+    })
 }
 
 fn name(field: &Field<'_>, unnamed: Option<Name>) -> Option<Name> {
@@ -90,6 +103,7 @@ fn service(name: &Name, service: &mut Object<'_, '_>) -> Option<Service> {
             minimum_healthy_percent: service.get("minimumHealthyPercent").number(0..=100),
             maximum_percent: service.get("maximumPercent").number(100..=u32::MAX),
         },
+        update: service.get("update").choice(),
         rollout: rollout(&service.get("rollout")),
         task: task(name, service)?,
     })

@@ -42,13 +42,28 @@ impl Rules<'_> {
             }
         }
 
-        if mode != NetworkMode::Awsvpc && !self.task.publish.is_empty() {
-            self.broken("publish", format!("this is for awsvpc tasks, and this one is {mode}; use portMappings"));
+        if !self.task.publish.is_empty() {
+            self.publish();
         }
-        let mut seen = BTreeSet::new();
-        if let Some(port) = self.task.publish.iter().filter_map(|it| it.fixed()).find(|port| !seen.insert(*port)) {
-            self.broken("publish", format!("host port {port} is published twice; change one"));
-        }
+    }
+
+    fn publish(&mut self) {
+        let (task, mut seen) = (self.task, BTreeSet::new());
+        let has_network = |index: usize| !task.containers[index].network.is_disabled;
+        let is_second = |port: &Port| port.clashes_with_any(&seen) || !seen.insert(*port);
+        let message = match task.network_mode {
+            mode @ (NetworkMode::Host | NetworkMode::None) => {
+                format!("this is for bridge and awsvpc tasks, and this one is {mode}; remove it")
+            }
+            NetworkMode::Bridge if !task.publish.iter().all(|it| task.publisher(*it).is_some_and(has_network)) => {
+                "no container with a network maps this port; add it to the portMappings of one".to_owned()
+            }
+            _ => match task.fixed_ports().into_iter().find(is_second) {
+                Some(port) => format!("host port {port} is published twice; change one"),
+                None => return,
+            },
+        };
+        self.broken("publish", message);
     }
 
     pub(super) fn interfaces(&mut self) {

@@ -7,7 +7,11 @@ use std::process::Command;
 
 use crate::kit::*;
 
-tests![on_a_full_disk_new_work_is_refused_and_the_rest_goes_on, without_any_store_a_drain_still_keeps_its_order];
+tests![
+    a_refused_request_gives_its_room_back,
+    on_a_full_disk_new_work_is_refused_and_the_rest_goes_on,
+    without_any_store_a_drain_still_keeps_its_order
+];
 
 struct Tmpfs(PathBuf);
 
@@ -53,6 +57,7 @@ fn on_a_full_disk_new_work_is_refused_and_the_rest_goes_on() {
     disk.fill();
     host.run("job", &task([sh("main", "")])).exits(125).says("No space left");
     host.try_apply(&json!({"services": {"more": idle()}}), &[]).exits(1).says("No space left");
+    assert!(host.ok(&["why"]).stdout.contains("the store is in trouble"));
     assert!(host.ok(&["status"]).stdout.contains("degraded") && host.running().len() == 2);
 
     docker(&["kill", &runtime_id(&host.row("logs"))]);
@@ -68,6 +73,24 @@ fn on_a_full_disk_new_work_is_refused_and_the_rest_goes_on() {
     host.ok(&["resume"]);
     host.run("job", &task([sh("main", "")])).exits(0);
     assert!(host.rows("more").is_empty() && host.rows("job").len() == 1);
+}
+
+fn a_refused_request_gives_its_room_back() {
+    let mut host = Host::new();
+    let _disk = Tmpfs::mount(host.path("state"));
+    host.write("state/filler", "0".repeat(1 << 20));
+    host.start();
+    let variables: Value = (0..30).map(|n| json!({"name": format!("V{n}"), "value": "x".repeat(60_000)})).collect();
+    let big = json!({"services": {"big": runs(sh("main", IDLE).with(json!({"environment": variables})))}});
+    for (name, restarts) in [("small", false), ("other", true)] {
+        host.try_apply(&big, &[]).exits(1).says("No space left");
+        if restarts {
+            host.start();
+        }
+        host.apply_detached(&json!({"services": {name: idle()}}));
+        host.ready(name);
+    }
+    assert!(host.rows("big").is_empty() && host.status()["storeError"].is_null());
 }
 
 fn without_any_store_a_drain_still_keeps_its_order() {

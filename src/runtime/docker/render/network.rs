@@ -2,14 +2,13 @@
 //! those of all the others.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 
 use bollard::models::{ContainerCreateBody, EndpointSettings, NetworkingConfig, PortBinding, PortMap};
 
 use super::{Owner, logs, unless_empty};
 use crate::protocol::Kind;
 use crate::runtime::Container;
-use crate::spec::{ContainerDefinition, NetworkMode, Protocol};
+use crate::spec::{ContainerDefinition, NetworkMode, Publication};
 
 enum Attachment {
     /// This host's Docker network.
@@ -108,18 +107,14 @@ fn aliases(container: &Container) -> Vec<String> {
     each.chain(serves.then(|| order.name.to_string())).collect()
 }
 
-fn ports(container: &Container) -> PortMap {
+/// A port that Docker picks is on the order's address. A stated one is on every address, unless it names one.
+fn ports(Container { order, index, .. }: &Container) -> PortMap {
     let mut ports = PortMap::new();
-    let mut bind = |port: u16, protocol: Protocol, address: Option<IpAddr>, host_port: Option<u16>| {
+    for Publication { address, host_port, container_port, protocol } in order.task.publications(*index) {
+        let address = address.or(order.port_address.filter(|_| host_port.is_none()));
         let binding =
             PortBinding { host_ip: address.map(|it| it.to_string()), host_port: host_port.map(|it| it.to_string()) };
-        ports.entry(format!("{port}/{protocol}")).or_default().get_or_insert_default().push(binding);
-    };
-    for mapping in &container.definition().port_mappings {
-        mapping.ports().for_each(|port| bind(port, mapping.protocol, None, mapping.host_port));
-    }
-    for published in &container.order.task.publish {
-        bind(published.container_port, published.protocol, published.address, published.host_port);
+        ports.entry(format!("{container_port}/{protocol}")).or_default().get_or_insert_default().push(binding);
     }
     ports
 }

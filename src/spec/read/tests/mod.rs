@@ -138,7 +138,10 @@ fn a_stack_that_could_never_run_is_refused() {
         ("daemons:\n  a: {task: web.json}\nservices:\n  a: {task: web.json}", "line 4: services.a: a is defined twice"),
         ("daemons:\n  a: {task: absent.json}", "line 2: daemons.a.task: there is no file"),
         ("daemons:\n  a: {task: web.json, restart: sometimes}", "use one of always, on-failure, never"),
-        ("daemons:\n  a: {task: web.json, publish: [80]}", "daemons.a.publish: this is for awsvpc tasks"),
+        (
+            "daemons:\n  a: {task: web.json, publish: ['81:80', '127.0.0.1:81:82']}",
+            "daemons.a.publish: host port 127.0.0.1:81/tcp is published twice",
+        ),
         ("volumes:\n  v: {driver: a, size: 20}", "line 2: volumes.v.size: \"20\" is not a size"),
         ("volumes:\n  v: {driver: a, secrets: {key: ../x}}", "volumes.v.secrets.key: this does not name a secret"),
         ("services:\n  a: {task: web.json, volumes: {data: v}}", "services.a.volumes.data: the task has no volume"),

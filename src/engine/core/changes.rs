@@ -1,40 +1,49 @@
-//! `apply --dry-run`: applies to a copy of the core, and says what that would do.
+//! Says what an apply changes in each definition, and what that does to its tasks.
 
 use serde_json::json;
 
 use super::{Applied, Core, Tracked};
-use crate::clock::Now;
-use crate::protocol::{Apply, Change, ChangeKind, Kind, Refusal};
-use crate::spec::{Workload, differences};
+use crate::protocol::{Change, ChangeKind, Kind};
+use crate::spec::{Workload, differences, listed};
 
 impl Core {
-    pub fn preview(&self, now: Now, request: &Apply) -> Result<Vec<Change>, Refusal> {
-        let mut after = self.clone();
-        let mut changes = after.apply(now, request)?;
-        for change in changes.iter_mut().filter(|it| !matches!(it.change, ChangeKind::Unchanged | ChangeKind::Left)) {
-            let name = &change.name;
-            if let Some((old, new)) = self.volumes.get(name).zip(after.volumes.get(name)) {
-                change.diff = differences(&old.record.spec, &new.record.spec);
-            }
-            let Some(new) = after.workloads.get(name) else { continue };
-            if let Some(old) = self.workloads.get(name) {
-                change.diff = differences(&as_written(&old.spec), &as_written(&new.spec));
-            }
+    /// Fills in the change, which has led from this core to `after`.
+    pub(super) fn explain(&self, after: &Core, change: &mut Change, shows_values: bool) {
+        let name = &change.name;
+        change.definition = after.workloads.get(name).map(|new| new.definition);
+        if matches!(change.change, ChangeKind::Unchanged | ChangeKind::Left) {
+            return;
+        }
+        if let Some((old, new)) = self.volumes.get(name).zip(after.volumes.get(name)) {
+            change.diff = differences(&old.record.spec, &new.record.spec, shows_values);
+        }
+        let Some(new) = after.workloads.get(name) else { return };
+        let (mut running, mut stops) = (0, Vec::new());
+        if let Some(old) = self.workloads.get(name) {
+            change.diff = differences(&as_written(&old.spec), &as_written(&new.spec), shows_values);
             let own = self.live().filter(|run| run.kind() != Kind::Task && run.name() == name && !run.is_leaving());
             let goes = |run: &&Tracked| {
                 let is_outdated = !new.matches(&run.run) && run.kind() != Kind::Job;
                 new.is_being_removed() || run.run.replica >= new.spec.count() || is_outdated
             };
-            change.stops = own.clone().filter(goes).map(|run| run.id().task.clone()).collect();
-            change.effect = Some(after.effect(new, own.count(), change.stops.len()));
+            (running, stops) = (own.clone().count(), own.filter(goes).map(|run| run.id().task.clone()).collect());
+            let outdated =
+                after.outdated(new).next().filter(|_| new.kind() == Kind::Service && !new.is_being_removed());
+            change.stops_first = outdated.and_then(|old| after.stops_first(new, old));
         }
-        Ok(changes)
+        let mut effect = after.effect(new, running, stops.len());
+        if let Some(data) = after.data_taken_over(new) {
+            let why = format!("only one can write to {data}");
+            effect += &format!(", once {} has exited, as {why}", listed(&new.predecessors));
+            change.stops_first = Some(why);
+        }
+        (change.effect, change.stops) = (Some(effect), stops);
     }
 
     fn effect(&self, new: &Applied, running: usize, stopped: usize) -> String {
         let (count, bounds) = (new.spec.count(), new.spec.bounds());
         let started = (count as usize + stopped).saturating_sub(running);
-        match (new.kind(), self.outdated(new).next()) {
+        match (new.kind(), (running > 0).then(|| self.outdated(new).next()).flatten()) {
             _ if new.is_being_removed() => "it is stopped, and forgotten".to_owned(),
             (Kind::Job, _) if new.is_proven => "it does not run again".to_owned(),
             (Kind::Job, _) => "it runs, before the new version of whatever needs it starts".to_owned(),
