@@ -41,6 +41,7 @@ mod package;
 mod ports;
 mod preflight;
 mod pulls;
+mod real_programs;
 mod registries;
 mod reruns;
 mod restore;
@@ -107,6 +108,7 @@ fn main() -> ExitCode {
     let mut trials = Vec::new();
     let has = |server| has_docker && (is_required || kit::servers::is_installed(server));
     let groups = [
+        (real_programs::TESTS.to_vec(), has_docker && (is_required || kit::shop::archive().exists())),
         (anyone.concat(), has_docker),
         (mounting.concat(), has_docker && may_mount),
         (registries::TESTS.to_vec(), has(kit::servers::REGISTRY)),

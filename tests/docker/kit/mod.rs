@@ -9,6 +9,7 @@ pub mod process;
 pub mod proxy;
 pub mod registry;
 pub mod servers;
+pub mod shop;
 pub mod specs;
 
 use std::time::{Duration, Instant};
