@@ -149,6 +149,10 @@ impl Calls {
         self.0.entry(call).or_default().under_way = true;
     }
 
+    pub fn forget(&mut self, call: Call) {
+        self.0.remove(&call);
+    }
+
     /// If the same call is wanted again, whatever its answer was, it waits longer each time. So nothing that the
     /// runtime says can make a run spin. Only looking is free.
     pub fn end(&mut self, call: Call, now: Moment, answer: &Answer) {

@@ -11,7 +11,7 @@ use crate::protocol::StopCode;
 use crate::spec::Name;
 
 /// How long a container waits for a client that may have died.
-pub const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
+const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
 
 impl Lifecycle {
     /// Whether the container may not be started yet. The runtime closes its streams at each exit and each failed start,

@@ -52,10 +52,11 @@ impl Lifecycle {
         }
     }
 
-    /// Whether a drained task needs no daemon any more, although an exit is yet to be inspected. Docker announces an
-    /// exit once it has flushed the logs, and then answers no inspection until it has torn the container down, which
-    /// takes seconds when many stop together. Undoing a mount or a CNI network may still take a daemon, and only an
-    /// inspection tells why a container was killed.
+    /// Whether a drained task needs no daemon any more, although an exit is yet to be inspected. Every Docker announces
+    /// an exit only once it has flushed the logs. Up to 20.10 it then answers no inspection until it has torn the
+    /// container down, which takes seconds when many stop together; from 23 it tears it down first, and this saves only
+    /// the inspection. Undoing a mount or a CNI network may still take a daemon, and only an inspection tells why a
+    /// container was killed.
     pub(super) fn has_left(&self) -> bool {
         let is_drained = self.progress.cause.as_ref().is_some_and(|cause| cause.reason.code == StopCode::Drained);
         let has_exited = |index| match (self.phase(index), self.views[index].died) {
@@ -86,13 +87,11 @@ impl Lifecycle {
     }
 
     pub(super) fn lacks_secrets(&self, index: usize) -> bool {
-        matches!(self.phase(index), Phase::Waiting | Phase::Creating)
-            && self.views[index].supplies.is_none()
-            && self.order.task.has_secrets()
+        self.is_uncreated(index) && self.views[index].supplies.is_none() && self.order.task.has_secrets()
     }
 
     pub(super) fn lacks_image(&self, index: usize) -> bool {
-        matches!(self.phase(index), Phase::Waiting | Phase::Creating) && !self.views[index].has_image
+        self.is_uncreated(index) && !self.views[index].has_image
     }
 
     /// Lets a waiting container go ahead, or gives it up. Says whether it did either.
@@ -117,10 +116,17 @@ impl Lifecycle {
         open
     }
 
-    pub(super) fn gate(&self, now: Moment, (other, condition): (usize, Condition)) -> Gate {
+    pub(super) fn gate(&self, now: Moment, (other, condition): (usize, Option<Condition>)) -> Gate {
         let name = &self.definition(other).name;
         let never = |what: &str| Gate::Never(StopCode::DependencyFailed, format!("{name} {what}"));
         let view = &self.views[other];
+        let Some(condition) = condition else {
+            return match self.phase(other) {
+                Phase::Waiting | Phase::Creating => Gate::Shut { deadline: None },
+                Phase::Unstarted { created: false, why } => never(why.as_deref().unwrap_or("was never created")),
+                _ => Gate::Open,
+            };
+        };
         match (self.phase(other), condition) {
             (Phase::Waiting | Phase::Creating | Phase::Starting { .. }, _) => Gate::Shut { deadline: None },
             (Phase::Unstarted { why, .. }, _) => never(why.as_deref().unwrap_or("never started")),
@@ -137,17 +143,28 @@ impl Lifecycle {
             (Phase::Running(running), _) => match (condition, self.health(other), self.definition(other).start_timeout)
             {
                 (Condition::Healthy, Some(Health::Healthy), _) => Gate::Open,
-                (Condition::Healthy, Some(Health::Unhealthy), _) => {
+                // The checks go on, and one that passes makes it healthy. Only a timeout bounds the wait for that.
+                (Condition::Healthy, Some(Health::Unhealthy), None) => {
                     Gate::Never(StopCode::DependencyFailed, self.complaint(other))
                 }
-                (_, _, Some(timeout)) if now >= running.since + timeout => {
+                (_, health, Some(timeout)) if now >= running.since + timeout => {
                     let why =
                         format!("{name} did not reach {condition} within its startTimeout of {}", Roughly(timeout));
-                    Gate::Never(StopCode::StartTimeout, why)
+                    let complaint = (health == Some(Health::Unhealthy)).then(|| format!("; {}", self.complaint(other)));
+                    Gate::Never(StopCode::StartTimeout, why + &complaint.unwrap_or_default())
                 }
                 (_, _, timeout) => Gate::Shut { deadline: timeout.map(|timeout| running.since + timeout) },
             },
         }
+    }
+
+    /// Whether a container that is yet to be created takes this one's volumes, which would go with it.
+    pub(super) fn lends_volumes(&self, index: usize) -> bool {
+        self.indices().any(|other| self.is_uncreated(other) && self.gates[other].contains(&(index, None)))
+    }
+
+    pub(super) fn is_uncreated(&self, index: usize) -> bool {
+        matches!(self.phase(index), Phase::Waiting | Phase::Creating)
     }
 
     /// Whether the run's readiness waits for this container's probe to pass.

@@ -84,7 +84,7 @@ pub struct Lifecycle {
     /// In the order of the task's members.
     views: Vec<View>,
     /// For each member, those that it starts after and stops before.
-    gates: Vec<Vec<(usize, Condition)>>,
+    gates: Vec<Vec<(usize, Option<Condition>)>>,
     calls: Calls,
     probing: Probing,
     holding: Holding,

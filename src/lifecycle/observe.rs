@@ -174,7 +174,7 @@ impl Lifecycle {
             }
             Some(_) if overtaken => {}
             Some(Status::Running(vitals)) => self.runs(now, index, vitals),
-            Some(Status::Created { failure }) => self.has_not_run(now, index, failure),
+            Some(Status::Created { .. }) => self.has_not_run(now, index),
         }
     }
 
@@ -221,15 +221,14 @@ impl Lifecycle {
         view.look_at = wait.map(|wait| now.at + wait).or(view.look_at);
     }
 
-    pub(super) fn has_not_run(&mut self, now: Now, index: usize, failure: Option<RuntimeError>) {
+    /// Only the answer to a start of our own judges the container. From 24 on, Docker cancels a start whose caller has
+    /// gone and stores that as the container's error, so after any other the start is made again.
+    pub(super) fn has_not_run(&mut self, now: Now, index: usize) {
         (self.views[index].unseen, self.views[index].died) = (false, None);
         let Phase::Starting { since, .. } = *self.phase(index) else { return };
-        let ours = self.calls.error(Verb::Start.on(index)).cloned();
-        // A log driver's failure counts only if we have just seen it: the agent may have been away since.
-        let patient = ours.is_none() || now.at < since + LOG_DRIVER_PATIENCE;
-        match ours.filter(|error| !matches!(error, RuntimeError::Unavailable(_))).or(failure) {
-            None => {}
-            Some(RuntimeError::LogDriver(_)) if patient => {}
+        match self.calls.error(Verb::Start.on(index)).cloned() {
+            None | Some(RuntimeError::Unavailable(_)) => {}
+            Some(RuntimeError::LogDriver(_)) if now.at < since + LOG_DRIVER_PATIENCE => {}
             Some(error) => self.give_up(now, index, StopCode::StartFailed, format!("cannot start: {error}")),
         }
     }

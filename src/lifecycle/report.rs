@@ -76,10 +76,11 @@ impl Lifecycle {
                 gates.copied().find_map(|(other, condition)| {
                     let Gate::Shut { deadline } = self.gate(now.at, (other, condition)) else { return None };
                     let what = match condition {
-                        Condition::Start => "start",
-                        Condition::Complete => "exit",
-                        Condition::Success => "succeed",
-                        Condition::Healthy => "be healthy",
+                        None => "be created",
+                        Some(Condition::Start) => "start",
+                        Some(Condition::Complete) => "exit",
+                        Some(Condition::Success) => "succeed",
+                        Some(Condition::Healthy) => "be healthy",
                     };
                     Some((
                         WaitCode::Dependency,

@@ -22,7 +22,7 @@ impl Lifecycle {
     pub(super) fn rerun(&mut self, now: Now, index: usize, code: i32, exited_at: Timestamp, ran_for: Duration) -> bool {
         let Some(id) = self.phase(index).id().filter(|_| self.phase(index).may_run()).cloned() else { return false };
         if self.progress.reruns.get(&index).is_some_and(|last| last.exited_at == exited_at) {
-            self.has_not_run(now, index, None);
+            self.has_not_run(now, index);
             return true;
         }
         let is_wanted = !self.is_ending() && self.order.want == Want::Run;

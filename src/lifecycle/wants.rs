@@ -25,6 +25,14 @@ impl Lifecycle {
         effects
     }
 
+    /// The calls under way that are to be dropped unanswered. A pull can take hours, and only a few run at a time.
+    pub fn take_obsolete(&mut self) -> Vec<Call> {
+        let fetches = self.indices().filter(|index| !self.is_uncreated(*index)).map(|index| Verb::Fetch.on(index));
+        let obsolete: Vec<_> = fetches.filter(|call| self.calls.is_under_way(*call)).collect();
+        obsolete.iter().for_each(|call| self.calls.forget(*call));
+        obsolete
+    }
+
     /// The next moment after `now` at which time alone changes something.
     pub fn wake_at(&self, now: Moment) -> Option<Moment> {
         let retries = self.wanted().into_iter().filter_map(|call| self.calls.due_at(call));
@@ -85,7 +93,7 @@ impl Lifecycle {
             Phase::Starting { .. } if self.is_ending() => Some(Verb::Remove),
             Phase::Starting { .. } if self.lacks_client(index) => None,
             Phase::Starting { .. } => Some(Verb::Start),
-            Phase::Unstarted { created: true, .. } => Some(Verb::Remove),
+            Phase::Unstarted { created: true, .. } if !self.lends_volumes(index) => Some(Verb::Remove),
             // An exited container is kept for its logs.
             Phase::Exited(_) if *want == Want::Remove && !view.removed && view.vitals.is_none() => Some(Verb::Remove),
             _ => None,

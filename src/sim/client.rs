@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
+use super::attach;
 use super::fault::Fault;
 use super::journal::{Answer, Entry};
-use super::program::name;
+use super::program::{Program, name};
 use super::world::World;
 use crate::engine::EngineHandle;
 use crate::protocol::VolumeAction;
@@ -97,6 +98,9 @@ impl fmt::Display for Request {
 
 pub async fn play(world: &World, script: &[Step]) {
     let mut faults = Vec::new();
+    if script.iter().any(|step| matches!(step, Step::Ask(Request::Run(task, _)) if !attached(task).is_empty())) {
+        tokio::spawn(attach::attend(world.clone()));
+    }
     for step in script.iter().cloned() {
         let (what, done) = match step {
             Step::Ask(request) => (format!("it {request}"), timeout(PATIENCE, insist(world, &request)).await),
@@ -123,6 +127,10 @@ pub async fn play(world: &World, script: &[Step]) {
         }
     }
     futures::future::join_all(faults).await;
+}
+
+fn attached(task: &TaskDefinition) -> Vec<Name> {
+    task.containers.iter().filter(|it| Program::of(it).client.is_some()).map(|it| it.name.clone()).collect()
 }
 
 pub fn snapshot(world: &World) -> Option<Arc<Snapshot>> {
@@ -169,11 +177,11 @@ async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, Refusal>
             let volumes = unbound.map(|own| (own.name.clone(), name("cache"))).collect();
             return agent
                 .run(RunTask {
+                    attach: attached(&task),
                     task,
                     needs: Vec::new(),
                     volumes,
                     token: Some(token.to_string()),
-                    attach: Vec::new(),
                     provenance: None,
                 })
                 .await

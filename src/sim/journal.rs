@@ -150,6 +150,10 @@ pub enum Fact {
     Created,
     Started,
     FailedToStart,
+    /// Its caller has died.
+    StartCancelled,
+    /// A client has attached to it.
+    Attached,
     /// It has run for long enough to pass its health check, or has none.
     Serving,
     Unhealthy,
@@ -244,6 +248,8 @@ fn said(fact: Fact) -> String {
         Fact::Created => "is created",
         Fact::Started => "starts",
         Fact::FailedToStart => "fails to start",
+        Fact::StartCancelled => "has its start cancelled",
+        Fact::Attached => "is attached to",
         Fact::Serving => "is healthy",
         Fact::Unhealthy => "is unhealthy",
         Fact::Signalled => "gets SIGTERM",

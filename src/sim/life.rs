@@ -129,9 +129,11 @@ impl Life {
         let sent = tokio::spawn(async move {
             if trap == Some(Trap::KillDuring) {
                 world.state().docker.extra_delay = IN_FLIGHT;
-                spring(&world, number, Trap::KillDuring);
             }
-            let answer = call(world.clone()).await;
+            // The call is polled first, and so has arrived by the time that its caller dies.
+            let kill =
+                async { trap.filter(|trap| *trap == Trap::KillDuring).inspect(|it| spring(&world, number, *it)) };
+            let (answer, _) = futures::future::join(call(world.clone()), kill).await;
             trap.filter(|trap| matches!(trap, Trap::KillAfter | Trap::PowerLoss))
                 .inspect(|trap| spring(&world, number, *trap));
             answer

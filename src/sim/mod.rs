@@ -15,6 +15,7 @@
 //! assert!(report.verdict().is_ok(), "{}", report.timeline());
 //! ```
 
+mod attach;
 mod check;
 mod classics;
 mod client;

@@ -37,6 +37,15 @@ pub struct Program {
     pub deaf_first: usize,
     /// Changes nothing but the definition.
     pub version: u32,
+    /// In a one-off, whoever runs it asks to attach to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<Client>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Client {
+    Attaches,
+    Dies,
 }
 
 impl Program {

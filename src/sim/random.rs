@@ -13,7 +13,7 @@ use super::client::{Goal, Request};
 use super::csi::Quirks;
 use super::disk::Space;
 use super::fault::{Fault, Trap};
-use super::program::{COLLECTOR, Program, Vary, daemon, equipped, grouped, name, service, stack, task};
+use super::program::{COLLECTOR, Client, Program, Vary, daemon, equipped, grouped, name, service, stack, task};
 use super::releases::{self, MIGRATE};
 use super::scenario::Scenario;
 use super::standard::{DRAIN, logs, migration, proxy, web};
@@ -51,6 +51,7 @@ pub fn scenario(seed: u64) -> Scenario {
         faults,
         quirks,
         failing_releases: if seed % 10 == 3 { 2 } else { 0 },
+        cancels_starts: seed % 7 < 3,
         ..Scenario::new(seed, user.script)
     }
 }
@@ -189,6 +190,7 @@ impl User {
 
     fn run(&mut self, token: usize) {
         let job = Program::job(self.rng.u64(50..8_000), self.rng.i32(0..=2));
+        let job = Program { client: (token % 2 == 1).then_some(Client::Attaches), ..job };
         let task = match self.rng.u8(..4) {
             0 | 2 if self.has_volumes => user("job", job, self.rng.bool()),
             0 => migration("job", job),

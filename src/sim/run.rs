@@ -38,6 +38,7 @@ pub fn play(scenario: &Scenario) -> Played {
             state.traps.extend(scenario.trap);
             state.storage.quirks = scenario.quirks;
             state.kernel.failing_releases = scenario.failing_releases;
+            state.docker.cancels_starts = scenario.cancels_starts;
             state.keeps_messages = scenario.keeps_messages;
         });
         tokio::spawn(supervise(world.clone()));

@@ -29,6 +29,8 @@ pub struct Scenario {
     pub(super) trap: Option<(u32, Trap)>,
     pub(super) quirks: Quirks,
     pub(super) failing_releases: u32,
+    /// Docker cancels a start whose caller has died, as it does from 24.
+    pub(super) cancels_starts: bool,
     pub(super) keeps_messages: bool,
     /// What must hold of this one, beyond what must hold of all.
     pub(super) expectation: Option<check::Expectation>,
@@ -45,6 +47,7 @@ impl Scenario {
             trap: None,
             quirks: Quirks::default(),
             failing_releases: 0,
+            cancels_starts: false,
             keeps_messages: true,
             expectation: None,
         }

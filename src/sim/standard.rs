@@ -7,15 +7,15 @@ use super::client::Step::{Ask, Await, Pause, Suffer};
 use super::client::{Goal, Request, Step};
 use super::fault::{Fault, Trap};
 use super::journal::{Entry, Fact, Line};
-use super::program::{COLLECTOR, Program, Vary, daemon, equipped, grouped, name, service, stack, task};
+use super::program::{COLLECTOR, Client, Program, Vary, daemon, equipped, grouped, name, service, stack, task};
 use super::scenario::Scenario;
-use crate::spec::{Condition, Daemon, Service, TaskDefinition};
+use crate::spec::{Condition, Daemon, Service, TaskDefinition, VolumesFrom};
 
 pub const DRAIN: Step = Ask(Request::Drain { deadline: None, keep_daemons: false });
 
 pub fn workloads() -> Vec<Scenario> {
     [
-        vec![restart(), drain(), crash_loop(), rollout(), one_offs(), group(), resources()],
+        vec![restart(), drain(), crash_loop(), rollout(), one_offs(), group(), resources(), attached()],
         super::classics::workloads(),
         super::releases::workloads(),
     ]
@@ -153,6 +153,26 @@ fn group() -> Scenario {
         expectation: Some(restarted),
         ..Scenario::new("group", vec![Ask(Request::Run(job, 1)), Await(Goal::Finished)])
     }
+}
+
+/// On a Docker that cancels the starts of a dead agent, a client attaches to a task which takes its volumes from a
+/// container that cannot start. The client of a second task has died.
+pub fn attached() -> Scenario {
+    let job = |client| Program { client: Some(client), ..Program::job(300, 0) }.container("main");
+    let data = Program::deaf().container("data").aside().with(|it| it.entry_point = vec!["/absent".to_owned()]);
+    let from = VolumesFrom { source_container: name("data"), read_only: false };
+    let main = job(Client::Attaches).with(|it| it.volumes_from.push(from)).after("first", Condition::Success);
+    let first = Program::job(1_000, 0).container("first").aside();
+    let script = vec![
+        Ask(Request::Run(task("attached", [main, data, first]), 1)),
+        Ask(Request::Run(task("orphan", [job(Client::Dies)]), 2)),
+        Await(Goal::Finished),
+    ];
+    let all_run = |journal: &[Line]| {
+        let exits = ["attached", "orphan"].map(|name| times(journal, name, |fact| fact == Fact::Exited(0)).len());
+        (exits != [2, 1]).then(|| format!("every container that can start should succeed, and {exits:?} did"))
+    };
+    Scenario { expectation: Some(all_run), cancels_starts: true, ..Scenario::new("attached", script) }
 }
 
 /// Two tasks, each with a cgroup and an address, take turns with the GPUs and with an interface that comes late.

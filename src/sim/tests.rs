@@ -11,7 +11,7 @@ use super::disk::Space;
 use super::docker::SimDocker;
 use super::fault::{Fault, Trap};
 use super::journal::{Answer, Entry, Fact, Line, Verb};
-use super::program::{COLLECTOR, Program, Vary, daemon, name, stack, task};
+use super::program::{COLLECTOR, Client, Program, Vary, daemon, name, stack, task};
 use super::standard::{DRAIN, logs, proxy, seconds, times, web};
 use super::world::World;
 use super::*;
@@ -177,6 +177,27 @@ fn a_refused_task_never_runs_although_its_failed_commit_reached_the_disk() {
     ];
     let journal = passes(&Scenario::new("unsure", script));
     assert!(journal.iter().any(|line| matches!(line.entry, Entry::Answered(Answer::Refused(_)))));
+    assert_eq!(starts(&journal, "job").len(), 0);
+}
+
+#[test]
+fn a_start_that_dies_with_the_agent_runs_once_whether_docker_cancels_it_or_not() {
+    let (workload, mut cancelled) = (standard::attached(), 0);
+    for effect in 0..run::play(&workload).effects {
+        for cancels_starts in [false, true] {
+            let trap = Some((effect, Trap::KillDuring));
+            let journal = passes(&Scenario { trap, cancels_starts, ..workload.clone() });
+            cancelled += times(&journal, "attached", |fact| fact == Fact::StartCancelled).len();
+        }
+    }
+    assert!(cancelled >= 3, "{cancelled}");
+}
+
+#[test]
+fn a_task_that_needs_input_does_not_start_without_its_client() {
+    let main = Program { client: Some(Client::Dies), ..Program::deaf() }.container("main");
+    let job = task("job", [main.with(|it| it.linux.has_stdin = true)]);
+    let journal = passes(&Scenario::new("input", vec![Ask(Request::Run(job, 1)), Await(Goal::Finished)]));
     assert_eq!(starts(&journal, "job").len(), 0);
 }
 

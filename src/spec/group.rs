@@ -43,8 +43,9 @@ impl TaskDefinition {
         self.pause().filter(|_| self.network_mode == NetworkMode::Awsvpc).unwrap_or(index)
     }
 
-    /// For each member, the members that it starts after and stops before, with what it waits for of each.
-    fn named_gates(&self) -> Vec<Vec<(&Name, Condition)>> {
+    /// For each member, the members that it starts after and stops before, with what it waits for of each. Without a
+    /// condition, the other need only have been created.
+    fn named_gates(&self) -> Vec<Vec<(&Name, Option<Condition>)>> {
         let stated: Graph<'_> =
             self.containers.iter().map(|it| (&it.name, it.gates().map(|(name, _)| name).collect())).collect();
         let router = self.router().map(|router| &router.name);
@@ -54,13 +55,18 @@ impl TaskDefinition {
             let router =
                 router.filter(|_| container.routed_logs().is_some() && !before_router.contains(&container.name));
             let pause = self.pause().map(|index| &self.member(index).name);
-            pause.into_iter().chain(router).map(|name| (name, Condition::Start)).chain(container.gates()).collect()
+            pause
+                .into_iter()
+                .chain(router)
+                .map(|name| (name, Some(Condition::Start)))
+                .chain(container.gates())
+                .collect()
         });
         gates.chain(self.pause().map(|_| Vec::new())).collect()
     }
 
     /// The same by their places, for a definition that keeps the rules.
-    pub fn gates(&self) -> Vec<Vec<(usize, Condition)>> {
+    pub fn gates(&self) -> Vec<Vec<(usize, Option<Condition>)>> {
         let placed = |(name, condition)| Some((self.position(name)?, condition));
         self.named_gates().into_iter().map(|gates| gates.into_iter().filter_map(placed).collect()).collect()
     }
@@ -91,10 +97,9 @@ impl TaskDefinition {
 }
 
 impl ContainerDefinition {
-    fn gates(&self) -> impl Iterator<Item = (&Name, Condition)> {
-        let linked = self.network.links.iter().map(|link| &link.container);
-        let implied = linked.chain(self.volumes_from.iter().map(|from| &from.source_container));
-        let stated = self.depends_on.iter().map(|dependency| (&dependency.container_name, dependency.condition));
-        stated.chain(implied.map(|name| (name, Condition::Start)))
+    fn gates(&self) -> impl Iterator<Item = (&Name, Option<Condition>)> {
+        let stated = self.depends_on.iter().map(|dependency| (&dependency.container_name, Some(dependency.condition)));
+        let linked = self.network.links.iter().map(|link| (&link.container, Some(Condition::Start)));
+        stated.chain(linked).chain(self.volumes_from.iter().map(|from| (&from.source_container, None)))
     }
 }

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
 use ractor::{Actor, ActorProcessingErr};
+use tokio::task::AbortHandle;
 use tracing::Instrument;
 
 use crate::lifecycle::{Answer, Call, Input, Lifecycle, Progress};
@@ -92,6 +93,8 @@ pub struct State<E> {
     stored: ByRun<Progress>,
     /// What the engine has been told.
     reported: ByRun<Report>,
+    /// The calls that are under way.
+    calls: BTreeMap<(RunId, Call), AbortHandle>,
 }
 
 impl<E: From<Report> + Send + 'static> Actor for Worker<E> {
@@ -103,8 +106,8 @@ impl<E: From<Report> + Send + 'static> Actor for Worker<E> {
     async fn pre_start(&self, me: Address<Message>, hire: Hire<E>) -> Result<State<E>, ActorProcessingErr> {
         let Hire { task, name, ports, courier, engine } = hire;
         let post = Post::new(courier, Party::worker(&name, &task), me);
-        let (runs, stored, reported) = Default::default();
-        Ok(State { task, ports, post, engine, runs, stored, reported })
+        let (runs, stored, reported, calls) = Default::default();
+        Ok(State { task, ports, post, engine, runs, stored, reported, calls })
     }
 
     async fn post_start(&self, _: Address<Message>, state: &mut State<E>) -> Result<(), ActorProcessingErr> {
@@ -148,7 +151,10 @@ impl<E: From<Report> + Send + 'static> State<E> {
             }
             Message::Happened(event) => self.tell(&event.identity.run.clone(), Input::Happened(event)),
             Message::Pulling(run, container, transfer) => self.tell(&run, Input::Pulling(container, transfer)),
-            Message::Answered(run, call, answer) => self.tell(&run, Input::Answered(call, answer)),
+            Message::Answered(run, call, answer) => {
+                self.calls.remove(&(run.clone(), call));
+                self.tell(&run, Input::Answered(call, answer));
+            }
             Message::Listed(sightings) => self.tell_each(|run| {
                 Input::Listed(sightings.iter().filter(|sighting| sighting.identity.run == *run).cloned().collect())
             }),
@@ -174,8 +180,12 @@ impl<E: From<Report> + Send + 'static> State<E> {
         self.runs.values_mut().for_each(|lifecycle| lifecycle.hear(now, Input::Woken));
         let store_error = self.store().await.err();
         for (run, lifecycle) in &mut self.runs {
+            for call in lifecycle.take_obsolete() {
+                self.calls.remove(&(run.clone(), call)).inspect(AbortHandle::abort);
+            }
             for (call, effect) in lifecycle.calls(now.at, store_error.is_none()) {
-                self.post.forward(perform::make(&self.ports, run.clone(), call, effect));
+                let made = self.post.forward(perform::make(&self.ports, run.clone(), call, effect));
+                self.calls.insert((run.clone(), call), made);
             }
             let mut report = lifecycle.report(now);
             if let Some(error) = store_error.as_ref().filter(|_| report.stage == Stage::Starting) {

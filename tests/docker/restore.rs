@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use crate::kit::proxy::Reply;
 use crate::kit::*;
 
 tests![
+    a_start_that_docker_has_cancelled_is_made_again,
     a_kill_on_each_create_and_start_doubles_nothing,
     stopping_the_agent_is_not_a_drain,
     what_happened_while_the_agent_was_away_is_found_out,
@@ -126,4 +128,18 @@ fn two_agents_share_one_docker() {
     other.apply(&stack);
     one.ok(&["drain"]);
     assert_eq!((one.running().len(), other.running().len()), (0, 1));
+}
+
+/// From 24, Docker cancels a start whose caller has gone, and stores that as the container's error.
+fn a_start_that_docker_has_cancelled_is_made_again() {
+    let (mut host, proxy) = Host::behind_proxy();
+    proxy.on("/start", Reply::Begin(String::new()));
+    host.run_detached("job", &task([sh("main", "exit 5")]));
+    proxy.await_call("/start");
+    let id = host.containers().remove(0);
+    host.kill();
+    proxy.heal();
+    proxy.rewrite(&format!("{id}/json"), |body| body.replace(r#""Error":"""#, r#""Error":"context canceled""#));
+    host.start();
+    assert_eq!((&host.stopped("job")["exitCode"], host.events.times(1, "start", "job").len()), (&json!(5), 1));
 }

@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use rustix::process::Signal;
 
 use crate::kit::docker::inspect;
+use crate::kit::proxy::Reply;
 use crate::kit::*;
 
 tests![
@@ -17,6 +18,9 @@ tests![
     the_definition_reaches_docker,
     containers_start_by_their_conditions_and_stop_in_reverse,
     a_dependency_that_cannot_be_met_fails_the_task_with_its_cause,
+    an_unhealthy_dependency_has_until_its_start_timeout,
+    volumes_come_from_a_container_that_cannot_start,
+    a_task_that_is_stopped_gives_up_its_pull,
     a_container_that_cannot_start_has_dockers_error_and_no_exit_code,
     only_the_kernels_kill_counts_as_out_of_memory,
     volumes_are_shared_kept_or_removed_as_their_scope_says,
@@ -151,7 +155,8 @@ fn a_dependency_that_cannot_be_met_fails_the_task_with_its_cause() {
     let cases = [
         (sh("first", "exit 3"), "SUCCESS", "first exited with code 3"),
         (sh("first", "").with(json!({"entryPoint": ["/absent"]})), "COMPLETE", "/absent"),
-        (sh("first", IDLE).with(failing), "HEALTHY", "walrus"),
+        (sh("first", IDLE).with(failing.clone()), "HEALTHY", "walrus"),
+        (sh("first", IDLE).with(failing).with(json!({"startTimeout": 1})), "HEALTHY", "within its startTimeout of 1s"),
         (sh("first", IDLE).with(json!({"startTimeout": 1})), "COMPLETE", "within its startTimeout of 1s"),
     ];
     for (first, condition, cause) in cases {
@@ -159,6 +164,41 @@ fn a_dependency_that_cannot_be_met_fails_the_task_with_its_cause() {
         host.run("job", &task(containers)).exits(125).says(cause);
     }
     assert_eq!((host.events.count("create", "job/second"), host.running().len()), (0, 0));
+}
+
+fn an_unhealthy_dependency_has_until_its_start_timeout() {
+    let host = Host::started();
+    let check = json!({"command": ["CMD-SHELL", "[ -e /shared/up ]"], "interval": "200ms", "retries": 1});
+    let db = sh("db", IDLE).with(json!({"healthCheck": check, "startTimeout": 120}));
+    let run = host.spawn_run("job", &host.sharing([aside(db), sh("app", "exit 5").with(after("db", "HEALTHY"))]), &[]);
+    host.row_when("job", |row| row["containers"][0]["health"] == "unhealthy");
+    host.write("shared/up", "");
+    run.finish().exits(5);
+}
+
+fn volumes_come_from_a_container_that_cannot_start() {
+    let host = Host::started();
+    host.write("shared/greeting", "hello\n");
+    let mut job = host.sharing([aside(sh("data", "").with(json!({"entryPoint": ["/absent"]})))]);
+    let app = sh("app", "cat /shared/greeting").with(json!({"volumesFrom": [{"sourceContainer": "data"}]}));
+    // The source has long failed by the time that the other is created.
+    let others = [aside(sh("first", "sleep 1")), app.with(after("first", "SUCCESS"))];
+    job["containerDefinitions"].as_array_mut().unwrap().extend(others);
+    assert_eq!(host.run("job", &job).exits(0).stdout, "app | hello\n");
+    host.ok(&["remove", "job"]);
+    assert_eq!(host.containers().len(), 0);
+}
+
+fn a_task_that_is_stopped_gives_up_its_pull() {
+    let (host, proxy) = Host::configured_behind_proxy("[images]\nstall_timeout = \"1h\"\n");
+    proxy.on("/images/create", Reply::Begin("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n".to_owned()));
+    // More than are pulled at a time.
+    for number in 1..=5 {
+        let image = format!("127.0.0.1:1/absent:{number}");
+        let id = host.run_detached("job", &task([json!({"name": "main", "image": image})]));
+        until("its pull begins", || proxy.count("/images/create") >= number);
+        host.ok(&["stop", &id]);
+    }
 }
 
 fn a_container_that_cannot_start_has_dockers_error_and_no_exit_code() {

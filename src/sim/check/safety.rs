@@ -9,7 +9,7 @@ use crate::protocol::Kind;
 use crate::sim::fault::{Fault, Trap};
 use crate::sim::journal::{Entry, Fact, Line, Subject, Verb};
 use crate::sim::life::MEMORY;
-use crate::sim::program::{DATA, FETCHED_SECRET, SECRET};
+use crate::sim::program::{Client, DATA, FETCHED_SECRET, Program, SECRET};
 use crate::spec::{Condition, Name, Workload};
 
 /// The longest default deadline of any simulated stack, and then each of its daemons stuck in turn.
@@ -32,6 +32,7 @@ pub fn check(seen: &Seen, Line { at, entry }: &Line) -> Verdict {
         Entry::Called(Verb::Start, Some(subject)) => {
             is_on_record(seen, subject)?;
             has_its_daemons(seen, subject)?;
+            has_its_client(seen, *at, subject)?;
             has_its_dependencies(seen, subject)
         }
         Entry::Called(verb @ (Verb::Stop | Verb::Kill), Some(subject))
@@ -103,6 +104,17 @@ fn has_backed_off(seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
             "{subject} is restarted before its delay is over"
         );
     }
+    Ok(())
+}
+
+/// A client that asked to attach misses no output, and one that has died is waited for as long as the manual says.
+fn has_its_client(seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
+    let Some(client) = Program::of(subject.definition()).client else { return Ok(()) };
+    let may_start = seen.runs[subject.run()].containers.get(&subject.index).is_some_and(|container| match client {
+        Client::Attaches => container.is_attached,
+        Client::Dies => at >= container.created_at + Duration::from_secs(30),
+    });
+    ensure!(may_start, "{subject} is started before its client has attached");
     Ok(())
 }
 

@@ -83,6 +83,9 @@ pub struct Container {
     pub has_failed_to_start: bool,
     pub signalled_at: Option<Duration>,
     pub exit_code: Option<i32>,
+    pub created_at: Duration,
+    /// A client holds its streams, which close at each exit and each start that fails.
+    pub is_attached: bool,
     started_at: Duration,
     /// It has exited in a way that its `restartPolicy` covers.
     pub may_rerun: bool,
@@ -260,8 +263,14 @@ impl Seen {
         let (Some(run), Some(id)) = (self.runs.get_mut(subject.run()), subject.id.clone()) else { return };
         let (container, is_essential) =
             (run.containers.entry(subject.index).or_default(), subject.definition().essential);
+        container.is_attached &= !matches!(fact, Fact::FailedToStart | Fact::StartCancelled | Fact::Exited(_));
         match fact {
-            Fact::Created => drop(self.existing.insert(id)),
+            Fact::Created => {
+                container.created_at = at;
+                self.existing.insert(id);
+            }
+            Fact::Attached => container.is_attached = true,
+            Fact::StartCancelled => {}
             Fact::Started => {
                 (container.has_started, container.started_at, container.may_rerun) = (true, at, false);
                 self.running.insert(id, subject.clone());

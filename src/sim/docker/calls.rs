@@ -151,6 +151,14 @@ impl Runtime for SimDocker {
             {
                 return refused("its cgroup is missing");
             }
+            let mut sources = container.definition().volumes_from.iter().map(|from| &from.source_container);
+            let exists = |source| {
+                let id = container.order.task.position(source).and_then(|at| docker.names.get(&(name.0.clone(), at)));
+                id.is_some_and(|id| docker.containers.contains_key(id))
+            };
+            if !docker.names.contains_key(&name) && !sources.all(exists) {
+                return refused("the container whose volumes it takes does not exist");
+            }
             if docker.names.contains_key(&name) {
                 return Err(RuntimeError::NameTaken);
             }
@@ -184,6 +192,7 @@ impl Runtime for SimDocker {
     }
 
     async fn start(&self, id: &RuntimeId, _: &Order) -> Result<()> {
+        let (life, cancels_starts) = self.0.change(|state| (state.life, state.docker.cancels_starts));
         let mut call = self.call_on(id).await?;
         if call.now(|state| Ok(is_running(state, id)))? {
             return call.answer(Ok(())).await;
@@ -191,13 +200,19 @@ impl Runtime for SimDocker {
         call.work(80..=400).await?;
         let started = call.now(|state| {
             let Some(container) = state.docker.containers.get(id) else { return refused("no such container") };
-            let Some(error) = obstacle(state, &container.subject) else { return Ok(()) };
+            let (fact, error) = match obstacle(state, &container.subject) {
+                _ if cancels_starts && state.life != life => {
+                    (Fact::StartCancelled, RuntimeError::Refused("context canceled".to_owned()))
+                }
+                Some(error) => (Fact::FailedToStart, error),
+                None => return Ok(()),
+            };
             if let Some(Status::Created { failure }) =
                 state.docker.containers.get_mut(id).map(|found| &mut found.status)
             {
                 *failure = Some(error.clone());
             }
-            state.happened(id, Some(Fact::FailedToStart), None);
+            state.happened(id, Some(fact), None);
             Err(error)
         });
         call.answer(started.map(|()| self.0.launch(id))).await

@@ -1,7 +1,8 @@
 //! A simulated Docker. It holds containers and runs their programs; [`calls`] is the runtime port on top of it.
 //!
 //! It keeps the habits of the real one that have hurt agents: an exited container can be started again, a name is taken
-//! before its container can be inspected, a stop carries on without its caller, and a list is old when it arrives.
+//! before its container can be inspected, a stop carries on without its caller, and a list is old when it arrives. A start
+//! whose caller has died goes on, as up to Docker 23, or is cancelled, as from 24.
 
 mod calls;
 
@@ -41,6 +42,7 @@ pub struct Engine {
     pub hung: u32,
     pub slow: u32,
     pub garbling: u32,
+    pub cancels_starts: bool,
     /// The next call takes this much longer.
     pub extra_delay: Duration,
 }
