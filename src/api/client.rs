@@ -96,6 +96,12 @@ impl Client {
         self.post("stop", request).await
     }
 
+    /// Waits for an agent that is restarting.
+    pub async fn stop_task(&self, id: &TaskId) -> Result<()> {
+        let request = Stop::of(id);
+        patiently(|| self.stop(&request)).await.map(drop)
+    }
+
     pub async fn drain(&self, request: &Drain) -> Result<HostStatus> {
         self.post("drain", request).await
     }

@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
@@ -19,7 +19,7 @@ use super::settings::Settings;
 use super::{notes, output, standalone};
 use crate::api::{Client, ClientError, Started};
 use crate::host::StateDir;
-use crate::protocol::{RunTask, State, Stop, StopCode, TaskId, TaskStatus, WaitCode};
+use crate::protocol::{RunTask, State, StopCode, TaskId, TaskStatus, WaitCode};
 use crate::spec::{Name, read};
 
 const WORTH_TELLING: Duration = Duration::from_secs(1);
@@ -167,17 +167,18 @@ async fn attached(
         })?;
         Ok(ended)
     });
-    for is_first in [true, false] {
-        tokio::select! {
-            finished = &mut finished => return finished,
-            _ = signals.next() => {}
-        }
-        if is_first {
-            client.stop(&Stop::of(&id)).await?;
-            output::tell(format!("stopping task {id}; press Ctrl-C again to leave without waiting"));
-        }
+    tokio::select! {
+        finished = &mut finished => return finished,
+        _ = signals.next() => {}
     }
-    Err(Exit::Failed.because(format!("left before task {id} had stopped")))
+    let stop = client.stop_task(&id).inspect_ok(|()| {
+        output::tell(format!("stopping task {id}; press Ctrl-C again to leave without waiting"));
+    });
+    tokio::select! {
+        finished = finished => finished,
+        Err(error) = stop => Err(error.into()),
+        _ = signals.next() => Err(Exit::Failed.because(format!("left before task {id} had stopped"))),
+    }
 }
 
 /// Passes on each status of the task. It says only what holds the task up for a while, so that a task which just runs

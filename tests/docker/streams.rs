@@ -193,7 +193,9 @@ fn a_hangup_stops_the_task_except_under_nohup() {
     let job = host.sharing([sh("main", &format!("trap 'exit 0' TERM; echo up; {GO}; exit 6"))]);
     let run = host.spawn_run("job", &job, &[]);
     until("it runs", || run.stdout() == "up\n");
+    host.kill();
     run.signal(Signal::HUP);
+    host.start();
     run.finish().exits(125).says("stopped by request");
     assert!(host.running().is_empty());
 

@@ -121,7 +121,7 @@ fn the_definition_reaches_docker() {
     assert_eq!((&seen["Config"]["Labels"], text(&seen["Config"]["User"])), (&labels, "1234"));
     let limits =
         ["CpuShares", "CpuQuota", "Memory", "MemoryReservation"].map(|limit| seen["HostConfig"][limit].clone());
-    assert_eq!(limits, [128, 50_000, 64 << 20, 32 << 20]);
+    assert_eq!(limits, [512, 50_000, 64 << 20, 32 << 20]);
     assert_eq!(seen["HostConfig"]["RestartPolicy"]["Name"], "no");
     let options = json!({"max-size": "1m", "mode": "non-blocking", "max-buffer-size": "10m"});
     assert_eq!(seen["HostConfig"]["LogConfig"], json!({"Type": "local", "Config": options}));
