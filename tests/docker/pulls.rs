@@ -20,6 +20,7 @@ tests![
     a_pull_that_stalls_is_tried_again,
     a_pull_that_nobody_waits_for_ends_and_gives_its_turn_back,
     any_password_reaches_the_registry,
+    an_image_is_collected_although_the_agent_was_killed_as_its_pull_ended,
     the_progress_of_a_pull_shows,
     a_tarball_serves_a_host_without_a_registry,
 ];
@@ -176,4 +177,18 @@ fn a_tarball_serves_a_host_without_a_registry() {
     let printed = saved.0.each_ref().map(|name| host.run("job", &task([from(name, "echo $VERSION")])).exits(0).stdout);
     assert_eq!((printed, proxy.count("POST /images/create")), (["plain\n", "packed\n"].map(String::from), 0));
     assert_eq!(host.log().matches("notes.txt\" is passed over").count(), 1);
+}
+
+fn an_image_is_collected_although_the_agent_was_killed_as_its_pull_ended() {
+    let registry = Registry::start();
+    let (mut host, proxy) = Host::configured_behind_proxy("[images]\nkeep_unused = 0\ncollect_every = \"200ms\"\n");
+    proxy.on("POST /images/create", Reply::Withhold);
+    host.run_detached("job", &task([from(&registry.image, "")]));
+    until("Docker has the image", || image::exists(&registry.image));
+    host.kill();
+    proxy.heal();
+    host.start();
+    assert_eq!((host.stopped("job")["exitCode"].take(), proxy.count("POST /images/create")), (json!(0), 1));
+    host.ok(&["remove", "job"]);
+    until("it is collected", || !image::exists(&registry.image));
 }

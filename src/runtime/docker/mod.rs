@@ -46,7 +46,7 @@ pub use self::error::NoDocker;
 use self::error::{Failure, QUICK, SLOW, Tolerate, within};
 pub use self::exec::{Command, Session};
 use self::health_checks::HealthChecks;
-pub use self::images::{Images, Pulled};
+pub use self::images::{Images, Pull};
 pub use self::inspector::Details;
 use self::inspector::Inspector;
 use self::labels::Owner;

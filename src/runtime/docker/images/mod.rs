@@ -9,14 +9,14 @@ mod tarballs;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
 use futures::future::{BoxFuture, WeakShared};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
-use tokio::sync::{Semaphore, broadcast, watch};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
 use self::tarballs::Tarballs;
 use super::error::{QUICK, within};
@@ -49,13 +49,15 @@ struct Fetch {
     progress: watch::Receiver<Transfer>,
 }
 
-/// A pull has put an image on the host.
-#[derive(Clone)]
-pub struct Pulled {
+/// A pull that is about to begin.
+pub struct Pull {
     pub image: Image,
-    pub id: String,
-    /// The id that the name had before.
+    /// The id that the name has so far.
     pub replaced: Option<String>,
+    /// The pull waits until this is dropped.
+    pub hold: oneshot::Sender<()>,
+    /// Gets a value when Docker has ended the pull, and an error if it was given up.
+    pub ended: oneshot::Receiver<()>,
 }
 
 pub struct Images {
@@ -65,7 +67,7 @@ pub struct Images {
     tarballs: Tarballs,
     fetches: Mutex<BTreeMap<Wish, Fetch>>,
     turns: Semaphore,
-    pulled: broadcast::Sender<Pulled>,
+    pulls: OnceLock<mpsc::UnboundedSender<Pull>>,
 }
 
 impl Images {
@@ -75,7 +77,7 @@ impl Images {
             turns: Semaphore::new(config.pulls_at_once as usize),
             config: config.clone(),
             fetches: Mutex::default(),
-            pulled: broadcast::Sender::new(256),
+            pulls: OnceLock::new(),
             client,
             owner,
         }
@@ -90,8 +92,11 @@ impl Images {
         }
     }
 
-    pub fn pulls(&self) -> broadcast::Receiver<Pulled> {
-        self.pulled.subscribe()
+    /// For one listener. Each pull that waits has one message in it, so it needs no bound.
+    pub fn pulls(&self) -> mpsc::UnboundedReceiver<Pull> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let _ = self.pulls.set(sender);
+        receiver
     }
 
     /// Only those that are under way.

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use bollard::query_parameters::CreateImageOptions;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use super::progress::finish_pull;
-use super::{Images, Pulled, login};
+use super::{Images, Pull, login};
 use crate::protocol::Transfer;
 use crate::runtime::{Result, RuntimeError};
 use crate::secrets::Login;
@@ -34,14 +34,13 @@ impl Images {
             let login = login::find(image, given.clone()).await;
             let veil = login.as_ref().map(login::veil).unwrap_or_default();
             let options = CreateImageOptions { from_image: Some(reference.clone()), ..Default::default() };
+            let under_way = self.announce(image, replaced.clone()).await;
             let pulling = self.client.get()?.create_image(Some(options), None, login.clone().ok());
             let streamed =
                 finish_pull(pulling, self.config.stall_timeout, |sum| progress.send_modify(|it| *it = sum)).await;
+            let _ = under_way.send(());
             let why = match self.proof(&reference, streamed).await {
-                Ok(id) => {
-                    let _ = self.pulled.send(Pulled { image: image.clone(), id, replaced: replaced.clone() });
-                    return Ok(());
-                }
+                Ok(_) => return Ok(()),
                 Err(RuntimeError::Refused(why)) => why,
                 Err(error) => return Err(error),
             };
@@ -54,5 +53,15 @@ impl Images {
                 None => return Err(RuntimeError::Refused(veil.over(&why) + &hint)),
             }
         }
+    }
+
+    /// Returns when the listener has taken note, with the way to tell it of the pull's end.
+    async fn announce(&self, image: &Image, replaced: Option<String>) -> oneshot::Sender<()> {
+        let ((hold, noted), (end, ended)) = (oneshot::channel(), oneshot::channel());
+        let pull = Pull { image: image.clone(), replaced, hold, ended };
+        if self.pulls.get().is_some_and(|listener| listener.send(pull).is_ok()) {
+            let _ = noted.await;
+        }
+        end
     }
 }

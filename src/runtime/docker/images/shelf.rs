@@ -28,6 +28,15 @@ impl Images {
         Ok(disk.and_then(|disk| disk.f_bavail.saturating_mul(disk.f_frsize).try_into().ok()).map(Size))
     }
 
+    /// The id that the name has, if that image is from a registry.
+    pub async fn pulled_id(&self, image: &Image) -> Result<Option<String>> {
+        match within(QUICK, self.client.get()?.inspect_image(&image.tagged())).await {
+            Ok(found) => Ok(found.id.filter(|_| found.repo_digests.is_some_and(|digests| !digests.is_empty()))),
+            Err(failure) if failure.status() == Some(404) => Ok(None),
+            Err(failure) => Err(failure.into()),
+        }
+    }
+
     /// Takes back what a pull added. An image that someone has given another name stays under that.
     pub async fn remove(&self, image: &Image, id: &str) -> Result<()> {
         let (client, name) = (self.client.get()?, image.tagged());
