@@ -44,10 +44,15 @@ enum Command {
         /// Delete the snapshot instead
         #[arg(long)]
         remove: bool,
+        /// Drop the snapshot from the agent's record instead, and leave it at the driver
+        #[arg(long, conflicts_with = "remove")]
+        forget: bool,
     },
     /// Delete a volume and its data; one that was adopted by its id is only forgotten
     #[command(alias = "rm")]
     Remove(Target),
+    /// Drop a volume and its snapshots from the agent's record, and leave whatever the driver has of them
+    Forget(Target),
 }
 
 #[derive(clap::Args)]
@@ -99,15 +104,27 @@ pub async fn run(Args { command, json }: Args, client: &Client) -> Outcome {
         Command::Attach(attach) => attachment(attach),
         Command::Detach(target) => (target, VolumeAction::Detach),
         Command::Expand { target, size } => (target, VolumeAction::Expand(size)),
-        Command::Snapshot { target, snapshot, remove: false } => (target, VolumeAction::Snapshot(snapshot)),
-        Command::Snapshot { target, snapshot, remove: true } => (target, VolumeAction::RemoveSnapshot(snapshot)),
+        Command::Snapshot { target, snapshot, remove: true, .. } => (target, VolumeAction::RemoveSnapshot(snapshot)),
+        Command::Snapshot { target, snapshot, forget: true, .. } => (target, VolumeAction::ForgetSnapshot(snapshot)),
+        Command::Snapshot { target, snapshot, .. } => (target, VolumeAction::Snapshot(snapshot)),
         Command::Remove(target) => (target, VolumeAction::Remove),
+        Command::Forget(target) => (target, VolumeAction::Forget),
     };
     client.act_on_volume(&name, &action).await?;
     wait.for_it(settled(&name, client)).await?;
-    match client.status().await?.volumes.into_iter().find(|volume| volume.name == name) {
+    let volume = client.status().await?.volumes.into_iter().find(|volume| volume.name == name);
+    if let (VolumeAction::Expand(asked), Some(volume)) = (&action, &volume)
+        && volume.waiting.is_none()
+        && volume.size < Some(*asked)
+    {
+        output::tell(format!(
+            "note: its driver expands only mounted volumes, so {name} grows to {asked} at its next use"
+        ));
+    }
+    match volume {
         volume if json => Ok(output::print_json(&volume)?),
         Some(volume) => list(&[volume], false),
+        None if matches!(action, VolumeAction::Forget) => Ok(output::print(format!("{name} forgotten"))?),
         None => Ok(output::print(format!("{name} removed"))?),
     }
 }

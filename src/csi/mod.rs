@@ -21,6 +21,8 @@ use crate::spec::{CsiVolume, Role, Size};
 
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// The specification's limit for a string, in bytes.
+pub const NAME_MAX: usize = 128;
 
 pub type Context = BTreeMap<String, String>;
 
@@ -43,6 +45,11 @@ impl CsiError {
             self.code,
             Cancelled | DeadlineExceeded | Unavailable | Unknown | Internal | Aborted | ResourceExhausted
         )
+    }
+
+    /// The same for a call that makes a volume or a snapshot, where a lack of room is a refusal too.
+    pub fn refuses_to_make(&self) -> bool {
+        self.is_refusal() || self.code == Code::ResourceExhausted
     }
 }
 

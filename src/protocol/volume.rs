@@ -16,7 +16,7 @@ pub struct VolumeOrder {
     /// Counts the changes to this order.
     pub seq: u64,
     pub name: Name,
-    /// What the driver knows it by.
+    /// What the driver knows it by, unless that is too long.
     pub csi_name: String,
     pub spec: Arc<CsiVolume>,
     /// Counts the user's requests. Each is also a "try again".
@@ -36,10 +36,19 @@ pub struct VolumeOrder {
     /// The driver's id of the snapshot that it is to be made from.
     pub source: Option<String>,
     pub remove: bool,
+    /// The removal deletes nothing at the driver.
+    pub forget: bool,
+    pub forgotten_snapshots: BTreeSet<Name>,
     /// Begin nothing but teardown.
     pub is_draining: bool,
     /// Counts the requests for its usage.
     pub measure: u64,
+}
+
+impl VolumeOrder {
+    pub fn csi_snapshot_name(&self, snapshot: &Name) -> String {
+        format!("{}.{snapshot}", self.csi_name)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -161,7 +170,11 @@ pub enum VolumeAction {
     Expand(Size),
     Snapshot(Name),
     RemoveSnapshot(Name),
+    /// Drops the snapshot from the record, and leaves it at the driver.
+    ForgetSnapshot(Name),
     Remove,
+    /// Drops the volume and its snapshots from the record, and leaves them at the driver.
+    Forget,
 }
 
 /// One of a run's volumes, with all that it takes to find and mount it.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::creation::shortened;
 use super::perform::Answer;
 use super::plan::Op;
 use super::record::{Creation, Snapshot, Step, Target};
@@ -9,7 +10,7 @@ use super::{Goal, Machine, Retry, VolumeProgress};
 use crate::clock::{Moment, Roughly};
 use crate::csi::{Code, CsiError, Reply};
 use crate::host::Mount;
-use crate::protocol::{BootId, Instance, RunId, Use, VolumeOrder};
+use crate::protocol::{BootId, Instance, RunId, StopReason, Use, VolumeOrder};
 use crate::spec::Role;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -25,6 +26,9 @@ impl Machine {
         let (abilities, described, verified, device, under_way, retry, given_up, error, usage) = Default::default();
         let measured = order.measure;
         let mut machine = Machine {
+            request: order.spec.clone(),
+            is_first_try: false,
+            passed_over: Vec::new(),
             order,
             progress,
             abilities,
@@ -57,6 +61,7 @@ impl Machine {
         });
         if is_new_request {
             (self.error, self.retry) = (None, None);
+            self.passed_over.clear();
         }
         self.order = order;
         self.adopt();
@@ -74,6 +79,9 @@ impl Machine {
 
     /// The call to make now, which is then noted in the progress. Store that, and say when it is [made](Machine::made).
     pub(super) fn intend(&mut self, now: Moment) -> Option<Op> {
+        if self.under_way.is_none() {
+            self.progress.snapshots.retain(|name, _| !self.order.forgotten_snapshots.contains(name));
+        }
         loop {
             let (op, goal) = self.next().filter(|_| self.under_way.is_none())?;
             if let (Op::Impossible(why), Some(goal)) = (&op, goal) {
@@ -114,12 +122,12 @@ impl Machine {
     }
 
     fn note(&mut self, op: &Op) {
+        self.request = self.order.spec.clone();
         let progress = &mut self.progress;
         match op {
-            Op::Create if progress.creation == Creation::No => {
-                progress.creation = Creation::Maybe(self.order.spec.clone())
-            }
+            Op::Create => self.note_create(),
             Op::Attach => {
+                self.is_first_try = progress.attached == Step::No;
                 (progress.attached, progress.node) = (Step::Doing, self.abilities.node_id.clone().unwrap_or_default())
             }
             Op::Detach => progress.attached = Step::Undoing,
@@ -132,7 +140,11 @@ impl Machine {
             Op::Unpublish(user) => {
                 progress.targets.get_mut(user).into_iter().for_each(|target| target.step = Step::Undoing)
             }
-            Op::Snapshot(name) => drop(progress.snapshots.entry(name.clone()).or_default()),
+            Op::Snapshot(name) => {
+                self.is_first_try = !progress.snapshots.contains_key(name);
+                let short_name = shortened(&self.order.csi_snapshot_name(name));
+                progress.snapshots.entry(name.clone()).or_insert(Snapshot { short_name, ..Snapshot::default() });
+            }
             _ => {}
         }
     }
@@ -180,8 +192,9 @@ impl Machine {
                 return true;
             }
             (_, Answer::Replied(Reply::Created { id, context, size })) => {
-                let asked = if let Creation::Maybe(spec) = &progress.creation { spec.size } else { None };
-                progress.creation = Creation::Done { id, context, size: size.max(asked) };
+                if !self.created(id, context, size) {
+                    return false;
+                }
             }
             (Op::Delete, _) => progress.creation = Creation::No,
             (_, Answer::Replied(Reply::Attached(context))) => {
@@ -207,13 +220,19 @@ impl Machine {
             }
             (_, Answer::Replied(Reply::Expanded { size: grown, also_on_node })) => {
                 if let Creation::Done { size, .. } = &mut progress.creation {
-                    *size = Some(grown).max(self.order.spec.size);
+                    *size = Some(grown).max(self.request.size);
                 }
                 progress.expands_on_node = also_on_node && self.abilities.expands_on_node;
             }
-            (Op::ExpandOnNode, _) => progress.expands_on_node = false,
+            (Op::ExpandOnNode, _) => {
+                if let Creation::Done { size, .. } = &mut progress.creation {
+                    *size = self.request.size.max(*size);
+                }
+                progress.expands_on_node = false;
+            }
             (Op::Snapshot(name), Answer::Replied(Reply::Cut { id, is_ready })) => {
-                progress.snapshots.insert(name.clone(), Snapshot { id: Some(id), is_ready });
+                let cut = progress.snapshots.entry(name.clone()).or_default();
+                (cut.id, cut.is_ready) = (Some(id), is_ready);
                 return is_ready;
             }
             (Op::DeleteSnapshot(name), _) => drop(progress.snapshots.remove(name)),
@@ -265,8 +284,15 @@ impl Machine {
     }
 
     fn failed(&mut self, op: &Op, error: &CsiError, count: u32) {
-        let message = format!("{}: {error}", cannot(op));
         let is_away = matches!(error.code, Code::Unavailable | Code::Aborted);
+        let is_refused =
+            if matches!(op, Op::Create | Op::Snapshot(_)) { error.refuses_to_make() } else { error.is_refusal() };
+        let is_refused = is_refused || (count >= FAILURES_MAX && !is_away);
+        if *op == Op::Create && is_refused && self.create_failed(error) {
+            self.retry = None;
+            return;
+        }
+        let (message, made_nothing) = (self.complaint(op, error), self.shows_nothing_made(error));
         let progress = &mut self.progress;
         match op {
             Op::Measure => {
@@ -277,19 +303,42 @@ impl Machine {
                 let again = std::mem::take(&mut progress.released).into_iter();
                 progress.targets.extend(again.map(|user| (user, Target { step: Step::Undoing, read_only: false })));
             }
-            Op::Create if error.is_refusal() => progress.creation = Creation::No,
-            Op::Snapshot(name) if error.is_refusal() => {
+            // A driver may give a detach the same answer, and a mistyped id could then not be mended.
+            Op::Attach if self.is_first_try && error.code == Code::NotFound => progress.attached = Step::No,
+            Op::Snapshot(name) if made_nothing => {
                 progress.snapshots.retain(|other, cut| other != name || cut.id.is_some())
             }
             _ => {}
         }
-        let is_refused = error.is_refusal() || (count >= FAILURES_MAX && !is_away);
         let is_teardown = matches!(op, Op::Unpublish(_) | Op::Unstage | Op::Detach);
         if let Some((_, Some(goal))) = self.next().filter(|(next, _)| is_refused && !is_teardown && next == op) {
             self.retry = None;
             self.give_up(goal, message.clone());
         }
         self.error = Some(message);
+    }
+
+    /// The driver's words, and the way out where trying again may never help.
+    fn complaint(&self, op: &Op, error: &CsiError) -> String {
+        let name = &self.order.name;
+        let advice = match op {
+            Op::Create if self.order.remove => format!(
+                "; an earlier try may have made it, and only a create gives the id to delete. `longshore volume forget {name}` drops it from the record"
+            ),
+            Op::Create if error.code == Code::AlreadyExists => {
+                "; an earlier request has made it, so put its settings back, or remove the volume".to_owned()
+            }
+            Op::Detach if error.code == Code::NotFound => {
+                format!("; if it is gone for good, `longshore volume forget {name}` drops it from the record")
+            }
+            Op::Snapshot(cut) if !self.order.snapshots.contains(cut) => format!(
+                "; an earlier try may have taken it. `longshore volume snapshot {name} {cut} --forget` drops it from the record"
+            ),
+            _ => String::new(),
+        };
+        let (words, last_lines) =
+            error.message.split_at(error.message.find(StopReason::LAST_LINES).unwrap_or(error.message.len()));
+        format!("{}: {words}{advice}{last_lines}", cannot(op))
     }
 
     fn give_up(&mut self, goal: Goal, why: String) {

@@ -7,12 +7,14 @@
 //!
 //! It keeps these promises:
 //!
-//! - A call is made only once the record says that it may have been. Any answer but OK leaves its inverse owed.
+//! - A call is made only once the record says that it may have been. Any answer but OK leaves its inverse owed,
+//!   unless it shows that no try can have worked.
 //! - Each step waits for the OK of the one before it, in both directions, and no timer overrides that.
 //! - A step down that has begun is finished, even if the volume is wanted again.
 //! - A target counts as published only when the host has seen it mounted and answering, in this boot.
 
 mod actor;
+mod creation;
 mod learn;
 mod perform;
 mod plan;
@@ -20,6 +22,7 @@ mod record;
 mod report;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 pub use self::actor::{Hire, Message, Steward};
 use self::plan::Op;
@@ -27,7 +30,7 @@ pub use self::record::VolumeProgress;
 use crate::clock::Moment;
 use crate::csi::Abilities;
 use crate::protocol::{RunId, Usage, VolumeOrder};
-use crate::spec::{Name, Role};
+use crate::spec::{CsiVolume, Name, Role};
 
 struct Machine {
     order: VolumeOrder,
@@ -39,6 +42,12 @@ struct Machine {
     /// The disk that something else has attached.
     device: Option<String>,
     under_way: Option<Op>,
+    /// The definition that the latest call was made with.
+    request: Arc<CsiVolume>,
+    /// No earlier try of the latest call can have taken effect.
+    is_first_try: bool,
+    /// The requests for a create that have failed while another is left to try.
+    passed_over: Vec<Arc<CsiVolume>>,
     /// The call that last had to be repeated: how often, since when, and when next.
     retry: Option<Retry>,
     given_up: BTreeMap<Goal, String>,

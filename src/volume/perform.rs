@@ -46,7 +46,9 @@ impl Machine {
             Op::Verify(user) => return Some(Effect::Examine(target(user))),
             Op::FindDevice => return order.spec.device.clone().map(Effect::Find),
             Op::Describe(side) => Rpc::Describe(*side),
-            Op::Create => Rpc::Create { snapshot: order.source.clone() },
+            Op::Create => Rpc::Create {
+                snapshot: order.source.clone().filter(|_| self.request.from_snapshot == order.spec.from_snapshot),
+            },
             Op::Delete => Rpc::Delete,
             Op::Attach => Rpc::Attach { node: progress.node.clone() },
             Op::Detach => Rpc::Detach { node: progress.node.clone() },
@@ -58,25 +60,27 @@ impl Machine {
             Op::Unpublish(user) => Rpc::Unpublish { target: target(user) },
             Op::Expand => Rpc::Expand,
             Op::ExpandOnNode => Rpc::ExpandOnNode { path: mounted() },
-            Op::Snapshot(name) => Rpc::Snapshot { name: format!("{}.{name}", order.csi_name) },
+            Op::Snapshot(name) => Rpc::Snapshot {
+                name: progress.snapshots.get(name)?.short_name.clone().unwrap_or_else(|| order.csi_snapshot_name(name)),
+            },
             Op::DeleteSnapshot(name) => Rpc::DeleteSnapshot { id: progress.snapshots.get(name)?.id.clone()? },
             Op::Measure => Rpc::Measure { path: mounted() },
         };
         let (volume, id, mut volume_context) = match &progress.creation {
             Creation::Done { id, context, .. } => (order.spec.clone(), id.clone(), context.clone()),
-            Creation::Maybe(first) => {
-                let mut again = CsiVolume::clone(first);
+            Creation::Maybe(_) if *op == Op::Create => {
+                let mut again = CsiVolume::clone(&self.request);
                 again.secrets.clone_from(&order.spec.secrets);
                 (again.into(), String::new(), Default::default())
             }
-            Creation::No => (order.spec.clone(), String::new(), Default::default()),
+            Creation::No | Creation::Maybe(_) => (order.spec.clone(), String::new(), Default::default()),
         };
         volume_context.extend(order.spec.context.clone());
         let mut publish_context = progress.publish_context.clone();
         publish_context.extend(self.device.clone().map(|path| ("devicePath".to_owned(), path)));
         let call = Call {
             rpc,
-            name: order.csi_name.clone(),
+            name: progress.short_name.clone().unwrap_or_else(|| order.csi_name.clone()),
             id,
             volume,
             abilities: self.abilities.clone(),
@@ -104,22 +108,10 @@ pub async fn perform(ports: Ports, effect: Effect) -> Result<Answer, CsiError> {
             let reply = ports.csi.call(&driver.run, *call).await;
             let failure = reply.as_ref().err().map(|error| format!("{:?}", error.code));
             metrics::csi_called(&plugin, <&str>::from(&rpc), failure.as_deref());
-            let reply = match (reply, &rpc) {
-                (Ok(reply), _) => reply,
-                // What the driver does not know or does not do, it has not done.
-                (
-                    Err(error),
-                    Rpc::Unpublish { .. }
-                    | Rpc::Unstage
-                    | Rpc::Detach { .. }
-                    | Rpc::Delete
-                    | Rpc::DeleteSnapshot { .. },
-                ) if error.code == Code::NotFound
-                    || (error.code == Code::Unimplemented && matches!(rpc, Rpc::Unstage | Rpc::Detach { .. })) =>
-                {
-                    Reply::Done
-                }
-                (Err(error), _) => {
+            let reply = match reply {
+                Ok(reply) => reply,
+                Err(error) if leaves_nothing_to_undo(&rpc, error.code) => Reply::Done,
+                Err(error) => {
                     let message = format!("{:.500}{}", error.message, last_lines(&ports, &driver).await);
                     let message = secrets.values().collect::<Veil>().over(&message);
                     return Err(CsiError::new(error.code, ports.runtime.veil(&driver.container, message).await));
@@ -135,6 +127,18 @@ pub async fn perform(ports: Ports, effect: Effect) -> Result<Answer, CsiError> {
                 .map_err(|error| CsiError::new(Code::Internal, error))?;
             Ok(Answer::Replied(reply))
         }
+    }
+}
+
+/// What the driver does not know or does not do, it has not done. A detach is the exception: there a driver answers OK
+/// for a volume that is gone, and `NotFound` if it cannot tell that the volume is detached.
+fn leaves_nothing_to_undo(rpc: &Rpc, code: Code) -> bool {
+    match code {
+        Code::NotFound => {
+            matches!(rpc, Rpc::Unpublish { .. } | Rpc::Unstage | Rpc::Delete | Rpc::DeleteSnapshot { .. })
+        }
+        Code::Unimplemented => matches!(rpc, Rpc::Unstage | Rpc::Detach { .. }),
+        _ => false,
     }
 }
 

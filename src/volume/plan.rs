@@ -49,6 +49,9 @@ impl Op {
 impl Machine {
     /// The next call, and the goal that it is for. Teardown has none, and so is never given up.
     pub(super) fn next(&self) -> Option<(Op, Option<Goal>)> {
+        if self.is_forgotten() {
+            return None;
+        }
         let unverified = self.order.users.iter().find(|(user, usage)| match self.progress.targets.get(user) {
             Some(target) => target.step == Step::Done && !self.verified.contains(user),
             // Its record was lost, and its mount may well be there.
@@ -77,7 +80,7 @@ impl Machine {
             (order.remove, Goal::Remove),
         ];
         let own = own.into_iter().filter(|(is_wanted, _)| *is_wanted).map(|(_, goal)| goal);
-        users.chain(snapshots.chain(own).filter(|_| !order.is_draining)).collect()
+        users.chain(snapshots.chain(own).filter(|_| !order.is_draining && !order.forget)).collect()
     }
 
     fn is_wanted_on_host(&self) -> bool {
@@ -155,7 +158,14 @@ impl Machine {
     /// What was made elsewhere is only forgotten.
     pub(super) fn is_removed(&self) -> bool {
         let is_gone = self.progress.creation == Creation::No || self.order.spec.id.is_some();
-        self.order.remove && is_gone && !self.progress.is_on_host() && self.under_way.is_none()
+        let is_deleted = self.order.remove && is_gone && !self.progress.is_on_host();
+        (is_deleted || self.is_forgotten()) && self.under_way.is_none()
+    }
+
+    /// Its mounts must go first, and its detach gets one try.
+    fn is_forgotten(&self) -> bool {
+        let has_tried = self.retry.as_ref().is_some_and(|retry| retry.op == Op::Detach);
+        self.order.forget && !self.progress.may_be_mounted() && (self.progress.attached == Step::No || has_tried)
     }
 
     fn has_rival(&self, user: &RunId) -> bool {
@@ -187,9 +197,11 @@ impl Machine {
     fn expansion(&self) -> Option<Op> {
         let Creation::Done { size, .. } = &self.progress.creation else { return None };
         let can = &self.abilities;
+        let is_mounted = self.mounted_user().is_some() || self.progress.staged == Step::Done;
         if self.order.spec.size <= *size {
-            let is_mounted = self.mounted_user().is_some() || self.progress.staged == Step::Done;
             (self.progress.expands_on_node && is_mounted).then_some(Op::ExpandOnNode)
+        } else if self.expands_on_node_alone() {
+            is_mounted.then_some(Op::ExpandOnNode)
         } else if !can.expands {
             Some(Op::Impossible("its driver does not expand volumes"))
         } else if can.expands_offline_only && self.progress.is_on_host() {
@@ -197,6 +209,12 @@ impl Machine {
         } else {
             Some(Op::Expand)
         }
+    }
+
+    /// A controller that has not been asked may be the one that grows the disk.
+    fn expands_on_node_alone(&self) -> bool {
+        let can = &self.abilities;
+        can.expands_on_node && !can.expands && (!can.has_controller || self.described.contains(&Role::Controller))
     }
 
     pub(super) fn mounted_user(&self) -> Option<&RunId> {

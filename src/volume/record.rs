@@ -13,6 +13,12 @@ use crate::store::Record;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct VolumeProgress {
     pub(super) creation: Creation,
+    /// The requests after the one in [`Creation::Maybe`] that may have made the volume too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    later_requests: Vec<Arc<CsiVolume>>,
+    /// The name that it was created under, if that is not its full one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) short_name: Option<String>,
     pub(super) attached: Step,
     /// The node that it is attached to. An empty one would detach it from every node.
     pub(super) node: String,
@@ -37,7 +43,7 @@ impl Record for VolumeProgress {
 pub(super) enum Creation {
     #[default]
     No,
-    /// A create has no inverse without an id, so it is repeated just as it was until there is one or a refusal.
+    /// This request may have made it.
     Maybe(Arc<CsiVolume>),
     Done {
         id: String,
@@ -68,6 +74,9 @@ pub(super) struct Target {
 pub(super) struct Snapshot {
     pub id: Option<String>,
     pub is_ready: bool,
+    /// The name that it was taken under, if that is not its full one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub short_name: Option<String>,
 }
 
 impl VolumeProgress {
@@ -85,8 +94,24 @@ impl VolumeProgress {
         }
     }
 
+    /// The requests that may have made the volume, oldest first.
+    pub(super) fn requests(&self) -> impl Iterator<Item = &Arc<CsiVolume>> {
+        let first = if let Creation::Maybe(first) = &self.creation { Some(first) } else { None };
+        first.into_iter().chain(&self.later_requests)
+    }
+
+    pub(super) fn set_requests(&mut self, requests: Vec<Arc<CsiVolume>>) {
+        let mut requests = requests.into_iter();
+        self.creation = requests.next().map_or(Creation::No, Creation::Maybe);
+        self.later_requests = requests.collect();
+    }
+
+    pub(super) fn may_be_mounted(&self) -> bool {
+        self.staged != Step::No || !self.targets.is_empty()
+    }
+
     pub fn is_on_host(&self) -> bool {
-        self.attached != Step::No || self.staged != Step::No || !self.targets.is_empty()
+        self.attached != Step::No || self.may_be_mounted()
     }
 }
 

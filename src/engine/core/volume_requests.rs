@@ -61,14 +61,24 @@ impl Core {
         let is_blank = !is_used
             && !volume.report.is_on_host
             && (state == VolumeState::Declared || (record.spec.id.is_some() && spec.id.is_some()));
-        if let Some(field) = record.spec.fixed_difference(spec).filter(|_| !is_blank) {
+        // After a create that has failed, its driver judges a changed request. Only that driver can find what it made.
+        let is_unsettled = state == VolumeState::Creating;
+        let may_ask_again = is_unsettled && volume.report.error.is_some();
+        let is_mendable = |field: &&str| is_blank || (may_ask_again && !["driver", "id"].contains(field));
+        if let Some(field) = record.spec.fixed_difference(spec).filter(|field| !is_mendable(field)) {
+            let when = if is_unsettled {
+                format!("while volume {name} may exist")
+            } else {
+                format!("once volume {name} exists")
+            };
             return Err(Problem::new(
                 field,
-                format!("this cannot change once volume {name} exists; put it back, or define another volume"),
+                format!("this cannot change {when}; put it back, or define another volume"),
             ));
         }
         // It may have been expanded by command since, and no volume shrinks.
-        let size = if state == VolumeState::Declared { spec.size } else { spec.size.max(record.spec.size) };
+        let size =
+            if state == VolumeState::Declared || is_unsettled { spec.size } else { spec.size.max(record.spec.size) };
         let spec = CsiVolume { size, device: spec.device.clone().or(record.spec.device.clone()), ..spec.clone() };
         let change = if *record.spec == spec { ChangeKind::Unchanged } else { ChangeKind::Changed };
         (record.spec, record.stack) = (Arc::new(spec), stack.or(record.stack.as_ref()).cloned());
@@ -82,7 +92,7 @@ impl Core {
     }
 
     pub fn act_on_volume(&mut self, name: &Name, action: VolumeAction) -> Result<(), Refusal> {
-        if self.host.drain.is_some() && !matches!(action, VolumeAction::Detach) {
+        if self.host.drain.is_some() && !matches!(action, VolumeAction::Detach | VolumeAction::Forget) {
             return Err(Refusal::Drained);
         }
         if let VolumeAction::Attach { new: Some(spec), .. } = &action {
@@ -102,13 +112,21 @@ impl Core {
         };
         match action {
             VolumeAction::Attach { .. } => self.ensure_driver(&driver)?,
-            VolumeAction::Remove => self.may_remove(name)?,
+            VolumeAction::Remove => self.is_unused(name).and_then(|()| self.has_no_snapshots(name))?,
+            VolumeAction::Forget => self.is_unused(name)?,
             _ => {}
         }
         self.volumes.get_mut(name).into_iter().for_each(Volume::begin_request);
-        let Some(Volume { record, report, .. }) = self.volumes.get_mut(name) else { return Ok(()) };
+        let Some(Volume { record, report, is_being_forgotten, forgotten_snapshots, .. }) = self.volumes.get_mut(name)
+        else {
+            return Ok(());
+        };
         let invalid = |field, message: String| Err(Problems::from(Problem::new(field, message)).into());
         match action {
+            VolumeAction::Forget => {
+                (record.is_being_removed, *is_being_forgotten, record.is_pinned) = (true, true, false)
+            }
+            _ if *is_being_forgotten => return Err(Refusal::InUse(format!("volume {name} is being forgotten"))),
             _ if record.is_being_removed && !matches!(action, VolumeAction::Remove) => {
                 return Err(Refusal::InUse(format!("volume {name} is being removed")));
             }
@@ -125,10 +143,16 @@ impl Core {
                 }
                 None => Arc::make_mut(&mut record.spec).size = Some(size),
             },
-            VolumeAction::Snapshot(snapshot) => drop(record.snapshots.insert(snapshot)),
-            VolumeAction::RemoveSnapshot(snapshot) => {
-                if !record.snapshots.remove(&snapshot) && !report.snapshots.contains_key(&snapshot) {
+            VolumeAction::Snapshot(snapshot) => {
+                forgotten_snapshots.remove(&snapshot);
+                record.snapshots.insert(snapshot);
+            }
+            VolumeAction::RemoveSnapshot(ref snapshot) | VolumeAction::ForgetSnapshot(ref snapshot) => {
+                if !record.snapshots.remove(snapshot) && !report.snapshots.contains_key(snapshot) {
                     return Err(Refusal::NotFound(format!("volume {name} has no snapshot {snapshot}")));
+                }
+                if matches!(action, VolumeAction::ForgetSnapshot(_)) {
+                    forgotten_snapshots.insert(snapshot.clone());
                 }
             }
             VolumeAction::Remove => (record.is_being_removed, record.is_pinned) = (true, false),
@@ -136,7 +160,7 @@ impl Core {
         Ok(())
     }
 
-    fn may_remove(&self, name: &Name) -> Result<(), Refusal> {
+    fn is_unused(&self, name: &Name) -> Result<(), Refusal> {
         let runs = self
             .runs
             .values()
@@ -150,6 +174,10 @@ impl Core {
         if !users.is_empty() {
             return Err(Refusal::InUse(format!("volume {name} is in use by {users}; remove them first")));
         }
+        Ok(())
+    }
+
+    fn has_no_snapshots(&self, name: &Name) -> Result<(), Refusal> {
         match listed(self.volumes[name].report.snapshots.keys()) {
             none if none.is_empty() => Ok(()),
             snapshots => Err(Refusal::InUse(format!(

@@ -27,11 +27,22 @@ pub(super) struct Volume {
     pub measure: u64,
     /// The last order that wanted it on the host.
     claimed: Option<u64>,
+    pub is_being_forgotten: bool,
+    pub forgotten_snapshots: std::collections::BTreeSet<Name>,
 }
 
 impl Volume {
     pub fn new(record: VolumeRecord) -> Volume {
-        Volume { record, order: None, report: VolumeReport::default(), revision: 0, measure: 0, claimed: None }
+        Volume {
+            record,
+            order: None,
+            report: VolumeReport::default(),
+            revision: 0,
+            measure: 0,
+            claimed: None,
+            is_being_forgotten: false,
+            forgotten_snapshots: Default::default(),
+        }
     }
 
     /// Whether its report answers its latest order.
@@ -46,12 +57,15 @@ impl Volume {
 
     /// A request that the driver has refused is dropped at the next, which it would otherwise fail too.
     pub fn begin_request(&mut self) {
-        let Volume { record, report, revision, .. } = self;
+        let Volume { record, report, revision, is_being_forgotten, forgotten_snapshots, .. } = self;
         *revision += 1;
+        if report.seq.is_some() {
+            forgotten_snapshots.retain(|snapshot| report.snapshots.contains_key(snapshot));
+        }
         if report.has_given_up {
             record.snapshots.retain(|snapshot| report.snapshots.contains_key(snapshot));
             record.is_pinned &= report.is_on_host;
-            record.is_being_removed = false;
+            record.is_being_removed = *is_being_forgotten;
             if report.size.is_some() && report.size < record.spec.size {
                 Arc::make_mut(&mut record.spec).size = report.size;
             }
@@ -166,7 +180,10 @@ impl Core {
         }
     }
 
-    fn volume_order(&self, Volume { record, order, revision, measure, .. }: &Volume) -> VolumeOrder {
+    fn volume_order(
+        &self,
+        Volume { record, order, revision, measure, is_being_forgotten, forgotten_snapshots, .. }: &Volume,
+    ) -> VolumeOrder {
         let (name, plugin) = (&record.name, &record.spec.driver);
         let node = self.side_of(plugin, Role::Node);
         let usage = |user: &Tracked| match (&user.run.order.want, user.binding(name)) {
@@ -193,6 +210,8 @@ impl Core {
             source: source
                 .and_then(|from| self.volumes.get(&from.volume)?.report.snapshots.get(&from.snapshot)?.clone()),
             remove: record.is_being_removed,
+            forget: *is_being_forgotten,
+            forgotten_snapshots: forgotten_snapshots.clone(),
             is_draining: self.host.drain.is_some(),
             measure: *measure,
         }

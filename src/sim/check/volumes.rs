@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::seen::Seen;
 use super::{Verdict, ensure};
-use crate::csi::{Call, CsiError, Layout, Rpc};
-use crate::protocol::RunId;
+use crate::csi::{Call, Code, CsiError, Layout, NAME_MAX, Rpc};
+use crate::protocol::{RunId, VolumeAction};
 use crate::sim::client::Request;
 use crate::sim::csi::{context, id_of};
 use crate::sim::fault::{Fault, Trap};
 use crate::sim::journal::{Entry, Subject, Verb};
 use crate::sim::life::layout;
 use crate::sim::program::FETCHED_SECRET;
-use crate::spec::Name;
+use crate::spec::{CsiVolume, Name};
 
 #[derive(Default)]
 pub struct Volumes {
@@ -23,11 +24,16 @@ pub struct Volumes {
     /// Whose each socket folder is.
     sockets: BTreeMap<PathBuf, RunId>,
     pinned: BTreeSet<Name>,
+    forgotten: BTreeSet<Name>,
 }
 
 #[derive(Default)]
 struct Volume {
     is_being_created: bool,
+    /// The creates that may have made it, one for each call, since it was last deleted.
+    made_by: Vec<Arc<CsiVolume>>,
+    /// No attach but the one under way can have worked.
+    is_first_attach: bool,
     has_a_call_under_way: bool,
     attached: Step,
     staged: Step,
@@ -60,6 +66,12 @@ pub fn targets(layout: &Layout, subject: &Subject) -> Vec<(PathBuf, bool)> {
         .collect()
 }
 
+/// Whether the driver's name is that of the agent's volume. A long one ends in a digest.
+fn is_name_of(name: &str, volume: &str) -> bool {
+    name.ends_with(&format!("-{volume}"))
+        || (name.len() == NAME_MAX && volume.get(..80).is_some_and(|it| name.contains(it)))
+}
+
 fn is_in_use(seen: &Seen, target: &Path) -> bool {
     seen.running.values().any(|user| targets(layout(), user).iter().any(|(path, _)| path == target))
 }
@@ -68,6 +80,7 @@ impl Volumes {
     pub fn check_and_follow(&mut self, seen: &Seen, entry: &Entry) -> Verdict {
         match entry {
             Entry::Asked(Request::Attach(name)) => drop(self.pinned.insert(name.clone())),
+            Entry::Asked(Request::Volume(name, VolumeAction::Forget)) => drop(self.forgotten.insert(name.clone())),
             Entry::Probed(driver) => drop(self.probed.insert(driver.clone())),
             Entry::Plugged(driver) => {
                 let owner = self.sockets.entry(layout().socket_dir(driver)).or_insert(driver.clone());
@@ -119,6 +132,10 @@ impl Volumes {
                     .flat_map(|write| &write.json)
                     .any(|json| String::from_utf8_lossy(json).contains(FETCHED_SECRET));
                 ensure!(!leaks, "a secret is in the store");
+                let dropped = writes.iter().filter(|write| write.json.is_none());
+                dropped
+                    .filter_map(|write| write.key.strip_prefix("volume/"))
+                    .try_for_each(|name| self.dropped(name))?;
             }
             Entry::AgentDied | Entry::Fault(Fault::Trap(Trap::PanicBefore | Trap::PanicAfter)) => {
                 self.probed.retain(|_| !matches!(entry, Entry::AgentDied));
@@ -139,9 +156,24 @@ impl Volumes {
         Ok(())
     }
 
+    /// The agent deletes its record of a volume.
+    fn dropped(&mut self, own_name: &str) -> Verdict {
+        for (name, volume) in self.by_name.extract_if(.., |name, _| is_name_of(name, own_name)) {
+            ensure!(
+                volume.targets.is_empty() && volume.staged == Step::No,
+                "{name} is dropped while it may be mounted"
+            );
+            ensure!(
+                self.forgotten.contains(own_name) || (volume.made_by.is_empty() && !volume.is_on_host()),
+                "{name} is dropped while its driver may have it"
+            );
+        }
+        Ok(())
+    }
+
     fn is_settled(&self, seen: &Seen, name: &str, volume: &Volume) -> Verdict {
         ensure!(volume.targets.keys().all(|target| is_in_use(seen, target)), "{name} is left published without a user");
-        let is_pinned = seen.drain.is_none() && self.pinned.iter().any(|pinned| name.ends_with(pinned.as_str()));
+        let is_pinned = seen.drain.is_none() && self.pinned.iter().any(|pinned| is_name_of(name, pinned.as_str()));
         ensure!(!volume.is_on_host() || !volume.targets.is_empty() || is_pinned, "{name} is left attached or staged");
         // A drain begins nothing, and the create is then repeated after it.
         ensure!(!volume.is_being_created || seen.drain.is_some(), "the create of {name} has come to no end");
@@ -173,7 +205,7 @@ impl Volume {
             ensure!(!can.attaches || self.attached == Step::Sure, "{rpc} of {name} comes before its attach");
         }
         if let Some(staging) = &call.staging {
-            let is_own = staging.iter().any(|part| name.ends_with(&format!("-{}", part.display())));
+            let is_own = staging.iter().any(|part| is_name_of(name, &part.to_string_lossy()));
             ensure!(
                 is_own && self.staging.get_or_insert(staging.clone()) == staging,
                 "{name} has the staging path {staging:?}"
@@ -181,15 +213,17 @@ impl Volume {
         }
         let is_recorded = |words: &str| {
             seen.stored.iter().any(|(key, json)| {
-                key.strip_prefix("volume-progress/").is_some_and(|it| name.ends_with(it)) && json.contains(words)
+                key.strip_prefix("volume-progress/").is_some_and(|it| is_name_of(name, it)) && json.contains(words)
             })
         };
         let intent = match &call.rpc {
             Rpc::Create { .. } => {
                 self.is_being_created = true;
+                self.made_by.push(call.volume.clone());
                 "maybe"
             }
             Rpc::Attach { .. } => {
+                self.is_first_attach = self.attached == Step::No;
                 self.attached = Step::Maybe;
                 r#""attached":"doing""#
             }
@@ -238,8 +272,19 @@ impl Volume {
     fn answered(&mut self, call: &Call, error: Option<&CsiError>) {
         self.has_a_call_under_way = false;
         match (&call.rpc, error) {
-            (Rpc::Create { .. }, error) => self.is_being_created = error.is_some_and(|error| !error.is_refusal()),
+            (Rpc::Create { .. }, error) => {
+                self.is_being_created = error.is_some_and(|error| !error.refuses_to_make());
+                match error.filter(|error| error.refuses_to_make()).map(|error| error.code) {
+                    None | Some(Code::AlreadyExists) => {}
+                    Some(Code::InvalidArgument) => self.made_by.retain(|request| *request != call.volume),
+                    Some(_) => drop(self.made_by.pop()),
+                }
+            }
+            (Rpc::Attach { .. }, Some(error)) if error.code == Code::NotFound && self.is_first_attach => {
+                self.attached = Step::No
+            }
             (_, Some(_)) => {}
+            (Rpc::Delete, None) => self.made_by.clear(),
             (Rpc::Attach { .. }, None) => self.attached = Step::Sure,
             (Rpc::Stage, None) => self.staged = Step::Sure,
             (Rpc::Publish { target, read_only }, None) => {

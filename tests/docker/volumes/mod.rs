@@ -1,8 +1,14 @@
 //! CSI drivers and volumes, over real gRPC and with real mounts. That takes root.
 
+mod faulty;
+
 use std::fs;
 use std::process::Command;
 
+use prost::Message;
+use tonic::Code;
+
+use self::faulty::{Faulty, Reply};
 use crate::kit::process::Finished;
 use crate::kit::*;
 
@@ -18,6 +24,9 @@ tests![
     a_mount_that_is_gone_starts_no_container,
     an_attachment_waits_for_its_disk,
     a_lost_store_takes_up_the_mounts_that_are_there,
+    a_create_that_fails_can_be_corrected_and_leaks_no_volume,
+    a_detach_that_is_not_found_is_repeated_until_the_volume_is_forgotten,
+    a_node_expands_a_volume_by_itself_and_a_long_name_is_cut,
 ];
 
 fn local(host: &Host, version: u32) -> Value {
@@ -292,4 +301,70 @@ fn a_lost_store_takes_up_the_mounts_that_are_there() {
     assert_eq!((host.running(), text(&volume(&host, "pg")["state"])), (running, "published"));
     host.ok(&["drain"]);
     until("nothing is mounted", || host.mounts().is_empty());
+}
+
+fn a_create_that_fails_can_be_corrected_and_leaks_no_volume() {
+    let host = Host::started();
+    let driver = Faulty::start(&host);
+    let apply = |size: &str| host.try_apply(&stack(driver.daemon.clone(), json!({"size": size})), &[]);
+    let folders = || fs::read_dir(host.shared("volumes")).unwrap().count();
+    driver.on("CreateVolume", [Reply::Fail(Code::ResourceExhausted)]);
+    apply("500GiB").exits(1);
+    apply("5GiB").exits(0);
+    assert_eq!(volume(&host, "pg")["size"], 5_u64 << 30);
+    host.ok(&["volume", "remove", "pg"]);
+
+    let (unanswered, locked_out) = (Reply::WorkAndFail(Code::DeadlineExceeded), Reply::Fail(Code::Unauthenticated));
+    driver.on("CreateVolume", [unanswered, locked_out]);
+    apply("1GiB").exits(1);
+    assert_eq!((folders(), text(&volume(&host, "pg")["state"])), (1, "creating"));
+    host.ok(&["volume", "remove", "pg"]);
+    assert_eq!(folders(), 0);
+
+    driver.on("CreateVolume", [unanswered, locked_out, locked_out]);
+    apply("1GiB").exits(1);
+    host.call(&["volume", "remove", "pg"]).exits(1).says("`longshore volume forget pg`");
+    assert_eq!((host.ok(&["volume", "forget", "pg"]).stdout.as_str(), folders()), ("pg forgotten\n", 1));
+
+    // The driver has one of 1 GiB under this name.
+    apply("2GiB").exits(1).says("put its settings back");
+    apply("1GiB").exits(0);
+}
+
+fn a_detach_that_is_not_found_is_repeated_until_the_volume_is_forgotten() {
+    let host = Host::started();
+    let driver = Faulty::start(&host);
+    driver.always("ControllerGetCapabilities", Reply::Capabilities(&[faulty::CREATES, faulty::ATTACHES]));
+    driver.always("ControllerPublishVolume", Reply::Done);
+    driver.always("ControllerUnpublishVolume", Reply::Fail(Code::NotFound));
+    host.apply(&stack(driver.daemon.clone(), json!({})));
+    host.ok(&["volume", "attach", "pg"]);
+    host.ok(&["volume", "detach", "pg", "--detach"]);
+    until("it is repeated", || driver.requests("ControllerUnpublishVolume").len() > 2);
+    assert!(text(&volume(&host, "pg")["error"]).contains("`longshore volume forget pg`"));
+    host.ok(&["volume", "forget", "pg"]);
+    assert_eq!((host.mounts().len(), driver.requests("DeleteVolume").len()), (1, 0));
+
+    // What the driver has never known is not attached, so its id can be mended.
+    driver.on("ControllerPublishVolume", [Reply::Fail(Code::NotFound)]);
+    host.call(&["volume", "attach", "old", "--driver", "disks", "--id", "mistyped"]).exits(1).says("cannot attach");
+    host.ok(&["volume", "remove", "old"]);
+}
+
+fn a_node_expands_a_volume_by_itself_and_a_long_name_is_cut() {
+    let (host, long) = (Host::started(), "v".repeat(200));
+    let driver = Faulty::start(&host);
+    driver.always("ControllerGetCapabilities", Reply::Capabilities(&[faulty::CREATES, faulty::SNAPSHOTS]));
+    driver.always("NodeGetCapabilities", Reply::Capabilities(&[faulty::STAGES, faulty::EXPANDS_ON_NODE]));
+    driver.always("NodeExpandVolume", Reply::Done);
+    host.apply(&json!({"daemons": {"disks": driver.daemon}, "volumes": {&long: {"driver": "disks", "size": "1GiB"}}}));
+    host.ok(&["volume", "expand", &long, "2GiB"]).says("grows to 2 GiB at its next use");
+    host.ok(&["volume", "attach", &long]);
+    assert_eq!((&volume(&host, &long)["size"], driver.requests("NodeExpandVolume").len()), (&json!(2_u64 << 30), 1));
+
+    host.ok(&["volume", "snapshot", &long, "monday"]);
+    let (created, cut) = (driver.requests("CreateVolume").remove(0), driver.requests("CreateSnapshot").remove(0));
+    let (created, cut) =
+        (faulty::CreateVolume::decode(created).unwrap().name, faulty::CreateSnapshot::decode(cut).unwrap().name);
+    assert!(created.len() == 128 && cut.len() == 128 && created != cut, "{created} {cut}");
 }

@@ -1,14 +1,22 @@
 //! A simulated CSI driver and mount table. The driver is strict about order, and has the quirks of real ones.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::docker::Container;
 use super::journal::Entry;
 use super::world::{State, World};
-use crate::csi::{Abilities, Call, Code, Context, CsiError, Reply, Rpc};
+use crate::csi::{Abilities, Call, Code, Context, CsiError, NAME_MAX, Reply, Rpc};
 use crate::host::Mount;
 use crate::protocol::{RunId, RuntimeId};
+use crate::spec::{CsiVolume, Size};
+
+/// The driver has no room for a larger volume.
+const QUOTA: Size = Size(100 << 30);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Quirks {
@@ -26,6 +34,21 @@ pub struct Quirks {
     pub is_fuse: bool,
     /// Its mounts do not reach the host. No task could ever run, so no random run has this.
     pub hides_mounts: bool,
+    /// Only its node expands a volume.
+    pub expands_on_node_alone: bool,
+    /// How its first creates fail. A refusal takes a user to mend it, so no random run has these.
+    pub creates: &'static [Mishap],
+    /// Likewise its first snapshots.
+    pub snapshots: &'static [Mishap],
+    /// So many of the first detaches say that they cannot find the node, and leave the volume attached.
+    pub lost_detaches: u32,
+}
+
+/// A call that fails.
+#[derive(Clone, Copy, Debug)]
+pub struct Mishap {
+    code: Code,
+    does_its_work: bool,
 }
 
 impl Quirks {
@@ -40,7 +63,7 @@ impl Quirks {
             stages_once,
             counts_twice,
             is_fuse,
-            hides_mounts: false,
+            ..Quirks::default()
         }
     }
 }
@@ -57,6 +80,8 @@ pub struct Storage {
 
 #[derive(Default)]
 struct Volume {
+    /// The request that made it.
+    made_by: Option<Arc<CsiVolume>>,
     is_attached: bool,
     is_staged: bool,
     /// How often the driver believes each target to be published. That outlasts a reboot.
@@ -108,6 +133,21 @@ impl State {
     }
 
     fn serve(&mut self, driver: &RuntimeId, call: &Call) -> Result<Reply, CsiError> {
+        let mishap = match call.rpc {
+            Rpc::Create { .. } => self.storage.quirks.creates.split_off_first(),
+            Rpc::Snapshot { .. } => self.storage.quirks.snapshots.split_off_first(),
+            _ => None,
+        };
+        match mishap {
+            Some(Mishap { code, does_its_work: false }) => refused(*code, "it could not begin"),
+            Some(Mishap { code, does_its_work: true }) => {
+                self.work(driver, call).and(refused(*code, "it could not answer"))
+            }
+            None => self.work(driver, call),
+        }
+    }
+
+    fn work(&mut self, driver: &RuntimeId, call: &Call) -> Result<Reply, CsiError> {
         let Storage { quirks, volumes, mounts, .. } = &mut self.storage;
         match &call.rpc {
             Rpc::Describe(_) => {
@@ -116,7 +156,8 @@ impl State {
                 let able = Abilities {
                     has_controller: true,
                     creates: true,
-                    expands: true,
+                    expands: !quirks.expands_on_node_alone,
+                    expands_on_node: quirks.expands_on_node_alone,
                     snapshots: true,
                     ..Abilities::default()
                 };
@@ -125,10 +166,18 @@ impl State {
             Rpc::Create { .. } if !call.volume.parameters.is_empty() => {
                 return refused(Code::InvalidArgument, "no such parameter");
             }
+            Rpc::Create { .. } if call.name.len() > NAME_MAX => return refused(Code::InvalidArgument, "a long name"),
+            Rpc::Snapshot { name } if name.len() > NAME_MAX => return refused(Code::InvalidArgument, "a long name"),
             Rpc::Create { .. } => {
                 let id = id_of(&call.name);
-                volumes.entry(id.clone()).or_default();
-                return Ok(Reply::Created { context: context("volume", &id), id, size: call.volume.size });
+                if !volumes.contains_key(&id) && call.volume.size > Some(QUOTA) {
+                    return refused(Code::ResourceExhausted, "it is over the quota");
+                }
+                let made = volumes.entry(id.clone()).or_default().made_by.get_or_insert(call.volume.clone());
+                if made.size < call.volume.size || made.fs_type != call.volume.fs_type {
+                    return refused(Code::AlreadyExists, "it exists, and is not like that");
+                }
+                return Ok(Reply::Created { context: context("volume", &id), id, size: made.size });
             }
             // It does not look whether the volume is in use.
             Rpc::Delete => return Ok(volumes.remove(&call.id).map_or(Reply::Done, |_| Reply::Done)),
@@ -140,6 +189,10 @@ impl State {
             Rpc::Attach { .. } => {
                 volume.is_attached = true;
                 return Ok(Reply::Attached(context("publish", &call.id)));
+            }
+            Rpc::Detach { .. } if quirks.lost_detaches > 0 => {
+                quirks.lost_detaches -= 1;
+                return refused(Code::NotFound, "no such node");
             }
             Rpc::Detach { .. } => volume.is_attached = false,
             Rpc::Stage if !volume.is_attached && !quirks.skips_attaching => {
@@ -181,6 +234,10 @@ impl State {
                     return refused(Code::Unknown, "a type error");
                 }
             }
+            Rpc::ExpandOnNode { path } if !mounts.contains_key(path) => {
+                return refused(Code::NotFound, "no such mount");
+            }
+            Rpc::Expand if quirks.expands_on_node_alone => return refused(Code::Unimplemented, "ask the node"),
             Rpc::Expand => {
                 return Ok(Reply::Expanded { size: call.volume.size.unwrap_or_default(), also_on_node: false });
             }
