@@ -116,6 +116,10 @@ impl Agent {
         let mut parts = Parts::default();
         let (store, store_thread) = Writer::start(database).map_err(unusable)?;
         parts.spawn("store", store_thread);
+        let kernel = Kernel::new(&host_id, dir.path(), abilities, Plugins::new(&config.cni), network);
+        if let Err(error) = kernel.adopt_slices().await {
+            tracing::warn!("a shutdown may stop tasks before the drain ({error}); run `systemctl daemon-reload`");
+        }
         let ports = Ports {
             runtime: docker.clone(),
             secrets: Arc::new(Sources::new(&config.secrets, dir.path())),
@@ -123,7 +127,7 @@ impl Agent {
             store: Arc::new(store),
             clock: Arc::new(SystemClock),
             host: Arc::new(host),
-            resources: Arc::new(Kernel::new(&host_id, dir.path(), abilities, Plugins::new(&config.cni), network)),
+            resources: Arc::new(kernel),
             tracer: ring.clone(),
         };
 

@@ -172,7 +172,8 @@ async fn apply(State(api): State<Api>, Sent(request): Sent<Apply>) -> Answer<App
 }
 
 async fn run(State(api): State<Api>, Sent(request): Sent<RunTask>) -> Answer<Started> {
-    Ok(Json(Started { id: api.engine.run(request).await?, docker: Docker::address() }))
+    let ignored_limits = api.engine.snapshot().host.ignored_limits.clone();
+    Ok(Json(Started { id: api.engine.run(request).await?, docker: Docker::address(), ignored_limits }))
 }
 
 async fn attached(State(api): State<Api>, Sent(request): Sent<Attached>) -> Json<()> {

@@ -8,7 +8,7 @@ use crate::clock::Timestamp;
 use crate::protocol::{LogSelector, Presence, Refusal, Runs, RuntimeId, TaskId};
 use crate::runtime::docker::Command;
 use crate::runtime::{Output, Stream, Text};
-use crate::spec::{Name, Problem};
+use crate::spec::{Limit, Name, Problem};
 
 pub const PREFIX: &str = "/api/v1";
 
@@ -61,11 +61,15 @@ impl From<Refusal> for ApiError {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Started {
     pub id: TaskId,
     /// Where a client attaches, in the form of `DOCKER_HOST`.
     #[serde(default)]
     pub docker: String,
+    /// As in the host's status.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored_limits: Vec<Limit>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

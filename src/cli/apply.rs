@@ -73,6 +73,9 @@ pub async fn send(request: Apply, report: &Report, client: &Client) -> Outcome {
     let request = Apply { dry_run: report.dry_run, show_values: report.show_values, ..request };
     let ApplyResult { changes, notes } = client.apply(&request).await?;
     notes.iter().for_each(output::tell);
+    if let Ok(host) = client.status().await {
+        notes::warn_of_stacks_limits(&request.stacks, &host.ignored_limits);
+    }
     let printed = match report.json {
         true => output::print_json(&changes),
         false if report.dry_run => changes.iter().flat_map(previewed).try_for_each(output::print),

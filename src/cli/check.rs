@@ -8,8 +8,9 @@ use serde::Serialize;
 use super::failure::Outcome;
 use super::notes;
 use super::output::{self, counted};
+use crate::host::Hierarchy;
 use crate::spec::read::{self, Definition, Read};
-use crate::spec::{Driver, Name, Problem, Problems, Stack, Surroundings, Workload};
+use crate::spec::{Driver, Limit, Name, Problem, Problems, Stack, Surroundings, Workload};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,11 +49,22 @@ pub fn run(args: &Args) -> Outcome {
     } else {
         for Checked { file, read: Read { value, honoured, notes } } in &checked {
             notes::warn(notes);
+            warn_of_swappiness(value);
             output::print(format!("{file}: ok, {}", summary(value)))?;
             notes::print(honoured, notes, file)?;
         }
     }
     Ok(Problems::none(problems)?)
+}
+
+/// This is the one limit whose absence shows without asking Docker.
+fn warn_of_swappiness(definition: &Definition) {
+    if Hierarchy::of_this_host() == Hierarchy::V2 {
+        notes::warn_of_stacks_limits(definition.stack(), &[Limit::Swappiness]);
+        if let Definition::Task(task) = definition {
+            notes::warn_of_limits(&task.family, task, &[Limit::Swappiness]);
+        }
+    }
 }
 
 /// The stacks may be alternatives that never meet, so each borrows only what it names and lacks.

@@ -6,7 +6,7 @@ use super::settings::Settings;
 use crate::api::Client;
 use crate::clock::Roughly;
 use crate::host::StateDir;
-use crate::preflight::{Finding, Level, Preflight};
+use crate::preflight::{self, Finding, Level, Preflight};
 use crate::runtime::docker::Connection;
 use crate::spec::{Config, listed};
 
@@ -35,6 +35,9 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
             }
         }
     });
+    if let Ok(tasks) = client.tasks(false).await {
+        findings.extend(preflight::check_containers(&tasks).await);
+    }
     findings.extend(budget(&config, &client).await);
     findings.extend(open_ports(&client).await);
 

@@ -154,7 +154,7 @@ async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
     match command {
         Command::Agent(args) => agent::run(args, dir).await,
         Command::Up(args) => up::run(args, dir).await,
-        Command::Init(args) => init::run(&args),
+        Command::Init(args) => init::run(&args, client).await,
         Command::Doctor(args) => doctor::run(args, dir).await,
         Command::Reload(args) => reload::run(args, client).await,
         Command::Shutdown(args) => shutdown::run(args, dir).await,

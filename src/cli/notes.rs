@@ -5,7 +5,7 @@ use std::io;
 
 use super::output;
 use crate::spec::read::{Note, NoteKind, Read};
-use crate::spec::{Stack, listed};
+use crate::spec::{Limit, Name, Stack, TaskDefinition, listed};
 
 /// Every field, for `check`.
 pub fn print(honoured: &BTreeSet<String>, notes: &[Note], file: &str) -> io::Result<()> {
@@ -43,6 +43,24 @@ pub fn attach(Read { mut value, notes, .. }: Read<Stack>) -> Stack {
     warn(&notes);
     value.source.iter_mut().for_each(|source| source.notes = lines(&notes));
     value
+}
+
+/// Warns of the limits that a task sets and the host's kernel cannot apply.
+pub fn warn_of_limits(name: &Name, task: &TaskDefinition, ignored: &[Limit]) {
+    for limit in ignored.iter().filter(|limit| limit.is_set_in(task)) {
+        let why = match limit {
+            Limit::Swappiness => "cgroup v2 has no such setting; `maxSwap: 0` keeps a container out of swap",
+            _ => "the kernel lacks it; `longshore doctor` says how to mend that",
+        };
+        output::tell(format!("warning: {name}: {limit} has no effect on this host, as {why}"));
+    }
+}
+
+/// The same for each daemon, service and job.
+pub fn warn_of_stacks_limits<'a>(stacks: impl IntoIterator<Item = &'a Stack>, ignored: &[Limit]) {
+    for (name, workload) in stacks.into_iter().flat_map(Stack::workloads) {
+        warn_of_limits(name, workload.task(), ignored);
+    }
 }
 
 /// Each thing once, however many containers it concerns.

@@ -103,7 +103,9 @@ async fn start(args: &Args, request: &RunTask, client: &Client) -> Outcome<Start
     if let Err(ClientError::Refused(refusal)) = &mut answer {
         refusal.problems.iter_mut().for_each(|problem| problem.file = Some(read::shown(&args.file)));
     }
-    Ok(answer?)
+    let started = answer?;
+    notes::warn_of_limits(&request.task.family, &request.task, &started.ignored_limits);
+    Ok(started)
 }
 
 async fn to_its_end(args: &Args, dir: &StateDir) -> Outcome<TaskStatus> {
@@ -155,7 +157,7 @@ async fn attached(
     mut signals: impl Stream<Item = ()> + Unpin,
     client: &Client,
 ) -> Outcome<TaskStatus> {
-    let (Started { id, docker }, (status, statuses)) = (start(args, request, client).await?, watch::channel(None));
+    let (Started { id, docker, .. }, (status, statuses)) = (start(args, request, client).await?, watch::channel(None));
     let session = Session::new(plan, client.clone(), docker, statuses);
     let mut finished = pin!(async {
         let (ended, relayed) = tokio::join!(ended(&id, &session, status, client), session.relay());

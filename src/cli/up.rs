@@ -12,7 +12,7 @@ use super::failure::{Exit, Outcome};
 use super::live::View;
 use super::progress::PACE;
 use super::top::TAIL;
-use super::{agent, apply, drain, log};
+use super::{agent, apply, drain, log, notes};
 use crate::agent::{Agent, WithoutDocker};
 use crate::api::{Client, LogQuery};
 use crate::engine::EngineHandle;
@@ -63,6 +63,7 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     }
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (engine, mut phase) = (agent.engine.clone(), Phase::Running);
+    notes::warn_of_stacks_limits(&request.stacks, &engine.snapshot().host.ignored_limits);
     let mut unapplied = try_to_apply(&engine, request, view).await?;
     agent.listen().await;
     let everything = LogQuery { tail: Some(TAIL), follow: true, ..LogQuery::default() };

@@ -7,8 +7,10 @@ pub mod gpus;
 mod links;
 mod linux;
 mod mounts;
+pub mod oom_kills;
 mod resources;
 mod state_dir;
+pub mod systemd;
 
 use std::io;
 use std::net::SocketAddr;

@@ -68,6 +68,11 @@ impl Kernel {
         let attachments = Attachments::new(host.clone(), state_dir, plugins, network);
         Kernel { abilities: Arc::new(abilities), cgroups: Cgroups::new(host), attachments }
     }
+
+    /// Makes sure that systemd leaves the tasks which an earlier release has started to the drain of a shutdown.
+    pub async fn adopt_slices(&self) -> io::Result<()> {
+        self.cgroups.slices.leave_to_the_drain().await
+    }
 }
 
 #[async_trait]

@@ -23,8 +23,8 @@ impl Lifecycle {
             view.look |= view.look_at.take_if(|at| *at <= now.at).is_some();
         }
         self.probing.next_at.take_if(|at| *at <= now.at);
-        if self.is_from_another_boot() {
-            self.end_because(now.wall, StopCode::Rebooted.because("the host rebooted"));
+        if let Some(reason) = self.reboot() {
+            self.end_because(now.wall, reason);
         }
         match &self.order.want {
             Want::Stop(reason) | Want::Kill(reason) => self.end_because(now.wall, reason.clone()),

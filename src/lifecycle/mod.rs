@@ -195,6 +195,11 @@ impl Lifecycle {
         self.progress.cause.is_some()
     }
 
+    /// The reason to end a run that was started in an earlier boot.
+    fn reboot(&self) -> Option<StopReason> {
+        self.is_from_another_boot().then(|| StopCode::Rebooted.because("the host rebooted"))
+    }
+
     /// Whether it was started in an earlier boot, so that no exit code of its containers can be trusted.
     fn is_from_another_boot(&self) -> bool {
         self.progress.started.as_ref().is_some_and(|started| started.boot != self.boot)

@@ -254,7 +254,7 @@ impl Lifecycle {
         let note = match stop {
             _ if out_of_memory => Some("ran out of memory and was killed"),
             // In a shared cgroup, Docker flags every container.
-            _ if evidence.oom && self.order.grant.cgroup => {
+            _ if evidence.oom && self.order.grant.cgroup && self.order.task.containers.len() > 1 => {
                 Some("is in a task that had a process killed for lack of memory")
             }
             _ if evidence.oom => Some("had a process killed for lack of memory"),

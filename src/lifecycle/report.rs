@@ -25,7 +25,8 @@ impl Lifecycle {
                 .trouble()
                 .or_else(|| self.holding_wait(now))
                 .or_else(|| self.indices().find_map(|index| self.waiting(now, index))),
-            stop_reason: cause.map(|cause| cause.reason.clone()),
+            // A reboot is known before anything has been looked at, and explains all that is found missing after it.
+            stop_reason: cause.map(|cause| cause.reason.clone()).or_else(|| self.reboot()),
             exit_code: cause.and_then(|cause| cause.exit_code),
             started_at: self.progress.started.as_ref().map(|started| started.at),
             stopping_at: cause.map(|cause| cause.at),

@@ -1,6 +1,5 @@
 //! Looks for each optional capability, and holds all of them to one rule: `auto`, `on` or `off`.
 
-use std::path::Path;
 use std::{env, fs};
 
 use strum::VariantArray;
@@ -56,8 +55,8 @@ fn cgroups(docker: Option<&Facts>, docker_pid: Option<i32>) -> Looked {
             Err("this Docker is rootless or has no cgroup driver; use one that runs as root".to_owned())
         }
         _ if docker_pid == Some(0) => Err("it runs in a container, and Docker outside; run it on the host".to_owned()),
-        Some(("systemd", _)) if !Path::new("/run/dbus/system_bus_socket").exists() || !is_on_path("busctl") => {
-            Err("Docker's cgroup driver is systemd, which cannot be reached; install dbus".to_owned())
+        Some(("systemd", _)) if !sd_notify::booted().unwrap_or(false) || !is_on_path("systemctl") => {
+            Err("Docker's cgroup driver is systemd, which cannot be reached; run it on the host".to_owned())
         }
         _ => Ok(format!("cgroup {hierarchy} caps the containers of a task together")),
     }

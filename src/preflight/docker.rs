@@ -2,7 +2,7 @@
 
 use super::{Finding, Level};
 use crate::runtime::docker::{Facts, NoDocker, Version};
-use crate::spec::listed;
+use crate::spec::{Limit, listed};
 
 pub const REACH: &str = "docker";
 /// That of Docker 20.10.
@@ -39,8 +39,10 @@ pub fn check(facts: &Result<Facts, NoDocker>) -> Vec<Finding> {
 }
 
 /// Every host with cgroup v2 lacks swappiness and none can mend that, so it is told without a warning.
-fn limits(Facts { dropped_limits, has_swappiness, is_rootless, .. }: &Facts) -> Finding {
-    let swappiness = if *has_swappiness { "" } else { "; swappiness has no effect with cgroup v2" };
+fn limits(Facts { ignored_limits, is_rootless, .. }: &Facts) -> Finding {
+    let lacks_swappiness = ignored_limits.contains(&Limit::Swappiness);
+    let swappiness = if lacks_swappiness { "; swappiness has no effect with cgroup v2" } else { "" };
+    let dropped_limits: Vec<_> = ignored_limits.iter().filter(|limit| **limit != Limit::Swappiness).collect();
     if dropped_limits.is_empty() {
         return Level::Ok.of("limits", format!("Docker applies limits on CPU and memory{swappiness}"));
     }

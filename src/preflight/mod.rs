@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::host::{NetworkList, StateDir};
+pub use self::units::check_containers;
+use crate::host::{Hierarchy, NetworkList, StateDir};
 use crate::protocol::Abilities;
 use crate::runtime::docker::{Connection, Facts};
 use crate::spec::{Config, ImagesConfig, Size};
@@ -53,8 +54,12 @@ impl Preflight {
     pub async fn run(config: &Config, dir: &StateDir, docker: &Connection) -> Preflight {
         let (facts, docker_pid, units) =
             futures::join!(docker.facts(DOCKER_PATIENCE), docker.process(), units::check(config, dir));
-        let mut preflight =
-            Preflight { findings: docker::check(&facts), abilities: Abilities::default(), network: None };
+        let abilities = Abilities {
+            has_cgroup_v2: Hierarchy::of_this_host() == Hierarchy::V2,
+            ignored_limits: facts.as_ref().map(|facts| facts.ignored_limits.clone()).unwrap_or_default(),
+            ..Abilities::default()
+        };
+        let mut preflight = Preflight { findings: docker::check(&facts), abilities, network: None };
         preflight.findings.push(capabilities::init());
         preflight.find_capabilities(config, facts.as_ref().ok(), docker_pid).await;
         preflight.findings.extend(free_disk("state disk", dir.path(), STATE_MIN_FREE));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::GpuId;
-use crate::spec::{Capability, Name};
+use crate::spec::{Capability, Limit, Name};
 
 /// As found when the agent started.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,9 @@ pub struct Abilities {
     pub gpus: Vec<GpuId>,
     /// The CNI network has a plugin that maps ports.
     pub cni_maps_ports: bool,
+    pub has_cgroup_v2: bool,
+    /// Docker accepts these and does not apply them, because the kernel lacks them.
+    pub ignored_limits: Vec<Limit>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use strum::Display;
 
 use super::{CapabilityStatus, GpuId, HostId, Kind, RuntimeId, StopReason, TaskId, VolumeStatus, Waiting};
 use crate::clock::Timestamp;
-use crate::spec::{Cpu, Image, Memory, Name, Protocol, Room};
+use crate::spec::{Cpu, Image, Limit, Memory, Name, Protocol, Room};
 
 /// The whole host at one instant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +51,9 @@ pub struct HostStatus {
     pub capacity: Capacity,
     pub reserved: Room,
     pub capabilities: Vec<CapabilityStatus>,
+    /// The fields of a definition that this host's kernel cannot apply.
+    #[serde(default)]
+    pub ignored_limits: Vec<Limit>,
     pub stacks_dir: Option<String>,
     pub drain: Option<DrainStatus>,
     pub workloads: Vec<WorkloadStatus>,

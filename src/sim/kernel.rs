@@ -35,7 +35,12 @@ pub struct Kernel {
 pub fn abilities() -> Abilities {
     let capabilities =
         Capability::VARIANTS.iter().map(|name| CapabilityStatus { name: *name, on: true, detail: String::new() });
-    Abilities { capabilities: capabilities.collect(), gpus: GPUS.map(Into::into).into(), cni_maps_ports: true }
+    Abilities {
+        capabilities: capabilities.collect(),
+        gpus: GPUS.map(Into::into).into(),
+        cni_maps_ports: true,
+        ..Abilities::default()
+    }
 }
 
 impl State {

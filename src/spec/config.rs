@@ -66,8 +66,9 @@ impl Config {
     }
 
     /// How long a shutdown of the host waits for its drain.
+    /// The default leaves the rest of a shutdown five of the 30 minutes after which systemd cuts the power.
     pub fn shutdown_budget(&self) -> Duration {
-        self.shutdown_budget.unwrap_or(Duration::from_secs(120))
+        self.shutdown_budget.unwrap_or(Duration::from_secs(25 * 60))
     }
 }
 

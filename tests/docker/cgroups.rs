@@ -5,7 +5,8 @@ use crate::kit::*;
 
 tests![
     two_containers_that_pass_the_limit_together_are_killed,
-    a_cgroup_has_the_cpu_limit_and_goes_with_its_task_or_at_restore
+    a_cgroup_has_the_cpu_limit_and_goes_with_its_task_or_at_restore,
+    swap_does_not_get_past_the_memory_of_a_task_of_any_shape,
 ];
 
 fn two_containers_that_pass_the_limit_together_are_killed() {
@@ -59,4 +60,18 @@ fn a_cgroup_has_the_cpu_limit_and_goes_with_its_task_or_at_restore() {
     host.stopped("ends");
     until("only the running task has a cgroup", || host.cgroups() == of(&host, &stays));
     assert!(!host.cgroups().is_empty());
+}
+
+fn swap_does_not_get_past_the_memory_of_a_task_of_any_shape() {
+    let host = Host::started();
+    let swapping = sh("b", IDLE).with(json!({"memory": 32, "linuxParameters": {"maxSwap": 8}}));
+    host.run_detached("one", &task([sh("a", IDLE)]).with(json!({"memory": 64})));
+    host.run_detached("two", &task([sh("a", IDLE), swapping]).with(json!({"memory": 64})));
+    assert_eq!(inspect(&runtime_id(&host.ready("one")))["HostConfig"]["MemorySwap"], 64 << 20);
+    host.ready("two");
+    let has = |file: &str, mebibytes: u64| {
+        let read = |cgroup: &std::path::PathBuf| std::fs::read_to_string(cgroup.join(file)).unwrap_or_default();
+        host.cgroups().iter().any(|cgroup| read(cgroup).trim() == (mebibytes << 20).to_string())
+    };
+    assert!(has("memory.memsw.limit_in_bytes", 72) || has("memory.swap.max", 8));
 }

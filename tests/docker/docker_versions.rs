@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::time::Duration;
 
 use crate::kit::docker::inspect;
-use crate::kit::proxy::{Proxy, Reply, SAMPLE};
+use crate::kit::proxy::{Proxy, SAMPLE};
 use crate::kit::registry::Imported;
 use crate::kit::*;
 
@@ -16,6 +16,7 @@ tests![
     with_containerd_2_a_container_may_open_many_files,
     a_sysctl_of_the_interface_goes_where_each_api_takes_it,
     a_limit_that_docker_drops_is_told,
+    an_oom_kill_that_docker_misses_is_found_in_the_kernels_log,
     doctor_says_what_podman_and_rootless_docker_lack,
 ];
 
@@ -145,13 +146,32 @@ fn a_sysctl_of_the_interface_goes_where_each_api_takes_it() {
 }
 
 fn a_limit_that_docker_drops_is_told() {
-    let (host, proxy) = Host::behind_proxy();
+    let (mut host, proxy) = Host::behind_proxy();
     proxy.edit("POST /containers/create", |created| created["Warnings"] = json!(["Memory swappiness discarded."]));
     host.run("job", &task([sh("main", "").with(json!({"linuxParameters": {"swappiness": 0}}))])).exits(0);
     assert!(host.log().contains("Docker says of container main of job: Memory swappiness discarded."));
     proxy.edit("GET /info", |info| (info["MemoryLimit"], info["CgroupVersion"]) = (json!(false), json!("2")));
     let limits = finding(&host, &[], "limits");
     assert!(limits.starts_with("warning: Docker does not apply memory") && limits.contains("swappiness"), "{limits}");
+
+    host.kill();
+    host.start();
+    assert_eq!(host.status()["ignoredLimits"], json!(["memory", "swappiness"]));
+    let capped = task([sh("main", "").with(json!({"linuxParameters": {"swappiness": 0}}))]);
+    let said = host.run("job", &capped).exits(0).stderr;
+    assert!(said.contains("job: swappiness has no effect on this host") && !said.contains("memory has no"), "{said}");
+    let stack = json!({"services": {"web": runs(sh("main", IDLE).with(json!({"memory": 32})))}});
+    host.try_apply(&stack, &["--dry-run"]).exits(0).says("web: memory has no effect on this host");
+}
+
+/// Docker 28 misses most kills that come just after a start.
+fn an_oom_kill_that_docker_misses_is_found_in_the_kernels_log() {
+    let (host, proxy) = Host::behind_proxy();
+    proxy.rewrite("/json", |answer| answer.replace(r#""OOMKilled":true"#, r#""OOMKilled":false"#));
+    let small = |script| task([sh("main", script).with(json!({"memory": 16}))]);
+    host.run("hog", &small("exec tail /dev/zero")).exits(137).says("ran out of memory");
+    host.run("liar", &small("exit 137")).exits(137);
+    assert_eq!(["hog", "liar"].map(|name| host.row(name)["stopReason"]["code"].take()), ["out-of-memory", "exited"]);
 }
 
 fn doctor_says_what_podman_and_rootless_docker_lack() {

@@ -39,7 +39,7 @@ fn doctor_and_the_agent_hold_a_capability_to_its_mode() {
         .exits(125)
         .says("plugin host-device is not in /absent");
 
-    host.run_detached("slow", &task([sh("main", IDLE).with(json!({"stopTimeout": 45}))]));
+    host.run_detached("slow", &task([sh("main", IDLE).with(json!({"stopTimeout": 600}))]));
     host.ready("slow");
     assert_eq!(
         [&[][..], &["--set", "shutdown.budget=30s"]].map(|flags| finding(&host, flags, "shutdown").0),

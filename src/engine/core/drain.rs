@@ -68,9 +68,9 @@ impl Core {
         Ok(())
     }
 
-    /// A drain that is to be over within `budget`. Asking again gives it no more time.
+    /// A drain that is to be over within `budget`, and takes no longer than any other. Asking again gives it no more time.
     pub fn shut_down(&mut self, now: Now, budget: Duration) -> Result<(), Refusal> {
-        let deadline = Some(self.drain_plan().tasks_within(budget.min(DEADLINE_MAX)));
+        let deadline = Some(self.drain_plan().tasks_within(budget).min(self.longest_drain()).min(DEADLINE_MAX));
         self.drain(now, &Drain { cause: DrainCause::Shutdown, deadline, keep_daemons: false })
     }
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{Core, Tracked};
-use crate::protocol::{Grant, RunId, WaitCode, Waiting};
-use crate::spec::{Capability, Driver, Gpus, NetworkMode, Role, TaskDefinition, listed};
+use crate::protocol::{Abilities, Grant, RunId, WaitCode, Waiting};
+use crate::spec::{Capability, Driver, Gpus, NetworkMode, Role, Room, TaskDefinition, listed};
 
 impl Core {
     /// Why this host cannot run the task, if it cannot.
@@ -41,10 +41,7 @@ impl Core {
         }
         let task = &order.task;
         let mut grant = Grant {
-            // One container's own limits are the task's.
-            cgroup: task.containers.len() > 1
-                && (task.cpu.is_some() || task.memory.is_some())
-                && abilities.has(Capability::Cgroups).is_ok(),
+            cgroup: needs_a_cgroup(task, abilities),
             cni: task.network_mode == NetworkMode::Awsvpc && abilities.has(Capability::Cni).is_ok(),
             ..Grant::default()
         };
@@ -78,4 +75,12 @@ impl Core {
             .is_clear()
             .then(|| holders().into_iter().filter(|run| self.runs.get(run).is_none_or(Tracked::has_ended)).collect())
     }
+}
+
+/// One container's own limits are the task's. But with cgroup v2, each version of the container runtime turns `cpu` into
+/// a weight in its own way, so there every task that reserves any gets its weight from us.
+fn needs_a_cgroup(task: &TaskDefinition, abilities: &Abilities) -> bool {
+    let has_a_shared_cap = task.containers.len() > 1 && (task.cpu.is_some() || task.memory.is_some());
+    let has_a_weight = abilities.has_cgroup_v2 && Room::of(task).cpu.0 > 0;
+    (has_a_shared_cap || has_a_weight) && abilities.has(Capability::Cgroups).is_ok()
 }

@@ -28,6 +28,7 @@ impl Core {
             capacity: self.setting.capacity,
             reserved: Room { gpus: reserved.gpus.min(self.setting.capacity.gpus), ..reserved },
             capabilities: self.setting.abilities.capabilities.clone(),
+            ignored_limits: self.setting.abilities.ignored_limits.clone(),
             stacks_dir: self.setting.stacks_dir.clone(),
             drain: self.drain_status(now),
             workloads: self.workload_statuses(&slots),

@@ -16,6 +16,7 @@ use super::images::disk;
 use super::version::Versions;
 use super::{labels, lenient, peer};
 use crate::protocol::HostId;
+use crate::spec::Limit;
 
 #[derive(Clone)]
 pub struct Connection {
@@ -36,8 +37,7 @@ pub struct Facts {
     pub root_dir: String,
     pub images_dir: Option<PathBuf>,
     /// The fields of a definition that it accepts and does not apply, as the kernel lacks them.
-    pub dropped_limits: Vec<&'static str>,
-    pub has_swappiness: bool,
+    pub ignored_limits: Vec<Limit>,
 }
 
 impl Connection {
@@ -73,16 +73,16 @@ impl Connection {
         };
         let (version, info) = ask.await.map_err(|failure| NoDocker::new(self.address.to_string(), &failure))?;
         let limits = [
-            ("memory", info.memory_limit),
-            ("maxSwap", info.swap_limit),
-            ("a container's cpu", info.cpu_shares),
-            ("a task's cpu", info.cpu_cfs_quota),
+            (Limit::Memory, info.memory_limit),
+            (Limit::MaxSwap, info.swap_limit),
+            (Limit::Swappiness, Some(info.cgroup_version != Some(SystemInfoCgroupVersionEnum::_2))),
+            (Limit::ContainerCpu, info.cpu_shares),
+            (Limit::TaskCpu, info.cpu_cfs_quota),
         ];
         Ok(Facts {
             is_podman: Versions::from(version.clone()).is_podman,
             images_dir: disk::folder(&info),
-            dropped_limits: limits.into_iter().filter(|(_, has)| *has == Some(false)).map(|(field, _)| field).collect(),
-            has_swappiness: info.cgroup_version != Some(SystemInfoCgroupVersionEnum::_2),
+            ignored_limits: limits.into_iter().filter(|(_, has)| *has == Some(false)).map(|(field, _)| field).collect(),
             version: version.version.unwrap_or_default(),
             api_version: version.api_version.unwrap_or_default(),
             has_live_restore: info.live_restore_enabled == Some(true),

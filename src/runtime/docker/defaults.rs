@@ -5,15 +5,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use bollard::models::{ContainerCreateBody, HostConfig};
+use bollard::models::{ContainerCreateBody, HostConfig, SystemInfoCgroupDriverEnum};
 use bollard::query_parameters::{CreateContainerOptions, RemoveContainerOptions};
 use rustix::process::{Resource, getrlimit};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::error::{QUICK, SLOW, Tolerate, within};
 use super::inspector::Inspector;
 use super::labels::Owner;
 use super::version::{Version, Versions};
+use crate::host::CgroupDriver;
 use crate::runtime::{Result, RuntimeError};
 use crate::spec::Ulimit;
 
@@ -31,10 +32,16 @@ pub struct Defaults {
     pub open_files: Option<Ulimit>,
 }
 
+#[derive(Default)]
+struct Known {
+    defaults: Option<Arc<Defaults>>,
+    cgroup_driver: Option<CgroupDriver>,
+}
+
 pub struct Sampler {
     inspector: Inspector,
     owner: Owner,
-    known: Mutex<Option<Arc<Defaults>>>,
+    known: Mutex<Known>,
     is_outdated: AtomicBool,
 }
 
@@ -48,16 +55,34 @@ impl Sampler {
         self.is_outdated.store(true, Ordering::SeqCst);
     }
 
-    /// Any image that is on the host serves for the sample.
-    pub async fn defaults(&self, image: &str) -> Result<Arc<Defaults>> {
+    async fn known(&self) -> MutexGuard<'_, Known> {
         let mut known = self.known.lock().await;
         if self.is_outdated.swap(false, Ordering::SeqCst) {
-            *known = None;
+            *known = Known::default();
         }
-        match &*known {
+        known
+    }
+
+    /// Any image that is on the host serves for the sample.
+    pub async fn defaults(&self, image: &str) -> Result<Arc<Defaults>> {
+        let mut known = self.known().await;
+        match &known.defaults {
             Some(defaults) => Ok(defaults.clone()),
-            None => Ok(known.insert(Arc::new(self.learn(image).await?)).clone()),
+            None => Ok(known.defaults.insert(Arc::new(self.learn(image).await?)).clone()),
         }
+    }
+
+    /// It is kept because Docker runs several programs to answer.
+    pub async fn cgroup_driver(&self) -> Result<CgroupDriver> {
+        let mut known = self.known().await;
+        if let Some(driver) = known.cgroup_driver {
+            return Ok(driver);
+        }
+        let driver = match within(QUICK, self.inspector.client.get()?.info()).await?.cgroup_driver {
+            Some(SystemInfoCgroupDriverEnum::SYSTEMD) => CgroupDriver::Systemd,
+            _ => CgroupDriver::Cgroupfs,
+        };
+        Ok(*known.cgroup_driver.insert(driver))
     }
 
     /// An agent that was killed may have left one.

@@ -17,6 +17,7 @@ mod metadata;
 mod neighbours;
 mod network;
 mod observe;
+mod oom;
 mod peer;
 mod render;
 mod scratch;
@@ -32,7 +33,6 @@ use std::sync::{Arc, Once};
 use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
-use bollard::models::SystemInfoCgroupDriverEnum;
 use bollard::query_parameters::{
     CreateContainerOptions, EventsOptions, KillContainerOptions, ListContainersOptions, ListVolumesOptions,
     RemoveContainerOptions, RemoveVolumeOptions, StopContainerOptions,
@@ -197,14 +197,8 @@ impl Runtime for Docker {
         self.images.progress(image)
     }
 
-    /// Asked each time: Docker can be restarted with another.
     async fn cgroup_driver(&self) -> Result<CgroupDriver> {
-        let driver = within(QUICK, self.client.get()?.info()).await?.cgroup_driver;
-        Ok(if driver == Some(SystemInfoCgroupDriverEnum::SYSTEMD) {
-            CgroupDriver::Systemd
-        } else {
-            CgroupDriver::Cgroupfs
-        })
+        self.sampler.cgroup_driver().await
     }
 
     async fn create(&self, container: &Container) -> Result<RuntimeId> {
@@ -268,11 +262,10 @@ impl Runtime for Docker {
     }
 
     async fn inspect(&self, container: &Container) -> Result<Option<Inspection>> {
-        self.inspector
-            .by_handle(&self.handle(container))
-            .await?
-            .map(|answer| observe::inspection(answer, &self.owner))
-            .transpose()
+        let Some(answer) = self.inspector.by_handle(&self.handle(container)).await? else { return Ok(None) };
+        let mut inspection = observe::inspection(answer, &self.owner)?;
+        oom::confirm(&mut inspection, container.definition()).await;
+        Ok(Some(inspection))
     }
 
     async fn stop(&self, id: &RuntimeId, grace: Duration) -> Result<()> {

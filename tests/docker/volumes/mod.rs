@@ -91,6 +91,8 @@ fn the_examples_data_survives_a_killed_driver_a_killed_agent_a_drain_and_a_reboo
     host.power_off();
     host.start();
     says(&host, 4);
+    let events = host.ok(&["events"]).stdout;
+    assert!(events.contains("the host rebooted") && !events.contains("mount is gone"), "{events}");
     assert_eq!((host.events.most_at_once("disks"), host.mounts().len()), (1, 3));
 }
 

@@ -20,6 +20,8 @@ pub fn config(container: &Container, Setting { owner, defaults, .. }: &Setting<'
         };
     }
     let (linux, memory) = (&definition.linux, definition.memory.or(task.memory).map(Memory::bytes));
+    // Docker's default is as much swap again, which would get past the task's cap.
+    let swap = linux.max_swap.or(task.memory.and(Some(Memory(0))));
     let pause = task.pause().map(|pause| format!("container:{}", owner.member_name(&container.order, pause)));
     let open_files = defaults.open_files.iter().filter(|ours| linux.ulimits.iter().all(|it| it.name != ours.name));
     HostConfig {
@@ -30,7 +32,7 @@ pub fn config(container: &Container, Setting { owner, defaults, .. }: &Setting<'
         cpu_quota: task.cpu.map(|cpu| (i64::from(cpu.0) * CPU_PERIOD_US / i64::from(Cpu::CORE.0)).max(1_000)),
         memory,
         memory_reservation: definition.memory_reservation.map(Memory::bytes),
-        memory_swap: memory.zip(linux.max_swap).map(|(memory, swap)| memory + swap.bytes()),
+        memory_swap: memory.zip(swap).map(|(memory, swap)| memory + swap.bytes()),
         memory_swappiness: linux.swappiness.map(i64::from),
         shm_size: linux.shared_memory.map(Memory::bytes),
         ulimits: Some(linux.ulimits.iter().chain(open_files).map(ulimit).collect()),
@@ -61,7 +63,7 @@ fn shares(container: &Container) -> i64 {
     let all = task.containers.iter().map(|any| units(any.cpu));
     let (stated, unstated) = (all.clone().sum::<i64>(), all.map(|any| i64::from(any == 0)).sum::<i64>());
     match (own, unstated) {
-        _ if container.cgroup.is_some() || whole <= stated => own,
+        _ if (container.cgroup.is_some() && task.containers.len() > 1) || whole <= stated => own,
         (_, 0) => own.saturating_mul(whole) / stated,
         (0, _) => (whole - stated) / unstated,
         _ => own,

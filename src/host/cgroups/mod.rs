@@ -1,23 +1,21 @@
 //! The cgroup that caps all of a task's containers together: a folder in each hierarchy, or a slice of systemd's.
 
+mod limits;
+mod slices;
+
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
 use rustix::fs::Access;
-use tokio::process::Command;
 
+use self::limits::{Limits, Setting};
+use self::slices::Slices;
 use super::resources::{CgroupDriver, runs_in};
 use crate::protocol::{HostId, Order, RunId};
-use crate::spec::{Cpu, Room, TaskDefinition};
 
 const ROOT: &str = "/sys/fs/cgroup";
-/// Each transient unit has a file here.
-const TRANSIENT: &str = "/run/systemd/transient";
-const PERIOD_US: u64 = 100_000;
-const SYSTEMD_TIMEOUT: Duration = Duration::from_secs(30);
 /// Docker can report an exit a moment before the container's own cgroup has gone.
 const BUSY_PAUSES: [Duration; 3] = [Duration::from_millis(20), Duration::from_millis(100), Duration::from_millis(500)];
 
@@ -31,6 +29,10 @@ pub enum Hierarchy {
 impl Hierarchy {
     fn at(root: &Path) -> Hierarchy {
         if root.join("cgroup.controllers").exists() { Hierarchy::V2 } else { Hierarchy::V1 }
+    }
+
+    pub fn of_this_host() -> Hierarchy {
+        Hierarchy::at(Path::new(ROOT))
     }
 
     /// An error says why this user cannot limit CPU and memory on this host.
@@ -53,79 +55,20 @@ impl Hierarchy {
     }
 }
 
-struct Limits {
-    /// In each period.
-    quota_us: Option<u64>,
-    shares: u64,
-    bytes: Option<i64>,
-}
-
-impl Limits {
-    fn of(task: &TaskDefinition) -> Limits {
-        Limits {
-            quota_us: task.cpu.map(|cpu| (u64::from(cpu.0) * PERIOD_US / u64::from(Cpu::CORE.0)).max(1_000)),
-            shares: u64::from(Room::of(task).cpu.0).clamp(2, 262_144),
-            bytes: task.memory.map(|memory| memory.bytes()),
-        }
-    }
-
-    /// Shares run from 2 to 262,144, and weights from 1 to 10,000.
-    fn weight(&self) -> u64 {
-        1 + (self.shares - 2) * 9_999 / 262_142
-    }
-
-    /// Each file, with the folder of its hierarchy.
-    fn files(&self, hierarchy: Hierarchy) -> Vec<(&'static str, &'static str, String)> {
-        let bytes = self.bytes.map(|bytes| bytes.to_string());
-        let files = match hierarchy {
-            Hierarchy::V1 => vec![
-                ("cpu", "cpu.shares", Some(self.shares.to_string())),
-                ("cpu", "cpu.cfs_period_us", self.quota_us.map(|_| PERIOD_US.to_string())),
-                ("cpu", "cpu.cfs_quota_us", self.quota_us.map(|quota| quota.to_string())),
-                ("memory", "memory.limit_in_bytes", bytes),
-            ],
-            Hierarchy::V2 => vec![
-                ("", "cpu.weight", Some(self.weight().to_string())),
-                ("", "cpu.max", self.quota_us.map(|quota| format!("{quota} {PERIOD_US}"))),
-                ("", "memory.max", bytes),
-            ],
-        };
-        files.into_iter().filter_map(|(folder, file, value)| Some((folder, file, value?))).collect()
-    }
-
-    /// As `busctl` takes them. Without the default dependencies, a shutdown leaves the slice to our drain.
-    fn properties(&self) -> Vec<String> {
-        let all = [
-            ("DefaultDependencies", "b", Some("false".to_owned())),
-            ("CPUWeight", "t", Some(self.weight().to_string())),
-            ("CPUQuotaPerSecUSec", "t", self.quota_us.map(|quota| (quota * 1_000_000 / PERIOD_US).to_string())),
-            ("MemoryMax", "t", self.bytes.map(|bytes| bytes.to_string())),
-        ];
-        let set: Vec<_> = all
-            .into_iter()
-            .filter_map(|(name, kind, value)| Some([name.to_owned(), kind.to_owned(), value?]))
-            .collect();
-        [set.len().to_string()].into_iter().chain(set.concat()).collect()
-    }
-}
-
 pub(super) struct Cgroups {
     root: PathBuf,
     prefix: String,
+    pub slices: Slices,
 }
 
 impl Cgroups {
     pub fn new(host: &HostId) -> Cgroups {
-        Cgroups { root: ROOT.into(), prefix: format!("longshore_{host}_") }
+        let prefix = format!("longshore_{host}_");
+        Cgroups { root: ROOT.into(), slices: Slices::new(&prefix), prefix }
     }
 
     fn name(&self, run: &RunId) -> String {
         format!("{}{}", self.prefix, run.flat())
-    }
-
-    /// Directly under `system.slice`, where Docker's own containers are and which no shutdown stops.
-    fn slice(&self, run: &RunId) -> String {
-        format!("system-{}.slice", self.name(run))
     }
 
     /// Docker makes the parent in every hierarchy of v1, and leaves it there.
@@ -144,7 +87,7 @@ impl Cgroups {
             CgroupDriver::Cgroupfs => {
                 self.write(&self.name(&order.run), &limits).map(|()| format!("/{}", self.name(&order.run)))
             }
-            CgroupDriver::Systemd => self.start_slice(self.slice(&order.run), &limits).await,
+            CgroupDriver::Systemd => self.slices.start(&order.run, &limits).await,
         };
         made.map_err(|error| io::Error::other(format!("cannot make the task's cgroup: {error}")))
     }
@@ -154,38 +97,18 @@ impl Cgroups {
         if hierarchy == Hierarchy::V2 {
             fs::write(self.root.join("cgroup.subtree_control"), "+cpu +memory")?;
         }
-        for (folder, file, value) in limits.files(hierarchy) {
-            let folder = self.root.join(folder).join(name);
+        for Setting { controller, file, value, is_optional } in limits.settings(hierarchy) {
+            let folder = self.root.join(controller).join(name);
             fs::create_dir_all(&folder)?;
-            if file == "memory.limit_in_bytes" {
-                // Before Linux 5.11, a limit covers the children only with this.
-                let _ = fs::write(folder.join("memory.use_hierarchy"), "1");
+            if !is_optional || folder.join(file).exists() {
+                fs::write(folder.join(file), value)?;
             }
-            fs::write(folder.join(file), value)?;
         }
         Ok(())
     }
 
-    async fn start_slice(&self, slice: String, limits: &Limits) -> io::Result<String> {
-        let manager =
-            ["call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"];
-        let mut command = Command::new("busctl");
-        command
-            .args(manager)
-            .args(["StartTransientUnit", "ssa(sv)a(sa(sv))", &slice, "replace"])
-            .args(limits.properties())
-            .arg("0");
-        // Each of the run's containers asks, and the first has made it.
-        run(&mut command)
-            .await
-            .or_else(|error| if Path::new(TRANSIENT).join(&slice).exists() { Ok(()) } else { Err(error) })?;
-        Ok(slice)
-    }
-
     pub async fn remove(&self, of: &RunId) -> io::Result<()> {
-        if Path::new(TRANSIENT).join(self.slice(of)).exists() {
-            run(Command::new("systemctl").args(["stop", &self.slice(of)])).await?;
-        }
+        self.slices.remove(of).await?;
         let mut pauses = BUSY_PAUSES.into_iter();
         for folder in self.hierarchies().into_iter().map(|root| root.join(self.name(of))).filter(|it| it.exists()) {
             while let Err(error) = remove_tree(&folder) {
@@ -199,7 +122,7 @@ impl Cgroups {
 
     pub fn runs(&self) -> Vec<RunId> {
         let folders = self.hierarchies().into_iter().flat_map(|root| runs_in(&root, &self.prefix, ""));
-        folders.chain(runs_in(Path::new(TRANSIENT), &format!("system-{}", self.prefix), ".slice")).collect()
+        folders.chain(self.slices.runs()).collect()
     }
 }
 
@@ -209,23 +132,17 @@ fn remove_tree(folder: &Path) -> io::Result<()> {
     children
         .filter(|child| child.file_type().is_ok_and(|it| it.is_dir()))
         .try_for_each(|child| remove_tree(&child.path()))?;
-    fs::remove_dir(folder).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    unless_missing(fs::remove_dir(folder))
 }
 
-async fn run(command: &mut Command) -> io::Result<()> {
-    let output =
-        tokio::time::timeout(SYSTEMD_TIMEOUT, command.stdin(Stdio::null()).kill_on_drop(true).output()).await??;
-    if output.status.success() {
-        Ok(())
-    } else {
-        Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned()))
-    }
+fn unless_missing(removal: io::Result<()>) -> io::Result<()> {
+    removal.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spec::Memory;
+    use crate::spec::{Cpu, Memory, TaskDefinition};
 
     fn limits() -> Limits {
         let task = TaskDefinition::new("web".parse().unwrap(), Vec::new());
@@ -246,13 +163,7 @@ mod tests {
             "longshore_0a_1b_2/cpu.weight",
             "longshore_0a_1b_2/memory.max",
         ];
-        assert_eq!(files.map(read), ["+cpu +memory", "50000 100000", "20", "67108864"]);
+        assert_eq!(files.map(read), ["+cpu +memory", "50000 100000", "50", "67108864"]);
         assert_eq!(cgroups.runs(), [run]);
-    }
-
-    #[test]
-    fn a_slice_gets_the_same_limits() {
-        let expected = "4 DefaultDependencies b false CPUWeight t 20 CPUQuotaPerSecUSec t 500000 MemoryMax t 67108864";
-        assert_eq!(limits().properties().join(" "), expected);
     }
 }
