@@ -49,9 +49,13 @@ impl Database {
 
     /// Opens a store, which must be whole, and one that this release can read.
     pub fn open(medium: impl Medium) -> Result<Database, StoreError> {
-        let mut database = Database { medium: Box::new(medium), open: None, may_have_slack: true };
+        let mut database = Database { medium: Box::new(medium), open: None, may_have_slack: false };
         match database.scan(FORMAT_KEY)?.remove(FORMAT_KEY) {
-            Some(format) if format == FORMAT.as_bytes() => Ok(database),
+            Some(format) if format == FORMAT.as_bytes() => {
+                // The last agent may have died before it gave the room back.
+                database.may_have_slack = database.medium.keep_room().is_err();
+                Ok(database)
+            }
             Some(format) => Err(StoreError::Newer(String::from_utf8_lossy(&format).into_owned())),
             None => Err(StoreError::Damaged("it does not say which format it has".to_owned())),
         }
