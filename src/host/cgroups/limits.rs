@@ -10,7 +10,8 @@ const CORE_WEIGHT: u64 = 100;
 pub struct Limits {
     /// In each period.
     quota_us: Option<u64>,
-    shares: u64,
+    /// `None` if the task reserves no CPU.
+    shares: Option<u64>,
     memory_bytes: Option<i64>,
     /// Beyond `memory_bytes`. Swap would otherwise let a task hold any amount.
     swap_bytes: Option<i64>,
@@ -31,24 +32,25 @@ impl Limits {
         let swap = task.containers.iter().filter_map(|container| container.linux.max_swap);
         Limits {
             quota_us: task.cpu.map(|cpu| (u64::from(cpu.0) * PERIOD_US / u64::from(Cpu::CORE.0)).max(1_000)),
-            shares: u64::from(Room::of(task).cpu.0).clamp(2, 262_144),
+            shares: Some(u64::from(Room::of(task).cpu.0)).filter(|cpu| *cpu > 0).map(|cpu| cpu.clamp(2, 262_144)),
             memory_bytes: task.memory.map(|memory| memory.bytes()),
             swap_bytes: task.memory.map(|_| swap.map(|swap| swap.bytes()).sum()),
         }
     }
 
     /// In proportion to the shares, so that twice the `cpu` gets twice the time.
-    fn weight(&self) -> u64 {
-        (self.shares * CORE_WEIGHT / u64::from(Cpu::CORE.0)).clamp(1, 10_000)
+    fn weight(&self) -> Option<u64> {
+        Some((self.shares? * CORE_WEIGHT / u64::from(Cpu::CORE.0)).clamp(1, 10_000))
     }
 
-    /// In the order in which they must be written.
+    /// In the order in which they must be written. A task that reserves no CPU keeps the kernel's default weight, which
+    /// is that of the cgroup that Docker would put its containers in. With less, any busy process would starve it.
     pub fn settings(&self, hierarchy: Hierarchy) -> Vec<Setting> {
         let (memory, swap) = (self.memory_bytes, self.swap_bytes);
         let text = |bytes: Option<i64>| bytes.map(|bytes| bytes.to_string());
         let files = match hierarchy {
             Hierarchy::V1 => vec![
-                ("cpu", "cpu.shares", Some(self.shares.to_string()), false),
+                ("cpu", "cpu.shares", self.shares.map(|shares| shares.to_string()), false),
                 ("cpu", "cpu.cfs_period_us", self.quota_us.map(|_| PERIOD_US.to_string()), false),
                 ("cpu", "cpu.cfs_quota_us", self.quota_us.map(|quota| quota.to_string()), false),
                 // Before Linux 5.11, a limit covers the children only with this.
@@ -57,7 +59,7 @@ impl Limits {
                 ("memory", "memory.memsw.limit_in_bytes", text(memory.zip(swap).map(|(ram, swap)| ram + swap)), true),
             ],
             Hierarchy::V2 => vec![
-                ("", "cpu.weight", Some(self.weight().to_string()), false),
+                ("", "cpu.weight", self.weight().map(|weight| weight.to_string()), false),
                 ("", "cpu.max", self.quota_us.map(|quota| format!("{quota} {PERIOD_US}")), false),
                 ("", "memory.max", text(memory), false),
                 ("", "memory.swap.max", text(swap), true),
@@ -69,12 +71,12 @@ impl Limits {
         files.into_iter().filter_map(setting).collect()
     }
 
-    /// The lines of a unit's `[Slice]` section.
+    /// The lines of a unit's `[Slice]` section. A slice is beside Docker's containers, where no `cpu` is the lowest weight.
     pub fn slice_section(&self) -> String {
         // systemd takes two decimal places.
         let percent = |quota: u64| format!("{}.{:02}%", quota * 100 / PERIOD_US, quota * 10_000 / PERIOD_US % 100);
         let lines = [
-            Some(format!("CPUWeight={}\n", self.weight())),
+            Some(format!("CPUWeight={}\n", self.weight().unwrap_or(1))),
             self.quota_us.map(|quota| format!("CPUQuota={}\n", percent(quota))),
             self.memory_bytes.map(|bytes| format!("MemoryMax={bytes}\n")),
             self.swap_bytes.map(|bytes| format!("MemorySwapMax={bytes}\n")),
@@ -118,7 +120,7 @@ mod tests {
 
     #[test]
     fn the_weight_is_in_proportion_to_the_cpu_within_the_kernels_bounds() {
-        let weights = [1, 256, 1_024, 4_096, 196_608].map(|cpu| Limits::of(&task(cpu)).weight());
-        assert_eq!(weights, [1, 25, 100, 400, 10_000]);
+        let weights = [0, 1, 256, 1_024, 4_096, 196_608].map(|cpu| Limits::of(&task(cpu)).weight());
+        assert_eq!(weights, [None, Some(1), Some(25), Some(100), Some(400), Some(10_000)]);
     }
 }
