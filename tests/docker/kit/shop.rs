@@ -37,7 +37,7 @@ impl Shop {
         for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/shop/stack")).unwrap().map(Result::unwrap)
         {
             let text = fs::read_to_string(file.path()).unwrap().replace(PORT, &port.to_string());
-            let text = text.replace(IMAGE_PREFIX, &prefix).replace(VOLUME, &format!("longshore-test-{id}"));
+            let text = text.replace(IMAGE_PREFIX, &prefix).replace(VOLUME, &format!("longshore-test-{id}-data"));
             host.write(&format!("shop/{}", file.file_name().display()), text);
         }
         host.write("state/secrets/db-password", "correct horse");
