@@ -100,12 +100,23 @@ pub fn stale_socket() -> Scenario {
             .filter_map(|line| if let Entry::Plugged(run) = &line.entry { Some(run) } else { None })
             .collect();
         sockets.dedup();
+        if has_stored(journal, "its mount is gone") {
+            return Some("the database should be stopped by the reboot, not by the loss of its mount".to_owned());
+        }
         let counts = [sockets.len(), succeeded(journal, |rpc| *rpc == Rpc::Stage).len(), starts(journal, "db")];
         (counts != [2; 3])
             .then(|| format!("each boot should have a socket, a stage and a database of its own, not {counts:?}"))
     };
     let quirks = Quirks { unpublish_lies: true, counts_twice: true, ..Quirks::default() };
     Scenario { expectation: Some(all_over_again), quirks, ..Scenario::new("stale-socket", script) }
+}
+
+fn has_stored(journal: &[Line], text: &str) -> bool {
+    let writes = journal.iter().flat_map(|line| match &line.entry {
+        Entry::Committed(writes, _) => writes.as_slice(),
+        _ => &[],
+    });
+    writes.filter_map(|write| write.json.as_deref()).any(|json| String::from_utf8_lossy(json).contains(text))
 }
 
 pub fn deaf_plugin() -> Scenario {

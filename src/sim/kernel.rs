@@ -39,7 +39,8 @@ pub fn abilities() -> Abilities {
         capabilities: capabilities.collect(),
         gpus: GPUS.map(Into::into).into(),
         cni_maps_ports: true,
-        ..Abilities::default()
+        has_cgroup_v2: true,
+        ignored_limits: Vec::new(),
     }
 }
 

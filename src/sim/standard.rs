@@ -9,7 +9,7 @@ use super::fault::{Fault, Trap};
 use super::journal::{Entry, Fact, Line};
 use super::program::{COLLECTOR, Client, Program, Vary, daemon, equipped, grouped, name, service, stack, task};
 use super::scenario::Scenario;
-use crate::spec::{Condition, Daemon, Service, TaskDefinition, VolumesFrom};
+use crate::spec::{Condition, Cpu, Daemon, Service, TaskDefinition, VolumesFrom};
 
 pub const DRAIN: Step = Ask(Request::Drain { deadline: None, keep_daemons: false });
 
@@ -176,6 +176,7 @@ pub fn attached() -> Scenario {
 }
 
 /// Two tasks, each with a cgroup and an address, take turns with the GPUs and with an interface that comes late.
+/// A third has one container, and a cgroup only for its CPU weight.
 fn resources() -> Scenario {
     let job = |gpus| {
         equipped(
@@ -186,9 +187,16 @@ fn resources() -> Scenario {
     };
     let in_turn = |journal: &[Line]| {
         let taken = journal.iter().filter(|line| matches!(line.entry, Entry::Taken(..))).count();
-        (taken != 6)
-            .then(|| format!("each task should get a cgroup, an address and the interface, and {taken} were taken"))
+        (taken != 7)
+            .then(|| format!("three cgroups, two addresses and twice the interface should be taken, not {taken}"))
     };
-    let script = vec![Ask(Request::Run(job(1), 1)), Ask(Request::Run(job(2), 2)), Await(Goal::Finished)];
+    let mut weighted = task("weighted", [Program::job(800, 0).container("main")]);
+    Arc::make_mut(&mut weighted).cpu = Some(Cpu(10));
+    let script = vec![
+        Ask(Request::Run(job(1), 1)),
+        Ask(Request::Run(job(2), 2)),
+        Ask(Request::Run(weighted, 3)),
+        Await(Goal::Finished),
+    ];
     Scenario { expectation: Some(in_turn), ..Scenario::new("resources", script) }
 }

@@ -46,10 +46,7 @@ impl Resources {
     fn has_its_own(&self, subject: &Subject) -> Verdict {
         let task = &subject.order.task;
         let has = |is: fn(&Resource) -> bool| self.0.iter().any(|(run, held)| run == subject.run() && is(held));
-        ensure!(
-            task.containers.len() == 1 || task.cpu.is_none() || has(|it| *it == Resource::Cgroup),
-            "{subject} starts outside its cgroup"
-        );
+        ensure!(task.cpu.is_none() || has(|it| *it == Resource::Cgroup), "{subject} starts outside its cgroup");
         ensure!(
             task.network_mode != NetworkMode::Awsvpc || has(|it| matches!(it, Resource::Lease(_))),
             "{subject} starts without an address"
