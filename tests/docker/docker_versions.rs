@@ -157,9 +157,9 @@ fn a_limit_that_docker_drops_is_told() {
     host.kill();
     host.start();
     assert_eq!(host.status()["ignoredLimits"], json!(["memory", "swappiness"]));
-    let capped = task([sh("main", "").with(json!({"linuxParameters": {"swappiness": 0}}))]);
-    let said = host.run("job", &capped).exits(0).stderr;
-    assert!(said.contains("job: swappiness has no effect on this host") && !said.contains("memory has no"), "{said}");
+    let capped = json!({"memory": 32, "linuxParameters": {"maxSwap": 8, "swappiness": 0}});
+    host.run("job", &task([sh("main", "").with(capped)])).exits(0).says("job: swappiness has no effect on this host");
+    assert_eq!(host.run("plain", &task([sh("main", "")])).exits(0).stderr.matches("no effect").count(), 0);
     let stack = json!({"services": {"web": runs(sh("main", IDLE).with(json!({"memory": 32})))}});
     host.try_apply(&stack, &["--dry-run"]).exits(0).says("web: memory has no effect on this host");
 }
