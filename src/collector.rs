@@ -179,3 +179,9 @@ impl Collector {
         Ok(())
     }
 }
+
+#[test]
+fn stored_records_keep_their_bytes() {
+    crate::golden::assert_round_trips::<PulledImage>("records/image");
+    crate::golden::assert_round_trips::<Intent>("records/pull");
+}

@@ -34,6 +34,8 @@ mod collector;
 mod csi;
 mod ecs;
 mod engine;
+#[cfg(test)]
+mod golden;
 mod host;
 mod lifecycle;
 mod metrics;

@@ -211,3 +211,35 @@ impl LogLine {
         LogLine { stream, text, at, ..self.clone() }
     }
 }
+
+#[test]
+fn requests_keep_their_json() {
+    crate::golden::assert_round_trips::<crate::protocol::Apply>("api/requests/apply");
+    crate::golden::assert_round_trips::<crate::protocol::RunTask>("api/requests/run");
+    crate::golden::assert_round_trips::<crate::protocol::Attached>("api/requests/attached");
+    crate::golden::assert_round_trips::<crate::protocol::Stop>("api/requests/stop");
+    crate::golden::assert_round_trips::<crate::protocol::Restart>("api/requests/restart");
+    crate::golden::assert_round_trips::<crate::protocol::Drain>("api/requests/drain");
+    crate::golden::assert_round_trips::<crate::protocol::VolumeAction>("api/requests/volume");
+    crate::golden::assert_round_trips::<Shutdown>("api/requests/shutdown");
+    crate::golden::assert_round_trips::<Exec>("api/requests/exec");
+    crate::golden::assert_round_trips::<LogQuery>("api/requests/logs-query");
+    crate::golden::assert_round_trips::<EventQuery>("api/requests/events-query");
+}
+
+#[test]
+fn responses_keep_their_json() {
+    crate::golden::assert_round_trips::<crate::protocol::ApplyResult>("api/responses/apply");
+    crate::golden::assert_round_trips::<crate::protocol::Selection>("api/responses/selection");
+    crate::golden::assert_round_trips::<crate::protocol::Snapshot>("api/responses/snapshot");
+    crate::golden::assert_round_trips::<crate::protocol::Description>("api/responses/describe");
+    crate::golden::assert_round_trips::<crate::protocol::DrainPlan>("api/responses/drain-plan");
+    crate::golden::assert_round_trips::<crate::protocol::Event>("api/responses/event");
+    crate::golden::assert_round_trips::<crate::protocol::TraceEntry>("api/responses/trace");
+    crate::golden::assert_round_trips::<ApiError>("api/responses/error");
+    crate::golden::assert_round_trips::<Started>("api/responses/run");
+    crate::golden::assert_round_trips::<DriverState>("api/responses/driver");
+    crate::golden::assert_round_trips::<Resumed>("api/responses/resume");
+    crate::golden::assert_round_trips::<TaskUsage>("api/responses/usage");
+    crate::golden::assert_round_trips::<LogLine>("api/responses/log-line");
+}

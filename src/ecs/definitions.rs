@@ -179,3 +179,8 @@ impl Ecs {
         json!({"taskDefinition": definition, "tags": if tags.is_null() { json!([]) } else { tags }})
     }
 }
+
+#[test]
+fn stored_records_keep_their_bytes() {
+    crate::golden::assert_round_trips::<Registered>("records/ecs-definition");
+}

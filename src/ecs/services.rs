@@ -338,3 +338,8 @@ fn configure(spec: &mut Workload, count: Option<u32>, deployment: Option<Deploym
     }
     Ok(())
 }
+
+#[test]
+fn stored_records_keep_their_bytes() {
+    crate::golden::assert_round_trips::<Note>("records/ecs-service");
+}

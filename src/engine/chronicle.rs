@@ -175,3 +175,9 @@ mod tests {
         assert_eq!((cursors, records.len() as u64), ((7..=KEPT + 6).collect(), KEPT + 1));
     }
 }
+
+#[test]
+fn stored_records_keep_their_bytes() {
+    crate::golden::assert_round_trips::<Event>("records/event");
+    crate::golden::assert_round_trips::<Told>("records/told");
+}

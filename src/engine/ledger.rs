@@ -171,3 +171,14 @@ impl Bookkeeper {
         Ok(())
     }
 }
+
+#[test]
+fn stored_records_keep_their_bytes() {
+    crate::golden::assert_round_trips::<HostRecord>("records/host");
+    crate::golden::assert_round_trips::<StackRecord>("records/stack");
+    crate::golden::assert_round_trips::<Applied>("records/workload");
+    crate::golden::assert_round_trips::<Run>("records/run");
+    crate::golden::assert_round_trips::<Progress>("records/progress");
+    crate::golden::assert_round_trips::<VolumeRecord>("records/volume");
+    crate::golden::assert_round_trips::<VolumeProgress>("records/volume-progress");
+}

@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 use std::str::FromStr;
 use std::time::Duration;
 
+use sha2::{Digest, Sha256};
 use strum::VariantArray;
 
 use super::client::Step;
@@ -170,6 +171,28 @@ impl Report {
     /// The timeline with every call, commit and message.
     pub fn journal(&self) -> String {
         self.lines(|_| true)
+    }
+
+    /// A digest of every call, commit and answer, with its time, and of the last status. A change to the code that is
+    /// meant to leave behaviour alone must leave this alone.
+    pub fn fingerprint(&self) -> String {
+        let mut digest = Sha256::new();
+        for line in &self.journal {
+            match &line.entry {
+                Entry::Called(..) | Entry::CsiCalled(..) | Entry::Answered(_) => digest.update(line.to_string()),
+                Entry::Committed(writes, _) => {
+                    digest.update(line.to_string());
+                    for json in writes.iter().filter_map(|write| write.json.as_ref()) {
+                        digest.update(json);
+                    }
+                }
+                Entry::Settled(Some(snapshot), _) => {
+                    digest.update(serde_json::json!([snapshot.tasks, snapshot.host.workloads]).to_string());
+                }
+                _ => {}
+            }
+        }
+        hex::encode(&digest.finalize()[..8])
     }
 
     /// The messages between the actors, as `longshore trace` shows them.

@@ -43,9 +43,17 @@ fn the_simulated_docker_keeps_the_contract() {
     }
 }
 
+/// After a change that is meant to alter behaviour, run this test with `UPDATE_EXPECT=1`.
 #[test]
-fn the_standard_workloads_do_what_they_say() {
-    standard::workloads().iter().for_each(|workload| drop(passes(workload)));
+fn the_standard_workloads_and_fifty_seeds_pass_with_the_same_calls_and_commits() {
+    let mut fingerprints = String::new();
+    for scenario in standard::workloads().into_iter().chain((0..50).map(Scenario::from_seed)) {
+        let report = scenario.run();
+        assert!(report.verdict().is_ok(), "{}{:?}", report.timeline(), report.verdict());
+        fingerprints += &format!("{} {}\n", scenario.name, report.fingerprint());
+    }
+    expect_test::expect_file![concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/fingerprints.txt")]
+        .assert_eq(&fingerprints);
 }
 
 #[test]

@@ -115,3 +115,20 @@ pub fn identity(id: &str, labels: &Labels) -> Option<Identity> {
     let run = RunId { task: labels.get(TASK)?.as_str().into(), attempt: labels.get(ATTEMPT)?.parse().ok()? };
     Some(Identity { run, container: labels.get(CONTAINER)?.parse().ok()?, id: id.into() })
 }
+
+#[test]
+fn names_and_labels_keep_their_text() {
+    #[derive(serde::Deserialize)]
+    struct Golden {
+        name: String,
+        labels: Labels,
+    }
+    let owner = Owner::new("5171a7ed0000".into(), Path::new("/var/lib/longshore"), &Cluster::default());
+    for line in crate::golden::read("containers.jsonl").lines() {
+        let golden: Golden = serde_json::from_str(line).unwrap();
+        let order = order(&golden.labels).unwrap();
+        let container = Container { order, index: 0, id: None, supplies: Default::default(), cgroup: None };
+        assert_eq!(owner.container_name(&container), golden.name);
+        assert_eq!(owner.container_labels(&container), golden.labels);
+    }
+}
