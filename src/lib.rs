@@ -45,6 +45,7 @@ mod protocol;
 mod recovery;
 mod runtime;
 mod secrets;
+#[cfg(feature = "sim")]
 pub mod sim;
 mod spec;
 mod store;

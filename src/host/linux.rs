@@ -36,8 +36,10 @@ impl Linux {
     }
 
     pub fn inspect(config: &Config, state_dir: &Path) -> io::Result<Linux> {
-        let boot =
-            env::var("LONGSHORE_TEST_BOOT_ID").or_else(|_| fs::read_to_string("/proc/sys/kernel/random/boot_id"))?;
+        let boot = match env::var("LONGSHORE_TEST_BOOT_ID") {
+            Ok(imitated) if cfg!(feature = "sim") => imitated,
+            _ => fs::read_to_string("/proc/sys/kernel/random/boot_id")?,
+        };
         let cores = u32::try_from(thread::available_parallelism()?.get()).unwrap_or(u32::MAX);
         let system = rustix::system::sysinfo();
         let mebibytes = (u128::from(system.totalram) * u128::from(system.mem_unit)) >> 20;

@@ -56,35 +56,40 @@ fn the_standard_workloads_and_fifty_seeds_pass_with_the_same_calls_and_commits()
         .assert_eq(&fingerprints);
 }
 
-#[test]
-fn a_crash_at_any_effect_breaks_no_promise() {
-    let found = explore(Scenario::sweep());
-    assert!(found.failures().is_empty(), "{found}");
-    assert!(Trap::VARIANTS.iter().all(|trap| found.faults[&trap.to_string()] > 800), "{found}");
-}
+/// These take minutes, so `cargo fast` skips them.
+mod long {
+    use super::*;
 
-#[test]
-fn two_thousand_bad_days_break_no_promise() {
-    let found = explore((0..2_000).chain(KEPT_SEEDS.iter().copied()).map(Scenario::from_seed));
-    assert!(found.failures().is_empty(), "{found}");
-    let faults = Fault::VARIANTS.iter().filter(|kind| !["trap", "lose-store"].contains(kind));
-    let kinds = faults.chain(&["event-lost", "event-late", "event-repeated"]).map(|kind| (*kind).to_owned());
-    for kind in kinds.chain(Trap::VARIANTS.iter().map(Trap::to_string)) {
-        assert!(found.faults.get(&kind) > Some(&100), "too few of {kind}: {found}");
+    #[test]
+    fn a_crash_at_any_effect_breaks_no_promise() {
+        let found = explore(Scenario::sweep());
+        assert!(found.failures().is_empty(), "{found}");
+        assert!(Trap::VARIANTS.iter().all(|trap| found.faults[&trap.to_string()] > 800), "{found}");
     }
-}
 
-#[test]
-fn one_seed_gives_one_trace_byte_for_byte() {
-    let traced = |seed: u64| {
-        let report = seed.to_string().parse::<Scenario>().unwrap().run();
-        report.journal() + &report.trace(TraceFormat::Perfetto)
-    };
-    for seed in 0..100 {
-        // Another thread has other hash seeds.
-        assert!(traced(seed) == std::thread::spawn(move || traced(seed)).join().unwrap(), "seed {seed}");
+    #[test]
+    fn two_thousand_bad_days_break_no_promise() {
+        let found = explore((0..2_000).chain(KEPT_SEEDS.iter().copied()).map(Scenario::from_seed));
+        assert!(found.failures().is_empty(), "{found}");
+        let faults = Fault::VARIANTS.iter().filter(|kind| !["trap", "lose-store"].contains(kind));
+        let kinds = faults.chain(&["event-lost", "event-late", "event-repeated"]).map(|kind| (*kind).to_owned());
+        for kind in kinds.chain(Trap::VARIANTS.iter().map(Trap::to_string)) {
+            assert!(found.faults.get(&kind) > Some(&100), "too few of {kind}: {found}");
+        }
     }
-    assert_ne!(traced(1), traced(2));
+
+    #[test]
+    fn one_seed_gives_one_trace_byte_for_byte() {
+        let traced = |seed: u64| {
+            let report = seed.to_string().parse::<Scenario>().unwrap().run();
+            report.journal() + &report.trace(TraceFormat::Perfetto)
+        };
+        for seed in 0..100 {
+            // Another thread has other hash seeds.
+            assert!(traced(seed) == std::thread::spawn(move || traced(seed)).join().unwrap(), "seed {seed}");
+        }
+        assert_ne!(traced(1), traced(2));
+    }
 }
 
 #[test]
