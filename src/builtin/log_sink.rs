@@ -19,7 +19,8 @@ use tokio::time::sleep;
 use tokio_util::codec::Framed;
 use tokio_util::sync::CancellationToken;
 
-use super::endpoint::{self, Endpoint};
+use super::endpoint;
+use super::endpoint::Endpoint;
 use super::forward::{Forward, Message};
 use crate::spec::Name;
 

@@ -11,11 +11,13 @@ use tracing::level_filters::LevelFilter;
 use super::failure::Outcome;
 use super::settings::Settings;
 use super::{apply, log};
+use crate::actor::{Party, actor_span};
+use crate::adapters::linux::StateDir;
 use crate::agent::{Agent, WithoutDocker};
 use crate::engine::EngineHandle;
-use crate::host::StateDir;
-use crate::protocol::{Apply, ChangeKind, DrainCause, Party, Refusal, actor_span};
-use crate::spec::{Config, read};
+use crate::input;
+use crate::model::{Apply, ChangeKind, DrainCause, Refusal};
+use crate::spec::Config;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
@@ -111,7 +113,7 @@ enum Applied {
 
 /// A bad file does not end the agent: what runs already still needs it.
 async fn apply_stacks(engine: &EngineHandle, dir: Option<&Path>) -> Applied {
-    let applied = match dir.map(read::stacks_in) {
+    let applied = match dir.map(input::stacks_in) {
         None => return Applied::Done,
         Some(Err(problems)) => Err(problems.into()),
         Some(Ok(stacks)) => {

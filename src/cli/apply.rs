@@ -6,9 +6,11 @@ use super::converge::converged;
 use super::failure::Outcome;
 use super::progress::Wait;
 use super::{notes, output};
-use crate::api::Client;
-use crate::protocol::{Apply, ApplyResult, Change, ChangeKind, Subject};
-use crate::spec::{Difference, ImageChoice, Problems, listed, read};
+use crate::base::text::listed;
+use crate::input;
+use crate::model::{Apply, ApplyResult, Change, ChangeKind, Subject};
+use crate::server::v1::Client;
+use crate::spec::{Difference, ImageChoice, Problems};
 
 /// For each daemon, service or job. A dry run shows them all.
 const DIFFERENCES_MAX: usize = 5;
@@ -33,7 +35,7 @@ impl Stacks {
     pub fn read(&self) -> Outcome<Apply> {
         let (mut found, mut problems) = (Vec::new(), Vec::new());
         for path in self.paths.iter().chain(&self.files) {
-            read::stack(path).map_or_else(|wrong| problems.extend(wrong.0), |stack| found.push(stack));
+            input::stack(path).map_or_else(|wrong| problems.extend(wrong.0), |stack| found.push(stack));
         }
         Problems::none(problems)?;
         let mut stacks: Vec<_> = found.into_iter().map(notes::attach).collect();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output;
-use crate::protocol::TaskStatus;
+use crate::model::TaskStatus;
 
 const TEMPLATE: &str = "{wide_msg} [{bar:24}] {bytes:>10} of {total_bytes:<10}";
 

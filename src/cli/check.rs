@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::failure::Outcome;
-use super::notes;
-use super::output::{self, counted};
-use crate::host::Hierarchy;
-use crate::spec::read::{self, Definition, Read};
+use super::output::counted;
+use super::{notes, output};
+use crate::adapters::linux::Hierarchy;
+use crate::input;
+use crate::input::{Definition, Read};
 use crate::spec::{Driver, Limit, Name, Problem, Problems, Stack, Surroundings, Workload};
 
 #[derive(clap::Args)]
@@ -32,8 +33,8 @@ struct Checked {
 pub fn run(args: &Args) -> Outcome {
     let (mut checked, mut problems) = (Vec::new(), Vec::new());
     for path in &args.files {
-        match read::definition(path) {
-            Ok(read) => checked.push(Checked { file: read::shown(path), read }),
+        match input::definition(path) {
+            Ok(read) => checked.push(Checked { file: input::shown(path), read }),
             Err(found) => problems.extend(found.0),
         }
     }

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::failure::{Exit, Outcome};
 use super::progress::Watch;
 use super::{apply, output, volume};
-use crate::api::Client;
-use crate::protocol::{Change, ChangeKind, Kind, Snapshot, Subject, WorkloadState};
-use crate::spec::listed;
+use crate::base::text::listed;
+use crate::model::{Change, ChangeKind, Kind, Snapshot, Subject, WorkloadState};
+use crate::server::v1::Client;
 
 /// So many failures in a row are a crash loop. The agent goes on trying, but nobody need wait for it.
 const FAILURES_MAX: u32 = 3;

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::failure::{Exit, Outcome};
 use super::output;
-use crate::api::Client;
+use crate::server::v1::Client;
 use crate::spec::Name;
 
 #[derive(clap::Subcommand)]

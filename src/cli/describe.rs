@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use super::failure::Outcome;
 use super::{events, output, ps, status, volume};
-use crate::api::Client;
-use crate::clock::{Roughly, Timestamp};
-use crate::protocol::{CheckResult, ContainerStatus, Description, Kind, TaskStatus, WorkloadStatus};
-use crate::spec::listed;
+use crate::base::clock::{Roughly, Timestamp};
+use crate::base::text::listed;
+use crate::model::{CheckResult, ContainerStatus, Description, Kind, TaskStatus, WorkloadStatus};
+use crate::server::v1::Client;
 
 /// `events` has the rest.
 const TIMELINE_MAX: usize = 40;

@@ -3,12 +3,14 @@
 use super::failure::{Exit, Outcome};
 use super::output;
 use super::settings::Settings;
-use crate::api::Client;
-use crate::clock::Roughly;
-use crate::host::StateDir;
-use crate::preflight::{self, Finding, Level, Preflight};
-use crate::runtime::docker::Connection;
-use crate::spec::{Config, listed};
+use crate::adapters::docker::Connection;
+use crate::adapters::linux::StateDir;
+use crate::agent::preflight;
+use crate::agent::preflight::{Finding, Level, Preflight};
+use crate::base::clock::Roughly;
+use crate::base::text::listed;
+use crate::server::v1::Client;
+use crate::spec::Config;
 
 #[derive(clap::Args)]
 pub struct Args {

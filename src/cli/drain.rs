@@ -6,10 +6,11 @@ use std::time::Duration;
 use super::failure::{Exit, Outcome};
 use super::output;
 use super::progress::{Watch, is_durable};
-use crate::api::Client;
-use crate::clock::Roughly;
-use crate::protocol::{Drain, DrainCause, DrainPlan, DrainState, DrainStatus, DrainStep, Subject};
-use crate::spec::{duration, listed};
+use crate::base::clock::Roughly;
+use crate::base::text::listed;
+use crate::model::{Drain, DrainCause, DrainPlan, DrainState, DrainStatus, DrainStep, Subject};
+use crate::server::v1::Client;
+use crate::spec::duration;
 
 #[derive(clap::Args)]
 pub struct Args {

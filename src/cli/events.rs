@@ -4,9 +4,9 @@ use futures::TryStreamExt;
 
 use super::failure::Outcome;
 use super::{logs, output};
-use crate::api::{Client, EventQuery};
-use crate::clock::Timestamp;
-use crate::protocol::{Event, Occurrence, Subject};
+use crate::base::clock::Timestamp;
+use crate::model::{Event, Occurrence, Subject};
+use crate::server::v1::{Client, EventQuery};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,10 +7,11 @@ use futures::{SinkExt, StreamExt, TryStreamExt};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::failure::{Exit, Failure, Outcome};
-use super::terminal::{self, RawMode, size};
-use crate::api::{Channel, Client, Exec, Frame};
-use crate::runtime::Stream;
-use crate::runtime::docker::Command;
+use super::terminal;
+use super::terminal::{RawMode, size};
+use crate::adapters::docker::Command;
+use crate::ports::runtime::Stream;
+use crate::server::v1::{Channel, Client, Exec, Frame};
 use crate::spec::Name;
 
 #[derive(clap::Args)]

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use super::output;
 use crate::agent::AgentError;
-use crate::api::{ClientError, ErrorCode};
-use crate::protocol::Refusal;
+use crate::model::Refusal;
+use crate::server::v1::{ClientError, ErrorCode};
 use crate::spec::Problems;
 
 pub type Outcome<T = ()> = Result<T, Failure>;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::failure::{Exit, Outcome};
 use super::output;
-use crate::api::Client;
+use crate::server::v1::Client;
 
 const FILES: [(&str, &str); 3] = [
     ("longshore.yaml", include_str!("../../examples/quickstart/longshore.yaml")),

@@ -5,12 +5,12 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use super::dashboard::{self, Dashboard, Key};
+use super::dashboard::{Dashboard, Key};
 use super::narrator::Narrator;
-use super::output;
 use super::printer::Label;
-use crate::api::{Client, LogLine};
-use crate::protocol::Snapshot;
+use super::{dashboard, output};
+use crate::model::Snapshot;
+use crate::server::v1::{Client, LogLine};
 
 pub struct View {
     dashboard: Option<Dashboard>,

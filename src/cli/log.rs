@@ -13,11 +13,10 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::{Targets, filter_fn};
-
 use tracing_subscriber::prelude::*;
 
 use super::failure::{Exit, Outcome};
-use crate::metrics;
+use crate::telemetry::metrics;
 
 const QUEUED_LINES_MAX: usize = 1_024;
 /// How long the last lines have to reach the reader when the command ends.

@@ -9,9 +9,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::failure::{Exit, Outcome};
 use super::output;
 use super::printer::{Label, Printer, Style};
-use crate::api::{Client, LogQuery};
-use crate::clock::Timestamp;
-use crate::protocol::{State, TaskStatus};
+use crate::base::clock::Timestamp;
+use crate::model::{State, TaskStatus};
+use crate::server::v1::{Client, LogQuery};
 use crate::spec::{Name, duration};
 
 #[derive(clap::Args)]

@@ -50,9 +50,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::failure::{Exit, Outcome};
-use crate::api::Client;
+use crate::adapters::linux::StateDir;
 use crate::builtin::Program;
-use crate::host::StateDir;
+use crate::server::v1::Client;
 
 /// Runs ECS task definitions, and the daemons they lean on, on this host's Docker
 #[derive(Parser)]

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::protocol::{HostStatus, Kind, State, TaskStatus, WaitCode, WorkloadStatus};
-use crate::spec::{Name, listed};
+use crate::base::text::listed;
+use crate::model::{HostStatus, Kind, State, TaskStatus, WaitCode, WorkloadStatus};
+use crate::spec::Name;
 
 /// Every start has waits of its own, for an image that is there or for a first health check. They are worth a line
 /// only if they last this long.

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::io;
 
 use super::output;
-use crate::spec::read::{Note, NoteKind, Read};
-use crate::spec::{Limit, Name, Stack, TaskDefinition, listed};
+use crate::base::text::listed;
+use crate::input::{Note, NoteKind, Read};
+use crate::spec::{Limit, Name, Stack, TaskDefinition};
 
 /// Every field, for `check`.
 pub fn print(honoured: &BTreeSet<String>, notes: &[Note], file: &str) -> io::Result<()> {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::failure::{Exit, Outcome};
 use super::notes;
-use crate::spec::read::env_file;
-use crate::spec::{Interface, Name, Override, Publication, PullPolicy, TaskDefinition, duration, listed};
+use crate::base::text::listed;
+use crate::input::env_file;
+use crate::spec::{Interface, Name, Override, Publication, PullPolicy, TaskDefinition, duration};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Overrides")]

@@ -3,9 +3,9 @@
 use std::io::{self, IsTerminal, Write};
 
 use super::output;
-use crate::api::LogLine;
-use crate::protocol::RuntimeId;
-use crate::runtime::Stream;
+use crate::model::RuntimeId;
+use crate::ports::runtime::Stream;
+use crate::server::v1::LogLine;
 
 /// What stands before each line.
 #[derive(Clone, Copy, Default, PartialEq)]

@@ -8,9 +8,9 @@ use tokio::time::{Instant, sleep_until};
 use super::bars::Bars;
 use super::failure::{Exit, Outcome};
 use super::narrator::Narrator;
-use crate::api::{Client, ClientError};
-use crate::clock::Roughly;
-use crate::protocol::{HostStatus, Snapshot, TaskStatus};
+use crate::base::clock::Roughly;
+use crate::model::{HostStatus, Snapshot, TaskStatus};
+use crate::server::v1::{Client, ClientError};
 use crate::spec::duration;
 
 pub const PACE: Duration = Duration::from_millis(500);

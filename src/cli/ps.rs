@@ -9,10 +9,10 @@ use itertools::Itertools;
 
 use super::failure::Outcome;
 use super::output;
-use crate::api::Client;
-use crate::clock::{Roughly, Timestamp};
-use crate::protocol::{Health, PortBinding, Selection, State, TaskStatus, WaitCode};
-use crate::spec::listed;
+use crate::base::clock::{Roughly, Timestamp};
+use crate::base::text::listed;
+use crate::model::{Health, PortBinding, Selection, State, TaskStatus, WaitCode};
+use crate::server::v1::Client;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use super::apply::{self, Report};
+use super::apply::Report;
 use super::failure::{Exit, Outcome};
-use super::notes;
-use crate::api::Client;
-use crate::protocol::Apply;
-use crate::spec::read;
+use super::{apply, notes};
+use crate::input;
+use crate::model::Apply;
+use crate::server::v1::Client;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +23,7 @@ pub async fn run(Args { prune, report }: Args, client: &Client) -> Outcome {
         Exit::BadInput
             .because("this agent has no stacks directory; set [stacks] dir in its configuration, and restart it")
     };
-    let found = read::stacks_in(Path::new(&client.status().await?.stacks_dir.ok_or_else(none)?))?;
+    let found = input::stacks_in(Path::new(&client.status().await?.stacks_dir.ok_or_else(none)?))?;
     let stacks = found.into_iter().map(notes::attach).collect();
     apply::send(Apply { stacks, prune, from_directory: true, ..Apply::default() }, &report, client).await
 }

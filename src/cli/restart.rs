@@ -4,8 +4,8 @@ use super::converge::converged;
 use super::failure::Outcome;
 use super::output;
 use super::progress::Wait;
-use crate::api::Client;
-use crate::protocol::{Change, ChangeKind, Kind, Restart};
+use crate::model::{Change, ChangeKind, Kind, Restart};
+use crate::server::v1::Client;
 use crate::spec::Name;
 
 #[derive(clap::Args)]

@@ -11,16 +11,17 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use super::attach::{self, Plan, Session};
+use super::attach::{Plan, Session};
 use super::bars::Bars;
 use super::failure::{Exit, Failure, Outcome};
 use super::overrides::Overrides;
 use super::settings::Settings;
-use super::{notes, output, standalone};
-use crate::api::{Client, ClientError, Started};
-use crate::host::StateDir;
-use crate::protocol::{RunTask, State, StopCode, TaskId, TaskStatus, WaitCode};
-use crate::spec::{Name, read};
+use super::{attach, notes, output, standalone};
+use crate::adapters::linux::StateDir;
+use crate::input;
+use crate::model::{RunTask, State, StopCode, TaskId, TaskStatus, WaitCode};
+use crate::server::v1::{Client, ClientError, Started};
+use crate::spec::Name;
 
 const WORTH_TELLING: Duration = Duration::from_secs(1);
 
@@ -83,7 +84,7 @@ fn request(args: &Args) -> Outcome<(RunTask, Option<Name>)> {
     if args.streams.interactive && args.file == Path::new("-") {
         return Err(Exit::BadInput.because("-i needs standard input for the task; put the definition in a file"));
     }
-    let mut task = read::task(&args.file)?;
+    let mut task = input::task(&args.file)?;
     let main = args.overrides.apply(&mut task.value, args.streams.interactive || args.streams.tty)?;
     notes::tell(&task.notes);
     let token = args.token.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
@@ -101,7 +102,7 @@ fn request(args: &Args) -> Outcome<(RunTask, Option<Name>)> {
 async fn start(args: &Args, request: &RunTask, client: &Client) -> Outcome<Started> {
     let mut answer = client.run(request).await;
     if let Err(ClientError::Refused(refusal)) = &mut answer {
-        refusal.problems.iter_mut().for_each(|problem| problem.file = Some(read::shown(&args.file)));
+        refusal.problems.iter_mut().for_each(|problem| problem.file = Some(input::shown(&args.file)));
     }
     let started = answer?;
     notes::warn_of_limits(&request.task.family, &request.task, &started.ignored_limits);

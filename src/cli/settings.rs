@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::failure::{Exit, Outcome};
-use crate::host::StateDir;
-use crate::spec::{Config, Problems, read};
+use crate::adapters::linux::StateDir;
+use crate::input;
+use crate::spec::{Config, Problems};
 
 const SYSTEM_DIR: &str = "/etc/longshore";
 
@@ -30,16 +31,16 @@ impl Settings {
         config.cni.list = system("cni.conflist").filter(|path| path.exists());
         let named = std::env::var_os("LONGSHORE_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
         let file = self.config.clone().or(named).or(system("config.toml").filter(|path| path.exists()));
-        let source = file.as_deref().map(read::shown);
+        let source = file.as_deref().map(input::shown);
         if let Some(file) = file {
-            config = read::config(&file, config)?;
+            config = input::config(&file, config)?;
         }
         for (name, value) in std::env::vars_os() {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
             let place = name.strip_prefix("LONGSHORE_").map(str::to_lowercase).unwrap_or_default();
-            if let Some((section, key)) = place.split_once('_').filter(|(section, _)| read::SECTIONS.contains(section))
+            if let Some((section, key)) = place.split_once('_').filter(|(section, _)| input::SECTIONS.contains(section))
             {
-                config = read::setting(&name, section, key, &value, config)?;
+                config = input::setting(&name, section, key, &value, config)?;
             }
         }
         for setting in &self.settings {
@@ -47,7 +48,7 @@ impl Settings {
             let ((section, key), value) = parts.ok_or_else(|| {
                 Exit::BadInput.because(format!("--set {setting}: write SECTION.KEY=VALUE, as in images.pull=never"))
             })?;
-            config = read::setting("--set", section, key, value, config)?;
+            config = input::setting("--set", section, key, value, config)?;
         }
         config.check().map_or(Ok(config), |problem| Err(Problems::from(problem.in_file(source.as_deref())).into()))
     }

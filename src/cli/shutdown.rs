@@ -7,11 +7,11 @@ use tracing::level_filters::LevelFilter;
 
 use super::failure::{Exit, Outcome};
 use super::{agent, drain, log, output};
+use crate::adapters::linux::StateDir;
 use crate::agent::{Agent, WithoutDocker};
-use crate::api::Client;
-use crate::clock::Roughly;
-use crate::host::StateDir;
-use crate::protocol::{DrainState, DrainStatus};
+use crate::base::clock::Roughly;
+use crate::model::{DrainState, DrainStatus};
+use crate::server::v1::Client;
 use crate::spec::{Config, Mode};
 
 const POLL: Duration = Duration::from_millis(50);

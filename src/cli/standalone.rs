@@ -11,11 +11,12 @@ use tracing::level_filters::LevelFilter;
 
 use super::failure::{Exit, Outcome};
 use super::{log, output};
+use crate::adapters::docker::{Connection, Docker};
+use crate::adapters::linux::{Kernel, Linux, Plugins, StateDir};
 use crate::agent::{Agent, WithoutDocker};
-use crate::api::Client;
-use crate::host::{Kernel, Linux, Plugins, Resources, StateDir};
-use crate::protocol::{Abilities, Kind};
-use crate::runtime::docker::{Connection, Docker};
+use crate::model::{Abilities, Kind};
+use crate::ports::sandbox::Resources;
+use crate::server::v1::Client;
 use crate::spec::{Bindings, Capability, Config, Cpu, Memory, Mode, TaskDefinition, Update, Writes, second_writer};
 
 const PREFIX: &str = "longshore-standalone-";

@@ -2,9 +2,9 @@
 
 use super::failure::Outcome;
 use super::{output, ps};
-use crate::api::Client;
-use crate::protocol::{DrainCause, DrainState, DrainStatus, HostStatus, Kind, WorkloadStatus};
-use crate::spec::listed;
+use crate::base::text::listed;
+use crate::model::{DrainCause, DrainState, DrainStatus, HostStatus, Kind, WorkloadStatus};
+use crate::server::v1::Client;
 
 #[derive(clap::Args)]
 pub struct Args {

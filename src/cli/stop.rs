@@ -3,8 +3,8 @@
 use super::failure::{Exit, Outcome};
 use super::output;
 use super::progress::{Wait, Watch, is_durable};
-use crate::api::Client;
-use crate::protocol::{Kind, Selection, Snapshot, State, Stop, WorkloadState};
+use crate::model::{Kind, Selection, Snapshot, State, Stop, WorkloadState};
+use crate::server::v1::Client;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,12 +6,15 @@ use serde_json::{Value, json};
 
 use super::failure::{Exit, Outcome};
 use super::output;
-use crate::host::{Host, Linux, StateDir};
-use crate::protocol::StopReason;
-use crate::recovery::{self, RecoveryError};
-use crate::runtime::docker::Connection;
+use crate::adapters::docker::Connection;
+use crate::adapters::linux::{Linux, StateDir};
+use crate::adapters::redb::{FORMAT_KEY, StoreFile};
+use crate::agent::recovery;
+use crate::agent::recovery::RecoveryError;
+use crate::model::StopReason;
+use crate::ports::host::Host;
+use crate::ports::store::{Records, StoreError};
 use crate::spec::Config;
-use crate::store::{FORMAT_KEY, Records, StoreError, StoreFile};
 
 /// A copy that is taken while an agent commits looks damaged, and the next one does not.
 const READS: u32 = 5;

@@ -6,14 +6,14 @@ use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::dashboard::Dashboard;
-use super::dashboard::usage::{self, Load};
+use super::dashboard::usage::Load;
+use super::dashboard::{Dashboard, usage};
 use super::failure::Outcome;
 use super::{output, ps};
-use crate::api::{Client, LogQuery};
-use crate::clock::Timestamp;
-use crate::protocol::TaskStatus;
-use crate::spec::listed;
+use crate::base::clock::Timestamp;
+use crate::base::text::listed;
+use crate::model::TaskStatus;
+use crate::server::v1::{Client, LogQuery};
 
 /// How much is shown of the output of containers that were running already.
 pub const TAIL: u32 = 10;

@@ -8,9 +8,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::failure::Outcome;
 use super::output;
-use crate::api::Client;
-use crate::protocol::{Party, TraceEntry};
-use crate::trace::{Renderer, TraceFormat};
+use crate::actor::{Party, TraceEntry};
+use crate::server::v1::Client;
+use crate::telemetry::trace::{Renderer, TraceFormat};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use tokio::signal::unix::{SignalKind, signal};
-
 use tokio::time::timeout;
 use tracing::level_filters::LevelFilter;
 
@@ -13,12 +12,12 @@ use super::live::View;
 use super::progress::PACE;
 use super::top::TAIL;
 use super::{agent, apply, drain, log, notes};
+use crate::adapters::linux::StateDir;
 use crate::agent::{Agent, WithoutDocker};
-use crate::api::{Client, LogQuery};
+use crate::base::text::listed;
 use crate::engine::EngineHandle;
-use crate::host::StateDir;
-use crate::protocol::{Apply, ApplyResult, Drain, DrainCause, DrainState, Refusal};
-use crate::spec::listed;
+use crate::model::{Apply, ApplyResult, Drain, DrainCause, DrainState, Refusal};
+use crate::server::v1::{Client, LogQuery};
 
 /// A container's last lines can arrive just after the news of its exit.
 const LAST_LINES: Duration = Duration::from_millis(100);

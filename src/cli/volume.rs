@@ -5,9 +5,10 @@ use futures::TryStreamExt;
 use super::failure::{Exit, Outcome};
 use super::output;
 use super::progress::Wait;
-use crate::api::Client;
-use crate::protocol::{VolumeAction, VolumeStatus};
-use crate::spec::{CsiVolume, Device, Form, Name, Size, duration, listed, suggestion};
+use crate::base::text::{listed, suggestion};
+use crate::model::{VolumeAction, VolumeStatus};
+use crate::server::v1::Client;
+use crate::spec::{CsiVolume, Device, Form, Name, Size, duration};
 
 #[derive(clap::Args)]
 pub struct Args {

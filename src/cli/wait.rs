@@ -6,9 +6,9 @@ use futures::TryStreamExt;
 
 use super::failure::{Exit, Outcome};
 use super::output;
-use crate::api::Client;
-use crate::clock::Roughly;
-use crate::protocol::{Selection, Snapshot, State, TaskStatus, WorkloadState};
+use crate::base::clock::Roughly;
+use crate::model::{Selection, Snapshot, State, TaskStatus, WorkloadState};
+use crate::server::v1::Client;
 use crate::spec::duration;
 
 #[derive(clap::Args)]

@@ -2,7 +2,7 @@
 
 use super::failure::Outcome;
 use super::output;
-use crate::api::Client;
+use crate::server::v1::Client;
 
 #[derive(clap::Args)]
 pub struct Args {

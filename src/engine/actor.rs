@@ -8,20 +8,22 @@ use ractor::{Actor, ActorId, ActorProcessingErr, SupervisionEvent};
 use tokio::sync::watch;
 use tracing::Instrument;
 
-use super::chronicle::{self, Chronicle};
+use super::checkpoint::{Bookkeeper, Ledger};
 use super::core::Core;
 use super::crew::Crew;
-use super::ledger::{Bookkeeper, Ledger};
-use super::leftovers::Leftovers;
+use super::event_log::Chronicle;
 use super::message::{Message, Reply};
-use super::pace::Pace;
+use super::runtime_watcher::{News, Watcher};
+use super::sandbox_gc::Leftovers;
 use super::stewards::Stewards;
-use super::watcher::{self, News, Watcher};
-use crate::clock::Now;
+use super::throttle::Pace;
+use super::{event_log, runtime_watcher};
+use crate::actor::{Address, Courier, Envelope, Party, Post};
+use crate::base::clock::Now;
+use crate::model::{Refusal, Snapshot, Want};
 use crate::ports::Ports;
-use crate::protocol::{Address, Courier, Envelope, Party, Post, Refusal, Snapshot, Want};
-use crate::runtime::{Seen, Sighting};
-use crate::store::{STORE_RETRY, StoreError};
+use crate::ports::runtime::{Seen, Sighting};
+use crate::ports::store::{STORE_RETRY, StoreError};
 
 /// What becomes of a request if it cannot be committed.
 #[derive(PartialEq)]
@@ -197,7 +199,7 @@ impl State {
             Message::Chronicled(has_worked) => {
                 self.chronicle.saved(has_worked);
                 self.is_chronicling = false;
-                self.chronicle_after(if has_worked { chronicle::GATHER } else { STORE_RETRY });
+                self.chronicle_after(if has_worked { event_log::GATHER } else { STORE_RETRY });
             }
             Message::Reconcile => {
                 self.reconcile_is_queued = false;
@@ -311,7 +313,7 @@ impl State {
         let snapshot = self.core.snapshot(now);
         if self.core.store_error.is_none() {
             self.core.tell(now, &snapshot, &mut self.chronicle);
-            self.chronicle_after(chronicle::GATHER);
+            self.chronicle_after(event_log::GATHER);
         }
         self.publisher.send_if_modified(|published| {
             let modified = **published != snapshot;
@@ -322,7 +324,8 @@ impl State {
 
     async fn start_watcher(&mut self) -> Result<(), ActorProcessingErr> {
         let engine = self.post.me().clone();
-        let setup = watcher::Setup { ports: self.ports.clone(), courier: self.post.courier(), engine: engine.clone() };
+        let setup =
+            runtime_watcher::Setup { ports: self.ports.clone(), courier: self.post.courier(), engine: engine.clone() };
         self.watcher = Some(Actor::spawn_linked(None, Watcher, setup, engine.get_cell()).await?.0.get_id());
         Ok(())
     }

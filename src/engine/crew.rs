@@ -6,11 +6,12 @@ use std::time::Duration;
 use ractor::{Actor, ActorId, SpawnErr};
 
 use super::message;
-use crate::clock::Moment;
+use crate::actor::{Address, Post};
+use crate::base::clock::Moment;
+use crate::model::{Attached, Order, RunId, TaskId, Want};
 use crate::ports::Ports;
-use crate::protocol::{Address, Attached, Order, Post, RunId, TaskId, Want};
-use crate::runtime::{Event, Sighting};
-use crate::worker::{Hire, Message, Worker};
+use crate::ports::runtime::{Event, Sighting};
+use crate::task::{Hire, Message, Worker};
 
 /// A worker that fails is rebuilt at once, but no more often than this, in case it fails every time.
 pub const REBUILD_INTERVAL: Duration = Duration::from_secs(1);

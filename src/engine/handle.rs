@@ -10,22 +10,21 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
 use super::actor::{Engine, Setup};
-use super::chronicle::Chronicle;
+use super::checkpoint::Contents;
 use super::core::{Applied, Core, Setting};
-use super::ledger::Contents;
+use super::event_log::Chronicle;
 use super::message::{Message, Reply};
 use super::mounts;
-use crate::clock::Now;
+use crate::actor::{Address, Courier, Party, actor_span};
+use crate::base::clock::Now;
+use crate::model::{
+    Apply, ApplyResult, Attached, Capacity, Description, Drain, DrainCause, DrainPlan, Explanation, History, HostId,
+    LogSelector, LogSources, Presence, Refusal, Restart, RunId, RunTask, RunView, RuntimeId, Selection, Snapshot, Stop,
+    TaskId, VolumeAction, WorkloadView,
+};
 use crate::ports::Ports;
-use crate::protocol::{
-    Address, Apply, ApplyResult, Capacity, Courier, Drain, DrainCause, DrainPlan, HostId, LogSelector, LogSources,
-    Party, Refusal, Restart, RunTask, Selection, Snapshot, Stop, TaskId, actor_span,
-};
-use crate::protocol::{
-    Attached, Description, Explanation, History, Presence, RunId, RunView, RuntimeId, VolumeAction, WorkloadView,
-};
+use crate::ports::store::StoreError;
 use crate::spec::{Config, Image, Name, Stack};
-use crate::store::StoreError;
 
 /// How long a reader of the history waits for a slow disk.
 const CATCH_UP: Duration = Duration::from_secs(5);

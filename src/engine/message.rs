@@ -6,14 +6,15 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::core::{Core, MountFacts};
-use super::watcher::News;
-
-use crate::protocol::{
-    Apply, ApplyResult, Drain, DrainCause, Refusal, Report, Restart, RunTask, Selection, Stop, TaskId, Traced,
+use super::runtime_watcher::News;
+use crate::actor::Traced;
+use crate::base::text::listed;
+use crate::model::{
+    Apply, ApplyResult, Attached, Drain, DrainCause, Presence, Refusal, Report, Restart, RunId, RunTask, Selection,
+    Stop, TaskId, VolumeAction, VolumeReport,
 };
-use crate::protocol::{Attached, Presence, RunId, VolumeAction, VolumeReport};
-use crate::runtime;
-use crate::spec::{Name, listed};
+use crate::ports::runtime;
+use crate::spec::Name;
 
 pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
 

@@ -11,19 +11,19 @@
 //! [`crew`] of workers. No handler waits for Docker or for another actor.
 
 mod actor;
-mod chronicle;
+mod checkpoint;
 mod core;
 mod crew;
+mod event_log;
 mod handle;
-mod ledger;
-mod leftovers;
 mod message;
 mod mounts;
-mod pace;
 mod repair;
+mod runtime_watcher;
+mod sandbox_gc;
 mod stewards;
-mod watcher;
+mod throttle;
 
+pub use self::checkpoint::has_runs;
 pub use self::handle::{EngineHandle, Options, StartError};
-pub use self::ledger::has_runs;
 pub use self::repair::{Repaired, repair};

@@ -6,14 +6,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::checkpoint::{Contents, KINDS, Ledger};
 use super::core::{Applied, Hold, Run};
-use super::ledger::{Contents, KINDS, Ledger};
-use crate::clock::Now;
-use crate::lifecycle::Progress;
-use crate::protocol::{BootId, Kind, Order, RunId, StopCode, Want};
-use crate::runtime::Remnant;
+use crate::base::clock::Now;
+use crate::model::{BootId, Kind, Order, RunId, StopCode, Want};
+use crate::ports::runtime::Remnant;
+use crate::ports::store::{Record, Records, Write};
 use crate::spec::Name;
-use crate::store::{Record, Records, Write};
+use crate::task::lifecycle::Progress;
 
 pub struct Repaired {
     /// The whole of the new store.

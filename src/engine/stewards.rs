@@ -6,9 +6,10 @@ use ractor::{Actor, ActorId, SpawnErr};
 
 use super::crew::REBUILD_INTERVAL;
 use super::message;
-use crate::clock::Moment;
+use crate::actor::{Address, Post};
+use crate::base::clock::Moment;
+use crate::model::VolumeOrder;
 use crate::ports::Ports;
-use crate::protocol::{Address, Post, VolumeOrder};
 use crate::spec::Name;
 use crate::volume::{Hire, Message, Steward};
 

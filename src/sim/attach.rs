@@ -8,7 +8,7 @@ use super::journal::{Entry, Fact};
 use super::program::{Client, Program};
 use super::world::World;
 use crate::engine::EngineHandle;
-use crate::protocol::{Attached, Snapshot};
+use crate::model::{Attached, Snapshot};
 
 const RETRY: Duration = Duration::from_millis(100);
 

@@ -11,8 +11,8 @@ use super::journal::{Entry, Fact, Line};
 use super::program::{Program, Vary, daemon, name, service, stack, task};
 use super::scenario::Scenario;
 use super::standard::{DRAIN, seconds, times};
-use crate::csi::Rpc;
-use crate::protocol::VolumeAction;
+use crate::model::VolumeAction;
+use crate::ports::csi::Rpc;
 use crate::spec::{
     Access, CsiVolume, Daemon, Driver, MountPoint, Role, Service, Size, Stack, TaskDefinition, Update, Volume,
     VolumeSource,

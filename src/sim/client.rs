@@ -11,12 +11,12 @@ use super::fault::Fault;
 use super::journal::{Answer, Entry};
 use super::program::{Program, name};
 use super::world::World;
+use crate::base::text::listed;
 use crate::engine::EngineHandle;
-use crate::protocol::VolumeAction;
-use crate::protocol::{
-    Apply, Drain, DrainCause, DrainState, Kind, Refusal, RunTask, Snapshot, State, Stop, WorkloadState,
+use crate::model::{
+    Apply, Drain, DrainCause, DrainState, Kind, Refusal, RunTask, Snapshot, State, Stop, VolumeAction, WorkloadState,
 };
-use crate::spec::{Name, Stack, TaskDefinition, VolumeSource, listed};
+use crate::spec::{Name, Stack, TaskDefinition, VolumeSource};
 
 /// Far longer than any fault and any back-off.
 pub const PATIENCE: Duration = Duration::from_secs(1_800);

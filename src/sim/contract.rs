@@ -11,10 +11,11 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::program::{Program, SECRET, Vary, name, task};
-use crate::clock::{Clock, SystemClock};
-use crate::protocol::{Health, HostId, Kind, Order, Readiness, RunId, RuntimeId, TaskId, Want};
-use crate::runtime::docker::{Connection, Docker};
-use crate::runtime::{self, Change, Container, Event, Reading, Runtime, RuntimeError, Seen, Status};
+use crate::adapters::docker::{Connection, Docker};
+use crate::base::clock::{Clock, SystemClock};
+use crate::model::{Health, HostId, Kind, Order, Readiness, RunId, RuntimeId, TaskId, Want};
+use crate::ports::runtime;
+use crate::ports::runtime::{Change, Container, Event, Reading, Runtime, RuntimeError, Seen, Status};
 use crate::spec::{Config, ContainerDefinition, Image, Place};
 
 const PATIENCE: Duration = Duration::from_secs(60);

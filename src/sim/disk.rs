@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use redb::{BackendError, StorageBackend};
 
-use crate::store::{Database, Medium};
+use crate::adapters::redb::{Database, Medium};
 
 const NO_SPACE: i32 = 28;
 

@@ -9,7 +9,7 @@ use super::disk::{Disk, Space};
 use super::docker::{Container, KILLED};
 use super::journal::{Entry, Fact};
 use super::world::{State, World};
-use crate::protocol::{Health, RuntimeId};
+use crate::model::{Health, RuntimeId};
 
 /// A fault that needs a container waits this long for one, and then kills the agent instead.
 const VICTIM_PATIENCE: Duration = Duration::from_secs(20);

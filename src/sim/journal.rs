@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use super::client::Request;
 use super::fault::Fault;
-use crate::csi::{Call, CsiError, Rpc};
-use crate::protocol::{Kind, Order, RunId, RuntimeId, Snapshot, TaskId, TraceEntry};
-use crate::spec::{ContainerDefinition, listed};
-use crate::store::Write;
+use crate::actor::TraceEntry;
+use crate::base::text::listed;
+use crate::model::{Kind, Order, RunId, RuntimeId, Snapshot, TaskId};
+use crate::ports::csi::{Call, CsiError, Rpc};
+use crate::ports::store::Write;
+use crate::spec::ContainerDefinition;
 
 pub struct Line {
     /// Since the simulation began.

@@ -10,8 +10,8 @@ use strum::VariantArray;
 
 use super::journal::{Entry, Resource};
 use super::world::{State, World};
-use crate::host::Holder;
-use crate::protocol::{Abilities, CapabilityStatus, Order, RunId};
+use crate::model::{Abilities, CapabilityStatus, Order, RunId};
+use crate::ports::sandbox::Holder;
 use crate::spec::{Capability, Mac};
 
 pub const GPUS: [&str; 2] = ["gpu-a", "gpu-b"];

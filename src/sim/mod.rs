@@ -21,27 +21,27 @@ mod classics;
 mod client;
 #[doc(hidden)]
 pub mod contract;
-mod crowd;
 mod csi;
 mod disk;
 mod docker;
 mod explore;
 mod fault;
+mod fault_ports;
 mod journal;
 mod kernel;
-mod life;
 mod program;
 mod random;
 mod releases;
 mod run;
+mod scale;
 mod scenario;
 mod standard;
 #[cfg(test)]
 mod tests;
 mod world;
 
-#[doc(hidden)]
-pub use self::crowd::crowd;
 pub use self::explore::{Exploration, explore};
+#[doc(hidden)]
+pub use self::scale::crowd;
 pub use self::scenario::{Failure, Report, Scenario, UnknownScenario};
-pub use crate::trace::TraceFormat;
+pub use crate::telemetry::trace::TraceFormat;

@@ -8,13 +8,14 @@ use fastrand::Rng;
 use strum::VariantArray;
 
 use super::classics::{DISKS, db, disks, user, with_volumes};
-use super::client::Step::{self, Ask, Await, Pause};
-use super::client::{Goal, Request};
+use super::client::Step::{Ask, Await, Pause};
+use super::client::{Goal, Request, Step};
 use super::csi::Quirks;
 use super::disk::Space;
 use super::fault::{Fault, Trap};
 use super::program::{COLLECTOR, Client, Program, Vary, daemon, equipped, grouped, name, service, stack, task};
-use super::releases::{self, MIGRATE};
+use super::releases;
+use super::releases::MIGRATE;
 use super::scenario::Scenario;
 use super::standard::{DRAIN, logs, migration, proxy, web};
 use crate::spec::{Bounds, Condition, Daemon, Restart, Service, Stack, TaskDefinition, Update};

@@ -6,14 +6,16 @@ use futures::FutureExt;
 use futures::future::{Either, join, join_all, select};
 use tokio::time::sleep;
 
-use super::client::{self, PATIENCE};
+use super::client;
+use super::client::PATIENCE;
+use super::fault_ports::Life;
 use super::journal::{Entry, Line};
-use super::life::Life;
 use super::scenario::Scenario;
 use super::world::{State, World};
-use crate::engine::{self, EngineHandle};
-use crate::protocol::DrainState;
-use crate::store::Records;
+use crate::engine;
+use crate::engine::EngineHandle;
+use crate::model::DrainState;
+use crate::ports::store::Records;
 
 /// Longer than any back-off, grace or deadline of a call.
 const QUIET: Duration = Duration::from_secs(200);

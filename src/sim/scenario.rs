@@ -11,9 +11,9 @@ use super::client::Step;
 use super::csi::Quirks;
 use super::fault::{Fault, Trap};
 use super::journal::{Entry, Line};
-use super::run::{self, Played};
-use super::{check, classics, random, standard};
-use crate::trace::{Renderer, TraceFormat};
+use super::run::Played;
+use super::{check, classics, random, run, standard};
+use crate::telemetry::trace::{Renderer, TraceFormat};
 
 /// A script of requests, and a plan of faults.
 ///

@@ -15,7 +15,7 @@ use super::program::{COLLECTOR, Client, Program, Vary, daemon, name, stack, task
 use super::standard::{DRAIN, logs, proxy, seconds, times, web};
 use super::world::World;
 use super::*;
-use crate::csi::Rpc;
+use crate::ports::csi::Rpc;
 use crate::spec::{Daemon, Restart, Service, Update};
 
 /// Seeds that once found a fault in the engine.

@@ -15,7 +15,7 @@ use super::docker::Engine;
 use super::fault::Trap;
 use super::journal::{Entry, Line};
 use super::kernel::Kernel;
-use crate::clock::{Moment, Now, Timestamp};
+use crate::base::clock::{Moment, Now, Timestamp};
 use crate::engine::EngineHandle;
 
 /// Midnight on 1 January 2030.

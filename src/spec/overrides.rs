@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::{ContainerDefinition, EnvironmentFile, Image, Name, Problem, SecretRef, Stack, listed};
+use super::{ContainerDefinition, EnvironmentFile, Image, Name, Problem, SecretRef, Stack};
+use crate::base::text::listed;
 
 #[derive(Clone, Default)]
 pub struct Override {

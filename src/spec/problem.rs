@@ -31,7 +31,7 @@ impl Problem {
         self
     }
 
-    pub(super) fn path(parent: &str, child: &str) -> String {
+    pub fn path(parent: &str, child: &str) -> String {
         let dot = if parent.is_empty() || child.is_empty() { "" } else { "." };
         format!("{parent}{dot}{child}")
     }
@@ -70,7 +70,7 @@ impl Problems {
     pub const MAX: usize = 100;
 
     /// Keeps the first of them, and says that there are more.
-    pub(super) fn cut_short(found: &mut Vec<Problem>) {
+    pub fn cut_short(found: &mut Vec<Problem>) {
         if let Some(file) = found.get(Problems::MAX).map(|next| next.file.clone()) {
             found.truncate(Problems::MAX);
             found.push(Problem { file, ..Problem::new("", "there are more problems; mend these first") });
@@ -86,28 +86,5 @@ impl Problems {
 impl From<Problem> for Problems {
     fn from(problem: Problem) -> Problems {
         Problems(vec![problem])
-    }
-}
-
-/// `did you mean "x"?`, if one of `known` is near enough to `given` to be what was meant.
-pub fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
-    let given = given.to_lowercase();
-    known
-        .into_iter()
-        .filter(|name| given.len() <= 2 * name.len() + 1)
-        .map(|name| (strsim::damerau_levenshtein(&given, &name.to_lowercase()), name))
-        .filter(|(distance, name)| *distance <= (name.len() / 3).max(1))
-        .min()
-        .map(|(_, name)| format!("did you mean {name:?}?"))
-}
-
-/// The items with commas between them. A list too long to read ends with how many more there are.
-pub fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
-    const SHOWN: usize = 12;
-    let mut items = items.into_iter();
-    let shown = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
-    match items.count() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
     }
 }

@@ -54,7 +54,7 @@ fn remove_nulls(value: &mut Value) {
 
 #[cfg(test)]
 mod tests {
-    use crate::spec::read;
+    use crate::input;
 
     /// If it changed, the first start after an upgrade would take every file of the stacks directory for an edited one.
     #[test]
@@ -67,7 +67,7 @@ mod tests {
         );
         std::fs::write(folder.path().join("longshore.yaml"), text).unwrap();
         assert_eq!(
-            read::stack(folder.path()).unwrap().value.digest(),
+            input::stack(folder.path()).unwrap().value.digest(),
             "38fb06c7f520343b706ef6a9a7411c9d7165d664821904acb61f51f69855f5b7"
         );
     }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::task_rules::DURATION_MAX;
-use super::{CsiVolume, Name, Problem, Problems, Room, Stack, Workload, Writes, graph, suggestion, volume_rules};
+use super::{CsiVolume, Name, Problem, Problems, Room, Stack, Workload, Writes, graph, volume_rules};
+use crate::base::text::suggestion;
 
 /// Far more than one host can run.
 const COUNT_MAX: u32 = 10_000;

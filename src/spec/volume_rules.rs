@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    CsiVolume, Name, Problem, Problems, Role, Room, TaskDefinition, Update, VolumeSource, Workload, suggestion,
-};
+use super::{CsiVolume, Name, Problem, Problems, Role, Room, TaskDefinition, Update, VolumeSource, Workload};
+use crate::base::text::suggestion;
 
 /// A volume name in a task definition, and the CSI volume that stands behind it.
 pub type Bindings = BTreeMap<Name, Name>;

@@ -106,13 +106,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::spec::read;
+    use crate::input;
 
     fn task(family: &str, path: &str, read_only: bool, command: &[&str]) -> TaskDefinition {
         let mounts = json!([{"sourceVolume": "data", "containerPath": "/data", "readOnly": read_only}]);
         let container = json!({"name": "main", "image": "postgres:15", "command": command, "mountPoints": mounts});
         let volumes = json!([{"name": "data", "host": {"sourcePath": path}}]);
-        read::task_from(&json!({"family": family, "containerDefinitions": [container], "volumes": volumes}))
+        input::task_from(&json!({"family": family, "containerDefinitions": [container], "volumes": volumes}))
             .unwrap()
             .value
     }

@@ -7,11 +7,12 @@ use tracing::Instrument;
 
 use super::perform::{Answer, perform};
 use super::{Machine, VolumeProgress};
-use crate::csi::CsiError;
+use crate::actor::{Address, Courier, Envelope, Party, Post, Traced};
+use crate::model::{VolumeOrder, VolumeReport, VolumeState};
 use crate::ports::Ports;
-use crate::protocol::{Address, Courier, Envelope, Party, Post, Traced, VolumeOrder, VolumeReport, VolumeState};
+use crate::ports::csi::CsiError;
+use crate::ports::store::{Record, STORE_RETRY};
 use crate::spec::Name;
-use crate::store::{Record, STORE_RETRY};
 
 #[derive(strum::IntoStaticStr)]
 pub enum Message {

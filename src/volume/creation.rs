@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::Machine;
 use super::record::Creation;
-use crate::csi::{Code, Context, CsiError, NAME_MAX};
+use crate::ports::csi::{Code, Context, CsiError, NAME_MAX};
 use crate::spec::{CsiVolume, Size};
 
 /// What stands for a name that is too long for a driver.

@@ -15,7 +15,7 @@
 
 mod actor;
 mod creation;
-mod learn;
+mod observe;
 mod perform;
 mod plan;
 mod record;
@@ -27,9 +27,9 @@ use std::sync::Arc;
 pub use self::actor::{Hire, Message, Steward};
 use self::plan::Op;
 pub use self::record::VolumeProgress;
-use crate::clock::Moment;
-use crate::csi::Abilities;
-use crate::protocol::{RunId, Usage, VolumeOrder};
+use crate::base::clock::Moment;
+use crate::model::{RunId, Usage, VolumeOrder};
+use crate::ports::csi::Abilities;
 use crate::spec::{CsiVolume, Name, Role};
 
 struct Machine {

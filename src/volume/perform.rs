@@ -6,17 +6,17 @@ use std::time::Duration;
 use futures::StreamExt;
 
 use super::Machine;
-use super::learn::instance;
+use super::observe::instance;
 use super::plan::Op;
 use super::record::{Creation, Step};
-use crate::csi::{Call, Code, CsiError, Layout, Reply, Rpc};
-use crate::host::Mount;
-use crate::metrics;
+use crate::model::{Instance, RunId, StopReason};
 use crate::ports::Ports;
-use crate::protocol::{Instance, RunId, StopReason};
-use crate::runtime::Reading;
-use crate::secrets::{Fetched, Veil};
+use crate::ports::csi::{Call, Code, CsiError, Layout, Reply, Rpc};
+use crate::ports::host::Mount;
+use crate::ports::runtime::Reading;
+use crate::ports::secrets::{Fetched, Veil};
 use crate::spec::{CsiVolume, Device, Form};
+use crate::telemetry::metrics;
 
 const LAST_LINES: u32 = 3;
 const LOGS_TIMEOUT: Duration = Duration::from_secs(1);

@@ -2,7 +2,7 @@
 
 use super::record::{Creation, Step};
 use super::{Goal, Machine};
-use crate::protocol::{RunId, Use};
+use crate::model::{RunId, Use};
 use crate::spec::{Name, Role};
 
 #[derive(Clone, Debug, PartialEq, strum::Display)]

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::csi::Context;
-use crate::protocol::{BootId, RunId};
+use crate::model::{BootId, RunId};
+use crate::ports::csi::Context;
+use crate::ports::store::Record;
 use crate::spec::{CsiVolume, Name, Size};
-use crate::store::Record;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct VolumeProgress {

@@ -3,7 +3,7 @@
 use super::plan::Op;
 use super::record::{Creation, Step};
 use super::{Goal, Machine};
-use crate::protocol::{RunId, Use, VolumeReport, VolumeState};
+use crate::model::{RunId, Use, VolumeReport, VolumeState};
 
 impl Machine {
     pub(super) fn report(&self) -> VolumeReport {

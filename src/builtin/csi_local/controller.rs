@@ -5,8 +5,9 @@ use std::time::UNIX_EPOCH;
 use tonic::Status;
 
 use super::Answer;
-use super::shelf::{Label, Shelf, id_for};
-use crate::csi::wire::{self, Empty};
+use super::data_dir::{Label, Shelf, id_for};
+use crate::adapters::csi::wire;
+use crate::adapters::csi::wire::Empty;
 
 fn label(bytes: i64, source: Option<String>) -> Label {
     Label { bytes, source, made_at: UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs().cast_signed()) }

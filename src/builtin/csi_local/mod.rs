@@ -3,8 +3,8 @@
 //! A size is noted and not enforced. A block volume is a device that something else has attached.
 
 mod controller;
+mod data_dir;
 mod node;
-mod shelf;
 
 use std::io;
 use std::path::PathBuf;
@@ -15,9 +15,11 @@ use axum::routing::{MethodRouter, post};
 use prost::Message;
 use tonic::Status;
 
-use self::shelf::Shelf;
-use super::endpoint::{self, Endpoint};
-use crate::csi::wire::{self, Capabilities, Empty, number};
+use self::data_dir::Shelf;
+use super::endpoint;
+use super::endpoint::Endpoint;
+use crate::adapters::csi::wire;
+use crate::adapters::csi::wire::{Capabilities, Empty, number};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use rustix::mount::{MountFlags, UnmountFlags};
 use tonic::Status;
 
-use super::shelf::{self, Shelf};
-use super::{Answer, required};
-use crate::csi::wire::{self, Empty, number};
-use crate::host::is_mounted;
+use super::data_dir::Shelf;
+use super::{Answer, data_dir, required};
+use crate::adapters::csi::wire;
+use crate::adapters::csi::wire::{Empty, number};
+use crate::adapters::linux::is_mounted;
 
 fn path(field: &str, text: &str) -> Answer<PathBuf> {
     required(field, text).map(PathBuf::from)
@@ -58,7 +59,7 @@ fn unbind(target: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn device(publish_context: &crate::csi::Context) -> Answer<&Path> {
+fn device(publish_context: &crate::ports::csi::Context) -> Answer<&Path> {
     let path = publish_context.get("devicePath").map(Path::new).filter(|path| path.exists());
     path.ok_or_else(|| {
         Status::failed_precondition("a block volume takes `volume attach`, and its device among the driver's")
@@ -116,6 +117,6 @@ pub fn measure(shelf: &Shelf, request: wire::NodeStats) -> Answer<wire::Usages> 
     if !is_mounted(&at)? {
         return Err(Status::not_found("the volume is not mounted there"));
     }
-    let used = shelf::used(&volume.data());
+    let used = data_dir::used(&volume.data());
     Ok(wire::Usages { all: vec![wire::Usage { available: (total - used).max(0), total, used, unit: number::BYTES }] })
 }

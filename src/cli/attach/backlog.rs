@@ -6,8 +6,8 @@ use std::sync::mpsc;
 
 use tokio::sync::{oneshot, watch};
 
-use crate::api::LogLine;
 use crate::cli::printer::{Printer, Style};
+use crate::server::v1::LogLine;
 
 #[derive(Clone)]
 pub struct Backlog {

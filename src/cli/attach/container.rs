@@ -14,11 +14,12 @@ use tokio::time::{sleep, timeout};
 
 use super::backlog::Backlog;
 use super::{Session, find, relay};
-use crate::api::{ClientError, LogLine, LogQuery};
+use crate::base::clock::Timestamp;
 use crate::cli::{output, terminal};
-use crate::clock::Timestamp;
-use crate::protocol::{Attached, ContainerStatus, State, TaskStatus};
-use crate::runtime::{self, Lines, Output, RuntimeError, Status, Stream};
+use crate::model::{Attached, ContainerStatus, State, TaskStatus};
+use crate::ports::runtime;
+use crate::ports::runtime::{Lines, Output, RuntimeError, Status, Stream};
+use crate::server::v1::{ClientError, LogLine, LogQuery};
 use crate::spec::{ContainerDefinition, Name};
 
 const RETRY: Duration = Duration::from_millis(100);

@@ -19,11 +19,12 @@ use self::backlog::Backlog;
 use self::container::Container;
 pub use self::plan::{Flags, Plan};
 use super::failure::{Exit, Failure, Outcome};
-use super::terminal::{self, RawMode};
-use crate::api::Client;
-use crate::protocol::{ContainerStatus, State, TaskStatus};
-use crate::runtime::Attach;
-use crate::runtime::docker::Docker;
+use super::terminal;
+use super::terminal::RawMode;
+use crate::adapters::docker::Docker;
+use crate::model::{ContainerStatus, State, TaskStatus};
+use crate::ports::runtime::Attach;
+use crate::server::v1::Client;
 use crate::spec::Name;
 
 /// The task as the agent last showed it.

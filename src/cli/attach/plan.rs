@@ -4,10 +4,11 @@ use std::io::{self, IsTerminal};
 
 use rustix::fs::FileType;
 
+use crate::base::text::listed;
 use crate::cli::failure::{Exit, Outcome};
 use crate::cli::printer::{Label, Style};
 use crate::cli::{output, terminal};
-use crate::spec::{ContainerDefinition, Name, TaskDefinition, listed};
+use crate::spec::{ContainerDefinition, Name, TaskDefinition};
 
 #[derive(clap::Args)]
 pub struct Flags {

@@ -14,9 +14,10 @@ use futures::{FutureExt, StreamExt};
 use tokio::time::{sleep, timeout};
 
 use super::backlog::Backlog;
-use crate::clock::Timestamp;
-use crate::protocol::RuntimeId;
-use crate::runtime::{self, Attach, RuntimeError, Status, Stream};
+use crate::base::clock::Timestamp;
+use crate::model::RuntimeId;
+use crate::ports::runtime;
+use crate::ports::runtime::{Attach, RuntimeError, Status, Stream};
 
 /// How far the reader may be behind before the container is held up.
 pub const READ_AHEAD: usize = 1 << 20;
@@ -109,7 +110,7 @@ fn checks<'a>(docker: &'a dyn Attach, id: &'a RuntimeId) -> BoxStream<'a, bool> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clock::Now;
+    use crate::base::clock::Now;
 
     #[test]
     fn output_is_in_doubt_only_if_a_full_buffer_was_read_after_dockers_grace() {

@@ -10,11 +10,11 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Cell, LineGauge, Paragraph, Row, Table, Wrap};
 
 use super::Model;
+use crate::base::clock::{Roughly, Timestamp};
+use crate::base::text::listed;
 use crate::cli::output::plain;
 use crate::cli::{ps, status};
-use crate::clock::{Roughly, Timestamp};
-use crate::protocol::{DrainState, Health, HostStatus, Kind, State, TaskStatus};
-use crate::spec::listed;
+use crate::model::{DrainState, Health, HostStatus, Kind, State, TaskStatus};
 
 pub(super) fn all(frame: &mut Frame<'_>, model: &mut Model) {
     let Some(snapshot) = model.snapshot.clone() else { return };

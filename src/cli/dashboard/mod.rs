@@ -18,8 +18,8 @@ use tokio::time::{Instant, sleep_until};
 use self::usage::Load;
 use super::output;
 use super::printer::Label;
-use crate::api::{Client, LogLine};
-use crate::protocol::{Kind, Snapshot, State, TaskId, TaskStatus};
+use crate::model::{Kind, Snapshot, State, TaskId, TaskStatus};
+use crate::server::v1::{Client, LogLine};
 
 const LINES_KEPT: usize = 2_000;
 /// It is drawn at most so often, and at least so often: ages and deadlines change by themselves.

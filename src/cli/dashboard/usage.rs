@@ -7,8 +7,8 @@ use futures::{Stream, stream};
 use indicatif::HumanBytes;
 use serde::Serialize;
 
-use crate::api::{Client, TaskUsage};
-use crate::protocol::TaskId;
+use crate::model::TaskId;
+use crate::server::v1::{Client, TaskUsage};
 
 const PAUSE: Duration = Duration::from_secs(1);
 

@@ -11,8 +11,8 @@ use super::drain::Network;
 use super::needs::Gates;
 use super::rooms::{Holdings, Shortage};
 use super::{Core, Tracked};
-use crate::clock::{Moment, Now};
-use crate::protocol::{Kind, RunId, Stage, WaitCode, Waiting, Want};
+use crate::base::clock::{Moment, Now};
+use crate::model::{Kind, RunId, Stage, WaitCode, Waiting, Want};
 use crate::spec::{Name, Room};
 
 /// How long tasks hold back for a daemon that they do not need, so that it is still the first to start.

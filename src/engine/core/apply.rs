@@ -9,11 +9,12 @@ use super::records::{Hold, Past};
 use super::rooms::{Shortage, remedy};
 use super::target::Purpose;
 use super::{Applied, Core, MountFacts, Tracked};
-use crate::clock::Now;
-use crate::protocol::{
+use crate::base::clock::Now;
+use crate::base::text::listed;
+use crate::model::{
     Apply, ApplyResult, Change, ChangeKind, DrainCause, Kind, Refusal, Restart, Selection, StopCode, WorkloadState,
 };
-use crate::spec::{Name, Problem, Problems, Room, Stack, Surroundings, listed};
+use crate::spec::{Name, Problem, Problems, Room, Stack, Surroundings};
 
 impl Core {
     pub fn apply(&mut self, now: Now, mut request: Apply, facts: &MountFacts) -> Result<ApplyResult, Refusal> {

@@ -3,8 +3,9 @@
 use serde_json::json;
 
 use super::{Applied, Core, Tracked};
-use crate::protocol::{Change, ChangeKind, Kind};
-use crate::spec::{Workload, differences, listed};
+use crate::base::text::listed;
+use crate::model::{Change, ChangeKind, Kind};
+use crate::spec::{Workload, differences};
 
 impl Core {
     /// Fills in the change, which has led from this core to `after`.

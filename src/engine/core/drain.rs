@@ -17,11 +17,10 @@ use super::records::DrainRecord;
 use super::slots::Slots;
 use super::volumes::Volume;
 use super::{Applied, Core, Tracked};
-use crate::clock::{Moment, Now};
-use crate::protocol::{
-    Drain, DrainCause, DrainState, DrainStatus, Kind, Refusal, StopCode, StopReason, WaitCode, Want,
-};
-use crate::spec::{Name, Problem, Problems, listed, reachable};
+use crate::base::clock::{Moment, Now};
+use crate::base::text::listed;
+use crate::model::{Drain, DrainCause, DrainState, DrainStatus, Kind, Refusal, StopCode, StopReason, WaitCode, Want};
+use crate::spec::{Name, Problem, Problems, reachable};
 
 /// How long an exit may take to be confirmed after the kill, before it is called stuck.
 const CONFIRMATION: Duration = Duration::from_secs(10);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Core, Tracked};
-use crate::protocol::{DrainPlan, DrainStep, Kind, Subject};
+use crate::model::{DrainPlan, DrainStep, Kind, Subject};
 use crate::spec::{Graph, Name, reachable};
 
 /// How long volumes may take to leave the host after their last user, before they are called stuck.

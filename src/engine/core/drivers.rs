@@ -1,8 +1,9 @@
 //! Daemons that start on demand, and CSI drivers: which instance serves, and whether one is present at all.
 
 use super::{Applied, Core, Tracked};
-use crate::protocol::{Instance, Presence, Refusal};
-use crate::spec::{Name, Role, serving, suggestion};
+use crate::base::text::suggestion;
+use crate::model::{Instance, Presence, Refusal};
+use crate::spec::{Name, Role, serving};
 
 impl Core {
     /// The daemon that serves one side of a plugin.

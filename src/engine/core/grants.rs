@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{Core, Tracked};
-use crate::protocol::{Abilities, Grant, RunId, WaitCode, Waiting};
-use crate::spec::{Capability, Driver, Gpus, NetworkMode, Role, Room, TaskDefinition, listed};
+use crate::base::text::listed;
+use crate::model::{Abilities, Grant, RunId, WaitCode, Waiting};
+use crate::spec::{Capability, Driver, Gpus, NetworkMode, Role, Room, TaskDefinition};
 
 impl Core {
     /// Why this host cannot run the task, if it cannot.

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Applied, Core, Tracked};
-use crate::clock::Now;
-use crate::protocol::{Kind, RunId, Stage, Want};
+use crate::base::clock::Now;
+use crate::model::{Kind, RunId, Stage, Want};
 use crate::spec::Image;
 
 const ONE_OFFS_KEPT: usize = 50;

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::target::Purpose;
 use super::{Core, Tracked};
-use crate::clock::Now;
-use crate::protocol::{
-    Description, Kind, LogSelector, LogSource, LogSources, Refusal, Runs, RuntimeId, Selection, State,
-};
-use crate::spec::{Name, listed};
+use crate::base::clock::Now;
+use crate::base::text::listed;
+use crate::model::{Description, Kind, LogSelector, LogSource, LogSources, Refusal, Runs, RuntimeId, Selection, State};
+use crate::spec::Name;
 
 impl Core {
     pub fn log_sources(&self, LogSelector { target, container, runs }: &LogSelector) -> Result<LogSources, Refusal> {

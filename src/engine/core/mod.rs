@@ -46,12 +46,12 @@ use self::drain::Network;
 pub use self::records::{Applied, Hold, HostRecord, Run, StackRecord, VolumeRecord};
 use self::survey::Survey;
 use self::volumes::Volume;
-use crate::clock::{Moment, Now};
-use crate::lifecycle::{Lifecycle, Progress};
-use crate::protocol::{
+use crate::base::clock::{Moment, Now};
+use crate::model::{
     Abilities, BootId, Capacity, HostId, Kind, Order, Report, RunId, Stage, StopReason, TaskId, Waiting, Want,
 };
 use crate::spec::{DockerVolume, Name, Room};
+use crate::task::lifecycle::{Lifecycle, Progress};
 
 /// What does not change while the agent runs.
 #[derive(Clone)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Applied, Core, Run, Tracked};
-use crate::protocol::{Kind, WaitCode, Waiting};
+use crate::model::{Kind, WaitCode, Waiting};
 use crate::spec::{Driver, Graph, Name};
 
 /// Where each daemon, service and job stands, for those that need it.

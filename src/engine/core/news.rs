@@ -1,14 +1,15 @@
 //! The facts that make the history.
 
 use super::{Applied, Core, Tracked};
-use crate::clock::{Now, Roughly};
-use crate::engine::chronicle::{Chronicle, Topic};
-use crate::metrics;
-use crate::protocol::{
+use crate::base::clock::{Now, Roughly};
+use crate::base::text::listed;
+use crate::engine::event_log::{Chronicle, Topic};
+use crate::model::{
     ContainerStatus, DrainState, Event, Kind, Occurrence, Snapshot, Stage, State, Subject, VolumeStatus, WaitCode,
     Want, WorkloadState, WorkloadStatus,
 };
-use crate::spec::{Name, listed};
+use crate::spec::Name;
+use crate::telemetry::metrics;
 
 /// Tells the facts of one topic.
 struct Teller<'a> {

@@ -1,9 +1,10 @@
 //! `run`: records a one-off task. It has one run and no slot, so nothing ever follows it.
 
 use super::{Core, MountFacts, Run};
-use crate::clock::Now;
-use crate::protocol::{Kind, Lack, Order, Readiness, Refusal, RunTask, TaskId, Want};
-use crate::spec::{Name, Problem, Problems, Room, Writes, suggestion};
+use crate::base::clock::Now;
+use crate::base::text::suggestion;
+use crate::model::{Kind, Lack, Order, Readiness, Refusal, RunTask, TaskId, Want};
+use crate::spec::{Name, Problem, Problems, Room, Writes};
 
 impl Core {
     pub fn run(

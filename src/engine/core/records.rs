@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{Moment, Now, Timestamp};
-use crate::protocol::{BootId, DrainCause, Kind, Order, Origin, Provenance, Readiness, RunId, StopReason};
+use crate::base::clock::{Moment, Now, Timestamp};
+use crate::model::{BootId, DrainCause, Kind, Order, Origin, Provenance, Readiness, RunId, StopReason};
+use crate::ports::store::Record;
 use crate::spec::{CsiVolume, Daemon, Job, Name, Protocol, Ready, Service, TaskDefinition, Update, Workload};
-use crate::store::Record;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostRecord {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::records::Past;
-use crate::protocol::Report;
+use crate::model::Report;
 use crate::spec::{Restart, RestartPolicy};
 
 /// A run that was ready for this long was not part of a crash loop, so the back-off starts over.

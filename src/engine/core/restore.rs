@@ -6,9 +6,9 @@ use super::drain::Network;
 use super::survey::Survey;
 use super::volumes::Volume;
 use super::{Applied, Core, HostRecord, Setting};
-use crate::clock::Now;
-use crate::engine::ledger::Contents;
-use crate::protocol::{DrainCause, Kind, Want};
+use crate::base::clock::Now;
+use crate::engine::checkpoint::Contents;
+use crate::model::{DrainCause, Kind, Want};
 use crate::spec::Name;
 use crate::volume::VolumeProgress;
 

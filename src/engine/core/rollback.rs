@@ -4,8 +4,8 @@
 use super::records::{Fallback, Setback};
 use super::slots::{Slots, replaced};
 use super::{Applied, Core, Tracked};
-use crate::clock::{Now, Roughly};
-use crate::protocol::{Kind, RunId, Stage, StopCode, StopReason, WaitCode};
+use crate::base::clock::{Now, Roughly};
+use crate::model::{Kind, RunId, Stage, StopCode, StopReason, WaitCode};
 use crate::spec::{Name, reachable};
 
 /// One failure can be bad luck.

@@ -16,9 +16,10 @@ use super::rooms::Shortage;
 use super::slots::{Slot, Slots, replaced};
 use super::volumes::Volume;
 use super::{Applied, Core, Tracked};
-use crate::clock::{Moment, Now};
-use crate::protocol::{Kind, RunId, Stage, WaitCode, Want};
-use crate::spec::{Name, Problem, Room, Update, listed};
+use crate::base::clock::{Moment, Now};
+use crate::base::text::listed;
+use crate::model::{Kind, RunId, Stage, WaitCode, Want};
+use crate::spec::{Name, Problem, Room, Update};
 
 /// For each service in mid-rollout, how many more of its tasks may start beside an old one, and in which slots.
 pub(super) struct Surge(BTreeMap<Name, (usize, BTreeSet<u32>)>);

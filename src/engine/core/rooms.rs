@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{Core, Tracked};
-use crate::protocol::{Capacity, Lack, WaitCode};
-use crate::spec::{Cpu, Mac, Memory, Name, Port, Room, listed};
+use crate::base::text::listed;
+use crate::model::{Capacity, Lack, WaitCode};
+use crate::spec::{Cpu, Mac, Memory, Name, Port, Room};
 
 /// The room that some holders take together.
 #[derive(Clone, Default)]

@@ -4,7 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Core, MountFacts};
-use crate::spec::{DockerVolume, Name, Problem, TaskDefinition, listed};
+use crate::base::text::listed;
+use crate::spec::{DockerVolume, Name, Problem, TaskDefinition};
 
 /// The options of Docker's own driver that say where the data is. Any other can hold a password.
 const SHOWN_OPTIONS: [&str; 2] = ["device", "type"];

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::records::Past;
 use super::volumes::Volume;
 use super::{Applied, Core, Run, Tracked, restart};
-use crate::clock::Now;
-use crate::protocol::{Kind, Order, RunId, StopCode, StopReason, WaitCode, Want};
-use crate::spec::{Name, listed};
+use crate::base::clock::Now;
+use crate::base::text::listed;
+use crate::model::{Kind, Order, RunId, StopCode, StopReason, WaitCode, Want};
+use crate::spec::Name;
 
 /// The runs of one slot, oldest first.
 pub(super) type Slot = Vec<RunId>;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::Core;
 use super::records::{FileVersion, StackRecord};
-use crate::protocol::Apply;
+use crate::model::Apply;
 use crate::spec::{Name, Problem, Source, Stack};
 
 impl Core {

@@ -6,9 +6,9 @@
 use std::collections::BTreeSet;
 
 use super::Core;
-use crate::protocol::{RunId, RuntimeId};
-use crate::runtime::Sighting;
-use crate::spec::listed;
+use crate::base::text::listed;
+use crate::model::{RunId, RuntimeId};
+use crate::ports::runtime::Sighting;
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Survey {

@@ -6,9 +6,9 @@ use super::needs::needs;
 use super::records::Hold;
 use super::volumes::Volume;
 use super::{Core, Tracked};
-use crate::clock::Now;
-use crate::protocol::{Kind, Refusal, RunId, Selection, Stop, StopCode};
-use crate::spec::{listed, suggestion};
+use crate::base::clock::Now;
+use crate::base::text::{listed, suggestion};
+use crate::model::{Kind, Refusal, RunId, Selection, Stop, StopCode};
 
 /// A shorter id is too likely to be the start of a mistyped name.
 const ID_MIN: usize = 6;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::slots::{Slot, Slots};
 use super::{Applied, Core, Tracked};
-use crate::clock::Now;
-use crate::protocol::{
+use crate::base::clock::Now;
+use crate::model::{
     HostStatus, Kind, Rollback, RunId, RunView, Snapshot, Stage, State, TaskStatus, WaitCode, Waiting, Want,
     WorkloadState, WorkloadStatus, WorkloadView,
 };

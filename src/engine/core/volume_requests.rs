@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::volumes::Volume;
 use super::{Applied, Core, Tracked, VolumeRecord};
-use crate::protocol::{Change, ChangeKind, Refusal, Subject, VolumeAction, VolumeState};
-use crate::spec::{CsiVolume, Name, Problem, Problems, Stack, listed, suggestion};
+use crate::base::text::{listed, suggestion};
+use crate::model::{Change, ChangeKind, Refusal, Subject, VolumeAction, VolumeState};
+use crate::spec::{CsiVolume, Name, Problem, Problems, Stack};
 
 impl Core {
     /// A volume that its stack has dropped stays, even with `--prune`: only `volume remove` deletes data.

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Applied, Core, Tracked, VolumeRecord};
-use crate::clock::Now;
-use crate::protocol::{
+use crate::base::clock::Now;
+use crate::model::{
     Binding, StopCode, Use, VolumeOrder, VolumeReport, VolumeState, VolumeStatus, WaitCode, Waiting, Want,
 };
 use crate::spec::{Bindings, Name, Role, TaskDefinition};

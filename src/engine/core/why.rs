@@ -7,8 +7,8 @@ use super::needs::{Gates, needs};
 use super::slots::Slots;
 use super::volumes::Volume;
 use super::{Applied, Core, Tracked};
-use crate::clock::{Now, Roughly, Timestamp};
-use crate::protocol::{
+use crate::base::clock::{Now, Roughly, Timestamp};
+use crate::model::{
     DrainState, Explanation, Health, Kind, Refusal, RuntimeId, StopCode, WaitCode, Waiting, Want, WorkloadState,
 };
 use crate::spec::Name;

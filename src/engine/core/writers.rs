@@ -5,7 +5,7 @@
 //! beside a one-off that runs the same program on the same data. Other tasks may share the data: a backup must.
 
 use super::{Applied, Core, MountFacts, Tracked};
-use crate::protocol::{Kind, WaitCode, Waiting};
+use crate::model::{Kind, WaitCode, Waiting};
 use crate::spec::{Data, Name, Problem, Stack, Workload, Writes, second_writer};
 
 impl Applied {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::seen::Seen;
 use super::{Verdict, ensure};
-use crate::protocol::{DrainState, Kind, RunId, Snapshot, State, StopCode, TaskStatus};
+use crate::model::{DrainState, Kind, RunId, Snapshot, State, StopCode, TaskStatus};
 use crate::sim::fault::Fault;
 use crate::sim::program::Program;
 use crate::spec::{Name, Workload};

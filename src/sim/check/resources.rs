@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::seen::Seen;
 use super::{Verdict, ensure};
-use crate::protocol::RunId;
+use crate::model::RunId;
 use crate::sim::journal::{Entry, Fact, Resource, Subject};
 use crate::spec::{Gpus, NetworkMode};
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::seen::{Run, Seen, rolled_back};
 use super::{Verdict, ensure};
-use crate::protocol::{Kind, RunId};
+use crate::model::{Kind, RunId};
 use crate::sim::client::Request;
 use crate::sim::fault::Fault;
 use crate::sim::journal::{Entry, Fact, Line, Subject, Verb};

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::seen::Seen;
 use super::{Verdict, ensure};
-use crate::protocol::Kind;
+use crate::model::Kind;
 use crate::sim::fault::{Fault, Trap};
+use crate::sim::fault_ports::MEMORY;
 use crate::sim::journal::{Entry, Fact, Line, Subject, Verb};
-use crate::sim::life::MEMORY;
 use crate::sim::program::{Client, DATA, FETCHED_SECRET, Program, SECRET};
 use crate::spec::{Condition, Name, Workload};
 

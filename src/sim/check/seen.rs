@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::protocol::{Kind, Order, RunId, RuntimeId, TaskId};
+use crate::model::{Kind, Order, RunId, RuntimeId, TaskId};
+use crate::ports::store::Write;
 use crate::sim::client::Request;
 use crate::sim::disk::Space;
 use crate::sim::fault::Fault;
 use crate::sim::journal::{Answer, Durability, Entry, Fact, Line, Subject, Verb};
 use crate::spec::{Name, Service, Workload};
-use crate::store::Write;
 
 #[derive(Default)]
 pub struct Seen {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use super::seen::Seen;
 use super::{Verdict, ensure};
-use crate::csi::{Call, Code, CsiError, Layout, NAME_MAX, Rpc};
-use crate::protocol::{RunId, VolumeAction};
+use crate::model::{RunId, VolumeAction};
+use crate::ports::csi::{Call, Code, CsiError, Layout, NAME_MAX, Rpc};
 use crate::sim::client::Request;
 use crate::sim::csi::{context, id_of};
 use crate::sim::fault::{Fault, Trap};
+use crate::sim::fault_ports::layout;
 use crate::sim::journal::{Entry, Subject, Verb};
-use crate::sim::life::layout;
 use crate::sim::program::FETCHED_SECRET;
 use crate::spec::{CsiVolume, Name};
 

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use super::docker::Container;
 use super::journal::Entry;
 use super::world::{State, World};
-use crate::csi::{Abilities, Call, Code, Context, CsiError, NAME_MAX, Reply, Rpc};
-use crate::host::Mount;
-use crate::protocol::{RunId, RuntimeId};
+use crate::model::{RunId, RuntimeId};
+use crate::ports::csi::{Abilities, Call, Code, Context, CsiError, NAME_MAX, Reply, Rpc};
+use crate::ports::host::Mount;
 use crate::spec::{CsiVolume, Size};
 
 /// The driver has no room for a larger volume.

@@ -3,7 +3,7 @@
 use strum::VariantArray;
 
 use super::*;
-use crate::protocol::{VolumeAction, VolumeState, VolumeStatus};
+use crate::model::{VolumeAction, VolumeState, VolumeStatus};
 use crate::sim::classics::{disks, succeeded, with_volumes};
 use crate::sim::client::Step::{Ask, Await};
 use crate::sim::client::{Goal, Request, Step};

@@ -11,9 +11,9 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::time::{sleep, timeout};
 
 use super::KILLED;
-use crate::clock::Timestamp;
-use crate::protocol::{Order, RuntimeId};
-use crate::runtime::{
+use crate::base::clock::Timestamp;
+use crate::model::{Order, RuntimeId};
+use crate::ports::runtime::{
     Change, Container, Event, Inspection, Output, Reading, Remnant, Result, Runtime, RuntimeError, Seen, Sighting,
     Status, Stream,
 };

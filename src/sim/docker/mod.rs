@@ -18,9 +18,9 @@ pub use self::calls::SimDocker;
 use super::journal::{Entry, EventFate, Fact, Subject};
 use super::program::Program;
 use super::world::{State, World};
-use crate::clock::Timestamp;
-use crate::protocol::{Health, RunId, RuntimeId};
-use crate::runtime::{Change, Event, Identity, Status, Vitals};
+use crate::base::clock::Timestamp;
+use crate::model::{Health, RunId, RuntimeId};
+use crate::ports::runtime::{Change, Event, Identity, Status, Vitals};
 use crate::spec::{Image, Name};
 
 pub const KILLED: i32 = 137;

@@ -7,10 +7,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::group::PAUSE;
-use super::{
-    Condition, ContainerDefinition, Memory, Name, Problem, Problems, TaskDefinition, VolumeSource, graph, listed,
-    suggestion,
-};
+use super::{Condition, ContainerDefinition, Memory, Name, Problem, Problems, TaskDefinition, VolumeSource, graph};
+use crate::base::text::{listed, suggestion};
 
 /// ECS allows 10.
 const CONTAINERS_MAX: usize = 100;

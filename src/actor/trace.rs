@@ -1,0 +1,101 @@
+//! What is noted of each message that an actor handles, and the port that takes the notes.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::clock::Timestamp;
+use crate::model::TaskId;
+use crate::spec::Name;
+
+/// A sender or a receiver: `client`, `engine`, `watcher`, a worker as `NAME/TASK`, or `volume:NAME`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Party(Arc<str>);
+
+impl Party {
+    pub fn named(role: &'static str) -> Party {
+        Party(role.into())
+    }
+
+    pub fn worker(name: &Name, task: &TaskId) -> Party {
+        Party(format!("{name}/{task}").into())
+    }
+
+    pub fn volume(name: &Name) -> Party {
+        Party(format!("volume:{name}").into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// What kind of actor it is.
+    pub fn role(&self) -> &str {
+        if self.as_worker().is_some() { "worker" } else { self.0.split(':').next().unwrap_or_default() }
+    }
+
+    /// A worker's name and task id.
+    pub fn as_worker(&self) -> Option<(&str, &str)> {
+        self.0.split_once('/')
+    }
+}
+
+impl fmt::Display for Party {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// Unique within one life of the agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct MessageId(pub u64);
+
+/// One handled message. This is the JSON of `trace`: add to it, and change nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TraceEntry {
+    pub id: MessageId,
+    /// The message that the sender was handling.
+    pub cause: Option<MessageId>,
+    pub sender: Party,
+    pub receiver: Party,
+    pub kind: Cow<'static, str>,
+    pub detail: String,
+    /// The task that it is about, if neither party is that task's worker.
+    pub task: Option<TaskId>,
+    pub sent_at: Timestamp,
+    pub queued_micros: u64,
+    pub handled_micros: u64,
+    pub panicked: bool,
+}
+
+impl TraceEntry {
+    pub fn received_at(&self) -> Timestamp {
+        Timestamp(self.sent_at.0 + Duration::from_micros(self.queued_micros))
+    }
+}
+
+/// What a message shows of itself in a trace.
+pub trait Traced: Send + 'static {
+    fn kind(&self) -> &'static str;
+
+    /// Names, ids, numbers and our own words. Never a part of a definition, nor a text from Docker or a container:
+    /// any of those can hold a secret.
+    fn detail(&self) -> String;
+
+    fn task(&self) -> Option<TaskId> {
+        None
+    }
+}
+
+pub trait Tracer: Send + Sync {
+    fn next_id(&self) -> MessageId;
+
+    /// Called when the handler ends, so an entry can come after those of the messages that it caused.
+    fn record(&self, entry: TraceEntry);
+}

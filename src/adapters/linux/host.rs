@@ -1,0 +1,123 @@
+//! The host port on a real machine.
+
+use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+use std::{env, fs, io, thread};
+
+use async_trait::async_trait;
+use tokio::net::TcpStream;
+
+use super::{devices, mounts};
+use crate::model::{BootId, Capacity, RunId};
+use crate::ports::csi::Layout;
+use crate::ports::host::{Host, Mount};
+use crate::spec::{Config, Cpu, Device, Driver, Memory, Role};
+
+/// A port on this host answers at once, if at all.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// A network file system can hang.
+const STAT_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct Linux {
+    boot: BootId,
+    capacity: Capacity,
+    layout: Layout,
+}
+
+impl Linux {
+    /// A path that is missing or does not answer is taken for data: Docker makes a folder where there is nothing.
+    pub async fn is_special_file(path: &Path) -> bool {
+        if ["/dev", "/proc", "/sys"].iter().any(|root| path.starts_with(root)) && !path.starts_with("/dev/shm") {
+            return true;
+        }
+        let found = tokio::time::timeout(STAT_TIMEOUT, tokio::fs::metadata(path)).await;
+        matches!(found, Ok(Ok(file)) if !file.is_dir() && !file.is_file())
+    }
+
+    pub fn inspect(config: &Config, state_dir: &Path) -> io::Result<Linux> {
+        let boot = match env::var("LONGSHORE_TEST_BOOT_ID") {
+            Ok(imitated) if cfg!(feature = "sim") => imitated,
+            _ => fs::read_to_string("/proc/sys/kernel/random/boot_id")?,
+        };
+        let cores = u32::try_from(thread::available_parallelism()?.get()).unwrap_or(u32::MAX);
+        let system = rustix::system::sysinfo();
+        let mebibytes = (u128::from(system.totalram) * u128::from(system.mem_unit)) >> 20;
+        let capacity = Capacity {
+            cpu: config.cpu.unwrap_or(Cpu(cores.saturating_mul(Cpu::CORE.0))),
+            memory: config.memory.unwrap_or(Memory(mebibytes.try_into().unwrap_or(u32::MAX))),
+            gpus: 0,
+        };
+        Ok(Linux { boot: boot.trim().into(), capacity, layout: Layout::new(state_dir) })
+    }
+}
+
+#[async_trait]
+impl Host for Linux {
+    fn boot_id(&self) -> BootId {
+        self.boot.clone()
+    }
+
+    fn capacity(&self) -> Capacity {
+        self.capacity
+    }
+
+    fn entropy(&self) -> u64 {
+        fastrand::u64(..)
+    }
+
+    async fn accepts(&self, address: SocketAddr) -> bool {
+        matches!(tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await, Ok(Ok(_)))
+    }
+
+    async fn is_special(&self, path: &Path) -> bool {
+        Linux::is_special_file(path).await
+    }
+
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn prepare_driver(&self, run: &RunId, driver: &Driver) -> io::Result<()> {
+        // The driver may run as any user. The folder above keeps the host's users out.
+        fs::create_dir_all(self.layout.socket_dir(run))?;
+        fs::set_permissions(self.layout.socket_dir(run), fs::Permissions::from_mode(0o777))?;
+        if !driver.role.serves(Role::Node) {
+            return Ok(());
+        }
+        mounts::share(&self.layout.mounts()).map_err(|error| {
+            io::Error::other(format!(
+                "cannot prepare its mount root ({error}); CSI drivers need an agent that runs as root"
+            ))
+        })?;
+        fs::create_dir_all(self.layout.plugin(&driver.plugin))
+    }
+
+    fn clear_driver(&self, run: &RunId) {
+        let folder = self.layout.socket_dir(run);
+        // A folder that the driver has made in it stays, and so then does this one.
+        fs::read_dir(&folder).into_iter().flatten().flatten().for_each(|entry| drop(fs::remove_file(entry.path())));
+        let _ = fs::remove_dir(folder);
+    }
+
+    fn release_mount_root(&self) -> io::Result<()> {
+        mounts::unshare(&self.layout.mounts())
+    }
+
+    fn make_folder(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir_all(path)
+    }
+
+    async fn examine(&self, path: &Path) -> Mount {
+        mounts::examine(path).await
+    }
+
+    fn clear(&self, path: &Path) -> io::Result<()> {
+        mounts::clear(path, &self.layout.mounts())
+    }
+
+    fn find_device(&self, device: &Device) -> Option<String> {
+        devices::find(device)
+    }
+}

@@ -1,0 +1,20 @@
+//! The Linux host: mounts, devices, cgroups, CNI, systemd and the state directory.
+
+mod cgroups;
+mod cni;
+mod devices;
+pub mod gpus;
+mod host;
+mod links;
+mod mounts;
+pub mod oom_kills;
+mod sandbox;
+mod state_dir;
+pub mod systemd;
+pub use self::cgroups::Hierarchy;
+pub use self::cni::{NetworkList, Plugins};
+pub use self::host::Linux;
+pub use self::links::own_address_in;
+pub use self::mounts::is_mounted;
+pub use self::sandbox::Kernel;
+pub use self::state_dir::{StateDir, StateDirError};

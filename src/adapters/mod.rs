@@ -1,0 +1,7 @@
+//! The real implementation of each port.
+
+pub mod csi;
+pub mod docker;
+pub mod linux;
+pub mod redb;
+pub mod secrets;

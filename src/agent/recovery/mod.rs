@@ -1,0 +1,145 @@
+//! Opens the state directory's store, and mends it. The rule is that a loss is never taken for a fresh start: that
+//! would double every daemon that still runs.
+
+mod claim;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::UNIX_EPOCH;
+use std::{fs, io};
+
+pub use self::claim::Claim;
+use self::claim::Copy;
+use super::image_gc::PulledImage;
+use crate::adapters::docker::{Connection, Docker, NoDocker};
+use crate::adapters::linux::{StateDir, StateDirError};
+use crate::adapters::redb::{Database, FORMAT_KEY, StoreFile};
+use crate::base::clock::{Clock, SystemClock, Timestamp};
+use crate::base::text::listed;
+use crate::engine;
+use crate::engine::Repaired;
+use crate::model::{BootId, HostId};
+use crate::ports::runtime::{Runtime, RuntimeError};
+use crate::ports::store::{Record, Records, StoreError, Write};
+use crate::spec::Config;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecoveryError {
+    #[error(transparent)]
+    NoDocker(#[from] NoDocker),
+    #[error(transparent)]
+    StateDir(#[from] StateDirError),
+    #[error(transparent)]
+    Copy(#[from] Copy),
+    #[error("cannot use the store {path:?}: {error}; {}", remedy(error))]
+    Store { path: PathBuf, error: StoreError },
+    #[error(
+        "Docker has containers that were made from {0:?}, but it has no store; nothing was changed. Run `longshore \
+        store repair` to adopt them, or remove them (they have the label longshore.state-dir)"
+    )]
+    Orphans(PathBuf),
+    #[error("the containers made from this state directory have several host ids ({0}); remove all but one's")]
+    SeveralHosts(String),
+    #[error("cannot read the containers ({0}); nothing was changed, so try again when Docker answers")]
+    Containers(#[from] RuntimeError),
+}
+
+fn remedy(error: &StoreError) -> &'static str {
+    match error {
+        StoreError::Io(_) => "check the disk and the file's permissions",
+        StoreError::Missing | StoreError::Damaged(_) => {
+            "nothing was changed, and `longshore store repair` rebuilds it from the containers"
+        }
+        StoreError::Newer(_) => "nothing was changed; upgrade Longshore",
+    }
+}
+
+impl RecoveryError {
+    pub fn store(dir: &StateDir, error: StoreError) -> RecoveryError {
+        RecoveryError::Store { path: dir.store(), error }
+    }
+
+    /// Whether trying again could help.
+    pub fn may_pass(&self) -> bool {
+        use RecoveryError::*;
+        matches!(self, NoDocker(_) | Containers(_) | Store { error: StoreError::Io(_), .. })
+    }
+}
+
+/// For the holder of the directory's lock.
+pub async fn open(dir: &StateDir, docker: &Connection) -> Result<(HostId, Database, Claim), RecoveryError> {
+    let (file, failed) = (StoreFile(dir.store()), |error| RecoveryError::store(dir, error));
+    let host_id = match (file.read(), dir.host_id().map_err(|error| dir.unusable(error))?) {
+        (Ok(_), Some(host_id)) => host_id,
+        (Ok(records), None) if records.keys().any(|key| key != FORMAT_KEY) => {
+            return Err(failed(StoreError::Damaged("the host-id file beside it is missing or garbled".to_owned())));
+        }
+        // The id is written after the store is made and before it is used, so nothing has ever run from here.
+        (Ok(_) | Err(StoreError::Missing), None) => {
+            if !docker.hosts_of(dir.path()).await?.is_empty() {
+                return Err(RecoveryError::Orphans(dir.path().to_owned()));
+            }
+            let host_id = HostId::random(&mut fastrand::Rng::new());
+            save(dir, &host_id, &[]).map_err(|error| failed(StoreError::Io(error.to_string())))?;
+            host_id
+        }
+        (Err(error), _) => return Err(failed(error)),
+    };
+    let claim = Claim::take(dir, docker, &host_id).await?;
+    Ok((host_id, Database::open(file).map_err(failed)?, claim))
+}
+
+fn save(dir: &StateDir, host_id: &HostId, writes: &[Write]) -> io::Result<()> {
+    dir.save_store(|draft| {
+        Database::create(StoreFile(draft.to_owned())).and_then(|mut new| new.commit(writes)).map_err(io::Error::other)
+    })?;
+    dir.save_host_id(host_id)
+}
+
+/// Says what it did. It changes no container, and keeps the old file beside the new.
+pub async fn repair(dir: &StateDir, docker: Connection, boot: &BootId) -> Result<Vec<String>, RecoveryError> {
+    if !dir.path().exists() && docker.hosts_of(dir.path()).await?.is_empty() {
+        return Err(dir.unusable(io::ErrorKind::NotFound.into()).into());
+    }
+    let (_lock, unusable) = (dir.lock()?, |error| dir.unusable(error));
+    let mut notes = Vec::new();
+    let records = match StoreFile(dir.store()).read() {
+        Ok(records) => records,
+        Err(error @ (StoreError::Missing | StoreError::Damaged(_))) => {
+            notes.push(format!("nothing is left of the store: {error}"));
+            Records::new()
+        }
+        Err(error) => return Err(RecoveryError::store(dir, error)),
+    };
+    let labelled = docker.hosts_of(dir.path()).await?;
+    let host_id = dir.host_id().map_err(unusable)?.map_or_else(|| lost_host_id(labelled, &mut notes), Ok)?;
+
+    let (now, remnants) =
+        (SystemClock.now(), Docker::new(docker, host_id.clone(), dir.path(), &Config::default()).remnants().await?);
+    let Repaired { mut writes, notes: repairs } = engine::repair(now, boot, &records, &remnants);
+    let images = records
+        .into_iter()
+        .filter(|(key, json)| key.starts_with(&PulledImage::key("")) && PulledImage::read(key, json).is_ok());
+    writes.extend(images.map(|(key, json)| Write { key, json: Some(json) }));
+    notes.extend(repairs);
+    if notes.is_empty() {
+        return Ok(notes);
+    }
+    if dir.store().exists() {
+        let kept =
+            dir.store().with_extension(format!("redb.damaged-{}", now.wall.since(Timestamp(UNIX_EPOCH)).as_millis()));
+        fs::hard_link(dir.store(), &kept).or_else(|_| fs::copy(dir.store(), &kept).map(drop)).map_err(unusable)?;
+        notes.push(format!("the old file is kept as {kept:?}"));
+    }
+    save(dir, &host_id, &writes).map_err(unusable)?;
+    Ok(notes)
+}
+
+fn lost_host_id(mut labelled: BTreeSet<HostId>, notes: &mut Vec<String>) -> Result<HostId, RecoveryError> {
+    if labelled.len() > 1 {
+        return Err(RecoveryError::SeveralHosts(listed(labelled)));
+    }
+    let host_id = labelled.pop_first().unwrap_or_else(|| HostId::random(&mut fastrand::Rng::new()));
+    notes.push(format!("the host id was lost, and is now {host_id}"));
+    Ok(host_id)
+}

@@ -1,0 +1,6 @@
+//! Small values that every other module may use.
+
+pub mod clock;
+#[cfg(test)]
+pub mod golden;
+pub mod text;

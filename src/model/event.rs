@@ -1,0 +1,91 @@
+//! The host's history. This is the JSON of `events`: add to it, and change nothing.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{RunId, Subject, TaskId};
+use crate::base::clock::Timestamp;
+use crate::spec::Name;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Event {
+    /// Counts the host's events from 1, through every restart of the agent.
+    pub cursor: u64,
+    pub at: Timestamp,
+    pub kind: Subject,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<TaskId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<u32>,
+    pub event: Occurrence,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+}
+
+impl Event {
+    /// Its cursor is given when it is noted.
+    pub fn new(at: Timestamp, kind: Subject, name: Option<&Name>, run: Option<&RunId>, event: Occurrence) -> Event {
+        let (task, attempt) = run.map(|run| (run.task.clone(), run.attempt)).unzip();
+        let (name, message) = (name.cloned(), String::new());
+        Event { cursor: 0, at, kind, name, task, attempt, event, message, exit_code: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Occurrence {
+    // Of a run.
+    Restarting,
+    Waiting,
+    Started,
+    Ready,
+    Unhealthy,
+    Stopping,
+    Stopped,
+    // Of one of its containers.
+    Exited,
+    OutOfMemory,
+    Killed,
+    Restarted,
+    // Of a daemon, a service, a job or a volume.
+    Applied,
+    RolledOut,
+    RolledBack,
+    Changed,
+    Failed,
+    Removed,
+    // Of the host.
+    Draining,
+    Drained,
+    Stuck,
+    Resumed,
+    DockerLost,
+    DockerBack,
+    /// It stands for events that are no longer kept.
+    Gap,
+}
+
+/// The events that are on disk. Readers see no others, so a cursor never comes to mean another event.
+#[derive(Default)]
+pub struct History {
+    pub events: VecDeque<Arc<Event>>,
+    /// The cursor of the newest event, be it not yet on disk.
+    pub noted: u64,
+}
+
+impl History {
+    pub fn newest(&self) -> u64 {
+        self.events.back().map_or(0, |event| event.cursor)
+    }
+
+    pub fn after(&self, cursor: u64) -> impl Iterator<Item = &Arc<Event>> {
+        self.events.range(self.events.partition_point(|event| event.cursor <= cursor)..)
+    }
+}

@@ -1,0 +1,35 @@
+//! What the actors say to each other, how it travels, and the status that they publish.
+//!
+//! The engine gives each run an [`Order`] and its worker answers with a [`Report`]. Both state a whole situation
+//! rather than a change, so either can be repeated at any time, which is all that recovery has to do.
+
+mod arn;
+mod assignment;
+mod capabilities;
+mod event;
+mod id;
+mod reason;
+mod report;
+mod request;
+mod status;
+mod views;
+mod volume;
+
+pub use assignment::{Kind, Order, Origin, Readiness, Want};
+pub use capabilities::{Abilities, CapabilityStatus, Grant};
+pub use event::{Event, History, Occurrence};
+pub use id::{BootId, GpuId, HostId, RunId, RuntimeId, TaskId};
+pub use reason::{StopCode, StopReason, Transfer, WaitCode, Waiting};
+pub use report::{Ending, Report, Stage};
+pub use request::{
+    Apply, ApplyResult, Attached, Change, ChangeKind, Drain, DrainPlan, DrainStep, Lack, LogSelector, LogSource,
+    LogSources, Provenance, Refusal, Restart, RunTask, Runs, Selection, Stop, Subject,
+};
+pub use status::{
+    Capacity, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding, Rollback,
+    Snapshot, State, TaskStatus, WorkloadState, WorkloadStatus,
+};
+pub use views::{CheckResult, Description, Explanation, RunView, WorkloadView};
+pub use volume::{
+    Binding, Instance, Presence, Usage, Use, VolumeAction, VolumeOrder, VolumeReport, VolumeState, VolumeStatus,
+};

@@ -1,0 +1,147 @@
+//! Why something waits and why it stopped: a code for programs and a sentence for people.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::clock::Timestamp;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub code: WaitCode,
+    pub message: String,
+    /// When the wait ends at the latest, if that is known.
+    pub until: Option<Timestamp>,
+    /// How far a pull has come.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Transfer>,
+}
+
+/// In bytes. The total grows as Docker begins each layer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transfer {
+    pub done: u64,
+    pub total: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum WaitCode {
+    /// The delay before a restart.
+    Backoff,
+    Secret,
+    Image,
+    /// A daemon that it needs is not ready.
+    Daemon,
+    /// Likewise a service.
+    Service,
+    /// A job that it needs has not succeeded.
+    Job,
+    /// CPU, memory or GPUs.
+    Room,
+    Port,
+    /// One that it claims is held, or has not appeared.
+    Interface,
+    /// A CNI plugin is at work.
+    Network,
+    /// The host no longer has one that it needs.
+    Capability,
+    /// A CSI volume is not published yet, or is held by another task.
+    Volume,
+    /// A CSI driver has not answered its probe.
+    Probe,
+    /// What it replaces has not exited.
+    Predecessor,
+    /// A `dependsOn` condition.
+    Dependency,
+    Health,
+    Listening,
+    LogDriver,
+    /// `run` has not attached to a container.
+    Client,
+    /// A container has been told to stop and has not exited.
+    Exit,
+    /// A daemon is to stop, and something still leans on it.
+    Users,
+    Docker,
+    Store,
+}
+
+impl WaitCode {
+    pub fn because(self, message: impl Into<String>) -> Waiting {
+        Waiting { code: self, message: message.into(), until: None, progress: None }
+    }
+}
+
+impl Waiting {
+    pub fn until(self, deadline: impl Into<Option<Timestamp>>) -> Waiting {
+        Waiting { until: deadline.into(), ..self }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StopReason {
+    pub code: StopCode,
+    pub message: String,
+}
+
+impl StopReason {
+    /// Stands before what a health check printed, which always ends a message.
+    pub const QUOTE: &str = ": its check says ";
+    /// Likewise, before the last lines of a CSI driver.
+    pub const LAST_LINES: &str = "; the driver last printed ";
+
+    /// A message without the container's own words, which can hold its secrets.
+    pub fn without_quote(message: &str) -> &str {
+        [StopReason::QUOTE, StopReason::LAST_LINES]
+            .iter()
+            .fold(message, |text, mark| text.split(mark).next().unwrap_or(text))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum StopCode {
+    /// An essential container exited by itself.
+    Exited,
+    OutOfMemory,
+    /// An essential container was removed by something else.
+    Vanished,
+    /// The pause container has died, and with it the namespaces that the others shared.
+    NamespaceLost,
+    /// It ran for its `maxRuntime`.
+    MaxRuntime,
+    SecretFailed,
+    /// A CNI plugin failed, or an interface did not appear.
+    NetworkFailed,
+    PullFailed,
+    StartFailed,
+    /// A `dependsOn` condition can never be met.
+    DependencyFailed,
+    StartTimeout,
+    Unhealthy,
+    /// A CSI volume was refused, or its mount was lost.
+    VolumeFailed,
+    Rebooted,
+    /// By `stop` or `remove`.
+    Requested,
+    Replaced,
+    ScaledDown,
+    Drained,
+}
+
+impl StopCode {
+    pub fn because(self, message: impl Into<String>) -> StopReason {
+        StopReason { code: self, message: message.into() }
+    }
+
+    /// Whether the run brought this on itself, so that a restart policy has a say in what follows.
+    pub fn is_own_doing(self) -> bool {
+        use StopCode::*;
+        match self {
+            Exited | OutOfMemory | Vanished | PullFailed | StartFailed | DependencyFailed | StartTimeout
+            | Unhealthy | VolumeFailed | NamespaceLost | MaxRuntime | SecretFailed | NetworkFailed => true,
+            Rebooted | Requested | Replaced | ScaledDown | Drained => false,
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! The status that the engine publishes. This is the JSON of `ps` and `status`: add to it, and change nothing.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+use super::{CapabilityStatus, GpuId, HostId, Kind, RuntimeId, StopReason, TaskId, VolumeStatus, Waiting};
+use crate::base::clock::Timestamp;
+use crate::spec::{Cpu, Image, Limit, Memory, Name, Protocol, Room};
+
+/// The whole host at one instant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub host: HostStatus,
+    /// Daemons, services, jobs and one-offs, in that order.
+    pub tasks: Vec<TaskStatus>,
+}
+
+impl Snapshot {
+    pub fn task(&self, id: &TaskId) -> Option<&TaskStatus> {
+        self.tasks.iter().find(|task| task.id == *id)
+    }
+
+    pub fn workload(&self, name: &Name) -> Option<&WorkloadStatus> {
+        self.host.workloads.iter().find(|workload| workload.name == *name)
+    }
+
+    pub fn volume(&self, name: &Name) -> Option<&VolumeStatus> {
+        self.host.volumes.iter().find(|volume| volume.name == *name)
+    }
+
+    /// The same without the workloads, the volumes and the other tasks.
+    pub fn about(&self, task: &TaskId) -> Snapshot {
+        let host = HostStatus { workloads: Vec::new(), volumes: Vec::new(), ..self.host.clone() };
+        Snapshot { host, tasks: self.task(task).into_iter().cloned().collect() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostStatus {
+    pub host_id: HostId,
+    pub version: String,
+    /// Why Docker cannot be reached, if it cannot.
+    pub docker_error: Option<String>,
+    /// What is wrong with the store, if anything.
+    pub store_error: Option<String>,
+    /// False while a stop or a drain is known only to the running agent.
+    pub durable: bool,
+    pub capacity: Capacity,
+    pub reserved: Room,
+    pub capabilities: Vec<CapabilityStatus>,
+    /// The fields of a definition that this host's kernel cannot apply.
+    #[serde(default)]
+    pub ignored_limits: Vec<Limit>,
+    pub stacks_dir: Option<String>,
+    pub drain: Option<DrainStatus>,
+    pub workloads: Vec<WorkloadStatus>,
+    pub volumes: Vec<VolumeStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Capacity {
+    pub cpu: Cpu,
+    pub memory: Memory,
+    pub gpus: u32,
+}
+
+/// A daemon, a service or a job, as a whole.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadStatus {
+    pub name: Name,
+    pub kind: Kind,
+    pub stack: Name,
+    pub state: WorkloadState,
+    pub count: u32,
+    /// How many run the present definition and are ready.
+    pub ready: u32,
+    /// How many are ready, whichever definition they run.
+    pub serving: u32,
+    /// A task that is ready has yet to stay so for its `rollout.settle`.
+    pub settling: bool,
+    /// Rises whenever its task definition is replaced by a request.
+    pub definition: u32,
+    /// Docker picks host ports for it on every address, as it was defined before `ports.address` applied.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub open_ports: bool,
+    /// The longest present streak of failures among its replicas.
+    pub failures: u32,
+    pub last_failure: Option<StopReason>,
+    /// Tasks that name no daemon wait for it.
+    pub required: bool,
+    /// A changed definition has yet to prove itself.
+    pub rolling_out: bool,
+    /// What was last applied has failed, and the definition before it is in force again.
+    pub rollback: Option<Rollback>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rollback {
+    pub at: Timestamp,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum WorkloadState {
+    /// Exactly as applied.
+    Ready,
+    /// Nothing has called for it yet.
+    Idle,
+    /// On its way there.
+    Converging,
+    Stopping,
+    /// By `stop` or by a drain.
+    Stopped,
+    /// It exited with 0, and its restart policy leaves it at that.
+    Finished,
+    /// It failed, and its restart policy has given up.
+    Failed,
+    Removing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DrainStatus {
+    pub state: DrainState,
+    pub cause: DrainCause,
+    pub deadline: Timestamp,
+    pub keep_daemons: bool,
+    /// The tasks that were still there at the deadline, and so were killed.
+    pub killed: Vec<String>,
+    /// What has yet to stop.
+    pub remaining: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum DrainState {
+    Draining,
+    Drained,
+    /// What remains has had all its time and more. The drain goes on if it ever exits.
+    Stuck,
+}
+
+/// Who began a drain, which decides who may end it. A later cause in this list outranks an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DrainCause {
+    /// Ctrl-C in `up`. It ends when the agent is next started.
+    Interrupt,
+    /// The host is shutting down. It ends at the next boot.
+    Shutdown,
+    /// The `drain` command. Only `resume` ends it.
+    Operator,
+}
+
+/// One task or daemon: a row of `ps`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskStatus {
+    pub id: TaskId,
+    pub name: Name,
+    pub kind: Kind,
+    /// Counts a daemon's starts. For any other it is 1.
+    pub attempt: u32,
+    pub state: State,
+    pub ready: bool,
+    pub health: Option<Health>,
+    pub restarts: u32,
+    pub waiting: Option<Waiting>,
+    pub stop_reason: Option<StopReason>,
+    /// The code of the first essential container to exit by itself.
+    pub exit_code: Option<i32>,
+    pub created_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub stopping_at: Option<Timestamp>,
+    pub stopped_at: Option<Timestamp>,
+    /// Those that it holds.
+    pub gpus: Vec<GpuId>,
+    pub containers: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, strum::VariantArray)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum State {
+    Pending,
+    Starting,
+    Running,
+    Stopping,
+    Stopped,
+    /// It cannot be seen just now, so it is neither dead nor healthy.
+    Unknown,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Health {
+    Healthy,
+    /// The check has not passed yet, or its result cannot be seen.
+    Unknown,
+    Unhealthy,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerStatus {
+    pub name: Name,
+    pub image: Image,
+    pub runtime_id: Option<RuntimeId>,
+    pub state: State,
+    pub exit_code: Option<i32>,
+    pub ports: Vec<PortBinding>,
+    /// While it runs, unless it shares the host's network or has none.
+    pub address: Option<IpAddr>,
+    /// How often its `restartPolicy` has started it again.
+    #[serde(default)]
+    pub restarts: u32,
+    pub health: Option<Health>,
+    /// Its image has a `HEALTHCHECK` and its definition has none. As in ECS, only a definition's counts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignores_image_check: bool,
+    /// Whether the kernel killed it for passing its memory limit.
+    pub oom_killed: bool,
+    /// Why it never started, or what the exit code does not say.
+    pub reason: Option<String>,
+    /// It will be started once the client that ran the task has attached to it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_client: bool,
+}
+
+impl ContainerStatus {
+    /// The reason of one that the agent had to kill.
+    pub const FORCED: &str = "did not stop in time and was killed";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PortBinding {
+    pub container_port: u16,
+    pub host_address: IpAddr,
+    pub host_port: u16,
+    pub protocol: Protocol,
+}
+
+impl PortBinding {
+    pub const EVERY_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
+}

@@ -1,0 +1,68 @@
+//! What the engine can tell beyond its status.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Event, Order, Provenance, RuntimeId, TaskId, TaskStatus, VolumeStatus, WorkloadStatus};
+use crate::base::clock::Timestamp;
+use crate::spec::{Name, Workload};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    /// What it is about, and each thing that this leads to, down to the root.
+    pub chain: Vec<String>,
+    pub message: String,
+    /// The end of the output of the container at the root, if it has a part in it.
+    pub last_lines: Vec<String>,
+    /// That container, whose lines are for the API to read.
+    #[serde(skip)]
+    pub witness: Option<RuntimeId>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Description {
+    pub workloads: Vec<WorkloadStatus>,
+    /// Every run that is on record, oldest first.
+    pub tasks: Vec<TaskStatus>,
+    pub volumes: Vec<VolumeStatus>,
+    pub why: Vec<Explanation>,
+    pub health_checks: Vec<CheckResult>,
+    pub events: Vec<Event>,
+    /// The running containers that have a health check, for the API to inspect.
+    #[serde(skip)]
+    pub checked: Vec<(Order, usize)>,
+}
+
+/// The latest run of a container's health check.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CheckResult {
+    pub task: TaskId,
+    pub container: Name,
+    pub at: Timestamp,
+    pub output: String,
+}
+
+/// A run, with what it was ordered to be.
+pub struct RunView {
+    pub status: TaskStatus,
+    pub order: Order,
+    pub provenance: Option<Arc<Provenance>>,
+    /// It is of the present definition of its daemon or service.
+    pub is_current: bool,
+}
+
+/// A daemon, a service or a job, with its definition.
+pub struct WorkloadView {
+    pub status: WorkloadStatus,
+    pub spec: Workload,
+    /// What a rollout under way may go back to.
+    pub fallback: Option<Workload>,
+    pub revision: u32,
+    pub is_held: bool,
+    pub annotation: Option<Arc<serde_json::Value>>,
+    /// Those that have not ended.
+    pub runs: Vec<RunView>,
+}

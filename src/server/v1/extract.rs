@@ -1,0 +1,69 @@
+//! Reads a request's body and query, and answers with an error of ours if they are not right.
+
+use axum::Json;
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::de::DeserializeOwned;
+
+use super::server::REQUEST_TIMEOUT;
+use super::wire::{ApiError, ErrorCode};
+use crate::base::clock::Roughly;
+
+const BODY_MAX: usize = 32 << 20;
+
+pub async fn bytes(body: Body, limit: usize) -> Result<Bytes, ApiError> {
+    let too_large = || ErrorCode::TooLarge.because(format!("the request is over the limit of {} MiB", limit >> 20));
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(REQUEST_TIMEOUT, Limited::new(body, limit).collect()).await {
+        Ok(Ok(whole)) => Ok(whole.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(error)) => Err(ErrorCode::Invalid.because(format!("the request's body cannot be read: {error}"))),
+        Err(_) => Err(ErrorCode::TooSlow.because(format!("the request took more than {}", Roughly(REQUEST_TIMEOUT)))),
+    }
+}
+
+/// An empty body reads as `{}`, and no content type is asked for, so that a plain `curl -X POST` works.
+pub struct Sent<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Sent<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Sent<T>, ApiError> {
+        let body = bytes(request.into_body(), BODY_MAX).await?;
+        let read = serde_json::from_slice(if body.is_empty() { b"{}" } else { &body });
+        read.map(Sent).map_err(|error| ErrorCode::Invalid.because(format!("the request's body is not valid: {error}")))
+    }
+}
+
+pub struct Asked<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Asked<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Asked<T>, ApiError> {
+        let read = serde_urlencoded::from_str(parts.uri.query().unwrap_or_default());
+        read.map(Asked).map_err(|error| ErrorCode::Invalid.because(format!("the query is not valid: {error}")))
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let status = match self.code {
+            ErrorCode::Invalid => StatusCode::BAD_REQUEST,
+            ErrorCode::NotFound => StatusCode::NOT_FOUND,
+            ErrorCode::TooSlow => StatusCode::REQUEST_TIMEOUT,
+            ErrorCode::Drained | ErrorCode::InUse => StatusCode::CONFLICT,
+            ErrorCode::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            ErrorCode::Docker => StatusCode::BAD_GATEWAY,
+            ErrorCode::Store => StatusCode::INSUFFICIENT_STORAGE,
+            ErrorCode::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        (status, Json(self)).into_response()
+    }
+}

@@ -1,0 +1,208 @@
+//! The routes. Each is one call on the engine's handle, or a reading of its latest snapshot.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use futures::{Stream, StreamExt, stream};
+use serde::Serialize;
+
+use super::extract::{Asked, Sent};
+use super::wire::{
+    ApiError, DriverState, ErrorCode, EventQuery, LogQuery, PREFIX, Resumed, Shutdown, Started, Target, TaskUsage,
+    TasksQuery, TraceQuery, WatchQuery, WhyQuery,
+};
+use super::{Api, events, exec, logs, monitor};
+use crate::adapters::docker::Docker;
+use crate::model;
+use crate::model::{
+    Apply, ApplyResult, Attached, Description, Drain, DrainCause, DrainPlan, Explanation, HostStatus, Restart, RunTask,
+    Selection, Stop, TaskStatus, VolumeAction, VolumeStatus,
+};
+use crate::spec::Name;
+
+/// A watcher of the whole host is sent no more snapshots than people can read. It always gets the last.
+const WATCH_INTERVAL: Duration = Duration::from_millis(20);
+const MEASURE_PATIENCE: Duration = Duration::from_millis(800);
+
+type Answer<T> = Result<Json<T>, ApiError>;
+
+pub fn routes(api: Api) -> Router {
+    let native = Router::new()
+        .route("/status", get(status))
+        .route("/tasks", get(tasks).post(run))
+        .route("/attached", post(attached))
+        .route("/watch", get(watch))
+        .route("/logs", get(logs))
+        .route("/events", get(events))
+        .route("/why", get(why))
+        .route("/describe", get(describe))
+        .route("/resolve", get(resolve))
+        .route("/usage", get(usage))
+        .route("/exec", post(exec::exec))
+        .route("/restart", post(restart))
+        .route("/trace", get(trace))
+        .route("/drivers/{name}", get(driver).post(ensure_driver))
+        .route("/volumes", get(volumes))
+        .route("/volumes/{name}", post(act_on_volume))
+        .route("/apply", post(apply))
+        .route("/stop", post(stop))
+        .route("/drain", get(drain_plan).post(drain))
+        .route("/shutdown", post(shutdown).delete(cancel_shutdown))
+        .route("/resume", post(resume));
+    let unknown =
+        async || ErrorCode::NotFound.because("this agent has no such route; check its version and the method");
+    Router::new()
+        .merge(monitor::routes(api.engine.clone()))
+        .nest(PREFIX, native.with_state(api))
+        .fallback(unknown)
+        .method_not_allowed_fallback(unknown)
+}
+
+async fn status(State(api): State<Api>) -> Json<HostStatus> {
+    Json(api.engine.snapshot().host.clone())
+}
+
+async fn tasks(State(api): State<Api>, Asked(query): Asked<TasksQuery>) -> Answer<Vec<TaskStatus>> {
+    let all = query.all;
+    Ok(Json(
+        api.engine.snapshot().tasks.iter().filter(|task| all || task.state != model::State::Stopped).cloned().collect(),
+    ))
+}
+
+async fn watch(State(api): State<Api>, Asked(query): Asked<WatchQuery>) -> Result<Response, ApiError> {
+    let task = query.task;
+    let mut snapshots = api.engine.snapshots();
+    snapshots.mark_changed();
+    let changes = stream::unfold((snapshots, task, None), |(mut snapshots, task, last)| async move {
+        if task.is_none() && last.is_some() {
+            tokio::time::sleep(WATCH_INTERVAL).await;
+        }
+        loop {
+            snapshots.changed().await.ok()?;
+            let whole = snapshots.borrow_and_update().clone();
+            let next = task.as_ref().map_or_else(|| whole.clone(), |task| Arc::new(whole.about(task)));
+            if last.as_ref() != Some(&next) {
+                return Some((next.clone(), (snapshots, task, Some(next))));
+            }
+        }
+    });
+    Ok(json_lines(changes))
+}
+
+async fn logs(State(api): State<Api>, Asked(query): Asked<LogQuery>) -> Result<Response, ApiError> {
+    if query.follow && query.until.is_some() {
+        return Err(ErrorCode::Invalid.because("follow and until cannot be combined; leave one out"));
+    }
+    Ok(json_lines(logs::read(api.engine, api.docker, query).await?))
+}
+
+async fn events(State(api): State<Api>, Asked(query): Asked<EventQuery>) -> Result<Response, ApiError> {
+    Ok(json_lines(events::read(&api.engine, query).await?))
+}
+
+async fn why(State(api): State<Api>, Asked(WhyQuery { target }): Asked<WhyQuery>) -> Answer<Vec<Explanation>> {
+    Ok(Json(api.why(target).await?))
+}
+
+async fn describe(State(api): State<Api>, Asked(Target { target }): Asked<Target>) -> Answer<Description> {
+    Ok(Json(api.describe(target).await?))
+}
+
+async fn resolve(State(api): State<Api>, Asked(Target { target }): Asked<Target>) -> Answer<Selection> {
+    Ok(Json(api.engine.resolve(target).await?))
+}
+
+async fn usage(State(api): State<Api>) -> Json<Vec<TaskUsage>> {
+    Json(api.usage().await)
+}
+
+async fn restart(State(api): State<Api>, Sent(request): Sent<Restart>) -> Answer<Selection> {
+    Ok(Json(api.engine.restart(request).await?))
+}
+
+async fn trace(State(api): State<Api>, Asked(query): Asked<TraceQuery>) -> Result<Response, ApiError> {
+    Ok(json_lines(api.ring.read(query.follow)))
+}
+
+async fn driver(State(api): State<Api>, Path(name): Path<String>) -> Answer<DriverState> {
+    Ok(Json(api.engine.driver_presence(named(&name)?).await?.into()))
+}
+
+async fn ensure_driver(State(api): State<Api>, Path(name): Path<String>) -> Answer<DriverState> {
+    Ok(Json(api.engine.ensure_driver(named(&name)?).await?.into()))
+}
+
+/// Usage is measured only when someone looks. A volume whose driver is slow shows its last figure.
+async fn volumes(State(api): State<Api>) -> Answer<Vec<VolumeStatus>> {
+    api.engine.measure_volumes().await?;
+    let mut snapshots = api.engine.snapshots();
+    let measured =
+        snapshots.wait_for(|it| it.host.volumes.iter().all(|it| it.waiting.is_none() || it.users.is_empty()));
+    drop(tokio::time::timeout(MEASURE_PATIENCE, measured).await);
+    Ok(Json(api.engine.snapshot().host.volumes.clone()))
+}
+
+async fn act_on_volume(
+    State(api): State<Api>,
+    Path(name): Path<String>,
+    Sent(request): Sent<VolumeAction>,
+) -> Answer<Option<VolumeStatus>> {
+    let name = named(&name)?;
+    api.engine.act_on_volume(name.clone(), request).await?;
+    Ok(Json(api.engine.snapshot().volume(&name).cloned()))
+}
+
+fn named(text: &str) -> Result<Name, ApiError> {
+    text.parse::<Name>().map_err(|invalid| ErrorCode::Invalid.because(invalid.to_string()))
+}
+
+async fn apply(State(api): State<Api>, Sent(request): Sent<Apply>) -> Answer<ApplyResult> {
+    Ok(Json(api.engine.apply(request).await?))
+}
+
+async fn run(State(api): State<Api>, Sent(request): Sent<RunTask>) -> Answer<Started> {
+    let ignored_limits = api.engine.snapshot().host.ignored_limits.clone();
+    Ok(Json(Started { id: api.engine.run(request).await?, docker: Docker::address(), ignored_limits }))
+}
+
+async fn attached(State(api): State<Api>, Sent(request): Sent<Attached>) -> Json<()> {
+    api.engine.attached(request);
+    Json(())
+}
+
+async fn stop(State(api): State<Api>, Sent(request): Sent<Stop>) -> Answer<Selection> {
+    Ok(Json(api.engine.stop(request).await?))
+}
+
+async fn drain(State(api): State<Api>, Sent(request): Sent<Drain>) -> Answer<HostStatus> {
+    api.engine.drain(request).await?;
+    Ok(status(State(api)).await)
+}
+
+async fn drain_plan(State(api): State<Api>) -> Answer<DrainPlan> {
+    Ok(Json(api.engine.drain_plan().await?))
+}
+
+async fn shutdown(State(api): State<Api>, Sent(request): Sent<Shutdown>) -> Answer<HostStatus> {
+    api.engine.shut_down(request.budget).await?;
+    Ok(status(State(api)).await)
+}
+
+async fn resume(State(api): State<Api>) -> Answer<Resumed> {
+    Ok(Json(Resumed { resumed: api.engine.resume(DrainCause::Operator).await? }))
+}
+
+async fn cancel_shutdown(State(api): State<Api>) -> Answer<Resumed> {
+    Ok(Json(Resumed { resumed: api.engine.resume(DrainCause::Shutdown).await? }))
+}
+
+fn json_lines(items: impl Stream<Item: Serialize + Send> + Send + 'static) -> Response {
+    let lines = items.map(|item| serde_json::to_string(&item).map(|line| line + "\n"));
+    ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
+}

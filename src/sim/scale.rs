@@ -1,0 +1,33 @@
+//! Very many tasks, for the benchmark. Nothing is journalled or checked, as that would be most of the cost.
+
+use super::client;
+use super::client::Step::{Ask, Await};
+use super::client::{Goal, Request, Step};
+use super::program::{Program, service, stack, task};
+use super::run::{on_paused_time, supervise};
+use super::standard::{DRAIN, logs};
+use super::world::{State, World};
+
+/// Calls `read` with only a daemon up, and again after each of: the start of the tasks, a restore, and a drain.
+pub fn crowd(tasks: u32, mut read: impl FnMut()) {
+    let apply = |count| {
+        let crowd = service(task("crowd", [Program::server(100).container("main")]), count);
+        Ask(Request::Apply(stack([logs(1)], [crowd])))
+    };
+    on_paused_time(async {
+        let world = World::new(0);
+        world.state().keeps_journal = false;
+        tokio::spawn(supervise(world.clone()));
+        let mut phase = async |script: &[Step], running: u32| {
+            client::play(&world, script).await;
+            assert_eq!(world.state().docker.running().count(), running as usize, "after {script:?}");
+            read();
+        };
+        phase(&[apply(0), Await(Goal::Ready)], 1).await;
+        phase(&[apply(tasks), Await(Goal::Ready)], tasks + 1).await;
+        world.change(State::kill_agent);
+        phase(&[Await(Goal::Ready)], tasks + 1).await;
+        phase(&[DRAIN, Await(Goal::Drained)], 0).await;
+        world.change(State::kill_agent);
+    });
+}

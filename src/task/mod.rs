@@ -1,0 +1,7 @@
+//! The actor of each task and daemon, and the state machine that it drives.
+
+mod actor;
+pub mod lifecycle;
+mod perform;
+
+pub use self::actor::{Hire, Message, Worker};
