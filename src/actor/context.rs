@@ -1,6 +1,6 @@
 //! How messages travel: each in an [`Envelope`] that says who sent it, when, and because of which other message.
 //!
-//! An actor does all its sending and receiving through its [`Post`], which is also how slow work and timers come back
+//! An actor does all its sending and receiving through its [`ActorContext`], which is also how slow work and timers come back
 //! to it. So there is one place that sees every message.
 
 use std::panic::AssertUnwindSafe;
@@ -12,52 +12,52 @@ use ractor::ActorRef;
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::Span;
 
-use super::{MessageId, Party, TraceEntry, Traced, Tracer};
+use super::{ActorName, MessageId, TraceEntry, Traced, Tracer};
 use crate::base::clock::{Clock, Moment, Now};
 
 pub type Address<M> = ActorRef<Envelope<M>>;
 
 /// What a party's log lines are written in. It is a root span: nested in its cause's, a chain of messages would be a
 /// chain of spans without end.
-pub fn actor_span(party: &Party) -> Span {
-    tracing::error_span!(parent: None, "actor", id = %party)
+pub fn actor_span(actor_name: &ActorName) -> Span {
+    tracing::error_span!(parent: None, "actor", id = %actor_name)
 }
 
 pub struct Envelope<M> {
     id: MessageId,
     /// The message that the sender was handling.
     cause: Option<MessageId>,
-    from: Party,
+    from: ActorName,
     sent: Now,
     message: M,
 }
 
 /// Stamps and sends envelopes in one party's name.
 #[derive(Clone)]
-pub struct Courier {
+pub struct Sender {
     clock: Arc<dyn Clock>,
     tracer: Arc<dyn Tracer>,
-    party: Party,
+    actor_name: ActorName,
     cause: Option<MessageId>,
 }
 
-impl Courier {
+impl Sender {
     /// The courier of whoever holds a handle to the engine.
-    pub fn new(clock: Arc<dyn Clock>, tracer: Arc<dyn Tracer>) -> Courier {
-        Courier { clock, tracer, party: Party::named("client"), cause: None }
+    pub fn new(clock: Arc<dyn Clock>, tracer: Arc<dyn Tracer>) -> Sender {
+        Sender { clock, tracer, actor_name: ActorName::named("client"), cause: None }
     }
 
     /// A message to an actor that has died is dropped: its successor starts from the store, not from the mail.
     pub fn send<M: Send + 'static>(&self, to: &Address<M>, message: M) {
         let (id, sent) = (self.tracer.next_id(), self.clock.now());
-        let _ = to.send_message(Envelope { id, cause: self.cause, from: self.party.clone(), sent, message });
+        let _ = to.send_message(Envelope { id, cause: self.cause, from: self.actor_name.clone(), sent, message });
     }
 }
 
 /// The handling of one message, which is traced when this is dropped, be it by a panic.
 pub struct Handling {
     pub span: Span,
-    courier: Courier,
+    sender: Sender,
     began: Moment,
     entry: Option<TraceEntry>,
 }
@@ -65,8 +65,8 @@ pub struct Handling {
 impl Drop for Handling {
     fn drop(&mut self) {
         let Some(entry) = self.entry.take() else { return };
-        let handled_micros = micros(self.courier.clock.now().at.since(self.began));
-        self.courier.tracer.record(TraceEntry { handled_micros, panicked: std::thread::panicking(), ..entry });
+        let handled_micros = micros(self.sender.clock.now().at.since(self.began));
+        self.sender.tracer.record(TraceEntry { handled_micros, panicked: std::thread::panicking(), ..entry });
     }
 }
 
@@ -75,16 +75,16 @@ fn micros(span: Duration) -> u64 {
 }
 
 /// One actor's mail. Dropping it ends the work and the alarm that it has started.
-pub struct Post<M> {
-    courier: Courier,
+pub struct ActorContext<M> {
+    sender: Sender,
     me: Address<M>,
     work: JoinSet<()>,
     alarm: Option<(Moment, AbortHandle)>,
 }
 
-impl<M: Traced> Post<M> {
-    pub fn new(courier: Courier, party: Party, me: Address<M>) -> Post<M> {
-        Post { courier: Courier { party, ..courier }, me, work: JoinSet::new(), alarm: None }
+impl<M: Traced> ActorContext<M> {
+    pub fn new(sender: Sender, actor_name: ActorName, me: Address<M>) -> ActorContext<M> {
+        ActorContext { sender: Sender { actor_name, ..sender }, me, work: JoinSet::new(), alarm: None }
     }
 
     pub fn me(&self) -> &Address<M> {
@@ -92,25 +92,25 @@ impl<M: Traced> Post<M> {
     }
 
     /// For a child, whose first messages then name their cause.
-    pub fn courier(&self) -> Courier {
-        self.courier.clone()
+    pub fn sender(&self) -> Sender {
+        self.sender.clone()
     }
 
     /// For what the actor does outside any message.
     pub fn span(&self) -> Span {
-        actor_span(&self.courier.party)
+        actor_span(&self.sender.actor_name)
     }
 
     /// Takes the message out. Keep the [`Handling`] until the handler is done.
     pub fn open(&mut self, envelope: Envelope<M>) -> (M, Handling) {
         let Envelope { id, cause, from, sent, message } = envelope;
-        self.courier.cause = Some(id);
-        let (span, began) = (self.span(), self.courier.clock.now().at);
+        self.sender.cause = Some(id);
+        let (span, began) = (self.span(), self.sender.clock.now().at);
         let entry = TraceEntry {
             id,
             cause,
             sender: from,
-            receiver: self.courier.party.clone(),
+            receiver: self.sender.actor_name.clone(),
             kind: message.kind().into(),
             detail: message.detail(),
             task: message.task(),
@@ -120,11 +120,11 @@ impl<M: Traced> Post<M> {
             panicked: false,
         };
         span.in_scope(|| tracing::trace!(id = id.0, sender = %entry.sender, "{} {}", entry.kind, entry.detail));
-        (message, Handling { span, courier: self.courier.clone(), began, entry: Some(entry) })
+        (message, Handling { span, sender: self.sender.clone(), began, entry: Some(entry) })
     }
 
     pub fn send<N: Send + 'static>(&self, to: &Address<N>, message: N) {
-        self.courier.send(to, message);
+        self.sender.send(to, message);
     }
 
     /// Does slow work beside the actor, and sends it the result.
@@ -135,10 +135,10 @@ impl<M: Traced> Post<M> {
     /// Sends the actor each item of a stream.
     pub fn forward(&mut self, messages: impl Stream<Item = M> + Send + 'static) -> AbortHandle {
         while self.work.try_join_next().is_some() {}
-        let (courier, me) = (self.courier.clone(), self.me.clone());
+        let (sender, me) = (self.sender.clone(), self.me.clone());
         self.work.spawn(async move {
             let deliver = messages.for_each(|message| {
-                courier.send(&me, message);
+                sender.send(&me, message);
                 std::future::ready(())
             });
             // The actor would wait for ever for an answer. It dies with its work instead, and is rebuilt.
@@ -151,7 +151,7 @@ impl<M: Traced> Post<M> {
     /// Sends the actor `message` at `moment`, in place of any earlier alarm. One that has already gone off cannot be
     /// recalled, so the message must be harmless when it comes early. It must also be the same message every time.
     pub fn set_alarm(&mut self, moment: Option<Moment>, message: M) {
-        let now = self.courier.clock.now().at;
+        let now = self.sender.clock.now().at;
         if self.alarm.as_ref().is_some_and(|(set, _)| Some(*set) == moment && *set > now) {
             return;
         }

@@ -3,5 +3,5 @@
 mod context;
 mod trace;
 
-pub use self::context::{Address, Courier, Envelope, Post, actor_span};
-pub use self::trace::{MessageId, Party, TraceEntry, Traced, Tracer};
+pub use self::context::{ActorContext, Address, Envelope, Sender, actor_span};
+pub use self::trace::{ActorName, MessageId, TraceEntry, Traced, Tracer};

@@ -14,19 +14,19 @@ use crate::spec::Name;
 /// A sender or a receiver: `client`, `engine`, `watcher`, a worker as `NAME/TASK`, or `volume:NAME`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Party(Arc<str>);
+pub struct ActorName(Arc<str>);
 
-impl Party {
-    pub fn named(role: &'static str) -> Party {
-        Party(role.into())
+impl ActorName {
+    pub fn named(role: &'static str) -> ActorName {
+        ActorName(role.into())
     }
 
-    pub fn worker(name: &Name, task: &TaskId) -> Party {
-        Party(format!("{name}/{task}").into())
+    pub fn worker(name: &Name, task: &TaskId) -> ActorName {
+        ActorName(format!("{name}/{task}").into())
     }
 
-    pub fn volume(name: &Name) -> Party {
-        Party(format!("volume:{name}").into())
+    pub fn volume(name: &Name) -> ActorName {
+        ActorName(format!("volume:{name}").into())
     }
 
     pub fn as_str(&self) -> &str {
@@ -44,7 +44,7 @@ impl Party {
     }
 }
 
-impl fmt::Display for Party {
+impl fmt::Display for ActorName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
     }
@@ -62,8 +62,8 @@ pub struct TraceEntry {
     pub id: MessageId,
     /// The message that the sender was handling.
     pub cause: Option<MessageId>,
-    pub sender: Party,
-    pub receiver: Party,
+    pub sender: ActorName,
+    pub receiver: ActorName,
     pub kind: Cow<'static, str>,
     pub detail: String,
     /// The task that it is about, if neither party is that task's worker.

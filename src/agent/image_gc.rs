@@ -51,7 +51,7 @@ fn name(image: &Image, id: &str) -> String {
     format!("{id}/{}", image.familiar())
 }
 
-pub struct Collector {
+pub struct ImageGc {
     pub images: Arc<Images>,
     pub store: Arc<dyn Store>,
     pub engine: EngineHandle,
@@ -69,7 +69,7 @@ fn locked(pulls: &Mutex<Pulls>) -> MutexGuard<'_, Pulls> {
     pulls.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Collector {
+impl ImageGc {
     pub async fn run(self, mut announced: UnboundedReceiver<Pull>) {
         let (pulls, pull_ended) = (Mutex::default(), Notify::new());
         let following = stream::poll_fn(|context| announced.poll_recv(context))

@@ -20,13 +20,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use self::image_gc::Collector;
+use self::image_gc::ImageGc;
 use self::preflight::{Finding, Level, Preflight};
 use self::recovery::{Claim, RecoveryError};
-use crate::actor::{Party, actor_span};
+use crate::actor::{ActorName, actor_span};
 use crate::adapters::csi::Grpc;
 use crate::adapters::docker::{Connection, Docker};
-use crate::adapters::linux::{Kernel, Linux, Plugins, StateDir};
+use crate::adapters::linux::{Linux, LinuxSandbox, Plugins, StateDir};
 use crate::adapters::redb::{StoreFile, Writer};
 use crate::adapters::secrets::Sources;
 use crate::base::clock::SystemClock;
@@ -62,9 +62,9 @@ pub enum AgentError {
 
 impl AgentError {
     /// Whether starting the agent again could help.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_retryable(&self) -> bool {
         match self {
-            AgentError::Recovery(error) => error.may_pass(),
+            AgentError::Recovery(error) => error.is_retryable(),
             AgentError::Host(_) | AgentError::Unfit(_) => false,
             AgentError::Listen { .. } | AgentError::Part(_) => true,
         }
@@ -109,7 +109,7 @@ impl Agent {
         if let Some(finding) = preflight.fatal().next() {
             return Err(AgentError::Unfit(format!("{}: {}", finding.check, finding.message)));
         }
-        let Preflight { findings, abilities, network } = preflight;
+        let Preflight { findings, capabilities, network } = preflight;
         let unusable = |error| RecoveryError::from(dir.unusable(error));
         let lock = dir.lock().map_err(RecoveryError::from)?;
         let (host_id, database, claim) = recovery::open(dir, &docker).await?;
@@ -124,7 +124,7 @@ impl Agent {
         let mut parts = Parts::default();
         let (store, store_thread) = Writer::start(database).map_err(unusable)?;
         parts.spawn("store", store_thread);
-        let kernel = Kernel::new(&host_id, dir.path(), abilities, Plugins::new(&config.cni), network);
+        let kernel = LinuxSandbox::new(&host_id, dir.path(), capabilities, Plugins::new(&config.cni), network);
         if let Err(error) = kernel.adopt_slices().await {
             tracing::warn!("a shutdown may stop tasks before the drain ({error}); run `systemctl daemon-reload`");
         }
@@ -135,7 +135,7 @@ impl Agent {
             store: Arc::new(store),
             clock: Arc::new(SystemClock),
             host: Arc::new(host),
-            resources: Arc::new(kernel),
+            sandbox: Arc::new(kernel),
             tracer: ring.clone(),
         };
 
@@ -147,8 +147,8 @@ impl Agent {
             })?;
         parts.spawn("engine", running.map(drop));
         let collector =
-            Collector { images, store: ports.store.clone(), engine: engine.clone(), config: config.images.clone() };
-        parts.spawn("image collector", collector.run(pulls).instrument(actor_span(&Party::named("collector"))));
+            ImageGc { images, store: ports.store.clone(), engine: engine.clone(), config: config.images.clone() };
+        parts.spawn("image collector", collector.run(pulls).instrument(actor_span(&ActorName::named("collector"))));
         let view = ecs::View { engine: engine.clone(), docker: docker.clone(), cluster: config.ecs.cluster.clone() };
         let native =
             v1::routes(Api { engine: engine.clone(), docker, ring }).merge(ecs::introspection_routes(view.clone()));

@@ -1,5 +1,6 @@
 //! Small values that every other module may use.
 
+pub mod backoff;
 pub mod clock;
 #[cfg(test)]
 pub mod golden;

@@ -11,12 +11,12 @@ use tracing::level_filters::LevelFilter;
 use super::failure::Outcome;
 use super::settings::Settings;
 use super::{apply, log};
-use crate::actor::{Party, actor_span};
+use crate::actor::{ActorName, actor_span};
 use crate::adapters::linux::StateDir;
 use crate::agent::{Agent, WithoutDocker};
 use crate::engine::EngineHandle;
 use crate::input;
-use crate::model::{Apply, ChangeKind, DrainCause, Refusal};
+use crate::model::{Apply, ApplySource, ChangeKind, DrainCause, RequestError};
 use crate::spec::Config;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -37,7 +37,7 @@ pub struct Args {
 pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     let config = args.settings.read(dir)?;
     let _log = log::to_stderr(args.log_format, LevelFilter::INFO)?;
-    until_signalled(&config, dir).instrument(actor_span(&Party::named("agent"))).await
+    until_signalled(&config, dir).instrument(actor_span(&ActorName::named("agent"))).await
 }
 
 async fn until_signalled(config: &Config, dir: &StateDir) -> Outcome {
@@ -67,7 +67,7 @@ async fn serve(config: &Config, dir: &StateDir) -> Outcome {
     if host.drain.is_some() {
         tracing::warn!("the host is drained, and takes no work until `longshore resume`");
     }
-    let status = if applied == Applied::Failed {
+    let status = if applied == WorkloadRecord::Failed {
         "up, but the stacks directory is not applied; `longshore reload` says why"
     } else {
         "up"
@@ -75,7 +75,8 @@ async fn serve(config: &Config, dir: &StateDir) -> Outcome {
     notify(&[NotifyState::Ready, NotifyState::Status(status)]);
 
     let after_the_drain = async {
-        if applied == Applied::Drained && engine.snapshots().wait_for(|it| it.host.drain.is_none()).await.is_ok() {
+        if applied == WorkloadRecord::Drained && engine.snapshots().wait_for(|it| it.host.drain.is_none()).await.is_ok()
+        {
             apply_stacks(&engine, stacks_dir).await;
         }
     };
@@ -90,7 +91,7 @@ async fn start(config: &Config, dir: &StateDir) -> Outcome<Agent> {
     let mut pause = FIRST_RETRY;
     loop {
         match Agent::start(dir, config, WithoutDocker::Wait).await {
-            Err(error) if error.may_pass() && std::env::var_os("NOTIFY_SOCKET").is_some() => {
+            Err(error) if error.is_retryable() && std::env::var_os("NOTIFY_SOCKET").is_some() => {
                 if pause == FIRST_RETRY {
                     tracing::warn!("cannot start yet, and will keep trying: {error}");
                 }
@@ -105,20 +106,20 @@ async fn start(config: &Config, dir: &StateDir) -> Outcome<Agent> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Applied {
+enum WorkloadRecord {
     Done,
     Drained,
     Failed,
 }
 
 /// A bad file does not end the agent: what runs already still needs it.
-async fn apply_stacks(engine: &EngineHandle, dir: Option<&Path>) -> Applied {
+async fn apply_stacks(engine: &EngineHandle, dir: Option<&Path>) -> WorkloadRecord {
     let applied = match dir.map(input::stacks_in) {
-        None => return Applied::Done,
+        None => return WorkloadRecord::Done,
         Some(Err(problems)) => Err(problems.into()),
         Some(Ok(stacks)) => {
             let stacks = stacks.into_iter().map(|read| read.value).collect();
-            engine.apply(Apply { stacks, from_directory: true, only_changes: true, ..Apply::default() }).await
+            engine.apply(Apply { stacks, source: ApplySource::Startup, ..Apply::default() }).await
         }
     };
     match applied {
@@ -128,14 +129,14 @@ async fn apply_stacks(engine: &EngineHandle, dir: Option<&Path>) -> Applied {
                 .iter()
                 .filter(|it| it.change != ChangeKind::Unchanged)
                 .for_each(|it| tracing::info!("{}", apply::described(it)));
-            Applied::Done
+            WorkloadRecord::Done
         }
-        Err(Refusal::Drained) => Applied::Drained,
+        Err(RequestError::Drained) => WorkloadRecord::Drained,
         Err(refusal) => {
             refusal.to_string().lines().for_each(|line| {
                 tracing::error!("the stacks directory is not applied: {}", super::output::plain(line))
             });
-            Applied::Failed
+            WorkloadRecord::Failed
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{notes, output};
 use crate::adapters::linux::Hierarchy;
 use crate::input;
 use crate::input::{Definition, Read};
-use crate::spec::{Driver, Limit, Name, Problem, Problems, Stack, Surroundings, Workload};
+use crate::spec::{Driver, Limit, Name, Problem, Problems, Stack, ValidationContext, Workload};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -81,7 +81,7 @@ fn unknown_needs(stack: &Stack, all: &[Stack]) -> Vec<Problem> {
     let others = borrowed.iter().map(|(name, workload)| (*name, workload)).collect();
     Stack::check(
         std::slice::from_ref(stack),
-        &Surroundings::Exactly(others, all.iter().flat_map(|other| &other.volumes).collect()),
+        &ValidationContext::Exactly(others, all.iter().flat_map(|other| &other.volumes).collect()),
     )
 }
 

@@ -23,12 +23,13 @@ pub struct Args {
 
 pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     let config = args.settings.read(dir)?;
-    let Preflight { mut findings, abilities, .. } = Preflight::run(&config, dir, &Connection::from_environment()).await;
+    let Preflight { mut findings, capabilities, .. } =
+        Preflight::run(&config, dir, &Connection::from_environment()).await;
     let client = Client::new(dir);
     findings.push(match client.status().await {
         Err(error) => Level::Skipped.of("agent", error),
         Ok(host) => {
-            let missed = host.capabilities.iter().filter(|it| !it.on && abilities.has(it.name).is_ok());
+            let missed = host.capabilities.iter().filter(|it| !it.on && capabilities.has(it.name).is_ok());
             match missed.map(|it| format!("{} ({})", it.name, it.detail)).collect::<Vec<_>>() {
                 none if none.is_empty() => Level::Ok.of("agent", format!("version {} runs", host.version)),
                 missed => {

@@ -5,7 +5,7 @@ use futures::TryStreamExt;
 use super::failure::Outcome;
 use super::{logs, output};
 use crate::base::clock::Timestamp;
-use crate::model::{Event, Occurrence, Subject};
+use crate::model::{Event, EventKind, Subject};
 use crate::server::v1::{Client, EventQuery};
 
 #[derive(clap::Args)]
@@ -49,7 +49,7 @@ pub fn columns(event: &Event) -> [String; 3] {
         (Some(name), Some((id, _))) => format!("{kind} {name} {id:.6}"),
     };
     let what = match what {
-        Occurrence::Applied | Occurrence::RolledBack | Occurrence::Stopping | Occurrence::Stopped => {
+        EventKind::Applied | EventKind::RolledBack | EventKind::Stopping | EventKind::Stopped => {
             format!("{what}: {message}")
         }
         _ => message.clone(),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use super::output;
 use crate::agent::AgentError;
-use crate::model::Refusal;
+use crate::model::RequestError;
 use crate::server::v1::{ClientError, ErrorCode};
 use crate::spec::Problems;
 
@@ -87,15 +87,15 @@ impl From<ClientError> for Failure {
     }
 }
 
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Failure {
+impl From<RequestError> for Failure {
+    fn from(refusal: RequestError) -> Failure {
         ClientError::Refused(refusal.into()).into()
     }
 }
 
 impl From<AgentError> for Failure {
     fn from(error: AgentError) -> Failure {
-        if error.may_pass() { Exit::Failed } else { Exit::Hopeless }.because(error)
+        if error.is_retryable() { Exit::Failed } else { Exit::Hopeless }.because(error)
     }
 }
 

@@ -16,13 +16,13 @@ const ROUTINE_WAIT: Duration = Duration::from_secs(3);
 /// Says of each name what has changed. Replicas share a line.
 #[derive(Default)]
 pub struct Narrator {
-    subjects: BTreeMap<(Kind, Name), Told>,
+    subjects: BTreeMap<(Kind, Name), LastEmitted>,
     were_rolling_out: BTreeSet<Name>,
 }
 
 /// What has been said about one name.
 #[derive(Default)]
-struct Told {
+struct LastEmitted {
     /// The last state that it came to rest in, or the last step of its rollout.
     milestone: Option<String>,
     /// The waits and failures since it last came to rest.
@@ -69,7 +69,7 @@ impl Narrator {
     }
 }
 
-impl Told {
+impl LastEmitted {
     fn next(&mut self, workload: Option<&WorkloadStatus>, tasks: &[&TaskStatus]) -> Option<String> {
         let mut shown: Vec<_> = tasks.iter().copied().filter(|task| task.state != State::Stopped).collect();
         if shown.is_empty() {

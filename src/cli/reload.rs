@@ -6,7 +6,7 @@ use super::apply::Report;
 use super::failure::{Exit, Outcome};
 use super::{apply, notes};
 use crate::input;
-use crate::model::Apply;
+use crate::model::{Apply, ApplySource};
 use crate::server::v1::Client;
 
 #[derive(clap::Args)]
@@ -25,5 +25,5 @@ pub async fn run(Args { prune, report }: Args, client: &Client) -> Outcome {
     };
     let found = input::stacks_in(Path::new(&client.status().await?.stacks_dir.ok_or_else(none)?))?;
     let stacks = found.into_iter().map(notes::attach).collect();
-    apply::send(Apply { stacks, prune, from_directory: true, ..Apply::default() }, &report, client).await
+    apply::send(Apply { stacks, prune, source: ApplySource::Reload, ..Apply::default() }, &report, client).await
 }

@@ -94,7 +94,7 @@ fn request(args: &Args) -> Outcome<(RunTask, Option<Name>)> {
         volumes: args.volumes.iter().cloned().collect(),
         token: Some(token),
         attach: Vec::new(),
-        provenance: None,
+        ecs_metadata: None,
     };
     Ok((request, main))
 }

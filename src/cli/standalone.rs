@@ -12,10 +12,10 @@ use tracing::level_filters::LevelFilter;
 use super::failure::{Exit, Outcome};
 use super::{log, output};
 use crate::adapters::docker::{Connection, Docker};
-use crate::adapters::linux::{Kernel, Linux, Plugins, StateDir};
+use crate::adapters::linux::{Linux, LinuxSandbox, Plugins, StateDir};
 use crate::agent::{Agent, WithoutDocker};
-use crate::model::{Abilities, Kind};
-use crate::ports::sandbox::Resources;
+use crate::model::{HostCapabilities, Kind};
+use crate::ports::sandbox::Sandbox;
 use crate::server::v1::Client;
 use crate::spec::{Bindings, Capability, Config, Cpu, Memory, Mode, TaskDefinition, Update, Writes, second_writer};
 
@@ -85,8 +85,8 @@ async fn refuse_second_writer(task: &TaskDefinition) -> Outcome {
     let running = Connection::from_environment().running_orders().await.unwrap_or_default();
     for order in running.iter().filter(|order| matches!(order.kind, Kind::Daemon | Kind::Service)) {
         let has_replicas =
-            running.iter().any(|it| it.name == order.name && it.origin.as_ref().is_some_and(|it| it.replica > 0));
-        let shares = has_replicas || order.origin.as_ref().is_some_and(|origin| origin.update == Update::Overlap);
+            running.iter().any(|it| it.name == order.name && it.workload_ref.as_ref().is_some_and(|it| it.replica > 0));
+        let shares = has_replicas || order.workload_ref.as_ref().is_some_and(|origin| origin.update == Update::Overlap);
         if let Some(data) = ours.doubled_with(&Writes::of(&order.task, &order.bindings(), &special)).filter(|_| !shares)
         {
             return Err(Exit::Failed.because(second_writer(&format!("{} {}", order.kind, order.name), data)));
@@ -123,7 +123,7 @@ async fn clear(dir: &StateDir, config: &Config) {
 
 async fn purge(dir: &StateDir, config: &Config) -> io::Result<()> {
     let Some(host) = dir.host_id()? else { return Ok(()) };
-    let kernel = Kernel::new(&host, dir.path(), Abilities::default(), Plugins::new(&config.cni), None);
+    let kernel = LinuxSandbox::new(&host, dir.path(), HostCapabilities::default(), Plugins::new(&config.cni), None);
     Docker::new(Connection::from_environment(), host, dir.path(), config).purge().await.map_err(io::Error::other)?;
     for run in kernel.holders() {
         kernel.release(&run).await?;

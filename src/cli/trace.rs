@@ -8,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::failure::Outcome;
 use super::output;
-use crate::actor::{Party, TraceEntry};
+use crate::actor::{ActorName, TraceEntry};
 use crate::server::v1::Client;
 use crate::telemetry::trace::{Renderer, TraceFormat};
 
@@ -72,15 +72,16 @@ impl Filter<'_> {
     fn passes(&mut self, entry: &TraceEntry) -> bool {
         let parties = [&entry.sender, &entry.receiver];
         let is_about = self.args.task.as_deref().is_none_or(|wanted| {
-            let workers = parties.into_iter().filter_map(Party::as_worker);
+            let workers = parties.into_iter().filter_map(ActorName::as_worker);
             self.ids.extend(workers.clone().filter(|(name, _)| *name == wanted).map(|(_, id)| id.to_owned()));
             let mut ids = workers.map(|(_, id)| id).chain(entry.task.as_ref().map(|id| id.as_str()));
             ids.any(|id| id.starts_with(wanted) || self.ids.contains(id))
         });
-        let is = |party: &Party, wanted: &str| {
-            party.as_str().trim_start_matches("volume:") == wanted.trim_start_matches("volume:")
-                || party.as_worker().is_some_and(|(name, id)| name == wanted || id.starts_with(wanted))
+        let is = |actor_name: &ActorName, wanted: &str| {
+            actor_name.as_str().trim_start_matches("volume:") == wanted.trim_start_matches("volume:")
+                || actor_name.as_worker().is_some_and(|(name, id)| name == wanted || id.starts_with(wanted))
         };
-        is_about && self.args.actor.as_deref().is_none_or(|wanted| parties.iter().any(|party| is(party, wanted)))
+        is_about
+            && self.args.actor.as_deref().is_none_or(|wanted| parties.iter().any(|actor_name| is(actor_name, wanted)))
     }
 }

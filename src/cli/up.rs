@@ -16,7 +16,7 @@ use crate::adapters::linux::StateDir;
 use crate::agent::{Agent, WithoutDocker};
 use crate::base::text::listed;
 use crate::engine::EngineHandle;
-use crate::model::{Apply, ApplyResult, Drain, DrainCause, DrainState, Refusal};
+use crate::model::{Apply, ApplyResult, ApplySource, Drain, DrainCause, DrainState, RequestError};
 use crate::server::v1::{Client, LogQuery};
 
 /// A container's last lines can arrive just after the news of its exit.
@@ -49,7 +49,7 @@ impl Phase {
 }
 
 pub async fn run(args: Args, dir: &StateDir) -> Outcome {
-    let request = Apply { after_interrupt: true, ..args.stacks.read()? };
+    let request = Apply { source: ApplySource::Up, ..args.stacks.read()? };
     let config = args.agent.settings.read(dir)?;
     let mut warnings = log::to_caller(args.agent.log_format, LevelFilter::WARN)?;
     let mut agent = Agent::start(dir, &config, WithoutDocker::Fail).await?;
@@ -114,7 +114,7 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
 /// Gives the request back if an operator's drain stands in its way. Only a running agent can be told to resume.
 async fn try_to_apply(engine: &EngineHandle, request: Apply, view: &mut View) -> Outcome<Option<Apply>> {
     match engine.apply(request.clone()).await {
-        Err(Refusal::Drained) => {
+        Err(RequestError::Drained) => {
             view.event("The host was drained by `longshore drain`; waiting for `longshore resume`.");
             return Ok(Some(request));
         }

@@ -8,7 +8,7 @@ use super::progress::Wait;
 use crate::base::text::{listed, suggestion};
 use crate::model::{VolumeAction, VolumeStatus};
 use crate::server::v1::Client;
-use crate::spec::{CsiVolume, Device, Form, Name, Size, duration};
+use crate::spec::{CsiVolume, Device, Name, Size, VolumeMode, duration};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -134,7 +134,7 @@ fn attachment(
     Attach { target, serial, device, deadline, driver, id, fs_type, block }: Attach,
 ) -> (Target, VolumeAction) {
     let id = id.or(serial.clone()).or(Some(target.name.to_string()));
-    let form = if block { Form::Block } else { Form::Filesystem };
+    let form = if block { VolumeMode::Block } else { VolumeMode::Filesystem };
     let new = driver.map(|driver| Box::new(CsiVolume { id, fs_type, form, ..CsiVolume::of(driver) }));
     (target, VolumeAction::Attach { new, device: serial.map(Device::Serial).or(device.map(Device::Path)), deadline })
 }

@@ -8,21 +8,21 @@ use ractor::{Actor, ActorId, ActorProcessingErr, SupervisionEvent};
 use tokio::sync::watch;
 use tracing::Instrument;
 
-use super::checkpoint::{Bookkeeper, Ledger};
+use super::checkpoint::{Checkpoint, CheckpointWriter};
 use super::core::Core;
 use super::crew::Crew;
-use super::event_log::Chronicle;
+use super::event_log::EventLog;
 use super::message::{Message, Reply};
-use super::runtime_watcher::{News, Watcher};
-use super::sandbox_gc::Leftovers;
+use super::runtime_watcher::{RuntimeUpdate, Watcher};
+use super::sandbox_gc::SandboxGc;
 use super::stewards::Stewards;
-use super::throttle::Pace;
+use super::throttle::ReconcileThrottle;
 use super::{event_log, runtime_watcher};
-use crate::actor::{Address, Courier, Envelope, Party, Post};
+use crate::actor::{ActorContext, ActorName, Address, Envelope, Sender};
 use crate::base::clock::Now;
-use crate::model::{Refusal, Snapshot, Want};
+use crate::model::{DesiredState, RequestError, Snapshot};
 use crate::ports::Ports;
-use crate::ports::runtime::{Seen, Sighting};
+use crate::ports::runtime::{ListedContainer, ListedState};
 use crate::ports::store::{STORE_RETRY, StoreError};
 
 /// What becomes of a request if it cannot be committed.
@@ -37,29 +37,29 @@ pub struct Engine;
 
 pub struct Setup {
     pub ports: Ports,
-    pub courier: Courier,
+    pub sender: Sender,
     pub core: Core,
-    pub ledger: Ledger,
-    pub chronicle: Chronicle,
+    pub ledger: Checkpoint,
+    pub chronicle: EventLog,
     pub publisher: watch::Sender<Arc<Snapshot>>,
 }
 
 pub struct State {
     ports: Ports,
-    post: Post<Message>,
+    ctx: ActorContext<Message>,
     /// Queries share it, so it is copied only if it changes while one of them runs.
     core: Arc<Core>,
-    books: Bookkeeper,
-    chronicle: Chronicle,
+    books: CheckpointWriter,
+    chronicle: EventLog,
     is_chronicling: bool,
     crew: Crew,
     stewards: Stewards,
-    leftovers: Leftovers,
+    leftovers: SandboxGc,
     watcher: Option<ActorId>,
     publisher: watch::Sender<Arc<Snapshot>>,
     may_have_mount_root: bool,
     reconcile_is_queued: bool,
-    pace: Pace,
+    pace: ReconcileThrottle,
 }
 
 impl Actor for Engine {
@@ -68,24 +68,24 @@ impl Actor for Engine {
     type Arguments = Setup;
 
     async fn pre_start(&self, me: Address<Message>, setup: Setup) -> Result<State, ActorProcessingErr> {
-        let Setup { ports, courier, core, ledger, chronicle, publisher } = setup;
-        let (post, crew) = (Post::new(courier, Party::named("engine"), me), Crew::new(ports.clone()));
-        let books = Bookkeeper::new(ledger);
+        let Setup { ports, sender, core, ledger, chronicle, publisher } = setup;
+        let (ctx, crew) = (ActorContext::new(sender, ActorName::named("engine"), me), Crew::new(ports.clone()));
+        let books = CheckpointWriter::new(ledger);
         Ok(State {
             ports,
-            post,
+            ctx,
             core: Arc::new(core),
             books,
             chronicle,
             is_chronicling: false,
             crew,
             stewards: Stewards::default(),
-            leftovers: Leftovers::new(),
+            leftovers: SandboxGc::new(),
             watcher: None,
             publisher,
             may_have_mount_root: true,
             reconcile_is_queued: false,
-            pace: Pace::default(),
+            pace: ReconcileThrottle::default(),
         })
     }
 
@@ -100,7 +100,7 @@ impl Actor for Engine {
         envelope: Envelope<Message>,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        let (message, handling) = state.post.open(envelope);
+        let (message, handling) = state.ctx.open(envelope);
         state.handle(message).instrument(handling.span.clone()).await
     }
 
@@ -116,7 +116,7 @@ impl Actor for Engine {
             SupervisionEvent::ActorTerminated(child, ..) => (child.get_id(), "one of its calls panicked".to_owned()),
             _ => return Ok(()),
         };
-        let _in_span = state.post.span().entered();
+        let _in_span = state.ctx.span().entered();
         if state.watcher == Some(child) {
             tracing::error!("the watcher failed and is rebuilt: {why}");
             state.watcher = None;
@@ -147,7 +147,7 @@ impl State {
             Message::Run(request, facts, reply) => {
                 self.serve(reply, Refuse, |core, now| core.run(now, request, &facts)).await?
             }
-            Message::Attached(attached) => self.crew.attached(&self.post, attached),
+            Message::Attached(attached) => self.crew.attached(&self.ctx, attached),
             Message::Stop(request, reply) => self.serve(reply, GoAhead, |core, now| core.stop(now, &request)).await?,
             Message::StopRun(run, reason, reply) => {
                 self.serve(reply, GoAhead, |core, now| core.stop_run(now, &run, reason)).await?
@@ -177,7 +177,7 @@ impl State {
                 self.queue_reconcile();
             }
             Message::Reported(report) => {
-                if report.leaves_a_debt {
+                if report.has_unreleased_sandbox {
                     self.leftovers.owed();
                 }
                 self.crew.heard_from(&report.run.task);
@@ -194,7 +194,7 @@ impl State {
             Message::StrayRemoved(result) => result.unwrap_or_else(|error| tracing::debug!("a stray stays: {error}")),
             Message::Chronicle => {
                 let (store, writes) = (self.ports.store.clone(), self.chronicle.writes());
-                self.post.spawn(async move { Message::Chronicled(store.commit(writes).await.is_ok()) });
+                self.ctx.spawn(async move { Message::Chronicled(store.commit(writes).await.is_ok()) });
             }
             Message::Chronicled(has_worked) => {
                 self.chronicle.saved(has_worked);
@@ -219,8 +219,8 @@ impl State {
             return;
         }
         match self.pace.next.since(self.ports.clock.now().at) {
-            Duration::ZERO => self.post.send(self.post.me(), Message::Reconcile),
-            delay => drop(self.post.spawn(tokio::time::sleep(delay).map(|()| Message::Reconcile))),
+            Duration::ZERO => self.ctx.send(self.ctx.me(), Message::Reconcile),
+            delay => drop(self.ctx.spawn(tokio::time::sleep(delay).map(|()| Message::Reconcile))),
         }
     }
 
@@ -229,25 +229,25 @@ impl State {
         &mut self,
         reply: Reply<T>,
         unstored: Unstored,
-        request: impl FnOnce(&mut Core, Now) -> Result<T, Refusal>,
+        request: impl FnOnce(&mut Core, Now) -> Result<T, RequestError>,
     ) -> Result<(), ActorProcessingErr> {
         let (now, before) = (self.ports.clock.now(), self.core.clone());
         let mut answer = request(self.core_mut(), now);
         let store = self.ports.store.clone();
         // The store's reserve is for the work that is running already.
         if answer.is_ok() && unstored == Unstored::Refuse && self.books.is_behind(&self.core) {
-            answer = store.has_room().await.map_err(|error| Refusal::Store(error.to_string())).and(answer);
+            answer = store.has_room().await.map_err(|error| RequestError::Store(error.to_string())).and(answer);
         }
         if answer.is_ok() {
             self.core_mut().reconcile(now);
             match self.books.commit(&self.core, &*store).await {
-                Err(error) if unstored == Unstored::Refuse => answer = Err(Refusal::Store(error.to_string())),
+                Err(error) if unstored == Unstored::Refuse => answer = Err(RequestError::Store(error.to_string())),
                 stored => self.act(now, stored).await?,
             }
         }
         if let Err(refusal) = &answer {
             self.core = before;
-            if let Refusal::Store(error) = refusal {
+            if let RequestError::Store(error) = refusal {
                 self.note_store(Err(StoreError::Io(error.clone())));
                 self.publish(now);
                 self.queue_reconcile();
@@ -270,12 +270,14 @@ impl State {
 
     async fn act(&mut self, now: Now, stored: Result<(), StoreError>) -> Result<(), ActorProcessingErr> {
         // Workers get what is on disk. The one exception is a stop, which is harmless if it is later forgotten.
-        let orders = self.books.stored.runs.iter().map(|(id, run)| match self.core.order(id) {
-            Some(order) if matches!(order.want, Want::Stop(_) | Want::Kill(_)) => order,
-            _ => &run.order,
+        let assignments = self.books.stored.runs.iter().map(|(id, run)| match self.core.assignment(id) {
+            Some(assignment) if matches!(assignment.desired, DesiredState::Stop(_) | DesiredState::Kill(_)) => {
+                assignment
+            }
+            _ => &run.assignment,
         });
-        self.crew.dispatch(&self.post, now.at, orders.collect()).await?;
-        self.stewards.dispatch(&self.ports, &self.post, now.at, self.core.volume_orders().collect()).await?;
+        self.crew.dispatch(&self.ctx, now.at, assignments.collect()).await?;
+        self.stewards.dispatch(&self.ports, &self.ctx, now.at, self.core.volume_orders().collect()).await?;
         if self.watcher.is_none() {
             self.start_watcher().await?;
         }
@@ -288,7 +290,7 @@ impl State {
         }
         if self.core_mut().take_network_removal() {
             let runtime = self.ports.runtime.clone();
-            self.post.spawn(async move { Message::NetworkRemoved(runtime.remove_network().await) });
+            self.ctx.spawn(async move { Message::NetworkRemoved(runtime.remove_network().await) });
         }
 
         self.core_mut().is_durable = stored.is_ok();
@@ -296,7 +298,7 @@ impl State {
         self.note_store(if was_in_trouble && stored.is_ok() { self.ports.store.has_room().await } else { stored });
         let retry = self.core.store_error.is_some().then_some(now.at + STORE_RETRY);
         let wakes = [self.core.wake_at(), self.crew.wake_at(), self.stewards.wake_at(now.at), retry];
-        self.post.set_alarm(wakes.into_iter().flatten().min().map(|at| at.max(self.pace.next)), Message::Reconcile);
+        self.ctx.set_alarm(wakes.into_iter().flatten().min().map(|at| at.max(self.pace.next)), Message::Reconcile);
         self.publish(now);
         Ok(())
     }
@@ -305,7 +307,7 @@ impl State {
     fn chronicle_after(&mut self, pause: Duration) {
         if !self.is_chronicling && !self.chronicle.is_saved() && self.core.store_error.is_none() {
             self.is_chronicling = true;
-            self.post.spawn(tokio::time::sleep(pause).map(|()| Message::Chronicle));
+            self.ctx.spawn(tokio::time::sleep(pause).map(|()| Message::Chronicle));
         }
     }
 
@@ -323,32 +325,32 @@ impl State {
     }
 
     async fn start_watcher(&mut self) -> Result<(), ActorProcessingErr> {
-        let engine = self.post.me().clone();
+        let engine = self.ctx.me().clone();
         let setup =
-            runtime_watcher::Setup { ports: self.ports.clone(), courier: self.post.courier(), engine: engine.clone() };
+            runtime_watcher::Setup { ports: self.ports.clone(), sender: self.ctx.sender(), engine: engine.clone() };
         self.watcher = Some(Actor::spawn_linked(None, Watcher, setup, engine.get_cell()).await?.0.get_id());
         Ok(())
     }
 
-    async fn observed(&mut self, news: News) {
+    async fn observed(&mut self, news: RuntimeUpdate) {
         let error = match news {
-            News::Happened(event) => return self.crew.pass_on(&self.post, event),
-            News::Listed(sightings) => {
-                if self.core_mut().survey(&sightings) {
+            RuntimeUpdate::Happened(event) => return self.crew.pass_on(&self.ctx, event),
+            RuntimeUpdate::Listed(listed_containers) => {
+                if self.core_mut().survey(&listed_containers) {
                     self.queue_reconcile();
                 }
-                self.remove_strays(&sightings);
-                self.leftovers.sweep(&self.ports, &self.core, &mut self.post);
-                self.crew.show(&self.post, sightings);
+                self.remove_strays(&listed_containers);
+                self.leftovers.sweep(&self.ports, &self.core, &mut self.ctx);
+                self.crew.show(&self.ctx, listed_containers);
                 // The list is the engine's only clock on a settled host, so the disk is looked at by it too.
                 if self.core.store_error.is_none() && self.note_store(self.ports.store.has_room().await) {
                     self.queue_reconcile();
                 }
                 None
             }
-            News::Slow => Some("it is slow to answer, or hung".to_owned()),
-            News::Unreachable(error) => {
-                self.crew.blind(&self.post);
+            RuntimeUpdate::Slow => Some("it is slow to answer, or hung".to_owned()),
+            RuntimeUpdate::Unreachable(error) => {
+                self.crew.blind(&self.ctx);
                 Some(error.to_string())
             }
         };
@@ -360,12 +362,13 @@ impl State {
 
     /// A create that a dead agent sent can arrive after its run is forgotten. A stray that has ever run is not that,
     /// and is left alone.
-    fn remove_strays(&mut self, sightings: &[Sighting]) {
-        let is_stray =
-            |found: &&Sighting| found.seen == Seen::Created && self.core.order(&found.identity.run).is_none();
-        for stray in sightings.iter().filter(is_stray) {
+    fn remove_strays(&mut self, listed_containers: &[ListedContainer]) {
+        let is_stray = |found: &&ListedContainer| {
+            found.seen == ListedState::Created && self.core.assignment(&found.identity.run).is_none()
+        };
+        for stray in listed_containers.iter().filter(is_stray) {
             let (runtime, id) = (self.ports.runtime.clone(), stray.identity.id.clone());
-            self.post.spawn(async move { Message::StrayRemoved(runtime.remove_stray(&id).await) });
+            self.ctx.spawn(async move { Message::StrayRemoved(runtime.remove_stray(&id).await) });
         }
     }
 }

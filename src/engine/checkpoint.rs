@@ -8,7 +8,7 @@ use std::fmt::Display;
 
 use itertools::{EitherOrBoth, Itertools};
 
-use super::core::{Applied, Core, HostRecord, Run, StackRecord, VolumeRecord};
+use super::core::{Core, HostRecord, RunRecord, StackRecord, VolumeRecord, WorkloadRecord};
 use crate::model::RunId;
 use crate::ports::store::{Record, Records, Store, StoreError, Write};
 use crate::spec::Name;
@@ -19,26 +19,26 @@ use crate::volume::VolumeProgress;
 pub const KINDS: [&str; 7] = [
     HostRecord::KIND,
     StackRecord::KIND,
-    Applied::KIND,
-    Run::KIND,
+    WorkloadRecord::KIND,
+    RunRecord::KIND,
     Progress::KIND,
     VolumeRecord::KIND,
     VolumeProgress::KIND,
 ];
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Ledger {
+pub struct Checkpoint {
     pub host: Option<HostRecord>,
     pub stacks: BTreeMap<Name, StackRecord>,
-    pub workloads: BTreeMap<Name, Applied>,
-    pub runs: BTreeMap<RunId, Run>,
+    pub workloads: BTreeMap<Name, WorkloadRecord>,
+    pub runs: BTreeMap<RunId, RunRecord>,
     pub volumes: BTreeMap<Name, VolumeRecord>,
 }
 
 /// All that can be made of a store's records.
 #[derive(Default)]
-pub struct Contents {
-    pub ledger: Ledger,
+pub struct LoadedState {
+    pub ledger: Checkpoint,
     pub progress: BTreeMap<RunId, Progress>,
     pub volume_progress: BTreeMap<Name, VolumeProgress>,
     /// Each record that cannot be read, by its key. One of these is an error, never an absence.
@@ -46,12 +46,12 @@ pub struct Contents {
 }
 
 pub fn has_runs(records: &Records) -> bool {
-    records.keys().any(|key| key.starts_with(&Run::key("")) || key.starts_with(&VolumeRecord::key("")))
+    records.keys().any(|key| key.starts_with(&RunRecord::key("")) || key.starts_with(&VolumeRecord::key("")))
 }
 
-impl Contents {
-    pub fn of(records: &Records) -> Contents {
-        let mut contents = Contents::default();
+impl LoadedState {
+    pub fn of(records: &Records) -> LoadedState {
+        let mut contents = LoadedState::default();
         let (host, workloads, runs) = (contents.read(records), contents.read(records), contents.read(records));
         let volumes: Vec<VolumeRecord> = contents.read(records);
         for VolumeRecord { name, .. } in &volumes {
@@ -63,17 +63,17 @@ impl Contents {
             }
         }
         let stacks: Vec<StackRecord> = contents.read(records);
-        contents.ledger = Ledger {
+        contents.ledger = Checkpoint {
             stacks: stacks.into_iter().map(|record| (record.name.clone(), record)).collect(),
             volumes: volumes.into_iter().map(|record| (record.name.clone(), record)).collect(),
             host: host.into_iter().next(),
-            workloads: workloads.into_iter().map(|applied: Applied| (applied.name.clone(), applied)).collect(),
-            runs: runs.into_iter().map(|run: Run| (run.order.run.clone(), run)).collect(),
+            workloads: workloads.into_iter().map(|applied: WorkloadRecord| (applied.name.clone(), applied)).collect(),
+            runs: runs.into_iter().map(|run: RunRecord| (run.assignment.run.clone(), run)).collect(),
         };
         contents.ledger.share_definitions();
         for progress in contents.read::<Progress>(records) {
             match contents.ledger.runs.get(&progress.run) {
-                Some(run) if progress.is_of(&run.order) => {
+                Some(run) if progress.is_of(&run.assignment) => {
                     drop(contents.progress.insert(progress.run.clone(), progress))
                 }
                 Some(_) => {
@@ -95,29 +95,29 @@ impl Contents {
     }
 }
 
-impl Ledger {
-    fn of(core: &Core) -> Ledger {
-        Ledger {
+impl Checkpoint {
+    fn of(core: &Core) -> Checkpoint {
+        Checkpoint {
             host: Some(core.host_record().clone()),
             stacks: core.stacks().clone(),
             workloads: core.workloads().clone(),
             volumes: core.volume_records().map(|record| (record.name.clone(), record.clone())).collect(),
-            runs: core.runs().map(|run| (run.order.run.clone(), run.clone())).collect(),
+            runs: core.runs().map(|run| (run.assignment.run.clone(), run.clone())).collect(),
         }
     }
 
     /// Replicas then cost no copy each, and are compared by address.
     fn share_definitions(&mut self) {
-        for order in self.runs.values_mut().map(|run| &mut run.order) {
-            let applied = self.workloads.get(&order.name).map(|applied| applied.spec.task());
-            if let Some(task) = applied.filter(|task| **task == order.task) {
-                order.task = task.clone();
+        for assignment in self.runs.values_mut().map(|run| &mut run.assignment) {
+            let applied = self.workloads.get(&assignment.name).map(|applied| applied.spec.task());
+            if let Some(task) = applied.filter(|task| **task == assignment.task) {
+                assignment.task = task.clone();
             }
         }
     }
 
     /// The writes that turn this ledger into `next`.
-    pub fn writes_to(&self, next: &Ledger) -> Vec<Write> {
+    pub fn writes_to(&self, next: &Checkpoint) -> Vec<Write> {
         let host = next.host.iter().filter(|_| next.host != self.host).map(|host| host.put(""));
         // A run's progress is its worker's to write, but it goes in the same commit as the run.
         let progress = gone(&self.runs, &next.runs).map(Progress::delete);
@@ -142,23 +142,23 @@ fn gone<'a, K: Ord, R>(old: &'a BTreeMap<K, R>, new: &'a BTreeMap<K, R>) -> impl
 }
 
 /// Keeps the store in step with the core.
-pub struct Bookkeeper {
-    pub stored: Ledger,
+pub struct CheckpointWriter {
+    pub stored: Checkpoint,
     /// A commit that failed may have reached the disk all the same. These take it back, with the next one.
     undo: BTreeMap<String, Write>,
 }
 
-impl Bookkeeper {
-    pub fn new(stored: Ledger) -> Bookkeeper {
-        Bookkeeper { stored, undo: BTreeMap::new() }
+impl CheckpointWriter {
+    pub fn new(stored: Checkpoint) -> CheckpointWriter {
+        CheckpointWriter { stored, undo: BTreeMap::new() }
     }
 
     pub fn is_behind(&self, core: &Core) -> bool {
-        self.stored != Ledger::of(core)
+        self.stored != Checkpoint::of(core)
     }
 
     pub async fn commit(&mut self, core: &Core, store: &dyn Store) -> Result<(), StoreError> {
-        let next = Ledger::of(core);
+        let next = Checkpoint::of(core);
         let writes: Vec<_> = self.undo.values().cloned().chain(self.stored.writes_to(&next)).collect();
         if writes.is_empty() {
             return Ok(());
@@ -167,7 +167,7 @@ impl Bookkeeper {
             self.undo.extend(next.writes_to(&self.stored).into_iter().map(|write| (write.key.clone(), write)));
             return Err(error);
         }
-        *self = Bookkeeper::new(next);
+        *self = CheckpointWriter::new(next);
         Ok(())
     }
 }
@@ -176,8 +176,8 @@ impl Bookkeeper {
 fn stored_records_keep_their_bytes() {
     crate::base::golden::assert_round_trips::<HostRecord>("records/host");
     crate::base::golden::assert_round_trips::<StackRecord>("records/stack");
-    crate::base::golden::assert_round_trips::<Applied>("records/workload");
-    crate::base::golden::assert_round_trips::<Run>("records/run");
+    crate::base::golden::assert_round_trips::<WorkloadRecord>("records/workload");
+    crate::base::golden::assert_round_trips::<RunRecord>("records/run");
     crate::base::golden::assert_round_trips::<Progress>("records/progress");
     crate::base::golden::assert_round_trips::<VolumeRecord>("records/volume");
     crate::base::golden::assert_round_trips::<VolumeProgress>("records/volume-progress");

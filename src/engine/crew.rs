@@ -6,17 +6,17 @@ use std::time::Duration;
 use ractor::{Actor, ActorId, SpawnErr};
 
 use super::message;
-use crate::actor::{Address, Post};
+use crate::actor::{ActorContext, Address};
 use crate::base::clock::Moment;
-use crate::model::{Attached, Order, RunId, TaskId, Want};
+use crate::model::{Assignment, Attached, DesiredState, RunId, TaskId};
 use crate::ports::Ports;
-use crate::ports::runtime::{Event, Sighting};
-use crate::task::{Hire, Message, Worker};
+use crate::ports::runtime::{Event, ListedContainer};
+use crate::task::{Args, Message, TaskActor};
 
 /// A worker that fails is rebuilt at once, but no more often than this, in case it fails every time.
 pub const REBUILD_INTERVAL: Duration = Duration::from_secs(1);
 
-type Mail = Post<message::Message>;
+type Mail = ActorContext<message::Message>;
 
 pub struct Crew {
     ports: Ports,
@@ -29,11 +29,11 @@ pub struct Crew {
 struct Member {
     /// `None` before it is built, and after it has failed.
     address: Option<Address<Message>>,
-    told: BTreeMap<RunId, Want>,
+    told: BTreeMap<RunId, DesiredState>,
     build_at: Moment,
     has_failed: bool,
     /// The part of the list that it was last shown, and how many times in a row since its last report.
-    shown: (Vec<Sighting>, u8),
+    shown: (Vec<ListedContainer>, u8),
 }
 
 impl Crew {
@@ -42,10 +42,10 @@ impl Crew {
     }
 
     /// Brings the crew into line with `orders`, which are all that there are.
-    pub async fn dispatch(&mut self, post: &Mail, now: Moment, orders: Vec<&Order>) -> Result<(), SpawnErr> {
-        let mut by_task: BTreeMap<&TaskId, Vec<&Order>> = BTreeMap::new();
-        for order in orders {
-            by_task.entry(&order.run.task).or_default().push(order);
+    pub async fn dispatch(&mut self, ctx: &Mail, now: Moment, assignments: Vec<&Assignment>) -> Result<(), SpawnErr> {
+        let mut by_task: BTreeMap<&TaskId, Vec<&Assignment>> = BTreeMap::new();
+        for assignment in assignments {
+            by_task.entry(&assignment.run.task).or_default().push(assignment);
         }
         for (_, done) in self.members.extract_if(.., |task, _| !by_task.contains_key(task)) {
             if let Some(address) = done.address {
@@ -53,16 +53,16 @@ impl Crew {
                 address.stop(None);
             }
         }
-        for (task, orders) in by_task {
+        for (task, assignments) in by_task {
             let member = self.members.entry(task.clone()).or_default();
             if member.address.is_none() && member.build_at <= now {
-                let (ports, courier, engine) = (self.ports.clone(), post.courier(), post.me().clone());
-                let hire = Hire { task: task.clone(), name: orders[0].name.clone(), ports, courier, engine };
-                let (address, _) = Actor::spawn_linked(None, Worker::default(), hire, post.me().get_cell()).await?;
+                let (ports, sender, engine) = (self.ports.clone(), ctx.sender(), ctx.me().clone());
+                let args = Args { task: task.clone(), name: assignments[0].name.clone(), ports, sender, engine };
+                let (address, _) = Actor::spawn_linked(None, TaskActor::default(), args, ctx.me().get_cell()).await?;
                 self.tasks.insert(address.get_id(), task.clone());
                 member.address = Some(address);
             }
-            member.brief(post, &orders);
+            member.brief(ctx, &assignments);
         }
         Ok(())
     }
@@ -81,15 +81,15 @@ impl Crew {
         self.members.values().filter(|member| member.address.is_none()).map(|member| member.build_at).min()
     }
 
-    pub fn pass_on(&self, post: &Mail, event: Event) {
+    pub fn pass_on(&self, ctx: &Mail, event: Event) {
         if let Some(member) = self.members.get(&event.identity.run.task) {
-            member.send(post, Message::Happened(event));
+            member.send(ctx, Message::Happened(event));
         }
     }
 
-    pub fn attached(&self, post: &Mail, attached: Attached) {
+    pub fn attached(&self, ctx: &Mail, attached: Attached) {
         if let Some(member) = self.members.get(&attached.task) {
-            member.send(post, Message::Attached(attached));
+            member.send(ctx, Message::Attached(attached));
         }
     }
 
@@ -100,45 +100,46 @@ impl Crew {
 
     /// Gives every worker its part of the list. An empty part is news too, but the same part is news only twice: the
     /// first list may have been taken before the worker's last report, and the second cannot have been.
-    pub fn show(&mut self, post: &Mail, sightings: Vec<Sighting>) {
-        let mut by_task: BTreeMap<TaskId, Vec<Sighting>> = BTreeMap::new();
-        for sighting in sightings {
-            by_task.entry(sighting.identity.run.task.clone()).or_default().push(sighting);
+    pub fn show(&mut self, ctx: &Mail, listed_containers: Vec<ListedContainer>) {
+        let mut by_task: BTreeMap<TaskId, Vec<ListedContainer>> = BTreeMap::new();
+        for listed_container in listed_containers {
+            by_task.entry(listed_container.identity.run.task.clone()).or_default().push(listed_container);
         }
         for (task, member) in self.members.iter_mut().filter(|(_, member)| member.address.is_some()) {
             let part = by_task.remove(task).unwrap_or_default();
             let times = if part == member.shown.0 { member.shown.1 } else { 0 };
             if times < 2 {
-                member.send(post, Message::Listed(part.clone()));
+                member.send(ctx, Message::Listed(part.clone()));
                 member.shown = (part, times + 1);
             }
         }
     }
 
-    pub fn blind(&mut self, post: &Mail) {
+    pub fn blind(&mut self, ctx: &Mail) {
         for member in self.members.values_mut() {
-            member.send(post, Message::Blinded);
+            member.send(ctx, Message::Blinded);
             member.shown.1 = 0;
         }
     }
 }
 
 impl Member {
-    fn send(&self, post: &Mail, message: Message) {
+    fn send(&self, ctx: &Mail, message: Message) {
         if let Some(address) = &self.address {
-            post.send(address, message);
+            ctx.send(address, message);
         }
     }
 
-    fn brief(&mut self, post: &Mail, orders: &[&Order]) {
+    fn brief(&mut self, ctx: &Mail, assignments: &[&Assignment]) {
         let Some(address) = &self.address else { return };
-        for (run, _) in self.told.extract_if(.., |run, _| !orders.iter().any(|order| order.run == *run)) {
-            post.send(address, Message::Forget(run));
+        for (run, _) in self.told.extract_if(.., |run, _| !assignments.iter().any(|assignment| assignment.run == *run))
+        {
+            ctx.send(address, Message::Forget(run));
         }
-        for order in orders {
-            if self.told.get(&order.run) != Some(&order.want) {
-                self.told.insert(order.run.clone(), order.want.clone());
-                post.send(address, Message::Order((*order).clone()));
+        for assignment in assignments {
+            if self.told.get(&assignment.run) != Some(&assignment.desired) {
+                self.told.insert(assignment.run.clone(), assignment.desired.clone());
+                ctx.send(address, Message::Order((*assignment).clone()));
             }
         }
     }

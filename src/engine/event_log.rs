@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::base::clock::Timestamp;
-use crate::model::{Event, History, Occurrence, RunId, Subject};
+use crate::model::{Event, EventKind, History, RunId, Subject};
 use crate::ports::store::{Record, Records, Write};
 use crate::spec::Name;
 use crate::telemetry::metrics;
@@ -46,17 +46,17 @@ impl fmt::Display for Topic {
 
 /// For each fact about a topic, the value that was last told. One that was never told is 0.
 #[derive(Serialize, Deserialize)]
-struct Told {
+struct LastEmitted {
     topic: Topic,
     facts: BTreeMap<String, u32>,
 }
 
-impl Record for Told {
+impl Record for LastEmitted {
     const KIND: &str = "told";
 }
 
-pub struct Chronicle {
-    told: BTreeMap<Topic, Told>,
+pub struct EventLog {
+    told: BTreeMap<Topic, LastEmitted>,
     /// What is not on disk, and of that what is on its way there.
     changed: BTreeSet<Topic>,
     unsaved: Vec<Event>,
@@ -64,14 +64,14 @@ pub struct Chronicle {
     history: watch::Sender<History>,
 }
 
-impl Chronicle {
+impl EventLog {
     /// A record that cannot be read is passed over: no decision rests on any.
-    pub fn restore(records: &Records) -> Chronicle {
-        let told = readable::<Told>(records).map(|told| (told.topic.clone(), told)).collect();
+    pub fn restore(records: &Records) -> EventLog {
+        let told = readable::<LastEmitted>(records).map(|told| (told.topic.clone(), told)).collect();
         let mut history = History { events: readable::<Event>(records).map(Arc::new).collect(), noted: 0 };
         history.noted = history.newest();
         let (changed, unsaved, saving) = Default::default();
-        Chronicle { told, changed, unsaved, saving, history: watch::Sender::new(history) }
+        EventLog { told, changed, unsaved, saving, history: watch::Sender::new(history) }
     }
 
     pub fn history(&self) -> watch::Receiver<History> {
@@ -86,7 +86,7 @@ impl Chronicle {
     pub fn is_news(&mut self, topic: &Topic, fact: &str, value: u32) -> bool {
         let is_news = self.told(topic, fact) != value;
         if is_news {
-            let blank = || Told { topic: topic.clone(), facts: BTreeMap::new() };
+            let blank = || LastEmitted { topic: topic.clone(), facts: BTreeMap::new() };
             self.told.entry(topic.clone()).or_insert_with(blank).facts.insert(fact.to_owned(), value);
             self.changed.insert(topic.clone());
         }
@@ -100,7 +100,7 @@ impl Chronicle {
         self.history.send_modify(|history| history.noted = cursor);
     }
 
-    pub fn last(&self, occurrence: Occurrence) -> Option<Timestamp> {
+    pub fn last(&self, occurrence: EventKind) -> Option<Timestamp> {
         let history = self.history.borrow();
         let all = history.events.iter().map(|event| &**event).chain(&self.unsaved);
         all.rev().find(|event| event.event == occurrence).map(|event| event.at)
@@ -120,7 +120,8 @@ impl Chronicle {
     /// What to commit. Its outcome goes to [`saved`](Chronicle::saved).
     pub fn writes(&mut self) -> Vec<Write> {
         let (topics, key) = (std::mem::take(&mut self.changed), |cursor: u64| format!("{cursor:016}"));
-        let told = topics.iter().map(|it| self.told.get(it).map_or_else(|| Told::delete(it), |told| told.put(it)));
+        let told =
+            topics.iter().map(|it| self.told.get(it).map_or_else(|| LastEmitted::delete(it), |told| told.put(it)));
         let events = self.unsaved.iter().map(|event| event.put(key(event.cursor)));
         let spent = self.unsaved.iter().filter(|it| it.cursor > KEPT).map(|it| Event::delete(key(it.cursor - KEPT)));
         let writes = told.chain(events).chain(spent).collect();
@@ -150,7 +151,7 @@ mod tests {
     use super::*;
     use crate::base::clock::Now;
 
-    fn save(chronicle: &mut Chronicle, records: &mut Records) {
+    fn save(chronicle: &mut EventLog, records: &mut Records) {
         for Write { key, json } in chronicle.writes() {
             drop(if let Some(json) = json { records.insert(key, json) } else { records.remove(&key) });
         }
@@ -160,14 +161,14 @@ mod tests {
     #[test]
     fn it_is_bounded_and_goes_on_where_it_was() {
         let (mut records, event) =
-            (Records::new(), Event::new(Now::at_ms(0).wall, Subject::Host, None, None, Occurrence::Drained));
-        let mut chronicle = Chronicle::restore(&records);
+            (Records::new(), Event::new(Now::at_ms(0).wall, Subject::Host, None, None, EventKind::Drained));
+        let mut chronicle = EventLog::restore(&records);
         assert!(chronicle.is_news(&Topic::Host, "drain", 2));
         (0..KEPT + 5).for_each(|_| chronicle.note(event.clone()));
         assert_eq!(chronicle.history().borrow().newest(), 0, "nothing shows before it is on disk");
         save(&mut chronicle, &mut records);
 
-        let mut next = Chronicle::restore(&records);
+        let mut next = EventLog::restore(&records);
         assert!(!next.is_news(&Topic::Host, "drain", 2));
         next.note(event);
         save(&mut next, &mut records);
@@ -179,5 +180,5 @@ mod tests {
 #[test]
 fn stored_records_keep_their_bytes() {
     crate::base::golden::assert_round_trips::<Event>("records/event");
-    crate::base::golden::assert_round_trips::<Told>("records/told");
+    crate::base::golden::assert_round_trips::<LastEmitted>("records/told");
 }

@@ -10,17 +10,17 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
 use super::actor::{Engine, Setup};
-use super::checkpoint::Contents;
-use super::core::{Applied, Core, Setting};
-use super::event_log::Chronicle;
+use super::checkpoint::LoadedState;
+use super::core::{Core, HostInfo, WorkloadRecord};
+use super::event_log::EventLog;
 use super::message::{Message, Reply};
 use super::mounts;
-use crate::actor::{Address, Courier, Party, actor_span};
+use crate::actor::{ActorName, Address, Sender, actor_span};
 use crate::base::clock::Now;
 use crate::model::{
     Apply, ApplyResult, Attached, Capacity, Description, Drain, DrainCause, DrainPlan, Explanation, History, HostId,
-    LogSelector, LogSources, Presence, Refusal, Restart, RunId, RunTask, RunView, RuntimeId, Selection, Snapshot, Stop,
-    TaskId, VolumeAction, WorkloadView,
+    LogSelector, LogSources, Presence, RequestError, Restart, RunId, RunTask, RunView, RuntimeId, Selection, Snapshot,
+    Stop, TaskId, VolumeAction, WorkloadView,
 };
 use crate::ports::Ports;
 use crate::ports::store::StoreError;
@@ -59,7 +59,7 @@ impl Options {
 pub struct EngineHandle {
     engine: Address<Message>,
     ports: Ports,
-    courier: Courier,
+    sender: Sender,
     snapshots: watch::Receiver<Arc<Snapshot>>,
     history: watch::Receiver<History>,
 }
@@ -71,35 +71,35 @@ impl EngineHandle {
         host_id: HostId,
         Options { stacks_dir, port_address }: Options,
     ) -> Result<(EngineHandle, JoinHandle<()>), StartError> {
-        let (records, span) = (ports.store.scan(String::new()).await?, actor_span(&Party::named("engine")));
-        let mut contents = span.in_scope(|| Contents::of(&records));
+        let (records, span) = (ports.store.scan(String::new()).await?, actor_span(&ActorName::named("engine")));
+        let mut contents = span.in_scope(|| LoadedState::of(&records));
         if let Some((_, error)) = contents.unreadable.pop_first() {
             return Err(error.into());
         }
         let (host, now) = (&ports.host, ports.clock.now());
-        let abilities = ports.resources.abilities();
-        let capacity = Capacity { gpus: u32::try_from(abilities.gpus.len()).unwrap_or(u32::MAX), ..host.capacity() };
-        let setting = Setting {
+        let capabilities = ports.sandbox.capabilities();
+        let capacity = Capacity { gpus: u32::try_from(capabilities.gpus.len()).unwrap_or(u32::MAX), ..host.capacity() };
+        let setting = HostInfo {
             host_id,
             boot: host.boot_id(),
             capacity,
-            abilities,
+            capabilities,
             stacks_dir,
             port_address,
             seed: host.entropy(),
         };
         let (ledger, mut core) = (contents.ledger.clone(), span.in_scope(|| Core::restore(now, setting, contents)));
-        let applied = ledger.workloads.values().flat_map(Applied::specs).map(|spec| &**spec.task());
-        let tasks: Vec<_> = applied.chain(ledger.runs.values().map(|run| &*run.order.task)).collect();
+        let applied = ledger.workloads.values().flat_map(WorkloadRecord::specs).map(|spec| &**spec.task());
+        let tasks: Vec<_> = applied.chain(ledger.runs.values().map(|run| &*run.assignment.task)).collect();
         core.learn_paths(&mounts::examine_paths(&ports, &tasks).await);
 
         let (publisher, snapshots) = watch::channel(Arc::new(core.snapshot(now)));
-        let courier = Courier::new(ports.clock.clone(), ports.tracer.clone());
-        let chronicle = Chronicle::restore(&records);
+        let sender = Sender::new(ports.clock.clone(), ports.tracer.clone());
+        let chronicle = EventLog::restore(&records);
         let history = chronicle.history();
-        let setup = Setup { ports: ports.clone(), courier: courier.clone(), core, ledger, chronicle, publisher };
+        let setup = Setup { ports: ports.clone(), sender: sender.clone(), core, ledger, chronicle, publisher };
         let (engine, running) = Actor::spawn(None, Engine, setup).await?;
-        Ok((EngineHandle { engine, ports, courier, snapshots, history }, running))
+        Ok((EngineHandle { engine, ports, sender, snapshots, history }, running))
     }
 
     /// The latest status, and word of each change. Reading it never waits for the engine.
@@ -121,7 +121,7 @@ impl EngineHandle {
         history
     }
 
-    pub async fn apply(&self, request: Apply) -> Result<ApplyResult, Refusal> {
+    pub async fn apply(&self, request: Apply) -> Result<ApplyResult, RequestError> {
         let tasks: Vec<_> = request.stacks.iter().flat_map(Stack::workloads).map(|(_, it)| it.task().clone()).collect();
         let tasks: Vec<_> = tasks.iter().map(|task| &**task).collect();
         let facts = mounts::examine(&self.ports, &tasks).await;
@@ -131,100 +131,100 @@ impl EngineHandle {
         self.ask(|reply| Message::Apply(request, facts, reply)).await
     }
 
-    pub async fn run(&self, request: RunTask) -> Result<TaskId, Refusal> {
+    pub async fn run(&self, request: RunTask) -> Result<TaskId, RequestError> {
         let facts = mounts::examine(&self.ports, &[&request.task]).await;
         self.ask(|reply| Message::Run(request, facts, reply)).await
     }
 
     /// It is not stored and has no answer. A client repeats it for as long as the container awaits it.
     pub fn attached(&self, attached: Attached) {
-        self.courier.send(&self.engine, Message::Attached(attached));
+        self.sender.send(&self.engine, Message::Attached(attached));
     }
 
-    pub async fn stop(&self, request: Stop) -> Result<Selection, Refusal> {
+    pub async fn stop(&self, request: Stop) -> Result<Selection, RequestError> {
         self.ask(|reply| Message::Stop(request, reply)).await
     }
 
-    pub async fn stop_run(&self, run: RunId, reason: String) -> Result<(), Refusal> {
+    pub async fn stop_run(&self, run: RunId, reason: String) -> Result<(), RequestError> {
         self.ask(|reply| Message::StopRun(run, reason, reply)).await
     }
 
-    pub async fn runs(&self, ids: Option<Vec<RunId>>) -> Result<Vec<RunView>, Refusal> {
+    pub async fn runs(&self, ids: Option<Vec<RunId>>) -> Result<Vec<RunView>, RequestError> {
         self.look("Runs", move |core, _| Ok(core.run_views(ids.as_deref()))).await
     }
 
-    pub async fn workload(&self, name: Name) -> Result<Option<WorkloadView>, Refusal> {
+    pub async fn workload(&self, name: Name) -> Result<Option<WorkloadView>, RequestError> {
         self.look("Workload", move |core, _| Ok(core.workload_view(&name))).await
     }
 
-    pub async fn drain(&self, request: Drain) -> Result<(), Refusal> {
+    pub async fn drain(&self, request: Drain) -> Result<(), RequestError> {
         self.ask(|reply| Message::Drain(request, reply)).await
     }
 
     /// A drain for a host that is going down, and has `budget` for it.
-    pub async fn shut_down(&self, budget: Duration) -> Result<(), Refusal> {
+    pub async fn shut_down(&self, budget: Duration) -> Result<(), RequestError> {
         self.ask(|reply| Message::ShutDown(budget, reply)).await
     }
 
-    pub async fn drain_plan(&self) -> Result<DrainPlan, Refusal> {
+    pub async fn drain_plan(&self) -> Result<DrainPlan, RequestError> {
         self.look("PlanDrain", |core, _| Ok(core.drain_plan())).await
     }
 
-    pub async fn restart(&self, request: Restart) -> Result<Selection, Refusal> {
+    pub async fn restart(&self, request: Restart) -> Result<Selection, RequestError> {
         self.ask(|reply| Message::Restart(request, reply)).await
     }
 
-    pub async fn resolve(&self, target: String) -> Result<Selection, Refusal> {
+    pub async fn resolve(&self, target: String) -> Result<Selection, RequestError> {
         self.look("Resolve", move |core, _| core.resolve(&target)).await
     }
 
-    pub async fn why(&self, target: Option<String>) -> Result<Vec<Explanation>, Refusal> {
+    pub async fn why(&self, target: Option<String>) -> Result<Vec<Explanation>, RequestError> {
         self.look("Why", move |core, now| core.why(now, target.as_deref())).await
     }
 
-    pub async fn describe(&self, target: String) -> Result<Description, Refusal> {
+    pub async fn describe(&self, target: String) -> Result<Description, RequestError> {
         self.look("Describe", move |core, now| core.describe(now, &target)).await
     }
 
-    pub async fn enterable(&self, target: String, container: Option<Name>) -> Result<RuntimeId, Refusal> {
-        self.look("Enter", move |core, _| core.enterable(&target, container.as_ref())).await
+    pub async fn exec_target(&self, target: String, container: Option<Name>) -> Result<RuntimeId, RequestError> {
+        self.look("Enter", move |core, _| core.exec_target(&target, container.as_ref())).await
     }
 
     /// An answer shows that the engine still takes its mail.
-    pub async fn ping(&self) -> Result<(), Refusal> {
+    pub async fn ping(&self) -> Result<(), RequestError> {
         self.look("Ping", |_, _| Ok(())).await
     }
 
     /// Ends the drain, unless its cause outranks `authority`. Says whether it did.
-    pub async fn resume(&self, authority: DrainCause) -> Result<bool, Refusal> {
+    pub async fn resume(&self, authority: DrainCause) -> Result<bool, RequestError> {
         self.ask(|reply| Message::Resume(authority, reply)).await
     }
 
-    pub async fn log_sources(&self, selector: LogSelector) -> Result<LogSources, Refusal> {
+    pub async fn log_sources(&self, selector: LogSelector) -> Result<LogSources, RequestError> {
         self.look("LogSources", move |core, _| core.log_sources(&selector)).await
     }
 
-    pub async fn needed_images(&self) -> Result<BTreeSet<Image>, Refusal> {
+    pub async fn needed_images(&self) -> Result<BTreeSet<Image>, RequestError> {
         self.look("NeededImages", |core, _| Ok(core.needed_images())).await
     }
 
     /// Is this CSI driver present? Asking starts nothing.
-    pub async fn driver_presence(&self, name: Name) -> Result<Presence, Refusal> {
+    pub async fn driver_presence(&self, name: Name) -> Result<Presence, RequestError> {
         self.ask(|reply| Message::IsDriverPresent(name, reply)).await
     }
 
     /// Checks and starts in one step.
-    pub async fn ensure_driver(&self, name: Name) -> Result<Presence, Refusal> {
+    pub async fn ensure_driver(&self, name: Name) -> Result<Presence, RequestError> {
         self.ask(|reply| Message::EnsureDriver(name.clone(), reply)).await?;
         self.driver_presence(name).await
     }
 
-    pub async fn act_on_volume(&self, name: Name, action: VolumeAction) -> Result<(), Refusal> {
+    pub async fn act_on_volume(&self, name: Name, action: VolumeAction) -> Result<(), RequestError> {
         self.ask(|reply| Message::Volume(name, action, reply)).await
     }
 
     /// The usage shows in a later snapshot.
-    pub async fn measure_volumes(&self) -> Result<(), Refusal> {
+    pub async fn measure_volumes(&self) -> Result<(), RequestError> {
         self.ask(Message::MeasureVolumes).await
     }
 
@@ -237,15 +237,15 @@ impl EngineHandle {
     pub(crate) async fn look<T>(
         &self,
         name: &'static str,
-        query: impl FnOnce(&Core, Now) -> Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
+        query: impl FnOnce(&Core, Now) -> Result<T, RequestError>,
+    ) -> Result<T, RequestError> {
         let core = self.ask(|reply| Message::Look(name, reply)).await?;
         query(&core, self.ports.clock.now())
     }
 
-    async fn ask<T>(&self, message: impl FnOnce(Reply<T>) -> Message) -> Result<T, Refusal> {
+    async fn ask<T>(&self, message: impl FnOnce(Reply<T>) -> Message) -> Result<T, RequestError> {
         let (reply, answer) = oneshot::channel();
-        self.courier.send(&self.engine, message(reply));
-        answer.await.unwrap_or(Err(Refusal::Gone))
+        self.sender.send(&self.engine, message(reply));
+        answer.await.unwrap_or(Err(RequestError::Gone))
     }
 }

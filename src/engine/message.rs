@@ -6,17 +6,17 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::core::{Core, MountFacts};
-use super::runtime_watcher::News;
+use super::runtime_watcher::RuntimeUpdate;
 use crate::actor::Traced;
 use crate::base::text::listed;
 use crate::model::{
-    Apply, ApplyResult, Attached, Drain, DrainCause, Presence, Refusal, Report, Restart, RunId, RunTask, Selection,
-    Stop, TaskId, VolumeAction, VolumeReport,
+    Apply, ApplyResult, Attached, Drain, DrainCause, Presence, RequestError, Restart, RunId, RunReport, RunTask,
+    Selection, Stop, TaskId, VolumeAction, VolumeReport,
 };
 use crate::ports::runtime;
 use crate::spec::Name;
 
-pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
+pub type Reply<T> = oneshot::Sender<Result<T, RequestError>>;
 
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
@@ -35,9 +35,9 @@ pub enum Message {
     EnsureDriver(Name, Reply<()>),
     Volume(Name, VolumeAction, Reply<()>),
     MeasureVolumes(Reply<()>),
-    Reported(Box<Report>),
+    Reported(Box<RunReport>),
     VolumeReported(Name, Box<VolumeReport>),
-    Observed(News),
+    Observed(RuntimeUpdate),
     NetworkRemoved(runtime::Result<()>),
     StrayRemoved(runtime::Result<()>),
     /// With why a leftover is still there.
@@ -49,8 +49,8 @@ pub enum Message {
     Reconcile,
 }
 
-impl From<Report> for Message {
-    fn from(report: Report) -> Message {
+impl From<RunReport> for Message {
+    fn from(report: RunReport) -> Message {
         Message::Reported(Box::new(report))
     }
 }
@@ -82,15 +82,18 @@ impl Traced for Message {
                 listed([report.state.to_string()].into_iter().chain(report.doing.clone()))
             }
             Message::Reported(report) => {
-                let flags = [(report.ready, "ready"), (report.unseen, "unseen")].into_iter().filter(|(is, _)| *is);
+                let flags =
+                    [(report.ready, "ready"), (report.status_unknown, "unseen")].into_iter().filter(|(is, _)| *is);
                 let waiting = report.waiting.as_ref().map(|waiting| format!("waits for {}", waiting.code));
                 let stage = format!("attempt {} {}", report.run.attempt, report.stage);
                 listed([stage].into_iter().chain(flags.map(|(_, flag)| flag.to_owned())).chain(waiting))
             }
-            Message::Observed(News::Happened(event)) => event.to_string(),
-            Message::Observed(News::Listed(sightings)) => format!("{} listed", sightings.len()),
-            Message::Observed(News::Slow) => "Docker is slow".to_owned(),
-            Message::Observed(News::Unreachable(_)) => "Docker is unreachable".to_owned(),
+            Message::Observed(RuntimeUpdate::Happened(event)) => event.to_string(),
+            Message::Observed(RuntimeUpdate::Listed(listed_containers)) => {
+                format!("{} listed", listed_containers.len())
+            }
+            Message::Observed(RuntimeUpdate::Slow) => "Docker is slow".to_owned(),
+            Message::Observed(RuntimeUpdate::Unreachable(_)) => "Docker is unreachable".to_owned(),
             Message::NetworkRemoved(result) | Message::StrayRemoved(result) => {
                 result.as_ref().map_or_else(<&str>::from, |()| "done").to_owned()
             }
@@ -107,6 +110,10 @@ impl Traced for Message {
     }
 
     fn task(&self) -> Option<TaskId> {
-        if let Message::Observed(News::Happened(event)) = self { Some(event.identity.run.task.clone()) } else { None }
+        if let Message::Observed(RuntimeUpdate::Happened(event)) = self {
+            Some(event.identity.run.task.clone())
+        } else {
+            None
+        }
     }
 }

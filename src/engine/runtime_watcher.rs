@@ -7,10 +7,10 @@ use ractor::{Actor, ActorProcessingErr};
 use tokio::task::AbortHandle;
 
 use super::message;
-use crate::actor::{Address, Courier, Envelope, Party, Post, Traced};
+use crate::actor::{ActorContext, ActorName, Address, Envelope, Sender, Traced};
 use crate::base::clock::{Moment, Roughly};
 use crate::model::TaskId;
-use crate::ports::runtime::{Event, RuntimeError, Sighting};
+use crate::ports::runtime::{Event, ListedContainer, RuntimeError};
 use crate::ports::{Ports, runtime};
 use crate::telemetry::metrics;
 
@@ -21,9 +21,9 @@ const LIST_IS_SLOW: Duration = Duration::from_secs(3);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(3);
 
-pub enum News {
+pub enum RuntimeUpdate {
     Happened(Event),
-    Listed(Vec<Sighting>),
+    Listed(Vec<ListedContainer>),
     /// A list is overdue. Nothing is concluded from that, but the status should show it.
     Slow,
     Unreachable(RuntimeError),
@@ -32,7 +32,7 @@ pub enum News {
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
     Wake,
-    Listed(runtime::Result<Vec<Sighting>>),
+    Listed(runtime::Result<Vec<ListedContainer>>),
     Happened(Event),
     EventsEnded,
 }
@@ -44,7 +44,7 @@ impl Traced for Message {
 
     fn detail(&self) -> String {
         match self {
-            Message::Listed(Ok(sightings)) => format!("{} listed", sightings.len()),
+            Message::Listed(Ok(listed_containers)) => format!("{} listed", listed_containers.len()),
             Message::Listed(Err(error)) => <&str>::from(error).to_owned(),
             Message::Happened(event) => event.to_string(),
             Message::Wake | Message::EventsEnded => String::new(),
@@ -60,13 +60,13 @@ pub struct Watcher;
 
 pub struct Setup {
     pub ports: Ports,
-    pub courier: Courier,
+    pub sender: Sender,
     pub engine: Address<message::Message>,
 }
 
 pub struct State {
     ports: Ports,
-    post: Post<Message>,
+    ctx: ActorContext<Message>,
     engine: Address<message::Message>,
     /// The subscription to events, and when it was made.
     events: Option<(AbortHandle, Moment)>,
@@ -99,19 +99,11 @@ impl Actor for Watcher {
     type Arguments = Setup;
 
     async fn pre_start(&self, me: Address<Message>, setup: Setup) -> Result<State, ActorProcessingErr> {
-        let Setup { ports, courier, engine } = setup;
-        let post = Post::new(courier, Party::named("watcher"), me);
+        let Setup { ports, sender, engine } = setup;
+        let ctx = ActorContext::new(sender, ActorName::named("watcher"), me);
         let (outage, broken_streams) = Default::default();
-        let mut state = State {
-            ports,
-            post,
-            engine,
-            events: None,
-            listing_since: None,
-            outage,
-            broken_streams,
-            retry: FIRST_RETRY,
-        };
+        let mut state =
+            State { ports, ctx, engine, events: None, listing_since: None, outage, broken_streams, retry: FIRST_RETRY };
         state.look();
         Ok(state)
     }
@@ -122,11 +114,11 @@ impl Actor for Watcher {
         envelope: Envelope<Message>,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        let (message, handling) = state.post.open(envelope);
+        let (message, handling) = state.ctx.open(envelope);
         handling.span.in_scope(|| match message {
             Message::Wake => state.wake(),
             Message::Listed(result) => state.listed(result),
-            Message::Happened(event) => state.tell(News::Happened(event)),
+            Message::Happened(event) => state.tell(RuntimeUpdate::Happened(event)),
             Message::EventsEnded => state.events_ended(),
         });
         Ok(())
@@ -134,15 +126,17 @@ impl Actor for Watcher {
 }
 
 impl State {
-    fn tell(&self, news: News) {
-        self.post.send(&self.engine, message::Message::Observed(news));
+    fn tell(&self, news: RuntimeUpdate) {
+        self.ctx.send(&self.engine, message::Message::Observed(news));
     }
 
     fn wake(&mut self) {
         let now = self.ports.clock.now().at;
         match self.listing_since {
             None => self.look(),
-            Some(since) if now.since(since) >= LIST_IS_SLOW && self.outage.0.is_none() => self.tell(News::Slow),
+            Some(since) if now.since(since) >= LIST_IS_SLOW && self.outage.0.is_none() => {
+                self.tell(RuntimeUpdate::Slow)
+            }
             Some(_) => {}
         }
     }
@@ -154,10 +148,10 @@ impl State {
             // From before the list, so that nothing falls between the two however late the stream connects.
             let events = runtime.events(now.wall).take_while(|event| std::future::ready(event.is_ok()));
             let events = events.filter_map(async |event| event.ok().map(Message::Happened));
-            self.events = Some((self.post.forward(events.chain(stream::iter([Message::EventsEnded]))), now.at));
+            self.events = Some((self.ctx.forward(events.chain(stream::iter([Message::EventsEnded]))), now.at));
         }
-        self.post.spawn(async move { Message::Listed(runtime.list().await) });
-        self.post.set_alarm(Some(now.at + LIST_IS_SLOW), Message::Wake);
+        self.ctx.spawn(async move { Message::Listed(runtime.list().await) });
+        self.ctx.set_alarm(Some(now.at + LIST_IS_SLOW), Message::Wake);
     }
 
     fn events_ended(&mut self) {
@@ -168,7 +162,7 @@ impl State {
         self.look_again_soon();
     }
 
-    fn listed(&mut self, result: runtime::Result<Vec<Sighting>>) {
+    fn listed(&mut self, result: runtime::Result<Vec<ListedContainer>>) {
         let now = self.ports.clock.now().at;
         self.listing_since = None;
         metrics::docker_called("list", result.as_ref().err().map(<&str>::from));
@@ -183,7 +177,7 @@ impl State {
         if let Some((events, _)) = self.events.take_if(|_| result.is_err()) {
             events.abort();
         }
-        self.tell(result.map_or_else(News::Unreachable, News::Listed));
+        self.tell(result.map_or_else(RuntimeUpdate::Unreachable, RuntimeUpdate::Listed));
         match self.events {
             None => self.look_again_soon(),
             Some((_, since)) => {
@@ -193,7 +187,7 @@ impl State {
                         tracing::info!("Docker's events are back, after {breaks} broken streams in {span}");
                     }
                 }
-                self.post.set_alarm(Some(now + LIST_INTERVAL), Message::Wake);
+                self.ctx.set_alarm(Some(now + LIST_INTERVAL), Message::Wake);
             }
         }
     }
@@ -201,7 +195,7 @@ impl State {
     /// A list that is under way will see to this when it ends.
     fn look_again_soon(&mut self) {
         if self.listing_since.is_none() {
-            self.post.set_alarm(Some(self.ports.clock.now().at + self.retry), Message::Wake);
+            self.ctx.set_alarm(Some(self.ports.clock.now().at + self.retry), Message::Wake);
             self.retry = (self.retry * 2).min(LONGEST_RETRY);
         }
     }

@@ -6,12 +6,12 @@ use ractor::{Actor, ActorId, SpawnErr};
 
 use super::crew::REBUILD_INTERVAL;
 use super::message;
-use crate::actor::{Address, Post};
+use crate::actor::{ActorContext, Address};
 use crate::base::clock::Moment;
-use crate::model::VolumeOrder;
+use crate::model::VolumeAssignment;
 use crate::ports::Ports;
 use crate::spec::Name;
-use crate::volume::{Hire, Message, Steward};
+use crate::volume::{Args, Message, VolumeActor};
 
 #[derive(Default)]
 pub struct Stewards(BTreeMap<Name, Member>);
@@ -29,29 +29,30 @@ impl Stewards {
     pub async fn dispatch(
         &mut self,
         ports: &Ports,
-        post: &Post<message::Message>,
+        ctx: &ActorContext<message::Message>,
         now: Moment,
-        orders: Vec<&VolumeOrder>,
+        assignments: Vec<&VolumeAssignment>,
     ) -> Result<(), SpawnErr> {
-        for (_, done) in self.0.extract_if(.., |name, _| !orders.iter().any(|order| order.name == *name)) {
+        for (_, done) in self.0.extract_if(.., |name, _| !assignments.iter().any(|assignment| assignment.name == *name))
+        {
             done.address.inspect(|address| address.stop(None));
         }
-        for order in orders {
-            let member = self.0.entry(order.name.clone()).or_default();
+        for assignment in assignments {
+            let member = self.0.entry(assignment.name.clone()).or_default();
             if member.address.is_none() && member.build_at <= now {
-                let hire = Hire {
-                    name: order.name.clone(),
+                let args = Args {
+                    name: assignment.name.clone(),
                     ports: ports.clone(),
-                    courier: post.courier(),
-                    engine: post.me().clone(),
+                    sender: ctx.sender(),
+                    engine: ctx.me().clone(),
                 };
                 member.address =
-                    Some(Actor::spawn_linked(None, Steward::default(), hire, post.me().get_cell()).await?.0);
+                    Some(Actor::spawn_linked(None, VolumeActor::default(), args, ctx.me().get_cell()).await?.0);
                 member.build_at = now + REBUILD_INTERVAL;
             }
-            if let Some(address) = member.address.as_ref().filter(|_| member.told != Some(order.seq)) {
-                post.send(address, Message::Order(Box::new(order.clone())));
-                member.told = Some(order.seq);
+            if let Some(address) = member.address.as_ref().filter(|_| member.told != Some(assignment.seq)) {
+                ctx.send(address, Message::Order(Box::new(assignment.clone())));
+                member.told = Some(assignment.seq);
             }
         }
         Ok(())

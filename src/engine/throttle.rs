@@ -12,14 +12,14 @@ const PAUSE_PER_RUN: Duration = Duration::from_millis(1);
 const BURST: u32 = 12;
 
 #[derive(Default)]
-pub struct Pace {
+pub struct ReconcileThrottle {
     /// When the passes so far would have been over, had each taken its pause.
     rested_at: Moment,
     /// The earliest moment for the next.
     pub next: Moment,
 }
 
-impl Pace {
+impl ReconcileThrottle {
     pub fn passed(&mut self, now: Moment, runs: usize) {
         let pause = PAUSE_PER_RUN * u32::try_from(runs).unwrap_or(u32::MAX);
         self.rested_at = (self.rested_at.max(now) + pause).min(now + pause * BURST);
@@ -33,7 +33,7 @@ mod tests {
 
     #[test]
     fn only_a_long_run_of_passes_is_slowed_and_a_rest_ends_that() {
-        let (mut pace, mut now, pause) = (Pace::default(), Moment::default(), PAUSE_PER_RUN * 500);
+        let (mut pace, mut now, pause) = (ReconcileThrottle::default(), Moment::default(), PAUSE_PER_RUN * 500);
         for pass in 1..100 {
             pace.passed(now, 500);
             assert_eq!(pace.next.since(now), if pass < BURST { Duration::ZERO } else { pause });

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::field::{Field, Object};
 use super::{linux, logs, network, secrets};
-use crate::spec::{ContainerDefinition, Cpu, Dependency, HealthCheck, Memory, MountPoint, Rerun, VolumesFrom};
+use crate::spec::{
+    ContainerDefinition, ContainerRestartPolicy, Cpu, Dependency, HealthCheck, Memory, MountPoint, VolumesFrom,
+};
 
 pub fn container(field: &Field<'_>) -> Option<ContainerDefinition> {
     field.object(|container| fields(container).inspect(|_| container.honour_the_rest()))
@@ -121,8 +123,8 @@ fn health_command(field: &Field<'_>) -> Option<Vec<String>> {
     Some(command)
 }
 
-fn restart_policy(policy: &mut Object<'_, '_>) -> Option<Rerun> {
-    let rerun = Rerun {
+fn restart_policy(policy: &mut Object<'_, '_>) -> Option<ContainerRestartPolicy> {
+    let rerun = ContainerRestartPolicy {
         ignored_exit_codes: policy.get("ignoredExitCodes").list(|code| code.number(0..=255)).into_iter().collect(),
         attempt_period: span(&policy.get("restartAttemptPeriod")).unwrap_or(Duration::from_secs(300)),
     };

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::field::{Field, Object};
 use super::{overrides, shape, shown, volume};
 use crate::spec::{
-    Bindings, Bounds, Daemon, Interface, Job, Name, Restart, Rollout, Service, Source, Stack, Surroundings,
-    TaskDefinition,
+    Bindings, Daemon, DeploymentLimits, Interface, Job, Name, Restart, Rollout, Service, Source, Stack, TaskDefinition,
+    ValidationContext,
 };
 
 pub fn is_stack(root: &Field<'_>) -> bool {
@@ -35,7 +35,7 @@ pub fn stack(root: &Field<'_>, unnamed: Option<Name>) -> Option<Stack> {
         })
     })?;
     stack.source = source(root, &stack).map(Box::new);
-    let problems = Stack::check(std::slice::from_ref(&stack), &Surroundings::Unknown);
+    let problems = Stack::check(std::slice::from_ref(&stack), &ValidationContext::Unknown);
     root.report(problems.into_iter().map(|problem| crate::spec::Problem { file: None, ..problem }));
     Some(stack)
 }
@@ -99,7 +99,7 @@ fn service(name: &Name, service: &mut Object<'_, '_>) -> Option<Service> {
         count: service.get("count").number(0..=u32::MAX).unwrap_or(1),
         needs: service.get("needs").one_or_more(Field::parse),
         volumes: bindings(&service.get("volumes")),
-        bounds: Bounds {
+        bounds: DeploymentLimits {
             minimum_healthy_percent: service.get("minimumHealthyPercent").number(0..=100),
             maximum_percent: service.get("maximumPercent").number(100..=u32::MAX),
         },

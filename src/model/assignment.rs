@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Binding, Grant, RunId, StopReason};
+use super::{AllocatedResources, Binding, RunId, StopReason};
 use crate::spec::{Bindings, Driver, Name, Ready, Restart, TaskDefinition, Update};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Order {
+pub struct Assignment {
     pub run: RunId,
     pub kind: Kind,
     /// The daemon's or service's name, or a one-off task's family.
@@ -18,24 +18,27 @@ pub struct Order {
     pub task: Arc<TaskDefinition>,
     pub readiness: Readiness,
     /// A one-off has none.
-    pub origin: Option<Origin>,
+    #[serde(rename = "origin")]
+    pub workload_ref: Option<WorkloadRef>,
     #[serde(default)]
     pub driver: Option<Driver>,
     /// By the names of the task's own volumes.
     #[serde(default)]
     pub volumes: BTreeMap<Name, Binding>,
-    #[serde(default, skip_serializing_if = "Grant::is_empty")]
-    pub grant: Grant,
+    #[serde(default, skip_serializing_if = "AllocatedResources::is_empty")]
+    #[serde(rename = "grant")]
+    pub allocated: AllocatedResources,
     /// The containers that are started only once a client has attached to them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attach: Vec<Name>,
     /// Where the host ports that Docker picks are published. Without one, on every address.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port_address: Option<IpAddr>,
-    pub want: Want,
+    #[serde(rename = "want")]
+    pub desired: DesiredState,
 }
 
-impl Order {
+impl Assignment {
     /// In a CSI driver, the container that serves the socket: the first essential one.
     pub fn driver_container(&self) -> Option<usize> {
         self.driver.as_ref().and(self.task.containers.iter().position(|container| container.essential))
@@ -43,23 +46,23 @@ impl Order {
 
     /// Whether plugins add to the network namespace of its pause container.
     pub fn needs_attaching(&self) -> bool {
-        self.grant.cni || !self.task.interfaces.is_empty()
+        self.allocated.cni || !self.task.interfaces.is_empty()
     }
 
     pub fn bindings(&self) -> Bindings {
         self.volumes.iter().map(|(own, binding)| (own.clone(), binding.volume.clone())).collect()
     }
 
-    pub fn without_private_values(&self) -> Order {
-        let mut order = self.clone();
-        Arc::make_mut(&mut order.task).take_private_values();
-        order
+    pub fn without_private_values(&self) -> Assignment {
+        let mut assignment = self.clone();
+        Arc::make_mut(&mut assignment.task).take_private_values();
+        assignment
     }
 }
 
 /// The daemon, service or job behind a run, as it was when the run was issued. A lost store is rebuilt from this.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Origin {
+pub struct WorkloadRef {
     pub stack: Name,
     pub replica: u32,
     pub needs: Vec<Name>,
@@ -104,7 +107,7 @@ pub enum Readiness {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Want {
+pub enum DesiredState {
     /// Do nothing yet.
     Wait,
     /// Fetch the images.
@@ -118,9 +121,9 @@ pub enum Want {
     Remove,
 }
 
-impl Want {
+impl DesiredState {
     /// Whether the run is to end, or has.
     pub fn is_leaving(&self) -> bool {
-        matches!(self, Want::Stop(_) | Want::Kill(_) | Want::Remove)
+        matches!(self, DesiredState::Stop(_) | DesiredState::Kill(_) | DesiredState::Remove)
     }
 }

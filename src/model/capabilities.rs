@@ -9,7 +9,7 @@ use crate::spec::{Capability, Limit, Name};
 
 /// As found when the agent started.
 #[derive(Clone, Debug, Default)]
-pub struct Abilities {
+pub struct HostCapabilities {
     pub capabilities: Vec<CapabilityStatus>,
     pub gpus: Vec<GpuId>,
     /// The CNI network has a plugin that maps ports.
@@ -27,7 +27,7 @@ pub struct CapabilityStatus {
     pub detail: String,
 }
 
-impl Abilities {
+impl HostCapabilities {
     /// An error says why not.
     pub fn has(&self, capability: Capability) -> Result<(), &str> {
         match self.capabilities.iter().find(|status| status.name == capability) {
@@ -40,7 +40,7 @@ impl Abilities {
 /// Decided when the run is admitted, and held until it has ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Grant {
+pub struct AllocatedResources {
     /// Its containers are in a cgroup of their own.
     pub cgroup: bool,
     /// Its address is from the CNI network, rather than from Docker.
@@ -49,8 +49,8 @@ pub struct Grant {
     pub gpus: BTreeMap<Name, Vec<GpuId>>,
 }
 
-impl Grant {
+impl AllocatedResources {
     pub fn is_empty(&self) -> bool {
-        *self == Grant::default()
+        *self == AllocatedResources::default()
     }
 }

@@ -22,7 +22,7 @@ pub struct Event {
     pub task: Option<TaskId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u32>,
-    pub event: Occurrence,
+    pub event: EventKind,
     pub message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
@@ -30,7 +30,7 @@ pub struct Event {
 
 impl Event {
     /// Its cursor is given when it is noted.
-    pub fn new(at: Timestamp, kind: Subject, name: Option<&Name>, run: Option<&RunId>, event: Occurrence) -> Event {
+    pub fn new(at: Timestamp, kind: Subject, name: Option<&Name>, run: Option<&RunId>, event: EventKind) -> Event {
         let (task, attempt) = run.map(|run| (run.task.clone(), run.attempt)).unzip();
         let (name, message) = (name.cloned(), String::new());
         Event { cursor: 0, at, kind, name, task, attempt, event, message, exit_code: None }
@@ -40,7 +40,7 @@ impl Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Occurrence {
+pub enum EventKind {
     // Of a run.
     Restarting,
     Waiting,

@@ -1,6 +1,6 @@
 //! What the actors say to each other, how it travels, and the status that they publish.
 //!
-//! The engine gives each run an [`Order`] and its worker answers with a [`Report`]. Both state a whole situation
+//! The engine gives each run an [`Assignment`] and its worker answers with a [`RunReport`]. Both state a whole situation
 //! rather than a change, so either can be repeated at any time, which is all that recovery has to do.
 
 mod arn;
@@ -15,15 +15,15 @@ mod status;
 mod views;
 mod volume;
 
-pub use assignment::{Kind, Order, Origin, Readiness, Want};
-pub use capabilities::{Abilities, CapabilityStatus, Grant};
-pub use event::{Event, History, Occurrence};
+pub use assignment::{Assignment, DesiredState, Kind, Readiness, WorkloadRef};
+pub use capabilities::{AllocatedResources, CapabilityStatus, HostCapabilities};
+pub use event::{Event, EventKind, History};
 pub use id::{BootId, GpuId, HostId, RunId, RuntimeId, TaskId};
 pub use reason::{StopCode, StopReason, Transfer, WaitCode, Waiting};
-pub use report::{Ending, Report, Stage};
+pub use report::{Ending, RunReport, Stage};
 pub use request::{
-    Apply, ApplyResult, Attached, Change, ChangeKind, Drain, DrainPlan, DrainStep, Lack, LogSelector, LogSource,
-    LogSources, Provenance, Refusal, Restart, RunTask, Runs, Selection, Stop, Subject,
+    Apply, ApplyResult, ApplySource, Attached, Change, ChangeKind, Drain, DrainPlan, DrainStep, EcsTaskMetadata,
+    LogSelector, LogSource, LogSources, RequestError, ResourceKind, Restart, RunTask, Runs, Selection, Stop, Subject,
 };
 pub use status::{
     Capacity, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding, Rollback,
@@ -31,5 +31,5 @@ pub use status::{
 };
 pub use views::{CheckResult, Description, Explanation, RunView, WorkloadView};
 pub use volume::{
-    Binding, Instance, Presence, Usage, Use, VolumeAction, VolumeOrder, VolumeReport, VolumeState, VolumeStatus,
+    Binding, Instance, Presence, Usage, Use, VolumeAction, VolumeAssignment, VolumeReport, VolumeState, VolumeStatus,
 };

@@ -8,18 +8,18 @@ use super::{ContainerStatus, Health, RunId, StopReason, Waiting};
 use crate::base::clock::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Report {
+pub struct RunReport {
     pub run: RunId,
     pub stage: Stage,
     /// A container may be running and cannot be seen, so `stage` is only what was last known.
-    pub unseen: bool,
+    pub status_unknown: bool,
     pub ready: bool,
     /// It is a CSI driver that is ready, and says that its plugin has a controller.
     pub has_controller: bool,
     /// The worst among the essential containers that have a health check.
     pub health: Option<Health>,
     /// What the failing health check said.
-    pub complaint: Option<String>,
+    pub health_error: Option<String>,
     pub waiting: Option<Waiting>,
     pub stop_reason: Option<StopReason>,
     /// The code of the first essential container to exit by itself.
@@ -32,7 +32,7 @@ pub struct Report {
     pub stopped_at: Option<Timestamp>,
     pub ending: Option<Ending>,
     /// It has ended, and something that it had of the host could not be given back.
-    pub leaves_a_debt: bool,
+    pub has_unreleased_sandbox: bool,
     pub containers: Vec<ContainerStatus>,
 }
 

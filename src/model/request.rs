@@ -8,37 +8,44 @@ use serde::{Deserialize, Serialize};
 use super::{DrainCause, Kind, RuntimeId, TaskId};
 use crate::spec::{Bindings, Difference, Name, Problems, Stack, TaskDefinition};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+/// Makes the host run what some stacks describe.
+#[derive(Clone, Debug, Default)]
 pub struct Apply {
     pub stacks: Vec<Stack>,
     /// Removes what these stacks once had and have no longer.
-    #[serde(default)]
     pub prune: bool,
-    /// These are all the stacks of the stacks directory, so one that has come from there and is not among them is gone.
-    #[serde(default)]
-    pub from_directory: bool,
     /// Says what would change, and changes nothing.
-    #[serde(default)]
     pub dry_run: bool,
     /// Shows the values of environments and options in the diffs.
-    #[serde(default)]
     pub show_values: bool,
-    /// What the ECS API knows of its one service. It is stored with the service, in the same commit.
-    #[serde(skip)]
-    pub annotation: Option<Arc<serde_json::Value>>,
-    /// Also replaces the tasks of what has not changed, as `restart` does.
-    #[serde(skip)]
-    pub restarts: bool,
-    /// Only then may a stack be the one that is named for the ECS API.
-    #[serde(skip)]
-    pub by_ecs: bool,
-    /// Nobody has asked, so a file that has not changed is passed over. In one that has, what is the same is left as it is.
-    #[serde(skip)]
-    pub only_changes: bool,
-    /// Ends a drain that Ctrl-C began in the same step, so that the old definitions never start.
-    #[serde(skip)]
-    pub after_interrupt: bool,
+    pub source: ApplySource,
+}
+
+/// Where an apply comes from, which decides what it may do.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum ApplySource {
+    #[default]
+    Client,
+    /// `up`, which also ends a drain that Ctrl-C began. It does so in the same step, so the old definitions never start.
+    Up,
+    /// `reload`. The request has every stack of the stacks directory, so one that came from there and is missing is gone.
+    Reload,
+    /// The agent's start, which is like a reload that nobody has asked for. A file that has not changed is skipped, and
+    /// in one that has changed, whatever is the same is left as it is.
+    Startup,
+    /// The ECS API, which alone may use the stack name that is reserved for it.
+    Ecs {
+        /// What the ECS API knows of its one service. It is stored with the service, in the same commit.
+        annotation: Option<Arc<serde_json::Value>>,
+        /// Also replaces the tasks of a service that has not changed, as `restart` does.
+        restarts: bool,
+    },
+}
+
+impl ApplySource {
+    pub fn is_stacks_directory(&self) -> bool {
+        matches!(self, ApplySource::Reload | ApplySource::Startup)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,7 +136,7 @@ pub struct RunTask {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attach: Vec<Name>,
     #[serde(skip)]
-    pub provenance: Option<Arc<Provenance>>,
+    pub ecs_metadata: Option<Arc<EcsTaskMetadata>>,
 }
 
 /// A client has attached to a container that awaits it.
@@ -145,7 +152,7 @@ pub struct Attached {
 /// What an ECS client has said of a task. The engine only keeps it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Provenance {
+pub struct EcsTaskMetadata {
     pub started_by: Option<String>,
     pub group: Option<String>,
     pub count: u32,
@@ -155,7 +162,7 @@ pub struct Provenance {
 
 /// What the host does not have enough of, and never will.
 #[derive(Clone, Copy, Debug)]
-pub enum Lack {
+pub enum ResourceKind {
     Cpu,
     Memory,
     Port,
@@ -308,11 +315,11 @@ pub struct LogSource {
 
 /// Why a request changed nothing.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum RequestError {
     #[error(transparent)]
     Invalid(#[from] Problems),
     #[error("{1}")]
-    Unfit(Lack, String),
+    Unfit(ResourceKind, String),
     #[error("{0}")]
     NotFound(String),
     #[error("the host is drained and takes no new work; run `longshore resume` first")]

@@ -7,7 +7,7 @@ use strum::Display;
 
 use super::{CapabilityStatus, GpuId, HostId, Kind, RuntimeId, StopReason, TaskId, VolumeStatus, Waiting};
 use crate::base::clock::Timestamp;
-use crate::spec::{Cpu, Image, Limit, Memory, Name, Protocol, Room};
+use crate::spec::{Cpu, Image, Limit, Memory, Name, Protocol, Resources};
 
 /// The whole host at one instant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,7 +49,7 @@ pub struct HostStatus {
     /// False while a stop or a drain is known only to the running agent.
     pub durable: bool,
     pub capacity: Capacity,
-    pub reserved: Room,
+    pub reserved: Resources,
     pub capabilities: Vec<CapabilityStatus>,
     /// The fields of a definition that this host's kernel cannot apply.
     #[serde(default)]

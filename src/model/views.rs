@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Order, Provenance, RuntimeId, TaskId, TaskStatus, VolumeStatus, WorkloadStatus};
+use super::{Assignment, EcsTaskMetadata, Event, RuntimeId, TaskId, TaskStatus, VolumeStatus, WorkloadStatus};
 use crate::base::clock::Timestamp;
 use crate::spec::{Name, Workload};
 
@@ -33,7 +33,7 @@ pub struct Description {
     pub events: Vec<Event>,
     /// The running containers that have a health check, for the API to inspect.
     #[serde(skip)]
-    pub checked: Vec<(Order, usize)>,
+    pub checked: Vec<(Assignment, usize)>,
 }
 
 /// The latest run of a container's health check.
@@ -48,8 +48,8 @@ pub struct CheckResult {
 /// A run, with what it was ordered to be.
 pub struct RunView {
     pub status: TaskStatus,
-    pub order: Order,
-    pub provenance: Option<Arc<Provenance>>,
+    pub assignment: Assignment,
+    pub ecs_metadata: Option<Arc<EcsTaskMetadata>>,
     /// It is of the present definition of its daemon or service.
     pub is_current: bool,
 }

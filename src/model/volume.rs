@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 
 use super::{RunId, RuntimeId, TaskId};
-use crate::spec::{Access, CsiVolume, Device, Form, Name, Role, Size};
+use crate::spec::{Access, CsiVolume, Device, Name, Role, Size, VolumeMode};
 
 /// Like a run's order, it states the whole situation.
 #[derive(Clone, Debug, PartialEq)]
-pub struct VolumeOrder {
+pub struct VolumeAssignment {
     /// Counts the changes to this order.
     pub seq: u64,
     pub name: Name,
@@ -45,7 +45,7 @@ pub struct VolumeOrder {
     pub measure: u64,
 }
 
-impl VolumeOrder {
+impl VolumeAssignment {
     pub fn csi_snapshot_name(&self, snapshot: &Name) -> String {
         format!("{}.{snapshot}", self.csi_name)
     }
@@ -124,7 +124,7 @@ pub struct VolumeStatus {
     pub state: VolumeState,
     pub access: Access,
     #[serde(rename = "type")]
-    pub form: Form,
+    pub form: VolumeMode,
     pub size: Option<Size>,
     pub usage: Option<Usage>,
     pub users: Vec<TaskId>,
@@ -182,6 +182,6 @@ pub enum VolumeAction {
 pub struct Binding {
     pub volume: Name,
     pub plugin: Name,
-    pub form: Form,
+    pub form: VolumeMode,
     pub read_only: bool,
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use self::csi::Csi;
 use self::host::Host;
 use self::runtime::Runtime;
-use self::sandbox::Resources;
+use self::sandbox::Sandbox;
 use self::secrets::Secrets;
 use self::store::Store;
 use crate::actor::Tracer;
@@ -26,6 +26,6 @@ pub struct Ports {
     pub store: Arc<dyn Store>,
     pub clock: Arc<dyn Clock>,
     pub host: Arc<dyn Host>,
-    pub resources: Arc<dyn Resources>,
+    pub sandbox: Arc<dyn Sandbox>,
     pub tracer: Arc<dyn Tracer>,
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::model::{Abilities, Order, RunId, RuntimeId};
+use crate::model::{Assignment, HostCapabilities, RunId, RuntimeId};
 use crate::spec::Mac;
 
 /// Who manages Docker's cgroups.
@@ -27,18 +27,18 @@ pub struct Holder {
 }
 
 #[async_trait]
-pub trait Resources: Send + Sync {
-    fn abilities(&self) -> Arc<Abilities>;
+pub trait Sandbox: Send + Sync {
+    fn capabilities(&self) -> Arc<HostCapabilities>;
 
     /// Makes the run's cgroup, if it is not there, and gives the name by which Docker knows it.
-    async fn confine(&self, order: &Order, driver: CgroupDriver) -> io::Result<String>;
+    async fn confine(&self, assignment: &Assignment, driver: CgroupDriver) -> io::Result<String>;
 
     /// Returns when the host has an interface with this address.
     async fn await_interface(&self, mac: Mac) -> io::Result<()>;
 
     /// Puts the run on the CNI network and gives it its interfaces. Gives its address, if that is from CNI. After an
     /// earlier attempt it takes that over if it was whole, and otherwise undoes it first.
-    async fn attach(&self, order: &Order, holder: &Holder) -> io::Result<Option<IpAddr>>;
+    async fn attach(&self, assignment: &Assignment, holder: &Holder) -> io::Result<Option<IpAddr>>;
 
     /// Undoes both, however far they had come. What fails is still owed.
     async fn release(&self, run: &RunId) -> io::Result<()>;

@@ -14,7 +14,8 @@ use super::world::World;
 use crate::base::text::listed;
 use crate::engine::EngineHandle;
 use crate::model::{
-    Apply, Drain, DrainCause, DrainState, Kind, Refusal, RunTask, Snapshot, State, Stop, VolumeAction, WorkloadState,
+    Apply, Drain, DrainCause, DrainState, Kind, RequestError, RunTask, Snapshot, State, Stop, VolumeAction,
+    WorkloadState,
 };
 use crate::spec::{Name, Stack, TaskDefinition, VolumeSource};
 
@@ -158,8 +159,8 @@ async fn ask(world: &World, request: &Request) -> bool {
     let answer = send(&agent, request.clone()).await;
     let (answer, is_final) = match answer {
         _ if world.state().life != life => (Answer::Lost, false),
-        Err(Refusal::Gone) => (Answer::Lost, false),
-        Err(refusal) => (Answer::Refused(refusal.to_string()), !matches!(refusal, Refusal::Store(_))),
+        Err(RequestError::Gone) => (Answer::Lost, false),
+        Err(refusal) => (Answer::Refused(refusal.to_string()), !matches!(refusal, RequestError::Store(_))),
         Ok(_) if !agent.snapshots().borrow().host.durable => (Answer::NotDurable, false),
         Ok(answer) => (answer, true),
     };
@@ -167,7 +168,7 @@ async fn ask(world: &World, request: &Request) -> bool {
     is_final
 }
 
-async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, Refusal> {
+async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, RequestError> {
     match request {
         Request::Apply(stack) => {
             drop(agent.apply(Apply { stacks: vec![stack], prune: true, ..Apply::default() }).await?)
@@ -182,7 +183,7 @@ async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, Refusal>
                     needs: Vec::new(),
                     volumes,
                     token: Some(token.to_string()),
-                    provenance: None,
+                    ecs_metadata: None,
                 })
                 .await
                 .map(Answer::Started);

@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::program::{Program, SECRET, Vary, name, task};
 use crate::adapters::docker::{Connection, Docker};
 use crate::base::clock::{Clock, SystemClock};
-use crate::model::{Health, HostId, Kind, Order, Readiness, RunId, RuntimeId, TaskId, Want};
+use crate::model::{Assignment, DesiredState, Health, HostId, Kind, Readiness, RunId, RuntimeId, TaskId};
 use crate::ports::runtime;
-use crate::ports::runtime::{Change, Container, Event, Reading, Runtime, RuntimeError, Seen, Status};
+use crate::ports::runtime::{Change, Container, Event, ListedState, LogOptions, Runtime, RuntimeError, Status};
 use crate::spec::{Config, ContainerDefinition, Image, Place};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -80,23 +80,23 @@ impl Bench {
         let run = RunId { task: TaskId::random(&mut fastrand::Rng::new()), attempt: 1 };
         let (kind, readiness) = (Kind::Task, Readiness::Running);
         Container {
-            order: Order {
+            assignment: Assignment {
                 port_address: None,
                 run,
                 kind,
                 name: name("case"),
                 task,
                 readiness,
-                origin: None,
+                workload_ref: None,
                 driver: None,
                 volumes: Default::default(),
-                grant: Default::default(),
+                allocated: Default::default(),
                 attach: Vec::new(),
-                want: Want::Run,
+                desired: DesiredState::Run,
             },
             index: 0,
             id: None,
-            supplies: Arc::default(),
+            resolved: Arc::default(),
             cgroup: None,
         }
     }
@@ -109,10 +109,10 @@ impl Bench {
     /// Returns once the program has printed its line, and so is ready for a signal.
     async fn started(&self, definition: ContainerDefinition) -> runtime::Result<(Container, RuntimeId)> {
         let (container, id) = self.created(definition).await?;
-        self.runtime.start(&id, &container.order).await?;
+        self.runtime.start(&id, &container.assignment).await?;
         assert_eq!(
             self.runtime
-                .logs(&id, Reading { follow: true, ..Reading::default() })
+                .logs(&id, LogOptions { follow: true, ..LogOptions::default() })
                 .try_next()
                 .await?
                 .map(|line| line.text)
@@ -139,8 +139,8 @@ impl Bench {
         Ok(self.next_event(|change| matches!(change, Change::Died { .. })).await?.change)
     }
 
-    async fn until_listed_as(&self, seen: &[Seen]) -> Outcome {
-        while !self.runtime.list().await?.iter().map(|sighting| &sighting.seen).eq(seen) {
+    async fn until_listed_as(&self, seen: &[ListedState]) -> Outcome {
+        while !self.runtime.list().await?.iter().map(|listed_container| &listed_container.seen).eq(seen) {
             sleep(Duration::from_millis(20)).await;
         }
         Ok(())
@@ -158,7 +158,7 @@ async fn a_second_create_finds_the_name_taken(bench: &mut Bench) -> Outcome {
     assert_eq!(bench.runtime.create(&container).await, Err(RuntimeError::NameTaken));
     let found = bench.runtime.inspect(&container).await?.map(|found| (found.id, found.status));
     assert_eq!(found, Some((id, Status::Created { failure: None })));
-    bench.until_listed_as(&[Seen::Created]).await
+    bench.until_listed_as(&[ListedState::Created]).await
 }
 
 async fn an_absent_image_is_neither_pulled_nor_created_from(bench: &mut Bench) -> Outcome {
@@ -171,21 +171,24 @@ async fn an_absent_image_is_neither_pulled_nor_created_from(bench: &mut Bench) -
 async fn an_exit_shows_in_an_event_an_inspection_and_the_list(bench: &mut Bench) -> Outcome {
     let (container, id) = bench.started(Program::job(200, 7).container("main")).await?;
     let Event { identity, change } = bench.next_event(|change| change != Change::Other).await?;
-    assert_eq!((identity.id, identity.run, change), (id, container.order.run.clone(), Change::Died { code: Some(7) }));
+    assert_eq!(
+        (identity.id, identity.run, change),
+        (id, container.assignment.run.clone(), Change::Died { code: Some(7) })
+    );
     assert!(
         matches!(bench.status(&container).await?, Some(Status::Exited { code: 7, oom: false, at: Some(_), ran_for }) if ran_for < PATIENCE)
     );
-    bench.until_listed_as(&[Seen::Exited]).await
+    bench.until_listed_as(&[ListedState::Exited]).await
 }
 
 async fn a_start_leaves_a_running_container_alone_and_runs_an_exited_one_again(bench: &mut Bench) -> Outcome {
     let (container, id) = bench.started(server()).await?;
-    bench.runtime.start(&id, &container.order).await?;
+    bench.runtime.start(&id, &container.assignment).await?;
     bench.runtime.kill(&id).await?;
     assert_eq!(bench.exit_code().await?, Change::Died { code: Some(137) });
     assert!(matches!(bench.status(&container).await?, Some(Status::Exited { code: 137, .. })));
-    assert_eq!(bench.runtime.logs(&id, Reading::default()).count().await, 1);
-    bench.runtime.start(&id, &container.order).await?;
+    assert_eq!(bench.runtime.logs(&id, LogOptions::default()).count().await, 1);
+    bench.runtime.start(&id, &container.assignment).await?;
     assert!(matches!(bench.status(&container).await?, Some(Status::Running(_))));
     Ok(())
 }
@@ -193,7 +196,7 @@ async fn a_start_leaves_a_running_container_alone_and_runs_an_exited_one_again(b
 async fn a_failed_start_leaves_the_container_created(bench: &mut Bench) -> Outcome {
     let (container, id) =
         bench.created(server().with(|broken| broken.entry_point = vec!["/absent".to_owned()])).await?;
-    assert!(matches!(bench.runtime.start(&id, &container.order).await, Err(RuntimeError::Refused(_))));
+    assert!(matches!(bench.runtime.start(&id, &container.assignment).await, Err(RuntimeError::Refused(_))));
     assert!(matches!(
         bench.status(&container).await?,
         Some(Status::Created { failure: Some(RuntimeError::Refused(_)) })
@@ -207,7 +210,7 @@ async fn a_start_fails_without_its_log_collector(bench: &mut Bench) -> Outcome {
         .logging()
         .with(|it| it.log_configuration.iter_mut().for_each(|logs| logs.options.extend([nowhere.clone()])));
     let (container, id) = bench.created(logging).await?;
-    assert!(matches!(bench.runtime.start(&id, &container.order).await, Err(RuntimeError::LogDriver(_))));
+    assert!(matches!(bench.runtime.start(&id, &container.assignment).await, Err(RuntimeError::LogDriver(_))));
     assert!(matches!(
         bench.status(&container).await?,
         Some(Status::Created { failure: Some(RuntimeError::LogDriver(_)) })
@@ -236,7 +239,7 @@ async fn a_running_container_is_not_removed(bench: &mut Bench) -> Outcome {
     let (container, id) = bench.started(server()).await?;
     assert!(matches!(bench.runtime.remove(&container).await, Err(RuntimeError::Refused(_))));
     assert!(matches!(bench.runtime.remove_stray(&id).await, Err(RuntimeError::Refused(_))));
-    bench.until_listed_as(&[Seen::Running(None)]).await
+    bench.until_listed_as(&[ListedState::Running(None)]).await
 }
 
 async fn calls_on_what_has_gone_succeed(bench: &mut Bench) -> Outcome {
@@ -246,11 +249,11 @@ async fn calls_on_what_has_gone_succeed(bench: &mut Bench) -> Outcome {
         bench.runtime.stop(&id, PATIENCE).await?;
         bench.runtime.kill(&id).await?;
         bench.runtime.remove(&container).await?;
-        bench.runtime.remove_volumes(&container.order).await?;
+        bench.runtime.remove_volumes(&container.assignment).await?;
         bench.runtime.remove_network().await?;
     }
     assert_eq!(bench.status(&container).await?, None);
-    assert!(matches!(bench.runtime.start(&id, &container.order).await, Err(RuntimeError::Refused(_))));
+    assert!(matches!(bench.runtime.start(&id, &container.assignment).await, Err(RuntimeError::Refused(_))));
     bench.until_listed_as(&[]).await
 }
 
@@ -258,9 +261,9 @@ async fn a_health_check_gives_a_verdict_and_can_be_run_by_hand(bench: &mut Bench
     let (container, id) = bench.started(server().checked(Duration::from_millis(200))).await?;
     let argv = container.definition().health_check.iter().flat_map(|check| check.argv()).collect::<Vec<_>>();
     assert!(bench.runtime.succeeds(&id, argv.clone(), PATIENCE).await?);
-    bench.until_listed_as(&[Seen::Running(Some(Health::Healthy))]).await?;
-    let Some(Status::Running(vitals)) = bench.status(&container).await? else { panic!("it should run") };
-    assert!(vitals.health == Some(Health::Healthy) && vitals.checked_at.is_some());
+    bench.until_listed_as(&[ListedState::Running(Some(Health::Healthy))]).await?;
+    let Some(Status::Running(running_info)) = bench.status(&container).await? else { panic!("it should run") };
+    assert!(running_info.health == Some(Health::Healthy) && running_info.checked_at.is_some());
     bench.runtime.stop(&id, PATIENCE).await?;
     assert!(matches!(bench.runtime.succeeds(&id, argv, PATIENCE).await, Err(RuntimeError::Refused(_))));
     Ok(())
@@ -268,11 +271,11 @@ async fn a_health_check_gives_a_verdict_and_can_be_run_by_hand(bench: &mut Bench
 
 async fn a_container_holds_its_order_without_the_private_values(bench: &mut Bench) -> Outcome {
     let (container, id) = bench.started(server()).await?;
-    bench.until_listed_as(&[Seen::Running(None)]).await?;
-    let mut remnant = bench.runtime.remnants().await?.remove(0);
-    assert!(remnant.id == id && remnant.is_running && !format!("{:?}", remnant.order).contains(SECRET));
-    assert_eq!(remnant.values[&Place::Environment(name("main"), "SECRET".to_owned())], SECRET);
-    assert!(Arc::make_mut(&mut remnant.order.task).put_back_private_values(&remnant.values));
-    assert_eq!(remnant.order, container.order);
+    bench.until_listed_as(&[ListedState::Running(None)]).await?;
+    let mut recovered = bench.runtime.recovered_containers().await?.remove(0);
+    assert!(recovered.id == id && recovered.is_running && !format!("{:?}", recovered.assignment).contains(SECRET));
+    assert_eq!(recovered.values[&Place::Environment(name("main"), "SECRET".to_owned())], SECRET);
+    assert!(Arc::make_mut(&mut recovered.assignment.task).put_back_private_values(&recovered.values));
+    assert_eq!(recovered.assignment, container.assignment);
     Ok(())
 }

@@ -138,7 +138,7 @@ impl Fault {
             }
             Fault::HangDriver => {
                 let Some(id) =
-                    choose(world, None, |found| found.is_serving && found.subject.order.driver.is_some()).await
+                    choose(world, None, |found| found.is_serving && found.subject.assignment.driver.is_some()).await
                 else {
                     return;
                 };
@@ -191,7 +191,7 @@ const RESTART: Duration = Duration::from_secs(4);
 
 async fn choose(world: &World, victim: Victim, fits: impl Fn(&Container) -> bool) -> Option<RuntimeId> {
     let chosen = world.until(|state| {
-        let is_meant = |found: &Container| victim.is_none_or(|name| found.subject.order.name.as_str() == name);
+        let is_meant = |found: &Container| victim.is_none_or(|name| found.subject.assignment.name.as_str() == name);
         let all =
             state.docker.containers.iter().filter(|(_, found)| found.frozen == 0 && is_meant(found) && fits(found));
         state.rng.choice(all.map(|(id, _)| id.clone()).collect::<Vec<_>>())

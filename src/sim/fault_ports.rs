@@ -23,13 +23,14 @@ use super::world::World;
 use crate::actor::{MessageId, TraceEntry, Tracer};
 use crate::adapters::redb::Database;
 use crate::base::clock::{Clock, Now, Timestamp};
-use crate::model::{Abilities, BootId, Capacity, Order, RunId, RuntimeId};
+use crate::model::{Assignment, BootId, Capacity, HostCapabilities, RunId, RuntimeId};
 use crate::ports::csi::{CALL_TIMEOUT, Call, Code, Csi, CsiError, Layout, PROBE_TIMEOUT, Reply};
 use crate::ports::host::{Host, Mount};
 use crate::ports::runtime::{
-    Container, Event, Inspection, Output, QUICK, Reading, Remnant, Runtime, RuntimeError, SLOW, Sighting,
+    Container, Event, Inspection, ListedContainer, LogOptions, Output, QUICK, RecoveredContainer, Runtime,
+    RuntimeError, SLOW,
 };
-use crate::ports::sandbox::{CgroupDriver, Holder, Resources};
+use crate::ports::sandbox::{CgroupDriver, Holder, Sandbox};
 use crate::ports::secrets::{Secret, SecretError, Secrets};
 use crate::ports::store::{Records, Store, StoreError, Write};
 use crate::ports::{Ports, runtime};
@@ -39,7 +40,7 @@ pub const MEMORY: Memory = Memory(650);
 /// Long enough for the next agent to have started and looked.
 const IN_FLIGHT: Duration = Duration::from_secs(4);
 
-pub struct Life {
+pub struct FaultPorts {
     world: World,
     number: u32,
     database: Mutex<Database>,
@@ -47,11 +48,11 @@ pub struct Life {
     store_turn: tokio::sync::Mutex<()>,
 }
 
-impl Life {
+impl FaultPorts {
     pub fn begin(world: &World) -> Result<Ports, StoreError> {
         let (number, disk) = world.change(|state| (state.life, state.disk.clone()));
         let database = Mutex::new(Database::open(disk)?);
-        let life = Arc::new(Life { world: world.clone(), number, database, store_turn: Default::default() });
+        let life = Arc::new(FaultPorts { world: world.clone(), number, database, store_turn: Default::default() });
         Ok(Ports {
             runtime: life.clone(),
             csi: life.clone(),
@@ -59,7 +60,7 @@ impl Life {
             store: life.clone(),
             clock: life.clone(),
             host: life.clone(),
-            resources: life.clone(),
+            sandbox: life.clone(),
             tracer: life,
         })
     }
@@ -179,8 +180,8 @@ impl Drop for Rearm<'_> {
     }
 }
 
-fn about(verb: Verb, Container { order, index, id, .. }: &Container) -> (Verb, Option<Arc<Subject>>) {
-    (verb, Some(Arc::new(Subject { order: order.clone(), index: *index, id: id.clone() })))
+fn about(verb: Verb, Container { assignment, index, id, .. }: &Container) -> (Verb, Option<Arc<Subject>>) {
+    (verb, Some(Arc::new(Subject { assignment: assignment.clone(), index: *index, id: id.clone() })))
 }
 
 /// Makes a call on the simulated Docker with copies of its arguments, so that it can outlive the caller.
@@ -193,7 +194,7 @@ macro_rules! call {
 }
 
 #[async_trait]
-impl Runtime for Life {
+impl Runtime for FaultPorts {
     async fn ensure_image(&self, container: &Container) -> runtime::Result<()> {
         call!(self, (Verb::Pull, None), SLOW, ensure_image(container))
     }
@@ -202,8 +203,8 @@ impl Runtime for Life {
         call!(self, about(Verb::Create, container), SLOW, create(container))
     }
 
-    async fn start(&self, id: &RuntimeId, order: &Order) -> runtime::Result<()> {
-        call!(self, self.on(Verb::Start, id), SLOW, start(id, order))
+    async fn start(&self, id: &RuntimeId, assignment: &Assignment) -> runtime::Result<()> {
+        call!(self, self.on(Verb::Start, id), SLOW, start(id, assignment))
     }
 
     async fn inspect(&self, container: &Container) -> runtime::Result<Option<Inspection>> {
@@ -230,33 +231,33 @@ impl Runtime for Life {
         call!(self, self.on(Verb::Probe, id), timeout, succeeds(id; argv, timeout))
     }
 
-    async fn remove_volumes(&self, order: &Order) -> runtime::Result<()> {
-        call!(self, (Verb::Sweep, None), SLOW, remove_volumes(order))
+    async fn remove_volumes(&self, assignment: &Assignment) -> runtime::Result<()> {
+        call!(self, (Verb::Sweep, None), SLOW, remove_volumes(assignment))
     }
 
     async fn remove_network(&self) -> runtime::Result<()> {
         call!(self, (Verb::Sweep, None), SLOW, remove_network())
     }
 
-    async fn list(&self) -> runtime::Result<Vec<Sighting>> {
+    async fn list(&self) -> runtime::Result<Vec<ListedContainer>> {
         call!(self, (Verb::List, None), QUICK, list())
     }
 
-    async fn remnants(&self) -> runtime::Result<Vec<Remnant>> {
-        call!(self, (Verb::List, None), QUICK, remnants())
+    async fn recovered_containers(&self) -> runtime::Result<Vec<RecoveredContainer>> {
+        call!(self, (Verb::List, None), QUICK, recovered_containers())
     }
 
     fn events(&self, since: Timestamp) -> BoxStream<'static, runtime::Result<Event>> {
         if self.is_alive() { SimDocker(self.world.clone()).events(since) } else { futures::stream::pending().boxed() }
     }
 
-    fn logs(&self, id: &RuntimeId, reading: Reading) -> BoxStream<'static, runtime::Result<Output>> {
+    fn logs(&self, id: &RuntimeId, reading: LogOptions) -> BoxStream<'static, runtime::Result<Output>> {
         SimDocker(self.world.clone()).logs(id, reading)
     }
 }
 
 #[async_trait]
-impl Store for Life {
+impl Store for FaultPorts {
     async fn commit(&self, writes: Vec<Write>) -> Result<(), StoreError> {
         let _turn = self.store_turn.lock().await;
         self.world.dally(0..=8).await;
@@ -288,14 +289,14 @@ impl Store for Life {
     }
 }
 
-impl Clock for Life {
+impl Clock for FaultPorts {
     fn now(&self) -> Now {
         self.world.state().now()
     }
 }
 
 #[async_trait]
-impl Host for Life {
+impl Host for FaultPorts {
     fn boot_id(&self) -> BootId {
         format!("boot-{}", self.world.state().boots).as_str().into()
     }
@@ -362,22 +363,22 @@ impl Host for Life {
 }
 
 #[async_trait]
-impl Secrets for Life {
+impl Secrets for FaultPorts {
     async fn fetch(&self, _: &SecretRef) -> Result<Secret, SecretError> {
         Ok(Secret::Exact(FETCHED_SECRET.into()))
     }
 }
 
 #[async_trait]
-impl Resources for Life {
-    fn abilities(&self) -> Arc<Abilities> {
-        Arc::new(kernel::abilities())
+impl Sandbox for FaultPorts {
+    fn capabilities(&self) -> Arc<HostCapabilities> {
+        Arc::new(kernel::capabilities())
     }
 
-    async fn confine(&self, order: &Order, _: CgroupDriver) -> io::Result<String> {
+    async fn confine(&self, assignment: &Assignment, _: CgroupDriver) -> io::Result<String> {
         let trap = self.begin_effect().await;
-        self.world.change(|state| state.take(&order.run, Resource::Cgroup));
-        if let Some(trap) = trap { self.spring(trap).await } else { Ok(order.run.flat()) }
+        self.world.change(|state| state.take(&assignment.run, Resource::Cgroup));
+        if let Some(trap) = trap { self.spring(trap).await } else { Ok(assignment.run.flat()) }
     }
 
     async fn await_interface(&self, mac: Mac) -> io::Result<()> {
@@ -386,10 +387,10 @@ impl Resources for Life {
         Ok(())
     }
 
-    async fn attach(&self, order: &Order, holder: &Holder) -> io::Result<Option<IpAddr>> {
-        let (entry, order, holder) =
-            (Entry::Attaching(order.run.clone(), holder.id.clone()), order.clone(), holder.clone());
-        self.send(entry, SLOW, |world| async move { world.attach(&order, &holder).await })
+    async fn attach(&self, assignment: &Assignment, holder: &Holder) -> io::Result<Option<IpAddr>> {
+        let (entry, assignment, holder) =
+            (Entry::Attaching(assignment.run.clone(), holder.id.clone()), assignment.clone(), holder.clone());
+        self.send(entry, SLOW, |world| async move { world.attach(&assignment, &holder).await })
             .await
             .ok_or(io::ErrorKind::TimedOut)?
     }
@@ -410,7 +411,7 @@ pub fn layout() -> &'static Layout {
 }
 
 #[async_trait]
-impl Csi for Life {
+impl Csi for FaultPorts {
     async fn probe(&self, driver: &RunId, _: bool) -> Result<Option<bool>, CsiError> {
         self.unless_dead().await;
         let answer = tokio::time::timeout(PROBE_TIMEOUT, self.world.probe_driver(driver)).await;
@@ -434,7 +435,7 @@ fn late() -> CsiError {
 }
 
 /// A dead agent's actors are torn down in no fixed order, so nothing of theirs may leave a mark.
-impl Tracer for Life {
+impl Tracer for FaultPorts {
     fn next_id(&self) -> MessageId {
         let mut state = self.world.state();
         state.messages += u64::from(state.life == self.number);

@@ -9,7 +9,7 @@ use super::client::Request;
 use super::fault::Fault;
 use crate::actor::TraceEntry;
 use crate::base::text::listed;
-use crate::model::{Kind, Order, RunId, RuntimeId, Snapshot, TaskId};
+use crate::model::{Assignment, Kind, RunId, RuntimeId, Snapshot, TaskId};
 use crate::ports::csi::{Call, CsiError, Rpc};
 use crate::ports::store::Write;
 use crate::spec::ContainerDefinition;
@@ -118,7 +118,7 @@ pub enum EventFate {
 /// A container, as the agent described it to Docker.
 #[derive(Debug)]
 pub struct Subject {
-    pub order: Order,
+    pub assignment: Assignment,
     pub index: usize,
     /// `None` in the call that creates it.
     pub id: Option<RuntimeId>,
@@ -126,24 +126,24 @@ pub struct Subject {
 
 impl Subject {
     pub fn run(&self) -> &RunId {
-        &self.order.run
+        &self.assignment.run
     }
 
     pub fn definition(&self) -> &ContainerDefinition {
-        self.order.task.member(self.index)
+        self.assignment.task.member(self.index)
     }
 
     pub fn is_pause(&self) -> bool {
-        self.index == self.order.task.containers.len()
+        self.index == self.assignment.task.containers.len()
     }
 
     pub fn writes_data(&self) -> bool {
-        self.order.task.host_paths().any(|path| path == super::program::DATA)
+        self.assignment.task.host_paths().any(|path| path == super::program::DATA)
             && !self.definition().mount_points.is_empty()
     }
 
     pub fn is_daemon(&self) -> bool {
-        self.order.kind == Kind::Daemon
+        self.assignment.kind == Kind::Daemon
     }
 }
 
@@ -166,7 +166,7 @@ pub enum Fact {
 
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Order { kind, name, run, task, .. } = &self.order;
+        let Assignment { kind, name, run, task, .. } = &self.assignment;
         match kind {
             Kind::Daemon => write!(f, "daemon {name} (attempt {})", run.attempt)?,
             Kind::Service | Kind::Job | Kind::Task => write!(f, "{kind} {name} ({:.4})", run.task)?,
@@ -184,7 +184,7 @@ impl Entry {
             Entry::Attaching(..) | Entry::Releasing(_) => false,
             Entry::CsiAnswered(call, _) => !matches!(call.rpc, Rpc::Describe(_)),
             Entry::Happened(subject, Fact::Serving) => {
-                subject.definition().health_check.is_some() || subject.order.driver.is_some()
+                subject.definition().health_check.is_some() || subject.assignment.driver.is_some()
             }
             _ => true,
         }

@@ -10,7 +10,7 @@ use strum::VariantArray;
 
 use super::journal::{Entry, Resource};
 use super::world::{State, World};
-use crate::model::{Abilities, CapabilityStatus, Order, RunId};
+use crate::model::{Assignment, CapabilityStatus, HostCapabilities, RunId};
 use crate::ports::sandbox::Holder;
 use crate::spec::{Capability, Mac};
 
@@ -32,10 +32,10 @@ pub struct Kernel {
     pub failing_releases: u32,
 }
 
-pub fn abilities() -> Abilities {
+pub fn capabilities() -> HostCapabilities {
     let capabilities =
         Capability::VARIANTS.iter().map(|name| CapabilityStatus { name: *name, on: true, detail: String::new() });
-    Abilities {
+    HostCapabilities {
         capabilities: capabilities.collect(),
         gpus: GPUS.map(Into::into).into(),
         cni_maps_ports: true,
@@ -77,8 +77,8 @@ impl World {
     }
 
     /// The plugins' work is in two steps, and a reboot can fall before either.
-    pub async fn attach(&self, order: &Order, holder: &Holder) -> io::Result<Option<IpAddr>> {
-        let (run, boots) = (&order.run, self.state().boots);
+    pub async fn attach(&self, assignment: &Assignment, holder: &Holder) -> io::Result<Option<IpAddr>> {
+        let (run, boots) = (&assignment.run, self.state().boots);
         let turn = self.state().kernel.turns.entry(run.clone()).or_default().clone();
         let _turn = turn.lock().await;
         if let Some(address) = self.state().kernel.addresses.get(run) {
@@ -97,7 +97,7 @@ impl World {
             if state.boots != boots {
                 return Err(io::Error::other("no namespace"));
             }
-            order.task.interfaces.iter().for_each(|_| state.take(run, Resource::Interface));
+            assignment.task.interfaces.iter().for_each(|_| state.take(run, Resource::Interface));
             Ok(Some(*state.kernel.addresses.entry(run.clone()).or_insert([10, 0, 0, lease].into())))
         })
     }

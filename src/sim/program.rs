@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::kernel::MAC;
 use crate::spec::{
-    Condition, ContainerDefinition, Cpu, Daemon, Dependency, Gpus, HealthCheck, Interface, LogConfiguration, Memory,
-    MountPoint, Name, NetworkMode, PortMapping, Rerun, Service, Stack, TaskDefinition, Volume, VolumeSource,
+    Condition, ContainerDefinition, ContainerRestartPolicy, Cpu, Daemon, Dependency, Gpus, HealthCheck, Interface,
+    LogConfiguration, Memory, MountPoint, Name, NetworkMode, PortMapping, Service, Stack, TaskDefinition, Volume,
+    VolumeSource,
 };
 
 /// Every container has this in its environment, and no trace may show it.
@@ -150,7 +151,7 @@ pub fn grouped(mut task: Arc<TaskDefinition>) -> Arc<TaskDefinition> {
     (*network_mode, *cpu) = (NetworkMode::Awsvpc, Some(Cpu(10)));
     containers[0].secrets.variables.insert("KEY".to_owned(), "key".parse().expect("a valid name"));
     containers[0].restart_policy =
-        Some(Rerun { ignored_exit_codes: [0, 1, 2].into(), attempt_period: Duration::from_secs(1) });
+        Some(ContainerRestartPolicy { ignored_exit_codes: [0, 1, 2].into(), attempt_period: Duration::from_secs(1) });
     task
 }
 

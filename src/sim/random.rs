@@ -18,7 +18,7 @@ use super::releases;
 use super::releases::MIGRATE;
 use super::scenario::Scenario;
 use super::standard::{DRAIN, logs, migration, proxy, web};
-use crate::spec::{Bounds, Condition, Daemon, Restart, Service, Stack, TaskDefinition, Update};
+use crate::spec::{Condition, Daemon, DeploymentLimits, Restart, Service, Stack, TaskDefinition, Update};
 
 pub fn scenario(seed: u64) -> Scenario {
     let mut rng = Rng::with_seed(seed);
@@ -169,7 +169,7 @@ impl User {
         let web = web(program(&mut shape, v_web), self.count);
         let api = shape.bool().then(|| service(api, 1));
         let (minimum_healthy_percent, maximum_percent) = if self.count > 1 { self.bounds } else { (None, None) };
-        let bounds = Bounds { minimum_healthy_percent, maximum_percent };
+        let bounds = DeploymentLimits { minimum_healthy_percent, maximum_percent };
         let mut web = Service { task: self.shaped(web.task.clone()), bounds, ..web };
         let mut jobs = BTreeMap::new();
         if self.has_job {

@@ -6,7 +6,7 @@ use super::journal::{Entry, Fact, Line};
 use super::program::{DATA, Program, name, service, stack, task, writing};
 use super::scenario::Scenario;
 use super::standard::{DRAIN, seconds, times};
-use crate::spec::{Bounds, Job, Service, Stack};
+use crate::spec::{DeploymentLimits, Job, Service, Stack};
 
 pub const MIGRATE: &str = "migrate";
 
@@ -26,7 +26,7 @@ fn plain(family: &str, program: Program, count: u32) -> Service {
 /// The versions that were started, in order.
 fn versions(journal: &[Line], of: &str) -> Vec<u32> {
     let started = journal.iter().filter_map(|line| match &line.entry {
-        Entry::Happened(subject, Fact::Started) if subject.order.name.as_str() == of => Some(subject),
+        Entry::Happened(subject, Fact::Started) if subject.assignment.name.as_str() == of => Some(subject),
         _ => None,
     });
     started.map(|subject| Program::of(subject.definition()).version).collect()
@@ -53,7 +53,7 @@ fn release() -> Scenario {
 
 /// A service with no room to surge is given a version that crashes.
 fn rollback() -> Scenario {
-    let bounds = Bounds { minimum_healthy_percent: Some(50), maximum_percent: Some(100) };
+    let bounds = DeploymentLimits { minimum_healthy_percent: Some(50), maximum_percent: Some(100) };
     let apply = |program| Ask(Request::Apply(stack([], [Service { bounds, ..plain("web", program, 2) }])));
     let (good, bad) = (Program { version: 1, ..Program::server(300) }, Program { version: 2, ..Program::job(900, 1) });
     let back = |journal: &[Line]| {

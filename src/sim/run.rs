@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::client;
 use super::client::PATIENCE;
-use super::fault_ports::Life;
+use super::fault_ports::FaultPorts;
 use super::journal::{Entry, Line};
 use super::scenario::Scenario;
 use super::world::{State, World};
@@ -96,8 +96,12 @@ pub async fn supervise(world: World) {
         let life = world.state().life;
         let killed = Box::pin(world.until(|state| (state.life != life).then_some(())));
         let started = async {
-            EngineHandle::start(Life::begin(&world)?, "5171a7ed0000".into(), engine::Options::of(&Default::default()))
-                .await
+            EngineHandle::start(
+                FaultPorts::begin(&world)?,
+                "5171a7ed0000".into(),
+                engine::Options::of(&Default::default()),
+            )
+            .await
         };
         let failure = match started.await {
             Err(error) => Some(error.to_string()),
@@ -124,9 +128,10 @@ pub async fn supervise(world: World) {
 async fn repair(world: &World) {
     // By the time that someone has typed the command, the dead agent's calls have landed.
     sleep(Duration::from_secs(10)).await;
-    let ports = Life::begin(world).expect("a new store opens");
-    let remnants = ports.runtime.remnants().await.expect("no scenario loses the store and Docker at once");
-    let repaired = engine::repair(ports.clock.now(), &ports.host.boot_id(), &Records::new(), &remnants);
+    let ports = FaultPorts::begin(world).expect("a new store opens");
+    let recovered_containers =
+        ports.runtime.recovered_containers().await.expect("no scenario loses the store and Docker at once");
+    let repaired = engine::repair(ports.clock.now(), &ports.host.boot_id(), &Records::new(), &recovered_containers);
     ports.store.commit(repaired.writes).await.expect("a new disk has room");
     world.state().disk.close();
 }

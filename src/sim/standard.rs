@@ -53,7 +53,7 @@ pub fn migration(family: &str, main: Program) -> Arc<TaskDefinition> {
 
 /// When each container of this name had such a thing happen.
 pub fn times(journal: &[Line], of: &str, is: impl Fn(Fact) -> bool) -> Vec<Duration> {
-    let matters = |line: &&Line| matches!(&line.entry, Entry::Happened(subject, fact) if is(*fact) && subject.order.name.as_str() == of);
+    let matters = |line: &&Line| matches!(&line.entry, Entry::Happened(subject, fact) if is(*fact) && subject.assignment.name.as_str() == of);
     journal.iter().filter(matters).map(|line| line.at).collect()
 }
 

@@ -100,7 +100,7 @@ fn the_checker_objects_to_a_journal_that_is_tampered_with() {
         (|entry| matches!(entry, Entry::Asked(Request::Drain { .. })), "is stopped for no reason"),
         (|entry| matches!(entry, Entry::Happened(of, Fact::Exited(_)) if of.is_daemon()), "is one too many"),
         (
-            |entry| matches!(entry, Entry::Happened(of, Fact::Exited(_)) if of.order.name == name("web")),
+            |entry| matches!(entry, Entry::Happened(of, Fact::Exited(_)) if of.assignment.name == name("web")),
             "is drained while",
         ),
     ];

@@ -47,7 +47,7 @@ pub struct ContainerDefinition {
     pub depends_on: Vec<Dependency>,
     pub health_check: Option<HealthCheck>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub restart_policy: Option<Rerun>,
+    pub restart_policy: Option<ContainerRestartPolicy>,
     #[serde(default, with = "humantime_serde")]
     pub start_timeout: Option<Duration>,
     #[serde(default, with = "humantime_serde")]
@@ -157,14 +157,14 @@ pub struct VolumesFrom {
 /// When a container that has exited is started again, in the same run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Rerun {
+pub struct ContainerRestartPolicy {
     pub ignored_exit_codes: BTreeSet<i32>,
     /// A quicker exit is final.
     #[serde(with = "humantime_serde")]
     pub attempt_period: Duration,
 }
 
-impl Rerun {
+impl ContainerRestartPolicy {
     pub fn follows(&self, code: i32, ran_for: Duration) -> bool {
         !self.ignored_exit_codes.contains(&code) && ran_for >= self.attempt_period
     }

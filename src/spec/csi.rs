@@ -53,7 +53,7 @@ pub struct CsiVolume {
     #[serde(default)]
     pub access: Access,
     #[serde(default, rename = "type")]
-    pub form: Form,
+    pub form: VolumeMode,
     pub fs_type: Option<String>,
     #[serde(default)]
     pub mount_flags: Vec<String>,
@@ -107,12 +107,12 @@ impl CsiVolume {
         let broken = [
             (
                 "fsType",
-                self.form == Form::Block && self.fs_type.is_some(),
+                self.form == VolumeMode::Block && self.fs_type.is_some(),
                 "a block volume has no file system; remove it",
             ),
             (
                 "mountFlags",
-                self.form == Form::Block && !self.mount_flags.is_empty(),
+                self.form == VolumeMode::Block && !self.mount_flags.is_empty(),
                 "a block volume is not mounted; remove them",
             ),
             (
@@ -173,7 +173,7 @@ impl Access {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Form {
+pub enum VolumeMode {
     #[default]
     Filesystem,
     Block,

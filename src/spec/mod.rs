@@ -34,10 +34,10 @@ pub use config::{
     Capability, Cluster, CniConfig, Config, EcsConfig, ImagesConfig, MetadataConfig, Mode, SecretsConfig,
 };
 pub use container::{
-    Condition, ContainerDefinition, Dependency, HealthCheck, Link, MountPoint, Networking, PullPolicy, Rerun,
-    VolumesFrom,
+    Condition, ContainerDefinition, ContainerRestartPolicy, Dependency, HealthCheck, Link, MountPoint, Networking,
+    PullPolicy, VolumesFrom,
 };
-pub use csi::{Access, CsiVolume, Device, Driver, Form, Role, Size};
+pub use csi::{Access, CsiVolume, Device, Driver, Role, Size, VolumeMode};
 pub use diff::{Difference, differences};
 pub use graph::{Graph, reachable};
 pub use interface::{Interface, Mac};
@@ -49,12 +49,12 @@ pub use overrides::{ImageChoice, Override};
 pub use port::{Port, PortMapping, Protocol, Publication};
 pub use private::{Place, PrivateValues};
 pub use problem::{Problem, Problems};
-pub use resources::Room;
-pub use rollout::{Bounds, Rollout};
+pub use resources::Resources;
+pub use rollout::{DeploymentLimits, Rollout};
 pub use secret::{AwsService, EnvironmentFile, Locator, SecretRef, SecretRefs};
 pub use source::Source;
 pub use stack::{Daemon, Job, Ready, Restart, RestartPolicy, Service, Stack, Update, Workload};
-pub use stack_rules::Surroundings;
+pub use stack_rules::ValidationContext;
 pub use task::{DockerVolume, IpcMode, NetworkMode, PidMode, TaskDefinition, Volume, VolumeSource};
 pub use units::{Cpu, Memory, duration};
 pub use volume_rules::{Bindings, serving};

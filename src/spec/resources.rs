@@ -9,40 +9,40 @@ use super::{Cpu, Gpus, Mac, Memory, Port, TaskDefinition};
 
 /// What something takes, or what several take together.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Room {
+pub struct Resources {
     pub cpu: Cpu,
     pub memory: Memory,
     pub ports: BTreeSet<Port>,
-    /// A count, or [`Room::ALL_GPUS`].
+    /// A count, or [`Resources::ALL_GPUS`].
     #[serde(default)]
     pub gpus: u32,
     #[serde(default)]
     pub interfaces: BTreeSet<Mac>,
 }
 
-impl Room {
+impl Resources {
     pub const ALL_GPUS: u32 = u32::MAX;
 
     /// Counted as ECS does: the task's own figure, else the sum over its containers.
-    pub fn of(task: &TaskDefinition) -> Room {
-        let mut room = Room {
+    pub fn of(task: &TaskDefinition) -> Resources {
+        let mut room = Resources {
             ports: task.fixed_ports().into_iter().collect(),
             interfaces: task.interfaces.iter().map(|it| it.mac).collect(),
-            ..Room::default()
+            ..Resources::default()
         };
         for container in &task.containers {
-            room.add(&Room {
+            room.add(&Resources {
                 cpu: container.cpu.unwrap_or_default(),
                 memory: container.memory_reservation.or(container.memory).unwrap_or_default(),
 
                 gpus: container
                     .linux
                     .gpus
-                    .map_or(0, |wanted| if let Gpus::Count(count) = wanted { count } else { Room::ALL_GPUS }),
-                ..Room::default()
+                    .map_or(0, |wanted| if let Gpus::Count(count) = wanted { count } else { Resources::ALL_GPUS }),
+                ..Resources::default()
             });
         }
-        Room { cpu: task.cpu.unwrap_or(room.cpu), memory: task.memory.unwrap_or(room.memory), ..room }
+        Resources { cpu: task.cpu.unwrap_or(room.cpu), memory: task.memory.unwrap_or(room.memory), ..room }
     }
 
     pub fn exclusives(&self) -> impl Iterator<Item = Exclusive> {
@@ -50,7 +50,7 @@ impl Room {
     }
 
     /// Grows to hold `other` as well.
-    pub fn add(&mut self, other: &Room) {
+    pub fn add(&mut self, other: &Resources) {
         self.cpu.0 = self.cpu.0.saturating_add(other.cpu.0);
         self.memory.0 = self.memory.0.saturating_add(other.memory.0);
         self.gpus = self.gpus.saturating_add(other.gpus);
@@ -59,13 +59,13 @@ impl Room {
     }
 
     /// What so many of it take.
-    pub fn times(self, count: u32) -> Room {
+    pub fn times(self, count: u32) -> Resources {
         let (cpu, memory) = (Cpu(self.cpu.0.saturating_mul(count)), Memory(self.memory.0.saturating_mul(count)));
-        Room { cpu, memory, gpus: self.gpus.saturating_mul(count), ..self }
+        Resources { cpu, memory, gpus: self.gpus.saturating_mul(count), ..self }
     }
 
     /// Grows to hold `other` instead: room for either, one at a time.
-    pub fn cover(&mut self, other: &Room) {
+    pub fn cover(&mut self, other: &Resources) {
         self.cpu = self.cpu.max(other.cpu);
         self.memory = self.memory.max(other.memory);
         self.gpus = self.gpus.max(other.gpus);

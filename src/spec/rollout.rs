@@ -52,12 +52,12 @@ impl Rollout {
 /// How far a rollout may take a service from its count, in percent of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub struct Bounds {
+pub struct DeploymentLimits {
     pub minimum_healthy_percent: Option<u32>,
     pub maximum_percent: Option<u32>,
 }
 
-impl Bounds {
+impl DeploymentLimits {
     /// How many tasks must stay healthy. As in ECS, it rounds up.
     pub fn least(self, count: u32) -> usize {
         (count as usize * self.minimum_healthy_percent.unwrap_or(100) as usize).div_ceil(100)
@@ -87,8 +87,8 @@ mod tests {
 
     #[test]
     fn the_minimum_rounds_up_and_the_maximum_down() {
-        let bounds = Bounds { minimum_healthy_percent: Some(50), maximum_percent: Some(150) };
+        let bounds = DeploymentLimits { minimum_healthy_percent: Some(50), maximum_percent: Some(150) };
         assert_eq!([1, 3, 4].map(|count| (bounds.least(count), bounds.surge(count))), [(1, 0), (2, 1), (2, 2)]);
-        assert_eq!((Bounds::default().least(3), Bounds::default().surge(3)), (3, 3));
+        assert_eq!((DeploymentLimits::default().least(3), DeploymentLimits::default().surge(3)), (3, 3));
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{Bindings, Bounds, CsiVolume, Driver, Name, Rollout, Source, TaskDefinition};
+use super::{Bindings, CsiVolume, DeploymentLimits, Driver, Name, Rollout, Source, TaskDefinition};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -103,7 +103,7 @@ pub struct Service {
     #[serde(default)]
     pub volumes: Bindings,
     #[serde(default)]
-    pub bounds: Bounds,
+    pub bounds: DeploymentLimits,
     /// Without one, a lone task that writes data is replaced, and any other overlaps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub update: Option<Update>,
@@ -192,8 +192,8 @@ impl Workload {
         }
     }
 
-    pub fn bounds(&self) -> Bounds {
-        if let Workload::Service(service) = self { service.bounds } else { Bounds::default() }
+    pub fn bounds(&self) -> DeploymentLimits {
+        if let Workload::Service(service) = self { service.bounds } else { DeploymentLimits::default() }
     }
 
     pub fn daemon(&self) -> Option<&Daemon> {

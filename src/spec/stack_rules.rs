@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::task_rules::DURATION_MAX;
-use super::{CsiVolume, Name, Problem, Problems, Room, Stack, Workload, Writes, graph, volume_rules};
+use super::{CsiVolume, Name, Problem, Problems, Resources, Stack, Workload, Writes, graph, volume_rules};
 use crate::base::text::suggestion;
 
 /// Far more than one host can run.
@@ -12,7 +12,7 @@ const COUNT_MAX: u32 = 10_000;
 const NAME_MAX: usize = 63;
 
 /// What the stacks under check will run beside.
-pub enum Surroundings<'a> {
+pub enum ValidationContext<'a> {
     /// Not known yet, so a name that the stacks do not define gets the benefit of the doubt.
     Unknown,
     /// These daemons, services and volumes, which the stacks do not define.
@@ -22,12 +22,12 @@ pub enum Surroundings<'a> {
 impl Stack {
     /// What is wrong with applying `stacks` together. It stops at a number of problems, as each may cost a look at every
     /// name for the one that was meant.
-    pub fn check(stacks: &[Stack], surroundings: &Surroundings<'_>) -> Vec<Problem> {
+    pub fn check(stacks: &[Stack], validation: &ValidationContext<'_>) -> Vec<Problem> {
         let own: Vec<_> =
             stacks.iter().flat_map(|stack| stack.workloads().map(move |(name, work)| (stack, name, work))).collect();
-        let (others, mut volumes, is_closed) = match surroundings {
-            Surroundings::Unknown => Default::default(),
-            Surroundings::Exactly(others, volumes) => (others.clone(), volumes.clone(), true),
+        let (others, mut volumes, is_closed) = match validation {
+            ValidationContext::Unknown => Default::default(),
+            ValidationContext::Exactly(others, volumes) => (others.clone(), volumes.clone(), true),
         };
         volumes.extend(stacks.iter().flat_map(|stack| &stack.volumes));
         let mut all = others.clone();
@@ -37,7 +37,7 @@ impl Stack {
         let mut cycle = cycle.err().map(|cycle| (BTreeSet::from_iter(cycle.clone()), cycle));
         let mut holders = BTreeMap::new();
         for (name, workload) in others.iter().filter(|(_, workload)| workload.count() > 0) {
-            holders.extend(Room::of(workload.task()).exclusives().map(|held| (held, *name)));
+            holders.extend(Resources::of(workload.task()).exclusives().map(|held| (held, *name)));
         }
 
         let mut found = Vec::new();
@@ -52,7 +52,7 @@ impl Stack {
                 break;
             }
             let mut problems = alone(name, workload);
-            problems.extend(needs(workload, &all, surroundings));
+            problems.extend(needs(workload, &all, validation));
             problems.extend(volume_rules::daemon(name, workload, &all, is_closed));
             problems.extend(workload.task().check_bindings(
                 workload.volumes(),
@@ -66,7 +66,7 @@ impl Stack {
                 let message = format!("the order forms a cycle ({}); remove one step", graph::drawn(&cycle));
                 problems.push(Problem::new(needs_field(workload), message));
             }
-            for held in Room::of(workload.task()).exclusives().filter(|_| workload.count() > 0) {
+            for held in Resources::of(workload.task()).exclusives().filter(|_| workload.count() > 0) {
                 let holder = held.holder_in(&holders).copied();
                 holders.insert(held, name);
                 if let Some(holder) = holder {
@@ -116,13 +116,13 @@ fn alone(name: &Name, workload: &Workload) -> Vec<Problem> {
     if workload.count() > COUNT_MAX {
         found.push(Problem::new("count", format!("use at most {COUNT_MAX}")));
     }
-    if let Some(held) = Room::of(workload.task()).exclusives().next().filter(|_| workload.count() > 1) {
+    if let Some(held) = Resources::of(workload.task()).exclusives().next().filter(|_| workload.count() > 1) {
         let message = format!("replicas cannot share {held}; set count to 1, or leave that out");
         found.push(Problem::new("count", message));
     }
     if let Workload::Service(service) = workload
         && workload.overlaps()
-        && let Some(held) = Room::of(&service.task).exclusives().next()
+        && let Some(held) = Resources::of(&service.task).exclusives().next()
         && Writes::of(&service.task, &service.volumes, &BTreeSet::new()).first().is_none()
     {
         found.push(Problem::new("update", format!("two tasks cannot share {held}; remove this, or leave that out")));
@@ -139,14 +139,14 @@ fn needs_field(workload: &Workload) -> &'static str {
     if workload.daemon().is_some() { "after" } else { "needs" }
 }
 
-fn needs(workload: &Workload, all: &BTreeMap<&Name, &Workload>, surroundings: &Surroundings<'_>) -> Vec<Problem> {
+fn needs(workload: &Workload, all: &BTreeMap<&Name, &Workload>, validation: &ValidationContext<'_>) -> Vec<Problem> {
     let may_need = |other: &Workload| workload.daemon().is_none() || other.daemon().is_some();
-    let wrong = |need: &Name| match (all.get(need), surroundings) {
+    let wrong = |need: &Name| match (all.get(need), validation) {
         (Some(other), _) if !may_need(other) => {
             Some(format!("{need} is not a daemon, and daemons start before all else; name only daemons"))
         }
-        (Some(_), _) | (None, Surroundings::Unknown) => None,
-        (None, Surroundings::Exactly(..)) => {
+        (Some(_), _) | (None, ValidationContext::Unknown) => None,
+        (None, ValidationContext::Exactly(..)) => {
             let known = all.iter().filter(|(_, other)| may_need(other)).map(|(name, _)| name.as_str());
             let fix = suggestion(need.as_str(), known);
             let fix = fix.as_deref().unwrap_or("define it, or give the stack that does along with this");

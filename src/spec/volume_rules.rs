@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{CsiVolume, Name, Problem, Problems, Role, Room, TaskDefinition, Update, VolumeSource, Workload};
+use super::{CsiVolume, Name, Problem, Problems, Resources, Role, TaskDefinition, Update, VolumeSource, Workload};
 use crate::base::text::suggestion;
 
 /// A volume name in a task definition, and the CSI volume that stands behind it.
@@ -82,7 +82,7 @@ pub(super) fn daemon(
 ) -> Vec<Problem> {
     let mut found = Vec::new();
     let Some(daemon) = workload.daemon() else { return found };
-    if let Some(held) = Room::of(&daemon.task).exclusives().next().filter(|_| daemon.update == Update::Overlap) {
+    if let Some(held) = Resources::of(&daemon.task).exclusives().next().filter(|_| daemon.update == Update::Overlap) {
         found.push(Problem::new("update", format!("two instances cannot share {held}; remove one or the other")));
     }
     if daemon.on_demand && daemon.required {

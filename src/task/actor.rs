@@ -16,22 +16,22 @@ use tracing::Instrument;
 
 use super::lifecycle::{Answer, Call, Input, Lifecycle, Progress};
 use super::perform;
-use crate::actor::{Address, Courier, Envelope, Party, Post, Traced};
-use crate::model::{Attached, Order, Report, RunId, Stage, TaskId, Transfer, WaitCode};
+use crate::actor::{ActorContext, ActorName, Address, Envelope, Sender, Traced};
+use crate::model::{Assignment, Attached, RunId, RunReport, Stage, TaskId, Transfer, WaitCode};
 use crate::ports::Ports;
-use crate::ports::runtime::{Event, Sighting};
+use crate::ports::runtime::{Event, ListedContainer};
 use crate::ports::store::{Record, STORE_RETRY, StoreError};
 use crate::spec::Name;
 
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
-    Order(Order),
+    Order(Assignment),
     /// The engine has deleted this run's records.
     Forget(RunId),
     Attached(Attached),
     Happened(Event),
     /// Those of the task's containers that are in the runtime's list.
-    Listed(Vec<Sighting>),
+    Listed(Vec<ListedContainer>),
     Blinded,
     Pulling(RunId, usize, Transfer),
     Answered(RunId, Call, Answer),
@@ -45,11 +45,11 @@ impl Traced for Message {
 
     fn detail(&self) -> String {
         match self {
-            Message::Order(order) => format!("{} attempt {}", order.want, order.run.attempt),
+            Message::Order(assignment) => format!("{} attempt {}", assignment.desired, assignment.run.attempt),
             Message::Forget(run) => format!("attempt {}", run.attempt),
             Message::Attached(attached) => attached.container.to_string(),
             Message::Happened(event) => format!("{} {}", event.identity.container, event.change),
-            Message::Listed(sightings) => format!("{} listed", sightings.len()),
+            Message::Listed(listed_containers) => format!("{} listed", listed_containers.len()),
             Message::Answered(_, call, answer) => {
                 format!("{} container {}, {}", call.verb, call.container, answer.gist())
             }
@@ -62,19 +62,19 @@ impl Traced for Message {
 }
 
 /// `E` is the message of whoever takes the reports.
-pub struct Worker<E>(PhantomData<fn(E)>);
+pub struct TaskActor<E>(PhantomData<fn(E)>);
 
-impl<E> Default for Worker<E> {
-    fn default() -> Worker<E> {
-        Worker(PhantomData)
+impl<E> Default for TaskActor<E> {
+    fn default() -> TaskActor<E> {
+        TaskActor(PhantomData)
     }
 }
 
-pub struct Hire<E> {
+pub struct Args<E> {
     pub task: TaskId,
     pub name: Name,
     pub ports: Ports,
-    pub courier: Courier,
+    pub sender: Sender,
     pub engine: Address<E>,
 }
 
@@ -84,28 +84,28 @@ type ByRun<T> = BTreeMap<RunId, Box<T>>;
 pub struct State<E> {
     task: TaskId,
     ports: Ports,
-    post: Post<Message>,
+    ctx: ActorContext<Message>,
     engine: Address<E>,
     runs: ByRun<Lifecycle>,
     /// What is in the store.
     stored: ByRun<Progress>,
     /// What the engine has been told.
-    reported: ByRun<Report>,
+    reported: ByRun<RunReport>,
     /// The calls that are under way.
     calls: BTreeMap<(RunId, Call), AbortHandle>,
 }
 
-impl<E: From<Report> + Send + 'static> Actor for Worker<E> {
+impl<E: From<RunReport> + Send + 'static> Actor for TaskActor<E> {
     type Msg = Envelope<Message>;
     type State = State<E>;
-    type Arguments = Hire<E>;
+    type Arguments = Args<E>;
 
     /// This runs inside the engine's handler, so the slow part is left to `post_start`.
-    async fn pre_start(&self, me: Address<Message>, hire: Hire<E>) -> Result<State<E>, ActorProcessingErr> {
-        let Hire { task, name, ports, courier, engine } = hire;
-        let post = Post::new(courier, Party::worker(&name, &task), me);
+    async fn pre_start(&self, me: Address<Message>, args: Args<E>) -> Result<State<E>, ActorProcessingErr> {
+        let Args { task, name, ports, sender, engine } = args;
+        let ctx = ActorContext::new(sender, ActorName::worker(&name, &task), me);
         let (runs, stored, reported, calls) = Default::default();
-        Ok(State { task, ports, post, engine, runs, stored, reported, calls })
+        Ok(State { task, ports, ctx, engine, runs, stored, reported, calls })
     }
 
     async fn post_start(&self, _: Address<Message>, state: &mut State<E>) -> Result<(), ActorProcessingErr> {
@@ -122,20 +122,21 @@ impl<E: From<Report> + Send + 'static> Actor for Worker<E> {
         envelope: Envelope<Message>,
         state: &mut State<E>,
     ) -> Result<(), ActorProcessingErr> {
-        let (message, handling) = state.post.open(envelope);
+        let (message, handling) = state.ctx.open(envelope);
         handling.span.in_scope(|| state.hear(message));
         state.act().instrument(handling.span.clone()).await;
         Ok(())
     }
 }
 
-impl<E: From<Report> + Send + 'static> State<E> {
+impl<E: From<RunReport> + Send + 'static> State<E> {
     fn hear(&mut self, message: Message) {
         match message {
-            Message::Order(order) => {
-                let (run, ordered) = (order.run.clone(), Input::Ordered(order.want.clone(), order.grant.clone()));
+            Message::Order(assignment) => {
+                let (run, ordered) =
+                    (assignment.run.clone(), Input::Ordered(assignment.desired.clone(), assignment.allocated.clone()));
                 let stored = self.stored.get(&run).map(Box::as_ref);
-                let begin = || Box::new(Lifecycle::new(order, stored.cloned(), self.ports.host.boot_id()));
+                let begin = || Box::new(Lifecycle::new(assignment, stored.cloned(), self.ports.host.boot_id()));
                 self.runs.entry(run.clone()).or_insert_with(begin);
                 self.tell(&run, ordered);
             }
@@ -153,8 +154,14 @@ impl<E: From<Report> + Send + 'static> State<E> {
                 self.calls.remove(&(run.clone(), call));
                 self.tell(&run, Input::Answered(call, answer));
             }
-            Message::Listed(sightings) => self.tell_each(|run| {
-                Input::Listed(sightings.iter().filter(|sighting| sighting.identity.run == *run).cloned().collect())
+            Message::Listed(listed_containers) => self.tell_each(|run| {
+                Input::Listed(
+                    listed_containers
+                        .iter()
+                        .filter(|listed_container| listed_container.identity.run == *run)
+                        .cloned()
+                        .collect(),
+                )
             }),
             Message::Blinded => self.tell_each(|_| Input::Blinded),
             Message::Wake => {}
@@ -182,7 +189,7 @@ impl<E: From<Report> + Send + 'static> State<E> {
                 self.calls.remove(&(run.clone(), call)).inspect(AbortHandle::abort);
             }
             for (call, effect) in lifecycle.calls(now.at, store_error.is_none()) {
-                let made = self.post.forward(perform::make(&self.ports, run.clone(), call, effect));
+                let made = self.ctx.forward(perform::make(&self.ports, run.clone(), call, effect));
                 self.calls.insert((run.clone(), call), made);
             }
             let mut report = lifecycle.report(now);
@@ -190,12 +197,12 @@ impl<E: From<Report> + Send + 'static> State<E> {
                 report.waiting = Some(WaitCode::Store.because(format!("the agent cannot write its store: {error}")));
             }
             if self.reported.get(run).map(Box::as_ref) != Some(&report) {
-                self.post.send(&self.engine, report.clone().into());
+                self.ctx.send(&self.engine, report.clone().into());
                 self.reported.insert(run.clone(), Box::new(report));
             }
         }
         let wakes = self.runs.values().filter_map(|lifecycle| lifecycle.wake_at(now.at));
-        self.post.set_alarm(wakes.chain(store_error.map(|_| now.at + STORE_RETRY)).min(), Message::Wake);
+        self.ctx.set_alarm(wakes.chain(store_error.map(|_| now.at + STORE_RETRY)).min(), Message::Wake);
     }
 
     async fn store(&mut self) -> Result<(), StoreError> {

@@ -4,4 +4,4 @@ mod actor;
 pub mod lifecycle;
 mod perform;
 
-pub use self::actor::{Hire, Message, Worker};
+pub use self::actor::{Args, Message, TaskActor};

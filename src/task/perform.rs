@@ -11,7 +11,7 @@ use crate::model::{RunId, RuntimeId};
 use crate::ports::Ports;
 use crate::ports::host::{Host, Mount};
 use crate::ports::runtime::{Container, RuntimeError};
-use crate::ports::secrets::Supplies;
+use crate::ports::secrets::ResolvedSecrets;
 use crate::telemetry::metrics;
 
 /// The answer, and before it the progress of a pull.
@@ -26,29 +26,31 @@ pub fn make(ports: &Ports, run: RunId, call: Call, effect: Effect) -> impl Strea
 }
 
 async fn perform(ports: Ports, effect: Effect) -> Answer {
-    let Ports { runtime, host, csi, secrets, resources, .. } = &ports;
+    let Ports { runtime, host, csi, secrets, sandbox, .. } = &ports;
     let done = |()| Answer::Done;
     let passed = |passed| if passed { Answer::Done } else { Answer::NotYet };
     let on_docker = docker_call(&effect);
     let answer = match effect {
         Effect::Resolve(container) => {
-            let supplies = Supplies::gather(&**secrets, &container.order.task, container.definition()).await;
-            Ok(Answer::Resolved(supplies.map(Arc::new)))
+            let resolved =
+                ResolvedSecrets::gather(&**secrets, &container.assignment.task, container.definition()).await;
+            Ok(Answer::Resolved(resolved.map(Arc::new)))
         }
         Effect::Fetch(container) => runtime.ensure_image(&container).await.map(done),
         Effect::Create(container) => create(&ports, container).await.map(Answer::Created),
-        Effect::Start(container, id) => {
-            has_its_volumes(&**host, &container).and_then(|()| runtime.start(&id, &container.order)).await.map(done)
-        }
+        Effect::Start(container, id) => has_its_volumes(&**host, &container)
+            .and_then(|()| runtime.start(&id, &container.assignment))
+            .await
+            .map(done),
         Effect::Probe(run, identify) => match csi.probe(&run, identify).await {
             Ok(ready) => Ok(ready.map_or(Answer::NotYet, |has_controller| Answer::Probed { has_controller })),
             Err(error) => Err(RuntimeError::Unavailable(error.to_string())),
         },
-        Effect::Unplug(Container { order, .. }) => {
-            if order.driver.is_some() {
-                host.clear_driver(&order.run);
+        Effect::Unplug(Container { assignment, .. }) => {
+            if assignment.driver.is_some() {
+                host.clear_driver(&assignment.run);
             }
-            runtime.release(&order.run);
+            runtime.release(&assignment.run);
             Ok(Answer::Done)
         }
         Effect::Inspect(container) => runtime.inspect(&container).await.map(Answer::Inspected),
@@ -60,13 +62,15 @@ async fn perform(ports: Ports, effect: Effect) -> Answer {
         Effect::Stop(id, grace) => runtime.stop(&id, grace).await.map(done),
         Effect::Kill(id) => runtime.kill(&id).await.map(done),
         Effect::Remove(container) => runtime.remove(&container).await.map(done),
-        Effect::Sweep(container) => runtime.remove_volumes(&container.order).await.map(done),
-        Effect::Await(mac, patience) => match tokio::time::timeout(patience, resources.await_interface(mac)).await {
+        Effect::Sweep(container) => runtime.remove_volumes(&container.assignment).await.map(done),
+        Effect::Await(mac, patience) => match tokio::time::timeout(patience, sandbox.await_interface(mac)).await {
             Ok(seen) => seen.map(|()| Answer::Appeared(mac)).map_err(refused),
             Err(_) => Ok(Answer::NotYet),
         },
-        Effect::Attach(order, holder) => resources.attach(&order, &holder).await.map(Answer::Attached).map_err(refused),
-        Effect::Release(run) => resources.release(&run).await.map(done).map_err(refused),
+        Effect::Attach(assignment, holder) => {
+            sandbox.attach(&assignment, &holder).await.map(Answer::Attached).map_err(refused)
+        }
+        Effect::Release(run) => sandbox.release(&run).await.map(done).map_err(refused),
     };
     on_docker.inspect(|call| metrics::docker_called(call, answer.as_ref().err().map(<&str>::from)));
     answer.unwrap_or_else(Answer::Failed)
@@ -91,14 +95,14 @@ fn refused(error: io::Error) -> RuntimeError {
 }
 
 async fn create(
-    Ports { runtime, host, resources, .. }: &Ports,
+    Ports { runtime, host, sandbox, .. }: &Ports,
     mut container: Container,
 ) -> Result<RuntimeId, RuntimeError> {
-    let order = &container.order;
-    order.driver.iter().try_for_each(|driver| host.prepare_driver(&order.run, driver)).map_err(refused)?;
+    let assignment = &container.assignment;
+    assignment.driver.iter().try_for_each(|driver| host.prepare_driver(&assignment.run, driver)).map_err(refused)?;
     // The pause container is not the user's, and so is not counted against the task.
-    if order.grant.cgroup && order.task.pause() != Some(container.index) {
-        container.cgroup = Some(resources.confine(order, runtime.cgroup_driver().await?).await.map_err(refused)?);
+    if assignment.allocated.cgroup && assignment.task.pause() != Some(container.index) {
+        container.cgroup = Some(sandbox.confine(assignment, runtime.cgroup_driver().await?).await.map_err(refused)?);
     }
     runtime.create(&container).await
 }

@@ -8,8 +8,8 @@ use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry};
 
-use crate::actor::Party;
-use crate::model::{Event, Kind, Occurrence, Snapshot};
+use crate::actor::ActorName;
+use crate::model::{Event, EventKind, Kind, Snapshot};
 use crate::spec::Name;
 
 const SECONDS: [f64; 12] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0];
@@ -20,7 +20,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 struct Metrics {
     registry: Registry,
     /// Each with the event that it counts.
-    events: [(Occurrence, IntCounterVec); 4],
+    events: [(EventKind, IntCounterVec); 4],
     docker_calls: IntCounterVec,
     csi_calls: IntCounterVec,
     store_errors: IntCounterVec,
@@ -48,10 +48,10 @@ impl Metrics {
             registered(&registry, HistogramVec::new(options, labels))
         };
         let events = [
-            (Occurrence::Restarting, "restarts_total", "Restarts of daemons and of replicas after a failure."),
-            (Occurrence::OutOfMemory, "oom_kills_total", "Containers that the kernel killed for lack of memory."),
-            (Occurrence::Killed, "forced_kills_total", "Containers that did not stop in time and were killed."),
-            (Occurrence::RolledBack, "rollbacks_total", "Definitions that failed and were rolled back."),
+            (EventKind::Restarting, "restarts_total", "Restarts of daemons and of replicas after a failure."),
+            (EventKind::OutOfMemory, "oom_kills_total", "Containers that the kernel killed for lack of memory."),
+            (EventKind::Killed, "forced_kills_total", "Containers that did not stop in time and were killed."),
+            (EventKind::RolledBack, "rollbacks_total", "Definitions that failed and were rolled back."),
         ];
         Metrics {
             events: events.map(|(event, name, help)| (event, counter(name, help, &["kind", "name"]))),
@@ -145,6 +145,6 @@ pub fn drained(took: Duration) {
     METRICS.drains.with_label_values(NONE).observe(took.as_secs_f64());
 }
 
-pub fn queued(receiver: &Party, took: Duration) {
+pub fn queued(receiver: &ActorName, took: Duration) {
     METRICS.mailbox.with_label_values(&[receiver.role()]).observe(took.as_secs_f64());
 }

@@ -7,8 +7,8 @@ use tracing::Instrument;
 
 use super::perform::{Answer, perform};
 use super::{Machine, VolumeProgress};
-use crate::actor::{Address, Courier, Envelope, Party, Post, Traced};
-use crate::model::{VolumeOrder, VolumeReport, VolumeState};
+use crate::actor::{ActorContext, ActorName, Address, Envelope, Sender, Traced};
+use crate::model::{VolumeAssignment, VolumeReport, VolumeState};
 use crate::ports::Ports;
 use crate::ports::csi::CsiError;
 use crate::ports::store::{Record, STORE_RETRY};
@@ -16,7 +16,7 @@ use crate::spec::Name;
 
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
-    Order(Box<VolumeOrder>),
+    Order(Box<VolumeAssignment>),
     Answered(String, Result<Answer, CsiError>),
     Wake,
 }
@@ -28,7 +28,7 @@ impl Traced for Message {
 
     fn detail(&self) -> String {
         match self {
-            Message::Order(order) => format!("{} users", order.users.len()),
+            Message::Order(assignment) => format!("{} users", assignment.users.len()),
             Message::Answered(op, Ok(Answer::NotYet)) => format!("{op}, not yet"),
             Message::Answered(op, Ok(_)) => format!("{op}, done"),
             Message::Answered(op, Err(error)) => format!("{op}, {:?}", error.code),
@@ -38,25 +38,25 @@ impl Traced for Message {
 }
 
 /// `E` is the message of whoever takes the reports.
-pub struct Steward<E>(PhantomData<fn(E)>);
+pub struct VolumeActor<E>(PhantomData<fn(E)>);
 
-impl<E> Default for Steward<E> {
-    fn default() -> Steward<E> {
-        Steward(PhantomData)
+impl<E> Default for VolumeActor<E> {
+    fn default() -> VolumeActor<E> {
+        VolumeActor(PhantomData)
     }
 }
 
-pub struct Hire<E> {
+pub struct Args<E> {
     pub name: Name,
     pub ports: Ports,
-    pub courier: Courier,
+    pub sender: Sender,
     pub engine: Address<E>,
 }
 
 pub struct State<E> {
     name: Name,
     ports: Ports,
-    post: Post<Message>,
+    ctx: ActorContext<Message>,
     engine: Address<E>,
     /// There from the first order.
     machine: Option<Machine>,
@@ -64,15 +64,16 @@ pub struct State<E> {
     reported: VolumeReport,
 }
 
-impl<E: From<(Name, VolumeReport)> + Send + 'static> Actor for Steward<E> {
+impl<E: From<(Name, VolumeReport)> + Send + 'static> Actor for VolumeActor<E> {
     type Msg = Envelope<Message>;
     type State = State<E>;
-    type Arguments = Hire<E>;
+    type Arguments = Args<E>;
 
-    async fn pre_start(&self, me: Address<Message>, hire: Hire<E>) -> Result<State<E>, ActorProcessingErr> {
-        let Hire { name, ports, courier, engine } = hire;
-        let (post, (machine, stored, reported)) = (Post::new(courier, Party::volume(&name), me), Default::default());
-        Ok(State { name, ports, post, engine, machine, stored, reported })
+    async fn pre_start(&self, me: Address<Message>, args: Args<E>) -> Result<State<E>, ActorProcessingErr> {
+        let Args { name, ports, sender, engine } = args;
+        let (ctx, (machine, stored, reported)) =
+            (ActorContext::new(sender, ActorName::volume(&name), me), Default::default());
+        Ok(State { name, ports, ctx, engine, machine, stored, reported })
     }
 
     async fn post_start(&self, _: Address<Message>, state: &mut State<E>) -> Result<(), ActorProcessingErr> {
@@ -89,7 +90,7 @@ impl<E: From<(Name, VolumeReport)> + Send + 'static> Actor for Steward<E> {
         mail: Envelope<Message>,
         state: &mut State<E>,
     ) -> Result<(), ActorProcessingErr> {
-        let (message, handling) = state.post.open(mail);
+        let (message, handling) = state.ctx.open(mail);
         state.handle(message).instrument(handling.span.clone()).await;
         Ok(())
     }
@@ -99,10 +100,10 @@ impl<E: From<(Name, VolumeReport)> + Send + 'static> State<E> {
     async fn handle(&mut self, message: Message) {
         let now = self.ports.clock.now().at;
         match (message, &mut self.machine) {
-            (Message::Order(order), None) => {
-                self.machine = Some(Machine::new(*order, self.stored.clone(), self.ports.host.boot_id()))
+            (Message::Order(assignment), None) => {
+                self.machine = Some(Machine::new(*assignment, self.stored.clone(), self.ports.host.boot_id()))
             }
-            (Message::Order(order), Some(machine)) => machine.ordered(*order),
+            (Message::Order(assignment), Some(machine)) => machine.ordered(*assignment),
             (Message::Answered(_, answer), Some(machine)) => machine.answered(now, answer),
             (Message::Answered(..) | Message::Wake, _) => {}
         }
@@ -121,7 +122,7 @@ impl<E: From<(Name, VolumeReport)> + Send + 'static> State<E> {
             && let Some(effect) = machine.effect(&op, self.ports.host.layout())
         {
             let (what, answer) = (op.to_string(), perform(self.ports.clone(), effect));
-            self.post.spawn(async move { Message::Answered(what, answer.await) });
+            self.ctx.spawn(async move { Message::Answered(what, answer.await) });
             machine.made(op);
         }
 
@@ -133,10 +134,10 @@ impl<E: From<(Name, VolumeReport)> + Send + 'static> State<E> {
             report.published.retain(|user| self.reported.published.contains(user));
         }
         if report != self.reported {
-            self.post.send(&self.engine, (self.name.clone(), report.clone()).into());
+            self.ctx.send(&self.engine, (self.name.clone(), report.clone()).into());
             self.reported = report;
         }
         let retry = stored.is_err().then_some(now + STORE_RETRY);
-        self.post.set_alarm(machine.wake_at(now).into_iter().chain(retry).min(), Message::Wake);
+        self.ctx.set_alarm(machine.wake_at(now).into_iter().chain(retry).min(), Message::Wake);
     }
 }

@@ -31,16 +31,16 @@ fn are_same(one: &CsiVolume, other: &CsiVolume) -> bool {
 impl Machine {
     /// What the user wants comes first. An earlier request is repeated to get the id of what it may have made.
     fn next_request(&self) -> Option<Arc<CsiVolume>> {
-        let (wanted, is_removal) = (&self.order.spec, self.order.remove);
+        let (wanted, is_removal) = (&self.assignment.spec, self.assignment.remove);
         let earlier = self.progress.requests().filter(|earlier| is_removal || agree(earlier, wanted));
         let mut all = Some(wanted).filter(|_| !is_removal).into_iter().chain(earlier);
         all.find(|request| !self.passed_over.iter().any(|other| are_same(request, other))).cloned()
     }
 
     pub(super) fn note_create(&mut self) {
-        self.request = self.next_request().unwrap_or_else(|| self.order.spec.clone());
+        self.request = self.next_request().unwrap_or_else(|| self.assignment.spec.clone());
         if self.progress.creation == Creation::No {
-            self.progress.short_name = shortened(&self.order.csi_name);
+            self.progress.short_name = shortened(&self.assignment.csi_name);
         }
         self.is_first_try = !self.progress.requests().any(|earlier| are_same(earlier, &self.request));
         if self.is_first_try {
@@ -52,7 +52,7 @@ impl Machine {
     pub(super) fn created(&mut self, id: String, context: Context, size: Option<Size>) -> bool {
         self.passed_over.clear();
         self.progress.set_requests(vec![self.request.clone()]);
-        let is_wanted = self.order.remove || agree(&self.request, &self.order.spec);
+        let is_wanted = self.assignment.remove || agree(&self.request, &self.assignment.spec);
         if is_wanted {
             self.progress.creation = Creation::Done { id, context, size: size.max(self.request.size) };
         }
@@ -66,7 +66,8 @@ impl Machine {
             self.progress.set_requests(others.cloned().collect());
         }
         self.passed_over.push(self.request.clone());
-        let has_another = (self.order.remove || error.code == Code::AlreadyExists) && self.next_request().is_some();
+        let has_another =
+            (self.assignment.remove || error.code == Code::AlreadyExists) && self.next_request().is_some();
         if !has_another {
             self.passed_over.clear();
         }

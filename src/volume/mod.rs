@@ -24,18 +24,18 @@ mod report;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use self::actor::{Hire, Message, Steward};
+pub use self::actor::{Args, Message, VolumeActor};
 use self::plan::Op;
 pub use self::record::VolumeProgress;
 use crate::base::clock::Moment;
-use crate::model::{RunId, Usage, VolumeOrder};
-use crate::ports::csi::Abilities;
+use crate::model::{RunId, Usage, VolumeAssignment};
+use crate::ports::csi::PluginCapabilities;
 use crate::spec::{CsiVolume, Name, Role};
 
 struct Machine {
-    order: VolumeOrder,
+    assignment: VolumeAssignment,
     progress: VolumeProgress,
-    abilities: Abilities,
+    capabilities: PluginCapabilities,
     /// The sides whose present instance has said what it can do.
     described: BTreeSet<Role>,
     verified: BTreeSet<RunId>,

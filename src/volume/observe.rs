@@ -8,7 +8,7 @@ use super::plan::Op;
 use super::record::{Creation, Snapshot, Step, Target};
 use super::{Goal, Machine, Retry, VolumeProgress};
 use crate::base::clock::{Moment, Roughly};
-use crate::model::{BootId, Instance, RunId, StopReason, Use, VolumeOrder};
+use crate::model::{BootId, Instance, RunId, StopReason, Use, VolumeAssignment};
 use crate::ports::csi::{Code, CsiError, Reply};
 use crate::ports::host::Mount;
 use crate::spec::Role;
@@ -21,17 +21,17 @@ const FAILURES_MAX: u32 = 6;
 const RELEASED_MAX: usize = 16;
 
 impl Machine {
-    pub(super) fn new(order: VolumeOrder, mut progress: VolumeProgress, boot: BootId) -> Machine {
+    pub(super) fn new(assignment: VolumeAssignment, mut progress: VolumeProgress, boot: BootId) -> Machine {
         progress.enter(boot);
-        let (abilities, described, verified, device, under_way, retry, given_up, error, usage) = Default::default();
-        let measured = order.measure;
+        let (capabilities, described, verified, device, under_way, retry, given_up, error, usage) = Default::default();
+        let measured = assignment.measure;
         let mut machine = Machine {
-            request: order.spec.clone(),
+            request: assignment.spec.clone(),
             is_first_try: false,
             passed_over: Vec::new(),
-            order,
+            assignment,
             progress,
-            abilities,
+            capabilities,
             described,
             verified,
             device,
@@ -46,24 +46,25 @@ impl Machine {
         machine
     }
 
-    pub(super) fn ordered(&mut self, order: VolumeOrder) {
+    pub(super) fn ordered(&mut self, assignment: VolumeAssignment) {
         for side in [Role::Node, Role::Controller] {
-            if instance(&order, side) != instance(&self.order, side) {
+            if instance(&assignment, side) != instance(&self.assignment, side) {
                 // A new instance may do other things, and the old one's mounts may have died with it.
                 self.described.remove(&side);
                 self.verified.retain(|_| side != Role::Node);
                 self.retry = None;
             }
         }
-        let is_new_request = order.revision != self.order.revision || order.source != self.order.source;
+        let is_new_request =
+            assignment.revision != self.assignment.revision || assignment.source != self.assignment.source;
         self.given_up.retain(|goal, _| {
-            if let Goal::User(user) = goal { order.users.contains_key(user) } else { !is_new_request }
+            if let Goal::User(user) = goal { assignment.users.contains_key(user) } else { !is_new_request }
         });
         if is_new_request {
             (self.error, self.retry) = (None, None);
             self.passed_over.clear();
         }
-        self.order = order;
+        self.assignment = assignment;
         self.adopt();
     }
 
@@ -71,16 +72,16 @@ impl Machine {
     fn adopt(&mut self) {
         let is_other =
             |id: &&String| !matches!(&self.progress.creation, Creation::Done { id: known, .. } if known == *id);
-        if let Some(id) = self.order.spec.id.as_ref().filter(is_other).filter(|_| !self.progress.is_on_host()) {
+        if let Some(id) = self.assignment.spec.id.as_ref().filter(is_other).filter(|_| !self.progress.is_on_host()) {
             self.progress.creation =
-                Creation::Done { id: id.clone(), context: Default::default(), size: self.order.spec.size };
+                Creation::Done { id: id.clone(), context: Default::default(), size: self.assignment.spec.size };
         }
     }
 
     /// The call to make now, which is then noted in the progress. Store that, and say when it is [made](Machine::made).
     pub(super) fn intend(&mut self, now: Moment) -> Option<Op> {
         if self.under_way.is_none() {
-            self.progress.snapshots.retain(|name, _| !self.order.forgotten_snapshots.contains(name));
+            self.progress.snapshots.retain(|name, _| !self.assignment.forgotten_snapshots.contains(name));
         }
         loop {
             let (op, goal) = self.next().filter(|_| self.under_way.is_none())?;
@@ -91,10 +92,10 @@ impl Machine {
             // Only a mount that was found, with no record, can be taken for attached without ever having been.
             if op == Op::Detach && self.progress.node.is_empty() {
                 self.progress.node = self
-                    .abilities
+                    .capabilities
                     .node_id
                     .clone()
-                    .filter(|_| self.has_controller() && self.abilities.attaches)
+                    .filter(|_| self.has_controller() && self.capabilities.attaches)
                     .unwrap_or_default();
                 if self.progress.node.is_empty() {
                     self.progress.attached = Step::No;
@@ -104,7 +105,7 @@ impl Machine {
             let is_early = self.retry.as_ref().is_some_and(|retry| retry.op == op && retry.at > now);
             if is_early
                 || matches!(op, Op::Impossible(_))
-                || op.side().is_some_and(|side| instance(&self.order, side).is_none())
+                || op.side().is_some_and(|side| instance(&self.assignment, side).is_none())
             {
                 return None;
             }
@@ -122,19 +123,20 @@ impl Machine {
     }
 
     fn note(&mut self, op: &Op) {
-        self.request = self.order.spec.clone();
+        self.request = self.assignment.spec.clone();
         let progress = &mut self.progress;
         match op {
             Op::Create => self.note_create(),
             Op::Attach => {
                 self.is_first_try = progress.attached == Step::No;
-                (progress.attached, progress.node) = (Step::Doing, self.abilities.node_id.clone().unwrap_or_default())
+                (progress.attached, progress.node) =
+                    (Step::Doing, self.capabilities.node_id.clone().unwrap_or_default())
             }
             Op::Detach => progress.attached = Step::Undoing,
             Op::Stage => progress.staged = Step::Doing,
             Op::Unstage => progress.staged = Step::Undoing,
             Op::Publish(user) => {
-                let read_only = self.order.users.get(user) == Some(&Use::Wants { read_only: true });
+                let read_only = self.assignment.users.get(user) == Some(&Use::Wants { read_only: true });
                 progress.targets.insert(user.clone(), Target { step: Step::Doing, read_only });
             }
             Op::Unpublish(user) => {
@@ -142,7 +144,7 @@ impl Machine {
             }
             Op::Snapshot(name) => {
                 self.is_first_try = !progress.snapshots.contains_key(name);
-                let short_name = shortened(&self.order.csi_snapshot_name(name));
+                let short_name = shortened(&self.assignment.csi_snapshot_name(name));
                 progress.snapshots.entry(name.clone()).or_insert(Snapshot { short_name, ..Snapshot::default() });
             }
             _ => {}
@@ -158,11 +160,11 @@ impl Machine {
         let pause =
             if op == Op::FindDevice { DEVICE_PAUSE } else { (FIRST_PAUSE * (1 << count.min(16))).min(LONGEST_PAUSE) };
         let error = match answer {
-            Ok(Answer::NotYet) if op == Op::FindDevice && now.since(since) >= self.order.device_patience => {
-                let device = self.order.spec.device.as_ref().map(ToString::to_string).unwrap_or_default();
+            Ok(Answer::NotYet) if op == Op::FindDevice && now.since(since) >= self.assignment.device_patience => {
+                let device = self.assignment.spec.device.as_ref().map(ToString::to_string).unwrap_or_default();
                 Some(CsiError::new(
                     Code::NotFound,
-                    format!("{device} has not appeared within {}", Roughly(self.order.device_patience)),
+                    format!("{device} has not appeared within {}", Roughly(self.assignment.device_patience)),
                 ))
             }
             Ok(answer) => {
@@ -186,8 +188,8 @@ impl Machine {
             (_, Answer::NotYet) => return false,
             (Op::Verify(user), Answer::Examined(mount)) => return self.examined(user, mount),
             (_, Answer::Device(device)) => self.device = Some(device),
-            (Op::Describe(side), Answer::Replied(Reply::Described(abilities))) => {
-                self.abilities = abilities;
+            (Op::Describe(side), Answer::Replied(Reply::Described(capabilities))) => {
+                self.capabilities = capabilities;
                 self.described.insert(*side);
                 return true;
             }
@@ -222,7 +224,7 @@ impl Machine {
                 if let Creation::Done { size, .. } = &mut progress.creation {
                     *size = Some(grown).max(self.request.size);
                 }
-                progress.expands_on_node = also_on_node && self.abilities.expands_on_node;
+                progress.expands_on_node = also_on_node && self.capabilities.expands_on_node;
             }
             (Op::ExpandOnNode, _) => {
                 if let Creation::Done { size, .. } = &mut progress.creation {
@@ -237,7 +239,7 @@ impl Machine {
             }
             (Op::DeleteSnapshot(name), _) => drop(progress.snapshots.remove(name)),
             (_, Answer::Replied(Reply::Measured(usage))) => {
-                (self.usage, self.measured) = (usage, self.order.measure);
+                (self.usage, self.measured) = (usage, self.assignment.measure);
                 return true;
             }
             (_, Answer::Replied(_) | Answer::Examined(_)) => return false,
@@ -296,7 +298,7 @@ impl Machine {
         let progress = &mut self.progress;
         match op {
             Op::Measure => {
-                (self.usage, self.measured) = (None, self.order.measure);
+                (self.usage, self.measured) = (None, self.assignment.measure);
                 return;
             }
             Op::Unstage if !is_away => {
@@ -320,9 +322,9 @@ impl Machine {
 
     /// The driver's words, and the way out where trying again may never help.
     fn complaint(&self, op: &Op, error: &CsiError) -> String {
-        let name = &self.order.name;
+        let name = &self.assignment.name;
         let advice = match op {
-            Op::Create if self.order.remove => format!(
+            Op::Create if self.assignment.remove => format!(
                 "; an earlier try may have made it, and only a create gives the id to delete. `longshore volume forget {name}` drops it from the record"
             ),
             Op::Create if error.code == Code::AlreadyExists => {
@@ -331,7 +333,7 @@ impl Machine {
             Op::Detach if error.code == Code::NotFound => {
                 format!("; if it is gone for good, `longshore volume forget {name}` drops it from the record")
             }
-            Op::Snapshot(cut) if !self.order.snapshots.contains(cut) => format!(
+            Op::Snapshot(cut) if !self.assignment.snapshots.contains(cut) => format!(
                 "; an earlier try may have taken it. `longshore volume snapshot {name} {cut} --forget` drops it from the record"
             ),
             _ => String::new(),
@@ -353,6 +355,6 @@ fn cannot(op: &Op) -> String {
     format!("cannot {op}")
 }
 
-pub(super) fn instance(order: &VolumeOrder, side: Role) -> Option<&Instance> {
-    if side == Role::Node { order.node.as_ref() } else { order.controller.as_ref() }
+pub(super) fn instance(assignment: &VolumeAssignment, side: Role) -> Option<&Instance> {
+    if side == Role::Node { assignment.node.as_ref() } else { assignment.controller.as_ref() }
 }

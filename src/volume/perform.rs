@@ -13,9 +13,9 @@ use crate::model::{Instance, RunId, StopReason};
 use crate::ports::Ports;
 use crate::ports::csi::{Call, Code, CsiError, Layout, Reply, Rpc};
 use crate::ports::host::Mount;
-use crate::ports::runtime::Reading;
-use crate::ports::secrets::{Fetched, Veil};
-use crate::spec::{CsiVolume, Device, Form};
+use crate::ports::runtime::LogOptions;
+use crate::ports::secrets::{Fetched, Redactor};
+use crate::spec::{CsiVolume, Device, VolumeMode};
 use crate::telemetry::metrics;
 
 const LAST_LINES: u32 = 3;
@@ -37,17 +37,20 @@ pub enum Effect {
 
 impl Machine {
     pub(super) fn effect(&self, op: &Op, layout: &Layout) -> Option<Effect> {
-        let (order, progress) = (&self.order, &self.progress);
-        let staging = layout.staging(&order.spec.driver, &order.name);
-        let target = |user: &RunId| layout.target(&order.spec.driver, &order.name, user);
+        let (assignment, progress) = (&self.assignment, &self.progress);
+        let staging = layout.staging(&assignment.spec.driver, &assignment.name);
+        let target = |user: &RunId| layout.target(&assignment.spec.driver, &assignment.name, user);
         let mounted = || self.mounted_user().map_or_else(|| staging.clone(), target);
         let rpc = match op {
             Op::Impossible(_) => return None,
             Op::Verify(user) => return Some(Effect::Examine(target(user))),
-            Op::FindDevice => return order.spec.device.clone().map(Effect::Find),
+            Op::FindDevice => return assignment.spec.device.clone().map(Effect::Find),
             Op::Describe(side) => Rpc::Describe(*side),
             Op::Create => Rpc::Create {
-                snapshot: order.source.clone().filter(|_| self.request.from_snapshot == order.spec.from_snapshot),
+                snapshot: assignment
+                    .source
+                    .clone()
+                    .filter(|_| self.request.from_snapshot == assignment.spec.from_snapshot),
             },
             Op::Delete => Rpc::Delete,
             Op::Attach => Rpc::Attach { node: progress.node.clone() },
@@ -61,38 +64,43 @@ impl Machine {
             Op::Expand => Rpc::Expand,
             Op::ExpandOnNode => Rpc::ExpandOnNode { path: mounted() },
             Op::Snapshot(name) => Rpc::Snapshot {
-                name: progress.snapshots.get(name)?.short_name.clone().unwrap_or_else(|| order.csi_snapshot_name(name)),
+                name: progress
+                    .snapshots
+                    .get(name)?
+                    .short_name
+                    .clone()
+                    .unwrap_or_else(|| assignment.csi_snapshot_name(name)),
             },
             Op::DeleteSnapshot(name) => Rpc::DeleteSnapshot { id: progress.snapshots.get(name)?.id.clone()? },
             Op::Measure => Rpc::Measure { path: mounted() },
         };
         let (volume, id, mut volume_context) = match &progress.creation {
-            Creation::Done { id, context, .. } => (order.spec.clone(), id.clone(), context.clone()),
+            Creation::Done { id, context, .. } => (assignment.spec.clone(), id.clone(), context.clone()),
             Creation::Maybe(_) if *op == Op::Create => {
                 let mut again = CsiVolume::clone(&self.request);
-                again.secrets.clone_from(&order.spec.secrets);
+                again.secrets.clone_from(&assignment.spec.secrets);
                 (again.into(), String::new(), Default::default())
             }
-            Creation::No | Creation::Maybe(_) => (order.spec.clone(), String::new(), Default::default()),
+            Creation::No | Creation::Maybe(_) => (assignment.spec.clone(), String::new(), Default::default()),
         };
-        volume_context.extend(order.spec.context.clone());
+        volume_context.extend(assignment.spec.context.clone());
         let mut publish_context = progress.publish_context.clone();
         publish_context.extend(self.device.clone().map(|path| ("devicePath".to_owned(), path)));
         let call = Call {
             rpc,
-            name: progress.short_name.clone().unwrap_or_else(|| order.csi_name.clone()),
+            name: progress.short_name.clone().unwrap_or_else(|| assignment.csi_name.clone()),
             id,
             volume,
-            abilities: self.abilities.clone(),
+            capabilities: self.capabilities.clone(),
             volume_context,
             publish_context,
             staging: (progress.staged != Step::No).then_some(staging),
             secrets: Default::default(),
         };
         Some(Effect::Call {
-            driver: instance(order, op.side()?)?.clone(),
+            driver: instance(assignment, op.side()?)?.clone(),
             call: Box::new(call),
-            makes_target: order.makes_target,
+            makes_target: assignment.makes_target,
         })
     }
 }
@@ -113,8 +121,8 @@ pub async fn perform(ports: Ports, effect: Effect) -> Result<Answer, CsiError> {
                 Err(error) if leaves_nothing_to_undo(&rpc, error.code) => Reply::Done,
                 Err(error) => {
                     let message = format!("{:.500}{}", error.message, last_lines(&ports, &driver).await);
-                    let message = secrets.values().collect::<Veil>().over(&message);
-                    return Err(CsiError::new(error.code, ports.runtime.veil(&driver.container, message).await));
+                    let message = secrets.values().collect::<Redactor>().redact(&message);
+                    return Err(CsiError::new(error.code, ports.runtime.redact(&driver.container, message).await));
                 }
             };
             let cleared = match rpc {
@@ -147,7 +155,9 @@ async fn prepare(Ports { host, secrets, .. }: &Ports, call: &mut Call, makes_tar
     let folder = match &call.rpc {
         Rpc::Describe(_) | Rpc::Unstage | Rpc::Unpublish { .. } | Rpc::Measure { .. } => return Ok(()),
         Rpc::Stage => call.staging.as_deref(),
-        Rpc::Publish { target, .. } if makes_target && call.volume.form == Form::Filesystem => Some(target.as_path()),
+        Rpc::Publish { target, .. } if makes_target && call.volume.form == VolumeMode::Filesystem => {
+            Some(target.as_path())
+        }
         Rpc::Publish { target, .. } => target.parent(),
         _ => None,
     };
@@ -163,7 +173,7 @@ async fn prepare(Ports { host, secrets, .. }: &Ports, call: &mut Call, makes_tar
 async fn last_lines(ports: &Ports, driver: &Instance) -> String {
     let lines = ports
         .runtime
-        .logs(&driver.container, Reading { tail: Some(LAST_LINES), ..Reading::default() })
+        .logs(&driver.container, LogOptions { tail: Some(LAST_LINES), ..LogOptions::default() })
         .take_until(tokio::time::sleep(LOGS_TIMEOUT));
     let lines: Vec<_> =
         lines.filter_map(async |line| line.ok().map(|line| line.text.trim().to_owned())).collect().await;

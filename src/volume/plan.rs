@@ -52,7 +52,7 @@ impl Machine {
         if self.is_forgotten() {
             return None;
         }
-        let unverified = self.order.users.iter().find(|(user, usage)| match self.progress.targets.get(user) {
+        let unverified = self.assignment.users.iter().find(|(user, usage)| match self.progress.targets.get(user) {
             Some(target) => target.step == Step::Done && !self.verified.contains(user),
             // Its record was lost, and its mount may well be there.
             None => **usage == Use::Holds && !self.given_up.contains_key(&Goal::User((*user).clone())),
@@ -68,19 +68,22 @@ impl Machine {
     }
 
     fn goals(&self) -> Vec<Goal> {
-        let order = &self.order;
-        let users =
-            order.users.iter().filter(|(_, usage)| **usage != Use::Holds).map(|(user, _)| Goal::User(user.clone()));
-        let snapshots = order.snapshots.iter().chain(self.progress.snapshots.keys()).cloned().map(Goal::Snapshot);
-        let exists = order.provision || matches!(self.progress.creation, Creation::Maybe(_));
+        let assignment = &self.assignment;
+        let users = assignment
+            .users
+            .iter()
+            .filter(|(_, usage)| **usage != Use::Holds)
+            .map(|(user, _)| Goal::User(user.clone()));
+        let snapshots = assignment.snapshots.iter().chain(self.progress.snapshots.keys()).cloned().map(Goal::Snapshot);
+        let exists = assignment.provision || matches!(self.progress.creation, Creation::Maybe(_));
         let own = [
-            (order.pin, Goal::Pin),
-            (exists && !order.remove, Goal::Exist),
-            (!order.remove, Goal::Expand),
-            (order.remove, Goal::Remove),
+            (assignment.pin, Goal::Pin),
+            (exists && !assignment.remove, Goal::Exist),
+            (!assignment.remove, Goal::Expand),
+            (assignment.remove, Goal::Remove),
         ];
         let own = own.into_iter().filter(|(is_wanted, _)| *is_wanted).map(|(_, goal)| goal);
-        users.chain(snapshots.chain(own).filter(|_| !order.is_draining && !order.forget)).collect()
+        users.chain(snapshots.chain(own).filter(|_| !assignment.is_draining && !assignment.forget)).collect()
     }
 
     fn is_wanted_on_host(&self) -> bool {
@@ -89,7 +92,7 @@ impl Machine {
 
     fn down(&self) -> Option<Op> {
         let progress = &self.progress;
-        let spent = progress.targets.iter().find(|(user, target)| match self.order.users.get(user) {
+        let spent = progress.targets.iter().find(|(user, target)| match self.assignment.users.get(user) {
             None => true,
             Some(Use::Wants { .. }) => matches!(target.step, Step::Lost | Step::Undoing),
             Some(Use::Holds) => target.step == Step::Undoing,
@@ -112,10 +115,10 @@ impl Machine {
             Op::Unpublish(_) | Op::Unstage if is_created => op,
             _ if self.has_controller() && !self.described.contains(&Role::Controller) => Op::Describe(Role::Controller),
             _ if is_created => op,
-            _ if !self.has_controller() || !self.abilities.creates => {
+            _ if !self.has_controller() || !self.capabilities.creates => {
                 Op::Impossible("its driver cannot create volumes; give it an id")
             }
-            _ if self.order.spec.from_snapshot.is_some() && self.order.source.is_none() => {
+            _ if self.assignment.spec.from_snapshot.is_some() && self.assignment.source.is_none() => {
                 Op::Impossible("its snapshot is not ready")
             }
             _ => Op::Create,
@@ -124,11 +127,11 @@ impl Machine {
 
     /// A disk that something else attaches is that one's to control.
     pub(super) fn has_controller(&self) -> bool {
-        self.order.declares_controller && self.abilities.has_controller && self.order.spec.device.is_none()
+        self.assignment.declares_controller && self.capabilities.has_controller && self.assignment.spec.device.is_none()
     }
 
     fn towards(&self, goal: &Goal) -> Option<Op> {
-        let (progress, can) = (&self.progress, &self.abilities);
+        let (progress, can) = (&self.progress, &self.capabilities);
         let op = match goal {
             Goal::Exist => {
                 return (!matches!(progress.creation, Creation::Done { .. }))
@@ -143,7 +146,7 @@ impl Machine {
             Goal::User(user) if progress.staged == Step::Lost || self.has_rival(user) => return None,
             Goal::User(user) => self.onto_host().unwrap_or(Op::Publish(user.clone())),
             Goal::Expand => self.expansion()?,
-            Goal::Snapshot(name) => match (self.order.snapshots.contains(name), progress.snapshots.get(name)) {
+            Goal::Snapshot(name) => match (self.assignment.snapshots.contains(name), progress.snapshots.get(name)) {
                 (true, Some(cut)) if cut.is_ready => return None,
                 (false, Some(cut)) if cut.id.is_some() => Op::DeleteSnapshot(name.clone()),
                 _ if !can.snapshots => Op::Impossible("its driver takes no snapshots"),
@@ -157,31 +160,31 @@ impl Machine {
 
     /// What was made elsewhere is only forgotten.
     pub(super) fn is_removed(&self) -> bool {
-        let is_gone = self.progress.creation == Creation::No || self.order.spec.id.is_some();
-        let is_deleted = self.order.remove && is_gone && !self.progress.is_on_host();
+        let is_gone = self.progress.creation == Creation::No || self.assignment.spec.id.is_some();
+        let is_deleted = self.assignment.remove && is_gone && !self.progress.is_on_host();
         (is_deleted || self.is_forgotten()) && self.under_way.is_none()
     }
 
     /// Its mounts must go first, and its detach gets one try.
     fn is_forgotten(&self) -> bool {
         let has_tried = self.retry.as_ref().is_some_and(|retry| retry.op == Op::Detach);
-        self.order.forget && !self.progress.may_be_mounted() && (self.progress.attached == Step::No || has_tried)
+        self.assignment.forget && !self.progress.may_be_mounted() && (self.progress.attached == Step::No || has_tried)
     }
 
     fn has_rival(&self, user: &RunId) -> bool {
-        let read_only = self.order.users.get(user) == Some(&Use::Wants { read_only: true });
+        let read_only = self.assignment.users.get(user) == Some(&Use::Wants { read_only: true });
         let mut others = self.progress.targets.iter().filter(|(other, _)| *other != user);
-        others.any(|(_, other)| !self.order.spec.access.allows_both([read_only, other.read_only]))
+        others.any(|(_, other)| !self.assignment.spec.access.allows_both([read_only, other.read_only]))
     }
 
     fn onto_host(&self) -> Option<Op> {
-        let (progress, can) = (&self.progress, &self.abilities);
+        let (progress, can) = (&self.progress, &self.capabilities);
         let is_staged = progress.staged == Step::Done;
         if !matches!(progress.creation, Creation::Done { .. })
             || (self.has_controller() && !self.described.contains(&Role::Controller))
         {
             Some(Op::Create)
-        } else if self.order.spec.device.is_some() && self.device.is_none() && !is_staged {
+        } else if self.assignment.spec.device.is_some() && self.device.is_none() && !is_staged {
             Some(Op::FindDevice)
         } else if self.has_controller() && can.attaches && progress.attached != Step::Done {
             Some(
@@ -196,9 +199,9 @@ impl Machine {
 
     fn expansion(&self) -> Option<Op> {
         let Creation::Done { size, .. } = &self.progress.creation else { return None };
-        let can = &self.abilities;
+        let can = &self.capabilities;
         let is_mounted = self.mounted_user().is_some() || self.progress.staged == Step::Done;
-        if self.order.spec.size <= *size {
+        if self.assignment.spec.size <= *size {
             (self.progress.expands_on_node && is_mounted).then_some(Op::ExpandOnNode)
         } else if self.expands_on_node_alone() {
             is_mounted.then_some(Op::ExpandOnNode)
@@ -213,7 +216,7 @@ impl Machine {
 
     /// A controller that has not been asked may be the one that grows the disk.
     fn expands_on_node_alone(&self) -> bool {
-        let can = &self.abilities;
+        let can = &self.capabilities;
         can.expands_on_node && !can.expands && (!can.has_controller || self.described.contains(&Role::Controller))
     }
 
@@ -223,9 +226,10 @@ impl Machine {
 
     /// It is not worth starting a driver for.
     fn measure(&self) -> Option<Op> {
-        let is_due = self.measured != self.order.measure && self.mounted_user().is_some() && self.order.node.is_some();
+        let is_due =
+            self.measured != self.assignment.measure && self.mounted_user().is_some() && self.assignment.node.is_some();
         let is_known = self.described.contains(&Role::Node);
-        (is_due && (self.abilities.measures || !is_known)).then_some(if is_known {
+        (is_due && (self.capabilities.measures || !is_known)).then_some(if is_known {
             Op::Measure
         } else {
             Op::Describe(Role::Node)

@@ -19,7 +19,7 @@ impl Machine {
         };
         let is_published = |user: &&RunId| progress.targets.get(user).is_some_and(|target| target.step == Step::Done);
         VolumeReport {
-            seq: Some(self.order.seq),
+            seq: Some(self.assignment.seq),
             state: match &progress.creation {
                 _ if self.is_removed() => VolumeState::Removed,
                 _ if self.mounted_user().is_some() => VolumeState::Published,
@@ -32,7 +32,7 @@ impl Machine {
             is_on_host: progress.is_on_host(),
             needs: next.as_ref().and_then(Op::side),
             published: self.verified.iter().filter(is_published).cloned().collect(),
-            failed: self.order.users.iter().filter_map(failure).collect(),
+            failed: self.assignment.users.iter().filter_map(failure).collect(),
             doing: next.map(|op| op.to_string()),
             error: self.error.clone(),
             has_given_up: self.given_up.keys().any(|goal| !matches!(goal, Goal::User(_))),

@@ -17,8 +17,10 @@ use super::wire;
 use super::wire::{Capabilities, Empty, number};
 use crate::base::clock::Roughly;
 use crate::model::{RunId, Usage};
-use crate::ports::csi::{Abilities, CALL_TIMEOUT, Call, Code, Csi, CsiError, Layout, PROBE_TIMEOUT, Reply, Rpc};
-use crate::spec::{Access, Form, Name, Role, Size};
+use crate::ports::csi::{
+    CALL_TIMEOUT, Call, Code, Csi, CsiError, Layout, PROBE_TIMEOUT, PluginCapabilities, Reply, Rpc,
+};
+use crate::spec::{Access, Name, Role, Size, VolumeMode};
 
 pub struct Grpc {
     layout: Layout,
@@ -109,10 +111,10 @@ impl Connection {
         self.ask(method, Empty {}).await
     }
 
-    async fn describe(&mut self, side: Role, known: Abilities) -> Result<Abilities, CsiError> {
+    async fn describe(&mut self, side: Role, known: PluginCapabilities) -> Result<PluginCapabilities, CsiError> {
         if side == Role::Controller {
             let can = self.capabilities("Controller/ControllerGetCapabilities").await?;
-            return Ok(Abilities {
+            return Ok(PluginCapabilities {
                 creates: can.has(number::CREATE_DELETE_VOLUME),
                 attaches: can.has(number::PUBLISH_UNPUBLISH_VOLUME),
                 attaches_read_only: can.has(number::PUBLISH_READONLY),
@@ -127,7 +129,7 @@ impl Connection {
             Err(error) if error.code == Code::Unimplemented => wire::NodeInfo::default(),
             info => info?,
         };
-        Ok(Abilities {
+        Ok(PluginCapabilities {
             has_controller: plugin.has(number::CONTROLLER_SERVICE),
             expands_offline_only: plugin.expands(number::EXPANDS_OFFLINE) && !plugin.expands(number::EXPANDS_ONLINE),
             node_id: Some(info.node_id).filter(|id| !id.is_empty()),
@@ -142,16 +144,16 @@ impl Connection {
 
     async fn call(mut self, call: Call) -> Result<Reply, CsiError> {
         let capability = Some(capability(&call));
-        let Call { rpc, name, id: volume_id, volume, abilities, volume_context, publish_context, staging, secrets } =
+        let Call { rpc, name, id: volume_id, volume, capabilities, volume_context, publish_context, staging, secrets } =
             call;
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let staging_path = staging.as_deref().map(text).unwrap_or_default();
         let capacity = volume.size.map(|size| wire::CapacityRange { required_bytes: size.0, limit_bytes: 0 });
         let hollow = || CsiError::new(Code::Internal, "its answer has no id");
         match rpc {
-            Rpc::Describe(side) => self.describe(side, abilities).await.map(Reply::Described),
+            Rpc::Describe(side) => self.describe(side, capabilities).await.map(Reply::Described),
             Rpc::Create { snapshot } => {
-                let here = abilities.topology.map(|segments| vec![wire::Topology { segments }]);
+                let here = capabilities.topology.map(|segments| vec![wire::Topology { segments }]);
                 let request = wire::CreateVolume {
                     name,
                     capacity,
@@ -169,7 +171,7 @@ impl Connection {
             }
             Rpc::Delete => self.tell("Controller/DeleteVolume", wire::Delete { id: volume_id, secrets }).await,
             Rpc::Attach { node: node_id } => {
-                let readonly = volume.access.is_read_only() && abilities.attaches_read_only;
+                let readonly = volume.access.is_read_only() && capabilities.attaches_read_only;
                 let request =
                     wire::ControllerPublish { volume_id, node_id, capability, readonly, secrets, volume_context };
                 let wire::ControllerPublished { publish_context } =
@@ -234,10 +236,10 @@ impl Connection {
     }
 }
 
-fn capability(Call { volume, abilities, .. }: &Call) -> wire::VolumeCapability {
+fn capability(Call { volume, capabilities, .. }: &Call) -> wire::VolumeCapability {
     let value = match volume.access {
-        Access::SingleNodeSingleWriter if abilities.counts_writers => 6,
-        Access::SingleNodeMultiWriter if abilities.counts_writers => 7,
+        Access::SingleNodeSingleWriter if capabilities.counts_writers => 6,
+        Access::SingleNodeMultiWriter if capabilities.counts_writers => 7,
         Access::SingleNodeWriter | Access::SingleNodeSingleWriter | Access::SingleNodeMultiWriter => 1,
         Access::SingleNodeReaderOnly => 2,
         Access::MultiNodeReaderOnly => 3,
@@ -249,8 +251,8 @@ fn capability(Call { volume, abilities, .. }: &Call) -> wire::VolumeCapability {
         mount_flags: volume.mount_flags.clone(),
     };
     wire::VolumeCapability {
-        block: (volume.form == Form::Block).then_some(Empty {}),
-        mount: (volume.form == Form::Filesystem).then_some(mount),
+        block: (volume.form == VolumeMode::Block).then_some(Empty {}),
+        mount: (volume.form == VolumeMode::Filesystem).then_some(mount),
         access_mode: Some(wire::Number { value }),
     }
 }

@@ -123,8 +123,8 @@ impl Sampler {
         }
         let found = self.inspector.by_handle(&name).await;
         let _ = self.remove_sample().await;
-        let unseen = || RuntimeError::Unavailable(format!("it does not show the container {name}"));
-        found?.and_then(|sample| sample.host_config).ok_or_else(unseen)
+        let status_unknown = || RuntimeError::Unavailable(format!("it does not show the container {name}"));
+        found?.and_then(|sample| sample.host_config).ok_or_else(status_unknown)
     }
 
     /// Docker may lack the right to raise a hard limit, and a start would then fail. So the hard limit is its own, or

@@ -36,7 +36,7 @@ pub fn files(router: &Container, firelens: &Firelens, cluster: &Cluster) -> Vec<
     let plan = Plan::of(router, firelens, include, cluster);
     let content = if firelens.router == Router::Fluentbit { plan.fluent_bit() } else { plan.fluentd() }.into_bytes();
     let fetched =
-        router.supplies.router_file.clone().map(|content| File { name: "external.conf", target: fetched, content });
+        router.resolved.router_file.clone().map(|content| File { name: "external.conf", target: fetched, content });
     [File { name: "router.conf", target: main, content }].into_iter().chain(fetched).collect()
 }
 
@@ -64,8 +64,8 @@ struct Route<'a> {
 
 impl<'a> Plan<'a> {
     fn of(router: &'a Container, firelens: &Firelens, include: Option<&'a str>, cluster: &Cluster) -> Plan<'a> {
-        let (order, definition) = (&router.order, router.definition());
-        let (task, secrets) = (&order.task, order.task.router_secrets());
+        let (assignment, definition) = (&router.assignment, router.definition());
+        let (task, secrets) = (&assignment.task, assignment.task.router_secrets());
         let memory = [definition.memory_reservation, definition.memory].into_iter().flatten();
         let route = |container: &'a ContainerDefinition| {
             let logs = container.routed_logs()?;
@@ -88,7 +88,7 @@ impl<'a> Plan<'a> {
         };
         let metadata = [
             ("ecs_cluster", cluster.name.as_str()),
-            ("ecs_task_arn", &cluster.task(&order.run)),
+            ("ecs_task_arn", &cluster.task(&assignment.run)),
             ("ecs_task_definition", &format!("{}:{}", task.family, task.revision)),
         ];
         Plan {

@@ -7,17 +7,17 @@ use std::net::IpAddr;
 use bollard::models::ContainerInspectResponse;
 
 use super::error::{QUICK, within};
-use super::run_files::Scratch;
+use super::run_files::RunFiles;
 use super::{Connection, labels, lenient, observe};
 use crate::base::clock::Timestamp;
 use crate::model::RuntimeId;
 use crate::ports::runtime::{Result, RuntimeError};
-use crate::ports::secrets::Veil;
+use crate::ports::secrets::Redactor;
 
 #[derive(Clone)]
 pub struct Inspector {
     pub client: Connection,
-    pub scratch: Scratch,
+    pub scratch: RunFiles,
 }
 
 impl Inspector {
@@ -36,13 +36,13 @@ impl Inspector {
                 .chain(&mut state.error)
                 .filter(|it| !it.is_empty())
                 .collect();
-            let veil = if said.is_empty() { Veil::default() } else { self.veil_of(&answer) };
-            said.into_iter().for_each(|text| *text = veil.over(text));
+            let redactor = if said.is_empty() { Redactor::default() } else { self.veil_of(&answer) };
+            said.into_iter().for_each(|text| *text = redactor.redact(text));
         }
         Ok(Some(ContainerInspectResponse { state, ..answer }))
     }
 
-    pub async fn veil(&self, id: &RuntimeId) -> Result<Veil> {
+    pub async fn redact(&self, id: &RuntimeId) -> Result<Redactor> {
         Ok(self.by_handle(id.as_str()).await?.map(|answer| self.veil_of(&answer)).unwrap_or_default())
     }
 
@@ -51,31 +51,32 @@ impl Inspector {
         if matches!(error, RuntimeError::Unavailable(_)) {
             return error;
         }
-        self.veil(id).await.map_or_else(|unseen| unseen, |veil| error.under(&veil))
+        self.redact(id).await.map_or_else(|status_unknown| status_unknown, |redactor| error.redacted(&redactor))
     }
 
-    fn veil_of(&self, answer: &ContainerInspectResponse) -> Veil {
-        let Some((order, index)) = observe::owner(answer).filter(|(order, _)| order.task.has_secrets()) else {
-            return Veil::default();
+    fn veil_of(&self, answer: &ContainerInspectResponse) -> Redactor {
+        let Some((assignment, index)) = observe::owner(answer).filter(|(assignment, _)| assignment.task.has_secrets())
+        else {
+            return Redactor::default();
         };
-        let (definition, routed) = (order.task.member(index), order.task.router_secrets());
-        let mut veil: Veil = self.scratch.secret_files(&order.run, index).collect();
+        let (definition, routed) = (assignment.task.member(index), assignment.task.router_secrets());
+        let mut redactor: Redactor = self.scratch.secret_files(&assignment.run, index).collect();
         for (name, value) in observe::variables(answer) {
             if definition.secrets.variables.contains_key(name)
                 || routed.iter().any(|(_, _, variable, _)| variable == name)
             {
-                veil.add(value);
+                redactor.add(value);
             } else if !definition.secrets.environment_files.is_empty()
                 && !definition.environment.contains_key(name)
                 && name != "PATH"
             {
-                veil.add_unless_short(value);
+                redactor.add_unless_short(value);
             }
         }
         let is_secret =
             |key: &str| definition.log_configuration.as_ref().is_some_and(|logs| logs.secret_options.contains_key(key));
-        observe::log_options(answer).filter(|(key, _)| is_secret(key)).for_each(|(_, value)| veil.add(value));
-        veil
+        observe::log_options(answer).filter(|(key, _)| is_secret(key)).for_each(|(_, value)| redactor.add(value));
+        redactor
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use crate::model::{HostId, Order, RunId};
+use crate::model::{Assignment, HostId, RunId};
 use crate::ports::runtime::{Container, Identity};
 use crate::spec::{Cluster, Name};
 
@@ -37,17 +37,20 @@ impl Owner {
     }
 
     pub fn container_name(&self, container: &Container) -> String {
-        self.member_name(&container.order, container.index)
+        self.member_name(&container.assignment, container.index)
     }
 
-    pub fn member_name(&self, order: &Order, index: usize) -> String {
-        self.part_name(order, &order.task.member(index).name)
+    pub fn member_name(&self, assignment: &Assignment, index: usize) -> String {
+        self.part_name(assignment, &assignment.task.member(index).name)
     }
 
     /// That of one of the run's containers or volumes.
-    pub fn part_name(&self, order: &Order, part: &Name) -> String {
+    pub fn part_name(&self, assignment: &Assignment, part: &Name) -> String {
         // The run's name is only for people, and is cut short so that a volume's name fits in a file name.
-        format!("longshore-{}-{:.40}-{}-{}-{part}", self.host, order.name, order.run.task, order.run.attempt)
+        format!(
+            "longshore-{}-{:.40}-{}-{}-{part}",
+            self.host, assignment.name, assignment.run.task, assignment.run.attempt
+        )
     }
 
     /// That of the container from which Docker's defaults are read.
@@ -79,14 +82,14 @@ impl Owner {
     }
 
     pub fn container_labels(&self, container: &Container) -> Labels {
-        let Order { run, kind, name, task, .. } = &container.order;
+        let Assignment { run, kind, name, task, .. } = &container.assignment;
         let own = [
             (TASK, run.task.to_string()),
             (KIND, kind.to_string()),
             (NAME, name.to_string()),
             (CONTAINER, container.definition().name.to_string()),
             (ATTEMPT, run.attempt.to_string()),
-            (ORDER, serde_json::to_string(&container.order.without_private_values()).unwrap_or_default()),
+            (ORDER, serde_json::to_string(&container.assignment.without_private_values()).unwrap_or_default()),
             // Log and metric agents read these.
             ("com.amazonaws.ecs.cluster", self.cluster.name.to_string()),
             ("com.amazonaws.ecs.task-arn", self.cluster.task(run)),
@@ -107,7 +110,7 @@ pub fn host(labels: &Labels) -> Option<HostId> {
     HostId::parse(labels.get(HOST)?)
 }
 
-pub fn order(labels: &Labels) -> Option<Order> {
+pub fn assignment(labels: &Labels) -> Option<Assignment> {
     serde_json::from_str(labels.get(ORDER)?).ok()
 }
 
@@ -126,8 +129,8 @@ fn names_and_labels_keep_their_text() {
     let owner = Owner::new("5171a7ed0000".into(), Path::new("/var/lib/longshore"), &Cluster::default());
     for line in crate::base::golden::read("containers.jsonl").lines() {
         let golden: Golden = serde_json::from_str(line).unwrap();
-        let order = order(&golden.labels).unwrap();
-        let container = Container { order, index: 0, id: None, supplies: Default::default(), cgroup: None };
+        let assignment = assignment(&golden.labels).unwrap();
+        let container = Container { assignment, index: 0, id: None, resolved: Default::default(), cgroup: None };
         assert_eq!(owner.container_name(&container), golden.name);
         assert_eq!(owner.container_labels(&container), golden.labels);
     }

@@ -8,22 +8,26 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::model::{Kind, Order};
+use crate::model::{Assignment, Kind};
 
 const PER_CORE: usize = 4;
 /// A call that takes longer may hang, and so goes on without holding up the rest.
 const TURN: Duration = Duration::from_secs(5);
 
-pub struct Turns(Semaphore);
+pub struct ConcurrencyLimiter(Semaphore);
 
-impl Turns {
-    pub fn for_this_host() -> Turns {
-        Turns(Semaphore::new(PER_CORE * std::thread::available_parallelism().map_or(1, NonZero::get)))
+impl ConcurrencyLimiter {
+    pub fn for_this_host() -> ConcurrencyLimiter {
+        ConcurrencyLimiter(Semaphore::new(PER_CORE * std::thread::available_parallelism().map_or(1, NonZero::get)))
     }
 
     /// Daemons are first up. A task with volumes does not queue either, as its mounts have only just been looked at.
-    pub async fn take<T>(&self, order: &Order, call: impl Future<Output = T>) -> T {
-        if order.kind == Kind::Daemon || !order.volumes.is_empty() { call.await } else { self.queue(call).await }
+    pub async fn take<T>(&self, assignment: &Assignment, call: impl Future<Output = T>) -> T {
+        if assignment.kind == Kind::Daemon || !assignment.volumes.is_empty() {
+            call.await
+        } else {
+            self.queue(call).await
+        }
     }
 
     async fn queue<T>(&self, call: impl Future<Output = T>) -> T {
@@ -45,7 +49,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn calls_take_turns_and_one_that_hangs_gives_its_turn_up() {
-        let (turns, began) = (Turns(Semaphore::new(1)), Instant::now());
+        let (turns, began) = (ConcurrencyLimiter(Semaphore::new(1)), Instant::now());
         let call = async |seconds| {
             turns.queue(async { sleep(Duration::from_secs(seconds)).await }).await;
             began.elapsed().as_secs()

@@ -15,7 +15,7 @@ use super::log_resume::with_the_rest;
 use super::{Docker, observe};
 use crate::base::clock::Timestamp;
 use crate::model::RuntimeId;
-use crate::ports::runtime::{Output, Reading, Result, RuntimeError, Stream};
+use crate::ports::runtime::{LogOptions, Output, Result, RuntimeError, Stream};
 
 type Pieces = BoxStream<'static, Result<Output>>;
 
@@ -33,7 +33,7 @@ impl Logs {
 
     /// A stream that follows a container can end without the lines that came just before the exit. So it is followed by
     /// a plain reading of what it missed.
-    pub fn read(&self, id: &RuntimeId, reading: Reading) -> Pieces {
+    pub fn read(&self, id: &RuntimeId, reading: LogOptions) -> Pieces {
         if !reading.follow {
             return self.read_once(id, reading);
         }
@@ -41,12 +41,15 @@ impl Logs {
         let followed = self.read_once(id, reading);
         let (logs, id) = (self.clone(), id.clone());
         let rest = move |since| {
-            logs.read_once(&id, Reading { tail: None, follow: false, after: reading.after.max(Some(since)), ..reading })
+            logs.read_once(
+                &id,
+                LogOptions { tail: None, follow: false, after: reading.after.max(Some(since)), ..reading },
+            )
         };
         with_the_rest(followed, left_out, rest).boxed()
     }
 
-    fn read_once(&self, id: &RuntimeId, reading: Reading) -> Pieces {
+    fn read_once(&self, id: &RuntimeId, reading: LogOptions) -> Pieces {
         let (logs, id) = (self.clone(), id.clone());
         let opened = async move {
             let (first, rest) = match logs.open(&id, reading).await {
@@ -59,27 +62,32 @@ impl Logs {
     }
 
     /// Docker keeps a copy of what it sends to a collector, yet shows it only while it can connect to that.
-    async fn retry(&self, id: &RuntimeId, reading: Reading, error: RuntimeError) -> (Option<Result<Output>>, Pieces) {
+    async fn retry(
+        &self,
+        id: &RuntimeId,
+        reading: LogOptions,
+        error: RuntimeError,
+    ) -> (Option<Result<Output>>, Pieces) {
         let found = self.inspector.by_handle(id.as_str()).await.ok().flatten();
         let owner = found.as_ref().and_then(observe::owner);
-        let routed = owner.filter(|(order, index)| order.task.member(*index).routed_logs().is_some());
-        if let Some((order, _)) = routed.filter(|_| error.to_string().contains("dial unix")) {
+        let routed = owner.filter(|(assignment, index)| assignment.task.member(*index).routed_logs().is_some());
+        if let Some((assignment, _)) = routed.filter(|_| error.to_string().contains("dial unix")) {
             let _turn = self.stand_in_turn.lock().await;
-            if let Ok(_stand_in) = self.inspector.scratch.stand_in(&order.run) {
+            if let Ok(_stand_in) = self.inspector.scratch.stand_in(&assignment.run) {
                 return self.open(id, reading).await;
             }
         }
         (Some(Err(self.inspector.veiled(id, error).await)), stream::empty().boxed())
     }
 
-    async fn open(&self, id: &RuntimeId, reading: Reading) -> (Option<Result<Output>>, Pieces) {
+    async fn open(&self, id: &RuntimeId, reading: LogOptions) -> (Option<Result<Output>>, Pieces) {
         match self.request(id, reading).await {
             Ok(pieces) => pieces.into_future().await,
             Err(error) => (Some(Err(error)), stream::empty().boxed()),
         }
     }
 
-    async fn request(&self, id: &RuntimeId, Reading { tail, follow, after, before }: Reading) -> Result<Pieces> {
+    async fn request(&self, id: &RuntimeId, LogOptions { tail, follow, after, before }: LogOptions) -> Result<Pieces> {
         let config = self.inspector.by_handle(id.as_str()).await?.and_then(|found| found.config);
         let is_terminal = config.is_some_and(|config| config.tty == Some(true));
         let frames = if is_terminal { Frames::TerminalLog { searched: 0 } } else { Frames::Multiplexed };

@@ -56,7 +56,7 @@ impl MetadataAccess {
     /// The first container to need it opens the port.
     pub(super) async fn variables(&self, container: &Container) -> Result<BTreeMap<String, String>> {
         let variables = self.open().await?.map(|Open { address, key }| {
-            let name = format!("{}-{}", container.order.run.long(), container.index);
+            let name = format!("{}-{}", container.assignment.run.long(), container.index);
             let mac = hex::encode(&key.clone().chain_update(&name).finalize().into_bytes()[..MAC_BYTES]);
             [("ECS_CONTAINER_METADATA_URI", "v3"), ("ECS_CONTAINER_METADATA_URI_V4", "v4")]
                 .map(|(variable, version)| (variable.to_owned(), format!("http://{address}/{version}/{name}-{mac}")))

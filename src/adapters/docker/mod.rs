@@ -50,19 +50,20 @@ pub use self::images::{Images, Pull};
 pub use self::inspector::Details;
 use self::inspector::Inspector;
 use self::labels::Owner;
-use self::limiter::Turns;
+use self::limiter::ConcurrencyLimiter;
 use self::logs::Logs;
 use self::metadata::MetadataAccess;
 use self::network::Network;
 use self::render::{Routing, Setting};
-use self::run_files::Scratch;
+use self::run_files::RunFiles;
 pub use self::version::Version;
 use super::linux::StateDir;
 use crate::base::clock::Timestamp;
-use crate::model::{HostId, Order, RunId, RuntimeId, Transfer};
+use crate::model::{Assignment, HostId, RunId, RuntimeId, Transfer};
 use crate::ports::csi::Layout;
 use crate::ports::runtime::{
-    Container, Event, Inspection, Output, Reading, Remnant, Result, Runtime, RuntimeError, Sighting,
+    Container, Event, Inspection, ListedContainer, LogOptions, Output, RecoveredContainer, Result, Runtime,
+    RuntimeError,
 };
 use crate::ports::sandbox::CgroupDriver;
 use crate::spec::{Config, DockerVolume, Image, LogConfiguration, Name, VolumeSource};
@@ -79,12 +80,12 @@ pub struct Docker {
     pub metadata: MetadataAccess,
     inspector: Inspector,
     logs: Logs,
-    scratch: Scratch,
+    scratch: RunFiles,
     sampler: Sampler,
     health_checks: HealthChecks,
     region: Option<Name>,
-    creates: Turns,
-    starts: Turns,
+    creates: ConcurrencyLimiter,
+    starts: ConcurrencyLimiter,
     passes_awslogs: bool,
     awslogs_notice: Once,
 }
@@ -92,7 +93,7 @@ pub struct Docker {
 impl Docker {
     pub fn new(client: Connection, host: HostId, state_dir: &Path, config: &Config) -> Docker {
         let (scratch, owner) =
-            (Scratch::new(&host, &config.ecs.cluster), Owner::new(host, state_dir, &config.ecs.cluster));
+            (RunFiles::new(&host, &config.ecs.cluster), Owner::new(host, state_dir, &config.ecs.cluster));
         let inspector = Inspector { client: client.clone(), scratch: scratch.clone() };
         Docker {
             images: Arc::new(Images::new(client.clone(), owner.clone(), &config.images, state_dir)),
@@ -103,8 +104,8 @@ impl Docker {
             sampler: Sampler::new(inspector.clone(), owner.clone()),
             health_checks: HealthChecks::new(client.clone()),
             region: config.ecs.stated_region().cloned(),
-            creates: Turns::for_this_host(),
-            starts: Turns::for_this_host(),
+            creates: ConcurrencyLimiter::for_this_host(),
+            starts: ConcurrencyLimiter::for_this_host(),
             passes_awslogs: config.passes_awslogs,
             awslogs_notice: Once::new(),
             inspector,
@@ -125,7 +126,7 @@ impl Docker {
     /// Removes all that was made for this host, running or not, but for shared volumes and pulled images.
     pub async fn purge(&self) -> Result<()> {
         let client = self.client.get()?;
-        for Sighting { identity, .. } in self.list().await? {
+        for ListedContainer { identity, .. } in self.list().await? {
             let options = RemoveContainerOptions { v: true, force: true, ..Default::default() };
             within(SLOW, client.remove_container(identity.id.as_str(), Some(options))).await.tolerate(404)?;
         }
@@ -143,10 +144,10 @@ impl Docker {
 
     /// ECS always queues, and so loses the last lines of a short task.
     async fn routing(&self, container: &Container) -> Routing {
-        if container.order.task.awaited_router(container.index).is_none() {
+        if container.assignment.task.awaited_router(container.index).is_none() {
             return Routing::Queued;
         }
-        let socket = self.scratch.socket(&container.order.run);
+        let socket = self.scratch.socket(&container.assignment.run);
         let listening = async {
             while !socket.metadata().is_ok_and(|file| file.file_type().is_socket()) {
                 tokio::time::sleep(Duration::from_millis(20)).await;
@@ -193,7 +194,7 @@ impl Docker {
 impl Runtime for Docker {
     async fn ensure_image(&self, container: &Container) -> Result<()> {
         let definition = container.definition();
-        self.images.ensure(&definition.image, definition.pull_policy, container.supplies.login.clone()).await
+        self.images.ensure(&definition.image, definition.pull_policy, container.resolved.login.clone()).await
     }
 
     fn pull_progress(&self, image: &Image) -> BoxStream<'static, Transfer> {
@@ -242,25 +243,25 @@ impl Runtime for Docker {
         let options = CreateContainerOptions { name: Some(owner.container_name(container)), ..Default::default() };
         let client = self.client.get()?;
         let create = || within(SLOW, client.create_container(Some(options.clone()), body.clone()));
-        match self.creates.take(&container.order, self.network.around(create)).await? {
+        match self.creates.take(&container.assignment, self.network.around(create)).await? {
             Ok(created) => {
                 // Docker drops a limit that the kernel lacks, and says so only here.
                 for warning in &created.warnings {
-                    let (name, warning) = (&container.order.name, container.supplies.veil().over(warning));
+                    let (name, warning) = (&container.assignment.name, container.resolved.redactor().redact(warning));
                     tracing::warn!("Docker says of container {} of {name}: {warning}", definition.name);
                 }
                 Ok(created.id.as_str().into())
             }
             Err(failure) if failure.status() == Some(409) => Err(RuntimeError::NameTaken),
             Err(failure) if failure.says("no such image") => Err(RuntimeError::NoSuchImage),
-            Err(failure) => Err(RuntimeError::from(failure).under(&container.supplies.veil())),
+            Err(failure) => Err(RuntimeError::from(failure).redacted(&container.resolved.redactor())),
         }
     }
 
-    async fn start(&self, id: &RuntimeId, order: &Order) -> Result<()> {
+    async fn start(&self, id: &RuntimeId, assignment: &Assignment) -> Result<()> {
         let client = self.client.get()?;
         let start = || within(SLOW, client.start_container(id.as_str(), None));
-        let Err(failure) = self.starts.take(order, self.network.around(start)).await? else { return Ok(()) };
+        let Err(failure) = self.starts.take(assignment, self.network.around(start)).await? else { return Ok(()) };
         Err(self.inspector.veiled(id, failure.into()).await)
     }
 
@@ -297,16 +298,17 @@ impl Runtime for Docker {
         self.scratch.release(run);
     }
 
-    async fn veil(&self, id: &RuntimeId, text: String) -> String {
+    async fn redact(&self, id: &RuntimeId, text: String) -> String {
         self.inspector
-            .veil(id)
+            .redact(id)
             .await
-            .map_or_else(|_| "(hidden until Docker answers)".to_owned(), |veil| veil.over(&text))
+            .map_or_else(|_| "(hidden until Docker answers)".to_owned(), |redactor| redactor.redact(&text))
     }
 
-    async fn remove_volumes(&self, order: &Order) -> Result<()> {
-        for volume in order.task.volumes.iter().filter(|volume| matches!(volume.source, VolumeSource::Task { .. })) {
-            let name = self.owner.part_name(order, &volume.name);
+    async fn remove_volumes(&self, assignment: &Assignment) -> Result<()> {
+        for volume in assignment.task.volumes.iter().filter(|volume| matches!(volume.source, VolumeSource::Task { .. }))
+        {
+            let name = self.owner.part_name(assignment, &volume.name);
             within(SLOW, self.client.get()?.remove_volume(&name, None::<RemoveVolumeOptions>)).await.tolerate(404)?;
         }
         Ok(())
@@ -325,20 +327,20 @@ impl Runtime for Docker {
         Ok(Some(DockerVolume { driver: Some(volume.driver), driver_opts, labels }))
     }
 
-    async fn list(&self) -> Result<Vec<Sighting>> {
+    async fn list(&self) -> Result<Vec<ListedContainer>> {
         let options = ListContainersOptions { all: true, filters: Some(self.owner.filter()), ..Default::default() };
         let listed = lenient::list(within(QUICK, self.client.get()?.list_containers(Some(options))).await)?;
-        Ok(listed.into_iter().filter_map(observe::sighting).collect())
+        Ok(listed.into_iter().filter_map(observe::listed_container).collect())
     }
 
-    async fn remnants(&self) -> Result<Vec<Remnant>> {
-        let mut remnants = Vec::new();
-        for Sighting { identity, .. } in self.list().await? {
+    async fn recovered_containers(&self) -> Result<Vec<RecoveredContainer>> {
+        let mut recovered_containers = Vec::new();
+        for ListedContainer { identity, .. } in self.list().await? {
             let Some(answer) = self.inspector.by_handle(identity.id.as_str()).await? else { continue };
             let unreadable = || format!("the labels of container {:.12} cannot be read; remove it", identity.id);
-            remnants.push(observe::remnant(answer).ok_or_else(|| RuntimeError::Refused(unreadable()))?);
+            recovered_containers.push(observe::recovered(answer).ok_or_else(|| RuntimeError::Refused(unreadable()))?);
         }
-        Ok(remnants)
+        Ok(recovered_containers)
     }
 
     fn events(&self, since: Timestamp) -> BoxStream<'static, Result<Event>> {
@@ -358,7 +360,7 @@ impl Runtime for Docker {
         events.try_filter_map(async |event| Ok(observe::event(event))).boxed()
     }
 
-    fn logs(&self, id: &RuntimeId, reading: Reading) -> BoxStream<'static, Result<Output>> {
+    fn logs(&self, id: &RuntimeId, reading: LogOptions) -> BoxStream<'static, Result<Output>> {
         self.logs.read(id, reading)
     }
 }

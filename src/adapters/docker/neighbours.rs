@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::error::{QUICK, within};
 use super::labels::Labels;
 use super::{Connection, labels, lenient};
-use crate::model::{HostId, Order};
+use crate::model::{Assignment, HostId};
 use crate::ports::runtime::Result;
 
 impl Connection {
@@ -20,9 +20,9 @@ impl Connection {
     }
 
     /// The order of each run that has a running container, without its private values.
-    pub async fn running_orders(&self) -> Result<Vec<Order>> {
+    pub async fn running_orders(&self) -> Result<Vec<Assignment>> {
         let all = self.labels_of(labels::ORDER.to_owned(), false).await?;
-        Ok(all.iter().filter_map(labels::order).unique_by(|order| order.run.to_string()).collect())
+        Ok(all.iter().filter_map(labels::assignment).unique_by(|assignment| assignment.run.to_string()).collect())
     }
 
     async fn labels_of(&self, label: String, with_stopped: bool) -> Result<Vec<Labels>> {

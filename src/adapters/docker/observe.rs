@@ -13,8 +13,11 @@ use super::error::refusal;
 use super::labels;
 use super::labels::Owner;
 use crate::base::clock::Timestamp;
-use crate::model::{Health, Order, PortBinding};
-use crate::ports::runtime::{Change, Event, Inspection, Remnant, Result, RuntimeError, Seen, Sighting, Status, Vitals};
+use crate::model::{Assignment, Health, PortBinding};
+use crate::ports::runtime::{
+    Change, Event, Inspection, ListedContainer, ListedState, RecoveredContainer, Result, RunningInfo, RuntimeError,
+    Status,
+};
 use crate::spec::{Place, PrivateValues, Protocol};
 
 fn incomplete() -> RuntimeError {
@@ -32,7 +35,7 @@ pub fn inspection(mut answer: ContainerInspectResponse, owner: &Owner) -> Result
 pub fn status(answer: ContainerInspectResponse) -> Result<Status> {
     let state = answer.state.ok_or_else(incomplete)?;
     Ok(if state.running.ok_or_else(incomplete)? {
-        Status::Running(vitals(state, answer.network_settings.unwrap_or_default()))
+        Status::Running(running_info(state, answer.network_settings.unwrap_or_default()))
     } else if state.status == Some(ContainerStateStatusEnum::CREATED) || time(&state.started_at).is_none() {
         // A failed start leaves an exit code that no process gave.
         Status::Created { failure: state.error.filter(|error| !error.is_empty()).map(refusal) }
@@ -56,11 +59,11 @@ pub fn time(text: &Option<String>) -> Option<Timestamp> {
 }
 
 /// The run that a container is part of, without its private values, and its place among the members.
-pub fn owner(answer: &ContainerInspectResponse) -> Option<(Order, usize)> {
+pub fn owner(answer: &ContainerInspectResponse) -> Option<(Assignment, usize)> {
     let labels = answer.config.as_ref()?.labels.as_ref()?;
-    let order = labels::order(labels)?;
-    let index = order.task.position(&labels::identity("", labels)?.container)?;
-    Some((order, index))
+    let assignment = labels::assignment(labels)?;
+    let index = assignment.task.position(&labels::identity("", labels)?.container)?;
+    Some((assignment, index))
 }
 
 pub fn variables(answer: &ContainerInspectResponse) -> impl Iterator<Item = (&str, &str)> {
@@ -71,9 +74,9 @@ pub fn log_options(answer: &ContainerInspectResponse) -> impl Iterator<Item = (&
     answer.host_config.iter().filter_map(|host| host.log_config.as_ref()?.config.as_ref()).flatten()
 }
 
-pub fn remnant(answer: ContainerInspectResponse) -> Option<Remnant> {
-    let (order, index) = owner(&answer)?;
-    let (definition, mut values) = (order.task.member(index), PrivateValues::new());
+pub fn recovered(answer: ContainerInspectResponse) -> Option<RecoveredContainer> {
+    let (assignment, index) = owner(&answer)?;
+    let (definition, mut values) = (assignment.task.member(index), PrivateValues::new());
     let container = definition.name.clone();
     // Where a secret has taken the place of a plain value, that value is lost. It must not be taken for it.
     for (name, value) in variables(&answer).filter(|(name, _)| !definition.secrets.variables.contains_key(*name)) {
@@ -97,14 +100,14 @@ pub fn remnant(answer: ContainerInspectResponse) -> Option<Remnant> {
         );
     }
     let (is_running, created_at) = (answer.state?.running == Some(true), time(&answer.created)?);
-    Some(Remnant { order, values, container, id, is_running, created_at })
+    Some(RecoveredContainer { assignment, values, container, id, is_running, created_at })
 }
 
 pub fn address(network: NetworkSettings) -> Option<IpAddr> {
     network.networks.into_iter().flatten().filter_map(|(_, end)| end.ip_address?.parse().ok()).min()
 }
 
-fn vitals(state: ContainerState, mut network: NetworkSettings) -> Vitals {
+fn running_info(state: ContainerState, mut network: NetworkSettings) -> RunningInfo {
     let (is_checked, health) = (state.health.is_some(), state.health.unwrap_or_default());
     let latest = health.log.and_then(|mut log| log.pop()).unwrap_or_default();
     let mut ports = BTreeSet::new();
@@ -125,7 +128,7 @@ fn vitals(state: ContainerState, mut network: NetworkSettings) -> Vitals {
             })
         }));
     }
-    Vitals {
+    RunningInfo {
         pid: state.pid.and_then(|pid| pid.try_into().ok()),
         is_paused: state.paused == Some(true),
         health: match health.status {
@@ -141,7 +144,7 @@ fn vitals(state: ContainerState, mut network: NetworkSettings) -> Vitals {
     }
 }
 
-pub fn sighting(entry: ContainerSummary) -> Option<Sighting> {
+pub fn listed_container(entry: ContainerSummary) -> Option<ListedContainer> {
     use ContainerSummaryStateEnum::*;
     let health = match entry.status.unwrap_or_default() {
         status if status.contains("(healthy)") => Some(Health::Healthy),
@@ -149,13 +152,13 @@ pub fn sighting(entry: ContainerSummary) -> Option<Sighting> {
         _ => None,
     };
     let seen = match entry.state {
-        Some(CREATED) => Seen::Created,
-        Some(RUNNING | RESTARTING | STOPPING) => Seen::Running(health),
-        Some(PAUSED) => Seen::Paused,
+        Some(CREATED) => ListedState::Created,
+        Some(RUNNING | RESTARTING | STOPPING) => ListedState::Running(health),
+        Some(PAUSED) => ListedState::Paused,
         // For a state that we do not know this is the safe guess: it leads to an inspection, and to nothing else.
-        Some(EXITED | REMOVING | DEAD | EMPTY) | None => Seen::Exited,
+        Some(EXITED | REMOVING | DEAD | EMPTY) | None => ListedState::Exited,
     };
-    Some(Sighting { identity: labels::identity(&entry.id?, &entry.labels?)?, seen })
+    Some(ListedContainer { identity: labels::identity(&entry.id?, &entry.labels?)?, seen })
 }
 
 pub fn event(message: EventMessage) -> Option<Event> {

@@ -20,7 +20,7 @@ const TMPFS: &str = "/dev/shm";
 const TMPFS_MAGIC: FsWord = 0x0102_1994;
 
 #[derive(Clone)]
-pub struct Scratch {
+pub struct RunFiles {
     /// It keeps the host's other users out, so what is in it can be open to whichever user a container runs as.
     root: PathBuf,
     /// The root goes with its last run, and must not while the next is being made.
@@ -29,9 +29,9 @@ pub struct Scratch {
     pub cluster: Cluster,
 }
 
-impl Scratch {
-    pub fn new(host: &HostId, cluster: &Cluster) -> Scratch {
-        Scratch {
+impl RunFiles {
+    pub fn new(host: &HostId, cluster: &Cluster) -> RunFiles {
+        RunFiles {
             root: Path::new(TMPFS).join(format!("longshore-{host}")),
             turn: Arc::default(),
             cluster: cluster.clone(),
@@ -78,12 +78,12 @@ impl Scratch {
 
     /// Writes what the container mounts.
     pub fn prepare(&self, container: &Container) -> io::Result<()> {
-        let (run, _turn) = (&container.order.run, self.lock());
+        let (run, _turn) = (&container.assignment.run, self.lock());
         let write = |path: PathBuf, content: &[u8]| {
             fs::write(&path, content).and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o644)))
         };
         let prepare = || {
-            for (name, content) in &container.supplies.files {
+            for (name, content) in &container.resolved.files {
                 self.make(&self.secrets(run, container.index), 0o755)?;
                 write(self.secrets(run, container.index).join(name), content)?;
             }
@@ -127,7 +127,7 @@ impl Scratch {
 
 pub struct StandIn {
     _listener: UnixListener,
-    to_release: Option<(Scratch, RunId)>,
+    to_release: Option<(RunFiles, RunId)>,
 }
 
 impl Drop for StandIn {

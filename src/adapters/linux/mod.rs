@@ -16,5 +16,5 @@ pub use self::cni::{NetworkList, Plugins};
 pub use self::host::Linux;
 pub use self::links::own_address_in;
 pub use self::mounts::is_mounted;
-pub use self::sandbox::Kernel;
+pub use self::sandbox::LinuxSandbox;
 pub use self::state_dir::{StateDir, StateDirError};

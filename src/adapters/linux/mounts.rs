@@ -70,11 +70,11 @@ pub fn is_mounted(path: &Path) -> io::Result<bool> {
 pub fn source(pid: u32, path: &Path) -> io::Result<PathBuf> {
     let identity = |path: &Path| fs::metadata(path).map(|file| (file.dev(), file.ino()));
     let bound = identity(Path::new(&format!("/proc/{pid}/root{}", path.display())))?;
-    let unseen = || io::Error::other("the agent does not see Docker's own file");
-    let bind = table_of(&pid.to_string())?.into_iter().rfind(|entry| entry.path == path).ok_or_else(unseen)?;
+    let status_unknown = || io::Error::other("the agent does not see Docker's own file");
+    let bind = table_of(&pid.to_string())?.into_iter().rfind(|entry| entry.path == path).ok_or_else(status_unknown)?;
     let own = table()?.into_iter().filter(|own| own.device == bind.device);
     let mut ways = own.filter_map(|own| Some(own.path.join(bind.root.strip_prefix(&own.root).ok()?)));
-    ways.find(|way| identity(way).is_ok_and(|found| found == bound)).ok_or_else(unseen)
+    ways.find(|way| identity(way).is_ok_and(|found| found == bound)).ok_or_else(status_unknown)
 }
 
 pub async fn examine(path: &Path) -> Mount {

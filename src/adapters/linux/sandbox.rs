@@ -11,26 +11,26 @@ use async_trait::async_trait;
 use super::cgroups::Cgroups;
 use super::cni::{Attachments, NetworkList, Plugins};
 use super::links;
-use crate::model::{Abilities, HostId, Order, RunId};
-use crate::ports::sandbox::{CgroupDriver, Holder, Resources};
+use crate::model::{Assignment, HostCapabilities, HostId, RunId};
+use crate::ports::sandbox::{CgroupDriver, Holder, Sandbox};
 use crate::spec::Mac;
 
-pub struct Kernel {
-    abilities: Arc<Abilities>,
+pub struct LinuxSandbox {
+    capabilities: Arc<HostCapabilities>,
     cgroups: Cgroups,
     attachments: Attachments,
 }
 
-impl Kernel {
+impl LinuxSandbox {
     pub fn new(
         host: &HostId,
         state_dir: &Path,
-        abilities: Abilities,
+        capabilities: HostCapabilities,
         plugins: Plugins,
         network: Option<NetworkList>,
-    ) -> Kernel {
+    ) -> LinuxSandbox {
         let attachments = Attachments::new(host.clone(), state_dir, plugins, network);
-        Kernel { abilities: Arc::new(abilities), cgroups: Cgroups::new(host), attachments }
+        LinuxSandbox { capabilities: Arc::new(capabilities), cgroups: Cgroups::new(host), attachments }
     }
 
     /// Makes sure that systemd leaves the tasks which an earlier release has started to the drain of a shutdown.
@@ -40,21 +40,21 @@ impl Kernel {
 }
 
 #[async_trait]
-impl Resources for Kernel {
-    fn abilities(&self) -> Arc<Abilities> {
-        self.abilities.clone()
+impl Sandbox for LinuxSandbox {
+    fn capabilities(&self) -> Arc<HostCapabilities> {
+        self.capabilities.clone()
     }
 
-    async fn confine(&self, order: &Order, driver: CgroupDriver) -> io::Result<String> {
-        self.cgroups.make(order, driver).await
+    async fn confine(&self, assignment: &Assignment, driver: CgroupDriver) -> io::Result<String> {
+        self.cgroups.make(assignment, driver).await
     }
 
     async fn await_interface(&self, mac: Mac) -> io::Result<()> {
         links::appearance(mac).await
     }
 
-    async fn attach(&self, order: &Order, holder: &Holder) -> io::Result<Option<IpAddr>> {
-        self.attachments.attach(order, holder).await
+    async fn attach(&self, assignment: &Assignment, holder: &Holder) -> io::Result<Option<IpAddr>> {
+        self.attachments.attach(assignment, holder).await
     }
 
     async fn release(&self, run: &RunId) -> io::Result<()> {

@@ -123,7 +123,7 @@ impl Session {
         let (mut failures, mut longest) = (0, FIRST_PAUSE);
         loop {
             let answer = self.send(Request::from_parts(head.clone(), body.clone())).await;
-            let may_pass = match &answer {
+            let is_retryable = match &answer {
                 Ok(answer) if is_throttled(answer) => true,
                 Ok(answer) if !answer.status().is_server_error() => false,
                 _ => {
@@ -133,7 +133,7 @@ impl Session {
             };
             // Calls that were throttled together must not come back together.
             let next_try = Instant::now() + longest.mul_f64(0.5 + fastrand::f64() / 2.0);
-            if !may_pass || next_try > last_try {
+            if !is_retryable || next_try > last_try {
                 let host = head.uri.host().unwrap_or_default();
                 return answer.map_err(|why| format!("AWS cannot be reached at {host}: {why}"));
             }

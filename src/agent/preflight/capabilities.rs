@@ -92,7 +92,7 @@ impl Preflight {
                 (false, Mode::Auto) => Level::Warning.of(name.into(), format!("off: {detail}")),
                 (false, Mode::On) => Level::Error.of(name.into(), format!("[capabilities] {name} is on, but {detail}")),
             });
-            self.abilities.capabilities.push(CapabilityStatus { name, on, detail });
+            self.capabilities.capabilities.push(CapabilityStatus { name, on, detail });
         }
     }
 
@@ -106,7 +106,7 @@ impl Preflight {
         may_run_plugins(docker_pid)?;
         Plugins::new(&config.cni).verify(&list).await.map_err(|error| error.to_string())?;
         let found = format!("network {}, in version {}, with {}", list.name, list.cni_version, listed(list.programs()));
-        (self.abilities.cni_maps_ports, self.network) = (list.maps_ports(), Some(list));
+        (self.capabilities.cni_maps_ports, self.network) = (list.maps_ports(), Some(list));
         Ok(found)
     }
 
@@ -121,8 +121,8 @@ impl Preflight {
         }
         let mut seen = std::collections::BTreeSet::new();
         ids.retain(|id| seen.insert(id.clone()));
-        self.abilities.gpus = ids;
-        Ok(listed(&self.abilities.gpus))
+        self.capabilities.gpus = ids;
+        Ok(listed(&self.capabilities.gpus))
     }
 }
 

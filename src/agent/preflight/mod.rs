@@ -12,7 +12,7 @@ use serde::Serialize;
 pub use self::units::check_containers;
 use crate::adapters::docker::{Connection, Facts};
 use crate::adapters::linux::{Hierarchy, NetworkList, StateDir};
-use crate::model::Abilities;
+use crate::model::HostCapabilities;
 use crate::spec::{Config, ImagesConfig, Size};
 
 /// An agent with containers to look after does not wait for a Docker that hangs.
@@ -46,7 +46,7 @@ impl Level {
 
 pub struct Preflight {
     pub findings: Vec<Finding>,
-    pub abilities: Abilities,
+    pub capabilities: HostCapabilities,
     pub network: Option<NetworkList>,
 }
 
@@ -54,12 +54,12 @@ impl Preflight {
     pub async fn run(config: &Config, dir: &StateDir, docker: &Connection) -> Preflight {
         let (facts, docker_pid, units) =
             futures::join!(docker.facts(DOCKER_PATIENCE), docker.process(), units::check(config, dir));
-        let abilities = Abilities {
+        let capabilities = HostCapabilities {
             has_cgroup_v2: Hierarchy::of_this_host() == Hierarchy::V2,
             ignored_limits: facts.as_ref().map(|facts| facts.ignored_limits.clone()).unwrap_or_default(),
-            ..Abilities::default()
+            ..HostCapabilities::default()
         };
-        let mut preflight = Preflight { findings: docker::check(&facts), abilities, network: None };
+        let mut preflight = Preflight { findings: docker::check(&facts), capabilities, network: None };
         preflight.findings.push(capabilities::init());
         preflight.find_capabilities(config, facts.as_ref().ok(), docker_pid).await;
         preflight.findings.extend(free_disk("state disk", dir.path(), STATE_MIN_FREE));

@@ -60,7 +60,7 @@ impl RecoveryError {
     }
 
     /// Whether trying again could help.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_retryable(&self) -> bool {
         use RecoveryError::*;
         matches!(self, NoDocker(_) | Containers(_) | Store { error: StoreError::Io(_), .. })
     }
@@ -114,9 +114,11 @@ pub async fn repair(dir: &StateDir, docker: Connection, boot: &BootId) -> Result
     let labelled = docker.hosts_of(dir.path()).await?;
     let host_id = dir.host_id().map_err(unusable)?.map_or_else(|| lost_host_id(labelled, &mut notes), Ok)?;
 
-    let (now, remnants) =
-        (SystemClock.now(), Docker::new(docker, host_id.clone(), dir.path(), &Config::default()).remnants().await?);
-    let Repaired { mut writes, notes: repairs } = engine::repair(now, boot, &records, &remnants);
+    let (now, recovered_containers) = (
+        SystemClock.now(),
+        Docker::new(docker, host_id.clone(), dir.path(), &Config::default()).recovered_containers().await?,
+    );
+    let Repaired { mut writes, notes: repairs } = engine::repair(now, boot, &records, &recovered_containers);
     let images = records
         .into_iter()
         .filter(|(key, json)| key.starts_with(&PulledImage::key("")) && PulledImage::read(key, json).is_ok());

@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 use tonic::Status;
 
 use super::Answer;
-use super::data_dir::{Label, Shelf, id_for};
+use super::data_dir::{DataDir, Label, id_for};
 use crate::adapters::csi::wire;
 use crate::adapters::csi::wire::Empty;
 
@@ -17,7 +17,7 @@ fn some<T>(field: &str, items: &[T]) -> Answer<()> {
     if items.is_empty() { Err(Status::invalid_argument(format!("{field} is required"))) } else { Ok(()) }
 }
 
-pub fn create(shelf: &Shelf, request: wire::CreateVolume) -> Answer<wire::CreatedVolume> {
+pub fn create(shelf: &DataDir, request: wire::CreateVolume) -> Answer<wire::CreatedVolume> {
     let volume_id = id_for(&request.name)?;
     some("a capability", &request.capabilities)?;
     if let Some(key) = request.parameters.keys().next() {
@@ -57,11 +57,14 @@ pub fn create(shelf: &Shelf, request: wire::CreateVolume) -> Answer<wire::Create
     Ok(wire::CreatedVolume { volume: Some(volume) })
 }
 
-pub fn delete(shelf: &Shelf, request: wire::Delete) -> Answer<Empty> {
+pub fn delete(shelf: &DataDir, request: wire::Delete) -> Answer<Empty> {
     Ok(shelf.volume(&request.id)?.delete().map(|()| Empty {})?)
 }
 
-pub fn validate(shelf: &Shelf, wire::Validate { volume_id, capabilities }: wire::Validate) -> Answer<wire::Validated> {
+pub fn validate(
+    shelf: &DataDir,
+    wire::Validate { volume_id, capabilities }: wire::Validate,
+) -> Answer<wire::Validated> {
     some("a capability", &capabilities)?;
     shelf.volume(&volume_id)?.label()?;
     let is_folder = capabilities.iter().all(|capability| capability.mount.is_some());
@@ -69,7 +72,7 @@ pub fn validate(shelf: &Shelf, wire::Validate { volume_id, capabilities }: wire:
     Ok(wire::Validated { confirmed: is_folder.then_some(wire::Confirmed { capabilities }), message })
 }
 
-pub fn expand(shelf: &Shelf, request: wire::ControllerExpand) -> Answer<wire::Expanded> {
+pub fn expand(shelf: &DataDir, request: wire::ControllerExpand) -> Answer<wire::Expanded> {
     let volume = shelf.volume(&request.volume_id)?;
     let wanted = request.capacity.ok_or_else(|| Status::invalid_argument("a capacity is required"))?.required_bytes;
     let mut label = volume.label()?;
@@ -78,7 +81,7 @@ pub fn expand(shelf: &Shelf, request: wire::ControllerExpand) -> Answer<wire::Ex
     Ok(wire::Expanded { capacity_bytes: label.bytes, node_expansion_required: false })
 }
 
-pub fn snapshot(shelf: &Shelf, request: wire::CreateSnapshot) -> Answer<wire::CreatedSnapshot> {
+pub fn snapshot(shelf: &DataDir, request: wire::CreateSnapshot) -> Answer<wire::CreatedSnapshot> {
     let (snapshot_id, source_volume_id) = (id_for(&request.name)?, request.source_volume_id);
     let (snapshot, volume) = (shelf.snapshot(&snapshot_id)?, shelf.volume(&source_volume_id)?);
     if snapshot.find()?.is_none() {
@@ -94,6 +97,6 @@ pub fn snapshot(shelf: &Shelf, request: wire::CreateSnapshot) -> Answer<wire::Cr
     })
 }
 
-pub fn delete_snapshot(shelf: &Shelf, request: wire::Delete) -> Answer<Empty> {
+pub fn delete_snapshot(shelf: &DataDir, request: wire::Delete) -> Answer<Empty> {
     Ok(shelf.snapshot(&request.id)?.delete().map(|()| Empty {})?)
 }

@@ -11,7 +11,7 @@ use tonic::Status;
 
 use super::{Answer, required};
 
-pub struct Shelf(PathBuf);
+pub struct DataDir(PathBuf);
 
 #[derive(Serialize, Deserialize)]
 pub struct Label {
@@ -29,9 +29,9 @@ pub fn id_for(name: &str) -> Answer<String> {
     Ok(hex::encode(&Sha256::digest(required("name", name)?)[..16]))
 }
 
-impl Shelf {
-    pub fn new(dir: PathBuf) -> Shelf {
-        Shelf(dir)
+impl DataDir {
+    pub fn new(dir: PathBuf) -> DataDir {
+        DataDir(dir)
     }
 
     pub fn volume(&self, id: &str) -> Answer<Item> {

@@ -15,7 +15,7 @@ use axum::routing::{MethodRouter, post};
 use prost::Message;
 use tonic::Status;
 
-use self::data_dir::Shelf;
+use self::data_dir::DataDir;
 use super::endpoint;
 use super::endpoint::Endpoint;
 use crate::adapters::csi::wire;
@@ -40,13 +40,13 @@ pub async fn run(Args { endpoint, dir }: Args) -> io::Result<()> {
     if !dir.is_dir() {
         return Err(io::Error::other(format!("there is no folder {dir:?}; mount a volume of the host there")));
     }
-    let routes = routes(&Arc::new(Mutex::new(Shelf::new(dir))));
+    let routes = routes(&Arc::new(Mutex::new(DataDir::new(dir))));
     let listener = endpoint::listen_at(socket).await?;
     println!("listening on {endpoint}");
     axum::serve(listener, routes).with_graceful_shutdown(stop).await
 }
 
-fn routes(shelf: &Arc<Mutex<Shelf>>) -> Router {
+fn routes(shelf: &Arc<Mutex<DataDir>>) -> Router {
     let info = wire::PluginInfo {
         name: "local.csi.longshore".to_owned(),
         vendor_version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -85,8 +85,8 @@ fn always<A: Message + Clone + 'static>(answer: A) -> MethodRouter {
 
 /// One call at a time, beside the thread that answers probes.
 fn on<Q: Message + Default + 'static, A: Message + 'static>(
-    shelf: &Arc<Mutex<Shelf>>,
-    handle: fn(&Shelf, Q) -> Answer<A>,
+    shelf: &Arc<Mutex<DataDir>>,
+    handle: fn(&DataDir, Q) -> Answer<A>,
 ) -> MethodRouter {
     let shelf = shelf.clone();
     unary(move |request| {

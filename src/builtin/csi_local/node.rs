@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::mount::{MountFlags, UnmountFlags};
 use tonic::Status;
 
-use super::data_dir::Shelf;
+use super::data_dir::DataDir;
 use super::{Answer, data_dir, required};
 use crate::adapters::csi::wire;
 use crate::adapters::csi::wire::{Empty, number};
@@ -66,7 +66,7 @@ fn device(publish_context: &crate::ports::csi::Context) -> Answer<&Path> {
     })
 }
 
-pub fn stage(shelf: &Shelf, request: wire::NodeStage) -> Answer<Empty> {
+pub fn stage(shelf: &DataDir, request: wire::NodeStage) -> Answer<Empty> {
     let (volume, staging) = (shelf.volume(&request.volume_id)?, path("the staging path", &request.staging_path)?);
     match flags(request.capability)? {
         None => drop(device(&request.publish_context)?),
@@ -75,12 +75,12 @@ pub fn stage(shelf: &Shelf, request: wire::NodeStage) -> Answer<Empty> {
     Ok(Empty {})
 }
 
-pub fn unstage(_: &Shelf, request: wire::NodeUndo) -> Answer<Empty> {
+pub fn unstage(_: &DataDir, request: wire::NodeUndo) -> Answer<Empty> {
     required("the volume's id", &request.volume_id)?;
     Ok(unbind(&path("the staging path", &request.path)?).map(|()| Empty {})?)
 }
 
-pub fn publish(shelf: &Shelf, request: wire::NodePublish) -> Answer<Empty> {
+pub fn publish(shelf: &DataDir, request: wire::NodePublish) -> Answer<Empty> {
     let (volume, target) = (shelf.volume(&request.volume_id)?, path("the target path", &request.target_path)?);
     let Some(flags) = flags(request.capability)? else {
         let device = device(&request.publish_context)?;
@@ -99,7 +99,7 @@ pub fn publish(shelf: &Shelf, request: wire::NodePublish) -> Answer<Empty> {
     Ok(Empty {})
 }
 
-pub fn unpublish(_: &Shelf, request: wire::NodeUndo) -> Answer<Empty> {
+pub fn unpublish(_: &DataDir, request: wire::NodeUndo) -> Answer<Empty> {
     required("the volume's id", &request.volume_id)?;
     let target = path("the target path", &request.path)?;
     unbind(&target)?;
@@ -111,7 +111,7 @@ pub fn unpublish(_: &Shelf, request: wire::NodeUndo) -> Answer<Empty> {
     Ok(Empty {})
 }
 
-pub fn measure(shelf: &Shelf, request: wire::NodeStats) -> Answer<wire::Usages> {
+pub fn measure(shelf: &DataDir, request: wire::NodeStats) -> Answer<wire::Usages> {
     let (volume, at) = (shelf.volume(&request.volume_id)?, path("the volume's path", &request.path)?);
     let total = volume.label()?.bytes;
     if !is_mounted(&at)? {

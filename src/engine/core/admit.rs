@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use super::drain::Network;
 use super::needs::Gates;
-use super::rooms::{Holdings, Shortage};
-use super::{Core, Tracked};
+use super::rooms::{Reservations, Shortage};
+use super::{Core, TrackedRun};
 use crate::base::clock::{Moment, Now};
-use crate::model::{Kind, RunId, Stage, WaitCode, Waiting, Want};
-use crate::spec::{Name, Room};
+use crate::model::{DesiredState, Kind, RunId, Stage, WaitCode, Waiting};
+use crate::spec::{Name, Resources};
 
 /// How long tasks hold back for a daemon that they do not need, so that it is still the first to start.
 const HEAD_START: Duration = Duration::from_secs(2);
@@ -24,14 +24,14 @@ const FIRST_LIFT: Duration = Duration::from_secs(10);
 /// The room that a task which was passed keeps free for itself.
 struct Claim {
     holder: String,
-    room: Room,
+    room: Resources,
     /// Tasks that were in line by then are not bound by it.
     lifted_at: Option<Moment>,
 }
 
 impl Core {
     pub(super) fn admit(&mut self, now: Now) {
-        for id in self.select(|tracked| tracked.is_pending() && tracked.run.order.want == Want::Wait) {
+        for id in self.select(|tracked| tracked.is_pending() && tracked.run.assignment.desired == DesiredState::Wait) {
             self.end_backoff(now, &id);
         }
         if let Some(complaint) = self.survey.complaint() {
@@ -52,7 +52,7 @@ impl Core {
             if self.host.drain.is_some() { run.not_before.min(run.since + DRAIN_BACKOFF) } else { run.not_before };
         let message = run.past.last_failure.as_ref().map(|failure| format!("backing off: {}", failure.message));
         if self.has_come(now, until) {
-            self.tracked(id).want(now, Want::Prepare);
+            self.tracked(id).desired(now, DesiredState::Prepare);
         } else {
             let waiting = WaitCode::Backoff.because(message.unwrap_or_default()).until(now.wall_at(until));
             self.tracked(id).waiting = Some(waiting);
@@ -68,7 +68,7 @@ impl Core {
         let occupied = self.occupied_slots();
         for id in self.select(|tracked| tracked.is_daemon() && is_prepared(tracked)) {
             // Its room is reserved, so this matters only if the capacity has shrunk or its last holder is leaving.
-            let (in_use, daemon) = (Holdings::default().with(self.live()), &self.runs[&id]);
+            let (in_use, daemon) = (Reservations::default().with(self.live()), &self.runs[&id]);
             let turn = out_of_turn(daemon, gates, &occupied, self.may_overlap(daemon));
             let waiting = turn.or_else(|| self.lacks_room(&in_use, daemon));
             self.decide(now, &id, waiting);
@@ -76,7 +76,7 @@ impl Core {
     }
 
     /// A declared handover from one outdated run.
-    fn may_overlap(&self, daemon: &Tracked) -> bool {
+    fn may_overlap(&self, daemon: &TrackedRun) -> bool {
         let live: Vec<_> = self.live().filter(|other| other.is_daemon() && other.name() == daemon.name()).collect();
         let applied = self.workloads.get(daemon.name()).filter(|applied| applied.spec.overlaps());
         matches!((applied, &live[..]), (Some(applied), [old]) if !applied.matches(&old.run)) && !self.is_frozen()
@@ -114,23 +114,23 @@ impl Core {
     /// Admits the run unless it has something to wait for. Says whether it did.
     fn decide(&mut self, now: Now, id: &RunId, waiting: Option<Waiting>) -> bool {
         let waiting = waiting.or_else(|| self.other_writer(&self.runs[id]));
-        let granted = waiting.map_or_else(|| self.grant(&self.runs[id]), Err);
+        let granted = waiting.map_or_else(|| self.allocated(&self.runs[id]), Err);
         let (admitted, tracked) = (granted.is_ok(), self.tracked(id));
         tracked.waiting = granted.as_ref().err().cloned();
-        if let Ok(grant) = granted {
-            (tracked.run.admitted, tracked.run.order.grant) = (true, grant);
+        if let Ok(allocated) = granted {
+            (tracked.run.admitted, tracked.run.assignment.allocated) = (true, allocated);
             // With volumes, that comes when they are published.
-            if tracked.run.order.volumes.is_empty() {
-                tracked.want(now, Want::Run);
+            if tracked.run.assignment.volumes.is_empty() {
+                tracked.desired(now, DesiredState::Run);
             }
             self.network = Network::MayExist;
         }
         admitted
     }
 
-    fn lacks_room(&self, taken: &Holdings, tracked: &Tracked) -> Option<Waiting> {
+    fn lacks_room(&self, taken: &Reservations, tracked: &TrackedRun) -> Option<Waiting> {
         let shortage = Shortage::find(self.setting.capacity, &taken.room, &tracked.room)?;
-        let incapable = self.incapable(&tracked.run.order.task, None).map(|why| WaitCode::Capability.because(why));
+        let incapable = self.incapable(&tracked.run.assignment.task, None).map(|why| WaitCode::Capability.because(why));
         incapable.or_else(|| Some(shortage.code().because(taken.explain(shortage))))
     }
 
@@ -144,7 +144,7 @@ impl Core {
         claim
     }
 
-    fn yields_to(&self, claim: &Claim, taken: &Room, task: &Tracked) -> Option<Waiting> {
+    fn yields_to(&self, claim: &Claim, taken: &Resources, task: &TrackedRun) -> Option<Waiting> {
         let mut taken = taken.clone();
         taken.add(&claim.room);
         let shortage = Shortage::find(self.setting.capacity, &taken, &task.room)?;
@@ -155,7 +155,7 @@ impl Core {
     /// A daemon that is about to start for the first time, and is worth a moment's wait.
     fn head_start(&mut self, now: Now) -> Option<Waiting> {
         let occupied = self.occupied_slots();
-        let is_about_to_start = |daemon: &&Tracked| {
+        let is_about_to_start = |daemon: &&TrackedRun| {
             let is_next = daemon.is_live() || (daemon.is_pending() && !occupied.contains(&(daemon.name().clone(), 0)));
             daemon.is_daemon() && is_next && daemon.run.past.failures == 0 && daemon.report.stage < Stage::Running
         };
@@ -165,11 +165,18 @@ impl Core {
     }
 }
 
-fn is_prepared(tracked: &Tracked) -> bool {
-    tracked.is_pending() && tracked.run.order.want == Want::Prepare && tracked.report.stage == Stage::Prepared
+fn is_prepared(tracked: &TrackedRun) -> bool {
+    tracked.is_pending()
+        && tracked.run.assignment.desired == DesiredState::Prepare
+        && tracked.report.stage == Stage::Prepared
 }
 
-fn out_of_turn(tracked: &Tracked, gates: &Gates, occupied: &BTreeSet<(Name, u32)>, may_join: bool) -> Option<Waiting> {
+fn out_of_turn(
+    tracked: &TrackedRun,
+    gates: &Gates,
+    occupied: &BTreeSet<(Name, u32)>,
+    may_join: bool,
+) -> Option<Waiting> {
     let is_occupied = tracked.kind() != Kind::Task && occupied.contains(&(tracked.name().clone(), tracked.run.replica));
     let predecessor = || WaitCode::Predecessor.because("waiting for what it replaces to exit");
     gates.shut_to(&tracked.run).or_else(|| (is_occupied && !may_join).then(predecessor))

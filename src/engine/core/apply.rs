@@ -5,25 +5,26 @@
 use std::collections::BTreeSet;
 
 use super::needs::needs;
-use super::records::{Hold, Past};
+use super::records::{RestartHistory, StopRequest};
 use super::rooms::{Shortage, remedy};
 use super::target::Purpose;
-use super::{Applied, Core, MountFacts, Tracked};
+use super::{Core, MountFacts, TrackedRun, WorkloadRecord};
 use crate::base::clock::Now;
 use crate::base::text::listed;
 use crate::model::{
-    Apply, ApplyResult, Change, ChangeKind, DrainCause, Kind, Refusal, Restart, Selection, StopCode, WorkloadState,
+    Apply, ApplyResult, ApplySource, Change, ChangeKind, DrainCause, Kind, RequestError, Restart, Selection, StopCode,
+    WorkloadState,
 };
-use crate::spec::{Name, Problem, Problems, Room, Stack, Surroundings};
+use crate::spec::{Name, Problem, Problems, Resources, Stack, ValidationContext};
 
 impl Core {
-    pub fn apply(&mut self, now: Now, mut request: Apply, facts: &MountFacts) -> Result<ApplyResult, Refusal> {
+    pub fn apply(&mut self, now: Now, mut request: Apply, facts: &MountFacts) -> Result<ApplyResult, RequestError> {
         self.learn_paths(facts);
         request.stacks.iter_mut().for_each(|stack| self.name_as_in_directory(stack));
         let stacks: Vec<_> = request
             .stacks
             .iter()
-            .filter(|stack| !(request.only_changes && self.is_up_to_date(stack)))
+            .filter(|stack| !(request.source == ApplySource::Startup && self.is_up_to_date(stack)))
             .cloned()
             .collect();
         let before = self.clone();
@@ -39,22 +40,25 @@ impl Core {
         request: &Apply,
         stacks: &[Stack],
         facts: &MountFacts,
-    ) -> Result<Vec<Change>, Refusal> {
+    ) -> Result<Vec<Change>, RequestError> {
         Problems::none(stacks.iter().filter_map(|stack| self.name_of_another_folder(stack)).collect())?;
-        let wanted: Vec<(&Stack, Applied)> = stacks.iter().flat_map(|stack| self.as_applied(stack, request)).collect();
+        let wanted: Vec<(&Stack, WorkloadRecord)> =
+            stacks.iter().flat_map(|stack| self.as_applied(stack, request)).collect();
         let is_wanted = |name: &Name| wanted.iter().any(|(_, applied)| applied.name == *name);
-        let is_covered = |old: &Applied| {
+        let is_covered = |old: &WorkloadRecord| {
             let has_it = |stacks: &[Stack]| stacks.iter().any(|stack| stack.name == old.stack);
-            has_it(stacks) || (request.from_directory && old.is_from_directory && !has_it(&request.stacks))
+            has_it(stacks)
+                || (request.source.is_stacks_directory() && old.is_from_directory && !has_it(&request.stacks))
         };
-        let is_dropped = |old: &Applied| !is_wanted(&old.name) && is_covered(old);
+        let is_dropped = |old: &WorkloadRecord| !is_wanted(&old.name) && is_covered(old);
         let dropped: Vec<_> = self.workloads.values().filter(|old| is_dropped(old)).cloned().collect();
 
-        let stays =
-            |old: &&Applied| !(is_wanted(&old.name) || old.is_being_removed() || (request.prune && is_dropped(old)));
+        let stays = |old: &&WorkloadRecord| {
+            !(is_wanted(&old.name) || old.is_being_removed() || (request.prune && is_dropped(old)))
+        };
         let others = self.workloads.values().filter(stays).map(|other| (&other.name, &other.spec)).collect();
         let volumes = self.volume_records().filter(|it| !it.is_being_removed).map(|it| (&it.name, &*it.spec)).collect();
-        let mut problems = Stack::check(stacks, &Surroundings::Exactly(others, volumes));
+        let mut problems = Stack::check(stacks, &ValidationContext::Exactly(others, volumes));
         problems.extend(
             wanted.iter().filter_map(|(stack, new)| Some(located(stack, new, Problem::new("", self.taken(new)?)))),
         );
@@ -64,16 +68,18 @@ impl Core {
             let volumes = shared.check(new.spec.task(), earlier).into_iter().map(|problem| problem.under("task"));
             problems.extend(volumes.chain(self.too_many_writers(new)).map(|problem| located(stack, new, problem)));
         }
-        let reserved = stacks.iter().filter(|stack| stack.name.as_str() == Stack::OF_ECS && !request.by_ecs);
+        let reserved = stacks
+            .iter()
+            .filter(|stack| stack.name.as_str() == Stack::OF_ECS && !matches!(request.source, ApplySource::Ecs { .. }));
         problems.extend(reserved.map(|stack| {
             Problem::new("name", "this name is kept for the ECS API; choose another").in_file(stack.file.as_deref())
         }));
         Problems::none(problems)?;
-        if request.after_interrupt {
+        if request.source == ApplySource::Up {
             self.resume(DrainCause::Interrupt);
         }
         if self.host.drain.is_some() {
-            return Err(Refusal::Drained);
+            return Err(RequestError::Drained);
         }
 
         let states: Vec<_> = self.workload_statuses(&self.slots());
@@ -82,14 +88,16 @@ impl Core {
         let mut changes: Vec<_> = wanted
             .iter()
             .map(|(_, new)| match self.workloads.get_mut(&new.name) {
-                Some(old) if request.only_changes && old.was_given(&new.spec) && !old.is_incomplete => {
+                Some(old)
+                    if request.source == ApplySource::Startup && old.was_given(&new.spec) && !old.is_incomplete =>
+                {
                     old.is_from_directory = new.is_from_directory;
                     ChangeKind::Unchanged.of(new.kind(), &new.name)
                 }
                 _ => self.record(now, new, state(&new.name)),
             })
             .collect();
-        for (_, new) in wanted.iter().filter(|_| request.restarts) {
+        for (_, new) in wanted.iter().filter(|_| matches!(request.source, ApplySource::Ecs { restarts: true, .. })) {
             self.restart_workload(now, &new.name)?;
         }
         if request.prune {
@@ -109,17 +117,26 @@ impl Core {
         Ok(changes)
     }
 
-    fn as_applied<'a>(&self, stack: &'a Stack, request: &Apply) -> Vec<(&'a Stack, Applied)> {
+    fn as_applied<'a>(&self, stack: &'a Stack, request: &Apply) -> Vec<(&'a Stack, WorkloadRecord)> {
         let one = |(name, spec): (&Name, _)| {
-            let new = Applied::new(name.clone(), stack.name.clone(), spec);
-            let (is_from_directory, annotation) = (request.from_directory, request.annotation.clone());
-            (stack, Applied { is_from_directory, annotation, predecessors: self.predecessors(stack, &new), ..new })
+            let new = WorkloadRecord::new(name.clone(), stack.name.clone(), spec);
+            let (is_from_directory, annotation) = (
+                request.source.is_stacks_directory(),
+                match &request.source {
+                    ApplySource::Ecs { annotation, .. } => annotation.clone(),
+                    _ => None,
+                },
+            );
+            (
+                stack,
+                WorkloadRecord { is_from_directory, annotation, predecessors: self.predecessors(stack, &new), ..new },
+            )
         };
         stack.workloads().map(one).collect()
     }
 
     /// Why the name cannot be had, if it cannot.
-    fn taken(&self, new: &Applied) -> Option<String> {
+    fn taken(&self, new: &WorkloadRecord) -> Option<String> {
         if self.volumes.contains_key(&new.name) {
             return Some(format!("{} is a volume on this host; rename it", new.name));
         }
@@ -133,13 +150,13 @@ impl Core {
     }
 
     /// Applying is also how a user says "try again now", so it ends a hold, a back-off and a policy's giving up.
-    fn record(&mut self, now: Now, new: &Applied, state: Option<WorkloadState>) -> Change {
+    fn record(&mut self, now: Now, new: &WorkloadRecord, state: Option<WorkloadState>) -> Change {
         use WorkloadState::{Converging, Idle, Ready};
         let Some(old) = self.workloads.get(&new.name).cloned() else {
             self.workloads.insert(new.name.clone(), new.clone());
             return ChangeKind::Created.of(new.kind(), &new.name);
         };
-        let mut next = Applied {
+        let mut next = WorkloadRecord {
             hold: None,
             is_incomplete: false,
             is_summoned: old.is_summoned && old.hold.is_none(),
@@ -151,13 +168,13 @@ impl Core {
             annotation: new.annotation.clone(),
             ..old.clone()
         };
-        let is_alike = Applied::are_alike(&old.spec, &new.spec);
+        let is_alike = WorkloadRecord::are_alike(&old.spec, &new.spec);
         next.definition += u32::from(!is_alike || old.setback.is_some());
         if !is_alike {
             next.put_on_trial(self.seems_to_work(&old));
             next.uses_port_address = true;
-            if let Some(back) = next.fallback.take_if(|back| Applied::are_alike(&back.spec, &new.spec)) {
-                (next.generation, next.uses_port_address, next.is_proven) =
+            if let Some(back) = next.fallback.take_if(|back| WorkloadRecord::are_alike(&back.spec, &new.spec)) {
+                (next.generation, next.uses_port_address, next.is_stable) =
                     (back.generation, back.uses_port_address, true);
             }
         }
@@ -166,31 +183,31 @@ impl Core {
         let change = match state {
             _ if old.spec != new.spec => ChangeKind::Changed,
             Some(Ready | Converging | Idle) => ChangeKind::Unchanged,
-            _ if next.kind() == Kind::Job && next.is_proven => ChangeKind::Unchanged,
+            _ if next.kind() == Kind::Job && next.is_stable => ChangeKind::Unchanged,
             _ => ChangeKind::Started,
         };
         self.workloads.insert(new.name.clone(), next);
         change.of(new.kind(), &new.name)
     }
 
-    fn try_again(&mut self, now: Now, applied: &Applied, forgives: bool, keeps_success: bool) {
+    fn try_again(&mut self, now: Now, applied: &WorkloadRecord, forgives: bool, keeps_success: bool) {
         for tracked in self.runs.values_mut().filter(|run| run.kind() != Kind::Task && *run.name() == applied.name) {
             if tracked.has_ended() {
                 let is_kept = keeps_success && tracked.kind() == Kind::Job && tracked.has_succeeded();
                 tracked.run.forgiven |= (forgives && !is_kept) || !applied.matches(&tracked.run);
             } else if !tracked.is_serving() {
-                tracked.run.past = Past { restarts: tracked.run.past.restarts, ..Past::default() };
+                tracked.run.past = RestartHistory { restarts: tracked.run.past.restarts, ..RestartHistory::default() };
                 tracked.run.not_before = tracked.run.not_before.min(now.at);
             }
         }
     }
 
     /// Replaces a daemon's or a service's runs as a changed definition would, and runs a job again.
-    pub fn restart(&mut self, now: Now, Restart { target, others }: &Restart) -> Result<Selection, Refusal> {
+    pub fn restart(&mut self, now: Now, Restart { target, others }: &Restart) -> Result<Selection, RequestError> {
         let targets: Vec<_> = [target].into_iter().chain(others).collect();
         let selection = self.resolve_all(targets.iter().copied(), Purpose::Restart)?;
         if self.host.drain.is_some() {
-            return Err(Refusal::Drained);
+            return Err(RequestError::Drained);
         }
         for tracked in self.runs.values_mut().filter(|tracked| selection.tasks.contains(&tracked.id().task)) {
             let (label, name) = (tracked.label(), tracked.name());
@@ -209,21 +226,21 @@ impl Core {
         for name in &selection.workloads {
             let applied = &self.workloads[name];
             if applied.is_being_removed() {
-                return Err(Refusal::InUse(format!(
+                return Err(RequestError::InUse(format!(
                     "{} is being removed; apply its stack to keep it",
                     applied.label()
                 )));
             }
             // To restart a stack is not to migrate again.
             let is_named = targets.iter().any(|target| target.trim_start_matches("job/") == name.as_str());
-            if applied.kind() != Kind::Job || !applied.is_proven || is_named {
+            if applied.kind() != Kind::Job || !applied.is_stable || is_named {
                 self.restart_workload(now, name)?;
             }
         }
         Ok(selection)
     }
 
-    fn restart_workload(&mut self, now: Now, name: &Name) -> Result<(), Refusal> {
+    fn restart_workload(&mut self, now: Now, name: &Name) -> Result<(), RequestError> {
         let mut next = self.workloads[name].clone();
         next.definition += u32::from(next.setback.is_some());
         next.put_on_trial(self.seems_to_work(&next));
@@ -237,20 +254,20 @@ impl Core {
 
     /// A pruned daemon outlasts those of its users that are going. The rest of its own stack has just said that it
     /// can do without it; anyone else has not.
-    fn prune(&mut self, dropped: &[Applied], request: &Apply) -> Result<(), Refusal> {
+    fn prune(&mut self, dropped: &[WorkloadRecord], request: &Apply) -> Result<(), RequestError> {
         let stacks: BTreeSet<_> =
             request.stacks.iter().map(|stack| &stack.name).chain(dropped.iter().map(|old| &old.stack)).collect();
         for old in dropped {
-            let owner = |user: &Tracked| self.workloads.get(user.name()).filter(|_| user.kind() != Kind::Task);
-            let is_ours = |user: &&Tracked| owner(user).is_some_and(|applied| stacks.contains(&applied.stack));
+            let owner = |user: &TrackedRun| self.workloads.get(user.name()).filter(|_| user.kind() != Kind::Task);
+            let is_ours = |user: &&TrackedRun| owner(user).is_some_and(|applied| stacks.contains(&applied.stack));
             let (ours, others): (Vec<_>, Vec<_>) = self.live().filter(|user| needs(&user.run, old)).partition(is_ours);
             if !others.is_empty() && old.hold.is_none() {
-                let (label, name, users) = (old.label(), &old.name, listed(others.into_iter().map(Tracked::label)));
-                return Err(Refusal::InUse(format!(
+                let (label, name, users) = (old.label(), &old.name, listed(others.into_iter().map(TrackedRun::label)));
+                return Err(RequestError::InUse(format!(
                     "cannot prune {label}, which is needed by {users}; run `longshore remove --force {name}` first"
                 )));
             }
-            let stays = |user: &Tracked| {
+            let stays = |user: &TrackedRun| {
                 owner(user).is_some_and(|applied| {
                     !dropped.contains(applied) && applied.matches(&user.run) && user.run.replica < applied.spec.count()
                 })
@@ -260,8 +277,8 @@ impl Core {
             let after = old.hold.as_ref().map_or_else(|| going.collect(), |earlier| earlier.after.clone());
             self.workloads.insert(
                 old.name.clone(),
-                Applied {
-                    hold: Some(Hold {
+                WorkloadRecord {
+                    hold: Some(StopRequest {
                         remove: true,
                         after,
                         after_volumes: old.hold.as_ref().is_none_or(|earlier| earlier.after_volumes),
@@ -274,11 +291,11 @@ impl Core {
     }
 
     /// A task may wait for room, so long as it could ever get it. A daemon must have it now: nothing is evicted.
-    fn misfit(&self, new: &Applied) -> Option<String> {
+    fn misfit(&self, new: &WorkloadRecord) -> Option<String> {
         if let Some(why) = self.incapable(new.spec.task(), new.spec.driver()).filter(|_| new.spec.count() > 0) {
             return Some(why);
         }
-        let room = Room::of(new.spec.task());
+        let room = Resources::of(new.spec.task());
         if new.kind() != Kind::Daemon {
             return self.never_fits(&room).map(|(_, why)| why).filter(|_| new.spec.count() > 0);
         }
@@ -289,6 +306,6 @@ impl Core {
     }
 }
 
-fn located(stack: &Stack, applied: &Applied, problem: Problem) -> Problem {
+fn located(stack: &Stack, applied: &WorkloadRecord, problem: Problem) -> Problem {
     problem.under(&applied.spec.field(&applied.name)).in_file(stack.file.as_deref())
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Applied, Core, Tracked};
+use super::{Core, TrackedRun, WorkloadRecord};
 use crate::base::text::listed;
 use crate::model::{Change, ChangeKind, Kind};
 use crate::spec::{Workload, differences};
@@ -23,7 +23,7 @@ impl Core {
         if let Some(old) = self.workloads.get(name) {
             change.diff = differences(&as_written(&old.spec), &as_written(&new.spec), shows_values);
             let own = self.live().filter(|run| run.kind() != Kind::Task && run.name() == name && !run.is_leaving());
-            let goes = |run: &&Tracked| {
+            let goes = |run: &&TrackedRun| {
                 let is_outdated = !new.matches(&run.run) && run.kind() != Kind::Job;
                 new.is_being_removed() || run.run.replica >= new.spec.count() || is_outdated
             };
@@ -41,12 +41,12 @@ impl Core {
         (change.effect, change.stops) = (Some(effect), stops);
     }
 
-    fn effect(&self, new: &Applied, running: usize, stopped: usize) -> String {
+    fn effect(&self, new: &WorkloadRecord, running: usize, stopped: usize) -> String {
         let (count, bounds) = (new.spec.count(), new.spec.bounds());
         let started = (count as usize + stopped).saturating_sub(running);
         match (new.kind(), (running > 0).then(|| self.outdated(new).next()).flatten()) {
             _ if new.is_being_removed() => "it is stopped, and forgotten".to_owned(),
-            (Kind::Job, _) if new.is_proven => "it does not run again".to_owned(),
+            (Kind::Job, _) if new.is_stable => "it does not run again".to_owned(),
             (Kind::Job, _) => "it runs, before the new version of whatever needs it starts".to_owned(),
             (Kind::Daemon, Some(_)) if new.spec.overlaps() => "it restarts: the new one starts first".to_owned(),
             (Kind::Daemon, Some(_)) => "it restarts: the old one stops first".to_owned(),

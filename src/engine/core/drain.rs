@@ -16,10 +16,12 @@ use super::needs::needs;
 use super::records::DrainRecord;
 use super::slots::Slots;
 use super::volumes::Volume;
-use super::{Applied, Core, Tracked};
+use super::{Core, TrackedRun, WorkloadRecord};
 use crate::base::clock::{Moment, Now};
 use crate::base::text::listed;
-use crate::model::{Drain, DrainCause, DrainState, DrainStatus, Kind, Refusal, StopCode, StopReason, WaitCode, Want};
+use crate::model::{
+    DesiredState, Drain, DrainCause, DrainState, DrainStatus, Kind, RequestError, StopCode, StopReason, WaitCode,
+};
 use crate::spec::{Name, Problem, Problems, reachable};
 
 /// How long an exit may take to be confirmed after the kill, before it is called stuck.
@@ -41,7 +43,7 @@ pub(super) type InUse = BTreeMap<Name, String>;
 
 impl Core {
     /// Asking again can move the deadline and take the daemons in too, but takes nothing back.
-    pub fn drain(&mut self, now: Now, request: &Drain) -> Result<(), Refusal> {
+    pub fn drain(&mut self, now: Now, request: &Drain) -> Result<(), RequestError> {
         if request.deadline > Some(DEADLINE_MAX) {
             return Err(Problems::from(Problem::new("deadline", "this is more than a year; give less")).into());
         }
@@ -68,7 +70,7 @@ impl Core {
     }
 
     /// A drain that is to be over within `budget`, and takes no longer than any other. Asking again gives it no more time.
-    pub fn shut_down(&mut self, now: Now, budget: Duration) -> Result<(), Refusal> {
+    pub fn shut_down(&mut self, now: Now, budget: Duration) -> Result<(), RequestError> {
         let deadline = Some(self.drain_plan().tasks_within(budget).min(self.longest_drain()).min(DEADLINE_MAX));
         self.drain(now, &Drain { cause: DrainCause::Shutdown, deadline, keep_daemons: false })
     }
@@ -104,24 +106,24 @@ impl Core {
                 continue;
             }
             task.stop(now, drained());
-            if let Want::Stop(reason) = task.run.order.want.clone()
+            if let DesiredState::Stop(reason) = task.run.assignment.desired.clone()
                 && is_late
             {
-                task.want(now, Want::Kill(reason));
+                task.desired(now, DesiredState::Kill(reason));
                 killed.extend((task.is_live() && !task.has_exited()).then(|| task.label()));
             }
         }
         self.host.drain.iter_mut().for_each(|drain| drain.killed.append(&mut killed));
     }
 
-    fn unexited(&self) -> impl Iterator<Item = &Tracked> {
+    fn unexited(&self) -> impl Iterator<Item = &TrackedRun> {
         self.live().filter(|run| !run.has_exited())
     }
 
     fn services_in_use(&self) -> InUse {
-        let (order, mut in_use) = (self.need_graph(), BTreeMap::<&Name, Vec<&Tracked>>::new());
+        let (assignment, mut in_use) = (self.need_graph(), BTreeMap::<&Name, Vec<&TrackedRun>>::new());
         for user in self.unexited().filter(|user| !user.is_daemon()) {
-            self.leans_on(&order, user).into_iter().for_each(|name| in_use.entry(name).or_default().push(user));
+            self.leans_on(&assignment, user).into_iter().for_each(|name| in_use.entry(name).or_default().push(user));
         }
         in_use.into_iter().map(|(service, users)| (service.clone(), listed(tally(users)))).collect()
     }
@@ -129,12 +131,12 @@ impl Core {
     /// `None` unless the daemons are being drained.
     pub(super) fn daemons_in_use(&self, now: Now) -> Option<InUse> {
         self.host.drain.as_ref().filter(|drain| !drain.keep_daemons)?;
-        let (order, mut users) = (self.need_graph(), BTreeMap::<&Name, Vec<&Tracked>>::new());
+        let (assignment, mut users) = (self.need_graph(), BTreeMap::<&Name, Vec<&TrackedRun>>::new());
         for user in self.unexited() {
             // Every daemon outlives every task, until the task is stuck. Then it holds only those that it needs.
             let holds_all = !user.is_daemon() && !self.is_stuck(now, user);
             let needed = self.daemons().filter(|daemon| holds_all || needs(&user.run, daemon));
-            for daemon in reachable(&order, needed.map(|daemon| &daemon.name)) {
+            for daemon in reachable(&assignment, needed.map(|daemon| &daemon.name)) {
                 // A daemon's run can be older than the order, and so seem to need itself.
                 if !(user.is_daemon() && user.name() == daemon) {
                     users.entry(daemon).or_default().push(user);
@@ -144,10 +146,11 @@ impl Core {
         let mut in_use: BTreeMap<_, _> = users.into_iter().map(|(daemon, users)| (daemon, tally(users))).collect();
         for volume in self.volumes.values().filter(|volume| volume.is_live()) {
             // Likewise every mount. One that is stuck holds only its driver.
-            let is_its_driver =
-                |daemon: &Applied| daemon.spec.driver().is_some_and(|csi| csi.plugin == volume.record.spec.driver);
+            let is_its_driver = |daemon: &WorkloadRecord| {
+                daemon.spec.driver().is_some_and(|csi| csi.plugin == volume.record.spec.driver)
+            };
             let needed = self.daemons().filter(|daemon| is_its_driver(daemon) || !self.are_volumes_stuck(now));
-            reachable(&order, needed.map(|daemon| &daemon.name))
+            reachable(&assignment, needed.map(|daemon| &daemon.name))
                 .into_iter()
                 .for_each(|it| in_use.entry(it).or_default().push(volume.label()));
         }
@@ -155,17 +158,22 @@ impl Core {
     }
 
     /// Why a daemon is to stop, if a drain has reached it. Until then it is restarted if it dies.
-    pub(super) fn drained(&mut self, applied: &Applied, slots: &Slots, in_use: Option<&InUse>) -> Option<StopReason> {
+    pub(super) fn drained(
+        &mut self,
+        applied: &WorkloadRecord,
+        slots: &Slots,
+        in_use: Option<&InUse>,
+    ) -> Option<StopReason> {
         let users = in_use.filter(|_| applied.kind() == Kind::Daemon)?.get(&applied.name);
         users.inspect(|users| self.stops_after(slots, users)).is_none().then(drained)
     }
 
     /// When a run that was told to go will have had all its time.
-    fn stuck_at(&self, tracked: &Tracked) -> Option<Moment> {
-        let grace = match tracked.run.order.want {
+    fn stuck_at(&self, tracked: &TrackedRun) -> Option<Moment> {
+        let grace = match tracked.run.assignment.desired {
             _ if tracked.has_ended() => return None,
-            Want::Kill(_) => Duration::ZERO,
-            Want::Stop(_) if tracked.is_daemon() => tracked.run.order.task.longest_stop(),
+            DesiredState::Kill(_) => Duration::ZERO,
+            DesiredState::Stop(_) if tracked.is_daemon() => tracked.run.assignment.task.longest_stop(),
             _ => return None,
         };
         Some(tracked.run.since.max(self.restored_at) + grace + CONFIRMATION)
@@ -186,7 +194,7 @@ impl Core {
         self.volumes_stuck_at().is_some_and(|at| at <= now.at)
     }
 
-    fn is_stuck(&self, now: Now, tracked: &Tracked) -> bool {
+    fn is_stuck(&self, now: Now, tracked: &TrackedRun) -> bool {
         self.stuck_at(tracked).is_some_and(|at| at <= now.at)
     }
 
@@ -201,12 +209,12 @@ impl Core {
 
     pub(super) fn drain_status(&self, now: Now) -> Option<DrainStatus> {
         let drain = self.host.drain.as_ref()?;
-        let concerned = |tracked: &&Tracked| !(tracked.has_ended() || (drain.keep_daemons && tracked.is_daemon()));
+        let concerned = |tracked: &&TrackedRun| !(tracked.has_ended() || (drain.keep_daemons && tracked.is_daemon()));
         let remaining: Vec<_> = self.runs.values().filter(concerned).collect();
         let is_moving = remaining.iter().any(|tracked| tracked.is_leaving() && !self.is_stuck(now, tracked));
         let is_moving = is_moving || self.volumes_stuck_at().is_some_and(|at| at > now.at);
         let volumes = self.volumes.values().filter(|volume| volume.is_live()).map(Volume::label);
-        let remaining: Vec<_> = remaining.into_iter().map(Tracked::label).chain(volumes).collect();
+        let remaining: Vec<_> = remaining.into_iter().map(TrackedRun::label).chain(volumes).collect();
         let state = match remaining.is_empty() {
             _ if is_moving || self.network_given_up_at().is_some_and(|at| at > now.at) => DrainState::Draining,
             true => DrainState::Drained,
@@ -240,10 +248,10 @@ impl Core {
 }
 
 /// The tasks of one name are told as one.
-fn tally(runs: Vec<&Tracked>) -> Vec<String> {
+fn tally(runs: Vec<&TrackedRun>) -> Vec<String> {
     let mut groups = BTreeMap::new();
     runs.into_iter().for_each(|run| groups.entry((run.kind(), run.name())).or_insert((run, 0)).1 += 1);
-    let told = |(run, count): (&Tracked, u32)| {
+    let told = |(run, count): (&TrackedRun, u32)| {
         if count == 1 { run.label() } else { format!("{} ({count} tasks)", run.name()) }
     };
     groups.into_values().map(told).collect()

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Core, Tracked};
+use super::{Core, TrackedRun};
 use crate::model::{DrainPlan, DrainStep, Kind, Subject};
 use crate::spec::{Graph, Name, reachable};
 
@@ -29,12 +29,12 @@ impl Core {
         DrainPlan { tasks, volumes: released - tasks, daemons: end(&steps) - released, steps }
     }
 
-    fn phase<'a>(&'a self, runs: impl Iterator<Item = &'a Tracked>, begins: Duration) -> Vec<DrainStep> {
-        let (order, mut groups) = (self.need_graph(), BTreeMap::<_, (u32, Duration, BTreeSet<_>)>::new());
+    fn phase<'a>(&'a self, runs: impl Iterator<Item = &'a TrackedRun>, begins: Duration) -> Vec<DrainStep> {
+        let (assignment, mut groups) = (self.need_graph(), BTreeMap::<_, (u32, Duration, BTreeSet<_>)>::new());
         for run in runs {
             let (count, takes, leans_on) = groups.entry((run.kind(), run.name())).or_default();
-            (*count, *takes) = (*count + 1, run.run.order.task.longest_stop().max(*takes));
-            leans_on.extend(self.leans_on(&order, run));
+            (*count, *takes) = (*count + 1, run.run.assignment.task.longest_stop().max(*takes));
+            leans_on.extend(self.leans_on(&assignment, run));
         }
         let mut groups: Vec<_> = groups.into_iter().collect();
         // A user leans on all that what it needs leans on, and on that too.
@@ -52,8 +52,8 @@ impl Core {
     }
 
     /// All that the run names, however indirectly. That is as it was last applied, and so forms no cycle.
-    pub(super) fn leans_on<'a>(&'a self, order: &Graph<'a>, run: &'a Tracked) -> BTreeSet<&'a Name> {
+    pub(super) fn leans_on<'a>(&'a self, assignment: &Graph<'a>, run: &'a TrackedRun) -> BTreeSet<&'a Name> {
         let applied = self.workloads.get(run.name()).filter(|_| run.kind() != Kind::Task);
-        reachable(order, applied.map_or(&run.run.peers[..], |applied| applied.spec.needs()))
+        reachable(assignment, applied.map_or(&run.run.peers[..], |applied| applied.spec.needs()))
     }
 }

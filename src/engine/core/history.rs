@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Applied, Core, Tracked};
+use super::{Core, TrackedRun, WorkloadRecord};
 use crate::base::clock::Now;
-use crate::model::{Kind, RunId, Stage, Want};
+use crate::model::{DesiredState, Kind, RunId, Stage};
 use crate::spec::Image;
 
 const ONE_OFFS_KEPT: usize = 50;
@@ -15,11 +15,11 @@ const ONE_OFF_GRACE: Duration = Duration::from_secs(60);
 
 impl Core {
     pub(super) fn trim_history(&mut self, now: Now) {
-        if self.runs.values().any(Tracked::has_ended) {
+        if self.runs.values().any(TrackedRun::has_ended) {
             let mut spent = self.select(|tracked| tracked.has_ended() && tracked.run.discard);
             spent.extend(self.spent_in_slots());
             spent.extend(self.spent_one_offs(now));
-            spent.iter().for_each(|id| self.tracked(id).want(now, Want::Remove));
+            spent.iter().for_each(|id| self.tracked(id).desired(now, DesiredState::Remove));
             self.forget_removed();
         }
         let has_runs = |name| self.runs.values().any(|tracked| tracked.kind() != Kind::Task && tracked.name() == name);
@@ -38,15 +38,16 @@ impl Core {
 
     /// The images of all that is applied, be it stopped, and of the runs that have yet to end.
     pub fn needed_images(&self) -> BTreeSet<Image> {
-        let runs = self.runs.values().filter(|tracked| !tracked.has_ended()).map(|tracked| &tracked.run.order.task);
-        let tasks = self.workloads.values().flat_map(Applied::specs).map(|spec| spec.task()).chain(runs);
+        let runs =
+            self.runs.values().filter(|tracked| !tracked.has_ended()).map(|tracked| &tracked.run.assignment.task);
+        let tasks = self.workloads.values().flat_map(WorkloadRecord::specs).map(|spec| spec.task()).chain(runs);
         tasks.flat_map(|task| &task.containers).map(|container| container.image.clone()).collect()
     }
 
     /// A daemon's next attempt is counted from its last, so the last is forgotten only with the rest. Otherwise a
     /// number could be given twice, and a late call about the old container would meet the new.
     fn forget_removed(&mut self) {
-        let is_removed = |tracked: &Tracked| tracked.report.stage == Stage::Removed;
+        let is_removed = |tracked: &TrackedRun| tracked.report.stage == Stage::Removed;
         let remaining = self.runs.values().filter(|tracked| !is_removed(tracked));
         let highest: BTreeMap<_, _> =
             remaining.map(|tracked| (tracked.id().task.clone(), tracked.id().attempt)).collect();
@@ -57,14 +58,14 @@ impl Core {
 
     /// A slot keeps the last run that ended, which the restart policy judges, and the last that has logs.
     fn spent_in_slots(&self) -> Vec<RunId> {
-        let has_logs = |tracked: &Tracked| tracked.report.containers.iter().any(|each| each.runtime_id.is_some());
+        let has_logs = |tracked: &TrackedRun| tracked.report.containers.iter().any(|each| each.runtime_id.is_some());
         let mut spent = Vec::new();
         for (name, slots) in self.slots() {
             let has_unended = slots.values().flatten().any(|id| !self.runs[id].has_ended());
             let keeps = has_unended || self.workloads.get(&name).is_some_and(|applied| !applied.is_being_removed());
             let witness = self.workloads.get(&name).and_then(|applied| applied.setback.as_ref()?.run.as_ref());
             for slot in slots.into_values() {
-                let last = self.newest(&slot, Tracked::has_ended);
+                let last = self.newest(&slot, TrackedRun::has_ended);
                 let last_with_logs = self.newest(&slot, |tracked| tracked.has_ended() && has_logs(tracked));
                 let is_kept = |id: &RunId| {
                     keeps
@@ -82,8 +83,10 @@ impl Core {
     }
 
     fn spent_one_offs(&mut self, now: Now) -> Vec<RunId> {
-        let is_kept = |tracked: &&Tracked| {
-            tracked.kind() == Kind::Task && tracked.has_ended() && tracked.run.order.want != Want::Remove
+        let is_kept = |tracked: &&TrackedRun| {
+            tracked.kind() == Kind::Task
+                && tracked.has_ended()
+                && tracked.run.assignment.desired != DesiredState::Remove
         };
         let mut kept: Vec<_> = self.runs.values().filter(is_kept).collect();
         kept.sort_by_key(|tracked| Reverse((tracked.ended_at, tracked.run.seq)));

@@ -43,23 +43,24 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use self::drain::Network;
-pub use self::records::{Applied, Hold, HostRecord, Run, StackRecord, VolumeRecord};
-use self::survey::Survey;
+pub use self::records::{HostRecord, RunRecord, StackRecord, StopRequest, VolumeRecord, WorkloadRecord};
+use self::survey::OrphanCheck;
 use self::volumes::Volume;
 use crate::base::clock::{Moment, Now};
 use crate::model::{
-    Abilities, BootId, Capacity, HostId, Kind, Order, Report, RunId, Stage, StopReason, TaskId, Waiting, Want,
+    Assignment, BootId, Capacity, DesiredState, HostCapabilities, HostId, Kind, RunId, RunReport, Stage, StopReason,
+    TaskId, Waiting,
 };
-use crate::spec::{DockerVolume, Name, Room};
+use crate::spec::{DockerVolume, Name, Resources};
 use crate::task::lifecycle::{Lifecycle, Progress};
 
 /// What does not change while the agent runs.
 #[derive(Clone)]
-pub struct Setting {
+pub struct HostInfo {
     pub host_id: HostId,
     pub boot: BootId,
     pub capacity: Capacity,
-    pub abilities: Arc<Abilities>,
+    pub capabilities: Arc<HostCapabilities>,
     pub stacks_dir: Option<String>,
     pub port_address: IpAddr,
     pub seed: u64,
@@ -76,12 +77,12 @@ pub struct MountFacts {
 
 #[derive(Clone)]
 pub struct Core {
-    setting: Setting,
+    setting: HostInfo,
     rng: fastrand::Rng,
     host: HostRecord,
     stacks: BTreeMap<Name, StackRecord>,
-    workloads: BTreeMap<Name, Applied>,
-    runs: BTreeMap<RunId, Tracked>,
+    workloads: BTreeMap<Name, WorkloadRecord>,
+    runs: BTreeMap<RunId, TrackedRun>,
     volumes: BTreeMap<Name, Volume>,
     /// The mounted paths that are sockets or devices.
     special_paths: BTreeSet<String>,
@@ -89,7 +90,7 @@ pub struct Core {
     restored_at: Moment,
     /// Since when neither a drain nor Docker has held the rollouts up.
     calm_since: Option<Moment>,
-    survey: Survey,
+    survey: OrphanCheck,
     network: Network,
     wake_at: Option<Moment>,
     pub docker_error: Option<String>,
@@ -100,10 +101,10 @@ pub struct Core {
 
 /// A run's record, with what is known of it besides.
 #[derive(Clone)]
-struct Tracked {
-    run: Run,
-    room: Room,
-    report: Report,
+struct TrackedRun {
+    run: RunRecord,
+    room: Resources,
+    report: RunReport,
     /// What the engine holds it back for. Worked out anew in each pass.
     waiting: Option<Waiting>,
     /// When this agent learned of its end.
@@ -141,7 +142,7 @@ impl Core {
         self.mind_drain_deadlines(now);
     }
 
-    pub fn reported(&mut self, now: Now, report: Report) {
+    pub fn reported(&mut self, now: Now, report: RunReport) {
         let Some(tracked) = self.runs.get_mut(&report.run) else { return };
         if !tracked.has_ended() {
             tracked.ended_at = now.at;
@@ -166,7 +167,7 @@ impl Core {
     /// The task's worker has failed, so what it last said is no longer kept up to date.
     pub fn lost_sight_of(&mut self, task: &TaskId) {
         for tracked in self.runs.values_mut().filter(|tracked| tracked.id().task == *task && tracked.is_live()) {
-            (tracked.report.unseen, tracked.report.ready) = (true, false);
+            (tracked.report.status_unknown, tracked.report.ready) = (true, false);
         }
     }
 
@@ -180,8 +181,8 @@ impl Core {
         self.wake_at
     }
 
-    pub fn order(&self, run: &RunId) -> Option<&Order> {
-        self.runs.get(run).map(|tracked| &tracked.run.order)
+    pub fn assignment(&self, run: &RunId) -> Option<&Assignment> {
+        self.runs.get(run).map(|tracked| &tracked.run.assignment)
     }
 
     pub fn host_record(&self) -> &HostRecord {
@@ -192,11 +193,11 @@ impl Core {
         &self.stacks
     }
 
-    pub fn workloads(&self) -> &BTreeMap<Name, Applied> {
+    pub fn workloads(&self) -> &BTreeMap<Name, WorkloadRecord> {
         &self.workloads
     }
 
-    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+    pub fn runs(&self) -> impl Iterator<Item = &RunRecord> {
         self.runs.values().map(|tracked| &tracked.run)
     }
 
@@ -212,28 +213,28 @@ impl Core {
         }
     }
 
-    fn live(&self) -> impl Iterator<Item = &Tracked> + Clone {
+    fn live(&self) -> impl Iterator<Item = &TrackedRun> + Clone {
         self.runs.values().filter(|tracked| tracked.is_live())
     }
 
-    fn oldest_first(&self, matter: impl Fn(&Tracked) -> bool) -> impl Iterator<Item = &Tracked> {
+    fn oldest_first(&self, matter: impl Fn(&TrackedRun) -> bool) -> impl Iterator<Item = &TrackedRun> {
         self.runs.values().filter(|tracked| matter(tracked)).sorted_by_cached_key(|tracked| tracked.run.seq)
     }
 
     /// The ids of the runs that `matter`, oldest first.
-    fn select(&self, matter: impl Fn(&Tracked) -> bool) -> Vec<RunId> {
+    fn select(&self, matter: impl Fn(&TrackedRun) -> bool) -> Vec<RunId> {
         self.oldest_first(matter).map(|tracked| tracked.id().clone()).collect()
     }
 
-    fn tracked(&mut self, run: &RunId) -> &mut Tracked {
+    fn tracked(&mut self, run: &RunId) -> &mut TrackedRun {
         self.runs.get_mut(run).expect("runs are forgotten only at the end of a pass")
     }
 
-    fn track(&mut self, now: Now, run: Run, progress: Option<Progress>) {
-        let report = Lifecycle::new(run.order.clone(), progress, self.setting.boot.clone()).report(now);
+    fn track(&mut self, now: Now, run: RunRecord, progress: Option<Progress>) {
+        let report = Lifecycle::new(run.assignment.clone(), progress, self.setting.boot.clone()).report(now);
         self.next_seq = self.next_seq.max(run.seq + 1);
-        let tracked = Tracked {
-            room: Room::of(&run.order.task),
+        let tracked = TrackedRun {
+            room: Resources::of(&run.assignment.task),
             run,
             report,
             waiting: None,
@@ -255,17 +256,17 @@ impl Core {
     }
 }
 
-impl Tracked {
+impl TrackedRun {
     fn id(&self) -> &RunId {
-        &self.run.order.run
+        &self.run.assignment.run
     }
 
     fn name(&self) -> &Name {
-        &self.run.order.name
+        &self.run.assignment.name
     }
 
     fn kind(&self) -> Kind {
-        self.run.order.kind
+        self.run.assignment.kind
     }
 
     fn is_daemon(&self) -> bool {
@@ -296,7 +297,7 @@ impl Tracked {
     }
 
     fn is_leaving(&self) -> bool {
-        self.run.order.want.is_leaving()
+        self.run.assignment.desired.is_leaving()
     }
 
     /// It is in line to be admitted.
@@ -323,19 +324,19 @@ impl Tracked {
     }
 
     fn is_serving(&self) -> bool {
-        self.run.order.want == Want::Run && self.report.ready
+        self.run.assignment.desired == DesiredState::Run && self.report.ready
     }
 
-    fn want(&mut self, now: Now, want: Want) {
-        if self.run.order.want != want {
-            (self.run.order.want, self.run.since) = (want, now.at);
+    fn desired(&mut self, now: Now, desired: DesiredState) {
+        if self.run.assignment.desired != desired {
+            (self.run.assignment.desired, self.run.since) = (desired, now.at);
         }
     }
 
     /// Asking twice changes neither the reason nor the grace.
     fn stop(&mut self, now: Now, reason: StopReason) {
         if !self.is_leaving() && !self.has_ended() {
-            self.want(now, Want::Stop(reason));
+            self.desired(now, DesiredState::Stop(reason));
         }
     }
 }

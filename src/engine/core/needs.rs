@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Applied, Core, Run, Tracked};
+use super::{Core, RunRecord, TrackedRun, WorkloadRecord};
 use crate::model::{Kind, WaitCode, Waiting};
 use crate::spec::{Driver, Graph, Name};
 
@@ -15,7 +15,7 @@ pub(super) struct Gates {
 
 struct Gate {
     kind: Kind,
-    is_proven: bool,
+    is_stable: bool,
     /// How to finish "waiting for x, which". `None` if it is ready.
     shut: Option<String>,
     /// The same for a new definition, which also waits for what is new here. One that is proven must not: its tasks
@@ -30,8 +30,9 @@ impl Gates {
     }
 
     /// The first thing that the run needs and cannot have, and why.
-    pub fn first_shut<'a>(&'a self, run: &'a Run) -> Option<(&'a Name, &'a str)> {
-        let is_new = run.order.kind == Kind::Task || self.all.get(&run.order.name).is_none_or(|own| !own.is_proven);
+    pub fn first_shut<'a>(&'a self, run: &'a RunRecord) -> Option<(&'a Name, &'a str)> {
+        let is_new =
+            run.assignment.kind == Kind::Task || self.all.get(&run.assignment.name).is_none_or(|own| !own.is_stable);
         let required = self.required.iter().filter(|_| needs_all_required(run));
         run.needs.iter().chain(required).chain(&run.peers).find_map(|name| {
             let Some(gate) = self.all.get(name) else { return Some((name, "has been removed")) };
@@ -39,7 +40,7 @@ impl Gates {
         })
     }
 
-    pub fn shut_to(&self, run: &Run) -> Option<Waiting> {
+    pub fn shut_to(&self, run: &RunRecord) -> Option<Waiting> {
         let (name, which) = self.first_shut(run)?;
         let (code, label) = match self.all.get(name).map(|gate| gate.kind) {
             Some(Kind::Service) => (WaitCode::Service, "service "),
@@ -51,13 +52,13 @@ impl Gates {
     }
 }
 
-fn needs_all_required(run: &Run) -> bool {
-    run.order.kind != Kind::Daemon && run.needs.is_empty()
+fn needs_all_required(run: &RunRecord) -> bool {
+    run.assignment.kind != Kind::Daemon && run.needs.is_empty()
 }
 
 /// Whether the run leans on the daemon or service itself, rather than through another.
-pub(super) fn needs(run: &Run, other: &Applied) -> bool {
-    let is_its_driver = |csi: &Driver| run.order.volumes.values().any(|binding| binding.plugin == csi.plugin);
+pub(super) fn needs(run: &RunRecord, other: &WorkloadRecord) -> bool {
+    let is_its_driver = |csi: &Driver| run.assignment.volumes.values().any(|binding| binding.plugin == csi.plugin);
     match other.spec.daemon() {
         Some(daemon) => {
             daemon.csi.as_ref().is_some_and(is_its_driver)
@@ -69,7 +70,7 @@ pub(super) fn needs(run: &Run, other: &Applied) -> bool {
 }
 
 impl Core {
-    pub(super) fn daemons(&self) -> impl Iterator<Item = &Applied> {
+    pub(super) fn daemons(&self) -> impl Iterator<Item = &WorkloadRecord> {
         self.workloads.values().filter(|applied| applied.kind() == Kind::Daemon)
     }
 
@@ -85,11 +86,11 @@ impl Core {
 
     /// The jobs whose present definition has failed, or was rolled back.
     pub(super) fn failed_jobs(&self) -> BTreeSet<&Name> {
-        let has_failed = |tracked: &&Tracked| {
+        let has_failed = |tracked: &&TrackedRun| {
             let job = self.workloads.get(tracked.name());
-            job.is_some_and(|job| !job.is_proven && job.matches(&tracked.run)) && tracked.has_failed()
+            job.is_some_and(|job| !job.is_stable && job.matches(&tracked.run)) && tracked.has_failed()
         };
-        let failed = self.runs.values().filter(|run| run.kind() == Kind::Job).filter(has_failed).map(Tracked::name);
+        let failed = self.runs.values().filter(|run| run.kind() == Kind::Job).filter(has_failed).map(TrackedRun::name);
         let rolled_back = self.workloads.values().filter(|it| it.kind() == Kind::Job && it.setback.is_some());
         failed.chain(rolled_back.map(|job| &job.name)).collect()
     }
@@ -105,34 +106,39 @@ impl Core {
                 next.entry(tracked.name()).or_insert(tracked);
             }
         }
-        let gate = |applied: &Applied| {
+        let gate = |applied: &WorkloadRecord| {
             let (live, next) = (live.get(&applied.name).copied(), next.get(&applied.name).copied());
             let is_changing = applied.fallback.is_some();
             let (shut, shut_to_new) = match applied.kind() {
                 Kind::Job => {
                     let which = match live {
                         _ if failed_jobs.contains(&applied.name) => Some("has failed; apply its stack to try again"),
-                        _ if applied.is_proven => None,
+                        _ if applied.is_stable => None,
                         _ if applied.hold.is_some() => Some("is stopped; apply its stack to start it"),
                         Some(_) => Some("is running"),
                         None => Some("has not run yet"),
                     };
                     let which = which.map(str::to_owned);
-                    (which.clone().filter(|_| !applied.is_proven && !is_changing), which)
+                    (which.clone().filter(|_| !applied.is_stable && !is_changing), which)
                 }
                 kind => (
                     self.why_not_ready(applied, live, next),
-                    (kind == Kind::Service && is_changing && live.is_some_and(Tracked::is_serving))
+                    (kind == Kind::Service && is_changing && live.is_some_and(TrackedRun::is_serving))
                         .then(|| "is being rolled out".to_owned()),
                 ),
             };
-            Gate { kind: applied.kind(), is_proven: applied.is_proven, shut, shut_to_new }
+            Gate { kind: applied.kind(), is_stable: applied.is_stable, shut, shut_to_new }
         };
         let required = self.daemons().filter(|it| it.is_required()).map(|daemon| daemon.name.clone()).collect();
         Gates { all: self.workloads.values().map(|applied| (applied.name.clone(), gate(applied))).collect(), required }
     }
 
-    fn why_not_ready(&self, applied: &Applied, live: Option<&Tracked>, next: Option<&Tracked>) -> Option<String> {
+    fn why_not_ready(
+        &self,
+        applied: &WorkloadRecord,
+        live: Option<&TrackedRun>,
+        next: Option<&TrackedRun>,
+    ) -> Option<String> {
         let failure = next.or(live).and_then(|tracked| tracked.run.past.last_failure.as_ref());
         let which = match (live, failure) {
             _ if applied.hold.is_some() => "is stopped; apply its stack to start it",
@@ -142,7 +148,7 @@ impl Core {
                 let on_its_way = leaves_a_gap && next.is_some() && failure.is_none() && !self.is_frozen();
                 return on_its_way.then(|| "is being replaced".to_owned());
             }
-            (Some(live), _) if live.report.unseen => "cannot be seen just now",
+            (Some(live), _) if live.report.status_unknown => "cannot be seen just now",
             (Some(live), _) if live.is_leaving() => "is stopping",
             (_, Some(failure)) => return Some(format!("is restarting: {}", failure.message)),
             (Some(_), None) => "is not ready yet",

@@ -1,20 +1,20 @@
 //! `run`: records a one-off task. It has one run and no slot, so nothing ever follows it.
 
-use super::{Core, MountFacts, Run};
+use super::{Core, MountFacts, RunRecord};
 use crate::base::clock::Now;
 use crate::base::text::suggestion;
-use crate::model::{Kind, Lack, Order, Readiness, Refusal, RunTask, TaskId, Want};
-use crate::spec::{Name, Problem, Problems, Room, Writes};
+use crate::model::{Assignment, DesiredState, Kind, Readiness, RequestError, ResourceKind, RunTask, TaskId};
+use crate::spec::{Name, Problem, Problems, Resources, Writes};
 
 impl Core {
     pub fn run(
         &mut self,
         now: Now,
-        RunTask { task, needs, volumes, token, attach, provenance }: RunTask,
+        RunTask { task, needs, volumes, token, attach, ecs_metadata }: RunTask,
         facts: &MountFacts,
-    ) -> Result<TaskId, Refusal> {
+    ) -> Result<TaskId, RequestError> {
         if let Some(earlier) = self.runs().find(|run| token.is_some() && run.token == token) {
-            return Ok(earlier.order.run.task.clone());
+            return Ok(earlier.assignment.run.task.clone());
         }
         let mut problems = task.check();
         problems.extend(needs.iter().filter_map(|need| self.unknown_need(need)));
@@ -28,34 +28,38 @@ impl Core {
         Problems::none(problems)?;
         self.learn_paths(facts);
         if let Some(why) = self.doubled_writer(&Writes::of(&task, &volumes, &self.special_paths)) {
-            return Err(Refusal::InUse(why));
+            return Err(RequestError::InUse(why));
         }
-        let incapable = self.incapable(&task, None).map(|why| (Lack::Capability, why));
-        if let Some((lack, why)) = incapable.or_else(|| self.never_fits(&Room::of(&task))) {
-            return Err(Refusal::Unfit(lack, why));
+        let incapable = self.incapable(&task, None).map(|why| (ResourceKind::Capability, why));
+        if let Some((lack, why)) = incapable.or_else(|| self.never_fits(&Resources::of(&task))) {
+            return Err(RequestError::Unfit(lack, why));
         }
         if self.host.drain.is_some() {
-            return Err(Refusal::Drained);
+            return Err(RequestError::Drained);
         }
 
         let volumes = self.bind(&task, &volumes).unwrap_or_default();
         let (id, name) = (self.new_task(), task.family.clone());
-        let order = Order {
+        let assignment = Assignment {
             run: id.clone(),
             kind: Kind::Task,
             name,
             task,
             readiness: Readiness::Healthy,
-            origin: None,
+            workload_ref: None,
             driver: None,
             volumes,
-            grant: Default::default(),
+            allocated: Default::default(),
             attach,
             port_address: Some(self.setting.port_address),
-            want: Want::Wait,
+            desired: DesiredState::Wait,
         };
         let (needs, peers) = self.sort_needs(&needs);
-        self.track(now, Run { token, provenance, needs, peers, ..Run::new(now, order, self.next_seq) }, None);
+        self.track(
+            now,
+            RunRecord { token, ecs_metadata, needs, peers, ..RunRecord::new(now, assignment, self.next_seq) },
+            None,
+        );
         Ok(id.task)
     }
 

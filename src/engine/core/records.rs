@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::base::clock::{Moment, Now, Timestamp};
-use crate::model::{BootId, DrainCause, Kind, Order, Origin, Provenance, Readiness, RunId, StopReason};
+use crate::model::{Assignment, BootId, DrainCause, EcsTaskMetadata, Kind, Readiness, RunId, StopReason, WorkloadRef};
 use crate::ports::store::Record;
 use crate::spec::{CsiVolume, Daemon, Job, Name, Protocol, Ready, Service, TaskDefinition, Update, Workload};
 
@@ -36,11 +36,11 @@ pub struct DrainRecord {
 
 /// A daemon, a service or a job as it was last applied.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Applied {
+pub struct WorkloadRecord {
     pub name: Name,
     pub stack: Name,
     pub spec: Workload,
-    pub hold: Option<Hold>,
+    pub hold: Option<StopRequest>,
     /// A repair could not find all of its definition, so it gets no new run until it is applied again.
     pub is_incomplete: bool,
     /// Something has called for it, which matters if it starts on demand.
@@ -55,13 +55,13 @@ pub struct Applied {
     #[serde(default)]
     pub generation: u32,
     /// All its runs have been ready, and stayed so. A job has succeeded.
-    #[serde(default)]
-    pub is_proven: bool,
+    #[serde(default, rename = "is_proven")]
+    pub is_stable: bool,
     /// The last definition that was proven, for as long as the present one is not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub fallback: Option<Fallback>,
+    pub fallback: Option<LastStable>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub setback: Option<Setback>,
+    pub setback: Option<FailedRollout>,
     /// Counts the requests that have replaced its task definition.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub definition: u32,
@@ -84,7 +84,7 @@ fn is_zero(number: &u32) -> bool {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fallback {
+pub struct LastStable {
     pub spec: Workload,
     pub generation: u32,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -93,7 +93,7 @@ pub struct Fallback {
 
 /// It was rolled back, and has not been applied since.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Setback {
+pub struct FailedRollout {
     pub rejected: Workload,
     pub at: Timestamp,
     pub reason: String,
@@ -101,15 +101,15 @@ pub struct Setback {
     pub run: Option<RunId>,
 }
 
-impl Record for Applied {
+impl Record for WorkloadRecord {
     const KIND: &str = "workload";
 }
 
-impl Applied {
-    pub fn new(name: Name, stack: Name, spec: Workload) -> Applied {
+impl WorkloadRecord {
+    pub fn new(name: Name, stack: Name, spec: Workload) -> WorkloadRecord {
         let (hold, is_incomplete, is_summoned, is_from_directory) = Default::default();
-        let (revision, generation, is_proven, fallback, setback) = (1, 0, false, None, None);
-        Applied {
+        let (revision, generation, is_stable, fallback, setback) = (1, 0, false, None, None);
+        WorkloadRecord {
             name,
             stack,
             spec,
@@ -119,7 +119,7 @@ impl Applied {
             is_from_directory,
             revision,
             generation,
-            is_proven,
+            is_stable,
             fallback,
             setback,
             definition: 1,
@@ -148,19 +148,19 @@ impl Applied {
         self.is_summoned |= self.spec.daemon().is_some_and(|daemon| daemon.on_demand);
     }
 
-    pub fn origin(&self, replica: u32) -> Origin {
+    pub fn workload_ref(&self, replica: u32) -> WorkloadRef {
         let (required, ready, on_demand) =
             self.spec.daemon().map(|it| (it.required, it.ready, it.on_demand)).unwrap_or_default();
         let update = self.spec.update().unwrap_or_default();
         let (stack, needs, restart) = (self.stack.clone(), self.spec.needs().to_vec(), self.spec.restart());
-        Origin { stack, replica, needs, required, restart, ready, on_demand, update, generation: self.generation }
+        WorkloadRef { stack, replica, needs, required, restart, ready, on_demand, update, generation: self.generation }
     }
 
     /// The least that must have been applied for this order to be given.
-    pub fn behind(order: &Order) -> Option<Applied> {
-        let (Origin { stack, replica, needs, required, restart, ready, on_demand, update, generation }, task) =
-            (order.origin.clone()?, order.task.clone());
-        let spec = match order.kind {
+    pub fn behind(assignment: &Assignment) -> Option<WorkloadRecord> {
+        let (WorkloadRef { stack, replica, needs, required, restart, ready, on_demand, update, generation }, task) =
+            (assignment.workload_ref.clone()?, assignment.task.clone());
+        let spec = match assignment.kind {
             Kind::Daemon => Workload::Daemon(Daemon {
                 after: needs,
                 required,
@@ -168,26 +168,26 @@ impl Applied {
                 ready,
                 on_demand,
                 update,
-                csi: order.driver.clone(),
+                csi: assignment.driver.clone(),
                 ..Daemon::new(task)
             }),
-            Kind::Job => Workload::Job(Job { task, needs, volumes: order.bindings() }),
+            Kind::Job => Workload::Job(Job { task, needs, volumes: assignment.bindings() }),
             Kind::Service | Kind::Task => {
                 let update = Some(update).filter(|update| *update == Update::Overlap);
                 Workload::Service(Service {
                     needs,
-                    volumes: order.bindings(),
+                    volumes: assignment.bindings(),
                     update,
                     ..Service::new(task, replica + 1)
                 })
             }
         };
-        let uses_port_address = order.port_address.is_some();
-        Some(Applied {
+        let uses_port_address = assignment.port_address.is_some();
+        Some(WorkloadRecord {
             is_summoned: on_demand,
             generation,
             uses_port_address,
-            ..Applied::new(order.name.clone(), stack, spec)
+            ..WorkloadRecord::new(assignment.name.clone(), stack, spec)
         })
     }
 
@@ -208,20 +208,20 @@ impl Applied {
     }
 
     /// Whether `run` is of this very definition. Its count, needs and policy can change without replacing anything.
-    pub fn matches(&self, run: &Run) -> bool {
-        let (order, spec) = (&run.order, &self.spec);
-        let volumes = order.volumes.iter().map(|(own, binding)| (own, &binding.volume));
-        order.task == *spec.task()
-            && order.readiness == Applied::readiness(spec)
-            && order.driver.as_ref() == spec.driver()
+    pub fn matches(&self, run: &RunRecord) -> bool {
+        let (assignment, spec) = (&run.assignment, &self.spec);
+        let volumes = assignment.volumes.iter().map(|(own, binding)| (own, &binding.volume));
+        assignment.task == *spec.task()
+            && assignment.readiness == WorkloadRecord::readiness(spec)
+            && assignment.driver.as_ref() == spec.driver()
             && volumes.eq(spec.volumes())
-            && order.origin.as_ref().is_some_and(|origin| origin.generation == self.generation)
+            && assignment.workload_ref.as_ref().is_some_and(|workload_ref| workload_ref.generation == self.generation)
     }
 
     /// Whether a run of the one would match the other.
     pub fn are_alike(one: &Workload, other: &Workload) -> bool {
         (one.task(), one.driver(), one.volumes()) == (other.task(), other.driver(), other.volumes())
-            && Applied::readiness(one) == Applied::readiness(other)
+            && WorkloadRecord::readiness(one) == WorkloadRecord::readiness(other)
     }
 
     pub fn readiness(spec: &Workload) -> Readiness {
@@ -240,7 +240,7 @@ impl Applied {
 
 /// It has been stopped, and stays so until it is applied again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hold {
+pub struct StopRequest {
     pub remove: bool,
     /// Its users that are going too. It is kept running until they have exited.
     pub after: Vec<RunId>,
@@ -297,8 +297,9 @@ impl VolumeRecord {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Run {
-    pub order: Order,
+pub struct RunRecord {
+    #[serde(rename = "order")]
+    pub assignment: Assignment,
     /// Its place among all runs. Order comes from this, never from a clock.
     pub seq: u64,
     pub replica: u32,
@@ -309,7 +310,8 @@ pub struct Run {
     pub peers: Vec<Name>,
     pub token: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub provenance: Option<Arc<Provenance>>,
+    #[serde(rename = "provenance")]
+    pub ecs_metadata: Option<Arc<EcsTaskMetadata>>,
     /// It has been given its room and told to run.
     pub admitted: bool,
     pub created_at: Timestamp,
@@ -317,32 +319,32 @@ pub struct Run {
     pub since: Moment,
     /// The end of its back-off.
     pub not_before: Moment,
-    pub past: Past,
+    pub past: RestartHistory,
     /// Its failure is not held against its slot, because an apply or a reboot came after.
     pub forgiven: bool,
     /// It is to be removed as soon as it has ended.
     pub discard: bool,
 }
 
-impl Record for Run {
+impl Record for RunRecord {
     const KIND: &str = "run";
 }
 
-impl Run {
-    pub fn new(now: Now, order: Order, seq: u64) -> Run {
-        Run {
-            order,
+impl RunRecord {
+    pub fn new(now: Now, assignment: Assignment, seq: u64) -> RunRecord {
+        RunRecord {
+            assignment,
             seq,
             replica: 0,
             needs: Vec::new(),
             peers: Vec::new(),
             token: None,
-            provenance: None,
+            ecs_metadata: None,
             admitted: false,
             created_at: now.wall,
             since: now.at,
             not_before: now.at,
-            past: Past::default(),
+            past: RestartHistory::default(),
             forgiven: false,
             discard: false,
         }
@@ -351,7 +353,7 @@ impl Run {
 
 /// What happened in a run's slot before it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Past {
+pub struct RestartHistory {
     pub restarts: u32,
     /// How many runs in a row have ended by their own doing.
     pub failures: u32,

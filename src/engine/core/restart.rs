@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::records::Past;
-use crate::model::Report;
+use super::records::RestartHistory;
+use crate::base::backoff::Backoff;
+use crate::model::RunReport;
 use crate::spec::{Restart, RestartPolicy};
 
 /// A run that was ready for this long was not part of a crash loop, so the back-off starts over.
@@ -12,7 +13,7 @@ const STABLE: Duration = Duration::from_secs(30);
 const SPREAD: f64 = 1.2;
 
 /// The past of the run that follows `ended`, or `None` if the policy wants no other.
-pub fn after_failure(policy: Restart, past: &Past, ended: &Report) -> Option<Past> {
+pub fn after_failure(policy: Restart, past: &RestartHistory, ended: &RunReport) -> Option<RestartHistory> {
     let was_stable = ended.ending.is_some_and(|ending| ending.ready_for >= STABLE);
     let failures = if was_stable { 1 } else { past.failures.saturating_add(1) };
     let wanted = match policy.policy {
@@ -20,14 +21,15 @@ pub fn after_failure(policy: Restart, past: &Past, ended: &Report) -> Option<Pas
         RestartPolicy::OnFailure => ended.exit_code != Some(0),
         RestartPolicy::Never => false,
     };
-    let next = Past { restarts: past.restarts.saturating_add(1), failures, last_failure: ended.stop_reason.clone() };
+    let next =
+        RestartHistory { restarts: past.restarts.saturating_add(1), failures, last_failure: ended.stop_reason.clone() };
     (wanted && policy.max_attempts.is_none_or(|most| failures <= most)).then_some(next)
 }
 
 /// The wait after so many failures in a row. It doubles with each, and always lies between `delay` and `maxDelay`.
 pub fn backoff(policy: Restart, failures: u32, rng: &mut fastrand::Rng) -> Duration {
     let Some(doublings) = failures.checked_sub(1) else { return Duration::ZERO };
-    let plain = policy.delay.saturating_mul(2_u32.saturating_pow(doublings)).min(policy.max_delay);
+    let plain = Backoff::doubling(policy.delay, policy.max_delay).delay(doublings);
     let longest = plain.mul_f64(SPREAD).min(policy.max_delay);
     let shortest = longest.div_f64(SPREAD).max(policy.delay).min(longest);
     shortest + (longest - shortest).mul_f64(rng.f64())

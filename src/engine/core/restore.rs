@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::drain::Network;
-use super::survey::Survey;
+use super::survey::OrphanCheck;
 use super::volumes::Volume;
-use super::{Applied, Core, HostRecord, Setting};
+use super::{Core, HostInfo, HostRecord, WorkloadRecord};
 use crate::base::clock::Now;
-use crate::engine::checkpoint::Contents;
-use crate::model::{DrainCause, Kind, Want};
+use crate::engine::checkpoint::LoadedState;
+use crate::model::{DesiredState, DrainCause, Kind};
 use crate::spec::Name;
 use crate::volume::VolumeProgress;
 
@@ -17,8 +17,8 @@ impl Core {
     /// in its place, and nothing on the strength of it.
     pub fn restore(
         now: Now,
-        setting: Setting,
-        Contents { ledger, mut progress, volume_progress, .. }: Contents,
+        setting: HostInfo,
+        LoadedState { ledger, mut progress, volume_progress, .. }: LoadedState,
     ) -> Core {
         let volume = |(name, record): (Name, _)| {
             let mut volume = Volume::new(record);
@@ -37,7 +37,7 @@ impl Core {
             next_seq: 0,
             restored_at: now.at,
             calm_since: None,
-            survey: Survey::Pending(ledger.runs.keys().cloned().collect()),
+            survey: OrphanCheck::Pending(ledger.runs.keys().cloned().collect()),
             network: Network::MayExist,
             wake_at: None,
             docker_error: None,
@@ -45,8 +45,8 @@ impl Core {
             is_durable: true,
         };
         for (id, run) in ledger.runs {
-            if !core.workloads.contains_key(&run.order.name)
-                && let Some(applied) = Applied::behind(&run.order)
+            if !core.workloads.contains_key(&run.assignment.name)
+                && let Some(applied) = WorkloadRecord::behind(&run.assignment)
             {
                 tracing::warn!("the store has a run of {} but no definition; it is taken from the run", applied.name);
                 core.workloads.insert(applied.name.clone(), applied);
@@ -71,7 +71,7 @@ impl Core {
             }
             (tracked.run.since, tracked.run.not_before) = (now.at, now.at);
             if tracked.report.started_at.is_none() && !tracked.is_leaving() {
-                (tracked.run.order.want, tracked.run.admitted) = (Want::Wait, false);
+                (tracked.run.assignment.desired, tracked.run.admitted) = (DesiredState::Wait, false);
             }
         }
         let deadline = now.at + self.longest_drain();

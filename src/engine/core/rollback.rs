@@ -1,9 +1,9 @@
 //! Judges a definition that is new. It is proven once all its runs have settled, or as a job has succeeded. If it
 //! fails before that, the last proven one is put back, and is rolled out like any other.
 
-use super::records::{Fallback, Setback};
+use super::records::{FailedRollout, LastStable};
 use super::slots::{Slots, replaced};
-use super::{Applied, Core, Tracked};
+use super::{Core, TrackedRun, WorkloadRecord};
 use crate::base::clock::{Now, Roughly};
 use crate::model::{Kind, RunId, Stage, StopCode, StopReason, WaitCode};
 use crate::spec::{Name, reachable};
@@ -17,23 +17,23 @@ pub(super) enum Verdict {
     Failed(String, Option<RunId>),
 }
 
-impl Applied {
+impl WorkloadRecord {
     /// The present definition becomes the one to go back to, unless an earlier one is better known.
     pub(super) fn put_on_trial(&mut self, seems_to_work: bool) {
-        if self.is_proven || seems_to_work {
-            self.fallback = Some(Fallback {
+        if self.is_stable || seems_to_work {
+            self.fallback = Some(LastStable {
                 spec: self.spec.clone(),
                 generation: self.generation,
                 uses_port_address: self.uses_port_address,
             });
         }
-        (self.is_proven, self.setback) = (false, None);
+        (self.is_stable, self.setback) = (false, None);
     }
 }
 
 impl Core {
     /// A first definition that has started and never failed is better to go back to than none.
-    pub(super) fn seems_to_work(&self, applied: &Applied) -> bool {
+    pub(super) fn seems_to_work(&self, applied: &WorkloadRecord) -> bool {
         let mut own = self
             .runs
             .values()
@@ -44,15 +44,20 @@ impl Core {
     }
 
     /// Says whether any was proven or rolled back.
-    pub(super) fn judge(&mut self, now: Now, verdict: fn(&mut Core, Now, &Applied, &Slots) -> Option<Verdict>) -> bool {
+    pub(super) fn judge(
+        &mut self,
+        now: Now,
+        verdict: fn(&mut Core, Now, &WorkloadRecord, &Slots) -> Option<Verdict>,
+    ) -> bool {
         let is_calm = self.host.drain.is_none() && self.docker_error.is_none();
         self.calm_since = is_calm.then(|| self.calm_since.unwrap_or(now.at));
-        let on_trial: Vec<_> = self.workloads.values().filter(|applied| !applied.is_proven).cloned().collect();
+        let on_trial: Vec<_> = self.workloads.values().filter(|applied| !applied.is_stable).cloned().collect();
         let (all, mut has_news) = (if on_trial.is_empty() { Default::default() } else { self.slots() }, false);
         for applied in on_trial {
             match verdict(self, now, &applied, &all[&applied.name]) {
                 Some(Verdict::Proven) => {
-                    self.workloads.insert(applied.name.clone(), Applied { is_proven: true, fallback: None, ..applied });
+                    self.workloads
+                        .insert(applied.name.clone(), WorkloadRecord { is_stable: true, fallback: None, ..applied });
                     has_news = true;
                 }
                 Some(Verdict::Failed(reason, run)) => has_news |= self.roll_back(now, applied, reason, run),
@@ -63,7 +68,7 @@ impl Core {
     }
 
     /// The verdict of the runs that have ended.
-    pub(super) fn failure(&mut self, _: Now, applied: &Applied, slots: &Slots) -> Option<Verdict> {
+    pub(super) fn failure(&mut self, _: Now, applied: &WorkloadRecord, slots: &Slots) -> Option<Verdict> {
         let ended = slots.range(..applied.spec.count()).filter_map(|(_, slot)| {
             let last = self.newest(slot, |run| run.has_ended() && applied.matches(&run.run))?;
             Some((last, self.verdict(applied, slot).is_none())).filter(|_| !last.run.forgiven)
@@ -85,7 +90,7 @@ impl Core {
     }
 
     /// The verdict of time on the others.
-    pub(super) fn delay(&mut self, now: Now, applied: &Applied, slots: &Slots) -> Option<Verdict> {
+    pub(super) fn delay(&mut self, now: Now, applied: &WorkloadRecord, slots: &Slots) -> Option<Verdict> {
         let calm_since = self.calm_since.filter(|_| applied.kind() != Kind::Job && applied.spec.count() > 0)?;
         let timeout = applied.spec.rollout().timeout_for(applied.spec.task());
         let (mut settled_at, mut first_due) = (Some(now.at), None);
@@ -108,9 +113,9 @@ impl Core {
     }
 
     /// Says whether it did.
-    fn roll_back(&mut self, now: Now, applied: Applied, reason: String, run: Option<RunId>) -> bool {
+    fn roll_back(&mut self, now: Now, applied: WorkloadRecord, reason: String, run: Option<RunId>) -> bool {
         let may = applied.spec.rollout().rollback && !applied.is_being_removed();
-        let Some(Fallback { mut spec, generation, uses_port_address }) = applied.fallback.clone().filter(|_| may)
+        let Some(LastStable { mut spec, generation, uses_port_address }) = applied.fallback.clone().filter(|_| may)
         else {
             return false;
         };
@@ -125,12 +130,14 @@ impl Core {
         self.forgive(&applied.name);
         // No task of the rejected definition starts from here on.
         let is_rejected =
-            |run: &Tracked| run.kind() != Kind::Task && *run.name() == applied.name && applied.matches(&run.run);
-        for id in self.select(|run| is_rejected(run) && run.report.stage < Stage::Running && !run.report.unseen) {
+            |run: &TrackedRun| run.kind() != Kind::Task && *run.name() == applied.name && applied.matches(&run.run);
+        for id in self.select(|run| is_rejected(run) && run.report.stage < Stage::Running && !run.report.status_unknown)
+        {
             self.tracked(&id).stop(now, replaced());
         }
-        let setback = Some(Setback { rejected: applied.spec.clone(), at: now.wall, reason, run });
-        let back = Applied { spec, generation, uses_port_address, is_proven: true, fallback: None, setback, ..applied };
+        let setback = Some(FailedRollout { rejected: applied.spec.clone(), at: now.wall, reason, run });
+        let back =
+            WorkloadRecord { spec, generation, uses_port_address, is_stable: true, fallback: None, setback, ..applied };
         self.workloads.insert(back.name.clone(), back);
         true
     }
@@ -143,9 +150,9 @@ impl Core {
 }
 
 /// What keeps the run from being ready, unless that is no fault of its definition, or has a deadline of its own.
-fn own_delay(tracked: &Tracked) -> Option<&str> {
+fn own_delay(tracked: &TrackedRun) -> Option<&str> {
     use WaitCode::{Capability, Dependency, Health, Interface, Listening, Port, Probe, Room};
-    let waiting = tracked.waiting().filter(|_| !tracked.is_serving() && !tracked.report.unseen)?;
+    let waiting = tracked.waiting().filter(|_| !tracked.is_serving() && !tracked.report.status_unknown)?;
     let is_own = matches!(waiting.code, Capability | Dependency | Health | Interface | Listening | Port | Probe | Room);
     is_own.then_some(&waiting.message)
 }

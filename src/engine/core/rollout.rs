@@ -15,49 +15,49 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::rooms::Shortage;
 use super::slots::{Slot, Slots, replaced};
 use super::volumes::Volume;
-use super::{Applied, Core, Tracked};
+use super::{Core, TrackedRun, WorkloadRecord};
 use crate::base::clock::{Moment, Now};
 use crate::base::text::listed;
-use crate::model::{Kind, RunId, Stage, WaitCode, Want};
-use crate::spec::{Name, Problem, Room, Update};
+use crate::model::{DesiredState, Kind, RunId, Stage, WaitCode};
+use crate::spec::{Name, Problem, Resources, Update};
 
 /// For each service in mid-rollout, how many more of its tasks may start beside an old one, and in which slots.
 pub(super) struct Surge(BTreeMap<Name, (usize, BTreeSet<u32>)>);
 
 impl Surge {
-    pub fn allows(&self, new: &Tracked) -> bool {
+    pub fn allows(&self, new: &TrackedRun) -> bool {
         self.0.get(new.name()).is_some_and(|(left, slots)| *left > 0 && slots.contains(&new.run.replica))
     }
 
-    pub fn take(&mut self, new: &Tracked) {
+    pub fn take(&mut self, new: &TrackedRun) {
         if self.allows(new) {
             self.0.entry(new.name().clone()).and_modify(|(left, _)| *left -= 1);
         }
     }
 }
 
-impl Applied {
-    pub(super) fn has_outdated(&self, tracked: &Tracked) -> bool {
+impl WorkloadRecord {
+    pub(super) fn has_outdated(&self, tracked: &TrackedRun) -> bool {
         tracked.is_staying() && !self.matches(&tracked.run)
     }
 
     /// Whether the run is, or is to be, what was asked for.
-    pub(super) fn counts_on(&self, tracked: &Tracked) -> bool {
+    pub(super) fn counts_on(&self, tracked: &TrackedRun) -> bool {
         (tracked.is_pending() || tracked.is_staying()) && self.matches(&tracked.run)
     }
 
     /// When a run of this definition that serves will have done so for long enough.
-    pub(super) fn settles_at(&self, tracked: &Tracked) -> Option<Moment> {
+    pub(super) fn settles_at(&self, tracked: &TrackedRun) -> Option<Moment> {
         (tracked.is_serving() && self.matches(&tracked.run)).then(|| tracked.ready_at + self.spec.rollout().settle)
     }
 
-    fn has_settled(&self, now: Now, tracked: &Tracked) -> bool {
+    fn has_settled(&self, now: Now, tracked: &TrackedRun) -> bool {
         self.settles_at(tracked).is_some_and(|at| at <= now.at)
     }
 }
 
 impl Core {
-    pub(super) fn replace(&mut self, now: Now, applied: &Applied, slots: &mut Slots) {
+    pub(super) fn replace(&mut self, now: Now, applied: &WorkloadRecord, slots: &mut Slots) {
         if !slots.values().any(|slot| self.newest(slot, |run| applied.has_outdated(run)).is_some()) {
             return;
         }
@@ -70,8 +70,8 @@ impl Core {
         }
     }
 
-    fn take_over(&mut self, now: Now, applied: &Applied, slot: &mut Slot) {
-        let is_due = |new: &Tracked| {
+    fn take_over(&mut self, now: Now, applied: &WorkloadRecord, slot: &mut Slot) {
+        let is_due = |new: &TrackedRun| {
             new.is_live() || (new.report.stage == Stage::Prepared && self.gates().shut_to(&new.run).is_none())
         };
         match self.newest(slot, |run| applied.counts_on(run)).map(is_due) {
@@ -82,9 +82,9 @@ impl Core {
     }
 
     /// Of a daemon's outdated runs, only the newest that serves stays, and only until the present one does.
-    fn hand_over(&mut self, now: Now, applied: &Applied, slot: &mut Slot) {
+    fn hand_over(&mut self, now: Now, applied: &WorkloadRecord, slot: &mut Slot) {
         let present = self.newest(slot, |run| run.is_serving() && applied.matches(&run.run));
-        let old = self.newest(slot, |run| applied.has_outdated(run) && (run.report.ready || run.report.unseen));
+        let old = self.newest(slot, |run| applied.has_outdated(run) && (run.report.ready || run.report.status_unknown));
         let keeper = present.or(old).map(|keeper| keeper.id().clone());
         if self.newest(slot, |run| !run.has_ended() && applied.matches(&run.run)).is_none() {
             self.issue(now, applied, 0, slot);
@@ -92,7 +92,7 @@ impl Core {
         self.stop_outdated(now, applied, slot, keeper.as_ref());
     }
 
-    fn stop_outdated(&mut self, now: Now, applied: &Applied, slot: &Slot, keeper: Option<&RunId>) {
+    fn stop_outdated(&mut self, now: Now, applied: &WorkloadRecord, slot: &Slot, keeper: Option<&RunId>) {
         for id in slot.iter().filter(|id| Some(*id) != keeper) {
             if applied.has_outdated(&self.runs[id]) {
                 self.tracked(id).stop(now, replaced());
@@ -101,7 +101,7 @@ impl Core {
     }
 
     /// Whether an outdated driver has asked to stay while it has volumes, whose mounts would die with it.
-    fn holds_upgrade(&mut self, applied: &Applied, slots: &Slots) -> bool {
+    fn holds_upgrade(&mut self, applied: &WorkloadRecord, slots: &Slots) -> bool {
         let holds = applied.spec.driver().is_some_and(|csi| csi.hold_upgrade);
         let volumes = listed(self.volumes_on(applied).map(Volume::label));
         let old =
@@ -113,7 +113,7 @@ impl Core {
     }
 
     /// One task goes first. After that, as many are on trial at a time as have passed it: 1, 1, 2, 4 and so on.
-    fn take_a_step(&mut self, now: Now, applied: &Applied, slots: &mut Slots) {
+    fn take_a_step(&mut self, now: Now, applied: &WorkloadRecord, slots: &mut Slots) {
         // A new task that has failed is judged once it has exited, and no other follows it before that.
         if slots.values().any(|slot| self.newest(slot, |run| is_failing(run) && applied.matches(&run.run)).is_some()) {
             return;
@@ -139,18 +139,19 @@ impl Core {
             let tracked = &self.runs[&id];
             let applied =
                 self.workloads.get(tracked.name()).filter(|_| matches!(tracked.kind(), Kind::Daemon | Kind::Service));
-            let was_proven =
-                |it: &Applied| it.is_proven && tracked.run.since < self.restored_at && tracked.run.past.failures == 0;
+            let was_proven = |it: &WorkloadRecord| {
+                it.is_stable && tracked.run.since < self.restored_at && tracked.run.past.failures == 0
+            };
             let settles_at = applied.filter(|it| !was_proven(it)).and_then(|it| it.settles_at(tracked));
             self.tracked(&id).is_settling = settles_at.is_some_and(|at| !self.has_come(now, at));
         }
     }
 
     /// The services that have an outdated task, each with its slots.
-    fn services_in_rollout(&self) -> Vec<(&Applied, Slots)> {
-        let is_outdated = |run: &&Tracked| self.workloads.get(run.name()).is_some_and(|it| !it.matches(&run.run));
+    fn services_in_rollout(&self) -> Vec<(&WorkloadRecord, Slots)> {
+        let is_outdated = |run: &&TrackedRun| self.workloads.get(run.name()).is_some_and(|it| !it.matches(&run.run));
         let outdated = self.live().filter(|run| run.kind() == Kind::Service).filter(is_outdated);
-        let names: BTreeSet<_> = outdated.map(Tracked::name).collect();
+        let names: BTreeSet<_> = outdated.map(TrackedRun::name).collect();
         let all = if names.is_empty() { BTreeMap::new() } else { self.slots() };
         all.into_iter()
             .filter(|(name, _)| names.contains(name))
@@ -159,13 +160,13 @@ impl Core {
     }
 
     pub(super) fn surge(&self) -> Surge {
-        let of = |(applied, slots): (&Applied, Slots)| {
+        let of = |(applied, slots): (&WorkloadRecord, Slots)| {
             let count = applied.spec.count();
             let (mut left, mut open) = (applied.spec.bounds().surge(count), BTreeSet::new());
             for (replica, slot) in slots {
                 let live: Vec<_> = slot.iter().map(|id| &self.runs[id]).filter(|run| run.is_live()).collect();
                 left = left.saturating_sub(live.len().saturating_sub(usize::from(replica < count)));
-                let may_stay = |old: &&Tracked| !applied.counts_on(old) && self.exclusive(applied, old).is_none();
+                let may_stay = |old: &&TrackedRun| !applied.counts_on(old) && self.exclusive(applied, old).is_none();
                 open.extend((!live.is_empty() && live.iter().all(may_stay)).then_some(replica));
             }
             (applied.name.clone(), (left, open))
@@ -180,7 +181,7 @@ impl Core {
             let runs = || slots.values().flatten().map(|id| &self.runs[id]);
             wakes.extend(runs().filter_map(|run| applied.settles_at(run)));
             let is_healthy =
-                |run: &&Tracked| applied.has_settled(now, run) || (run.is_serving() && !applied.matches(&run.run));
+                |run: &&TrackedRun| applied.has_settled(now, run) || (run.is_serving() && !applied.matches(&run.run));
             let mut healthy = runs().filter(is_healthy).count();
             for slot in slots.values() {
                 let Some(new) = self.newest(slot, |run| applied.counts_on(run)) else { continue };
@@ -205,20 +206,20 @@ impl Core {
         wakes.into_iter().for_each(|at| self.wake_by(now, at));
     }
 
-    fn least_healthy(&self, applied: &Applied, old: &Tracked) -> usize {
+    fn least_healthy(&self, applied: &WorkloadRecord, old: &TrackedRun) -> usize {
         let (count, bounds) = (applied.spec.count(), applied.spec.bounds());
         let may_dip = self.stops_first(applied, old).is_some();
         bounds.least(count).min(if may_dip { (count as usize).saturating_sub(1) } else { usize::MAX })
     }
 
     /// Why the old task has to go before the new one starts, although the default minimum would keep it.
-    pub(super) fn stops_first(&self, applied: &Applied, old: &Tracked) -> Option<String> {
+    pub(super) fn stops_first(&self, applied: &WorkloadRecord, old: &TrackedRun) -> Option<String> {
         let is_ours_to_choose = applied.spec.bounds().minimum_healthy_percent.is_none();
         self.exclusive(applied, old).or_else(|| is_ours_to_choose.then(|| self.cannot_surge(applied, old)).flatten())
     }
 
     /// Why the old task and the new one cannot run at once, if they cannot.
-    fn exclusive(&self, applied: &Applied, old: &Tracked) -> Option<String> {
+    fn exclusive(&self, applied: &WorkloadRecord, old: &TrackedRun) -> Option<String> {
         let (task, held) = (applied.spec.task(), old.room.exclusives().map(|it| (it, ())).collect());
         if let Some(data) = self.guarded_data(applied, old) {
             return Some(format!("only one can write to {data}"));
@@ -232,36 +233,39 @@ impl Core {
                     .then(|| format!("volume {}", new.volume))
             })
         };
-        let clash = Room::of(task).exclusives().find(|wanted| wanted.holder_in(&held).is_some());
+        let clash = Resources::of(task).exclusives().find(|wanted| wanted.holder_in(&held).is_some());
         clash.map(|it| it.to_string()).or_else(volume).map(|it| format!("only one can have {it}"))
     }
 
     /// Why there can be no task beyond the count, even once the one-offs have gone.
-    fn cannot_surge(&self, applied: &Applied, old: &Tracked) -> Option<String> {
+    fn cannot_surge(&self, applied: &WorkloadRecord, old: &TrackedRun) -> Option<String> {
         if applied.spec.bounds().surge(applied.spec.count()) == 0 {
             return Some("maximumPercent allows no task beyond the count".to_owned());
         }
         let mut taken = self.lasting_holdings(None);
         for service in self.workloads.values().filter(|it| it.kind() == Kind::Service && it.hold.is_none()) {
-            let mut room = Room::of(service.spec.task());
+            let mut room = Resources::of(service.spec.task());
             if service.name == applied.name {
                 room.cover(&old.room);
             }
             taken.add(service.label(), &room.times(service.spec.count()));
         }
-        let (new, old) = (Room::of(applied.spec.task()), &old.room);
+        let (new, old) = (Resources::of(applied.spec.task()), &old.room);
         let (cpu, memory, gpus) = (new.cpu.min(old.cpu), new.memory.min(old.memory), new.gpus.min(old.gpus));
-        let shortage =
-            Shortage::find(self.setting.capacity, &taken.room, &Room { cpu, memory, gpus, ..Room::default() })?;
+        let shortage = Shortage::find(
+            self.setting.capacity,
+            &taken.room,
+            &Resources { cpu, memory, gpus, ..Resources::default() },
+        )?;
         Some(format!("one more task {}", taken.explain(shortage)))
     }
 
-    pub(super) fn outdated<'a>(&'a self, applied: &'a Applied) -> impl Iterator<Item = &'a Tracked> {
+    pub(super) fn outdated<'a>(&'a self, applied: &'a WorkloadRecord) -> impl Iterator<Item = &'a TrackedRun> {
         self.live().filter(|run| run.kind() != Kind::Task && *run.name() == applied.name && applied.has_outdated(run))
     }
 
     /// Why the service's rollout could never take a step, if it could not.
-    pub(super) fn deadlock(&self, applied: &Applied) -> Option<Problem> {
+    pub(super) fn deadlock(&self, applied: &WorkloadRecord) -> Option<Problem> {
         let old = self.outdated(applied).find(|old| old.kind() == Kind::Service && old.is_serving())?;
         let why = self.cannot_surge(applied, old)?;
         (self.least_healthy(applied, old) >= applied.spec.count() as usize).then(|| {
@@ -272,12 +276,12 @@ impl Core {
     }
 }
 
-fn is_failing(tracked: &Tracked) -> bool {
-    tracked.is_live() && matches!(&tracked.run.order.want, Want::Stop(why) if why.code.is_own_doing())
+fn is_failing(tracked: &TrackedRun) -> bool {
+    tracked.is_live() && matches!(&tracked.run.assignment.desired, DesiredState::Stop(why) if why.code.is_own_doing())
 }
 
-fn is_down(tracked: &Tracked) -> bool {
-    !tracked.is_serving() && !tracked.report.unseen
+fn is_down(tracked: &TrackedRun) -> bool {
+    !tracked.is_serving() && !tracked.report.status_unknown
 }
 
 fn is_for_a_place(code: WaitCode) -> bool {

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::{Core, Tracked};
+use super::{Core, TrackedRun};
 use crate::base::text::listed;
-use crate::model::{Capacity, Lack, WaitCode};
-use crate::spec::{Cpu, Mac, Memory, Name, Port, Room};
+use crate::model::{Capacity, ResourceKind, WaitCode};
+use crate::spec::{Cpu, Mac, Memory, Name, Port, Resources};
 
 /// The room that some holders take together.
 #[derive(Clone, Default)]
-pub(super) struct Holdings {
-    pub room: Room,
-    holders: Vec<(String, Room)>,
+pub(super) struct Reservations {
+    pub room: Resources,
+    holders: Vec<(String, Resources)>,
 }
 
 /// The first thing that there is not enough of.
@@ -25,14 +25,14 @@ pub(super) enum Shortage {
 }
 
 impl Shortage {
-    pub fn find(capacity: Capacity, taken: &Room, needed: &Room) -> Option<Shortage> {
+    pub fn find(capacity: Capacity, taken: &Resources, needed: &Resources) -> Option<Shortage> {
         let memory = Memory(capacity.memory.0.saturating_sub(taken.memory.0));
         let cpu = Cpu(capacity.cpu.0.saturating_sub(taken.cpu.0));
         let port =
             needed.ports.iter().find(|port| port.clashes_with_any(&taken.ports)).map(|port| Shortage::Port(*port));
         let interface = needed.interfaces.intersection(&taken.interfaces).next().map(|mac| Shortage::Interface(*mac));
         let (gpus, free) = (
-            if needed.gpus == Room::ALL_GPUS { capacity.gpus } else { needed.gpus },
+            if needed.gpus == Resources::ALL_GPUS { capacity.gpus } else { needed.gpus },
             capacity.gpus.saturating_sub(taken.gpus),
         );
         port.or(interface)
@@ -49,7 +49,7 @@ impl Shortage {
         }
     }
 
-    fn is_held_in(self, room: &Room) -> bool {
+    fn is_held_in(self, room: &Resources) -> bool {
         match self {
             Shortage::Port(port) => port.clashes_with_any(&room.ports),
             Shortage::Interface(mac) => room.interfaces.contains(&mac),
@@ -60,15 +60,15 @@ impl Shortage {
     }
 }
 
-impl Holdings {
-    pub fn add(&mut self, holder: String, room: &Room) {
-        if *room != Room::default() {
+impl Reservations {
+    pub fn add(&mut self, holder: String, room: &Resources) {
+        if *room != Resources::default() {
             self.room.add(room);
             self.holders.push((holder, room.clone()));
         }
     }
 
-    pub fn with<'a>(mut self, runs: impl Iterator<Item = &'a Tracked>) -> Holdings {
+    pub fn with<'a>(mut self, runs: impl Iterator<Item = &'a TrackedRun>) -> Reservations {
         runs.for_each(|tracked| self.add(tracked.label(), &tracked.room));
         self
     }
@@ -94,12 +94,12 @@ impl Holdings {
 
 impl Core {
     /// What each daemon keeps to itself. It lasts through back-off, and covers both sides of a replacement.
-    pub(super) fn daemon_rooms(&self) -> BTreeMap<&Name, Room> {
-        let mut rooms: BTreeMap<&Name, Room> = BTreeMap::new();
+    pub(super) fn daemon_rooms(&self) -> BTreeMap<&Name, Resources> {
+        let mut rooms: BTreeMap<&Name, Resources> = BTreeMap::new();
         for applied in self.daemons().filter(|applied| applied.hold.is_none()) {
-            applied.specs().for_each(|spec| rooms.entry(&applied.name).or_default().cover(&Room::of(spec.task())));
+            applied.specs().for_each(|spec| rooms.entry(&applied.name).or_default().cover(&Resources::of(spec.task())));
         }
-        let mut live: BTreeMap<&Name, Room> = BTreeMap::new();
+        let mut live: BTreeMap<&Name, Resources> = BTreeMap::new();
         for tracked in self.live().filter(|tracked| tracked.is_daemon()) {
             live.entry(tracked.name()).or_default().add(&tracked.room);
         }
@@ -108,35 +108,35 @@ impl Core {
     }
 
     /// What the daemons will take once all that was applied has come about, leaving out `except`.
-    pub(super) fn lasting_holdings(&self, except: Option<&Name>) -> Holdings {
-        let mut holdings = Holdings::default();
+    pub(super) fn lasting_holdings(&self, except: Option<&Name>) -> Reservations {
+        let mut holdings = Reservations::default();
         for applied in self.daemons().filter(|applied| applied.hold.is_none() && Some(&applied.name) != except) {
-            holdings.add(format!("daemon {}", applied.name), &Room::of(applied.spec.task()));
+            holdings.add(format!("daemon {}", applied.name), &Resources::of(applied.spec.task()));
         }
         holdings
     }
 
-    pub(super) fn daemon_holdings(&self) -> Holdings {
-        let mut holdings = Holdings::default();
+    pub(super) fn daemon_holdings(&self) -> Reservations {
+        let mut holdings = Reservations::default();
         self.daemon_rooms().iter().for_each(|(name, room)| holdings.add(format!("daemon {name}"), room));
         holdings
     }
 
     /// All that a task cannot have just now.
-    pub(super) fn holdings(&self) -> Holdings {
+    pub(super) fn holdings(&self) -> Reservations {
         self.daemon_holdings().with(self.live().filter(|tracked| !tracked.is_daemon()))
     }
 
     /// Why a task of this size would wait for ever, if it would.
-    pub(super) fn never_fits(&self, room: &Room) -> Option<(Lack, String)> {
+    pub(super) fn never_fits(&self, room: &Resources) -> Option<(ResourceKind, String)> {
         let daemons = self.lasting_holdings(None);
         let shortage = Shortage::find(self.setting.capacity, &daemons.room, room)?;
         let lack = match shortage {
-            Shortage::Port(_) => Lack::Port,
-            Shortage::Interface(_) => Lack::Capability,
-            Shortage::Gpus { .. } => Lack::Gpu,
-            Shortage::Memory { .. } => Lack::Memory,
-            Shortage::Cpu { .. } => Lack::Cpu,
+            Shortage::Port(_) => ResourceKind::Port,
+            Shortage::Interface(_) => ResourceKind::Capability,
+            Shortage::Gpus { .. } => ResourceKind::Gpu,
+            Shortage::Memory { .. } => ResourceKind::Memory,
+            Shortage::Cpu { .. } => ResourceKind::Cpu,
         };
         Some((lack, format!("it can never fit: it {}; {}", daemons.explain(shortage), remedy(shortage))))
     }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::records::Past;
+use super::records::RestartHistory;
 use super::volumes::Volume;
-use super::{Applied, Core, Run, Tracked, restart};
+use super::{Core, RunRecord, TrackedRun, WorkloadRecord, restart};
 use crate::base::clock::Now;
 use crate::base::text::listed;
-use crate::model::{Kind, Order, RunId, StopCode, StopReason, WaitCode, Want};
+use crate::model::{Assignment, DesiredState, Kind, RunId, StopCode, StopReason, WaitCode};
 use crate::spec::Name;
 
 /// The runs of one slot, oldest first.
@@ -18,7 +18,8 @@ pub(super) type Slots = BTreeMap<u32, Slot>;
 impl Core {
     /// Every slot that has a run or should have one.
     pub(super) fn slots(&self) -> BTreeMap<Name, Slots> {
-        let empty = |applied: &Applied| (0..applied.spec.count()).map(|replica| (replica, Slot::new())).collect();
+        let empty =
+            |applied: &WorkloadRecord| (0..applied.spec.count()).map(|replica| (replica, Slot::new())).collect();
         let mut all: BTreeMap<_, Slots> =
             self.workloads.values().map(|each| (each.name.clone(), empty(each))).collect();
         for tracked in self.oldest_first(|tracked| tracked.kind() != Kind::Task) {
@@ -29,7 +30,7 @@ impl Core {
     }
 
     /// The newest run in the slot of which `is` holds.
-    pub(super) fn newest(&self, slot: &Slot, is: impl Fn(&Tracked) -> bool) -> Option<&Tracked> {
+    pub(super) fn newest(&self, slot: &Slot, is: impl Fn(&TrackedRun) -> bool) -> Option<&TrackedRun> {
         slot.iter().rev().map(|id| &self.runs[id]).find(|tracked| is(tracked))
     }
 
@@ -38,7 +39,7 @@ impl Core {
         let (in_use, is_frozen) = (self.daemons_in_use(now), self.is_frozen());
         let mut workloads: Vec<_> = self.workloads.values().cloned().collect();
         // Daemons first, so that their runs are ahead of every task that is issued with them.
-        workloads.sort_by_key(Applied::kind);
+        workloads.sort_by_key(WorkloadRecord::kind);
         for applied in &workloads {
             let slots = all.entry(applied.name.clone()).or_default();
             let dismissal = self.held(applied, slots).or_else(|| self.drained(applied, slots, in_use.as_ref()));
@@ -63,12 +64,12 @@ impl Core {
     }
 
     /// Why the workload is to stop, if the user has stopped it and those that were to go first have gone.
-    fn held(&mut self, applied: &Applied, slots: &Slots) -> Option<StopReason> {
+    fn held(&mut self, applied: &WorkloadRecord, slots: &Slots) -> Option<StopReason> {
         let hold = applied.hold.as_ref()?;
         let users: Vec<_> =
             hold.after.iter().filter_map(|id| self.runs.get(id)).filter(|user| user.is_live()).collect();
         let volumes = self.volumes_on(applied).filter(|_| hold.after_volumes).map(Volume::label);
-        let users = listed(users.into_iter().map(Tracked::label).chain(volumes));
+        let users = listed(users.into_iter().map(TrackedRun::label).chain(volumes));
         // Its users may be waiting for its successor, which waits for it.
         if users.is_empty() || self.has_successor(applied) {
             return Some(StopCode::Requested.because(if hold.remove {
@@ -90,7 +91,7 @@ impl Core {
     }
 
     /// Sees that a slot has a run, present or to come, that is worth having.
-    fn fill(&mut self, now: Now, applied: &Applied, replica: u32, slot: &mut Slot, is_frozen: bool) {
+    fn fill(&mut self, now: Now, applied: &WorkloadRecord, replica: u32, slot: &mut Slot, is_frozen: bool) {
         let needs = self.sort_needs(applied.spec.needs());
         for id in slot.iter() {
             let tracked = self.tracked(id);
@@ -99,7 +100,7 @@ impl Core {
             } else if tracked.is_pending() {
                 tracked.stop(now, replaced());
             }
-            if let Some(complaint) = tracked.report.complaint.clone().filter(|_| !is_frozen) {
+            if let Some(complaint) = tracked.report.health_error.clone().filter(|_| !is_frozen) {
                 tracked.stop(now, StopCode::Unhealthy.because(format!("container {complaint}")));
             }
         }
@@ -109,21 +110,21 @@ impl Core {
     }
 
     /// The past that the slot's next run inherits, or `None` if its restart policy wants no next run.
-    pub(super) fn verdict(&self, applied: &Applied, slot: &Slot) -> Option<Past> {
+    pub(super) fn verdict(&self, applied: &WorkloadRecord, slot: &Slot) -> Option<RestartHistory> {
         let Some(last) = self.newest(slot, |tracked| applied.matches(&tracked.run)) else {
-            return Some(Past::default());
+            return Some(RestartHistory::default());
         };
         if last.has_failed() {
             restart::after_failure(applied.spec.restart(), &last.run.past, &last.report)
         } else {
-            Some(Past { restarts: last.run.past.restarts, ..Past::default() })
+            Some(RestartHistory { restarts: last.run.past.restarts, ..RestartHistory::default() })
         }
     }
 
-    pub(super) fn issue(&mut self, now: Now, applied: &Applied, replica: u32, slot: &mut Slot) {
-        let is_done = applied.kind() == Kind::Job && applied.is_proven;
+    pub(super) fn issue(&mut self, now: Now, applied: &WorkloadRecord, replica: u32, slot: &mut Slot) {
+        let is_done = applied.kind() == Kind::Job && applied.is_stable;
         let Some(past) = self.verdict(applied, slot).filter(|_| !applied.is_incomplete && !is_done) else { return };
-        let is_replacement = self.newest(slot, Tracked::is_live).is_some();
+        let is_replacement = self.newest(slot, TrackedRun::is_live).is_some();
         let volumes = self.bind(applied.spec.task(), applied.spec.volumes());
         let Some(volumes) = volumes.filter(|_| is_replacement || !self.is_dormant(applied)) else { return };
         // A daemon keeps its id for life. A service's next task is a new task, as in ECS.
@@ -131,23 +132,24 @@ impl Core {
             Some(last) => RunId { task: last.task.clone(), attempt: last.attempt + 1 },
             None => self.new_task(),
         };
-        let order = Order {
+        let assignment = Assignment {
             run: id.clone(),
             kind: applied.kind(),
             name: applied.name.clone(),
             task: applied.spec.task().clone(),
-            readiness: Applied::readiness(&applied.spec),
-            origin: Some(applied.origin(replica)),
+            readiness: WorkloadRecord::readiness(&applied.spec),
+            workload_ref: Some(applied.workload_ref(replica)),
             driver: applied.spec.driver().cloned(),
             volumes,
-            grant: Default::default(),
+            allocated: Default::default(),
             attach: Vec::new(),
             port_address: applied.uses_port_address.then_some(self.setting.port_address),
-            want: Want::Wait,
+            desired: DesiredState::Wait,
         };
         let not_before = now.at + restart::backoff(applied.spec.restart(), past.failures, &mut self.rng);
-        let ((needs, peers), run) = (self.sort_needs(applied.spec.needs()), Run::new(now, order, self.next_seq));
-        self.track(now, Run { replica, needs, peers, not_before, past, ..run }, None);
+        let ((needs, peers), run) =
+            (self.sort_needs(applied.spec.needs()), RunRecord::new(now, assignment, self.next_seq));
+        self.track(now, RunRecord { replica, needs, peers, not_before, past, ..run }, None);
         slot.push(id);
     }
 }

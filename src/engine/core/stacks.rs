@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::Core;
 use super::records::{FileVersion, StackRecord};
-use crate::model::Apply;
+use crate::model::{Apply, ApplySource};
 use crate::spec::{Name, Problem, Source, Stack};
 
 impl Core {
@@ -58,7 +58,7 @@ impl Core {
         let mut news = BTreeSet::new();
         for stack in &request.stacks {
             let Some(source) = &stack.source else { continue };
-            let is_in_directory = request.from_directory || self.is_in_directory(&stack.name, source);
+            let is_in_directory = request.source.is_stacks_directory() || self.is_in_directory(&stack.name, source);
             let record = self.stacks.entry(stack.name.clone()).or_insert_with(|| StackRecord {
                 name: stack.name.clone(),
                 folder: None,
@@ -71,12 +71,12 @@ impl Core {
             if applied.iter().any(|it| it.name == stack.name) {
                 record.folder = Some(source.folder.clone());
             }
-            if !request.only_changes {
+            if request.source != ApplySource::Startup {
                 news.extend(source.notes.difference(&record.notes).cloned());
                 record.notes.clone_from(&source.notes);
             }
         }
-        if request.from_directory {
+        if request.source.is_stacks_directory() {
             let gone = self.stacks.values_mut().filter(|it| !request.stacks.iter().any(|stack| stack.name == it.name));
             gone.for_each(|record| record.in_directory = None);
         }

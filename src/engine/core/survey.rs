@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use super::Core;
 use crate::base::text::listed;
 use crate::model::{RunId, RuntimeId};
-use crate::ports::runtime::Sighting;
+use crate::ports::runtime::ListedContainer;
 
 #[derive(Clone, PartialEq)]
-pub(super) enum Survey {
+pub(super) enum OrphanCheck {
     /// With the runs that were restored.
     Pending(BTreeSet<RunId>),
     Done {
@@ -19,13 +19,13 @@ pub(super) enum Survey {
     },
 }
 
-impl Survey {
+impl OrphanCheck {
     pub fn is_clear(&self) -> bool {
-        matches!(self, Survey::Done { strangers } if strangers.is_empty())
+        matches!(self, OrphanCheck::Done { strangers } if strangers.is_empty())
     }
 
     pub fn complaint(&self) -> Option<String> {
-        let Survey::Done { strangers } = self else { return None };
+        let OrphanCheck::Done { strangers } = self else { return None };
         let ids = listed(strangers.iter().map(|id| format!("{id:.12}")));
         (!strangers.is_empty()).then(|| {
             format!("the store does not know the running containers {ids}, so nothing is started; stop the agent and run `longshore store repair`")
@@ -35,13 +35,13 @@ impl Survey {
 
 impl Core {
     /// Says whether the list changes anything.
-    pub fn survey(&mut self, sightings: &[Sighting]) -> bool {
-        let running = sightings.iter().filter(|found| found.seen.has_a_process()).map(|found| &found.identity);
+    pub fn survey(&mut self, listed_containers: &[ListedContainer]) -> bool {
+        let running = listed_containers.iter().filter(|found| found.seen.has_a_process()).map(|found| &found.identity);
         let strangers = running.filter(|identity| match &self.survey {
-            Survey::Pending(restored) => !restored.contains(&identity.run),
-            Survey::Done { strangers } => strangers.contains(&identity.id),
+            OrphanCheck::Pending(restored) => !restored.contains(&identity.run),
+            OrphanCheck::Done { strangers } => strangers.contains(&identity.id),
         });
-        let next = Survey::Done { strangers: strangers.map(|identity| identity.id.clone()).collect() };
+        let next = OrphanCheck::Done { strangers: strangers.map(|identity| identity.id.clone()).collect() };
         std::mem::replace(&mut self.survey, next) != self.survey
     }
 }

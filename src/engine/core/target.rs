@@ -3,12 +3,12 @@
 use itertools::Itertools;
 
 use super::needs::needs;
-use super::records::Hold;
+use super::records::StopRequest;
 use super::volumes::Volume;
-use super::{Core, Tracked};
+use super::{Core, TrackedRun};
 use crate::base::clock::Now;
 use crate::base::text::{listed, suggestion};
-use crate::model::{Kind, Refusal, RunId, Selection, Stop, StopCode};
+use crate::model::{Kind, RequestError, RunId, Selection, Stop, StopCode};
 
 /// A shorter id is too likely to be the start of a mistyped name.
 const ID_MIN: usize = 6;
@@ -31,7 +31,7 @@ struct Meaning {
 impl Core {
     /// The first of these that fits: a daemon, service or job, a family of one-offs, a stack, the start of one task's id.
     /// A target such as `stack/shop` says which it is.
-    pub fn resolve(&self, target: &str) -> Result<Selection, Refusal> {
+    pub fn resolve(&self, target: &str) -> Result<Selection, RequestError> {
         self.resolve_for(target, Purpose::Read)
     }
 
@@ -39,7 +39,7 @@ impl Core {
         &self,
         targets: impl IntoIterator<Item = &'a String>,
         purpose: Purpose,
-    ) -> Result<Selection, Refusal> {
+    ) -> Result<Selection, RequestError> {
         let each: Vec<_> = targets.into_iter().map(|target| self.resolve_for(target, purpose)).try_collect()?;
         Ok(Selection {
             workloads: each.iter().flat_map(|it| &it.workloads).unique_by(|name| name.as_str()).cloned().collect(),
@@ -47,7 +47,7 @@ impl Core {
         })
     }
 
-    pub(super) fn resolve_for(&self, target: &str, purpose: Purpose) -> Result<Selection, Refusal> {
+    pub(super) fn resolve_for(&self, target: &str, purpose: Purpose) -> Result<Selection, RequestError> {
         let (kind, name) = target.split_once('/').map_or((None, target), |(kind, name)| (Some(kind), name));
         let is_of_its_kind = |it: &Meaning| kind.is_none_or(|kind| it.spelling.split('/').next() == Some(kind));
         let mut found: Vec<_> = self.by_name(name).into_iter().filter(is_of_its_kind).collect();
@@ -69,7 +69,7 @@ impl Core {
             [only] => Ok(only.selection.clone()),
             several => {
                 let choices = listed(several.iter().map(|it| &it.spelling));
-                Err(Refusal::NotFound(format!("{target:?} fits several things; write one of {choices}")))
+                Err(RequestError::NotFound(format!("{target:?} fits several things; write one of {choices}")))
             }
         }
     }
@@ -99,7 +99,7 @@ impl Core {
         let long = RunId::from_long(start);
         let start = long.as_ref().map_or(start, |run| run.task.as_str());
         let runs = self.runs.values().filter(|run| run.id().task.as_str().starts_with(start));
-        let meaning = |run: &Tracked| Meaning {
+        let meaning = |run: &TrackedRun| Meaning {
             spelling: format!("task/{}", run.id().task),
             selection: match self.workloads.get(run.name()).filter(|_| run.is_daemon()) {
                 Some(daemon) => Selection { workloads: vec![daemon.name.clone()], tasks: Vec::new() },
@@ -109,12 +109,12 @@ impl Core {
         runs.map(meaning).collect()
     }
 
-    fn unknown(&self, name: &str, is_long_enough: bool) -> Refusal {
+    fn unknown(&self, name: &str, is_long_enough: bool) -> RequestError {
         if self.volumes.contains_key(name) {
-            return Refusal::NotFound(format!("{name} is a volume; see `longshore volume --help`"));
+            return RequestError::NotFound(format!("{name} is a volume; see `longshore volume --help`"));
         }
         let names = self.workloads.values().flat_map(|applied| [&applied.name, &applied.stack]);
-        let names = names.chain(self.runs.values().map(Tracked::name)).chain(self.volumes.keys());
+        let names = names.chain(self.runs.values().map(TrackedRun::name)).chain(self.volumes.keys());
         let fix = match suggestion(name, names.map(|name| name.as_str()).filter(|other| *other != name)) {
             _ if !is_long_enough && !name.is_empty() && !self.by_id(name).is_empty() => {
                 format!("if it is the start of an id, give at least {ID_MIN} characters")
@@ -122,18 +122,18 @@ impl Core {
             Some(fix) => fix,
             None => "`longshore ps --all` shows what there is".to_owned(),
         };
-        Refusal::NotFound(format!("there is no daemon, service, job or task {name:?}; {fix}"))
+        RequestError::NotFound(format!("there is no daemon, service, job or task {name:?}; {fix}"))
     }
 
     /// Stops this run alone, so a daemon or a service gets another.
-    pub fn stop_run(&mut self, now: Now, run: &RunId, reason: String) -> Result<(), Refusal> {
+    pub fn stop_run(&mut self, now: Now, run: &RunId, reason: String) -> Result<(), RequestError> {
         let tracked =
-            self.runs.get_mut(run).ok_or_else(|| Refusal::NotFound(format!("there is no task {}", run.task)))?;
+            self.runs.get_mut(run).ok_or_else(|| RequestError::NotFound(format!("there is no task {}", run.task)))?;
         tracked.stop(now, StopCode::Requested.because(reason));
         Ok(())
     }
 
-    pub fn stop(&mut self, now: Now, request: &Stop) -> Result<Selection, Refusal> {
+    pub fn stop(&mut self, now: Now, request: &Stop) -> Result<Selection, RequestError> {
         let selection = self.resolve_all([&request.target].into_iter().chain(&request.others), Purpose::Stop)?;
         for name in &selection.workloads {
             let applied = &self.workloads[name];
@@ -144,14 +144,14 @@ impl Core {
                 .values()
                 .any(|run| run.kind() != Kind::Task && run.name() == name && !run.has_ended() && !run.is_leaving());
             let pinned = self.volumes_on(applied).filter(|volume| volume.record.is_pinned).map(Volume::label);
-            let staying = listed(staying.into_iter().map(Tracked::label).chain(pinned));
+            let staying = listed(staying.into_iter().map(TrackedRun::label).chain(pinned));
             if applied.kind() == Kind::Daemon && is_up && !staying.is_empty() && !request.force {
-                return Err(Refusal::InUse(format!(
+                return Err(RequestError::InUse(format!(
                     "daemon {name} is needed by {staying}; stop them first, or use --force"
                 )));
             }
             let after = going.into_iter().filter(|_| is_up).map(|user| user.id().clone()).collect();
-            let hold = Hold {
+            let hold = StopRequest {
                 remove: request.remove || applied.is_being_removed(),
                 after,
                 after_volumes: is_up && staying.is_empty() && !request.force,
@@ -166,7 +166,7 @@ impl Core {
     }
 }
 
-impl Tracked {
+impl TrackedRun {
     pub(super) fn is_in(&self, selection: &Selection) -> bool {
         selection.has(self.kind(), self.name(), &self.id().task)
     }

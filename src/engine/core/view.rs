@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::slots::{Slot, Slots};
-use super::{Applied, Core, Tracked};
+use super::{Core, TrackedRun, WorkloadRecord};
 use crate::base::clock::Now;
 use crate::model::{
-    HostStatus, Kind, Rollback, RunId, RunView, Snapshot, Stage, State, TaskStatus, WaitCode, Waiting, Want,
+    DesiredState, HostStatus, Kind, Rollback, RunId, RunView, Snapshot, Stage, State, TaskStatus, WaitCode, Waiting,
     WorkloadState, WorkloadStatus, WorkloadView,
 };
-use crate::spec::{Name, Room};
+use crate::spec::{Name, Resources};
 
 impl Core {
     pub fn snapshot(&self, now: Now) -> Snapshot {
@@ -26,9 +26,9 @@ impl Core {
             store_error: self.store_error.clone().or_else(|| self.survey.complaint()),
             durable: self.is_durable,
             capacity: self.setting.capacity,
-            reserved: Room { gpus: reserved.gpus.min(self.setting.capacity.gpus), ..reserved },
-            capabilities: self.setting.abilities.capabilities.clone(),
-            ignored_limits: self.setting.abilities.ignored_limits.clone(),
+            reserved: Resources { gpus: reserved.gpus.min(self.setting.capacity.gpus), ..reserved },
+            capabilities: self.setting.capabilities.capabilities.clone(),
+            ignored_limits: self.setting.capabilities.ignored_limits.clone(),
             stacks_dir: self.setting.stacks_dir.clone(),
             drain: self.drain_status(now),
             workloads: self.workload_statuses(&slots),
@@ -44,10 +44,10 @@ impl Core {
         runs.into_iter().map(|tracked| self.run_view(tracked)).collect()
     }
 
-    fn run_view(&self, tracked: &Tracked) -> RunView {
-        let (Tracked { run, .. }, status) = (tracked, self.row(tracked));
+    fn run_view(&self, tracked: &TrackedRun) -> RunView {
+        let (TrackedRun { run, .. }, status) = (tracked, self.row(tracked));
         let is_current = self.workloads.get(tracked.name()).is_some_and(|applied| applied.matches(run));
-        RunView { status, order: run.order.clone(), provenance: run.provenance.clone(), is_current }
+        RunView { status, assignment: run.assignment.clone(), ecs_metadata: run.ecs_metadata.clone(), is_current }
     }
 
     pub fn workload_view(&self, name: &Name) -> Option<WorkloadView> {
@@ -68,25 +68,26 @@ impl Core {
     /// daemon is always one row.
     fn rows(&self, slot: &Slot) -> Vec<TaskStatus> {
         let (live, next) = (
-            self.newest(slot, Tracked::is_serving).or(self.newest(slot, Tracked::is_live)),
-            self.newest(slot, Tracked::is_pending),
+            self.newest(slot, TrackedRun::is_serving).or(self.newest(slot, TrackedRun::is_live)),
+            self.newest(slot, TrackedRun::is_pending),
         );
         let Some(shown) = live.or(next).or(self.newest(slot, |_| true)) else { return Vec::new() };
         let mut row = self.row(shown);
-        if let Some(waiting) = next.and_then(Tracked::waiting).filter(|_| live.is_some() && row.waiting.is_none()) {
+        if let Some(waiting) = next.and_then(TrackedRun::waiting).filter(|_| live.is_some() && row.waiting.is_none()) {
             row.waiting = Some(Waiting { message: format!("its replacement: {}", waiting.message), ..waiting.clone() });
         }
         let others = slot.iter().map(|id| &self.runs[id]).filter(|run| !run.is_daemon() && run.id() != shown.id());
-        let others = others.filter(|run| run.is_live() || (run.has_ended() && run.run.order.want != Want::Remove));
+        let others = others
+            .filter(|run| run.is_live() || (run.has_ended() && run.run.assignment.desired != DesiredState::Remove));
         others.map(|tracked| self.row(tracked)).chain([row]).collect()
     }
 
-    pub(super) fn row(&self, tracked: &Tracked) -> TaskStatus {
-        let Tracked { run, report, .. } = tracked;
+    pub(super) fn row(&self, tracked: &TrackedRun) -> TaskStatus {
+        let TrackedRun { run, report, .. } = tracked;
         let state = match report.stage {
             Stage::Stopped | Stage::Removed => State::Stopped,
             _ if tracked.has_exited() => State::Stopped,
-            _ if report.unseen => State::Unknown,
+            _ if report.status_unknown => State::Unknown,
             _ if tracked.is_leaving() => State::Stopping,
             _ if !run.admitted => State::Pending,
             Stage::Pending | Stage::Prepared | Stage::Starting => State::Starting,
@@ -95,7 +96,11 @@ impl Core {
         };
         let docker = self.docker_error.as_ref().filter(|_| state != State::Stopped);
         let docker = docker.map(|error| WaitCode::Docker.because(format!("cannot reach Docker: {error}")));
-        let ordered = if let Want::Stop(reason) | Want::Kill(reason) = &run.order.want { Some(reason) } else { None };
+        let ordered = if let DesiredState::Stop(reason) | DesiredState::Kill(reason) = &run.assignment.desired {
+            Some(reason)
+        } else {
+            None
+        };
         TaskStatus {
             id: tracked.id().task.clone(),
             name: tracked.name().clone(),
@@ -112,7 +117,15 @@ impl Core {
             started_at: report.started_at,
             stopping_at: report.stopping_at,
             stopped_at: report.stopped_at,
-            gpus: run.order.grant.gpus.values().flatten().filter(|_| state != State::Stopped).cloned().collect(),
+            gpus: run
+                .assignment
+                .allocated
+                .gpus
+                .values()
+                .flatten()
+                .filter(|_| state != State::Stopped)
+                .cloned()
+                .collect(),
             containers: report.containers.clone(),
         }
     }
@@ -123,7 +136,7 @@ impl Core {
         all
     }
 
-    pub(super) fn workload(&self, applied: &Applied, slots: &Slots) -> WorkloadStatus {
+    pub(super) fn workload(&self, applied: &WorkloadRecord, slots: &Slots) -> WorkloadStatus {
         let count = applied.spec.count();
         let unended: Vec<_> =
             slots.values().flatten().map(|id| &self.runs[id]).filter(|run| !run.has_ended()).collect();
@@ -140,7 +153,7 @@ impl Core {
         let state = match given_up {
             _ if applied.is_being_removed() => WorkloadState::Removing,
             _ if applied.kind() == Kind::Job && applied.setback.is_some() => WorkloadState::Failed,
-            _ if applied.kind() == Kind::Job && applied.is_proven && unended.is_empty() => WorkloadState::Finished,
+            _ if applied.kind() == Kind::Job && applied.is_stable && unended.is_empty() => WorkloadState::Finished,
             _ if applied.hold.is_some() || drained => {
                 if unended.is_empty() {
                     WorkloadState::Stopped

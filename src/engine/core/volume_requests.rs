@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::volumes::Volume;
-use super::{Applied, Core, Tracked, VolumeRecord};
+use super::{Core, TrackedRun, VolumeRecord, WorkloadRecord};
 use crate::base::text::{listed, suggestion};
-use crate::model::{Change, ChangeKind, Refusal, Subject, VolumeAction, VolumeState};
+use crate::model::{Change, ChangeKind, RequestError, Subject, VolumeAction, VolumeState};
 use crate::spec::{CsiVolume, Name, Problem, Problems, Stack};
 
 impl Core {
@@ -87,14 +87,14 @@ impl Core {
     }
 
     /// Has every published volume measured anew.
-    pub fn measure_volumes(&mut self) -> Result<(), Refusal> {
+    pub fn measure_volumes(&mut self) -> Result<(), RequestError> {
         self.volumes.values_mut().filter(|it| !it.report.published.is_empty()).for_each(|it| it.measure += 1);
         Ok(())
     }
 
-    pub fn act_on_volume(&mut self, name: &Name, action: VolumeAction) -> Result<(), Refusal> {
+    pub fn act_on_volume(&mut self, name: &Name, action: VolumeAction) -> Result<(), RequestError> {
         if self.host.drain.is_some() && !matches!(action, VolumeAction::Detach | VolumeAction::Forget) {
-            return Err(Refusal::Drained);
+            return Err(RequestError::Drained);
         }
         if let VolumeAction::Attach { new: Some(spec), .. } = &action {
             Problems::none(spec.check())?;
@@ -106,7 +106,7 @@ impl Core {
         }
         let Some(driver) = self.volumes.get(name).map(|volume| volume.record.spec.driver.clone()) else {
             let fix = suggestion(name.as_str(), self.volumes.keys().map(Name::as_str));
-            return Err(Refusal::NotFound(format!(
+            return Err(RequestError::NotFound(format!(
                 "there is no volume {name}; {}",
                 fix.as_deref().unwrap_or("`longshore volume ls` shows what there is")
             )));
@@ -127,9 +127,9 @@ impl Core {
             VolumeAction::Forget => {
                 (record.is_being_removed, *is_being_forgotten, record.is_pinned) = (true, true, false)
             }
-            _ if *is_being_forgotten => return Err(Refusal::InUse(format!("volume {name} is being forgotten"))),
+            _ if *is_being_forgotten => return Err(RequestError::InUse(format!("volume {name} is being forgotten"))),
             _ if record.is_being_removed && !matches!(action, VolumeAction::Remove) => {
-                return Err(Refusal::InUse(format!("volume {name} is being removed")));
+                return Err(RequestError::InUse(format!("volume {name} is being removed")));
             }
             VolumeAction::Attach { device, deadline, .. } => {
                 let spec = Arc::make_mut(&mut record.spec);
@@ -150,7 +150,7 @@ impl Core {
             }
             VolumeAction::RemoveSnapshot(ref snapshot) | VolumeAction::ForgetSnapshot(ref snapshot) => {
                 if !record.snapshots.remove(snapshot) && !report.snapshots.contains_key(snapshot) {
-                    return Err(Refusal::NotFound(format!("volume {name} has no snapshot {snapshot}")));
+                    return Err(RequestError::NotFound(format!("volume {name} has no snapshot {snapshot}")));
                 }
                 if matches!(action, VolumeAction::ForgetSnapshot(_)) {
                     forgotten_snapshots.insert(snapshot.clone());
@@ -161,27 +161,27 @@ impl Core {
         Ok(())
     }
 
-    fn is_unused(&self, name: &Name) -> Result<(), Refusal> {
+    fn is_unused(&self, name: &Name) -> Result<(), RequestError> {
         let runs = self
             .runs
             .values()
             .filter(|tracked| !tracked.has_ended() && tracked.binding(name).is_some())
-            .map(Tracked::label);
+            .map(TrackedRun::label);
         let services = self
             .workloads
             .values()
             .filter(|applied| applied.specs().flat_map(|spec| spec.volumes().values()).any(|volume| volume == name));
-        let users = listed(services.map(Applied::label).chain(runs));
+        let users = listed(services.map(WorkloadRecord::label).chain(runs));
         if !users.is_empty() {
-            return Err(Refusal::InUse(format!("volume {name} is in use by {users}; remove them first")));
+            return Err(RequestError::InUse(format!("volume {name} is in use by {users}; remove them first")));
         }
         Ok(())
     }
 
-    fn has_no_snapshots(&self, name: &Name) -> Result<(), Refusal> {
+    fn has_no_snapshots(&self, name: &Name) -> Result<(), RequestError> {
         match listed(self.volumes[name].report.snapshots.keys()) {
             none if none.is_empty() => Ok(()),
-            snapshots => Err(Refusal::InUse(format!(
+            snapshots => Err(RequestError::InUse(format!(
                 "volume {name} has the snapshots {snapshots}; remove them with `volume snapshot --remove`"
             ))),
         }

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Applied, Core, Tracked, VolumeRecord};
+use super::{Core, TrackedRun, VolumeRecord, WorkloadRecord};
 use crate::base::clock::Now;
 use crate::model::{
-    Binding, StopCode, Use, VolumeOrder, VolumeReport, VolumeState, VolumeStatus, WaitCode, Waiting, Want,
+    Binding, DesiredState, StopCode, Use, VolumeAssignment, VolumeReport, VolumeState, VolumeStatus, WaitCode, Waiting,
 };
 use crate::spec::{Bindings, Name, Role, TaskDefinition};
 
@@ -19,7 +19,7 @@ const DEVICE_PATIENCE: Duration = Duration::from_secs(120);
 #[derive(Clone)]
 pub(super) struct Volume {
     pub record: VolumeRecord,
-    pub order: Option<VolumeOrder>,
+    pub assignment: Option<VolumeAssignment>,
     pub report: VolumeReport,
     /// Counts the user's requests about it.
     pub revision: u64,
@@ -35,7 +35,7 @@ impl Volume {
     pub fn new(record: VolumeRecord) -> Volume {
         Volume {
             record,
-            order: None,
+            assignment: None,
             report: VolumeReport::default(),
             revision: 0,
             measure: 0,
@@ -47,7 +47,7 @@ impl Volume {
 
     /// Whether its report answers its latest order.
     pub fn is_current(&self) -> bool {
-        self.report.seq.is_some() && self.report.seq == self.order.as_ref().map(|order| order.seq)
+        self.report.seq.is_some() && self.report.seq == self.assignment.as_ref().map(|assignment| assignment.seq)
     }
 
     /// It may be on the host, or about to be. So it leans on its driver.
@@ -77,9 +77,9 @@ impl Volume {
     }
 }
 
-impl Tracked {
+impl TrackedRun {
     pub(super) fn binding(&self, volume: &Name) -> Option<&Binding> {
-        self.run.order.volumes.values().find(|binding| binding.volume == *volume)
+        self.run.assignment.volumes.values().find(|binding| binding.volume == *volume)
     }
 }
 
@@ -88,8 +88,8 @@ impl Core {
         self.volumes.values().map(|volume| &volume.record)
     }
 
-    pub fn volume_orders(&self) -> impl Iterator<Item = &VolumeOrder> {
-        self.volumes.values().filter_map(|volume| volume.order.as_ref())
+    pub fn volume_orders(&self) -> impl Iterator<Item = &VolumeAssignment> {
+        self.volumes.values().filter_map(|volume| volume.assignment.as_ref())
     }
 
     pub fn volume_reported(&mut self, name: &Name, report: VolumeReport) {
@@ -109,21 +109,21 @@ impl Core {
         bindings.iter().map(bind).collect()
     }
 
-    pub(super) fn users<'a>(&'a self, volume: &'a Name) -> impl Iterator<Item = &'a Tracked> {
+    pub(super) fn users<'a>(&'a self, volume: &'a Name) -> impl Iterator<Item = &'a TrackedRun> {
         self.live().filter(|tracked| tracked.binding(volume).is_some())
     }
 
     /// The volumes that lean on a daemon, because it is their driver.
-    pub(super) fn volumes_on<'a>(&'a self, daemon: &'a Applied) -> impl Iterator<Item = &'a Volume> {
+    pub(super) fn volumes_on<'a>(&'a self, daemon: &'a WorkloadRecord) -> impl Iterator<Item = &'a Volume> {
         let is_its = |volume: &Volume| daemon.spec.driver().is_some_and(|csi| csi.plugin == volume.record.spec.driver);
         self.volumes.values().filter(move |volume| volume.is_live() && is_its(volume))
     }
 
     /// The volume that a run cannot share with those who have it.
-    pub(super) fn lacks_volume(&self, tracked: &Tracked) -> Option<Waiting> {
-        tracked.run.order.volumes.values().find_map(|own| {
+    pub(super) fn lacks_volume(&self, tracked: &TrackedRun) -> Option<Waiting> {
+        tracked.run.assignment.volumes.values().find_map(|own| {
             let access = self.volumes.get(&own.volume)?.record.spec.access;
-            let clashes = |user: &&Tracked| {
+            let clashes = |user: &&TrackedRun| {
                 user.binding(&own.volume).is_some_and(|it| !access.allows_both([own.read_only, it.read_only]))
             };
             let holder = self.users(&own.volume).find(clashes)?.label();
@@ -136,10 +136,11 @@ impl Core {
 
     /// Lets a user run once its volumes are published, and stops one that has been refused a volume or has lost it.
     pub(super) fn tend_users(&mut self, now: Now) {
-        for id in
-            self.select(|tracked| tracked.is_live() && !tracked.is_leaving() && !tracked.run.order.volumes.is_empty())
+        for id in self
+            .select(|tracked| tracked.is_live() && !tracked.is_leaving() && !tracked.run.assignment.volumes.is_empty())
         {
-            let volumes = || self.runs[&id].run.order.volumes.values().filter_map(|own| self.volumes.get(&own.volume));
+            let volumes =
+                || self.runs[&id].run.assignment.volumes.values().filter_map(|own| self.volumes.get(&own.volume));
             let failure =
                 volumes().find_map(|volume| Some(format!("{}: {}", volume.label(), volume.report.failed.get(&id)?)));
             let waiting = volumes().find(|volume| !volume.report.published.contains(&id)).map(|volume| {
@@ -161,38 +162,40 @@ impl Core {
                 (Some(why), _) if tracked.report.stop_reason.is_none() => {
                     tracked.stop(now, StopCode::VolumeFailed.because(why))
                 }
-                (None, None) => tracked.want(now, Want::Run),
-                (_, waiting) => tracked.waiting = waiting.filter(|_| tracked.run.order.want != Want::Run),
+                (None, None) => tracked.desired(now, DesiredState::Run),
+                (_, waiting) => {
+                    tracked.waiting = waiting.filter(|_| tracked.run.assignment.desired != DesiredState::Run)
+                }
             }
         }
     }
 
     pub(super) fn order_volumes(&mut self) {
         self.volumes.retain(|_, volume| volume.report.state != VolumeState::Removed);
-        let orders: Vec<_> = self.volumes.values().map(|volume| self.volume_order(volume)).collect();
-        for (volume, order) in self.volumes.values_mut().zip(orders) {
-            if volume.order.as_ref() != Some(&order) {
-                if !order.users.is_empty() || (order.pin && !order.is_draining) {
-                    volume.claimed = Some(order.seq + 1);
+        let assignments: Vec<_> = self.volumes.values().map(|volume| self.volume_order(volume)).collect();
+        for (volume, assignment) in self.volumes.values_mut().zip(assignments) {
+            if volume.assignment.as_ref() != Some(&assignment) {
+                if !assignment.users.is_empty() || (assignment.pin && !assignment.is_draining) {
+                    volume.claimed = Some(assignment.seq + 1);
                 }
-                volume.order = Some(VolumeOrder { seq: order.seq + 1, ..order });
+                volume.assignment = Some(VolumeAssignment { seq: assignment.seq + 1, ..assignment });
             }
         }
     }
 
     fn volume_order(
         &self,
-        Volume { record, order, revision, measure, is_being_forgotten, forgotten_snapshots, .. }: &Volume,
-    ) -> VolumeOrder {
+        Volume { record, assignment, revision, measure, is_being_forgotten, forgotten_snapshots, .. }: &Volume,
+    ) -> VolumeAssignment {
         let (name, plugin) = (&record.name, &record.spec.driver);
         let node = self.side_of(plugin, Role::Node);
-        let usage = |user: &Tracked| match (&user.run.order.want, user.binding(name)) {
-            (Want::Prepare, Some(binding)) => Use::Wants { read_only: binding.read_only },
+        let usage = |user: &TrackedRun| match (&user.run.assignment.desired, user.binding(name)) {
+            (DesiredState::Prepare, Some(binding)) => Use::Wants { read_only: binding.read_only },
             _ => Use::Holds,
         };
         let source = record.spec.from_snapshot.as_ref();
-        VolumeOrder {
-            seq: order.as_ref().map_or(0, |order| order.seq),
+        VolumeAssignment {
+            seq: assignment.as_ref().map_or(0, |assignment| assignment.seq),
             name: name.clone(),
             csi_name: format!("longshore-{}-{name}", self.setting.host_id),
             spec: record.spec.clone(),

@@ -6,10 +6,11 @@ use std::time::Duration;
 use super::needs::{Gates, needs};
 use super::slots::Slots;
 use super::volumes::Volume;
-use super::{Applied, Core, Tracked};
+use super::{Core, TrackedRun, WorkloadRecord};
 use crate::base::clock::{Now, Roughly, Timestamp};
 use crate::model::{
-    DrainState, Explanation, Health, Kind, Refusal, RuntimeId, StopCode, WaitCode, Waiting, Want, WorkloadState,
+    DesiredState, DrainState, Explanation, Health, Kind, RequestError, RuntimeId, StopCode, WaitCode, Waiting,
+    WorkloadState,
 };
 use crate::spec::Name;
 
@@ -22,8 +23,8 @@ enum Node<'a> {
     /// With what is wrong with it.
     Store(&'a str),
     Docker(&'a str),
-    Workload(&'a Applied),
-    Run(&'a Tracked),
+    Workload(&'a WorkloadRecord),
+    Run(&'a TrackedRun),
     Volume(&'a Volume),
 }
 
@@ -48,7 +49,7 @@ struct Inquiry<'a> {
 
 impl Core {
     /// Without a target: the drain, or else all that is not as it should be.
-    pub fn why(&self, now: Now, target: Option<&str>) -> Result<Vec<Explanation>, Refusal> {
+    pub fn why(&self, now: Now, target: Option<&str>) -> Result<Vec<Explanation>, RequestError> {
         let inquiry = Inquiry { core: self, now, gates: self.gates(), slots: self.slots() };
         let complaint = self.survey.complaint();
         let mut nodes: Vec<_> = match target.map(|target| (target, self.resolve(target))) {
@@ -76,7 +77,7 @@ impl Core {
 impl<'a> Inquiry<'a> {
     fn troubled(&self) -> Vec<Node<'a>> {
         use WorkloadState::{Finished, Idle, Ready};
-        let is_well = |it: &Applied| it.setback.is_none() && matches!(self.state(it), Ready | Idle | Finished);
+        let is_well = |it: &WorkloadRecord| it.setback.is_none() && matches!(self.state(it), Ready | Idle | Finished);
         let workloads = self.core.workloads.values().filter(|applied| !is_well(applied)).map(Node::Workload);
         let tasks = self.core.selected(None).into_iter().filter(|it| it.kind() == Kind::Task && !it.has_ended());
         let volumes = self.core.volumes.values().filter(|volume| volume.report.error.is_some()).map(Node::Volume);
@@ -117,11 +118,11 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    fn state(&self, applied: &Applied) -> WorkloadState {
+    fn state(&self, applied: &WorkloadRecord) -> WorkloadState {
         self.core.workload(applied, &self.slots[&applied.name]).state
     }
 
-    fn runs_of(&self, name: &Name) -> impl DoubleEndedIterator<Item = &'a Tracked> + Clone {
+    fn runs_of(&self, name: &Name) -> impl DoubleEndedIterator<Item = &'a TrackedRun> + Clone {
         self.slots.get(name).into_iter().flat_map(|slots| slots.values().flatten()).map(|id| &self.core.runs[id])
     }
 
@@ -147,7 +148,7 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    fn workload(&self, applied: &'a Applied) -> Link<'a> {
+    fn workload(&self, applied: &'a WorkloadRecord) -> Link<'a> {
         let (runs, count) = (self.runs_of(&applied.name), applied.spec.count());
         let unended = runs.clone().filter(|run| !run.has_ended());
         let last = runs.clone().filter(|run| run.has_ended()).max_by_key(|run| run.run.seq);
@@ -213,13 +214,13 @@ impl<'a> Inquiry<'a> {
     }
 
     /// A daemon or a service that it names, and that has no task which serves.
-    fn unmet_need(&self, applied: &Applied) -> Option<&'a Applied> {
+    fn unmet_need(&self, applied: &WorkloadRecord) -> Option<&'a WorkloadRecord> {
         let mut needs = applied.spec.needs().iter().filter_map(|name| self.core.workloads.get(name));
-        needs.find(|need| need.kind() != Kind::Job && !self.runs_of(&need.name).any(Tracked::is_serving))
+        needs.find(|need| need.kind() != Kind::Job && !self.runs_of(&need.name).any(TrackedRun::is_serving))
     }
 
     /// As in "exited 1 four times".
-    fn failures(&self, last: &Tracked) -> String {
+    fn failures(&self, last: &TrackedRun) -> String {
         let times = match last.run.past.failures + 1 {
             1 => String::new(),
             2 => " twice".to_owned(),
@@ -235,9 +236,13 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    fn run(&self, run: &'a Tracked) -> Link<'a> {
-        let Tracked { report, .. } = run;
-        let ordered = if let Want::Stop(why) | Want::Kill(why) = &run.run.order.want { Some(why) } else { None };
+    fn run(&self, run: &'a TrackedRun) -> Link<'a> {
+        let TrackedRun { report, .. } = run;
+        let ordered = if let DesiredState::Stop(why) | DesiredState::Kill(why) = &run.run.assignment.desired {
+            Some(why)
+        } else {
+            None
+        };
         let reason = report.stop_reason.as_ref().or(ordered);
         if let Some((ending, why)) = report.ending.zip(reason) {
             let witness = witness(run).filter(|_| why.code.is_own_doing() && !run.has_succeeded());
@@ -257,7 +262,8 @@ impl<'a> Inquiry<'a> {
                 via("waits for", self.core.workloads.get(self.gates.first_shut(&run.run)?.0).map(Node::Workload))
             }
             WaitCode::Volume if run.is_live() => {
-                let mut volumes = run.run.order.volumes.values().filter_map(|it| self.core.volumes.get(&it.volume));
+                let mut volumes =
+                    run.run.assignment.volumes.values().filter_map(|it| self.core.volumes.get(&it.volume));
                 via("waits for", volumes.find(|it| !it.report.published.contains(run.id())).map(Node::Volume))
             }
             WaitCode::Predecessor => via("waits to replace", slot().find(|old| old.is_live()).map(Node::Run)),
@@ -276,7 +282,7 @@ impl<'a> Inquiry<'a> {
                 Link::Root(format!("{} and is starting again{awaited}", self.failures(last)), witness(last))
             }
             (None, Some(waiting)) => Link::Root(self.wait(waiting), witness(run).filter(|_| !run.is_serving())),
-            (None, None) if report.unseen => root("cannot be seen just now, as Docker has not shown it"),
+            (None, None) if report.status_unknown => root("cannot be seen just now, as Docker has not shown it"),
             (None, None) if run.kind() == Kind::Job && run.is_serving() => {
                 Link::Root("is running".to_owned(), witness(run))
             }
@@ -284,14 +290,14 @@ impl<'a> Inquiry<'a> {
         })
     }
 
-    fn is_held(&self, run: &Tracked) -> bool {
+    fn is_held(&self, run: &TrackedRun) -> bool {
         self.core.workloads.get(run.name()).is_some_and(|applied| applied.hold.is_some())
     }
 
     /// Something that a daemon or a service is kept up for.
-    fn user_of(&self, run: &Tracked) -> Option<Node<'a>> {
+    fn user_of(&self, run: &TrackedRun) -> Option<Node<'a>> {
         let (applied, graph) = (self.core.workloads.get(run.name())?, self.core.need_graph());
-        let leans = |user: &&Tracked| {
+        let leans = |user: &&TrackedRun| {
             user.name() != run.name()
                 && (needs(&user.run, applied) || self.core.leans_on(&graph, user).contains(run.name()))
         };
@@ -344,9 +350,9 @@ fn seconds(span: Duration) -> Roughly {
 }
 
 /// The container that the run's trouble is most likely to be with.
-fn witness(tracked: &Tracked) -> Option<RuntimeId> {
+fn witness(tracked: &TrackedRun) -> Option<RuntimeId> {
     let message = tracked.report.stop_reason.as_ref().map_or("", |why| &why.message);
-    let containers = tracked.report.containers.iter().zip(&tracked.run.order.task.containers);
+    let containers = tracked.report.containers.iter().zip(&tracked.run.assignment.task.containers);
     let started = containers.rev().filter(|(status, _)| status.runtime_id.is_some());
     let (found, _) = started.max_by_key(|(status, definition)| {
         let has_failed = status.exit_code.is_some_and(|code| code != 0) || status.health > Some(Health::Healthy);

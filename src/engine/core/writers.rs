@@ -4,11 +4,11 @@
 //! Such a *sole writer* never runs beside another task of its own, beside what it has replaced under a new name, or
 //! beside a one-off that runs the same program on the same data. Other tasks may share the data: a backup must.
 
-use super::{Applied, Core, MountFacts, Tracked};
+use super::{Core, MountFacts, TrackedRun, WorkloadRecord};
 use crate::model::{Kind, WaitCode, Waiting};
 use crate::spec::{Data, Name, Problem, Stack, Workload, Writes, second_writer};
 
-impl Applied {
+impl WorkloadRecord {
     /// Whether it is a sole writer of whatever it writes. A CSI driver's mounts are how it serves other tasks.
     fn writes_alone(&self) -> bool {
         self.kind() != Kind::Job && self.spec.count() <= 1 && !self.spec.overlaps() && self.spec.driver().is_none()
@@ -30,12 +30,12 @@ impl Core {
         Writes::of(spec.task(), spec.volumes(), &self.special_paths)
     }
 
-    fn writes_of_run<'a>(&self, tracked: &'a Tracked) -> Writes<'a> {
-        Writes::of(&tracked.run.order.task, &tracked.run.order.bindings(), &self.special_paths)
+    fn writes_of_run<'a>(&self, tracked: &'a TrackedRun) -> Writes<'a> {
+        Writes::of(&tracked.run.assignment.task, &tracked.run.assignment.bindings(), &self.special_paths)
     }
 
     /// The data for whose sake `old` must exit before a task of the workload's present definition starts.
-    pub(super) fn guarded_data<'a>(&self, applied: &'a Applied, old: &Tracked) -> Option<Data<'a>> {
+    pub(super) fn guarded_data<'a>(&self, applied: &'a WorkloadRecord, old: &TrackedRun) -> Option<Data<'a>> {
         let (new, old) = (self.writes(&applied.spec), self.writes_of_run(old));
         let data = new.shared_with(&old).or(new.first());
         // Two paths can be one folder, through a link or a mount, so it is enough that both write.
@@ -43,10 +43,10 @@ impl Core {
     }
 
     /// What a run that could otherwise start has to wait for: the exit of another writer of its data.
-    pub(super) fn other_writer(&self, new: &Tracked) -> Option<Waiting> {
+    pub(super) fn other_writer(&self, new: &TrackedRun) -> Option<Waiting> {
         let ours = self.writes_of_run(new);
         ours.first()?;
-        let owner = |run: &Tracked| self.workloads.get(run.name()).filter(|_| run.kind() != Kind::Task);
+        let owner = |run: &TrackedRun| self.workloads.get(run.name()).filter(|_| run.kind() != Kind::Task);
         let own = owner(new);
         self.live().find_map(|old| {
             let theirs = || self.writes_of_run(old);
@@ -68,12 +68,12 @@ impl Core {
     }
 
     /// Whether something has taken over this workload's data, and so cannot start until it has gone.
-    pub(super) fn has_successor(&self, applied: &Applied) -> bool {
+    pub(super) fn has_successor(&self, applied: &WorkloadRecord) -> bool {
         self.workloads.values().any(|other| other.predecessors.contains(&applied.name) && !other.spec.overlaps())
     }
 
     /// Data that the workload can write only once a predecessor has exited.
-    pub(super) fn data_taken_over<'a>(&self, applied: &'a Applied) -> Option<Data<'a>> {
+    pub(super) fn data_taken_over<'a>(&self, applied: &'a WorkloadRecord) -> Option<Data<'a>> {
         let others = applied.predecessors.iter().filter_map(|name| self.workloads.get(name));
         let mut others = others.filter(|other| exclude_each_other(applied, other));
         others.find_map(|other| self.writes(&applied.spec).shared_with(&self.writes(&other.spec)))
@@ -81,13 +81,13 @@ impl Core {
 
     /// The sole writers whose data `new` takes over: those that its stack has dropped, and those of its own family that
     /// come from elsewhere. What one stack lists side by side is meant to run side by side.
-    pub(super) fn predecessors(&self, stack: &Stack, new: &Applied) -> Vec<Name> {
+    pub(super) fn predecessors(&self, stack: &Stack, new: &WorkloadRecord) -> Vec<Name> {
         let (ours, before) = (self.writes(&new.spec), self.workloads.get(&new.name));
         if ours.first().is_none() || new.kind() == Kind::Job || new.spec.driver().is_some() {
             return Vec::new();
         }
         let is_listed = |name: &Name| stack.daemons.contains_key(name) || stack.services.contains_key(name);
-        let is_predecessor = |other: &&Applied| {
+        let is_predecessor = |other: &&WorkloadRecord| {
             if is_listed(&other.name) || !other.writes_alone() {
                 return false;
             }
@@ -102,7 +102,7 @@ impl Core {
     }
 
     /// Why the service cannot have the count that `new` gives it, if it cannot.
-    pub(super) fn too_many_writers(&self, new: &Applied) -> Option<Problem> {
+    pub(super) fn too_many_writers(&self, new: &WorkloadRecord) -> Option<Problem> {
         let old = self.workloads.get(&new.name).filter(|old| old.spec.count() == 1 || old.had_one_task)?;
         if !old.writes_alone() || new.spec.count() <= 1 || new.spec.overlaps() {
             return None;
@@ -132,7 +132,7 @@ impl Core {
 }
 
 /// Whether the tasks of two workloads must not write the same data at once.
-fn exclude_each_other(new: &Applied, old: &Applied) -> bool {
+fn exclude_each_other(new: &WorkloadRecord, old: &WorkloadRecord) -> bool {
     let is_renamed = new.predecessors.contains(&old.name) || old.predecessors.contains(&new.name);
     let is_on_its_way_out = old.hold.is_some() && old.writes_alone() && new.writes_alone();
     (is_renamed && !new.spec.overlaps() && !old.spec.overlaps()) || is_on_its_way_out

@@ -67,7 +67,7 @@ pub struct Call {
     pub name: String,
     pub id: String,
     pub volume: Arc<CsiVolume>,
-    pub abilities: Abilities,
+    pub capabilities: PluginCapabilities,
     pub volume_context: Context,
     pub publish_context: Context,
     pub staging: Option<PathBuf>,
@@ -97,7 +97,7 @@ pub enum Rpc {
 pub enum Reply {
     Done,
     /// The call's own, with those of the side that was asked filled in.
-    Described(Abilities),
+    Described(PluginCapabilities),
     Created {
         id: String,
         context: Context,
@@ -117,7 +117,7 @@ pub enum Reply {
 
 /// What a plugin says that it can do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Abilities {
+pub struct PluginCapabilities {
     pub has_controller: bool,
     pub expands_offline_only: bool,
     pub node_id: Option<String>,

@@ -23,9 +23,9 @@ pub use self::lines::Lines;
 pub use self::text::Text;
 use super::csi::Layout;
 use super::sandbox::CgroupDriver;
-use super::secrets::{Supplies, Veil};
+use super::secrets::{Redactor, ResolvedSecrets};
 use crate::base::clock::Timestamp;
-use crate::model::{Binding, Health, Order, PortBinding, RunId, RuntimeId, Transfer};
+use crate::model::{Assignment, Binding, Health, PortBinding, RunId, RuntimeId, Transfer};
 use crate::spec::{ContainerDefinition, DockerVolume, Image, MountPoint, Name, PrivateValues};
 
 /// The deadline of calls that only read.
@@ -56,11 +56,11 @@ pub enum RuntimeError {
 }
 
 impl RuntimeError {
-    pub fn under(self, veil: &Veil) -> RuntimeError {
+    pub fn redacted(self, redactor: &Redactor) -> RuntimeError {
         match self {
-            RuntimeError::Unavailable(why) => RuntimeError::Unavailable(veil.over(&why)),
-            RuntimeError::LogDriver(why) => RuntimeError::LogDriver(veil.over(&why)),
-            RuntimeError::Refused(why) => RuntimeError::Refused(veil.over(&why)),
+            RuntimeError::Unavailable(why) => RuntimeError::Unavailable(redactor.redact(&why)),
+            RuntimeError::LogDriver(why) => RuntimeError::LogDriver(redactor.redact(&why)),
+            RuntimeError::Refused(why) => RuntimeError::Refused(redactor.redact(&why)),
             RuntimeError::NameTaken | RuntimeError::NoSuchImage => self,
         }
     }
@@ -85,7 +85,7 @@ pub trait Runtime: Send + Sync {
     async fn create(&self, container: &Container) -> Result<RuntimeId>;
 
     /// Only for a container that has never run: an exited one would run again.
-    async fn start(&self, id: &RuntimeId, order: &Order) -> Result<()>;
+    async fn start(&self, id: &RuntimeId, assignment: &Assignment) -> Result<()>;
 
     /// `None` means that the container certainly does not exist.
     async fn inspect(&self, container: &Container) -> Result<Option<Inspection>>;
@@ -108,12 +108,12 @@ pub trait Runtime: Send + Sync {
     fn release(&self, _: &RunId) {}
 
     /// Takes the container's secrets out of something that it has said.
-    async fn veil(&self, _: &RuntimeId, text: String) -> String {
+    async fn redact(&self, _: &RuntimeId, text: String) -> String {
         text
     }
 
     /// Removes the volumes that were made for this run alone.
-    async fn remove_volumes(&self, order: &Order) -> Result<()>;
+    async fn remove_volumes(&self, assignment: &Assignment) -> Result<()>;
 
     async fn remove_network(&self) -> Result<()>;
 
@@ -123,15 +123,15 @@ pub trait Runtime: Send + Sync {
     }
 
     /// Every container of this host. It can lag behind the events.
-    async fn list(&self) -> Result<Vec<Sighting>>;
+    async fn list(&self) -> Result<Vec<ListedContainer>>;
 
     /// Every container of this host, with what it can tell of the run that it is part of.
-    async fn remnants(&self) -> Result<Vec<Remnant>>;
+    async fn recovered_containers(&self) -> Result<Vec<RecoveredContainer>>;
 
     /// Events from `since` on. They can be lost, late or repeated, and the stream can end at any time.
     fn events(&self, since: Timestamp) -> BoxStream<'static, Result<Event>>;
 
-    fn logs(&self, id: &RuntimeId, reading: Reading) -> BoxStream<'static, Result<Output>>;
+    fn logs(&self, id: &RuntimeId, reading: LogOptions) -> BoxStream<'static, Result<Output>>;
 }
 
 /// The streams of a container, for a client that holds them itself. They close at its exit, and if its start fails.
@@ -152,7 +152,7 @@ pub trait Attach: Send + Sync {
 
 /// Which part of a container's output to read. The default is all that there is so far.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Reading {
+pub struct LogOptions {
     /// Only the last so many lines.
     pub tail: Option<u32>,
     /// Also whatever comes until it exits.
@@ -166,19 +166,19 @@ pub struct Reading {
 /// One container of a run, which may or may not exist.
 #[derive(Clone, Debug)]
 pub struct Container {
-    pub order: Order,
+    pub assignment: Assignment,
     pub index: usize,
     /// If it is known. It outlasts a rename.
     pub id: Option<RuntimeId>,
     /// Empty, except to get its image and to create it.
-    pub supplies: Arc<Supplies>,
+    pub resolved: Arc<ResolvedSecrets>,
     /// To create it in.
     pub cgroup: Option<String>,
 }
 
 impl Container {
     pub fn definition(&self) -> &ContainerDefinition {
-        self.order.task.member(self.index)
+        self.assignment.task.member(self.index)
     }
 
     /// Each of its mount points that is a CSI volume, with where that is published.
@@ -187,16 +187,16 @@ impl Container {
             .definition()
             .mount_points
             .iter()
-            .filter_map(|mount| Some((mount, self.order.volumes.get(&mount.source_volume)?)));
-        bound.map(|(mount, it)| (mount, it, layout.target(&it.plugin, &it.volume, &self.order.run))).collect()
+            .filter_map(|mount| Some((mount, self.assignment.volumes.get(&mount.source_volume)?)));
+        bound.map(|(mount, it)| (mount, it, layout.target(&it.plugin, &it.volume, &self.assignment.run))).collect()
     }
 }
 
 /// What a container holds of its run: enough to rebuild a lost record.
 #[derive(Clone, Debug)]
-pub struct Remnant {
+pub struct RecoveredContainer {
     /// Without its private values. Each container has only its own, in `values`.
-    pub order: Order,
+    pub assignment: Assignment,
     pub values: PrivateValues,
     pub container: Name,
     pub id: RuntimeId,
@@ -225,7 +225,7 @@ pub enum Status {
     Created {
         failure: Option<RuntimeError>,
     },
-    Running(Vitals),
+    Running(RunningInfo),
     /// `oom` says that the kernel killed some process in it, not necessarily the main one.
     Exited {
         code: i32,
@@ -236,7 +236,7 @@ pub enum Status {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Vitals {
+pub struct RunningInfo {
     pub is_paused: bool,
     pub pid: Option<u32>,
     /// What its health checks have concluded, if anything yet.
@@ -252,29 +252,29 @@ pub struct Vitals {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sighting {
+pub struct ListedContainer {
     pub identity: Identity,
-    pub seen: Seen,
+    pub seen: ListedState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Seen {
+pub enum ListedState {
     Created,
     Running(Option<Health>),
     Paused,
     Exited,
 }
 
-impl Seen {
+impl ListedState {
     pub fn has_a_process(self) -> bool {
-        matches!(self, Seen::Running(_) | Seen::Paused)
+        matches!(self, ListedState::Running(_) | ListedState::Paused)
     }
 }
 
-impl Vitals {
+impl RunningInfo {
     /// How a list would show it.
-    pub fn seen(&self) -> Seen {
-        if self.is_paused { Seen::Paused } else { Seen::Running(self.health) }
+    pub fn seen(&self) -> ListedState {
+        if self.is_paused { ListedState::Paused } else { ListedState::Running(self.health) }
     }
 }
 

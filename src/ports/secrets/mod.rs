@@ -11,8 +11,8 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use futures::future::try_join_all;
 
-pub use self::redact::Veil;
-pub use self::resolved::{Login, Supplies};
+pub use self::redact::Redactor;
+pub use self::resolved::{Login, ResolvedSecrets};
 use crate::input::decode;
 use crate::spec::{AwsService, SecretRef};
 

@@ -4,9 +4,9 @@
 const PIECE: usize = 6;
 
 #[derive(Default)]
-pub struct Veil(Vec<String>);
+pub struct Redactor(Vec<String>);
 
-impl Veil {
+impl Redactor {
     pub fn add(&mut self, secret: &str) {
         self.0.extend(Some(secret.trim().to_ascii_lowercase()).filter(|secret| !secret.is_empty()));
     }
@@ -18,7 +18,7 @@ impl Veil {
         }
     }
 
-    pub fn over(&self, text: &str) -> String {
+    pub fn redact(&self, text: &str) -> String {
         let (lower, mut hidden) = (text.to_ascii_lowercase(), vec![false; text.len()]);
         for secret in &self.0 {
             for (start, _) in lower.char_indices() {
@@ -40,11 +40,11 @@ impl Veil {
     }
 }
 
-impl<S: AsRef<str>> FromIterator<S> for Veil {
-    fn from_iter<I: IntoIterator<Item = S>>(secrets: I) -> Veil {
-        let mut veil = Veil::default();
-        secrets.into_iter().for_each(|secret| veil.add(secret.as_ref()));
-        veil
+impl<S: AsRef<str>> FromIterator<S> for Redactor {
+    fn from_iter<I: IntoIterator<Item = S>>(secrets: I) -> Redactor {
+        let mut redactor = Redactor::default();
+        secrets.into_iter().for_each(|secret| redactor.add(secret.as_ref()));
+        redactor
     }
 }
 
@@ -54,9 +54,9 @@ mod tests {
 
     #[test]
     fn a_secret_is_hidden_also_when_it_is_cut_or_changes_case() {
-        let veil: Veil = ["tcp://Vault-7.internal:514", "x9", "pässwörter", ""].into_iter().collect();
-        assert_eq!(veil.over("lookup vault-7.internal: no such host"), "lookup (hidden) no such host");
-        assert_eq!(veil.over("bad value \"x9\" or é-pässwört"), "bad value \"(hidden)\" or é-(hidden)");
-        assert_eq!(veil.over("nothing to see: tcp"), "nothing to see: tcp");
+        let redactor: Redactor = ["tcp://Vault-7.internal:514", "x9", "pässwörter", ""].into_iter().collect();
+        assert_eq!(redactor.redact("lookup vault-7.internal: no such host"), "lookup (hidden) no such host");
+        assert_eq!(redactor.redact("bad value \"x9\" or é-pässwört"), "bad value \"(hidden)\" or é-(hidden)");
+        assert_eq!(redactor.redact("nothing to see: tcp"), "nothing to see: tcp");
     }
 }

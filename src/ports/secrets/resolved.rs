@@ -5,12 +5,12 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use super::{Fetched, SecretError, Secrets, Veil};
+use super::{Fetched, Redactor, SecretError, Secrets};
 use crate::input::{decode, env_file};
 use crate::spec::{ContainerDefinition, EnvironmentFile, RouterFile, SecretRef, TaskDefinition};
 
 #[derive(Default)]
-pub struct Supplies {
+pub struct ResolvedSecrets {
     /// From the environment files. `environment` outranks these, and `variables` outrank that.
     pub defaults: BTreeMap<String, String>,
     pub variables: BTreeMap<String, String>,
@@ -26,19 +26,19 @@ pub struct Login {
     pub password: String,
 }
 
-impl fmt::Debug for Supplies {
+impl fmt::Debug for ResolvedSecrets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Supplies").finish_non_exhaustive()
     }
 }
 
-impl Supplies {
+impl ResolvedSecrets {
     pub async fn gather(
         secrets: &dyn Secrets,
         task: &TaskDefinition,
         container: &ContainerDefinition,
-    ) -> Result<Supplies, SecretError> {
-        let (named, mut supplies) = (&container.secrets, Supplies::default());
+    ) -> Result<ResolvedSecrets, SecretError> {
+        let (named, mut resolved) = (&container.secrets, ResolvedSecrets::default());
         let routed = task.router_secrets().into_iter().filter(|_| container.firelens.is_some());
         let variables = named.variables.iter().map(|(name, from)| (name.clone(), from));
         let variables: Vec<_> = variables.chain(routed.map(|(_, _, name, from)| (name, from))).collect();
@@ -54,28 +54,28 @@ impl Supplies {
         all.extend(named.environment_files.iter().filter_map(EnvironmentFile::reference));
         let fetched = Fetched::all(secrets, all).await?;
 
-        (supplies.variables, supplies.log_options) = (texts(&fetched, variables)?, texts(&fetched, log_options)?);
-        supplies.router_file = router_file.map(|from| fetched.bytes(from)).transpose()?;
+        (resolved.variables, resolved.log_options) = (texts(&fetched, variables)?, texts(&fetched, log_options)?);
+        resolved.router_file = router_file.map(|from| fetched.bytes(from)).transpose()?;
         for (name, from) in &named.files {
-            supplies.files.insert(name.clone(), fetched.bytes(from)?);
+            resolved.files.insert(name.clone(), fetched.bytes(from)?);
         }
         // As in ECS, the first file wins.
         for file in named.environment_files.iter().rev() {
-            supplies.defaults.extend(env_file::variables(&content(&fetched, file).await?).0);
+            resolved.defaults.extend(env_file::variables(&content(&fetched, file).await?).0);
         }
         if let Some(from) = &named.registry_login {
             let misshapen = |_| SecretError::new(from, "a registry's login is JSON with username and password");
             let login = Fetched::login(secrets, from).await?.text(from)?;
-            supplies.login = Some(serde_json::from_str(&login).map_err(misshapen)?);
+            resolved.login = Some(serde_json::from_str(&login).map_err(misshapen)?);
         }
-        Ok(supplies)
+        Ok(resolved)
     }
 
     /// Hides those that Docker is given.
-    pub fn veil(&self) -> Veil {
-        let mut veil: Veil = self.variables.values().chain(self.log_options.values()).collect();
-        self.defaults.values().for_each(|value| veil.add_unless_short(value));
-        veil
+    pub fn redactor(&self) -> Redactor {
+        let mut redactor: Redactor = self.variables.values().chain(self.log_options.values()).collect();
+        self.defaults.values().for_each(|value| redactor.add_unless_short(value));
+        redactor
     }
 }
 

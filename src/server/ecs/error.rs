@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 
-use crate::model::Refusal;
+use crate::model::RequestError;
 use crate::ports::store::StoreError;
 use crate::spec::Problems;
 
@@ -52,16 +52,16 @@ pub fn invalid<T>(message: impl Into<String>) -> Result<T> {
     Err(Fault::InvalidParameter.because(message))
 }
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Error {
+impl From<RequestError> for Error {
+    fn from(refusal: RequestError) -> Error {
         let fault = match refusal {
-            Refusal::Drained => {
+            RequestError::Drained => {
                 return Fault::Client.because("the container instance is DRAINING; set it ACTIVE first");
             }
-            Refusal::Invalid(_) | Refusal::Unfit(..) | Refusal::NotFound(_) | Refusal::InUse(_) => {
+            RequestError::Invalid(_) | RequestError::Unfit(..) | RequestError::NotFound(_) | RequestError::InUse(_) => {
                 Fault::InvalidParameter
             }
-            Refusal::Store(_) | Refusal::Gone => Fault::Server,
+            RequestError::Store(_) | RequestError::Gone => Fault::Server,
         };
         fault.because(refusal.to_string())
     }
@@ -75,6 +75,6 @@ impl From<Problems> for Error {
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Error {
-        Refusal::Store(error.to_string()).into()
+        RequestError::Store(error.to_string()).into()
     }
 }

@@ -51,7 +51,7 @@ async fn tasks(
         Which { taskarn: Some(_), dockerid: Some(_) } => {
             return Err((StatusCode::BAD_REQUEST, Json("give taskarn or dockerid")));
         }
-        Which { taskarn: Some(arn), .. } => runs.iter().find(|run| run.order.run.long() == last_part(&arn)),
+        Which { taskarn: Some(arn), .. } => runs.iter().find(|run| run.assignment.run.long() == last_part(&arn)),
         Which { dockerid: Some(id), .. } => runs.iter().filter(|_| id.len() >= SHORT_ID).find(|run| {
             run.status.containers.iter().flat_map(|it| &it.runtime_id).any(|own| own.as_str().starts_with(&id))
         }),
@@ -82,11 +82,11 @@ async fn task(view: &View, run: &RunView) -> Value {
     ];
     let brief = |mut whole: Value| FIELDS.into_iter().map(|field| (field, whole[field].take())).collect::<Value>();
     without_nulls(json!({
-        "Arn": view.cluster.task(&run.order.run),
+        "Arn": view.cluster.task(&run.assignment.run),
         "DesiredStatus": desired_status(&run.status),
         "KnownStatus": known_status(run),
-        "Family": run.order.task.family,
-        "Version": run.order.task.revision.to_string(),
+        "Family": run.assignment.task.family,
+        "Version": run.assignment.task.revision.to_string(),
         "Containers": containers(view, run).await.into_iter().map(brief).collect::<Vec<_>>(),
     }))
 }

@@ -52,7 +52,7 @@ async fn answer(
         Some("task") => task(&view, &run).await,
         Some("taskWithTags") => {
             let mut task = task(&view, &run).await;
-            let tags = run.provenance.iter().flat_map(|it| &it.tags);
+            let tags = run.ecs_metadata.iter().flat_map(|it| &it.tags);
             task["TaskTags"] = tags.filter_map(|tag| Some((tag["key"].as_str()?, tag["value"].clone()))).collect();
             task
         }
@@ -97,14 +97,14 @@ pub fn known_status(run: &RunView) -> &'static str {
 }
 
 async fn task(view: &View, run: &RunView) -> Value {
-    let (order, task) = (&run.order, &run.order.task);
+    let (assignment, task) = (&run.assignment, &run.assignment.task);
     let limits = json!({"CPU": task.cpu.map(|cpu| f64::from(cpu.0) / 1024.0), "Memory": task.memory});
     json!({
         "Cluster": view.cluster.name,
-        "TaskARN": view.cluster.task(&order.run),
+        "TaskARN": view.cluster.task(&assignment.run),
         "Family": task.family,
         "Revision": task.revision.to_string(),
-        "ServiceName": matches!(order.kind, Kind::Daemon | Kind::Service).then_some(&order.name),
+        "ServiceName": matches!(assignment.kind, Kind::Daemon | Kind::Service).then_some(&assignment.name),
         "DesiredStatus": desired_status(&run.status),
         "KnownStatus": known_status(run),
         "Limits": (task.cpu.is_some() || task.memory.is_some()).then_some(limits),
@@ -120,7 +120,7 @@ pub async fn containers(view: &View, run: &RunView) -> Vec<Value> {
 }
 
 async fn container(view: &View, run: &RunView, index: usize) -> Value {
-    let (Some(status), definition) = (run.status.containers.get(index), run.order.task.member(index)) else {
+    let (Some(status), definition) = (run.status.containers.get(index), run.assignment.task.member(index)) else {
         return Value::Null;
     };
     let details = async { view.docker.details(status.runtime_id.as_ref()?).await };
@@ -146,7 +146,7 @@ async fn container(view: &View, run: &RunView, index: usize) -> Value {
         "DockerName": name,
         "Image": status.image,
         "ImageID": image_id,
-        "ContainerARN": view.cluster.container(&run.order.run, &status.name),
+        "ContainerARN": view.cluster.container(&run.assignment.run, &status.name),
         "Type": "NORMAL",
         "Labels": labels,
         "DesiredStatus": desired_status(&run.status),
@@ -161,7 +161,7 @@ async fn container(view: &View, run: &RunView, index: usize) -> Value {
         "RestartCount": definition.restart_policy.as_ref().map(|_| status.restarts),
         "Health": definition.health_check.as_ref().map(|_| json!({"status": health_status(status.health)})),
         "Ports": unless_empty(ports.collect()),
-        "Networks": [{"NetworkMode": run.order.task.network_mode, "IPv4Addresses": Vec::from_iter(status.address.or(address))}],
+        "Networks": [{"NetworkMode": run.assignment.task.network_mode, "IPv4Addresses": Vec::from_iter(status.address.or(address))}],
         "Volumes": unless_empty(volumes.collect()),
     })
 }

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::services::{Note, Strategy};
 use super::task_view::{LAUNCH_TYPE, last_status};
 use super::{Ecs, epoch};
-use crate::model::{Event, Occurrence, RunView, Subject, WorkloadState, WorkloadView};
-use crate::spec::{Bounds, TaskDefinition};
+use crate::model::{Event, EventKind, RunView, Subject, WorkloadState, WorkloadView};
+use crate::spec::{DeploymentLimits, TaskDefinition};
 
 const EVENTS_MAX: usize = 100;
 
@@ -25,12 +25,12 @@ impl Ecs {
             .iter()
             .rev()
             .filter(|it| it.kind == status.kind.into() && it.name.as_ref() == Some(&status.name));
-        let mut applied = own.clone().filter(|event| event.event == Occurrence::Applied).map(|event| event.at);
+        let mut applied = own.clone().filter(|event| event.event == EventKind::Applied).map(|event| event.at);
         let created_at = note.map(|note| note.created_at).or_else(|| applied.clone().next_back());
         let applied_at = applied.next().or(created_at).map(epoch);
         let desired = if view.is_held { 0 } else { status.count };
         let bounds = match spec.daemon() {
-            Some(_) => Bounds { minimum_healthy_percent: Some(0), maximum_percent: Some(100) },
+            Some(_) => DeploymentLimits { minimum_healthy_percent: Some(0), maximum_percent: Some(100) },
             None => spec.bounds(),
         };
         let deployment = |name: &str, revision: u32, task: &TaskDefinition, desired: u32, runs: Vec<&RunView>| {
@@ -53,7 +53,7 @@ impl Ecs {
         primary["rolloutState"] = json!(if is_over { "COMPLETED" } else { "IN_PROGRESS" });
         primary["rolloutStateReason"] = json!(status.rollback.as_ref().map(|it| format!("rolled back: {}", it.reason)));
         primary["failedTasks"] = json!(status.failures);
-        let earlier = outdated.first().map(|run| &run.order.task).or(view
+        let earlier = outdated.first().map(|run| &run.assignment.task).or(view
             .fallback
             .as_ref()
             .filter(|_| !is_over)

@@ -11,10 +11,10 @@ use super::error::{Fault, Result, invalid};
 use super::page::Page;
 use super::{Ecs, last_part};
 use crate::base::clock::{Clock, SystemClock, Timestamp};
-use crate::model::{Apply, Kind, Stop, WorkloadState, WorkloadView};
+use crate::model::{Apply, ApplySource, Kind, Stop, WorkloadState, WorkloadView};
 use crate::ports::store::Record;
 use crate::spec;
-use crate::spec::{Bounds, Daemon, Name, Rollout, Service, Stack, TaskDefinition, Workload};
+use crate::spec::{Daemon, DeploymentLimits, Name, Rollout, Service, Stack, TaskDefinition, Workload};
 
 /// How many deleted services can still be described. The waiter `services-inactive` fails on one that cannot.
 const DELETED_KEPT: usize = 100;
@@ -184,7 +184,8 @@ impl Ecs {
             Workload::Job(job) => drop(stack.jobs.insert(name.clone(), job)),
         }
         let annotation = note.map(|note| Arc::new(json!(note)));
-        let request = Apply { stacks: vec![stack], by_ecs: true, annotation, restarts, ..Apply::default() };
+        let request =
+            Apply { stacks: vec![stack], source: ApplySource::Ecs { annotation, restarts }, ..Apply::default() };
         Ok(self.engine.apply(request).await.map(drop)?)
     }
 
@@ -327,7 +328,7 @@ fn configure(spec: &mut Workload, count: Option<u32>, deployment: Option<Deploym
     };
     match spec {
         Workload::Service(Service { bounds, rollout, .. }) => {
-            *bounds = Bounds {
+            *bounds = DeploymentLimits {
                 minimum_healthy_percent: least.or(bounds.minimum_healthy_percent),
                 maximum_percent: most.or(bounds.maximum_percent),
             };

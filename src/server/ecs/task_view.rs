@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Ecs, epoch};
 use crate::model::{
-    ContainerStatus, Health, Kind, Occurrence, RunId, RunView, State, StopCode, StopReason, Subject, TaskStatus,
+    ContainerStatus, EventKind, Health, Kind, RunId, RunView, State, StopCode, StopReason, Subject, TaskStatus,
 };
 use crate::spec::ContainerDefinition;
 
@@ -39,9 +39,9 @@ pub fn health_status(health: Option<Health>) -> String {
 }
 
 pub fn started_by(run: &RunView) -> Option<String> {
-    match run.order.kind {
-        Kind::Daemon | Kind::Service => Some(format!("ecs-svc/{}", run.order.name)),
-        Kind::Job | Kind::Task => run.provenance.as_ref()?.started_by.clone(),
+    match run.assignment.kind {
+        Kind::Daemon | Kind::Service => Some(format!("ecs-svc/{}", run.assignment.name)),
+        Kind::Job | Kind::Task => run.ecs_metadata.as_ref()?.started_by.clone(),
     }
 }
 
@@ -69,34 +69,34 @@ fn stop_code(reason: &StopReason, kind: Kind) -> &'static str {
 
 impl Ecs {
     pub(super) fn task(&self, run: &RunView) -> Value {
-        let (RunView { status, order, provenance, .. }, task) = (run, &run.order.task);
-        let own_group = provenance.as_ref().and_then(|it| it.group.clone());
+        let (RunView { status, assignment, ecs_metadata, .. }, task) = (run, &run.assignment.task);
+        let own_group = ecs_metadata.as_ref().and_then(|it| it.group.clone());
         let containers = status.containers.iter().zip(&task.containers);
         let has_started = status.state != State::Starting && status.state != State::Pending;
         json!({
-            "taskArn": self.cluster.task(&order.run),
+            "taskArn": self.cluster.task(&assignment.run),
             "taskDefinitionArn": self.cluster.definition(&task.family, task.revision),
             "clusterArn": self.cluster.arn(),
             "containerInstanceArn": self.instance_arn(),
             "lastStatus": last_status(status),
             "desiredStatus": desired_status(status),
             "healthStatus": health_status(status.health),
-            "group": own_group.unwrap_or_else(|| format!("{}:{}", group(order.kind.into()), order.name)),
+            "group": own_group.unwrap_or_else(|| format!("{}:{}", group(assignment.kind.into()), assignment.name)),
             "startedBy": started_by(run),
             "launchType": LAUNCH_TYPE,
             "cpu": task.cpu.map(|cpu| cpu.0.to_string()),
             "memory": task.memory.map(|memory| memory.0.to_string()),
-            "overrides": provenance.as_ref().map_or(&json!({}), |it| &it.overrides),
-            "tags": provenance.as_ref().map_or(&[][..], |it| &it.tags),
+            "overrides": ecs_metadata.as_ref().map_or(&json!({}), |it| &it.overrides),
+            "tags": ecs_metadata.as_ref().map_or(&[][..], |it| &it.tags),
             "version": 1 + [status.started_at, status.stopping_at, status.stopped_at].iter().flatten().count(),
             "createdAt": epoch(status.created_at),
             "startedAt": status.started_at.filter(|_| has_started).map(epoch),
             "stoppingAt": status.stopping_at.map(epoch),
             "stoppedAt": status.stopped_at.map(epoch),
-            "stopCode": status.stop_reason.as_ref().map(|reason| stop_code(reason, order.kind)),
+            "stopCode": status.stop_reason.as_ref().map(|reason| stop_code(reason, assignment.kind)),
             "stoppedReason": status.stop_reason.as_ref().map(|reason| &reason.message),
             "attachments": [],
-            "containers": containers.map(|(it, definition)| self.container(&order.run, it, definition)).collect::<Vec<_>>(),
+            "containers": containers.map(|(it, definition)| self.container(&assignment.run, it, definition)).collect::<Vec<_>>(),
         })
     }
 
@@ -132,7 +132,7 @@ impl Ecs {
             history.events.iter().filter(|it| it.task.as_ref() == Some(&run.task) && it.attempt == Some(run.attempt));
         let at = |what| own.clone().find(|event| event.event == what).map(|event| epoch(event.at));
         let (started_at, stopping_at, stopped_at) =
-            (at(Occurrence::Started), at(Occurrence::Stopping), at(Occurrence::Stopped));
+            (at(EventKind::Started), at(EventKind::Stopping), at(EventKind::Stopped));
         let last = own.next_back()?;
         Some(json!({
             "taskArn": self.cluster.task(run),

@@ -10,7 +10,7 @@ use super::error::{Fault, Result, invalid};
 use super::page::Page;
 use super::task_view::{desired_status, started_by};
 use super::{Ecs, last_part};
-use crate::model::{Kind, Lack, Provenance, Refusal, RunId, RunTask, RunView};
+use crate::model::{EcsTaskMetadata, Kind, RequestError, ResourceKind, RunId, RunTask, RunView};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -59,7 +59,7 @@ impl Ecs {
         let mut registered = self.active_definition(&task_definition).await?;
         override_task(&mut registered.definition, &overrides)?;
         let task = registered.task().or_else(|error| invalid(format!("overrides: {}", error.message)))?;
-        let provenance = Arc::new(Provenance { started_by, group, count, overrides: overrides.into(), tags });
+        let ecs_metadata = Arc::new(EcsTaskMetadata { started_by, group, count, overrides: overrides.into(), tags });
         let mut outcomes = Vec::new();
         for index in 0..count {
             let (token, (needs, volumes)) =
@@ -70,7 +70,7 @@ impl Ecs {
                 volumes,
                 token,
                 attach: Vec::new(),
-                provenance: Some(provenance.clone()),
+                ecs_metadata: Some(ecs_metadata.clone()),
             };
             let started = match self.engine.run(request).await {
                 Ok(task) => self.engine.runs(Some(vec![RunId { task, attempt: 1 }])).await?.pop(),
@@ -82,8 +82,10 @@ impl Ecs {
             // A bare family may have come to mean a later revision since the token was first sent.
             let is_the_same = |it: &RunView| {
                 let has_its_revision =
-                    it.order.task.revision == task.revision || !last_part(&task_definition).contains(':');
-                it.provenance.as_ref() == Some(&provenance) && it.order.task.family == task.family && has_its_revision
+                    it.assignment.task.revision == task.revision || !last_part(&task_definition).contains(':');
+                it.ecs_metadata.as_ref() == Some(&ecs_metadata)
+                    && it.assignment.task.family == task.family
+                    && has_its_revision
             };
             let reused = || Fault::Conflict.because("this clientToken has been used for another request");
             outcomes.push(Ok(self.task(&started.filter(is_the_same).ok_or_else(reused)?)));
@@ -92,14 +94,14 @@ impl Ecs {
     }
 
     /// The failure that a refusal is to ECS, unless it is an error.
-    fn unplaced(&self, refusal: Refusal) -> Result {
+    fn unplaced(&self, refusal: RequestError) -> Result {
         let reason = match refusal {
-            Refusal::Unfit(Lack::Cpu, _) => "RESOURCE:CPU",
-            Refusal::Unfit(Lack::Memory, _) => "RESOURCE:MEMORY",
-            Refusal::Unfit(Lack::Port, _) => "RESOURCE:PORTS",
-            Refusal::Unfit(Lack::Gpu, _) => "RESOURCE:GPU",
-            Refusal::Unfit(Lack::Capability, _) => "ATTRIBUTE",
-            Refusal::Drained => "DRAINING",
+            RequestError::Unfit(ResourceKind::Cpu, _) => "RESOURCE:CPU",
+            RequestError::Unfit(ResourceKind::Memory, _) => "RESOURCE:MEMORY",
+            RequestError::Unfit(ResourceKind::Port, _) => "RESOURCE:PORTS",
+            RequestError::Unfit(ResourceKind::Gpu, _) => "RESOURCE:GPU",
+            RequestError::Unfit(ResourceKind::Capability, _) => "ATTRIBUTE",
+            RequestError::Drained => "DRAINING",
             other => return Err(other.into()),
         };
         Ok(json!({"arn": self.instance_arn(), "reason": reason, "detail": refusal.to_string()}))
@@ -124,7 +126,7 @@ impl Ecs {
         let reason = format!("{:.255}", reason.as_deref().unwrap_or("Task stopped by user"));
         if let Some(run) = self.run_id(&task) {
             match self.engine.stop_run(run, reason).await {
-                Ok(()) | Err(Refusal::NotFound(_)) => {}
+                Ok(()) | Err(RequestError::NotFound(_)) => {}
                 Err(refusal) => return Err(refusal.into()),
             }
         }
@@ -149,12 +151,15 @@ impl Ecs {
         };
         let is_wanted = |run: &&RunView| {
             desired_status(&run.status) == desired
-                && list.family.as_deref().is_none_or(|family| family == run.order.task.family.as_str())
-                && service.as_ref().is_none_or(|name| run.order.kind != Kind::Task && *name == run.order.name)
+                && list.family.as_deref().is_none_or(|family| family == run.assignment.task.family.as_str())
+                && service.as_ref().is_none_or(|name| run.assignment.kind != Kind::Task && *name == run.assignment.name)
                 && (list.started_by.is_none() || list.started_by == started_by(run))
         };
         let runs = self.engine.runs(None).await?;
-        let arns = runs.iter().filter(is_wanted).map(|run| (run.order.run.long(), self.cluster.task(&run.order.run)));
+        let arns = runs
+            .iter()
+            .filter(is_wanted)
+            .map(|run| (run.assignment.run.long(), self.cluster.task(&run.assignment.run)));
         Page::new(list.max_results, list.next_token.clone()).of("taskArns", arns.collect())
     }
 }

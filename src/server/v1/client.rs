@@ -22,8 +22,8 @@ use super::exec;
 use super::exec::Channel;
 use super::follow::Position;
 use super::wire::{
-    ApiError, DriverState, EventQuery, Exec, LogLine, LogQuery, PREFIX, Resumed, Shutdown, Started, Target, TaskUsage,
-    TasksQuery, TraceQuery, WatchQuery, WhyQuery,
+    ApiError, ApplyRequest, DriverState, EventQuery, Exec, LogLine, LogQuery, PREFIX, Resumed, Shutdown, Started,
+    Target, TaskUsage, TasksQuery, TraceQuery, WatchQuery, WhyQuery,
 };
 use crate::actor::TraceEntry;
 use crate::adapters::linux::StateDir;
@@ -78,7 +78,7 @@ impl Client {
     }
 
     pub async fn apply(&self, request: &Apply) -> Result<ApplyResult> {
-        self.post("apply", request).await
+        self.post("apply", &ApplyRequest::from(request.clone())).await
     }
 
     /// If the answer is lost and the request has a token, it is sent again: that cannot start a second task.

@@ -10,8 +10,8 @@ use tokio::time::timeout;
 use super::wire::{ApiError, EventQuery, TaskUsage};
 use super::{Api, events};
 use crate::base::clock::{Clock, SystemClock};
-use crate::model::{CheckResult, Description, Explanation, Order, State, TaskStatus};
-use crate::ports::runtime::{Container, Reading, Runtime, Status};
+use crate::model::{Assignment, CheckResult, Description, Explanation, State, TaskStatus};
+use crate::ports::runtime::{Container, LogOptions, Runtime, Status};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const LAST_LINES: u32 = 10;
@@ -24,7 +24,7 @@ impl Api {
     pub(super) async fn describe(&self, target: String) -> Result<Description, ApiError> {
         let found = self.engine.describe(target.clone()).await?;
         let why = join_all(found.why.iter().map(|it| self.with_last_lines(it.clone())));
-        let checks = join_all(found.checked.iter().map(|(order, index)| self.last_check(order, *index)));
+        let checks = join_all(found.checked.iter().map(|(assignment, index)| self.last_check(assignment, *index)));
         let (why, checks) = tokio::join!(why, checks);
         let events = match events::read(&self.engine, EventQuery { target: Some(target), ..Default::default() }).await {
             Ok(events) => events.map(|event| (*event).clone()).collect().await,
@@ -36,9 +36,9 @@ impl Api {
     async fn with_last_lines(&self, mut explanation: Explanation) -> Explanation {
         let Some(id) = &explanation.witness else { return explanation };
         let read = async {
-            let pieces = self.docker.logs(id, Reading { tail: Some(LAST_LINES), ..Reading::default() });
+            let pieces = self.docker.logs(id, LogOptions { tail: Some(LAST_LINES), ..LogOptions::default() });
             let text: String = pieces.map_ok(|piece| piece.text.to_string()).try_collect().await.unwrap_or_default();
-            if text.is_empty() { text } else { self.docker.veil(id, text).await }
+            if text.is_empty() { text } else { self.docker.redact(id, text).await }
         };
         let text = timeout(PATIENCE, read).await.unwrap_or_default();
         explanation.last_lines =
@@ -49,14 +49,16 @@ impl Api {
         explanation
     }
 
-    async fn last_check(&self, order: &Order, index: usize) -> Option<CheckResult> {
-        let container = Container { order: order.clone(), index, id: None, supplies: Default::default(), cgroup: None };
-        let Status::Running(vitals) = timeout(PATIENCE, self.docker.inspect(&container)).await.ok()?.ok()??.status
+    async fn last_check(&self, assignment: &Assignment, index: usize) -> Option<CheckResult> {
+        let container =
+            Container { assignment: assignment.clone(), index, id: None, resolved: Default::default(), cgroup: None };
+        let Status::Running(running_info) =
+            timeout(PATIENCE, self.docker.inspect(&container)).await.ok()?.ok()??.status
         else {
             return None;
         };
-        let (task, container) = (order.run.task.clone(), container.definition().name.clone());
-        Some(CheckResult { task, container, at: vitals.checked_at?, output: vitals.health_output })
+        let (task, container) = (assignment.run.task.clone(), container.definition().name.clone());
+        Some(CheckResult { task, container, at: running_info.checked_at?, output: running_info.health_output })
     }
 
     pub(super) async fn usage(&self) -> Vec<TaskUsage> {

@@ -6,7 +6,7 @@ use futures::{Stream, StreamExt, stream};
 
 use super::wire::{ApiError, ErrorCode, EventQuery};
 use crate::engine::EngineHandle;
-use crate::model::{Event, History, Occurrence, Selection, Subject};
+use crate::model::{Event, EventKind, History, Selection, Subject};
 
 pub async fn read(
     engine: &EngineHandle,
@@ -42,7 +42,7 @@ fn since(history: &History, after: Option<u64>) -> Vec<Arc<Event>> {
     let gap = missed.map(|(oldest, after)| Event {
         cursor: oldest.cursor - 1,
         message: format!("{} events are no longer kept", oldest.cursor - 1 - after),
-        ..Event::new(oldest.at, Subject::Host, None, None, Occurrence::Gap)
+        ..Event::new(oldest.at, Subject::Host, None, None, EventKind::Gap)
     });
     gap.map(Arc::new).into_iter().chain(history.after(after.unwrap_or_default()).cloned()).collect()
 }
@@ -54,7 +54,7 @@ struct Filter {
 
 impl Filter {
     fn passes(&self, event: &Event) -> bool {
-        event.event == Occurrence::Gap || (self.is_about(event) && Some(event.at) >= self.query.since)
+        event.event == EventKind::Gap || (self.is_about(event) && Some(event.at) >= self.query.since)
     }
 
     fn is_about(&self, event: &Event) -> bool {

@@ -15,7 +15,7 @@ use tokio::io::AsyncWriteExt;
 use tokio_util::codec::{Decoder, Encoder, Framed, LengthDelimitedCodec};
 
 use super::Api;
-use super::extract::Sent;
+use super::extract::JsonBody;
 use super::wire::{ApiError, ErrorCode, Exec};
 use crate::adapters::docker::{Docker, Session};
 use crate::ports::runtime::Stream;
@@ -79,11 +79,11 @@ impl Decoder for Frames {
 pub async fn exec(
     State(api): State<Api>,
     upgrade: Option<Extension<OnUpgrade>>,
-    Sent(Exec { target, container, command }): Sent<Exec>,
+    JsonBody(Exec { target, container, command }): JsonBody<Exec>,
 ) -> Result<Response, ApiError> {
     let unasked = || ErrorCode::Invalid.because(format!("ask for an upgrade to {PROTOCOL}"));
     let Extension(upgrade) = upgrade.ok_or_else(unasked)?;
-    let session = api.docker.exec(&api.engine.enterable(target, container).await?, command).await;
+    let session = api.docker.exec(&api.engine.exec_target(target, container).await?, command).await;
     let session = session.map_err(|error| ErrorCode::Docker.because(format!("Docker could not run it: {error}")))?;
     tokio::spawn(async move { relay(&api.docker, session, channel(upgrade.await.ok()?)).await.ok() });
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(header::CONNECTION, "upgrade"), (header::UPGRADE, PROTOCOL)])

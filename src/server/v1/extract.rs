@@ -29,26 +29,27 @@ pub async fn bytes(body: Body, limit: usize) -> Result<Bytes, ApiError> {
 }
 
 /// An empty body reads as `{}`, and no content type is asked for, so that a plain `curl -X POST` works.
-pub struct Sent<T>(pub T);
+pub struct JsonBody<T>(pub T);
 
-impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Sent<T> {
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Sent<T>, ApiError> {
+    async fn from_request(request: Request, _: &S) -> Result<JsonBody<T>, ApiError> {
         let body = bytes(request.into_body(), BODY_MAX).await?;
         let read = serde_json::from_slice(if body.is_empty() { b"{}" } else { &body });
-        read.map(Sent).map_err(|error| ErrorCode::Invalid.because(format!("the request's body is not valid: {error}")))
+        read.map(JsonBody)
+            .map_err(|error| ErrorCode::Invalid.because(format!("the request's body is not valid: {error}")))
     }
 }
 
-pub struct Asked<T>(pub T);
+pub struct QueryParams<T>(pub T);
 
-impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Asked<T> {
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for QueryParams<T> {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Asked<T>, ApiError> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<QueryParams<T>, ApiError> {
         let read = serde_urlencoded::from_str(parts.uri.query().unwrap_or_default());
-        read.map(Asked).map_err(|error| ErrorCode::Invalid.because(format!("the query is not valid: {error}")))
+        read.map(QueryParams).map_err(|error| ErrorCode::Invalid.because(format!("the query is not valid: {error}")))
     }
 }
 

@@ -11,21 +11,21 @@ use tokio::sync::watch;
 use super::wire::{LogLine, LogQuery};
 use crate::base::clock::Timestamp;
 use crate::engine::EngineHandle;
-use crate::model::{LogSource, LogSources, Refusal, Runs, RuntimeId, Snapshot};
+use crate::model::{LogSource, LogSources, RequestError, Runs, RuntimeId, Snapshot};
 use crate::ports::runtime;
-use crate::ports::runtime::{Reading, Runtime};
+use crate::ports::runtime::{LogOptions, Runtime};
 
 type Lines = BoxStream<'static, LogLine>;
 
 /// It is read no faster than the client reads, so a slow client costs no memory.
-pub async fn read(engine: EngineHandle, runtime: Arc<dyn Runtime>, query: LogQuery) -> Result<Lines, Refusal> {
+pub async fn read(engine: EngineHandle, runtime: Arc<dyn Runtime>, query: LogQuery) -> Result<Lines, RequestError> {
     let mut snapshots = engine.snapshots();
     snapshots.mark_unchanged();
     let LogSources { sources, more } = engine.log_sources(query.selector()).await?;
     let (wanted, past): (Vec<_>, Vec<_>) = sources
         .into_iter()
         .partition(|it| query.target.is_some() || query.selector().runs != Runs::Latest || !it.run_has_ended);
-    let reading = Reading { tail: query.tail, follow: query.follow, after: query.since, before: query.until };
+    let reading = LogOptions { tail: query.tail, follow: query.follow, after: query.since, before: query.until };
     if !query.follow {
         let readers: Vec<_> = wanted.into_iter().map(|source| reader(&*runtime, source, reading)).collect();
         return Ok(stream::iter(readers).flatten().boxed());
@@ -109,7 +109,7 @@ impl Follower {
             .and_then(|place| place.after)
             .or(self.query.since)
             .or(restarts.map(|_| Timestamp(UNIX_EPOCH)));
-        let lines = reader(&*self.runtime, source, Reading { tail, follow: true, after, before: None });
+        let lines = reader(&*self.runtime, source, LogOptions { tail, follow: true, after, before: None });
         self.readers.push(lines.map(Piece::Line).chain(stream::iter([Piece::End(id.clone())])).boxed());
         // What a tail has left out is not for a later reading either.
         let after = after.map(|after| if tail.is_some() { Timestamp(SystemTime::now()) } else { after });
@@ -117,10 +117,10 @@ impl Follower {
     }
 }
 
-fn reader(runtime: &dyn Runtime, source: LogSource, reading: Reading) -> Lines {
+fn reader(runtime: &dyn Runtime, source: LogSource, reading: LogOptions) -> Lines {
     // Docker would take the tail first, and then drop what is too late of it.
     let own_tail = reading.tail.filter(|_| reading.before.is_some());
-    let output = runtime.logs(&source.id, Reading { tail: reading.tail.filter(|_| own_tail.is_none()), ..reading });
+    let output = runtime.logs(&source.id, LogOptions { tail: reading.tail.filter(|_| own_tail.is_none()), ..reading });
     let blank = LogLine::blank(source.task, source.name, source.container, source.id);
     let mut joiner = runtime::Lines::default();
     let lines = output.map(Some).chain(stream::iter([None])).flat_map(move |piece| {

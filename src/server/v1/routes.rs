@@ -12,16 +12,16 @@ use axum::{Json, Router};
 use futures::{Stream, StreamExt, stream};
 use serde::Serialize;
 
-use super::extract::{Asked, Sent};
+use super::extract::{JsonBody, QueryParams};
 use super::wire::{
-    ApiError, DriverState, ErrorCode, EventQuery, LogQuery, PREFIX, Resumed, Shutdown, Started, Target, TaskUsage,
-    TasksQuery, TraceQuery, WatchQuery, WhyQuery,
+    ApiError, ApplyRequest, DriverState, ErrorCode, EventQuery, LogQuery, PREFIX, Resumed, Shutdown, Started, Target,
+    TaskUsage, TasksQuery, TraceQuery, WatchQuery, WhyQuery,
 };
 use super::{Api, events, exec, logs, monitor};
 use crate::adapters::docker::Docker;
 use crate::model;
 use crate::model::{
-    Apply, ApplyResult, Attached, Description, Drain, DrainCause, DrainPlan, Explanation, HostStatus, Restart, RunTask,
+    ApplyResult, Attached, Description, Drain, DrainCause, DrainPlan, Explanation, HostStatus, Restart, RunTask,
     Selection, Stop, TaskStatus, VolumeAction, VolumeStatus,
 };
 use crate::spec::Name;
@@ -68,14 +68,14 @@ async fn status(State(api): State<Api>) -> Json<HostStatus> {
     Json(api.engine.snapshot().host.clone())
 }
 
-async fn tasks(State(api): State<Api>, Asked(query): Asked<TasksQuery>) -> Answer<Vec<TaskStatus>> {
+async fn tasks(State(api): State<Api>, QueryParams(query): QueryParams<TasksQuery>) -> Answer<Vec<TaskStatus>> {
     let all = query.all;
     Ok(Json(
         api.engine.snapshot().tasks.iter().filter(|task| all || task.state != model::State::Stopped).cloned().collect(),
     ))
 }
 
-async fn watch(State(api): State<Api>, Asked(query): Asked<WatchQuery>) -> Result<Response, ApiError> {
+async fn watch(State(api): State<Api>, QueryParams(query): QueryParams<WatchQuery>) -> Result<Response, ApiError> {
     let task = query.task;
     let mut snapshots = api.engine.snapshots();
     snapshots.mark_changed();
@@ -95,26 +95,29 @@ async fn watch(State(api): State<Api>, Asked(query): Asked<WatchQuery>) -> Resul
     Ok(json_lines(changes))
 }
 
-async fn logs(State(api): State<Api>, Asked(query): Asked<LogQuery>) -> Result<Response, ApiError> {
+async fn logs(State(api): State<Api>, QueryParams(query): QueryParams<LogQuery>) -> Result<Response, ApiError> {
     if query.follow && query.until.is_some() {
         return Err(ErrorCode::Invalid.because("follow and until cannot be combined; leave one out"));
     }
     Ok(json_lines(logs::read(api.engine, api.docker, query).await?))
 }
 
-async fn events(State(api): State<Api>, Asked(query): Asked<EventQuery>) -> Result<Response, ApiError> {
+async fn events(State(api): State<Api>, QueryParams(query): QueryParams<EventQuery>) -> Result<Response, ApiError> {
     Ok(json_lines(events::read(&api.engine, query).await?))
 }
 
-async fn why(State(api): State<Api>, Asked(WhyQuery { target }): Asked<WhyQuery>) -> Answer<Vec<Explanation>> {
+async fn why(
+    State(api): State<Api>,
+    QueryParams(WhyQuery { target }): QueryParams<WhyQuery>,
+) -> Answer<Vec<Explanation>> {
     Ok(Json(api.why(target).await?))
 }
 
-async fn describe(State(api): State<Api>, Asked(Target { target }): Asked<Target>) -> Answer<Description> {
+async fn describe(State(api): State<Api>, QueryParams(Target { target }): QueryParams<Target>) -> Answer<Description> {
     Ok(Json(api.describe(target).await?))
 }
 
-async fn resolve(State(api): State<Api>, Asked(Target { target }): Asked<Target>) -> Answer<Selection> {
+async fn resolve(State(api): State<Api>, QueryParams(Target { target }): QueryParams<Target>) -> Answer<Selection> {
     Ok(Json(api.engine.resolve(target).await?))
 }
 
@@ -122,11 +125,11 @@ async fn usage(State(api): State<Api>) -> Json<Vec<TaskUsage>> {
     Json(api.usage().await)
 }
 
-async fn restart(State(api): State<Api>, Sent(request): Sent<Restart>) -> Answer<Selection> {
+async fn restart(State(api): State<Api>, JsonBody(request): JsonBody<Restart>) -> Answer<Selection> {
     Ok(Json(api.engine.restart(request).await?))
 }
 
-async fn trace(State(api): State<Api>, Asked(query): Asked<TraceQuery>) -> Result<Response, ApiError> {
+async fn trace(State(api): State<Api>, QueryParams(query): QueryParams<TraceQuery>) -> Result<Response, ApiError> {
     Ok(json_lines(api.ring.read(query.follow)))
 }
 
@@ -151,7 +154,7 @@ async fn volumes(State(api): State<Api>) -> Answer<Vec<VolumeStatus>> {
 async fn act_on_volume(
     State(api): State<Api>,
     Path(name): Path<String>,
-    Sent(request): Sent<VolumeAction>,
+    JsonBody(request): JsonBody<VolumeAction>,
 ) -> Answer<Option<VolumeStatus>> {
     let name = named(&name)?;
     api.engine.act_on_volume(name.clone(), request).await?;
@@ -162,25 +165,25 @@ fn named(text: &str) -> Result<Name, ApiError> {
     text.parse::<Name>().map_err(|invalid| ErrorCode::Invalid.because(invalid.to_string()))
 }
 
-async fn apply(State(api): State<Api>, Sent(request): Sent<Apply>) -> Answer<ApplyResult> {
-    Ok(Json(api.engine.apply(request).await?))
+async fn apply(State(api): State<Api>, JsonBody(request): JsonBody<ApplyRequest>) -> Answer<ApplyResult> {
+    Ok(Json(api.engine.apply(request.into()).await?))
 }
 
-async fn run(State(api): State<Api>, Sent(request): Sent<RunTask>) -> Answer<Started> {
+async fn run(State(api): State<Api>, JsonBody(request): JsonBody<RunTask>) -> Answer<Started> {
     let ignored_limits = api.engine.snapshot().host.ignored_limits.clone();
     Ok(Json(Started { id: api.engine.run(request).await?, docker: Docker::address(), ignored_limits }))
 }
 
-async fn attached(State(api): State<Api>, Sent(request): Sent<Attached>) -> Json<()> {
+async fn attached(State(api): State<Api>, JsonBody(request): JsonBody<Attached>) -> Json<()> {
     api.engine.attached(request);
     Json(())
 }
 
-async fn stop(State(api): State<Api>, Sent(request): Sent<Stop>) -> Answer<Selection> {
+async fn stop(State(api): State<Api>, JsonBody(request): JsonBody<Stop>) -> Answer<Selection> {
     Ok(Json(api.engine.stop(request).await?))
 }
 
-async fn drain(State(api): State<Api>, Sent(request): Sent<Drain>) -> Answer<HostStatus> {
+async fn drain(State(api): State<Api>, JsonBody(request): JsonBody<Drain>) -> Answer<HostStatus> {
     api.engine.drain(request).await?;
     Ok(status(State(api)).await)
 }
@@ -189,7 +192,7 @@ async fn drain_plan(State(api): State<Api>) -> Answer<DrainPlan> {
     Ok(Json(api.engine.drain_plan().await?))
 }
 
-async fn shutdown(State(api): State<Api>, Sent(request): Sent<Shutdown>) -> Answer<HostStatus> {
+async fn shutdown(State(api): State<Api>, JsonBody(request): JsonBody<Shutdown>) -> Answer<HostStatus> {
     api.engine.shut_down(request.budget).await?;
     Ok(status(State(api)).await)
 }

@@ -6,11 +6,38 @@ use serde::{Deserialize, Serialize};
 
 use crate::adapters::docker::Command;
 use crate::base::clock::Timestamp;
-use crate::model::{LogSelector, Presence, Refusal, Runs, RuntimeId, TaskId};
+use crate::model::{Apply, ApplySource, LogSelector, Presence, RequestError, Runs, RuntimeId, TaskId};
 use crate::ports::runtime::{Output, Stream, Text};
-use crate::spec::{Limit, Name, Problem};
+use crate::spec::{Limit, Name, Problem, Stack};
 
 pub const PREFIX: &str = "/api/v1";
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ApplyRequest {
+    pub stacks: Vec<Stack>,
+    #[serde(default)]
+    pub prune: bool,
+    #[serde(default)]
+    pub from_directory: bool,
+    #[serde(default)]
+    pub dry_run: bool,
+    #[serde(default)]
+    pub show_values: bool,
+}
+
+impl From<ApplyRequest> for Apply {
+    fn from(ApplyRequest { stacks, prune, from_directory, dry_run, show_values }: ApplyRequest) -> Apply {
+        let source = if from_directory { ApplySource::Reload } else { ApplySource::Client };
+        Apply { stacks, prune, dry_run, show_values, source }
+    }
+}
+
+impl From<Apply> for ApplyRequest {
+    fn from(Apply { stacks, prune, dry_run, show_values, source }: Apply) -> ApplyRequest {
+        ApplyRequest { stacks, prune, from_directory: source.is_stacks_directory(), dry_run, show_values }
+    }
+}
 
 /// The body of every answer that is not a success.
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
@@ -43,19 +70,19 @@ impl ErrorCode {
     }
 }
 
-impl From<Refusal> for ApiError {
-    fn from(refusal: Refusal) -> ApiError {
+impl From<RequestError> for ApiError {
+    fn from(refusal: RequestError) -> ApiError {
         let message = refusal.to_string();
         match refusal {
-            Refusal::Invalid(problems) => ApiError { code: ErrorCode::Invalid, message, problems: problems.0 },
-            Refusal::Unfit(_, why) => {
+            RequestError::Invalid(problems) => ApiError { code: ErrorCode::Invalid, message, problems: problems.0 },
+            RequestError::Unfit(_, why) => {
                 ApiError { code: ErrorCode::Invalid, message, problems: vec![Problem::new("", why)] }
             }
-            Refusal::NotFound(_) => ErrorCode::NotFound.because(message),
-            Refusal::Drained => ErrorCode::Drained.because(message),
-            Refusal::InUse(_) => ErrorCode::InUse.because(message),
-            Refusal::Store(_) => ErrorCode::Store.because(message),
-            Refusal::Gone => ErrorCode::Unavailable.because(message),
+            RequestError::NotFound(_) => ErrorCode::NotFound.because(message),
+            RequestError::Drained => ErrorCode::Drained.because(message),
+            RequestError::InUse(_) => ErrorCode::InUse.because(message),
+            RequestError::Store(_) => ErrorCode::Store.because(message),
+            RequestError::Gone => ErrorCode::Unavailable.because(message),
         }
     }
 }
@@ -214,7 +241,7 @@ impl LogLine {
 
 #[test]
 fn requests_keep_their_json() {
-    crate::base::golden::assert_round_trips::<crate::model::Apply>("api/requests/apply");
+    crate::base::golden::assert_round_trips::<ApplyRequest>("api/requests/apply");
     crate::base::golden::assert_round_trips::<crate::model::RunTask>("api/requests/run");
     crate::base::golden::assert_round_trips::<crate::model::Attached>("api/requests/attached");
     crate::base::golden::assert_round_trips::<crate::model::Stop>("api/requests/stop");

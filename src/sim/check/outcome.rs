@@ -22,7 +22,7 @@ pub fn check(seen: &Seen, snapshot: Option<&Snapshot>, store_size: usize) -> Ver
     // Each daemon or replica may keep two ended runs beside its live one, and a run has at most three containers.
     let runs = 3 * seen.most.values().sum::<u32>() as usize + seen.one_offs.len().min(ONE_OFFS_KEPT);
     let kept = seen.existing.iter().filter(|id| !seen.running.contains_key(*id)).count();
-    let widest = seen.runs.values().map(|run| run.order.task.members().count()).max().unwrap_or_default();
+    let widest = seen.runs.values().map(|run| run.assignment.task.members().count()).max().unwrap_or_default();
     ensure!(kept <= runs * widest, "{kept} stopped containers are kept");
     ensure!(store_size <= STORE_MAX, "the store has grown to {store_size} bytes");
     Ok(())
@@ -33,12 +33,12 @@ fn runs_what_was_asked(seen: &Seen) -> Verdict {
     for subject in seen.running.values() {
         *live.entry(subject.run()).or_default() += 1;
         ensure!(seen.drain.is_none(), "{subject} still runs on a drained host");
-        let is_wanted = match subject.order.kind {
+        let is_wanted = match subject.assignment.kind {
             Kind::Task => {
                 seen.one_offs.contains_key(&subject.run().task) && seen.runs[subject.run()].drained_by.is_none()
             }
-            _ => seen.in_force(&subject.order.name).is_some_and(|wanted| {
-                *wanted.task() == subject.order.task && wanted.driver() == subject.order.driver.as_ref()
+            _ => seen.in_force(&subject.assignment.name).is_some_and(|wanted| {
+                *wanted.task() == subject.assignment.task && wanted.driver() == subject.assignment.driver.as_ref()
             }),
         };
         ensure!(is_wanted, "{subject} still runs, and is not what was asked for");
@@ -46,13 +46,13 @@ fn runs_what_was_asked(seen: &Seen) -> Verdict {
     let in_force = seen.wanted.keys().filter_map(|name| Some((name, seen.in_force(name)?)));
     for (name, wanted) in in_force.filter(|_| seen.drain.is_none()) {
         if let Workload::Job(job) = wanted {
-            let has_run = seen.runs.values().any(|run| run.order.task == job.task);
+            let has_run = seen.runs.values().any(|run| run.assignment.task == job.task);
             ensure!(has_run, "job {name} has never run");
             continue;
         }
-        let whole = live
-            .iter()
-            .filter(|(run, count)| seen.runs[**run].order.name == *name && **count == wanted.task().members().count());
+        let whole = live.iter().filter(|(run, count)| {
+            seen.runs[**run].assignment.name == *name && **count == wanted.task().members().count()
+        });
         let (whole, count) = (whole.count(), wanted.count() as usize);
         let may_be_idle = whole == 0 && wanted.daemon().is_some_and(|daemon| daemon.on_demand);
         ensure!(
@@ -65,7 +65,7 @@ fn runs_what_was_asked(seen: &Seen) -> Verdict {
 
 /// A job that has failed is not run again by itself, so what needs it may wait for good.
 fn has_failed(seen: &Seen, job: &Name) -> bool {
-    seen.runs.values().any(|run| run.order.kind == Kind::Job && run.order.name == *job && run.has_failed)
+    seen.runs.values().any(|run| run.assignment.kind == Kind::Job && run.assignment.name == *job && run.has_failed)
 }
 
 fn status_is_true(seen: &Seen, Snapshot { host, tasks }: &Snapshot) -> Verdict {
@@ -92,8 +92,8 @@ fn status_is_true(seen: &Seen, Snapshot { host, tasks }: &Snapshot) -> Verdict {
 }
 
 fn one_offs_are_accounted_for(seen: &Seen, snapshot: &Snapshot) -> Verdict {
-    for run in seen.runs.values().filter(|run| run.order.kind == Kind::Task) {
-        let Some(id) = Some(&run.order.run.task).filter(|_| seen.removed.is_empty()) else { break };
+    for run in seen.runs.values().filter(|run| run.assignment.kind == Kind::Task) {
+        let Some(id) = Some(&run.assignment.run.task).filter(|_| seen.removed.is_empty()) else { break };
         ensure!(seen.one_offs.contains_key(id), "task {id} was begun, and is no task that the client was told of");
     }
     for (id, family) in &seen.one_offs {
@@ -123,7 +123,7 @@ fn end_is_true(seen: &Seen, task: &TaskStatus) -> Verdict {
     }
     let Some(reason) = &task.stop_reason else {
         let is_endless = run.is_some_and(|run| {
-            Program::of(&run.order.task.containers[0]).exits.is_none() && run.order.task.max_runtime.is_none()
+            Program::of(&run.assignment.task.containers[0]).exits.is_none() && run.assignment.task.max_runtime.is_none()
         });
         ensure!(is_endless, "task {} has not ended", task.id);
         return Ok(());
@@ -135,7 +135,7 @@ fn end_is_true(seen: &Seen, task: &TaskStatus) -> Verdict {
         StopCode::VolumeFailed => seen.has_csi_failed,
         StopCode::Rebooted => seen.has_rebooted,
         StopCode::Vanished => seen.faults.iter().any(|fault| matches!(fault, Fault::RemoveContainer(_))),
-        StopCode::MaxRuntime => run.is_some_and(|run| run.order.task.max_runtime.is_some()),
+        StopCode::MaxRuntime => run.is_some_and(|run| run.assignment.task.max_runtime.is_some()),
         StopCode::NamespaceLost | StopCode::NetworkFailed | StopCode::StartFailed | StopCode::DependencyFailed => {
             run.is_some_and(|run| run.has_failed)
         }

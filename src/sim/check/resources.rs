@@ -44,7 +44,7 @@ impl Resources {
     }
 
     fn has_its_own(&self, subject: &Subject) -> Verdict {
-        let task = &subject.order.task;
+        let task = &subject.assignment.task;
         let has = |is: fn(&Resource) -> bool| self.0.iter().any(|(run, held)| run == subject.run() && is(held));
         ensure!(task.cpu.is_none() || has(|it| *it == Resource::Cgroup), "{subject} starts outside its cgroup");
         ensure!(
@@ -60,8 +60,9 @@ impl Resources {
 }
 
 fn has_its_gpus(seen: &Seen, subject: &Subject) -> Verdict {
-    let given =
-        |subject: &Subject| subject.order.grant.gpus.get(&subject.definition().name).cloned().unwrap_or_default();
+    let given = |subject: &Subject| {
+        subject.assignment.allocated.gpus.get(&subject.definition().name).cloned().unwrap_or_default()
+    };
     if let Some(Gpus::Count(count)) = subject.definition().linux.gpus {
         ensure!(given(subject).len() == count as usize, "{subject} starts without its GPUs");
     }

@@ -11,7 +11,7 @@ use crate::sim::client::Request;
 use crate::sim::fault::Fault;
 use crate::sim::journal::{Entry, Fact, Line, Subject, Verb};
 use crate::sim::program::DATA;
-use crate::spec::{Name, Room, Service, Stack, TaskDefinition, Workload};
+use crate::spec::{Name, Resources, Service, Stack, TaskDefinition, Workload};
 
 /// With nothing going wrong, the agent knows of whatever has served for this long.
 const NOTICE: Duration = Duration::from_secs(2);
@@ -55,20 +55,22 @@ impl Rollouts {
                 self.follows_its_jobs(subject)?;
                 self.is_not_a_repeat(seen, subject)?;
             }
-            Entry::Called(Verb::Stop | Verb::Kill, Some(subject)) if subject.order.kind == Kind::Service => {
+            Entry::Called(Verb::Stop | Verb::Kill, Some(subject)) if subject.assignment.kind == Kind::Service => {
                 let was_healthy = self.healthy.remove(subject.run());
                 if was_healthy.is_some_and(|it| it.is_known && it.died_at.is_none()) {
                     self.leaves_enough(seen, *at, subject)?;
                     self.outlives_its_users(seen, subject)?;
                 }
             }
-            Entry::Happened(subject, Fact::Serving) if subject.order.kind == Kind::Service && !subject.is_pause() => {
+            Entry::Happened(subject, Fact::Serving)
+                if subject.assignment.kind == Kind::Service && !subject.is_pause() =>
+            {
                 let serves = Healthy { since: *at, is_known: false, died_at: None };
                 self.healthy.insert(subject.run().clone(), serves);
             }
-            Entry::Happened(subject, Fact::Exited(0)) if subject.order.kind == Kind::Job => {
+            Entry::Happened(subject, Fact::Exited(0)) if subject.assignment.kind == Kind::Job => {
                 let is_its_own = seen.runs[subject.run()].containers[&subject.index].signalled_at.is_none();
-                self.succeeded.extend(is_its_own.then(|| (subject.run().clone(), subject.order.task.clone())));
+                self.succeeded.extend(is_its_own.then(|| (subject.run().clone(), subject.assignment.task.clone())));
             }
             Entry::Happened(subject, Fact::Exited(_) | Fact::Unhealthy) => {
                 self.healthy.get_mut(subject.run()).into_iter().for_each(|task| task.died_at = Some(*at));
@@ -88,22 +90,22 @@ impl Rollouts {
     }
 
     fn leaves_enough(&self, seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
-        let (order, run) = (&subject.order, &seen.runs[subject.run()]);
-        let stops_first = Room::of(&order.task).exclusives().next().is_some()
-            || !order.volumes.is_empty()
-            || order.task.host_paths().any(|path| path == DATA);
+        let (assignment, run) = (&subject.assignment, &seen.runs[subject.run()]);
+        let stops_first = Resources::of(&assignment.task).exclusives().next().is_some()
+            || !assignment.volumes.is_empty()
+            || assignment.task.host_paths().any(|path| path == DATA);
         if stops_first || run.has_failed || run.drained_by.is_some() || !seen.stopped.is_empty() || is_blinded(seen) {
             return Ok(());
         }
-        let replica = order.origin.as_ref().map_or(0, |origin| origin.replica);
+        let replica = assignment.workload_ref.as_ref().map_or(0, |workload_ref| workload_ref.replica);
         let least = |service: Option<&Service>| {
             let service = service.filter(|service| replica < service.count);
             service.map_or(0, |it| (it.count * it.bounds.minimum_healthy_percent.unwrap_or(100)).div_ceil(100))
         };
         // A rollback can bring back the count of any earlier stack.
         let from = if seen.has_rolled_back { 0 } else { self.begun[subject.run()].saturating_sub(2) };
-        let least = self.versions(&order.name, from).map(least).min().unwrap_or_default() as usize;
-        let others = self.healthy.iter().filter(|(id, _)| seen.runs[*id].order.name == order.name);
+        let least = self.versions(&assignment.name, from).map(least).min().unwrap_or_default() as usize;
+        let others = self.healthy.iter().filter(|(id, _)| seen.runs[*id].assignment.name == assignment.name);
         let left = others.filter(|(_, task)| task.died_at.is_none_or(|died| at < died + STALE)).count();
         ensure!(left >= least, "stopping {subject} leaves {left} healthy, and the minimum is {least}");
         Ok(())
@@ -113,7 +115,9 @@ impl Rollouts {
         if !seen.is_only_drained(subject) || self.has_deadline || is_blinded(seen) || seen.has_rebooted {
             return Ok(());
         }
-        let needs_it = |user: &&Arc<Subject>| user.order.origin.iter().any(|it| it.needs.contains(&subject.order.name));
+        let needs_it = |user: &&Arc<Subject>| {
+            user.assignment.workload_ref.iter().any(|it| it.needs.contains(&subject.assignment.name))
+        };
         seen.running
             .values()
             .find(needs_it)
@@ -122,10 +126,12 @@ impl Rollouts {
 
     /// A new version waits for the job that came with it, or for a later one.
     fn follows_its_jobs(&self, subject: &Subject) -> Verdict {
-        let order = &subject.order;
-        let first = self.versions(&order.name, 0).position(|it| it.is_some_and(|it| it.task == order.task));
+        let assignment = &subject.assignment;
+        let first = self.versions(&assignment.name, 0).position(|it| it.is_some_and(|it| it.task == assignment.task));
         let Some(stacks) = first.map(|first| &self.applied[first..]) else { return Ok(()) };
-        for job in order.origin.iter().flat_map(|it| &it.needs).filter(|need| stacks[0].1.jobs.contains_key(*need)) {
+        for job in
+            assignment.workload_ref.iter().flat_map(|it| &it.needs).filter(|need| stacks[0].1.jobs.contains_key(*need))
+        {
             let mut tasks = stacks.iter().filter_map(|(_, stack)| Some(&stack.jobs.get(job)?.task));
             let has_succeeded = tasks.any(|task| self.succeeded.iter().any(|(_, done)| done == task));
             ensure!(has_succeeded, "{subject} goes ahead before job {job} has succeeded");
@@ -134,7 +140,7 @@ impl Rollouts {
     }
 
     fn is_not_a_repeat(&self, seen: &Seen, subject: &Subject) -> Verdict {
-        let Some((earlier, _)) = self.succeeded.last().filter(|(_, task)| *task == subject.order.task) else {
+        let Some((earlier, _)) = self.succeeded.last().filter(|(_, task)| *task == subject.assignment.task) else {
             return Ok(());
         };
         let run = &seen.runs[earlier];
@@ -148,7 +154,10 @@ impl Rollouts {
         let fails = |name: &Name, task: &TaskDefinition| {
             let is_bad = |run: &Run| run.has_failed || !run.containers.values().any(|it| it.has_served);
             task.containers.iter().any(|container| container.image.as_str() == "absent")
-                || seen.runs.values().any(|run| run.order.name == *name && *run.order.task == *task && is_bad(run))
+                || seen
+                    .runs
+                    .values()
+                    .any(|run| run.assignment.name == *name && *run.assignment.task == *task && is_bad(run))
         };
         let jobs = self.applied.iter().flat_map(|(_, stack)| &stack.jobs);
         let has_it = |stack: &Stack| stack.workloads().any(|(_, it)| it.task() == rejected.task());

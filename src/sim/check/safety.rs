@@ -79,7 +79,7 @@ fn is_on_record(seen: &Seen, subject: &Subject) -> Verdict {
 
 /// The daemons that a run needs: those that it names, or for a task that names none, every required one.
 fn needs<'a>(seen: &'a Seen, subject: &'a Subject) -> BTreeSet<&'a Name> {
-    let named = subject.order.origin.iter().flat_map(|origin| &origin.needs);
+    let named = subject.assignment.workload_ref.iter().flat_map(|workload_ref| &workload_ref.needs);
     let required = seen.daemons.iter().filter(|(_, workload)| workload.daemon().is_some_and(|daemon| daemon.required));
     named.chain(required.map(|(name, _)| name).filter(|_| !subject.is_daemon())).collect()
 }
@@ -96,7 +96,7 @@ fn has_its_daemons(seen: &Seen, subject: &Subject) -> Verdict {
 }
 
 fn has_backed_off(seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
-    let name = &subject.order.name;
+    let name = &subject.assignment.name;
     if let (Some(failed_at), Some(daemon)) = (seen.failed_at.get(name), seen.daemons.get(name)) {
         let is_successor = !seen.runs.contains_key(subject.run());
         ensure!(
@@ -119,12 +119,12 @@ fn has_its_client(seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
 }
 
 fn has_its_dependencies(seen: &Seen, subject: &Subject) -> Verdict {
-    if let Some(pause) = subject.order.task.pause().filter(|_| !subject.is_pause()) {
+    if let Some(pause) = subject.assignment.task.pause().filter(|_| !subject.is_pause()) {
         let has_started = seen.runs[subject.run()].containers.get(&pause).is_some_and(|pause| pause.has_started);
         ensure!(has_started, "{subject} is started before its pause container");
     }
     for dependency in &subject.definition().depends_on {
-        let index = subject.order.task.containers.iter().position(|other| other.name == dependency.container_name);
+        let index = subject.assignment.task.containers.iter().position(|other| other.name == dependency.container_name);
         let is_met =
             index.and_then(|index| seen.runs[subject.run()].containers.get(&index)).is_some_and(
                 |other| match dependency.condition {
@@ -149,7 +149,7 @@ fn has_a_reason(seen: &Seen, subject: &Subject) -> Verdict {
     let run = &seen.runs[subject.run()];
     ensure!(
         run.is_unwanted
-            || subject.order.task.max_runtime.is_some()
+            || subject.assignment.task.max_runtime.is_some()
             || run.has_failed
             || run.drained_by.is_some()
             || seen.is_deaf_driver(subject),
@@ -177,7 +177,7 @@ fn is_last_down(seen: &Seen, subject: &Subject) -> Verdict {
         matches!(fault, DockerDown(_) | DockerHung(_) | DockerSlow(_) | Freeze(..) | Disk(..))
     });
     for other in seen.running.values() {
-        let leans = needs(seen, other).contains(&subject.order.name) || (!other.is_daemon() && !may_be_stuck);
+        let leans = needs(seen, other).contains(&subject.assignment.name) || (!other.is_daemon() && !may_be_stuck);
         ensure!(!leans, "{subject} is drained while {other} runs");
     }
     Ok(())
@@ -197,20 +197,21 @@ fn has_had_its_grace(seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
 fn is_not_a_double(seen: &Seen, subject: &Subject) -> Verdict {
     let earlier = seen.runs[subject.run()].containers.get(&subject.index);
     ensure!(earlier.is_none_or(|earlier| !earlier.has_started || earlier.may_rerun), "{subject} runs a second time");
-    let name = &subject.order.name;
-    let others = seen.running.values().filter(|other| other.order.name == *name && other.run() != subject.run());
+    let name = &subject.assignment.name;
+    let others = seen.running.values().filter(|other| other.assignment.name == *name && other.run() != subject.run());
     let hands_over = seen.daemons.get(name).is_some_and(Workload::overlaps)
-        && others.clone().all(|other| other.order.task != subject.order.task);
-    let replica = |of: &Subject| of.order.origin.as_ref().map(|origin| origin.replica);
+        && others.clone().all(|other| other.assignment.task != subject.assignment.task);
+    let replica = |of: &Subject| of.assignment.workload_ref.as_ref().map(|workload_ref| workload_ref.replica);
     let (outdated, present): (Vec<_>, Vec<_>) = others.partition(|other| seen.runs[other.run()].is_unwanted);
-    let has_twin =
-        present.iter().any(|other| replica(other) == replica(subject) && other.order.task == subject.order.task);
+    let has_twin = present
+        .iter()
+        .any(|other| replica(other) == replica(subject) && other.assignment.task == subject.assignment.task);
     let others: BTreeSet<_> = outdated.iter().chain(&present).map(|other| other.run()).collect();
     let fits = || {
         let most = seen.most[name] + u32::from(hands_over);
         others.len() < most.max(if outdated.is_empty() { 0 } else { seen.most_in_rollout[name] }) as usize
     };
-    ensure!(subject.order.kind == Kind::Task || (!has_twin && fits()), "{subject} is one too many");
+    ensure!(subject.assignment.kind == Kind::Task || (!has_twin && fits()), "{subject} is one too many");
     Ok(())
 }
 

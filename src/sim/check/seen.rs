@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::{Kind, Order, RunId, RuntimeId, TaskId};
+use crate::model::{Assignment, Kind, RunId, RuntimeId, TaskId};
 use crate::ports::store::Write;
 use crate::sim::client::Request;
 use crate::sim::disk::Space;
@@ -66,7 +66,7 @@ pub struct Drain {
 
 /// A run that the agent has begun to create.
 pub struct Run {
-    pub order: Order,
+    pub assignment: Assignment,
     pub containers: BTreeMap<usize, Container>,
     /// The first drain that concerned it.
     pub drained_by: Option<u32>,
@@ -106,7 +106,7 @@ impl Seen {
             Entry::Called(Verb::Stop, Some(subject))
                 if subject.is_daemon() && self.is_only_drained(subject) && self.drain.is_some_and(|d| d.is_durable) =>
             {
-                self.have_served.remove(&subject.order.name);
+                self.have_served.remove(&subject.assignment.name);
             }
             Entry::Happened(subject, fact) => self.happened(*at, subject, *fact),
             Entry::Committed(writes, durability) => {
@@ -137,7 +137,7 @@ impl Seen {
             Entry::MountDied(path) => {
                 self.has_csi_failed = true;
                 let users = self.runs.values_mut().filter(|run| {
-                    path.iter().any(|part| run.order.volumes.values().any(|it| part == it.volume.as_str()))
+                    path.iter().any(|part| run.assignment.volumes.values().any(|it| part == it.volume.as_str()))
                 });
                 users.for_each(|run| run.has_failed = true);
             }
@@ -171,7 +171,7 @@ impl Seen {
     /// Whether it is a CSI driver that has never answered, or no longer does.
     pub fn is_deaf_driver(&self, subject: &Subject) -> bool {
         let run = &self.runs[subject.run()];
-        subject.order.driver.is_some()
+        subject.assignment.driver.is_some()
             && (run.has_failed || !run.containers.values().any(|container| container.has_served))
     }
 
@@ -237,9 +237,10 @@ impl Seen {
     /// Notes the reasons that the user has given for stopping a run.
     fn weigh(&mut self, id: &RunId) {
         let Some(run) = self.runs.get_mut(id) else { return };
-        let Order { kind, name, task, origin, .. } = &run.order;
-        let is_wanted =
-            |wanted: &Workload| wanted.task() == task && origin.as_ref().is_some_and(|o| o.replica < wanted.count());
+        let Assignment { kind, name, task, workload_ref, .. } = &run.assignment;
+        let is_wanted = |wanted: &Workload| {
+            wanted.task() == task && workload_ref.as_ref().is_some_and(|o| o.replica < wanted.count())
+        };
         run.is_unwanted |= if *kind == Kind::Task {
             self.stopped.contains(name)
         } else {
@@ -253,8 +254,8 @@ impl Seen {
     }
 
     fn creating(&mut self, subject: &Subject) {
-        let (order, containers) = (subject.order.clone(), BTreeMap::new());
-        let run = Run { order, containers, drained_by: None, is_unwanted: false, has_failed: false };
+        let (assignment, containers) = (subject.assignment.clone(), BTreeMap::new());
+        let run = Run { assignment, containers, drained_by: None, is_unwanted: false, has_failed: false };
         self.runs.entry(subject.run().clone()).or_insert(run);
         self.weigh(subject.run());
     }
@@ -278,11 +279,11 @@ impl Seen {
             Fact::FailedToStart => (container.has_failed_to_start, run.has_failed) = (true, true),
             Fact::Serving => {
                 container.has_served = true;
-                let all = 0..run.order.task.members().count();
-                if subject.order.kind != Kind::Task
+                let all = 0..run.assignment.task.members().count();
+                if subject.assignment.kind != Kind::Task
                     && all.into_iter().all(|index| run.containers.get(&index).is_some_and(|c| c.has_served))
                 {
-                    self.have_served.insert(run.order.name.clone());
+                    self.have_served.insert(run.assignment.name.clone());
                 }
             }
             Fact::Unhealthy => run.has_failed = true,
@@ -296,7 +297,7 @@ impl Seen {
                 });
                 let has_failed = container.signalled_at.is_none()
                     && !container.may_rerun
-                    && (code != 0 || (is_essential && subject.order.kind != Kind::Job));
+                    && (code != 0 || (is_essential && subject.assignment.kind != Kind::Job));
                 if has_failed
                     && subject.is_daemon()
                     && !run.has_failed
@@ -304,7 +305,7 @@ impl Seen {
                     && run.drained_by.is_none()
                     && self.drain.is_none()
                 {
-                    self.failed_at.insert(run.order.name.clone(), at);
+                    self.failed_at.insert(run.assignment.name.clone(), at);
                 }
                 run.has_failed |= has_failed;
             }

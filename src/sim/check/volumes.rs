@@ -59,7 +59,7 @@ impl Volume {
 
 pub fn targets(layout: &Layout, subject: &Subject) -> Vec<(PathBuf, bool)> {
     subject
-        .order
+        .assignment
         .volumes
         .values()
         .map(|it| (layout.target(&it.plugin, &it.volume, subject.run()), it.read_only))
@@ -118,7 +118,7 @@ impl Volumes {
                 }
             }
             Entry::Called(Verb::Stop | Verb::Kill, Some(subject))
-                if subject.order.driver.is_some() && seen.is_only_drained(subject) =>
+                if subject.assignment.driver.is_some() && seen.is_only_drained(subject) =>
             {
                 let is_running = subject.id.iter().any(|id| seen.running.contains_key(id));
                 ensure!(
@@ -183,7 +183,7 @@ impl Volumes {
 
 impl Volume {
     fn called(&mut self, seen: &Seen, call: &Call) -> Verdict {
-        let (name, can, rpc): (_, _, &str) = (&call.name, &call.abilities, (&call.rpc).into());
+        let (name, can, rpc): (_, _, &str) = (&call.name, &call.capabilities, (&call.rpc).into());
         if matches!(call.rpc, Rpc::Describe(_) | Rpc::Measure { .. }) {
             return Ok(());
         }

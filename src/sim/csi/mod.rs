@@ -11,7 +11,7 @@ use super::docker::Container;
 use super::journal::Entry;
 use super::world::{State, World};
 use crate::model::{RunId, RuntimeId};
-use crate::ports::csi::{Abilities, Call, Code, Context, CsiError, NAME_MAX, Reply, Rpc};
+use crate::ports::csi::{Call, Code, Context, CsiError, NAME_MAX, PluginCapabilities, Reply, Rpc};
 use crate::ports::host::Mount;
 use crate::spec::{CsiVolume, Size};
 
@@ -153,15 +153,15 @@ impl State {
             Rpc::Describe(_) => {
                 let (stages, attaches, node_id) =
                     (!quirks.skips_staging, !quirks.skips_attaching, Some("node".to_owned()));
-                let able = Abilities {
+                let able = PluginCapabilities {
                     has_controller: true,
                     creates: true,
                     expands: !quirks.expands_on_node_alone,
                     expands_on_node: quirks.expands_on_node_alone,
                     snapshots: true,
-                    ..Abilities::default()
+                    ..PluginCapabilities::default()
                 };
-                return Ok(Reply::Described(Abilities { stages, attaches, node_id, ..able }));
+                return Ok(Reply::Described(PluginCapabilities { stages, attaches, node_id, ..able }));
             }
             Rpc::Create { .. } if !call.volume.parameters.is_empty() => {
                 return refused(Code::InvalidArgument, "no such parameter");

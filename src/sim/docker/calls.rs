@@ -12,10 +12,10 @@ use tokio::time::{sleep, timeout};
 
 use super::KILLED;
 use crate::base::clock::Timestamp;
-use crate::model::{Order, RuntimeId};
+use crate::model::{Assignment, RuntimeId};
 use crate::ports::runtime::{
-    Change, Container, Event, Inspection, Output, Reading, Remnant, Result, Runtime, RuntimeError, Seen, Sighting,
-    Status, Stream,
+    Change, Container, Event, Inspection, ListedContainer, ListedState, LogOptions, Output, RecoveredContainer, Result,
+    Runtime, RuntimeError, Status, Stream,
 };
 use crate::sim::journal::{Fact, Subject};
 use crate::sim::program::{COLLECTOR, Program};
@@ -90,7 +90,7 @@ impl SimDocker {
     }
 
     pub fn id_of(&self, container: &Container) -> Option<RuntimeId> {
-        let by_name = || self.0.state().docker.names.get(&(container.order.run.clone(), container.index)).cloned();
+        let by_name = || self.0.state().docker.names.get(&(container.assignment.run.clone(), container.index)).cloned();
         container.id.clone().or_else(by_name)
     }
 
@@ -106,9 +106,10 @@ fn is_running(state: &State, id: &RuntimeId) -> bool {
 
 /// Why a container would fail to start.
 fn obstacle(state: &State, subject: &Subject) -> Option<RuntimeError> {
-    let has_collector =
-        || state.docker.running().any(|(_, other)| other.subject.order.name.as_str() == COLLECTOR && other.is_serving);
-    let has_namespace = subject.order.task.pause().is_none()
+    let has_collector = || {
+        state.docker.running().any(|(_, other)| other.subject.assignment.name.as_str() == COLLECTOR && other.is_serving)
+    };
+    let has_namespace = subject.assignment.task.pause().is_none()
         || subject.is_pause()
         || state.docker.running().any(|(_, other)| other.subject.is_pause() && other.subject.run() == subject.run());
     if !has_namespace {
@@ -138,22 +139,23 @@ impl Runtime for SimDocker {
     async fn create(&self, container: &Container) -> Result<RuntimeId> {
         let mut call = self.call().await?;
         let id = call.now(|state| {
-            let (docker, name) = (&mut state.docker, (container.order.run.clone(), container.index));
+            let (docker, name) = (&mut state.docker, (container.assignment.run.clone(), container.index));
             if !docker.images.contains(&container.definition().image) {
                 return Err(RuntimeError::NoSuchImage);
             }
-            if container.supplies.variables.keys().ne(container.definition().secrets.variables.keys()) {
+            if container.resolved.variables.keys().ne(container.definition().secrets.variables.keys()) {
                 return refused("its secrets are missing");
             }
-            if container.order.grant.cgroup
+            if container.assignment.allocated.cgroup
                 && container.cgroup.is_none()
-                && container.order.task.pause() != Some(container.index)
+                && container.assignment.task.pause() != Some(container.index)
             {
                 return refused("its cgroup is missing");
             }
             let mut sources = container.definition().volumes_from.iter().map(|from| &from.source_container);
             let exists = |source| {
-                let id = container.order.task.position(source).and_then(|at| docker.names.get(&(name.0.clone(), at)));
+                let id =
+                    container.assignment.task.position(source).and_then(|at| docker.names.get(&(name.0.clone(), at)));
                 id.is_some_and(|id| docker.containers.contains_key(id))
             };
             if !docker.names.contains_key(&name) && !sources.all(exists) {
@@ -168,8 +170,11 @@ impl Runtime for SimDocker {
         if let Ok(id) = &id {
             call.work(20..=120).await?;
             call.now(|state| {
-                let subject =
-                    Arc::new(Subject { order: container.order.clone(), index: container.index, id: Some(id.clone()) });
+                let subject = Arc::new(Subject {
+                    assignment: container.assignment.clone(),
+                    index: container.index,
+                    id: Some(id.clone()),
+                });
                 let (status, created_at, turn) = (Status::Created { failure: None }, state.now().wall, Arc::default());
                 let created = super::Container {
                     subject,
@@ -191,7 +196,7 @@ impl Runtime for SimDocker {
         call.answer(id).await
     }
 
-    async fn start(&self, id: &RuntimeId, _: &Order) -> Result<()> {
+    async fn start(&self, id: &RuntimeId, _: &Assignment) -> Result<()> {
         let (life, cancels_starts) = self.0.change(|state| (state.life, state.docker.cancels_starts));
         let mut call = self.call_on(id).await?;
         if call.now(|state| Ok(is_running(state, id)))? {
@@ -223,8 +228,8 @@ impl Runtime for SimDocker {
         let call = self.call_on(&id).await?;
         let status = call.now(|state| {
             let mut status = state.docker.containers.get(&id).map(|found| found.status.clone());
-            if let Some(Status::Running(vitals)) = &mut status {
-                vitals.checked_at = vitals.health.map(|_| state.now().wall);
+            if let Some(Status::Running(running_info)) = &mut status {
+                running_info.checked_at = running_info.health.map(|_| state.now().wall);
             }
             Ok(status)
         })?;
@@ -282,7 +287,7 @@ impl Runtime for SimDocker {
         call.answer(passes).await
     }
 
-    async fn remove_volumes(&self, _: &Order) -> Result<()> {
+    async fn remove_volumes(&self, _: &Assignment) -> Result<()> {
         self.call().await?.answer(Ok(())).await
     }
 
@@ -292,30 +297,31 @@ impl Runtime for SimDocker {
         call.answer(Ok(())).await
     }
 
-    async fn list(&self) -> Result<Vec<Sighting>> {
+    async fn list(&self) -> Result<Vec<ListedContainer>> {
         let mut call = self.call().await?;
-        let sighting = |(id, container): (&RuntimeId, &super::Container)| {
+        let listed_container = |(id, container): (&RuntimeId, &super::Container)| {
             let seen = match &container.status {
-                Status::Created { .. } => Seen::Created,
-                Status::Running(vitals) => vitals.seen(),
-                Status::Exited { .. } => Seen::Exited,
+                Status::Created { .. } => ListedState::Created,
+                Status::Running(running_info) => running_info.seen(),
+                Status::Exited { .. } => ListedState::Exited,
             };
-            Sighting { identity: container.identity(id), seen }
+            ListedContainer { identity: container.identity(id), seen }
         };
-        let list = call.now(|state| Ok(state.docker.containers.iter().map(sighting).collect()));
+        let list = call.now(|state| Ok(state.docker.containers.iter().map(listed_container).collect()));
         call.work(1..=60).await?;
         call.answer(list).await
     }
 
-    async fn remnants(&self) -> Result<Vec<Remnant>> {
-        let remnant = |(id, container): (&RuntimeId, &super::Container)| {
-            let (mut order, name) = (container.subject.order.clone(), container.subject.definition().name.clone());
-            let mut values = Arc::make_mut(&mut order.task).take_private_values();
+    async fn recovered_containers(&self) -> Result<Vec<RecoveredContainer>> {
+        let recovered = |(id, container): (&RuntimeId, &super::Container)| {
+            let (mut assignment, name) =
+                (container.subject.assignment.clone(), container.subject.definition().name.clone());
+            let mut values = Arc::make_mut(&mut assignment.task).take_private_values();
             values.retain(|place, _| *place.owner() == name);
             let (is_running, created_at) = (container.is_running(), container.created_at);
-            Remnant { order, values, container: name, id: id.clone(), is_running, created_at }
+            RecoveredContainer { assignment, values, container: name, id: id.clone(), is_running, created_at }
         };
-        self.call().await?.now(|state| Ok(state.docker.containers.iter().map(remnant).collect()))
+        self.call().await?.now(|state| Ok(state.docker.containers.iter().map(recovered).collect()))
     }
 
     fn events(&self, _: Timestamp) -> BoxStream<'static, Result<Event>> {
@@ -329,7 +335,7 @@ impl Runtime for SimDocker {
     }
 
     /// Every program prints one line as it starts.
-    fn logs(&self, id: &RuntimeId, Reading { tail, follow, .. }: Reading) -> BoxStream<'static, Result<Output>> {
+    fn logs(&self, id: &RuntimeId, LogOptions { tail, follow, .. }: LogOptions) -> BoxStream<'static, Result<Output>> {
         let Some(starts) = self.0.state().docker.containers.get(id).map(|container| container.starts) else {
             return stream::iter([refused("no such container")]).boxed();
         };

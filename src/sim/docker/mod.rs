@@ -20,7 +20,7 @@ use super::program::Program;
 use super::world::{State, World};
 use crate::base::clock::Timestamp;
 use crate::model::{Health, RunId, RuntimeId};
-use crate::ports::runtime::{Change, Event, Identity, Status, Vitals};
+use crate::ports::runtime::{Change, Event, Identity, RunningInfo, Status};
 use crate::spec::{Image, Name};
 
 pub const KILLED: i32 = 137;
@@ -130,10 +130,10 @@ impl State {
 
     pub fn set_health(&mut self, id: &RuntimeId, health: Health) {
         let Some(container) = self.docker.containers.get_mut(id) else { return };
-        if let Status::Running(vitals) = &mut container.status
-            && vitals.health < Some(health)
+        if let Status::Running(running_info) = &mut container.status
+            && running_info.health < Some(health)
         {
-            (vitals.health, container.is_serving) = (Some(health), health == Health::Healthy);
+            (running_info.health, container.is_serving) = (Some(health), health == Health::Healthy);
             self.happened(id, (health == Health::Unhealthy).then_some(Fact::Unhealthy), Some(Change::Other));
         }
     }
@@ -161,9 +161,9 @@ impl World {
             let now = state.elapsed();
             let container = state.docker.containers.get_mut(id)?;
             container.started_at = now;
-            (container.status, container.starts) = (Status::Running(Vitals::default()), container.starts + 1);
+            (container.status, container.starts) = (Status::Running(RunningInfo::default()), container.starts + 1);
             let subject = container.subject.clone();
-            let starts = state.docker.starts.entry(subject.order.name.clone()).or_default();
+            let starts = state.docker.starts.entry(subject.assignment.name.clone()).or_default();
             *starts += 1;
             let nth = *starts;
             state.happened(id, Some(Fact::Started), Some(Change::Other));

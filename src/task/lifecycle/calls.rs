@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::clock::Moment;
-use crate::model::{Order, RunId, RuntimeId};
+use crate::model::{Assignment, RunId, RuntimeId};
 use crate::ports::runtime::{Container, Inspection, RuntimeError};
 use crate::ports::sandbox::Holder;
-use crate::ports::secrets::{SecretError, Supplies};
+use crate::ports::secrets::{ResolvedSecrets, SecretError};
 use crate::spec::Mac;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
@@ -18,12 +18,12 @@ const FIRST_PAUSE: Duration = Duration::from_millis(25);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Call {
     pub container: usize,
-    pub verb: Verb,
+    pub verb: Operation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum Verb {
+pub enum Operation {
     /// Reads its secrets.
     Resolve,
     Fetch,
@@ -46,7 +46,7 @@ pub enum Verb {
     Release,
 }
 
-impl Verb {
+impl Operation {
     pub fn on(self, container: usize) -> Call {
         Call { container, verb: self }
     }
@@ -54,7 +54,7 @@ impl Verb {
     /// A probe's pause delays everything that waits for readiness, so it stays short.
     fn longest_pause(self) -> Duration {
         match self {
-            Verb::Probe | Verb::Start => Duration::from_secs(1),
+            Operation::Probe | Operation::Start => Duration::from_secs(1),
             _ => Duration::from_secs(5),
         }
     }
@@ -82,14 +82,14 @@ pub enum Effect {
     Remove(Container),
     Sweep(Container),
     Await(Mac, Duration),
-    Attach(Order, Holder),
+    Attach(Assignment, Holder),
     Release(RunId),
 }
 
 #[derive(Clone, Debug)]
 pub enum Answer {
     Done,
-    Resolved(Result<Arc<Supplies>, SecretError>),
+    Resolved(Result<Arc<ResolvedSecrets>, SecretError>),
     Created(RuntimeId),
     Inspected(Option<Inspection>),
     Probed {

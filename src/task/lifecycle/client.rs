@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::progress::Phase;
-use super::{Lifecycle, Verb};
+use super::{Lifecycle, Operation};
 use crate::base::clock::{Now, Roughly};
 use crate::model::StopCode;
 use crate::spec::Name;
@@ -19,7 +19,7 @@ impl Lifecycle {
     pub(super) fn lacks_client(&self, index: usize) -> bool {
         let definition = self.definition(index);
         matches!(self.phase(index), Phase::Starting { .. })
-            && self.order.attach.contains(&definition.name)
+            && self.assignment.attach.contains(&definition.name)
             && !self.views[index].has_client
             && (!self.is_client_gone || definition.linux.has_stdin)
             && !self.is_ending()
@@ -28,12 +28,13 @@ impl Lifecycle {
     /// Whether the client is to attach now, which is when the container is known not to run.
     pub(super) fn awaits_client(&self, index: usize) -> bool {
         let view = &self.views[index];
-        let is_busy = [Verb::Start, Verb::Inspect].into_iter().any(|verb| self.calls.is_under_way(verb.on(index)));
-        self.lacks_client(index) && !view.look && !view.unseen && !is_busy
+        let is_busy =
+            [Operation::Start, Operation::Inspect].into_iter().any(|verb| self.calls.is_under_way(verb.on(index)));
+        self.lacks_client(index) && !view.look && !view.status_unknown && !is_busy
     }
 
     pub(super) fn client_attached(&mut self, container: &Name, restarts: u32) {
-        let Some(index) = self.order.task.position(container) else { return };
+        let Some(index) = self.assignment.task.position(container) else { return };
         if self.awaits_client(index) && self.reruns(index) == restarts {
             self.views[index].has_client = true;
         }
@@ -42,7 +43,7 @@ impl Lifecycle {
     /// Without its client the task goes on, and its output is in its log. But input would never come.
     pub(super) fn hold_to_client_deadlines(&mut self, now: Now) {
         for index in self.indices() {
-            if !self.lacks_client(index) || self.views[index].unseen {
+            if !self.lacks_client(index) || self.views[index].status_unknown {
                 self.views[index].client_by = None;
             } else if self.awaits_client(index)
                 && *self.views[index].client_by.get_or_insert(now.at + CLIENT_PATIENCE) <= now.at

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::progress::{Phase, Reruns};
 use super::{Lifecycle, View};
 use crate::base::clock::{Now, Timestamp};
-use crate::model::Want;
+use crate::model::DesiredState;
 
 impl Lifecycle {
     /// Whether an exit of this container may be followed by another start. Its events then say nothing certain, as
@@ -25,7 +25,7 @@ impl Lifecycle {
             self.has_not_run(now, index);
             return true;
         }
-        let is_wanted = !self.is_ending() && self.order.want == Want::Run;
+        let is_wanted = !self.is_ending() && self.assignment.desired == DesiredState::Run;
         let follows =
             is_wanted && self.definition(index).restart_policy.as_ref().is_some_and(|it| it.follows(code, ran_for));
         if follows {

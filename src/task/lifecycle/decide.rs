@@ -2,9 +2,9 @@
 
 use super::driver::START_TIMEOUT;
 use super::progress::{Phase, Running, Stop};
-use super::{KILL_SLACK, KILLED, Lifecycle, Verb};
+use super::{KILL_SLACK, KILLED, Lifecycle, Operation};
 use crate::base::clock::{Moment, Now, Roughly};
-use crate::model::{Ending, Health, Kind, Readiness, StopCode, Want};
+use crate::model::{DesiredState, Ending, Health, Kind, Readiness, StopCode};
 use crate::spec::{Condition, reachable};
 
 /// Where a `dependsOn` entry stands.
@@ -26,16 +26,19 @@ impl Lifecycle {
         if let Some(reason) = self.reboot() {
             self.end_because(now.wall, reason);
         }
-        match &self.order.want {
-            Want::Stop(reason) | Want::Kill(reason) => self.end_because(now.wall, reason.clone()),
-            Want::Remove => self.end_because(now.wall, StopCode::Requested.because("removed")),
-            Want::Wait | Want::Prepare | Want::Run => {}
+        match &self.assignment.desired {
+            DesiredState::Stop(reason) | DesiredState::Kill(reason) => self.end_because(now.wall, reason.clone()),
+            DesiredState::Remove => self.end_because(now.wall, StopCode::Requested.because("removed")),
+            DesiredState::Wait | DesiredState::Prepare | DesiredState::Run => {}
         }
         self.hold_to_max_runtime(now);
         self.hold_to_interface_deadline(now);
         self.hold_to_client_deadlines(now);
         // One container's fate can settle another's, wherever it stands in the list.
-        while !self.is_ending() && self.order.want == Want::Run && self.indices().any(|i| self.let_start(now, i)) {}
+        while !self.is_ending()
+            && self.assignment.desired == DesiredState::Run
+            && self.indices().any(|i| self.let_start(now, i))
+        {}
         self.hold_to_start_timeouts(now);
         if self.is_ending() {
             self.indices().for_each(|index| self.wind_down(now, index));
@@ -64,15 +67,15 @@ impl Lifecycle {
             (phase, _) => phase.is_over(),
         };
         is_drained
-            && self.order.kind != Kind::Daemon
-            && self.order.task.volumes.is_empty()
-            && !self.order.needs_attaching()
+            && self.assignment.kind != Kind::Daemon
+            && self.assignment.task.volumes.is_empty()
+            && !self.assignment.needs_attaching()
             && self.indices().all(has_exited)
     }
 
     /// It counts from the first container's start.
     fn hold_to_max_runtime(&mut self, now: Now) {
-        let Some(limit) = self.order.task.max_runtime.filter(|_| self.progress.started.is_some()) else { return };
+        let Some(limit) = self.assignment.task.max_runtime.filter(|_| self.progress.started.is_some()) else { return };
         if now.at >= *self.progress.ends_by.get_or_insert(now.at + limit) {
             self.end_because(
                 now.wall,
@@ -87,7 +90,7 @@ impl Lifecycle {
     }
 
     pub(super) fn lacks_secrets(&self, index: usize) -> bool {
-        self.is_uncreated(index) && self.views[index].supplies.is_none() && self.order.task.has_secrets()
+        self.is_uncreated(index) && self.views[index].resolved.is_none() && self.assignment.task.has_secrets()
     }
 
     pub(super) fn lacks_image(&self, index: usize) -> bool {
@@ -137,7 +140,7 @@ impl Lifecycle {
                 Some(code) => never(&format!("exited with code {code}")),
                 None => never("ended without an exit code"),
             },
-            (Phase::Running(_), _) if view.unseen || view.died.is_some() => Gate::Shut { deadline: None },
+            (Phase::Running(_), _) if view.status_unknown || view.died.is_some() => Gate::Shut { deadline: None },
             (Phase::Running(_), _) if self.is_unattached() => Gate::Shut { deadline: None },
             (Phase::Running(_), Condition::Start) => Gate::Open,
             (Phase::Running(running), _) => match (condition, self.health(other), self.definition(other).start_timeout)
@@ -145,13 +148,14 @@ impl Lifecycle {
                 (Condition::Healthy, Some(Health::Healthy), _) => Gate::Open,
                 // The checks go on, and one that passes makes it healthy. Only a timeout bounds the wait for that.
                 (Condition::Healthy, Some(Health::Unhealthy), None) => {
-                    Gate::Never(StopCode::DependencyFailed, self.complaint(other))
+                    Gate::Never(StopCode::DependencyFailed, self.health_error(other))
                 }
                 (_, health, Some(timeout)) if now >= running.since + timeout => {
                     let why =
                         format!("{name} did not reach {condition} within its startTimeout of {}", Roughly(timeout));
-                    let complaint = (health == Some(Health::Unhealthy)).then(|| format!("; {}", self.complaint(other)));
-                    Gate::Never(StopCode::StartTimeout, why + &complaint.unwrap_or_default())
+                    let health_error =
+                        (health == Some(Health::Unhealthy)).then(|| format!("; {}", self.health_error(other)));
+                    Gate::Never(StopCode::StartTimeout, why + &health_error.unwrap_or_default())
                 }
                 (_, _, timeout) => Gate::Shut { deadline: timeout.map(|timeout| running.since + timeout) },
             },
@@ -170,7 +174,7 @@ impl Lifecycle {
     /// Whether the run's readiness waits for this container's probe to pass.
     pub(super) fn holds_up_readiness(&self, index: usize) -> bool {
         let Some(running) = self.phase(index).running() else { return false };
-        match self.order.readiness {
+        match self.assignment.readiness {
             _ if self.is_paused(index) => self.definition(index).essential,
             Readiness::Running => false,
             Readiness::Probed => self.driver(index).is_some() && self.probing.ready.is_none(),
@@ -184,7 +188,7 @@ impl Lifecycle {
     /// When a service's or daemon's container must have become ready, if it has a `startTimeout`.
     pub(super) fn ready_by(&self, index: usize) -> Option<Moment> {
         let running = self.phase(index).running().filter(|running| !running.proven)?;
-        let applies = self.order.kind != Kind::Task && !self.is_ending() && !self.views[index].unseen;
+        let applies = self.assignment.kind != Kind::Task && !self.is_ending() && !self.views[index].status_unknown;
         let timeout = self.definition(index).start_timeout.or(self.driver(index).map(|_| START_TIMEOUT));
         Some(running.since.max(self.probing.heard_at) + timeout.filter(|_| applies && self.holds_up_readiness(index))?)
     }
@@ -206,7 +210,8 @@ impl Lifecycle {
     }
 
     pub(super) fn is_ready(&self) -> bool {
-        let in_doubt = self.is_ending() || self.dying().next().is_some() || self.views.iter().any(|view| view.unseen);
+        let in_doubt =
+            self.is_ending() || self.dying().next().is_some() || self.views.iter().any(|view| view.status_unknown);
         !in_doubt
             && !self.is_unattached()
             && self.has_all_started()
@@ -230,10 +235,10 @@ impl Lifecycle {
     fn next_stop(&self, now: Now, index: usize, running: &Running) -> Option<Stop> {
         let view = &self.views[index];
         // It may have exited by itself while nobody looked, and its exit code would then be the run's.
-        let first_look_is_pending = view.unseen && self.calls.error(Verb::Inspect.on(index)).is_none();
+        let first_look_is_pending = view.status_unknown && self.calls.error(Operation::Inspect.on(index)).is_none();
         match running.stop {
             stop if view.died.is_some() => stop,
-            _ if matches!(self.order.want, Want::Kill(_)) || self.is_deaf(index) => Some(Stop::Killed),
+            _ if matches!(self.assignment.desired, DesiredState::Kill(_)) || self.is_deaf(index) => Some(Stop::Killed),
             _ if self.kill_at(index).is_some_and(|at| at <= now.at) => Some(Stop::Killed),
             None if !first_look_is_pending => Some(Stop::Asked(now.at)),
             stop => stop,
@@ -243,7 +248,7 @@ impl Lifecycle {
     /// When we stop trusting the runtime to kill a container that we have told to stop.
     pub(super) fn kill_at(&self, index: usize) -> Option<Moment> {
         let signalled = match self.phase(index).running()?.stop? {
-            _ if self.views[index].unseen => return None,
+            _ if self.views[index].status_unknown => return None,
             Stop::Signalled(at) => at,
             // If the signal may never have been sent, its grace has not begun.
             Stop::Asked(_) | Stop::Killed => return None,
@@ -253,7 +258,7 @@ impl Lifecycle {
 
     /// Whether anything that may be running depends on it, however indirectly.
     fn has_dependants(&self, index: usize) -> bool {
-        let dependencies = self.order.task.dependencies();
+        let dependencies = self.assignment.task.dependencies();
         let others = self.indices().filter(|other| *other != index && self.phase(*other).may_run());
         reachable(&dependencies, others.map(|other| &self.definition(other).name))
             .contains(&self.definition(index).name)

@@ -28,7 +28,7 @@ pub(super) struct Probing {
 impl Lifecycle {
     /// The driver's setting, if this is the container that serves it.
     pub(super) fn driver(&self, index: usize) -> Option<&Driver> {
-        self.order.driver.as_ref().filter(|_| self.order.driver_container() == Some(index))
+        self.assignment.driver.as_ref().filter(|_| self.assignment.driver_container() == Some(index))
     }
 
     pub(super) fn probed(&mut self, now: Now, index: usize, answer: &Answer) {

@@ -39,15 +39,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::calls::Calls;
-pub use self::calls::{Answer, Call, Effect, Verb};
+pub use self::calls::{Answer, Call, Effect, Operation};
 use self::driver::Probing;
 pub use self::progress::Progress;
 use self::progress::{Cause, Phase};
 use self::sandbox::Holding;
 use crate::base::clock::{Moment, Now, Timestamp};
-use crate::model::{BootId, Grant, Health, Order, StopCode, StopReason, Transfer, Want};
-use crate::ports::runtime::{Event, Sighting, Vitals};
-use crate::ports::secrets::Supplies;
+use crate::model::{AllocatedResources, Assignment, BootId, DesiredState, Health, StopCode, StopReason, Transfer};
+use crate::ports::runtime::{Event, ListedContainer, RunningInfo};
+use crate::ports::secrets::ResolvedSecrets;
 use crate::spec::{Condition, ContainerDefinition, Name};
 
 /// How long a start is retried while the log driver cannot reach its collector.
@@ -61,7 +61,7 @@ const KILLED: i32 = 137;
 
 #[derive(Debug)]
 pub enum Input {
-    Ordered(Want, Grant),
+    Ordered(DesiredState, AllocatedResources),
     Answered(Call, Answer),
     /// The pull of this container's image has moved on.
     Pulling(usize, Transfer),
@@ -69,7 +69,7 @@ pub enum Input {
     Attached(Name, u32),
     Happened(Event),
     /// Those of the run's containers that are in the runtime's list.
-    Listed(Vec<Sighting>),
+    Listed(Vec<ListedContainer>),
     /// The runtime cannot be reached, until the next list.
     Blinded,
     /// Only time has passed.
@@ -78,7 +78,7 @@ pub enum Input {
 
 #[derive(Debug)]
 pub struct Lifecycle {
-    order: Order,
+    assignment: Assignment,
     boot: BootId,
     progress: Progress,
     /// In the order of the task's members.
@@ -98,17 +98,17 @@ pub struct Lifecycle {
 /// What is known of a container beyond the progress. It is lost with the actor, and regained by looking.
 #[derive(Clone, Debug, Default)]
 struct View {
-    supplies: Option<Arc<Supplies>>,
+    resolved: Option<Arc<ResolvedSecrets>>,
     has_image: bool,
     transfer: Option<Transfer>,
     /// What we know of it is out of date until an inspection succeeds.
-    unseen: bool,
+    status_unknown: bool,
     /// Something has happened that no inspection under way can know of.
     look: bool,
     /// The runtime has announced its exit, with this code if it gave one.
     died: Option<Option<i32>>,
     /// The latest inspection found it running, like this.
-    vitals: Option<Vitals>,
+    running_info: Option<RunningInfo>,
     /// When it is inspected again, to see whether the runtime still runs its health check.
     look_at: Option<Moment>,
     /// The runtime calls it healthy, but has stopped checking.
@@ -128,13 +128,14 @@ struct Stale {
 
 impl Lifecycle {
     /// Begins a run, or takes one up from its stored `progress`. The two differ only in how much there is to look at.
-    pub fn new(order: Order, progress: Option<Progress>, boot: BootId) -> Lifecycle {
-        let progress = progress.unwrap_or_else(|| Progress::new(order.run.clone(), order.task.members().count()));
-        let view = |phase: &Phase| View { unseen: phase.may_run(), look: phase.may_run(), ..View::default() };
+    pub fn new(assignment: Assignment, progress: Option<Progress>, boot: BootId) -> Lifecycle {
+        let progress =
+            progress.unwrap_or_else(|| Progress::new(assignment.run.clone(), assignment.task.members().count()));
+        let view = |phase: &Phase| View { status_unknown: phase.may_run(), look: phase.may_run(), ..View::default() };
         let views = progress.phases.iter().map(view).collect();
         Lifecycle {
-            gates: order.task.gates(),
-            order,
+            gates: assignment.task.gates(),
+            assignment,
             boot,
             progress,
             views,
@@ -154,12 +155,14 @@ impl Lifecycle {
 
     pub fn hear(&mut self, now: Now, input: Input) {
         match input {
-            Input::Ordered(want, grant) => (self.order.want, self.order.grant) = (want, grant),
+            Input::Ordered(desired, allocated) => {
+                (self.assignment.desired, self.assignment.allocated) = (desired, allocated)
+            }
             Input::Answered(call, answer) => self.answered(now, call, answer),
             Input::Pulling(index, transfer) => self.views[index].transfer = Some(transfer),
             Input::Attached(container, restarts) => self.client_attached(&container, restarts),
             Input::Happened(event) => self.happened(now, &event),
-            Input::Listed(sightings) => self.listed(&sightings),
+            Input::Listed(listed_containers) => self.listed(&listed_containers),
             Input::Blinded => self.blinded(),
             Input::Woken => {}
         }
@@ -171,7 +174,7 @@ impl Lifecycle {
     }
 
     fn definition(&self, index: usize) -> &ContainerDefinition {
-        self.order.task.member(index)
+        self.assignment.task.member(index)
     }
 
     fn phase(&self, index: usize) -> &Phase {
@@ -179,7 +182,7 @@ impl Lifecycle {
     }
 
     fn is_paused(&self, index: usize) -> bool {
-        self.views[index].vitals.as_ref().is_some_and(|vitals| vitals.is_paused)
+        self.views[index].running_info.as_ref().is_some_and(|running_info| running_info.is_paused)
     }
 
     fn address(&self, index: usize) -> Option<IpAddr> {
@@ -187,8 +190,8 @@ impl Lifecycle {
     }
 
     /// The container whose address and ports are this one's.
-    fn network(&self, index: usize) -> Option<&Vitals> {
-        self.views[self.order.task.network_owner(index)].vitals.as_ref()
+    fn network(&self, index: usize) -> Option<&RunningInfo> {
+        self.views[self.assignment.task.network_owner(index)].running_info.as_ref()
     }
 
     fn is_ending(&self) -> bool {
@@ -223,8 +226,8 @@ impl Lifecycle {
     fn health(&self, index: usize) -> Option<Health> {
         self.definition(index).health_check.as_ref()?;
         let (running, view) = (self.phase(index).running()?, &self.views[index]);
-        Some(match view.vitals.as_ref().and_then(|vitals| vitals.health) {
-            _ if view.unseen || view.died.is_some() => Health::Unknown,
+        Some(match view.running_info.as_ref().and_then(|running_info| running_info.health) {
+            _ if view.status_unknown || view.died.is_some() => Health::Unknown,
             _ if view.stale.is_some_and(|stale| !stale.passes) => Health::Unknown,
             Some(verdict) => verdict,
             None if running.proven => Health::Healthy,
@@ -233,8 +236,9 @@ impl Lifecycle {
     }
 
     /// That it is unhealthy, with the end of what its check printed.
-    fn complaint(&self, index: usize) -> String {
-        let output = self.views[index].vitals.as_ref().map_or("", |vitals| vitals.health_output.trim());
+    fn health_error(&self, index: usize) -> String {
+        let output =
+            self.views[index].running_info.as_ref().map_or("", |running_info| running_info.health_output.trim());
         let name = &self.definition(index).name;
         match output.lines().next_back() {
             Some(line) => format!("{name} is unhealthy{}\"{line:.200}\"", StopReason::QUOTE),

@@ -1,10 +1,12 @@
 //! Takes in what the runtime says: answers, events and lists.
 
 use super::progress::{Cause, Exit, Phase, Running, Started, Stop};
-use super::{Answer, Call, KILLED, LOG_DRIVER_PATIENCE, Lifecycle, MISSED_CHECKS, Stale, Verb, View};
+use super::{Answer, Call, KILLED, LOG_DRIVER_PATIENCE, Lifecycle, MISSED_CHECKS, Operation, Stale, View};
 use crate::base::clock::{Now, Timestamp};
-use crate::model::{ContainerStatus, Health, RuntimeId, StopCode, Want};
-use crate::ports::runtime::{Change, Event, Inspection, RuntimeError, Seen, Sighting, Status, Vitals};
+use crate::model::{ContainerStatus, DesiredState, Health, RuntimeId, StopCode};
+use crate::ports::runtime::{
+    Change, Event, Inspection, ListedContainer, ListedState, RunningInfo, RuntimeError, Status,
+};
 use crate::spec::PidMode;
 
 /// All that the runtime can tell of an exit.
@@ -18,8 +20,8 @@ struct Evidence {
 
 impl Lifecycle {
     pub(super) fn happened(&mut self, now: Now, event: &Event) {
-        let Some(index) = self.order.task.position(&event.identity.container) else { return };
-        let stop_is_under_way = self.calls.is_under_way(Verb::Stop.on(index));
+        let Some(index) = self.assignment.task.position(&event.identity.container) else { return };
+        let stop_is_under_way = self.calls.is_under_way(Operation::Stop.on(index));
         let (phase, view) = (&mut self.progress.phases[index], &mut self.views[index]);
         if phase.id() != Some(&event.identity.id) {
             return;
@@ -31,25 +33,30 @@ impl Lifecycle {
             (Change::Signalled, _) => {}
             (Change::Died { code }, phase) => {
                 view.died = phase.may_run().then_some(code);
-                view.look = phase.may_run() || view.vitals.is_some();
+                view.look = phase.may_run() || view.running_info.is_some();
             }
-            (Change::Other, _) => view.look = self.order.want != Want::Remove,
+            (Change::Other, _) => view.look = self.assignment.desired != DesiredState::Remove,
         }
     }
 
-    pub(super) fn listed(&mut self, sightings: &[Sighting]) {
+    pub(super) fn listed(&mut self, listed_containers: &[ListedContainer]) {
         self.blind = false;
         for index in self.indices() {
             let name = &self.definition(index).name;
-            let seen = sightings.iter().find(|sighting| sighting.identity.container == *name).map(|found| found.seen);
+            let seen = listed_containers
+                .iter()
+                .find(|listed_container| listed_container.identity.container == *name)
+                .map(|found| found.seen);
             let view = &mut self.views[index];
             match &mut self.progress.phases[index] {
                 Phase::Running(_) => {
-                    view.look |= seen.is_none() || seen != view.vitals.as_ref().map(Vitals::seen);
+                    view.look |= seen.is_none() || seen != view.running_info.as_ref().map(RunningInfo::seen);
                 }
-                Phase::Exited(_) => view.look |= seen.is_some_and(Seen::has_a_process) != view.vitals.is_some(),
+                Phase::Exited(_) => {
+                    view.look |= seen.is_some_and(ListedState::has_a_process) != view.running_info.is_some()
+                }
                 // A create that a dead agent sent can arrive after we have cleared up.
-                Phase::Unstarted { created, .. } => *created |= seen == Some(Seen::Created),
+                Phase::Unstarted { created, .. } => *created |= seen == Some(ListedState::Created),
                 // A call is under way or due, and its answer will tell.
                 Phase::Waiting | Phase::Creating | Phase::Starting { .. } => {}
             }
@@ -59,7 +66,7 @@ impl Lifecycle {
     pub(super) fn blinded(&mut self) {
         self.blind = true;
         for (_, view) in self.progress.phases.iter().zip(&mut self.views).filter(|(phase, _)| phase.may_run()) {
-            (view.unseen, view.look) = (true, true);
+            (view.status_unknown, view.look) = (true, true);
         }
     }
 
@@ -67,12 +74,12 @@ impl Lifecycle {
         self.calls.end(call, now.at, &answer);
         let index = call.container;
         match (call.verb, answer) {
-            (Verb::Resolve, answer) => self.resolved(now, index, answer),
-            (Verb::Fetch, answer) => self.fetched(now, index, answer),
-            (Verb::Create, answer) => self.created(now, index, answer),
-            (Verb::Inspect, Answer::Inspected(found)) => self.inspected(now, index, found),
-            (Verb::Inspect, _) => self.not_inspected(now, index),
-            (Verb::Probe, answer) => {
+            (Operation::Resolve, answer) => self.resolved(now, index, answer),
+            (Operation::Fetch, answer) => self.fetched(now, index, answer),
+            (Operation::Create, answer) => self.created(now, index, answer),
+            (Operation::Inspect, Answer::Inspected(found)) => self.inspected(now, index, found),
+            (Operation::Inspect, _) => self.not_inspected(now, index),
+            (Operation::Probe, answer) => {
                 if self.driver(index).is_some() {
                     self.probed(now, index, &answer);
                 }
@@ -82,22 +89,24 @@ impl Lifecycle {
                     running.proven |= passes;
                 }
             }
-            (Verb::Remove, Answer::Done) => match &mut self.progress.phases[index] {
+            (Operation::Remove, Answer::Done) => match &mut self.progress.phases[index] {
                 phase @ Phase::Starting { .. } => {
                     (*phase, self.views[index]) = (Phase::Unstarted { created: false, why: None }, View::default());
                 }
                 Phase::Unstarted { created, .. } => *created = false,
                 _ => self.views[index].removed = true,
             },
-            (Verb::Sweep, Answer::Done) => self.swept = true,
-            (Verb::Unplug, _) => self.is_unplugged = true,
-            (Verb::Sweep, _) => {}
-            (Verb::Await | Verb::Attach | Verb::Release, answer) => self.holding_answered(now, call.verb, answer),
+            (Operation::Sweep, Answer::Done) => self.swept = true,
+            (Operation::Unplug, _) => self.is_unplugged = true,
+            (Operation::Sweep, _) => {}
+            (Operation::Await | Operation::Attach | Operation::Release, answer) => {
+                self.holding_answered(now, call.verb, answer)
+            }
             // Whatever these say, the container may have changed, and only looking tells how.
-            (Verb::Start | Verb::Stop | Verb::Kill | Verb::Remove, _) => {
+            (Operation::Start | Operation::Stop | Operation::Kill | Operation::Remove, _) => {
                 let view = &mut self.views[index];
                 view.has_client = false;
-                view.look |= self.progress.phases[index].may_run() || view.vitals.is_some();
+                view.look |= self.progress.phases[index].may_run() || view.running_info.is_some();
             }
         }
     }
@@ -105,7 +114,7 @@ impl Lifecycle {
     fn resolved(&mut self, now: Now, index: usize, answer: Answer) {
         match answer {
             _ if !matches!(self.phase(index), Phase::Waiting | Phase::Creating) => {}
-            Answer::Resolved(Ok(supplies)) => self.views[index].supplies = Some(supplies),
+            Answer::Resolved(Ok(resolved)) => self.views[index].resolved = Some(resolved),
             Answer::Resolved(Err(error)) => {
                 // Essential or not, unless the task runs already and this is a new agent's second reading.
                 if self.progress.started.is_none() {
@@ -149,7 +158,7 @@ impl Lifecycle {
 
     /// The container is there. From here on it may be started, so that goes on record first.
     fn exists(&mut self, now: Now, index: usize, id: RuntimeId) {
-        (self.progress.phases[index], self.views[index].supplies) = (Phase::Starting { id, since: now.at }, None);
+        (self.progress.phases[index], self.views[index].resolved) = (Phase::Starting { id, since: now.at }, None);
         self.progress.started.get_or_insert(Started { boot: self.boot.clone(), at: now.wall });
     }
 
@@ -173,7 +182,7 @@ impl Lifecycle {
                 }
             }
             Some(_) if overtaken => {}
-            Some(Status::Running(vitals)) => self.runs(now, index, vitals),
+            Some(Status::Running(running_info)) => self.runs(now, index, running_info),
             Some(Status::Created { .. }) => self.has_not_run(now, index),
         }
     }
@@ -184,49 +193,49 @@ impl Lifecycle {
             (Some(code), Phase::Running(_)) if !self.may_rerun(index) => {
                 self.exited(now, index, &Evidence { code, oom: false, at: None, removed: false });
             }
-            (_, phase) => (self.views[index].unseen, self.views[index].look) = (phase.may_run(), true),
+            (_, phase) => (self.views[index].status_unknown, self.views[index].look) = (phase.may_run(), true),
         }
     }
 
-    fn runs(&mut self, now: Now, index: usize, vitals: Vitals) {
+    fn runs(&mut self, now: Now, index: usize, running_info: RunningInfo) {
         let phase = &mut self.progress.phases[index];
         if let Phase::Starting { id, .. } = phase {
             *phase = Phase::Running(Running { id: id.clone(), since: now.at, proven: false, stop: None });
         }
         if let Phase::Running(running) = phase {
-            running.proven |=
-                vitals.health == Some(Health::Healthy) && self.order.task.member(index).health_check.is_some();
+            running.proven |= running_info.health == Some(Health::Healthy)
+                && self.assignment.task.member(index).health_check.is_some();
         }
-        if self.views[index].unseen {
+        if self.views[index].status_unknown {
             self.probing.heard_at = now.at;
         }
-        self.weigh_verdict(now, index, &vitals);
+        self.weigh_verdict(now, index, &running_info);
         let view = &mut self.views[index];
-        (view.unseen, view.died, view.vitals) = (false, None, Some(vitals));
+        (view.status_unknown, view.died, view.running_info) = (false, None, Some(running_info));
     }
 
     /// Docker can lose its health checks when it restarts, and then repeats its last verdict for ever. So after any
     /// time out of sight a healthy container is looked at once more, and if its verdict is old, we check it ourselves.
-    fn weigh_verdict(&mut self, now: Now, index: usize, vitals: &Vitals) {
-        let check = self.order.task.member(index).health_check.as_ref();
+    fn weigh_verdict(&mut self, now: Now, index: usize, running_info: &RunningInfo) {
+        let check = self.assignment.task.member(index).health_check.as_ref();
         let view = &mut self.views[index];
-        let Some(check) = check.filter(|_| vitals.health == Some(Health::Healthy)) else {
+        let Some(check) = check.filter(|_| running_info.health == Some(Health::Healthy)) else {
             view.stale = None;
             return;
         };
         let shelf_life = (check.interval + check.timeout) * MISSED_CHECKS;
-        let is_stale = vitals.checked_at.is_some_and(|at| now.wall.since(at) >= shelf_life);
+        let is_stale = running_info.checked_at.is_some_and(|at| now.wall.since(at) >= shelf_life);
         view.stale = is_stale.then(|| Stale { passes: view.stale.is_some_and(|stale| stale.passes), is_due: true });
-        let wait = if is_stale { Some(check.interval) } else { view.unseen.then_some(shelf_life) };
+        let wait = if is_stale { Some(check.interval) } else { view.status_unknown.then_some(shelf_life) };
         view.look_at = wait.map(|wait| now.at + wait).or(view.look_at);
     }
 
     /// Only the answer to a start of our own judges the container. From 24 on, Docker cancels a start whose caller has
     /// gone and stores that as the container's error, so after any other the start is made again.
     pub(super) fn has_not_run(&mut self, now: Now, index: usize) {
-        (self.views[index].unseen, self.views[index].died) = (false, None);
+        (self.views[index].status_unknown, self.views[index].died) = (false, None);
         let Phase::Starting { since, .. } = *self.phase(index) else { return };
-        match self.calls.error(Verb::Start.on(index)).cloned() {
+        match self.calls.error(Operation::Start.on(index)).cloned() {
             None | Some(RuntimeError::Unavailable(_)) => {}
             Some(RuntimeError::LogDriver(_)) if now.at < since + LOG_DRIVER_PATIENCE => {}
             Some(error) => self.give_up(now, index, StopCode::StartFailed, format!("cannot start: {error}")),
@@ -254,7 +263,7 @@ impl Lifecycle {
         let note = match stop {
             _ if out_of_memory => Some("ran out of memory and was killed"),
             // In a shared cgroup, Docker flags every container.
-            _ if evidence.oom && self.order.grant.cgroup && self.order.task.containers.len() > 1 => {
+            _ if evidence.oom && self.assignment.allocated.cgroup && self.assignment.task.containers.len() > 1 => {
                 Some("is in a task that had a process killed for lack of memory")
             }
             _ if evidence.oom => Some("had a process killed for lack of memory"),
@@ -266,9 +275,9 @@ impl Lifecycle {
         let at = evidence.at.unwrap_or(now.wall);
         // Exits that happened while nobody looked are learned in any order, and the earliest is the true cause.
         let is_first = self.progress.cause.as_ref().is_none_or(|cause| evidence.at.is_some_and(|at| at < cause.at));
-        if self.order.task.pause() == Some(index) {
+        if self.assignment.task.pause() == Some(index) {
             // The kernel kills all that is in a process namespace before the exit of its owner shows.
-            let took_the_rest = self.order.task.pid_mode == Some(PidMode::Task)
+            let took_the_rest = self.assignment.task.pid_mode == Some(PidMode::Task)
                 && evidence.code == Some(KILLED)
                 && !killed_by_us
                 && self.progress.cause.as_ref().is_some_and(|cause| cause.exit_code == Some(KILLED));

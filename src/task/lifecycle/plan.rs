@@ -4,9 +4,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use super::decide::Gate;
 use super::progress::{Phase, Running, Stop};
-use super::{Call, Effect, Lifecycle, Verb};
+use super::{Call, Effect, Lifecycle, Operation};
 use crate::base::clock::Moment;
-use crate::model::{Health, Readiness, Want};
+use crate::model::{DesiredState, Health, Readiness};
 use crate::ports::runtime::Container;
 use crate::ports::sandbox::Holder;
 use crate::spec::Protocol;
@@ -16,18 +16,18 @@ impl Lifecycle {
     pub fn calls(&mut self, now: Moment, stored: bool) -> Vec<(Call, Effect)> {
         let mut due = self.wanted();
         due.retain(|call| self.calls.due_at(*call).is_some_and(|at| at <= now));
-        due.retain(|call| stored || !matches!(call.verb, Verb::Create | Verb::Start | Verb::Attach));
+        due.retain(|call| stored || !matches!(call.verb, Operation::Create | Operation::Start | Operation::Attach));
         let effects: Vec<_> = due.into_iter().filter_map(|call| Some((call, self.effect(now, call)?))).collect();
         for (call, _) in &effects {
             self.calls.begin(*call);
-            self.views[call.container].look &= call.verb != Verb::Inspect;
+            self.views[call.container].look &= call.verb != Operation::Inspect;
         }
         effects
     }
 
     /// The calls under way that are to be dropped unanswered. A pull can take hours, and only a few run at a time.
     pub fn take_obsolete(&mut self) -> Vec<Call> {
-        let fetches = self.indices().filter(|index| !self.is_uncreated(*index)).map(|index| Verb::Fetch.on(index));
+        let fetches = self.indices().filter(|index| !self.is_uncreated(*index)).map(|index| Operation::Fetch.on(index));
         let obsolete: Vec<_> = fetches.filter(|call| self.calls.is_under_way(*call)).collect();
         obsolete.iter().for_each(|call| self.calls.forget(*call));
         obsolete
@@ -65,9 +65,13 @@ impl Lifecycle {
         }
         let for_container = |index| [self.next_step(index), self.beside(index)].map(|verb| Some(verb?.on(index)));
         // Only when its container is certainly dead, or a driver could be left running and unreachable.
-        let is_plugged = (self.order.driver.is_some() || self.order.task.has_files()) && !self.is_unplugged;
+        let is_plugged = (self.assignment.driver.is_some() || self.assignment.task.has_files()) && !self.is_unplugged;
         let unplug = is_plugged && self.progress.ending.is_some();
-        let last = if unplug { Some(Verb::Unplug) } else { (self.is_cleared() && !self.swept).then_some(Verb::Sweep) };
+        let last = if unplug {
+            Some(Operation::Unplug)
+        } else {
+            (self.is_cleared() && !self.swept).then_some(Operation::Sweep)
+        };
         self.indices()
             .flat_map(for_container)
             .flatten()
@@ -77,46 +81,51 @@ impl Lifecycle {
     }
 
     /// The calls that must follow one another, because each rests on what the last one found.
-    fn next_step(&self, index: usize) -> Option<Verb> {
-        let in_turn = [Verb::Create, Verb::Start, Verb::Inspect, Verb::Remove];
+    fn next_step(&self, index: usize) -> Option<Operation> {
+        let in_turn = [Operation::Create, Operation::Start, Operation::Inspect, Operation::Remove];
         if let Some(verb) = in_turn.into_iter().find(|verb| self.calls.is_under_way(verb.on(index))) {
             return Some(verb);
         }
-        let (view, want) = (&self.views[index], &self.order.want);
+        let (view, desired) = (&self.views[index], &self.assignment.desired);
         match self.phase(index) {
-            phase if view.look && (phase.id().is_some() || *phase == Phase::Creating) => Some(Verb::Inspect),
-            Phase::Waiting | Phase::Creating if *want == Want::Wait => None,
-            _ if self.lacks_secrets(index) => Some(Verb::Resolve),
-            Phase::Waiting | Phase::Creating if !view.has_image => Some(Verb::Fetch),
-            Phase::Creating if *want == Want::Run => Some(Verb::Create),
+            phase if view.look && (phase.id().is_some() || *phase == Phase::Creating) => Some(Operation::Inspect),
+            Phase::Waiting | Phase::Creating if *desired == DesiredState::Wait => None,
+            _ if self.lacks_secrets(index) => Some(Operation::Resolve),
+            Phase::Waiting | Phase::Creating if !view.has_image => Some(Operation::Fetch),
+            Phase::Creating if *desired == DesiredState::Run => Some(Operation::Create),
             // A start that a dead agent sent may yet arrive. Once the container is gone, it can do no harm.
-            Phase::Starting { .. } if self.is_ending() => Some(Verb::Remove),
+            Phase::Starting { .. } if self.is_ending() => Some(Operation::Remove),
             Phase::Starting { .. } if self.lacks_client(index) => None,
-            Phase::Starting { .. } => Some(Verb::Start),
-            Phase::Unstarted { created: true, .. } if !self.lends_volumes(index) => Some(Verb::Remove),
+            Phase::Starting { .. } => Some(Operation::Start),
+            Phase::Unstarted { created: true, .. } if !self.lends_volumes(index) => Some(Operation::Remove),
             // An exited container is kept for its logs.
-            Phase::Exited(_) if *want == Want::Remove && !view.removed && view.vitals.is_none() => Some(Verb::Remove),
+            Phase::Exited(_) if *desired == DesiredState::Remove && !view.removed && view.running_info.is_none() => {
+                Some(Operation::Remove)
+            }
             _ => None,
         }
     }
 
     /// The calls that must not wait for an inspection, which can hang for as long as the container does.
-    fn beside(&self, index: usize) -> Option<Verb> {
+    fn beside(&self, index: usize) -> Option<Operation> {
         let view = &self.views[index];
         match self.phase(index) {
             // Something else has started it again, beside whatever took its place.
-            Phase::Exited(_) if view.vitals.is_some() => Some(Verb::Kill),
+            Phase::Exited(_) if view.running_info.is_some() => Some(Operation::Kill),
             Phase::Running(_) if view.died.is_some() => None,
-            Phase::Running(Running { stop: Some(Stop::Asked(_)), .. }) => Some(Verb::Stop),
-            Phase::Running(Running { stop: Some(Stop::Killed), .. }) => Some(Verb::Kill),
+            Phase::Running(Running { stop: Some(Stop::Asked(_)), .. }) => Some(Operation::Stop),
+            Phase::Running(Running { stop: Some(Stop::Killed), .. }) => Some(Operation::Kill),
             Phase::Running(_) if self.driver(index).is_some() => {
-                (!self.is_ending() && !view.unseen && self.probing.next_at.is_none()).then_some(Verb::Probe)
+                (!self.is_ending() && !view.status_unknown && self.probing.next_at.is_none())
+                    .then_some(Operation::Probe)
             }
-            Phase::Running(_) if view.stale.is_some() => view.stale.filter(|stale| stale.is_due).map(|_| Verb::Probe),
-            Phase::Running(Running { proven: false, .. }) if !self.is_ending() && !view.unseen => {
+            Phase::Running(_) if view.stale.is_some() => {
+                view.stale.filter(|stale| stale.is_due).map(|_| Operation::Probe)
+            }
+            Phase::Running(Running { proven: false, .. }) if !self.is_ending() && !view.status_unknown => {
                 // The runtime's first check comes a whole interval after the start. Ours count only if they pass.
                 let undecided = self.health(index) == Some(Health::Unknown);
-                (undecided || !self.listeners(index).is_empty()).then_some(Verb::Probe)
+                (undecided || !self.listeners(index).is_empty()).then_some(Operation::Probe)
             }
             _ => None,
         }
@@ -128,14 +137,14 @@ impl Lifecycle {
 
     /// Whether it is to be removed, and its containers are.
     pub(super) fn is_cleared(&self) -> bool {
-        self.order.want == Want::Remove && !self.indices().any(|index| self.has_remains(index))
+        self.assignment.desired == DesiredState::Remove && !self.indices().any(|index| self.has_remains(index))
     }
 
     /// The ports that must accept before the run is ready. They are tried on the container itself, because Docker's
     /// proxy accepts whether or not anything listens behind it.
     pub(super) fn listeners(&self, index: usize) -> Vec<SocketAddr> {
         let definition = self.definition(index);
-        if self.order.readiness != Readiness::Listening || definition.health_check.is_some() {
+        if self.assignment.readiness != Readiness::Listening || definition.health_check.is_some() {
             return Vec::new();
         }
         let address = self.address(index).unwrap_or(Ipv4Addr::LOCALHOST.into());
@@ -145,28 +154,30 @@ impl Lifecycle {
 
     fn effect(&self, now: Moment, Call { container: index, verb }: Call) -> Option<Effect> {
         let (definition, id) = (self.definition(index), self.phase(index).id().cloned());
-        let supplies = self.views[index].supplies.clone().unwrap_or_default();
-        let container = || Container { order: self.order.clone(), index, id: id.clone(), supplies, cgroup: None };
+        let resolved = self.views[index].resolved.clone().unwrap_or_default();
+        let container =
+            || Container { assignment: self.assignment.clone(), index, id: id.clone(), resolved, cgroup: None };
         Some(match verb {
-            Verb::Resolve => Effect::Resolve(container()),
-            Verb::Fetch => Effect::Fetch(container()),
-            Verb::Create => Effect::Create(container()),
-            Verb::Inspect => Effect::Inspect(container()),
-            Verb::Remove => Effect::Remove(container()),
-            Verb::Sweep => Effect::Sweep(container()),
-            Verb::Start => Effect::Start(container(), id.clone()?),
-            Verb::Unplug => Effect::Unplug(container()),
-            Verb::Probe if self.driver(index).is_some() => {
-                Effect::Probe(self.order.run.clone(), self.probing.ready.is_none())
+            Operation::Resolve => Effect::Resolve(container()),
+            Operation::Fetch => Effect::Fetch(container()),
+            Operation::Create => Effect::Create(container()),
+            Operation::Inspect => Effect::Inspect(container()),
+            Operation::Remove => Effect::Remove(container()),
+            Operation::Sweep => Effect::Sweep(container()),
+            Operation::Start => Effect::Start(container(), id.clone()?),
+            Operation::Unplug => Effect::Unplug(container()),
+            Operation::Probe if self.driver(index).is_some() => {
+                Effect::Probe(self.assignment.run.clone(), self.probing.ready.is_none())
             }
-            Verb::Stop => Effect::Stop(id?, definition.grace()),
-            Verb::Await => Effect::Await(self.awaited_interface()?.mac, self.interface_by()?.since(now)),
-            Verb::Attach => {
-                Effect::Attach(self.order.clone(), Holder { id: id?, pid: self.views[index].vitals.as_ref()?.pid })
-            }
-            Verb::Release => Effect::Release(self.order.run.clone()),
-            Verb::Kill => Effect::Kill(id?),
-            Verb::Probe => match &definition.health_check {
+            Operation::Stop => Effect::Stop(id?, definition.grace()),
+            Operation::Await => Effect::Await(self.awaited_interface()?.mac, self.interface_by()?.since(now)),
+            Operation::Attach => Effect::Attach(
+                self.assignment.clone(),
+                Holder { id: id?, pid: self.views[index].running_info.as_ref()?.pid },
+            ),
+            Operation::Release => Effect::Release(self.assignment.run.clone()),
+            Operation::Kill => Effect::Kill(id?),
+            Operation::Probe => match &definition.health_check {
                 Some(check) => Effect::Check { id: id?, argv: check.argv(), timeout: check.timeout },
                 None => Effect::Connect(self.listeners(index)),
             },

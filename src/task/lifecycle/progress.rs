@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::base::clock::{Moment, Now, Timestamp};
-use crate::model::{BootId, Ending, Order, RunId, RuntimeId, StopCode, StopReason};
-use crate::ports::runtime::Remnant;
+use crate::model::{Assignment, BootId, Ending, RunId, RuntimeId, StopCode, StopReason};
+use crate::ports::runtime::RecoveredContainer;
 use crate::ports::store::Record;
 use crate::spec::ContainerDefinition;
 
@@ -57,26 +57,32 @@ impl Progress {
     }
 
     /// For a run whose record is lost. Each container that exists is left for an inspection to place.
-    pub fn found(now: Now, boot: &BootId, order: &Order, containers: &[&Remnant], may_create: bool) -> Progress {
+    pub fn found(
+        now: Now,
+        boot: &BootId,
+        assignment: &Assignment,
+        containers: &[&RecoveredContainer],
+        may_create: bool,
+    ) -> Progress {
         let phase = |wanted: &ContainerDefinition| match containers.iter().find(|found| found.container == wanted.name)
         {
             Some(found) => Phase::Starting { id: found.id.clone(), since: now.at },
             None if may_create && wanted.essential => Phase::Waiting,
             None => Phase::Unstarted { created: false, why: Some("was not found by the repair".to_owned()) },
         };
-        let phases: Vec<_> = order.task.members().map(phase).collect();
-        let lost = order.task.members().zip(&phases).find(|(wanted, phase)| wanted.essential && phase.is_over());
+        let phases: Vec<_> = assignment.task.members().map(phase).collect();
+        let lost = assignment.task.members().zip(&phases).find(|(wanted, phase)| wanted.essential && phase.is_over());
         let cause = lost.map(|(wanted, _)| {
             let reason = StopCode::Vanished.because(format!("container {} was not found by the repair", wanted.name));
             Cause { reason, at: now.wall, exit_code: None }
         });
         let started =
             containers.iter().map(|found| found.created_at).min().map(|at| Started { boot: boot.clone(), at });
-        Progress { phases, started, cause, ..Progress::new(order.run.clone(), 0) }
+        Progress { phases, started, cause, ..Progress::new(assignment.run.clone(), 0) }
     }
 
-    pub fn is_of(&self, order: &Order) -> bool {
-        self.phases.len() == order.task.members().count()
+    pub fn is_of(&self, assignment: &Assignment) -> bool {
+        self.phases.len() == assignment.task.members().count()
     }
 
     /// Whether nothing has happened yet. Having no record says the same.

@@ -2,26 +2,28 @@
 
 use super::decide::Gate;
 use super::progress::{Phase, Stop};
-use super::{LOG_DRIVER_PATIENCE, Lifecycle, Verb};
+use super::{LOG_DRIVER_PATIENCE, Lifecycle, Operation};
 use crate::base::clock::Now;
 use crate::base::text::listed;
-use crate::model::{ContainerStatus, Health, PortBinding, Report, Stage, State, WaitCode, Waiting, Want};
+use crate::model::{ContainerStatus, DesiredState, Health, PortBinding, RunReport, Stage, State, WaitCode, Waiting};
 use crate::ports::runtime::RuntimeError;
 use crate::spec::{Condition, NetworkMode, Port, PortMapping};
 
 impl Lifecycle {
-    pub fn report(&self, now: Now) -> Report {
+    pub fn report(&self, now: Now) -> RunReport {
         let essential = self.indices().filter(|index| self.definition(*index).essential);
         let worst = essential.filter_map(|index| Some((self.health(index)?, index))).max();
         let cause = self.progress.cause.as_ref();
-        Report {
-            run: self.order.run.clone(),
+        RunReport {
+            run: self.assignment.run.clone(),
             stage: self.stage(),
-            unseen: self.views.iter().any(|view| view.unseen),
+            status_unknown: self.views.iter().any(|view| view.status_unknown),
             ready: self.is_ready(),
             has_controller: self.is_ready() && self.probing.ready == Some(true),
             health: worst.map(|(health, _)| health),
-            complaint: worst.filter(|(health, _)| *health == Health::Unhealthy).map(|(_, index)| self.complaint(index)),
+            health_error: worst
+                .filter(|(health, _)| *health == Health::Unhealthy)
+                .map(|(_, index)| self.health_error(index)),
             waiting: self
                 .trouble()
                 .or_else(|| self.holding_wait(now))
@@ -33,19 +35,19 @@ impl Lifecycle {
             stopping_at: cause.map(|cause| cause.at),
             stopped_at: self.progress.ending.map(|ending| ending.at).or(self.progress.left_at),
             ending: self.progress.ending,
-            leaves_a_debt: self.leaves_a_debt(),
-            containers: (0..self.order.task.containers.len()).map(|index| self.container(index)).collect(),
+            has_unreleased_sandbox: self.has_unreleased_sandbox(),
+            containers: (0..self.assignment.task.containers.len()).map(|index| self.container(index)).collect(),
         }
     }
 
     fn stage(&self) -> Stage {
-        match &self.order.want {
+        match &self.assignment.desired {
             _ if self.swept => Stage::Removed,
             _ if self.progress.ending.is_some() => Stage::Stopped,
             _ if self.is_ending() || self.dying().any(|index| !self.may_rerun(index)) => Stage::Stopping,
             _ if self.has_all_started() => Stage::Running,
-            Want::Run => Stage::Starting,
-            Want::Prepare if self.is_prepared() => Stage::Prepared,
+            DesiredState::Run => Stage::Starting,
+            DesiredState::Prepare if self.is_prepared() => Stage::Prepared,
             _ => Stage::Pending,
         }
     }
@@ -53,7 +55,7 @@ impl Lifecycle {
     /// A call that has failed and is being repeated.
     fn trouble(&self) -> Option<Waiting> {
         self.wanted().into_iter().find_map(|call| match (call.verb, self.calls.error(call)?) {
-            (Verb::Probe | Verb::Await | Verb::Attach | Verb::Release, _)
+            (Operation::Probe | Operation::Await | Operation::Attach | Operation::Release, _)
             | (_, RuntimeError::NameTaken | RuntimeError::NoSuchImage | RuntimeError::LogDriver(_)) => None,
             (verb, error) => {
                 let name = &self.definition(call.container).name;
@@ -66,15 +68,15 @@ impl Lifecycle {
         let definition = self.definition(index);
         let name = &definition.name;
         let (code, message, deadline) = match self.phase(index) {
-            _ if self.order.want == Want::Wait || self.progress.left_at.is_some() => return None,
+            _ if self.assignment.desired == DesiredState::Wait || self.progress.left_at.is_some() => return None,
             _ if self.lacks_secrets(index) => (WaitCode::Secret, format!("reading the secrets of {name}"), None),
             _ if self.lacks_image(index) => {
                 let waiting = WaitCode::Image.because(format!("waiting for image {}", definition.image));
                 return Some(Waiting { progress: self.views[index].transfer, ..waiting });
             }
-            Phase::Waiting if self.order.want == Want::Run => {
+            Phase::Waiting if self.assignment.desired == DesiredState::Run => {
                 // The pause container is not the user's, and starts at once.
-                let gates = self.gates[index].iter().filter(|(other, _)| self.order.task.pause() != Some(*other));
+                let gates = self.gates[index].iter().filter(|(other, _)| self.assignment.task.pause() != Some(*other));
                 gates.copied().find_map(|(other, condition)| {
                     let Gate::Shut { deadline } = self.gate(now.at, (other, condition)) else { return None };
                     let what = match condition {
@@ -91,7 +93,7 @@ impl Lifecycle {
                     ))
                 })?
             }
-            Phase::Starting { since, .. } => match self.calls.error(Verb::Start.on(index)) {
+            Phase::Starting { since, .. } => match self.calls.error(Operation::Start.on(index)) {
                 Some(RuntimeError::LogDriver(error)) => {
                     let message = format!("{name} waits for its log collector: {error}");
                     (WaitCode::LogDriver, message, Some(*since + LOG_DRIVER_PATIENCE))
@@ -109,17 +111,17 @@ impl Lifecycle {
                     (WaitCode::Exit, format!("{name} was killed, and Docker has not confirmed its exit"), None)
                 }
             },
-            Phase::Running(_) if self.views[index].unseen || !self.holds_up_readiness(index) => return None,
+            Phase::Running(_) if self.views[index].status_unknown || !self.holds_up_readiness(index) => return None,
             Phase::Running(_) if self.is_paused(index) => {
                 (WaitCode::Health, format!("{name} is paused; `docker unpause` ends that"), None)
             }
             Phase::Running(_) if self.driver(index).is_some() => {
                 let last =
-                    self.calls.error(Verb::Probe.on(index)).map(|error| format!(": {error}")).unwrap_or_default();
+                    self.calls.error(Operation::Probe.on(index)).map(|error| format!(": {error}")).unwrap_or_default();
                 (WaitCode::Probe, format!("waiting for {name} to answer its CSI probe{last}"), self.ready_by(index))
             }
             Phase::Running(_) => match self.health(index) {
-                Some(Health::Unhealthy) => (WaitCode::Health, self.complaint(index), None),
+                Some(Health::Unhealthy) => (WaitCode::Health, self.health_error(index), None),
                 Some(_) => {
                     (WaitCode::Health, format!("waiting for {name} to pass its health check"), self.ready_by(index))
                 }
@@ -137,7 +139,7 @@ impl Lifecycle {
         let (phase, view) = (self.phase(index), &self.views[index]);
         let state = match phase {
             _ if phase.is_over() || view.died.is_some() => State::Stopped,
-            _ if view.unseen => State::Unknown,
+            _ if view.status_unknown => State::Unknown,
             Phase::Waiting => State::Pending,
             Phase::Running(running) if running.stop.is_some() => State::Stopping,
             Phase::Running(_) => State::Running,
@@ -158,7 +160,7 @@ impl Lifecycle {
             restarts: self.reruns(index),
             health: self.health(index),
             ignores_image_check: self.definition(index).health_check.is_none()
-                && view.vitals.as_ref().is_some_and(|vitals| vitals.is_checked),
+                && view.running_info.as_ref().is_some_and(|running_info| running_info.is_checked),
             state,
             exit_code,
             oom_killed,
@@ -168,7 +170,7 @@ impl Lifecycle {
     }
 
     fn ports(&self, index: usize) -> Vec<PortBinding> {
-        let task = &self.order.task;
+        let task = &self.assignment.task;
         if task.network_mode == NetworkMode::Host {
             let fixed =
                 self.definition(index).port_mappings.iter().flat_map(|mapping| mapping.fixed(NetworkMode::Host));
@@ -189,7 +191,7 @@ impl Lifecycle {
             task.network_owner(index) == index
                 || task.containers.iter().position(|it| it.port_mappings.iter().any(maps)).unwrap_or_default() == index
         };
-        let mapped = task.publish.iter().filter(|_| self.order.grant.cni);
+        let mapped = task.publish.iter().filter(|_| self.assignment.allocated.cni);
         let mapped = mapped.filter_map(|it| {
             let host_address = it.address.unwrap_or(PortBinding::EVERY_ADDRESS);
             Some(PortBinding {
@@ -199,6 +201,11 @@ impl Lifecycle {
                 protocol: it.protocol,
             })
         });
-        self.network(index).iter().flat_map(|vitals| vitals.ports.clone()).chain(mapped).filter(is_its_own).collect()
+        self.network(index)
+            .iter()
+            .flat_map(|running_info| running_info.ports.clone())
+            .chain(mapped)
+            .filter(is_its_own)
+            .collect()
     }
 }

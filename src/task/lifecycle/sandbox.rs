@@ -11,9 +11,9 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use super::progress::{Attached, Phase};
-use super::{Answer, Call, Lifecycle, Verb};
+use super::{Answer, Call, Lifecycle, Operation};
 use crate::base::clock::{Moment, Now, Roughly};
-use crate::model::{StopCode, WaitCode, Waiting, Want};
+use crate::model::{DesiredState, StopCode, WaitCode, Waiting};
 use crate::spec::{Interface, Mac};
 
 /// Not stored, so a new agent looks for each interface anew, and waits for it anew.
@@ -28,9 +28,9 @@ pub(super) struct Holding {
 impl Lifecycle {
     /// The first interface that the run has yet to see, while it is ready to begin.
     pub(super) fn awaited_interface(&self) -> Option<&Interface> {
-        let is_next = self.order.want == Want::Run
-            && self.order.task.pause().is_some_and(|pause| *self.phase(pause) == Phase::Waiting);
-        self.order.task.interfaces.iter().find(|it| is_next && !self.holding.appeared.contains(&it.mac))
+        let is_next = self.assignment.desired == DesiredState::Run
+            && self.assignment.task.pause().is_some_and(|pause| *self.phase(pause) == Phase::Waiting);
+        self.assignment.task.interfaces.iter().find(|it| is_next && !self.holding.appeared.contains(&it.mac))
     }
 
     pub(super) fn interface_by(&self) -> Option<Moment> {
@@ -47,7 +47,7 @@ impl Lifecycle {
     }
 
     pub(super) fn is_unattached(&self) -> bool {
-        self.order.needs_attaching() && self.progress.attached.is_none()
+        self.assignment.needs_attaching() && self.progress.attached.is_none()
     }
 
     pub(super) fn cni_address(&self) -> Option<IpAddr> {
@@ -55,36 +55,37 @@ impl Lifecycle {
     }
 
     pub(super) fn owes_a_release(&self) -> bool {
-        let may_hold = self.order.grant.cgroup || (self.order.needs_attaching() && self.progress.started.is_some());
+        let may_hold =
+            self.assignment.allocated.cgroup || (self.assignment.needs_attaching() && self.progress.started.is_some());
         may_hold && self.holding.released.is_none() && self.progress.ending.is_none()
     }
 
-    pub(super) fn leaves_a_debt(&self) -> bool {
-        self.holding.released == Some(false) && self.order.want != Want::Remove
+    pub(super) fn has_unreleased_sandbox(&self) -> bool {
+        self.holding.released == Some(false) && self.assignment.desired != DesiredState::Remove
     }
 
     pub(super) fn holding_call(&self) -> Option<Call> {
-        let pause = self.order.task.pause();
+        let pause = self.assignment.task.pause();
         if self.progress.phases.iter().all(Phase::is_over) {
             // A create makes the cgroup.
-            let is_taking = self
-                .indices()
-                .any(|index| [Verb::Create, Verb::Attach].iter().any(|verb| self.calls.is_under_way(verb.on(index))));
-            (self.owes_a_release() && !is_taking).then(|| Verb::Release.on(0))
+            let is_taking = self.indices().any(|index| {
+                [Operation::Create, Operation::Attach].iter().any(|verb| self.calls.is_under_way(verb.on(index)))
+            });
+            (self.owes_a_release() && !is_taking).then(|| Operation::Release.on(0))
         } else if self.is_ending() {
             None
         } else if self.awaited_interface().is_some() {
-            Some(Verb::Await.on(pause?))
+            Some(Operation::Await.on(pause?))
         } else {
             let view = &self.views[pause?];
-            (self.is_unattached() && view.vitals.is_some() && !view.unseen && view.died.is_none())
-                .then_some(Verb::Attach.on(pause?))
+            (self.is_unattached() && view.running_info.is_some() && !view.status_unknown && view.died.is_none())
+                .then_some(Operation::Attach.on(pause?))
         }
     }
 
-    pub(super) fn holding_answered(&mut self, now: Now, verb: Verb, answer: Answer) {
+    pub(super) fn holding_answered(&mut self, now: Now, verb: Operation, answer: Answer) {
         match (verb, answer) {
-            (Verb::Release, answer) => self.holding.released = Some(matches!(answer, Answer::Done)),
+            (Operation::Release, answer) => self.holding.released = Some(matches!(answer, Answer::Done)),
             (_, Answer::Appeared(mac)) => drop(self.holding.appeared.insert(mac)),
             (_, Answer::Attached(address)) => self.progress.attached = Some(Attached { address }),
             (_, Answer::Failed(error)) => {
@@ -96,12 +97,12 @@ impl Lifecycle {
 
     pub(super) fn holding_wait(&self, now: Now) -> Option<Waiting> {
         Some(match self.holding_call()?.verb {
-            Verb::Await => {
+            Operation::Await => {
                 let message = format!("waiting for interface {} to appear", self.awaited_interface()?.mac);
                 WaitCode::Interface.because(message).until(self.interface_by().map(|by| now.wall_at(by)))
             }
-            Verb::Attach => WaitCode::Network.because("waiting for the CNI plugins to set up its network"),
-            _ if self.order.needs_attaching() => {
+            Operation::Attach => WaitCode::Network.because("waiting for the CNI plugins to set up its network"),
+            _ if self.assignment.needs_attaching() => {
                 WaitCode::Network.because("waiting for the CNI plugins to undo its network")
             }
             _ => return None,

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use crate::actor::{Party, TraceEntry};
+use crate::actor::{ActorName, TraceEntry};
 use crate::base::clock::Timestamp;
 
 /// How a trace of the actors' messages is written.
@@ -27,7 +27,7 @@ pub enum TraceFormat {
 pub struct Renderer {
     format: TraceFormat,
     /// Each party's number, from 1, in the order of appearance.
-    lanes: BTreeMap<Party, usize>,
+    lanes: BTreeMap<ActorName, usize>,
 }
 
 impl Renderer {
@@ -65,12 +65,12 @@ impl Renderer {
     }
 
     /// The lanes of the sender and the receiver, and a declaration of each that is new.
-    fn lanes<T>(&mut self, entry: &TraceEntry, declare: impl Fn(usize, &Party) -> T) -> ([usize; 2], Vec<T>) {
+    fn lanes<T>(&mut self, entry: &TraceEntry, declare: impl Fn(usize, &ActorName) -> T) -> ([usize; 2], Vec<T>) {
         let mut declarations = Vec::new();
-        let lanes = [&entry.sender, &entry.receiver].map(|party| {
+        let lanes = [&entry.sender, &entry.receiver].map(|actor_name| {
             let next = self.lanes.len() + 1;
-            *self.lanes.entry(party.clone()).or_insert_with(|| {
-                declarations.push(declare(next, party));
+            *self.lanes.entry(actor_name.clone()).or_insert_with(|| {
+                declarations.push(declare(next, actor_name));
                 next
             })
         });
@@ -83,7 +83,8 @@ impl Renderer {
             let is_plain = |c: char| c.is_ascii_alphanumeric() || " ,./_-".contains(c);
             text.chars().map(|c| if is_plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) }).collect()
         };
-        let declare = |lane, party: &Party| format!("    participant p{lane} as {}\n", escaped(party.as_str()));
+        let declare =
+            |lane, actor_name: &ActorName| format!("    participant p{lane} as {}\n", escaped(actor_name.as_str()));
         let ([from, to], declarations) = self.lanes(entry, declare);
         let arrow = if entry.panicked { "-x" } else { "->>" };
         format!("{}    p{from}{arrow}p{to}: {}\n", declarations.concat(), escaped(&title(entry)))
@@ -91,7 +92,7 @@ impl Renderer {
 
     /// A slice for the handler, and an arrow to it from a mark where the message was sent.
     fn perfetto(&mut self, entry: &TraceEntry) -> Vec<Value> {
-        let declare = |lane, party: &Party| json!({"ph": "M", "pid": 1, "tid": lane, "name": "thread_name", "args": {"name": party}});
+        let declare = |lane, actor_name: &ActorName| json!({"ph": "M", "pid": 1, "tid": lane, "name": "thread_name", "args": {"name": actor_name}});
         let ([from, to], mut events) = self.lanes(entry, declare);
         let micros = |time: Timestamp| u64::try_from(time.since(Timestamp(UNIX_EPOCH)).as_micros()).unwrap_or(u64::MAX);
         let (id, sent, received) = (entry.id, micros(entry.sent_at), micros(entry.received_at()));
@@ -131,8 +132,8 @@ pub(super) mod tests {
         TraceEntry {
             id: MessageId(id),
             cause: cause.map(MessageId),
-            sender: Party::named(sender),
-            receiver: Party::named(receiver),
+            sender: ActorName::named(sender),
+            receiver: ActorName::named(receiver),
             kind: "Order".into(),
             detail: "stop; <b>".to_owned(),
             task: None,

@@ -37,7 +37,7 @@ pub async fn upgrade(address: &str, path: &str) -> Result<TokioIo<Upgraded>> {
 
 async fn send(address: &str, request: Builder) -> Result<Response<Incoming>> {
     #[derive(Deserialize)]
-    struct Refusal {
+    struct RequestError {
         message: String,
     }
     let exchange = async {
@@ -49,7 +49,7 @@ async fn send(address: &str, request: Builder) -> Result<Response<Incoming>> {
         }
         let body = answer.into_body().collect().await.map_err(unavailable)?.to_bytes();
         let message = serde_json::from_slice(&body)
-            .map_or_else(|_| String::from_utf8_lossy(&body).into_owned(), |Refusal { message }| message);
+            .map_or_else(|_| String::from_utf8_lossy(&body).into_owned(), |RequestError { message }| message);
         let error = bollard::errors::Error::DockerResponseServerError { status_code: status.as_u16(), message };
         Err(Failure::Client(error).into())
     };

@@ -8,7 +8,7 @@ use bollard::auth::DockerCredentials;
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 
 use crate::input::decode;
-use crate::ports::secrets::{Login, Veil};
+use crate::ports::secrets::{Login, Redactor};
 use crate::spec::Image;
 
 const HUB: &str = "https://index.docker.io/v1/";
@@ -35,7 +35,7 @@ pub async fn find(image: &Image, given: Option<Login>) -> Result<DockerCredentia
     Ok(login)
 }
 
-pub fn veil(login: &DockerCredentials) -> Veil {
+pub fn redactor(login: &DockerCredentials) -> Redactor {
     login.password.iter().chain(&login.identitytoken).collect()
 }
 

@@ -32,7 +32,7 @@ impl Images {
         loop {
             let turn = self.turns.acquire().await;
             let login = login::find(image, given.clone()).await;
-            let veil = login.as_ref().map(login::veil).unwrap_or_default();
+            let redactor = login.as_ref().map(login::redactor).unwrap_or_default();
             let options = CreateImageOptions { from_image: Some(reference.clone()), ..Default::default() };
             let under_way = self.announce(image, replaced.clone()).await;
             let pulling = self.client.get()?.create_image(Some(options), None, login.clone().ok());
@@ -50,7 +50,7 @@ impl Images {
                 login.err().filter(|_| says(&LOGIN_REFUSALS)).map(|lack| format!("; {lack}")).unwrap_or_default();
             match pauses.next().filter(|_| !says(&LOGIN_REFUSALS) && !says(&OTHER_REFUSALS)) {
                 Some(pause) => tokio::time::sleep(pause).await,
-                None => return Err(RuntimeError::Refused(veil.over(&why) + &hint)),
+                None => return Err(RuntimeError::Refused(redactor.redact(&why) + &hint)),
             }
         }
     }

@@ -6,7 +6,7 @@ use super::mounts::bind;
 use crate::model::HostId;
 use crate::ports::csi::{ENDPOINT, Layout, SOCKET_DIR};
 use crate::ports::runtime::Container;
-use crate::spec::{Form, Role};
+use crate::spec::{Role, VolumeMode};
 
 pub fn equip(body: &mut ContainerCreateBody, container: &Container, layout: &Layout, node_id: &HostId) {
     let host = body.host_config.get_or_insert_default();
@@ -14,12 +14,12 @@ pub fn equip(body: &mut ContainerCreateBody, container: &Container, layout: &Lay
         // A driver's own read-only does not always reach the host.
         let read_only = point.read_only || binding.read_only;
         match binding.form {
-            Form::Filesystem => {
+            VolumeMode::Filesystem => {
                 host.mounts
                     .get_or_insert_default()
                     .push(Mount { read_only: Some(read_only), ..bind(&target, &point.container_path) });
             }
-            Form::Block => host.devices.get_or_insert_default().push(DeviceMapping {
+            VolumeMode::Block => host.devices.get_or_insert_default().push(DeviceMapping {
                 path_on_host: Some(target.to_string_lossy().into_owned()),
                 path_in_container: Some(point.container_path.clone()),
                 cgroup_permissions: Some(if read_only { "r" } else { "rw" }.to_owned()),
@@ -27,9 +27,9 @@ pub fn equip(body: &mut ContainerCreateBody, container: &Container, layout: &Lay
         }
     }
 
-    let Some(driver) = &container.order.driver else { return };
-    host.mounts.get_or_insert_default().push(bind(&layout.socket_dir(&container.order.run), SOCKET_DIR));
-    if driver.role.serves(Role::Node) && container.order.driver_container() == Some(container.index) {
+    let Some(driver) = &container.assignment.driver else { return };
+    host.mounts.get_or_insert_default().push(bind(&layout.socket_dir(&container.assignment.run), SOCKET_DIR));
+    if driver.role.serves(Role::Node) && container.assignment.driver_container() == Some(container.index) {
         let (root, propagation) = (layout.plugin(&driver.plugin), Some(MountBindOptionsPropagationEnum::RSHARED));
         let bind_options = Some(MountBindOptions { propagation, ..Default::default() });
         host.mounts.get_or_insert_default().push(Mount { bind_options, ..bind(&root, &root.to_string_lossy()) });

@@ -10,7 +10,7 @@ use crate::spec::{Cpu, DeviceMapping, IpcMode, Memory, PidMode, Tmpfs, Ulimit};
 const CPU_PERIOD_US: i64 = 100_000;
 
 pub fn config(container: &Container, Setting { owner, defaults, .. }: &Setting<'_>) -> HostConfig {
-    let (task, definition) = (&container.order.task, container.definition());
+    let (task, definition) = (&container.assignment.task, container.definition());
     if task.pause() == Some(container.index) {
         return HostConfig {
             ipc_mode: (task.ipc_mode == Some(IpcMode::Task)).then(|| "shareable".to_owned()),
@@ -22,7 +22,7 @@ pub fn config(container: &Container, Setting { owner, defaults, .. }: &Setting<'
     let (linux, memory) = (&definition.linux, definition.memory.or(task.memory).map(Memory::bytes));
     // Docker's default is as much swap again, which would get past the task's cap.
     let swap = linux.max_swap.or(task.memory.and(Some(Memory(0))));
-    let pause = task.pause().map(|pause| format!("container:{}", owner.member_name(&container.order, pause)));
+    let pause = task.pause().map(|pause| format!("container:{}", owner.member_name(&container.assignment, pause)));
     let open_files = defaults.open_files.iter().filter(|ours| linux.ulimits.iter().all(|it| it.name != ours.name));
     HostConfig {
         // A container's CPU is a weight, within the kernel's bounds. The task's is a cap, which is
@@ -45,7 +45,7 @@ pub fn config(container: &Container, Setting { owner, defaults, .. }: &Setting<'
         init: linux.has_init.then_some(true),
         tmpfs: Some(linux.tmpfs.iter().map(tmpfs).collect()),
         devices: Some(definition.devices.iter().map(device).collect()),
-        device_requests: container.order.grant.gpus.get(&definition.name).map(|ids| vec![gpus(ids)]),
+        device_requests: container.assignment.allocated.gpus.get(&definition.name).map(|ids| vec![gpus(ids)]),
         cgroup_parent: container.cgroup.clone(),
         pid_mode: task
             .pid_mode
@@ -58,7 +58,7 @@ pub fn config(container: &Container, Setting { owner, defaults, .. }: &Setting<'
 /// In a task's cgroup, a container is weighed only against its siblings. Without one it is weighed against the whole
 /// host, so the containers divide the task's `cpu`: those that state none share what the others leave.
 fn shares(container: &Container) -> i64 {
-    let (task, units) = (&container.order.task, |cpu: Option<Cpu>| i64::from(cpu.unwrap_or_default().0));
+    let (task, units) = (&container.assignment.task, |cpu: Option<Cpu>| i64::from(cpu.unwrap_or_default().0));
     let (own, whole) = (units(container.definition().cpu), units(task.cpu));
     let all = task.containers.iter().map(|any| units(any.cpu));
     let (stated, unstated) = (all.clone().sum::<i64>(), all.map(|any| i64::from(any == 0)).sum::<i64>());

@@ -34,14 +34,14 @@ pub fn config(container: &Container, setting: &Setting<'_>) -> Option<HostConfig
         typ: Some(name.to_owned()),
         config: Some(options.into_iter().collect()),
     };
-    if container.order.task.pause() == Some(container.index) {
+    if container.assignment.task.pause() == Some(container.index) {
         return Some(driver("none", Options::new()));
     }
     let Some(logs) = &container.definition().log_configuration else {
         let rotation = rotation(&setting.defaults.log_driver, &Options::new(), setting.defaults);
         return (!rotation.is_empty()).then(|| driver(JSON_FILE, rotation));
     };
-    let stated = logs.options.clone().into_iter().chain(container.supplies.log_options.clone()).collect();
+    let stated = logs.options.clone().into_iter().chain(container.resolved.log_options.clone()).collect();
     let (name, mut all) = match logs.log_driver.as_str() {
         LogConfiguration::AWSLOGS if setting.passes_awslogs => (LogConfiguration::AWSLOGS, awslogs(container, stated)),
         LogConfiguration::AWSLOGS => {
@@ -78,14 +78,14 @@ fn awslogs(container: &Container, mut options: Options) -> Options {
     if let Some(prefix) = options.remove("awslogs-stream-prefix") {
         options.insert(
             "awslogs-stream".to_owned(),
-            format!("{prefix}/{}/{}", container.definition().name, container.order.run.task),
+            format!("{prefix}/{}/{}", container.definition().name, container.assignment.run.task),
         );
     }
     options
 }
 
 fn routed(container: &Container, logs: &LogConfiguration, setting: &Setting<'_>) -> Options {
-    let run = &container.order.run;
+    let run = &container.assignment.run;
     let mut routed = options([
         ("fluentd-address", &format!("unix://{}", setting.scratch.socket(run).display())),
         ("tag", &format!("{}-{}", firelens::tag(container.definition()), run.task)),
@@ -102,7 +102,7 @@ fn routed(container: &Container, logs: &LogConfiguration, setting: &Setting<'_>)
 
 /// In bridge mode the router has an address of its own, and a container that starts after it finds that by name.
 pub fn linked_router(container: &Container) -> Option<&Name> {
-    let task = &container.order.task;
+    let task = &container.assignment.task;
     task.awaited_router(container.index).filter(|_| task.network_mode == NetworkMode::Bridge).map(|router| &router.name)
 }
 
@@ -110,7 +110,7 @@ pub fn linked_router(container: &Container) -> Option<&Name> {
 pub fn variables(container: &Container) -> Options {
     let (definition, port) = (container.definition(), firelens::PORT.to_string());
     let shares_localhost =
-        container.order.task.network_mode == NetworkMode::Awsvpc && definition.routed_logs().is_some();
+        container.assignment.task.network_mode == NetworkMode::Awsvpc && definition.routed_logs().is_some();
     match linked_router(container).map(Name::as_str).or(shares_localhost.then_some("127.0.0.1")) {
         Some(host) => options([("FLUENT_HOST", host), ("FLUENT_PORT", &port)]),
         // Fluentd's image would otherwise change to a user of its own.

@@ -17,7 +17,7 @@ pub use self::mounts::mounted;
 pub use self::network::{has_a_network, joins_host_network};
 use super::defaults::Defaults;
 use super::labels::Owner;
-use super::run_files::Scratch;
+use super::run_files::RunFiles;
 use crate::model::Kind;
 use crate::ports::csi::Layout;
 use crate::ports::runtime::Container;
@@ -30,7 +30,7 @@ pub const REGION_VARIABLES: [&str; 2] = ["AWS_REGION", "AWS_DEFAULT_REGION"];
 pub struct Setting<'a> {
     pub owner: &'a Owner,
     pub layout: &'a Layout,
-    pub scratch: &'a Scratch,
+    pub scratch: &'a RunFiles,
     /// What Docker calls the image.
     pub image: String,
     pub passes_awslogs: bool,
@@ -57,7 +57,7 @@ pub fn container(container: &Container, setting: &Setting<'_>) -> ContainerCreat
         stop_timeout: Some(whole_seconds(definition.grace()).into()),
         open_stdin: Some(definition.linux.has_stdin),
         // The end of `run`'s input is the end of the task's.
-        stdin_once: Some(definition.linux.has_stdin && container.order.kind == Kind::Task),
+        stdin_once: Some(definition.linux.has_stdin && container.assignment.kind == Kind::Task),
         tty: Some(definition.linux.has_terminal),
         host_config: Some(HostConfig {
             log_config: logs::config(container, setting),
@@ -85,9 +85,9 @@ fn unless_empty<T: ToString>(items: impl IntoIterator<Item = T>) -> Option<Vec<S
 
 /// Each source outranks those before it.
 fn environment(container: &Container, setting: &Setting<'_>) -> Vec<String> {
-    let (ours, supplies) = (logs::variables(container), &container.supplies);
+    let (ours, resolved) = (logs::variables(container), &container.resolved);
     let sources =
-        [&setting.metadata, &ours, &supplies.defaults, &container.definition().environment, &supplies.variables];
+        [&setting.metadata, &ours, &resolved.defaults, &container.definition().environment, &resolved.variables];
     let mut variables: BTreeMap<_, _> = sources.into_iter().flatten().map(|(k, v)| (k.as_str(), v.as_str())).collect();
     if let Some(region) = setting.region.filter(|_| !REGION_VARIABLES.iter().any(|it| variables.contains_key(it))) {
         variables.extend(REGION_VARIABLES.map(|name| (name, region.as_str())));

@@ -10,19 +10,19 @@ use crate::ports::runtime::Container;
 use crate::spec::{DockerVolume, MountPoint, SecretRefs, Volume, VolumeSource};
 
 pub fn equip(host: &mut HostConfig, container: &Container, Setting { owner, scratch, .. }: &Setting<'_>) {
-    let (order, definition) = (&container.order, container.definition());
+    let (assignment, definition) = (&container.assignment, container.definition());
     let (binds, mut mounts) = volumes(container, owner);
     let read_only = |source: &Path, target| Mount { read_only: Some(true), ..bind(source, target) };
     if !definition.secrets.files.is_empty() {
-        mounts.push(read_only(&scratch.secrets(&order.run, container.index), SecretRefs::FOLDER));
+        mounts.push(read_only(&scratch.secrets(&assignment.run, container.index), SecretRefs::FOLDER));
     }
     if let Some(router) = &definition.firelens {
-        mounts.push(bind(&scratch.sockets(&order.run), firelens::SOCKET_DIR));
+        mounts.push(bind(&scratch.sockets(&assignment.run), firelens::SOCKET_DIR));
         let files = firelens::files(container, router, &scratch.cluster);
-        mounts.extend(files.into_iter().map(|file| read_only(&scratch.file(&order.run, file.name), file.target)));
+        mounts.extend(files.into_iter().map(|file| read_only(&scratch.file(&assignment.run, file.name), file.target)));
     }
     host.volumes_from = unless_empty(definition.volumes_from.iter().map(|from| {
-        format!("{}{}", owner.part_name(order, &from.source_container), if from.read_only { ":ro" } else { "" })
+        format!("{}{}", owner.part_name(assignment, &from.source_container), if from.read_only { ":ro" } else { "" })
     }));
     (host.binds, host.mounts) = (Some(binds), Some(mounts));
 }
@@ -35,12 +35,12 @@ pub fn bind(source: &Path, target: &str) -> Mount {
 
 /// Each of the container's mount points that is not bound to a CSI volume, with its volume.
 pub fn mounted(container: &Container) -> Vec<(&MountPoint, &Volume)> {
-    let volume = |mount: &MountPoint| container.order.task.volumes.iter().find(|v| v.name == mount.source_volume);
+    let volume = |mount: &MountPoint| container.assignment.task.volumes.iter().find(|v| v.name == mount.source_volume);
     let own = container
         .definition()
         .mount_points
         .iter()
-        .filter(|it| !container.order.volumes.contains_key(&it.source_volume));
+        .filter(|it| !container.assignment.volumes.contains_key(&it.source_volume));
     own.filter_map(|mount| Some((mount, volume(mount)?))).collect()
 }
 
@@ -57,7 +57,7 @@ fn volumes(container: &Container, owner: &Owner) -> (Vec<String>, Vec<Mount>) {
             VolumeSource::AtLaunch => continue,
             VolumeSource::Shared { docker, .. } => (MountType::VOLUME, volume.name.to_string(), Some(docker)),
             VolumeSource::Task { docker } => {
-                (MountType::VOLUME, owner.part_name(&container.order, &volume.name), Some(docker))
+                (MountType::VOLUME, owner.part_name(&container.assignment, &volume.name), Some(docker))
             }
         };
         mounts.push(Mount {

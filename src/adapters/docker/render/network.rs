@@ -22,12 +22,12 @@ enum Attachment {
 }
 
 fn attachment(container: &Container) -> Attachment {
-    let (task, owner) = (&container.order.task, container.order.task.network_owner(container.index));
+    let (task, owner) = (&container.assignment.task, container.assignment.task.network_owner(container.index));
     let holds_only_processes = task.pause() == Some(container.index) && task.network_mode != NetworkMode::Awsvpc;
     match task.network_mode {
         _ if holds_only_processes || container.definition().network.is_disabled => Attachment::None,
         _ if owner != container.index => Attachment::Joined(owner),
-        _ if container.order.grant.cni => Attachment::None,
+        _ if container.assignment.allocated.cni => Attachment::None,
         NetworkMode::None => Attachment::None,
         NetworkMode::Host => Attachment::Host,
         _ if task.containers.iter().any(|any| !any.network.dns_servers.is_empty()) => Attachment::DefaultBridge,
@@ -37,7 +37,7 @@ fn attachment(container: &Container) -> Attachment {
 
 /// Whether it is the user's, and can reach the host.
 pub fn has_a_network(container: &Container) -> bool {
-    !matches!(attachment(container), Attachment::None) && container.order.task.pause() != Some(container.index)
+    !matches!(attachment(container), Attachment::None) && container.assignment.task.pause() != Some(container.index)
 }
 
 pub fn joins_host_network(container: &Container) -> bool {
@@ -46,7 +46,7 @@ pub fn joins_host_network(container: &Container) -> bool {
 
 /// The containers whose settings this one's network has.
 fn represented(container: &Container) -> impl Iterator<Item = (usize, &ContainerDefinition)> + Clone {
-    let task = &container.order.task;
+    let task = &container.assignment.task;
     task.containers.iter().enumerate().filter(move |(index, _)| task.network_owner(*index) == container.index)
 }
 
@@ -57,7 +57,7 @@ pub fn equip(body: &mut ContainerCreateBody, container: &Container, owner: &Owne
         Attachment::DefaultBridge => "bridge".to_owned(),
         Attachment::Host => "host".to_owned(),
         Attachment::None => "none".to_owned(),
-        Attachment::Joined(pause) => format!("container:{}", owner.member_name(&container.order, pause)),
+        Attachment::Joined(pause) => format!("container:{}", owner.member_name(&container.assignment, pause)),
     });
     body.network_disabled = container.definition().network.is_disabled.then_some(true);
 
@@ -88,14 +88,14 @@ fn distinct<T: ToString>(items: impl Iterator<Item = T>) -> Option<Vec<String>> 
 fn links(container: &Container, owner: &Owner) -> Option<Vec<String>> {
     let stated = container.definition().network.links.iter().map(|link| (&link.container, link.alias.as_str()));
     let links = stated.chain(logs::linked_router(container).map(|router| (router, router.as_str())));
-    distinct(links.map(|(to, alias)| format!("{}:{alias}", owner.part_name(&container.order, to))))
+    distinct(links.map(|(to, alias)| format!("{}:{alias}", owner.part_name(&container.assignment, to))))
 }
 
 /// A service's or daemon's name leads to its containers that map ports, or else to its first essential one.
 /// `CONTAINER.NAME` leads to any of them.
 fn aliases(container: &Container) -> Vec<String> {
-    let (order, all) = (&container.order, &container.order.task.containers);
-    if order.kind == Kind::Task {
+    let (assignment, all) = (&container.assignment, &container.assignment.task.containers);
+    if assignment.kind == Kind::Task {
         return Vec::new();
     }
     let serves =
@@ -103,15 +103,15 @@ fn aliases(container: &Container) -> Vec<String> {
             true => !definition.port_mappings.is_empty(),
             false => all.iter().position(|any| any.essential) == Some(index),
         });
-    let each = represented(container).map(|(_, definition)| format!("{}.{}", definition.name, order.name));
-    each.chain(serves.then(|| order.name.to_string())).collect()
+    let each = represented(container).map(|(_, definition)| format!("{}.{}", definition.name, assignment.name));
+    each.chain(serves.then(|| assignment.name.to_string())).collect()
 }
 
 /// A port that Docker picks is on the order's address. A stated one is on every address, unless it names one.
-fn ports(Container { order, index, .. }: &Container) -> PortMap {
+fn ports(Container { assignment, index, .. }: &Container) -> PortMap {
     let mut ports = PortMap::new();
-    for Publication { address, host_port, container_port, protocol } in order.task.publications(*index) {
-        let address = address.or(order.port_address.filter(|_| host_port.is_none()));
+    for Publication { address, host_port, container_port, protocol } in assignment.task.publications(*index) {
+        let address = address.or(assignment.port_address.filter(|_| host_port.is_none()));
         let binding =
             PortBinding { host_ip: address.map(|it| it.to_string()), host_port: host_port.map(|it| it.to_string()) };
         ports.entry(format!("{container_port}/{protocol}")).or_default().get_or_insert_default().push(binding);

@@ -1,7 +1,7 @@
 //! A task's limits, in the terms of each cgroup hierarchy and of systemd.
 
 use super::Hierarchy;
-use crate::spec::{Cpu, Room, TaskDefinition};
+use crate::spec::{Cpu, Resources, TaskDefinition};
 
 const PERIOD_US: u64 = 100_000;
 /// The weight of a task that reserves one core. It is that of a systemd service, and equals 1,024 shares.
@@ -32,7 +32,7 @@ impl Limits {
         let swap = task.containers.iter().filter_map(|container| container.linux.max_swap);
         Limits {
             quota_us: task.cpu.map(|cpu| (u64::from(cpu.0) * PERIOD_US / u64::from(Cpu::CORE.0)).max(1_000)),
-            shares: Some(u64::from(Room::of(task).cpu.0)).filter(|cpu| *cpu > 0).map(|cpu| cpu.clamp(2, 262_144)),
+            shares: Some(u64::from(Resources::of(task).cpu.0)).filter(|cpu| *cpu > 0).map(|cpu| cpu.clamp(2, 262_144)),
             memory_bytes: task.memory.map(|memory| memory.bytes()),
             swap_bytes: task.memory.map(|_| swap.map(|swap| swap.bytes()).sum()),
         }

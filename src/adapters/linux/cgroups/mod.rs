@@ -13,7 +13,7 @@ use rustix::fs::Access;
 use self::limits::{Limits, Setting};
 use self::slices::Slices;
 use super::sandbox::runs_in;
-use crate::model::{HostId, Order, RunId};
+use crate::model::{Assignment, HostId, RunId};
 use crate::ports::sandbox::CgroupDriver;
 
 const ROOT: &str = "/sys/fs/cgroup";
@@ -82,13 +82,13 @@ impl Cgroups {
         }
     }
 
-    pub async fn make(&self, order: &Order, driver: CgroupDriver) -> io::Result<String> {
-        let limits = Limits::of(&order.task);
+    pub async fn make(&self, assignment: &Assignment, driver: CgroupDriver) -> io::Result<String> {
+        let limits = Limits::of(&assignment.task);
         let made = match driver {
             CgroupDriver::Cgroupfs => {
-                self.write(&self.name(&order.run), &limits).map(|()| format!("/{}", self.name(&order.run)))
+                self.write(&self.name(&assignment.run), &limits).map(|()| format!("/{}", self.name(&assignment.run)))
             }
-            CgroupDriver::Systemd => self.slices.start(&order.run, &limits).await,
+            CgroupDriver::Systemd => self.slices.start(&assignment.run, &limits).await,
         };
         made.map_err(|error| io::Error::other(format!("cannot make the task's cgroup: {error}")))
     }

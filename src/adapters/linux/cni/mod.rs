@@ -31,7 +31,7 @@ pub use self::list::NetworkList;
 pub use self::plugins::Plugins;
 use super::mounts::is_mounted;
 use super::sandbox::runs_in;
-use crate::model::{HostId, Order, RunId};
+use crate::model::{Assignment, HostId, RunId};
 use crate::ports::sandbox::Holder;
 
 const RECORD: &str = "record.json";
@@ -49,8 +49,8 @@ struct Record {
 }
 
 impl Record {
-    fn address(&self, order: &Order) -> Option<IpAddr> {
-        self.links.first().filter(|_| order.grant.cni).and_then(|link| list::address(link.result.as_ref()?))
+    fn address(&self, assignment: &Assignment) -> Option<IpAddr> {
+        self.links.first().filter(|_| assignment.allocated.cni).and_then(|link| list::address(link.result.as_ref()?))
     }
 }
 
@@ -106,11 +106,11 @@ impl Attachments {
         Ok(Turn { plugins: &self.plugins, id: format!("{}_{}", self.host, run.flat()), dir, input })
     }
 
-    pub async fn attach(&self, order: &Order, holder: &Holder) -> io::Result<Option<IpAddr>> {
-        let turn = self.turn(&order.run).await?;
+    pub async fn attach(&self, assignment: &Assignment, holder: &Holder) -> io::Result<Option<IpAddr>> {
+        let turn = self.turn(&assignment.run).await?;
         let (deadline, mut pause) = (Instant::now() + self.plugins.timeout, FIRST_PAUSE);
         loop {
-            match self.try_attach(&turn, order, holder).await {
+            match self.try_attach(&turn, assignment, holder).await {
                 Err(error) if error.kind() == plugins::TRY_AGAIN && Instant::now() + pause < deadline => {
                     tokio::time::sleep(pause).await;
                     pause = LONGEST_PAUSE.min(pause * 2);
@@ -121,11 +121,16 @@ impl Attachments {
     }
 
     /// No plugin may get a second ADD without a DEL between them, so each try begins by undoing the last.
-    async fn try_attach(&self, turn: &Turn<'_>, order: &Order, holder: &Holder) -> io::Result<Option<IpAddr>> {
+    async fn try_attach(
+        &self,
+        turn: &Turn<'_>,
+        assignment: &Assignment,
+        holder: &Holder,
+    ) -> io::Result<Option<IpAddr>> {
         let mut record = turn.load()?;
         if !record.is_whole {
             turn.undo(&record).await?;
-            record = Record { links: self.links(order).await?, is_whole: false };
+            record = Record { links: self.links(assignment).await?, is_whole: false };
             turn.pin(holder)?;
             turn.save(&record)?;
             for link in 0..record.links.len() {
@@ -135,32 +140,32 @@ impl Attachments {
                 }
             }
             // Most programs run well without it.
-            if let Some(address) = record.address(order)
+            if let Some(address) = record.address(assignment)
                 && let Err(error) = hosts::add(process_of(holder)?, address)
             {
                 tracing::warn!(
                     "the host name of {} will not resolve, as its /etc/hosts cannot be written: {error}",
-                    order.run
+                    assignment.run
                 );
             }
             record.is_whole = true;
             turn.save(&record)?;
         }
-        Ok(record.address(order))
+        Ok(record.address(assignment))
     }
 
     /// `eth0` is from CNI or else from Docker.
-    async fn links(&self, order: &Order) -> io::Result<Vec<Link>> {
-        let network = order
-            .grant
+    async fn links(&self, assignment: &Assignment) -> io::Result<Vec<Link>> {
+        let network = assignment
+            .allocated
             .cni
             .then(|| self.network.clone().ok_or_else(|| io::Error::other("the capability cni is off now")));
         let mut network = network.transpose()?;
         if let Some(list) = network.as_mut().filter(|list| list.versions().len() > 1) {
             list.cni_version = self.plugins.verify(list).await?;
         }
-        let network = network.map(|list| (list.publishing(&order.task.publish), 0));
-        let lists = network.into_iter().chain(order.task.interfaces.iter().map(NetworkList::moving).zip(1..));
+        let network = network.map(|list| (list.publishing(&assignment.task.publish), 0));
+        let lists = network.into_iter().chain(assignment.task.interfaces.iter().map(NetworkList::moving).zip(1..));
         Ok(lists.map(|(list, number)| Link { name: format!("eth{number}"), list, result: None }).collect())
     }
 
