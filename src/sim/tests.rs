@@ -61,6 +61,17 @@ mod long {
     use super::*;
 
     #[test]
+    fn ten_thousand_short_tasks_leave_a_bounded_trail() {
+        let job = task("job", [Program::job(50, 0).container("main")]);
+        let script = (0..10_000).flat_map(|token| [Ask(Request::Run(job.clone(), token)), seconds(1)]).collect();
+        let journal = passes(&Scenario { keeps_messages: false, ..Scenario::new("churn", script) });
+        assert_eq!(
+            (exits(&journal, "job").len(), times(&journal, "job", |fact| fact == Fact::Removed).len()),
+            (10_000, 9_950)
+        );
+    }
+
+    #[test]
     fn a_crash_at_any_effect_breaks_no_promise() {
         let found = explore(Scenario::sweep());
         assert!(found.failures().is_empty(), "{found}");
@@ -233,17 +244,6 @@ fn a_daemon_that_fails_five_hundred_times_leaves_a_bounded_trail() {
     let journal =
         passes(&Scenario::new("loop", vec![apply, seconds(300), Suffer(Fault::KillAgent), Await(Goal::Ready)]));
     assert_eq!(starts(&journal, COLLECTOR).len(), 501);
-}
-
-#[test]
-fn ten_thousand_short_tasks_leave_a_bounded_trail() {
-    let job = task("job", [Program::job(50, 0).container("main")]);
-    let script = (0..10_000).flat_map(|token| [Ask(Request::Run(job.clone(), token)), seconds(1)]).collect();
-    let journal = passes(&Scenario { keeps_messages: false, ..Scenario::new("churn", script) });
-    assert_eq!(
-        (exits(&journal, "job").len(), times(&journal, "job", |fact| fact == Fact::Removed).len()),
-        (10_000, 9_950)
-    );
 }
 
 #[test]
