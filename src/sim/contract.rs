@@ -10,7 +10,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::program::{Program, SECRET, Vary, name, task};
+use super::program::{ContainerBuilder, Program, SECRET, name, task};
 use crate::adapters::docker::{Connection, Docker};
 use crate::base::clock::{Clock, SystemClock};
 use crate::model::{Assignment, DesiredState, Health, HostId, Kind, Readiness, RunId, RuntimeId, TaskId};
@@ -206,10 +206,10 @@ async fn a_failed_start_leaves_the_container_created(bench: &mut Bench) -> Outco
 
 async fn a_start_fails_without_its_log_collector(bench: &mut Bench) -> Outcome {
     let nowhere = ("fluentd-address".to_owned(), "tcp://127.0.0.1:1".to_owned());
-    let logging = server()
-        .logging()
+    let log_to_fluentd = server()
+        .log_to_fluentd()
         .with(|it| it.log_configuration.iter_mut().for_each(|logs| logs.options.extend([nowhere.clone()])));
-    let (container, id) = bench.created(logging).await?;
+    let (container, id) = bench.created(log_to_fluentd).await?;
     assert!(matches!(bench.runtime.start(&id, &container.assignment).await, Err(RuntimeError::LogDriver(_))));
     assert!(matches!(
         bench.status(&container).await?,
@@ -227,7 +227,7 @@ async fn a_stop_signals_and_returns_after_the_exit(bench: &mut Bench) -> Outcome
 }
 
 async fn a_stop_kills_when_the_grace_is_over(bench: &mut Bench) -> Outcome {
-    let (_, id) = bench.started(Program::deaf().container("main")).await?;
+    let (_, id) = bench.started(Program::ignoring_sigterm().container("main")).await?;
     let (began, grace) = (Instant::now(), Duration::from_secs(1));
     bench.runtime.stop(&id, grace).await?;
     assert!(began.elapsed() >= grace);
@@ -258,7 +258,7 @@ async fn calls_on_what_has_gone_succeed(bench: &mut Bench) -> Outcome {
 }
 
 async fn a_health_check_gives_a_verdict_and_can_be_run_by_hand(bench: &mut Bench) -> Outcome {
-    let (container, id) = bench.started(server().checked(Duration::from_millis(200))).await?;
+    let (container, id) = bench.started(server().health_check(Duration::from_millis(200))).await?;
     let argv = container.definition().health_check.iter().flat_map(|check| check.argv()).collect::<Vec<_>>();
     assert!(bench.runtime.succeeds(&id, argv.clone(), PATIENCE).await?);
     bench.until_listed_as(&[ListedState::Running(Some(Health::Healthy))]).await?;

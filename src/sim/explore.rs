@@ -6,9 +6,13 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 use std::{fmt, thread};
 
-use super::fault::Fault;
+use strum::VariantArray;
+
+use super::fault::{Crash, Fault};
 use super::journal::Entry;
-use super::scenario::{Failure, Report, Scenario};
+use super::report::{Failure, Report};
+use super::scenarios::Scenario;
+use super::{run, scenarios};
 
 /// What many scenarios came to. It prints as a summary.
 #[derive(Default)]
@@ -48,7 +52,7 @@ impl Exploration {
         self.failures.extend(report.verdict().err());
         for line in &report.journal {
             let kind = match &line.entry {
-                Entry::Fault(Fault::Trap(trap)) => trap.to_string(),
+                Entry::Fault(Fault::Crash(crash)) => crash.to_string(),
                 Entry::Fault(fault) => <&str>::from(fault).to_owned(),
                 Entry::Event(fate) => format!("event-{fate}"),
                 _ => continue,
@@ -65,5 +69,18 @@ impl fmt::Display for Exploration {
         self.failures.iter().take(SHOWN).try_for_each(|failure| writeln!(f, "{failure}"))?;
         let hours = self.simulated.as_secs() / 3_600;
         write!(f, "{} runs, {hours} simulated hours, {} failed", self.runs, self.failures.len())
+    }
+}
+
+impl Scenario {
+    /// Every standard workload, once for each way of crashing at each of its effects.
+    pub fn sweep() -> Vec<Scenario> {
+        let crashes = |workload: Scenario| {
+            let effects = 0..run::play(&workload).effects;
+            effects
+                .flat_map(|effect| Crash::VARIANTS.iter().map(move |crash| (effect, *crash)))
+                .map(move |crash| workload.with_crash(crash))
+        };
+        scenarios::workloads().into_iter().flat_map(crashes).collect()
     }
 }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::client::Request;
 use super::fault::Fault;
+use super::program::DATA;
+use super::script::Request;
 use crate::actor::TraceEntry;
 use crate::base::text::listed;
 use crate::model::{Assignment, Kind, RunId, RuntimeId, Snapshot, TaskId};
@@ -37,9 +38,9 @@ pub enum Entry {
     AgentFailed(String),
     Rebooted,
     /// By the agent, on Docker.
-    Called(Verb, Option<Arc<Subject>>),
+    Called(DockerCall, Option<Arc<ContainerRef>>),
     Committed(Vec<Write>, Durability),
-    Happened(Arc<Subject>, Fact),
+    Happened(Arc<ContainerRef>, Transition),
     /// A driver's socket folder is made, or removed.
     Plugged(RunId),
     Unplugged(RunId),
@@ -94,7 +95,7 @@ pub enum Answer {
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
-pub enum Verb {
+pub enum DockerCall {
     Pull,
     Create,
     Start,
@@ -117,14 +118,14 @@ pub enum EventFate {
 
 /// A container, as the agent described it to Docker.
 #[derive(Debug)]
-pub struct Subject {
+pub struct ContainerRef {
     pub assignment: Assignment,
     pub index: usize,
     /// `None` in the call that creates it.
     pub id: Option<RuntimeId>,
 }
 
-impl Subject {
+impl ContainerRef {
     pub fn run(&self) -> &RunId {
         &self.assignment.run
     }
@@ -138,8 +139,7 @@ impl Subject {
     }
 
     pub fn writes_data(&self) -> bool {
-        self.assignment.task.host_paths().any(|path| path == super::program::DATA)
-            && !self.definition().mount_points.is_empty()
+        self.assignment.task.host_paths().any(|path| path == DATA) && !self.definition().mount_points.is_empty()
     }
 
     pub fn is_daemon(&self) -> bool {
@@ -148,7 +148,7 @@ impl Subject {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fact {
+pub enum Transition {
     Created,
     Started,
     FailedToStart,
@@ -164,7 +164,7 @@ pub enum Fact {
     Removed,
 }
 
-impl fmt::Display for Subject {
+impl fmt::Display for ContainerRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Assignment { kind, name, run, task, .. } = &self.assignment;
         match kind {
@@ -177,13 +177,13 @@ impl fmt::Display for Subject {
 
 impl Entry {
     /// Whether it belongs in the timeline, which leaves out how the agent works and shows what comes of it.
-    pub fn is_news(&self) -> bool {
+    pub fn is_in_timeline(&self) -> bool {
         match self {
             Entry::Called(..) | Entry::Committed(..) | Entry::Message(_) | Entry::Answered(Answer::Done) => false,
             Entry::StillDraining | Entry::Probed(_) | Entry::CsiCalled(..) | Entry::Cleared(_) => false,
             Entry::Attaching(..) | Entry::Releasing(_) => false,
             Entry::CsiAnswered(call, _) => !matches!(call.rpc, Rpc::Describe(_)),
-            Entry::Happened(subject, Fact::Serving) => {
+            Entry::Happened(subject, Transition::Serving) => {
                 subject.definition().health_check.is_some() || subject.assignment.driver.is_some()
             }
             _ => true,
@@ -192,7 +192,7 @@ impl Entry {
 
     /// Whether the host is still on the move. Listing it and probing its drivers is all that an idle agent does.
     pub fn is_activity(&self) -> bool {
-        !matches!(self, Entry::Called(Verb::List, _) | Entry::Probed(_) | Entry::Message(_) | Entry::Settled(..))
+        !matches!(self, Entry::Called(DockerCall::List, _) | Entry::Probed(_) | Entry::Message(_) | Entry::Settled(..))
     }
 }
 
@@ -218,7 +218,7 @@ impl fmt::Display for Line {
             Entry::Committed(writes, outcome) => {
                 ("commit", format!("{} ({outcome:?})", listed(writes.iter().map(|write| &write.key))))
             }
-            Entry::Happened(subject, fact) => ("docker", format!("{subject} {}", said(*fact))),
+            Entry::Happened(subject, transition) => ("docker", format!("{subject} {}", said(*transition))),
             Entry::Plugged(run) => ("agent", format!("makes the socket folder of attempt {}", run.attempt)),
             Entry::Unplugged(run) => ("agent", format!("removes the socket folder of attempt {}", run.attempt)),
             Entry::Probed(run) => ("csi", format!("{run} answers its probe")),
@@ -245,18 +245,18 @@ fn titled(call: &Call) -> String {
     format!("{} {}", <&str>::from(&call.rpc), call.name.rsplit('-').next().unwrap_or_default())
 }
 
-fn said(fact: Fact) -> String {
-    match fact {
-        Fact::Created => "is created",
-        Fact::Started => "starts",
-        Fact::FailedToStart => "fails to start",
-        Fact::StartCancelled => "has its start cancelled",
-        Fact::Attached => "is attached to",
-        Fact::Serving => "is healthy",
-        Fact::Unhealthy => "is unhealthy",
-        Fact::Signalled => "gets SIGTERM",
-        Fact::Exited(code) => return format!("exits with {code}"),
-        Fact::Removed => "is removed",
+fn said(transition: Transition) -> String {
+    match transition {
+        Transition::Created => "is created",
+        Transition::Started => "starts",
+        Transition::FailedToStart => "fails to start",
+        Transition::StartCancelled => "has its start cancelled",
+        Transition::Attached => "is attached to",
+        Transition::Serving => "is healthy",
+        Transition::Unhealthy => "is unhealthy",
+        Transition::Signalled => "gets SIGTERM",
+        Transition::Exited(code) => return format!("exits with {code}"),
+        Transition::Removed => "is removed",
     }
     .to_owned()
 }

@@ -15,33 +15,28 @@
 //! assert!(report.verdict().is_ok(), "{}", report.timeline());
 //! ```
 
-mod attach;
 mod check;
-mod classics;
 mod client;
 #[doc(hidden)]
 pub mod contract;
-mod csi;
-mod disk;
-mod docker;
 mod explore;
 mod fault;
-mod fault_ports;
 mod journal;
-mod kernel;
 mod program;
-mod random;
-mod releases;
+mod report;
 mod run;
 mod scale;
-mod scenario;
-mod standard;
+mod scenarios;
+mod script;
+#[cfg(test)]
+pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 mod world;
 
 pub use self::explore::{Exploration, explore};
+pub use self::report::{Failure, Report};
 #[doc(hidden)]
 pub use self::scale::crowd;
-pub use self::scenario::{Failure, Report, Scenario, UnknownScenario};
+pub use self::scenarios::{Scenario, UnknownScenario};
 pub use crate::telemetry::trace::TraceFormat;

@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::kernel::MAC;
 use crate::spec::{
     Condition, ContainerDefinition, ContainerRestartPolicy, Cpu, Daemon, Dependency, Gpus, HealthCheck, Interface,
-    LogConfiguration, Memory, MountPoint, Name, NetworkMode, PortMapping, Service, Stack, TaskDefinition, Volume,
+    LogConfiguration, Mac, Memory, MountPoint, Name, NetworkMode, PortMapping, Service, Stack, TaskDefinition, Volume,
     VolumeSource,
 };
 
@@ -18,8 +17,10 @@ pub const SECRET: &str = "s3cr3t-canary";
 /// What every reference leads to. It belongs in CSI calls and in the creation of a container, and nowhere else.
 pub const FETCHED_SECRET: &str = "k3y-canary";
 /// The daemon without which a container that uses the `fluentd` driver cannot start.
-pub const COLLECTOR: &str = "logs";
+pub const LOG_DAEMON: &str = "logs";
 
+/// The address of the host's one spare network interface.
+pub const MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
 /// The folder of the host that only one container may write to at a time.
 pub const DATA: &str = "/srv/data";
 
@@ -54,7 +55,7 @@ impl Program {
         Program { stops_in: Some(stops_in), ..Program::default() }
     }
 
-    pub fn deaf() -> Program {
+    pub fn ignoring_sigterm() -> Program {
         Program::default()
     }
 
@@ -88,10 +89,10 @@ impl Program {
 }
 
 /// Ways to vary a container.
-pub trait Vary: Sized {
+pub trait ContainerBuilder: Sized {
     fn with(self, change: impl FnOnce(&mut ContainerDefinition)) -> Self;
 
-    fn aside(self) -> Self {
+    fn non_essential(self) -> Self {
         self.with(|container| container.essential = false)
     }
 
@@ -108,7 +109,7 @@ pub trait Vary: Sized {
         self.with(|container| container.port_mappings.push(mapping))
     }
 
-    fn checked(self, interval: Duration) -> Self {
+    fn health_check(self, interval: Duration) -> Self {
         let command = ["CMD-SHELL", "exit 0"].map(String::from).into();
         let check = HealthCheck {
             command,
@@ -120,7 +121,7 @@ pub trait Vary: Sized {
         self.with(|container| container.health_check = Some(check))
     }
 
-    fn logging(self) -> Self {
+    fn log_to_fluentd(self) -> Self {
         let logs = LogConfiguration {
             log_driver: "fluentd".to_owned(),
             options: BTreeMap::new(),
@@ -130,7 +131,7 @@ pub trait Vary: Sized {
     }
 }
 
-impl Vary for ContainerDefinition {
+impl ContainerBuilder for ContainerDefinition {
     fn with(mut self, change: impl FnOnce(&mut ContainerDefinition)) -> Self {
         change(&mut self);
         self
@@ -146,7 +147,7 @@ pub fn task(family: &str, containers: impl Into<Vec<ContainerDefinition>>) -> Ar
 }
 
 /// The same in one namespace and one cgroup. Its first container has a secret, and a `restartPolicy` for when it is killed.
-pub fn grouped(mut task: Arc<TaskDefinition>) -> Arc<TaskDefinition> {
+pub fn with_awsvpc(mut task: Arc<TaskDefinition>) -> Arc<TaskDefinition> {
     let TaskDefinition { network_mode, cpu, containers, .. } = Arc::make_mut(&mut task);
     (*network_mode, *cpu) = (NetworkMode::Awsvpc, Some(Cpu(10)));
     containers[0].secrets.variables.insert("KEY".to_owned(), "key".parse().expect("a valid name"));
@@ -156,7 +157,7 @@ pub fn grouped(mut task: Arc<TaskDefinition>) -> Arc<TaskDefinition> {
 }
 
 /// The same with a folder of the host, which its first container writes to.
-pub fn writing(mut task: Arc<TaskDefinition>, path: &str) -> Arc<TaskDefinition> {
+pub fn with_host_path(mut task: Arc<TaskDefinition>, path: &str) -> Arc<TaskDefinition> {
     let TaskDefinition { containers, volumes, .. } = Arc::make_mut(&mut task);
     volumes.push(Volume { name: name("folder"), source: VolumeSource::Host { path: path.to_owned() } });
     let mount = MountPoint { source_volume: name("folder"), container_path: "/folder".to_owned(), read_only: false };
@@ -165,8 +166,8 @@ pub fn writing(mut task: Arc<TaskDefinition>, path: &str) -> Arc<TaskDefinition>
 }
 
 /// The same with so many GPUs, and perhaps the host's one spare interface.
-pub fn equipped(task: Arc<TaskDefinition>, gpus: u32, has_interface: bool) -> Arc<TaskDefinition> {
-    let mut task = Arc::unwrap_or_clone(grouped(task));
+pub fn with_devices(task: Arc<TaskDefinition>, gpus: u32, has_interface: bool) -> Arc<TaskDefinition> {
+    let mut task = Arc::unwrap_or_clone(with_awsvpc(task));
     task.containers[0].linux.gpus = Some(Gpus::Count(gpus));
     task.interfaces.extend(has_interface.then_some(Interface { mac: MAC, address: None, timeout: None }));
     Arc::new(task)

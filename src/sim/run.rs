@@ -7,10 +7,10 @@ use futures::future::{Either, join, join_all, select};
 use tokio::time::sleep;
 
 use super::client;
-use super::client::PATIENCE;
-use super::fault_ports::FaultPorts;
+use super::client::STEP_TIMEOUT;
 use super::journal::{Entry, Line};
-use super::scenario::Scenario;
+use super::scenarios::Scenario;
+use super::world::ports::FaultPorts;
 use super::world::{State, World};
 use crate::engine;
 use crate::engine::EngineHandle;
@@ -37,8 +37,8 @@ pub fn play(scenario: &Scenario) -> Played {
     on_paused_time(async {
         let world = World::new(scenario.seed);
         world.change(|state| {
-            state.traps.extend(scenario.trap);
-            state.storage.quirks = scenario.quirks;
+            state.pending_crashes.extend(scenario.crash);
+            state.storage.driver_behavior = scenario.driver_behavior;
             state.kernel.failing_releases = scenario.failing_releases;
             state.docker.cancels_starts = scenario.cancels_starts;
             state.keeps_messages = scenario.keeps_messages;
@@ -49,7 +49,7 @@ pub fn play(scenario: &Scenario) -> Played {
         join(client::play(&world, &scenario.script), join_all(faults)).await;
         let effects = world.state().effects;
 
-        let _ = tokio::time::timeout(PATIENCE, quiet(&world)).await;
+        let _ = tokio::time::timeout(STEP_TIMEOUT, quiet(&world)).await;
         let (snapshot, store_size) = (client::snapshot(&world), world.state().disk.size());
         world.note(Entry::Settled(snapshot, store_size));
         sleep(STILL).await;
@@ -121,7 +121,7 @@ pub async fn supervise(world: World) {
                 state.kill_agent();
             });
         }
-        world.dally(20..=2_500).await;
+        world.random_delay(20..=2_500).await;
     }
 }
 

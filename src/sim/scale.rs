@@ -1,11 +1,11 @@
 //! Very many tasks, for the benchmark. Nothing is journalled or checked, as that would be most of the cost.
 
 use super::client;
-use super::client::Step::{Ask, Await};
-use super::client::{Goal, Request, Step};
 use super::program::{Program, service, stack, task};
 use super::run::{on_paused_time, supervise};
-use super::standard::{DRAIN, logs};
+use super::scenarios::standard::{DRAIN, logs};
+use super::script::Step::{Ask, Await};
+use super::script::{Goal, Request, Step};
 use super::world::{State, World};
 
 /// Calls `read` with only a daemon up, and again after each of: the start of the tasks, a restore, and a drain.

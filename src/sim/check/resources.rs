@@ -2,22 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use super::seen::Seen;
+use super::observed::Observed;
 use super::{Verdict, ensure};
 use crate::model::RunId;
-use crate::sim::journal::{Entry, Fact, Resource, Subject};
+use crate::sim::journal::{ContainerRef, Entry, Resource, Transition};
 use crate::spec::{Gpus, NetworkMode};
 
 #[derive(Default)]
 pub struct Resources(BTreeSet<(RunId, Resource)>);
 
 impl Resources {
-    pub fn check_and_follow(&mut self, seen: &Seen, entry: &Entry) -> Verdict {
-        let runs = |run: &RunId| seen.running.values().any(|subject| subject.run() == run);
+    pub fn check_and_follow(&mut self, observed: &Observed, entry: &Entry) -> Verdict {
+        let runs = |run: &RunId| observed.running.values().any(|subject| subject.run() == run);
         match entry {
             Entry::Attaching(run, pause) => {
                 let is_recorded =
-                    seen.stored.get(&format!("progress/{run}")).is_some_and(|json| json.contains(pause.as_str()));
+                    observed.stored.get(&format!("progress/{run}")).is_some_and(|json| json.contains(pause.as_str()));
                 ensure!(is_recorded, "{run} is attached before its commit");
             }
             Entry::Releasing(run) => ensure!(!runs(run), "{run} is released while it runs"),
@@ -30,8 +30,8 @@ impl Resources {
                 self.0.insert((run.clone(), *resource));
             }
             Entry::Freed(run, resource) => drop(self.0.remove(&(run.clone(), *resource))),
-            Entry::Happened(subject, Fact::Started) if !subject.is_pause() => {
-                return self.has_its_own(subject).and(has_its_gpus(seen, subject));
+            Entry::Happened(subject, Transition::Started) if !subject.is_pause() => {
+                return self.has_its_own(subject).and(has_its_gpus(observed, subject));
             }
             Entry::Settled(..) => {
                 let leak = self.0.iter().find(|(run, _)| !runs(run));
@@ -43,7 +43,7 @@ impl Resources {
         Ok(())
     }
 
-    fn has_its_own(&self, subject: &Subject) -> Verdict {
+    fn has_its_own(&self, subject: &ContainerRef) -> Verdict {
         let task = &subject.assignment.task;
         let has = |is: fn(&Resource) -> bool| self.0.iter().any(|(run, held)| run == subject.run() && is(held));
         ensure!(task.cpu.is_none() || has(|it| *it == Resource::Cgroup), "{subject} starts outside its cgroup");
@@ -59,14 +59,14 @@ impl Resources {
     }
 }
 
-fn has_its_gpus(seen: &Seen, subject: &Subject) -> Verdict {
-    let given = |subject: &Subject| {
+fn has_its_gpus(observed: &Observed, subject: &ContainerRef) -> Verdict {
+    let given = |subject: &ContainerRef| {
         subject.assignment.allocated.gpus.get(&subject.definition().name).cloned().unwrap_or_default()
     };
     if let Some(Gpus::Count(count)) = subject.definition().linux.gpus {
         ensure!(given(subject).len() == count as usize, "{subject} starts without its GPUs");
     }
-    for other in seen.running.values() {
+    for other in observed.running.values() {
         ensure!(!given(other).iter().any(|id| given(subject).contains(id)), "{subject} gets a GPU that {other} has");
     }
     Ok(())

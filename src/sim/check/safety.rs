@@ -3,71 +3,71 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::seen::Seen;
+use super::observed::Observed;
 use super::{Verdict, ensure};
 use crate::model::Kind;
-use crate::sim::fault::{Fault, Trap};
-use crate::sim::fault_ports::MEMORY;
-use crate::sim::journal::{Entry, Fact, Line, Subject, Verb};
+use crate::sim::fault::{Crash, Fault};
+use crate::sim::journal::{ContainerRef, DockerCall, Entry, Line, Transition};
 use crate::sim::program::{Client, DATA, FETCHED_SECRET, Program, SECRET};
+use crate::sim::world::MEMORY;
 use crate::spec::{Condition, Name, Workload};
 
 /// The longest default deadline of any simulated stack, and then each of its daemons stuck in turn.
 const LONGEST_DRAIN: Duration = Duration::from_secs(160);
 
 /// `seen` is everything before `line`.
-pub fn check(seen: &Seen, Line { at, entry }: &Line) -> Verdict {
-    ensure!(!(seen.has_settled && entry.is_activity()), "the host does not stay still");
+pub fn check(observed: &Observed, Line { at, entry }: &Line) -> Verdict {
+    ensure!(!(observed.has_settled && entry.is_activity()), "the host does not stay still");
     match entry {
         Entry::GaveUp(what) => Err(format!("the work is not done: it never came about that {what}")),
         Entry::StillDraining => {
-            ensure!(*at < seen.drain_counts_from + LONGEST_DRAIN, "the drain neither ends nor says what blocks it");
+            ensure!(*at < observed.drain_counts_from + LONGEST_DRAIN, "the drain neither ends nor says what blocks it");
             Ok(())
         }
-        Entry::Called(Verb::Create, Some(subject)) => {
-            is_on_record(seen, subject)?;
-            has_its_daemons(seen, subject)?;
-            has_backed_off(seen, *at, subject)
+        Entry::Called(DockerCall::Create, Some(subject)) => {
+            is_on_record(observed, subject)?;
+            has_its_daemons(observed, subject)?;
+            has_backed_off(observed, *at, subject)
         }
-        Entry::Called(Verb::Start, Some(subject)) => {
-            is_on_record(seen, subject)?;
-            has_its_daemons(seen, subject)?;
-            has_its_client(seen, *at, subject)?;
-            has_its_dependencies(seen, subject)
+        Entry::Called(DockerCall::Start, Some(subject)) => {
+            is_on_record(observed, subject)?;
+            has_its_daemons(observed, subject)?;
+            has_its_client(observed, *at, subject)?;
+            has_its_dependencies(observed, subject)
         }
-        Entry::Called(verb @ (Verb::Stop | Verb::Kill), Some(subject))
-            if subject.id.iter().any(|id| seen.running.contains_key(id)) =>
+        Entry::Called(verb @ (DockerCall::Stop | DockerCall::Kill), Some(subject))
+            if subject.id.iter().any(|id| observed.running.contains_key(id)) =>
         {
-            has_a_reason(seen, subject)?;
-            has_no_dependant(seen, subject)?;
-            is_last_down(seen, subject)?;
-            if *verb == Verb::Kill { has_had_its_grace(seen, *at, subject) } else { Ok(()) }
+            has_a_reason(observed, subject)?;
+            has_no_dependant(observed, subject)?;
+            is_last_down(observed, subject)?;
+            if *verb == DockerCall::Kill { has_had_its_grace(observed, *at, subject) } else { Ok(()) }
         }
-        Entry::Happened(subject, Fact::Started) => {
-            is_not_a_double(seen, subject)?;
-            is_the_only_writer(seen, subject)?;
-            fits(seen, subject)
+        Entry::Happened(subject, Transition::Started) => {
+            is_not_a_double(observed, subject)?;
+            is_the_only_writer(observed, subject)?;
+            fits(observed, subject)
         }
-        Entry::AgentFailed(_) if !seen.is_disk_failing => was_made_to_panic(seen),
+        Entry::AgentFailed(_) if !observed.is_disk_failing => was_made_to_panic(observed),
         Entry::Message(message) => {
             ensure!(![SECRET, FETCHED_SECRET].iter().any(|it| message.detail.contains(it)), "a secret is in the trace");
-            if message.panicked { was_made_to_panic(seen) } else { Ok(()) }
+            if message.panicked { was_made_to_panic(observed) } else { Ok(()) }
         }
         _ => Ok(()),
     }
 }
 
-fn was_made_to_panic(seen: &Seen) -> Verdict {
+fn was_made_to_panic(observed: &Observed) -> Verdict {
     let injected =
-        seen.faults.iter().filter(|fault| matches!(fault, Fault::Trap(Trap::PanicBefore | Trap::PanicAfter)));
-    ensure!(seen.panics < injected.count(), "an actor has failed by itself");
+        observed.faults.iter().filter(|fault| matches!(fault, Fault::Crash(Crash::PanicBefore | Crash::PanicAfter)));
+    ensure!(observed.panics < injected.count(), "an actor has failed by itself");
     Ok(())
 }
 
 /// Intent before effect: a create is preceded by the run's admission and its progress, and a start by the container's id.
-fn is_on_record(seen: &Seen, subject: &Subject) -> Verdict {
+fn is_on_record(observed: &Observed, subject: &ContainerRef) -> Verdict {
     let holds = |kind, words: &str| {
-        seen.stored.get(&format!("{kind}/{}", subject.run())).is_some_and(|json| json.contains(words))
+        observed.stored.get(&format!("{kind}/{}", subject.run())).is_some_and(|json| json.contains(words))
     };
     let intent = subject.id.as_ref().map_or("creating", |id| id.as_str());
     ensure!(
@@ -78,27 +78,28 @@ fn is_on_record(seen: &Seen, subject: &Subject) -> Verdict {
 }
 
 /// The daemons that a run needs: those that it names, or for a task that names none, every required one.
-fn needs<'a>(seen: &'a Seen, subject: &'a Subject) -> BTreeSet<&'a Name> {
+fn needs<'a>(observed: &'a Observed, subject: &'a ContainerRef) -> BTreeSet<&'a Name> {
     let named = subject.assignment.workload_ref.iter().flat_map(|workload_ref| &workload_ref.needs);
-    let required = seen.daemons.iter().filter(|(_, workload)| workload.daemon().is_some_and(|daemon| daemon.required));
+    let required =
+        observed.daemons.iter().filter(|(_, workload)| workload.daemon().is_some_and(|daemon| daemon.required));
     named.chain(required.map(|(name, _)| name).filter(|_| !subject.is_daemon())).collect()
 }
 
-fn has_its_daemons(seen: &Seen, subject: &Subject) -> Verdict {
+fn has_its_daemons(observed: &Observed, subject: &ContainerRef) -> Verdict {
     // One that the user has removed or pruned is no longer waited for.
     let is_waited_for = |name: &&Name| {
-        seen.wanted.get(*name).is_some_and(|it| !matches!(it, Workload::Job(_))) && seen.removed.is_empty()
+        observed.wanted.get(*name).is_some_and(|it| !matches!(it, Workload::Job(_))) && observed.removed.is_empty()
     };
-    for daemon in needs(seen, subject).into_iter().filter(is_waited_for) {
-        ensure!(seen.have_served.contains(daemon), "{subject} goes ahead before {daemon} has been ready");
+    for daemon in needs(observed, subject).into_iter().filter(is_waited_for) {
+        ensure!(observed.have_served.contains(daemon), "{subject} goes ahead before {daemon} has been ready");
     }
     Ok(())
 }
 
-fn has_backed_off(seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
+fn has_backed_off(observed: &Observed, at: Duration, subject: &ContainerRef) -> Verdict {
     let name = &subject.assignment.name;
-    if let (Some(failed_at), Some(daemon)) = (seen.failed_at.get(name), seen.daemons.get(name)) {
-        let is_successor = !seen.runs.contains_key(subject.run());
+    if let (Some(failed_at), Some(daemon)) = (observed.failed_at.get(name), observed.daemons.get(name)) {
+        let is_successor = !observed.runs.contains_key(subject.run());
         ensure!(
             !is_successor || at >= *failed_at + daemon.restart().delay,
             "{subject} is restarted before its delay is over"
@@ -108,9 +109,9 @@ fn has_backed_off(seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
 }
 
 /// A client that asked to attach misses no output, and one that has died is waited for as long as the manual says.
-fn has_its_client(seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
+fn has_its_client(observed: &Observed, at: Duration, subject: &ContainerRef) -> Verdict {
     let Some(client) = Program::of(subject.definition()).client else { return Ok(()) };
-    let may_start = seen.runs[subject.run()].containers.get(&subject.index).is_some_and(|container| match client {
+    let may_start = observed.runs[subject.run()].containers.get(&subject.index).is_some_and(|container| match client {
         Client::Attaches => container.is_attached,
         Client::Dies => at >= container.created_at + Duration::from_secs(30),
     });
@@ -118,22 +119,21 @@ fn has_its_client(seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
     Ok(())
 }
 
-fn has_its_dependencies(seen: &Seen, subject: &Subject) -> Verdict {
+fn has_its_dependencies(observed: &Observed, subject: &ContainerRef) -> Verdict {
     if let Some(pause) = subject.assignment.task.pause().filter(|_| !subject.is_pause()) {
-        let has_started = seen.runs[subject.run()].containers.get(&pause).is_some_and(|pause| pause.has_started);
+        let has_started = observed.runs[subject.run()].containers.get(&pause).is_some_and(|pause| pause.has_started);
         ensure!(has_started, "{subject} is started before its pause container");
     }
     for dependency in &subject.definition().depends_on {
         let index = subject.assignment.task.containers.iter().position(|other| other.name == dependency.container_name);
-        let is_met =
-            index.and_then(|index| seen.runs[subject.run()].containers.get(&index)).is_some_and(
-                |other| match dependency.condition {
-                    Condition::Start => other.has_started,
-                    Condition::Healthy => other.has_served,
-                    Condition::Complete => other.exit_code.is_some(),
-                    Condition::Success => other.exit_code == Some(0),
-                },
-            );
+        let is_met = index.and_then(|index| observed.runs[subject.run()].containers.get(&index)).is_some_and(|other| {
+            match dependency.condition {
+                Condition::Start => other.has_started,
+                Condition::Healthy => other.has_served,
+                Condition::Complete => other.exit_code.is_some(),
+                Condition::Success => other.exit_code == Some(0),
+            }
+        });
         ensure!(
             is_met,
             "{subject} is started before {} has reached {}",
@@ -145,21 +145,21 @@ fn has_its_dependencies(seen: &Seen, subject: &Subject) -> Verdict {
 }
 
 /// So neither a restart of the agent nor an outage of Docker stops anything.
-fn has_a_reason(seen: &Seen, subject: &Subject) -> Verdict {
-    let run = &seen.runs[subject.run()];
+fn has_a_reason(observed: &Observed, subject: &ContainerRef) -> Verdict {
+    let run = &observed.runs[subject.run()];
     ensure!(
         run.is_unwanted
             || subject.assignment.task.max_runtime.is_some()
             || run.has_failed
             || run.drained_by.is_some()
-            || seen.is_deaf_driver(subject),
+            || observed.is_deaf_driver(subject),
         "{subject} is stopped for no reason"
     );
     Ok(())
 }
 
-fn has_no_dependant(seen: &Seen, subject: &Subject) -> Verdict {
-    for other in seen.running.values().filter(|other| other.run() == subject.run()) {
+fn has_no_dependant(observed: &Observed, subject: &ContainerRef) -> Verdict {
+    for other in observed.running.values().filter(|other| other.run() == subject.run()) {
         let depends = other.definition().depends_on.iter().any(|on| on.container_name == subject.definition().name);
         ensure!(!depends && (!subject.is_pause() || other.is_pause()), "{subject} is stopped while {other} runs");
     }
@@ -168,63 +168,64 @@ fn has_no_dependant(seen: &Seen, subject: &Subject) -> Verdict {
 
 /// In a drain a daemon outlives every task, and the daemons that come after it. A task that Docker will not let go of
 /// holds only the daemons that it needs.
-fn is_last_down(seen: &Seen, subject: &Subject) -> Verdict {
-    if !subject.is_daemon() || !seen.is_only_drained(subject) {
+fn is_last_down(observed: &Observed, subject: &ContainerRef) -> Verdict {
+    if !subject.is_daemon() || !observed.is_only_drained(subject) {
         return Ok(());
     }
-    let may_be_stuck = seen.faults.iter().any(|fault| {
+    let may_be_stuck = observed.faults.iter().any(|fault| {
         use Fault::*;
         matches!(fault, DockerDown(_) | DockerHung(_) | DockerSlow(_) | Freeze(..) | Disk(..))
     });
-    for other in seen.running.values() {
-        let leans = needs(seen, other).contains(&subject.assignment.name) || (!other.is_daemon() && !may_be_stuck);
+    for other in observed.running.values() {
+        let leans = needs(observed, other).contains(&subject.assignment.name) || (!other.is_daemon() && !may_be_stuck);
         ensure!(!leans, "{subject} is drained while {other} runs");
     }
     Ok(())
 }
 
-fn has_had_its_grace(seen: &Seen, at: Duration, subject: &Subject) -> Verdict {
-    let run = &seen.runs[subject.run()];
+fn has_had_its_grace(observed: &Observed, at: Duration, subject: &ContainerRef) -> Verdict {
+    let run = &observed.runs[subject.run()];
     let signalled_at = run.containers.get(&subject.index).and_then(|container| container.signalled_at);
     let is_overdue = signalled_at.is_some_and(|signalled_at| at >= signalled_at + subject.definition().grace());
     ensure!(
-        is_overdue || seen.is_deaf_driver(subject) || (run.drained_by.is_some() && !subject.is_daemon()),
+        is_overdue || observed.is_deaf_driver(subject) || (run.drained_by.is_some() && !subject.is_daemon()),
         "{subject} is killed before its time"
     );
     Ok(())
 }
 
-fn is_not_a_double(seen: &Seen, subject: &Subject) -> Verdict {
-    let earlier = seen.runs[subject.run()].containers.get(&subject.index);
+fn is_not_a_double(observed: &Observed, subject: &ContainerRef) -> Verdict {
+    let earlier = observed.runs[subject.run()].containers.get(&subject.index);
     ensure!(earlier.is_none_or(|earlier| !earlier.has_started || earlier.may_rerun), "{subject} runs a second time");
     let name = &subject.assignment.name;
-    let others = seen.running.values().filter(|other| other.assignment.name == *name && other.run() != subject.run());
-    let hands_over = seen.daemons.get(name).is_some_and(Workload::overlaps)
+    let others =
+        observed.running.values().filter(|other| other.assignment.name == *name && other.run() != subject.run());
+    let hands_over = observed.daemons.get(name).is_some_and(Workload::overlaps)
         && others.clone().all(|other| other.assignment.task != subject.assignment.task);
-    let replica = |of: &Subject| of.assignment.workload_ref.as_ref().map(|workload_ref| workload_ref.replica);
-    let (outdated, present): (Vec<_>, Vec<_>) = others.partition(|other| seen.runs[other.run()].is_unwanted);
+    let replica = |of: &ContainerRef| of.assignment.workload_ref.as_ref().map(|workload_ref| workload_ref.replica);
+    let (outdated, present): (Vec<_>, Vec<_>) = others.partition(|other| observed.runs[other.run()].is_unwanted);
     let has_twin = present
         .iter()
         .any(|other| replica(other) == replica(subject) && other.assignment.task == subject.assignment.task);
     let others: BTreeSet<_> = outdated.iter().chain(&present).map(|other| other.run()).collect();
     let fits = || {
-        let most = seen.most[name] + u32::from(hands_over);
-        others.len() < most.max(if outdated.is_empty() { 0 } else { seen.most_in_rollout[name] }) as usize
+        let most = observed.most[name] + u32::from(hands_over);
+        others.len() < most.max(if outdated.is_empty() { 0 } else { observed.most_in_rollout[name] }) as usize
     };
     ensure!(subject.assignment.kind == Kind::Task || (!has_twin && fits()), "{subject} is one too many");
     Ok(())
 }
 
 /// Every container that mounts this folder stands for a database, whatever its name and its kind.
-fn is_the_only_writer(seen: &Seen, subject: &Subject) -> Verdict {
-    match seen.running.values().find(|other| subject.writes_data() && other.writes_data()) {
+fn is_the_only_writer(observed: &Observed, subject: &ContainerRef) -> Verdict {
+    match observed.running.values().find(|other| subject.writes_data() && other.writes_data()) {
         Some(other) => Err(format!("{subject} writes to {DATA} while {other} does")),
         None => Ok(()),
     }
 }
 
-fn fits(seen: &Seen, subject: &Subject) -> Verdict {
-    let all = || seen.running.values().map(|other| other.definition()).chain([subject.definition()]);
+fn fits(observed: &Observed, subject: &ContainerRef) -> Verdict {
+    let all = || observed.running.values().map(|other| other.definition()).chain([subject.definition()]);
     let memory: u32 = all().filter_map(|container| container.memory).map(|memory| memory.0).sum();
     ensure!(memory <= MEMORY.0, "with {subject}, {memory} MiB are in use");
     let mut ports = BTreeSet::new();

@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::seen::Seen;
+use super::observed::Observed;
 use super::{Verdict, ensure};
 use crate::model::{RunId, VolumeAction};
 use crate::ports::csi::{Call, Code, CsiError, Layout, NAME_MAX, Rpc};
-use crate::sim::client::Request;
-use crate::sim::csi::{context, id_of};
-use crate::sim::fault::{Fault, Trap};
-use crate::sim::fault_ports::layout;
-use crate::sim::journal::{Entry, Subject, Verb};
+use crate::sim::fault::{Crash, Fault};
+use crate::sim::journal::{ContainerRef, DockerCall, Entry};
 use crate::sim::program::FETCHED_SECRET;
+use crate::sim::script::Request;
+use crate::sim::world::csi::{context, id_of};
+use crate::sim::world::ports::layout;
 use crate::spec::{CsiVolume, Name};
 
 #[derive(Default)]
@@ -57,7 +57,7 @@ impl Volume {
     }
 }
 
-pub fn targets(layout: &Layout, subject: &Subject) -> Vec<(PathBuf, bool)> {
+pub fn targets(layout: &Layout, subject: &ContainerRef) -> Vec<(PathBuf, bool)> {
     subject
         .assignment
         .volumes
@@ -72,12 +72,12 @@ fn is_name_of(name: &str, volume: &str) -> bool {
         || (name.len() == NAME_MAX && volume.get(..80).is_some_and(|it| name.contains(it)))
 }
 
-fn is_in_use(seen: &Seen, target: &Path) -> bool {
-    seen.running.values().any(|user| targets(layout(), user).iter().any(|(path, _)| path == target))
+fn is_in_use(observed: &Observed, target: &Path) -> bool {
+    observed.running.values().any(|user| targets(layout(), user).iter().any(|(path, _)| path == target))
 }
 
 impl Volumes {
-    pub fn check_and_follow(&mut self, seen: &Seen, entry: &Entry) -> Verdict {
+    pub fn check_and_follow(&mut self, observed: &Observed, entry: &Entry) -> Verdict {
         match entry {
             Entry::Asked(Request::Attach(name)) => drop(self.pinned.insert(name.clone())),
             Entry::Asked(Request::Volume(name, VolumeAction::Forget)) => drop(self.forgotten.insert(name.clone())),
@@ -88,13 +88,13 @@ impl Volumes {
             }
             Entry::Unplugged(driver) => {
                 ensure!(
-                    !seen.running.values().any(|it| it.run() == driver),
+                    !observed.running.values().any(|it| it.run() == driver),
                     "the socket of driver {driver} is removed while it runs"
                 );
             }
             Entry::CsiCalled(driver, call) => {
                 ensure!(self.probed.contains(driver), "driver {driver} is called before it has answered a probe");
-                self.by_name.entry(call.name.clone()).or_default().called(seen, call)?;
+                self.by_name.entry(call.name.clone()).or_default().called(observed, call)?;
             }
             Entry::CsiAnswered(call, outcome) => {
                 self.by_name.entry(call.name.clone()).or_default().answered(call, outcome.as_ref().err())
@@ -108,7 +108,7 @@ impl Volumes {
                     "{path:?} is removed while it may be staged or published"
                 );
             }
-            Entry::Called(Verb::Start, Some(subject)) => {
+            Entry::Called(DockerCall::Start, Some(subject)) => {
                 for (target, read_only) in targets(layout(), subject) {
                     let published = self.by_name.values().find_map(|volume| volume.targets.get(&target));
                     ensure!(
@@ -117,10 +117,10 @@ impl Volumes {
                     );
                 }
             }
-            Entry::Called(Verb::Stop | Verb::Kill, Some(subject))
-                if subject.assignment.driver.is_some() && seen.is_only_drained(subject) =>
+            Entry::Called(DockerCall::Stop | DockerCall::Kill, Some(subject))
+                if subject.assignment.driver.is_some() && observed.is_only_drained(subject) =>
             {
-                let is_running = subject.id.iter().any(|id| seen.running.contains_key(id));
+                let is_running = subject.id.iter().any(|id| observed.running.contains_key(id));
                 ensure!(
                     !is_running || !self.by_name.values().any(Volume::is_on_host),
                     "{subject} is drained before its volumes are released"
@@ -137,7 +137,7 @@ impl Volumes {
                     .filter_map(|write| write.key.strip_prefix("volume/"))
                     .try_for_each(|name| self.dropped(name))?;
             }
-            Entry::AgentDied | Entry::Fault(Fault::Trap(Trap::PanicBefore | Trap::PanicAfter)) => {
+            Entry::AgentDied | Entry::Fault(Fault::Crash(Crash::PanicBefore | Crash::PanicAfter)) => {
                 self.probed.retain(|_| !matches!(entry, Entry::AgentDied));
                 self.by_name.values_mut().for_each(|volume| volume.has_a_call_under_way = false);
             }
@@ -149,7 +149,7 @@ impl Volumes {
                 mounts.filter(|step| **step == Step::Sure).for_each(|step| *step = Step::Maybe);
             }
             Entry::Settled(..) => {
-                self.by_name.iter().try_for_each(|(name, volume)| self.is_settled(seen, name, volume))?
+                self.by_name.iter().try_for_each(|(name, volume)| self.is_settled(observed, name, volume))?
             }
             _ => {}
         }
@@ -171,18 +171,21 @@ impl Volumes {
         Ok(())
     }
 
-    fn is_settled(&self, seen: &Seen, name: &str, volume: &Volume) -> Verdict {
-        ensure!(volume.targets.keys().all(|target| is_in_use(seen, target)), "{name} is left published without a user");
-        let is_pinned = seen.drain.is_none() && self.pinned.iter().any(|pinned| is_name_of(name, pinned.as_str()));
+    fn is_settled(&self, observed: &Observed, name: &str, volume: &Volume) -> Verdict {
+        ensure!(
+            volume.targets.keys().all(|target| is_in_use(observed, target)),
+            "{name} is left published without a user"
+        );
+        let is_pinned = observed.drain.is_none() && self.pinned.iter().any(|pinned| is_name_of(name, pinned.as_str()));
         ensure!(!volume.is_on_host() || !volume.targets.is_empty() || is_pinned, "{name} is left attached or staged");
         // A drain begins nothing, and the create is then repeated after it.
-        ensure!(!volume.is_being_created || seen.drain.is_some(), "the create of {name} has come to no end");
+        ensure!(!volume.is_being_created || observed.drain.is_some(), "the create of {name} has come to no end");
         Ok(())
     }
 }
 
 impl Volume {
-    fn called(&mut self, seen: &Seen, call: &Call) -> Verdict {
+    fn called(&mut self, observed: &Observed, call: &Call) -> Verdict {
         let (name, can, rpc): (_, _, &str) = (&call.name, &call.capabilities, (&call.rpc).into());
         if matches!(call.rpc, Rpc::Describe(_) | Rpc::Measure { .. }) {
             return Ok(());
@@ -212,7 +215,7 @@ impl Volume {
             );
         }
         let is_recorded = |words: &str| {
-            seen.stored.iter().any(|(key, json)| {
+            observed.stored.iter().any(|(key, json)| {
                 key.strip_prefix("volume-progress/").is_some_and(|it| is_name_of(name, it)) && json.contains(words)
             })
         };
@@ -242,7 +245,7 @@ impl Volume {
                 r#""step":"doing""#
             }
             Rpc::Unpublish { target } => {
-                ensure!(!is_in_use(seen, target), "{name} is unpublished under a container that runs");
+                ensure!(!is_in_use(observed, target), "{name} is unpublished under a container that runs");
                 self.targets.entry(target.clone()).and_modify(|(step, _)| *step = Step::Maybe);
                 ""
             }

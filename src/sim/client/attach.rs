@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::journal::{Entry, Fact};
-use super::program::{Client, Program};
-use super::world::World;
 use crate::engine::EngineHandle;
 use crate::model::{Attached, Snapshot};
+use crate::sim::journal::{Entry, Transition};
+use crate::sim::program::{Client, Program};
+use crate::sim::world::World;
 
 const RETRY: Duration = Duration::from_millis(100);
 
@@ -31,7 +31,7 @@ fn attach(world: &World, agent: &EngineHandle) {
             let subject = |id| Some(world.state().docker.containers.get(id)?.subject.clone());
             let Some(subject) = container.runtime_id.as_ref().and_then(subject) else { continue };
             if Program::of(subject.definition()).client == Some(Client::Attaches) {
-                world.note(Entry::Happened(subject, Fact::Attached));
+                world.note(Entry::Happened(subject, Transition::Attached));
                 let (task, restarts) = (task.id.clone(), container.restarts);
                 agent.attached(Attached { task, container: container.name.clone(), restarts });
             }

@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use crate::model::{Assignment, Kind, RunId, RuntimeId, TaskId};
 use crate::ports::store::Write;
-use crate::sim::client::Request;
-use crate::sim::disk::Space;
-use crate::sim::fault::Fault;
-use crate::sim::journal::{Answer, Durability, Entry, Fact, Line, Subject, Verb};
+use crate::sim::fault::{DiskSpace, Fault};
+use crate::sim::journal::{Answer, ContainerRef, DockerCall, Durability, Entry, Line, Transition};
+use crate::sim::script::Request;
 use crate::spec::{Name, Service, Workload};
 
 #[derive(Default)]
-pub struct Seen {
+pub struct Observed {
     /// What the client has asked for, whether or not it has had an answer.
     pub wanted: BTreeMap<Name, Workload>,
     /// The same as of the last answer. Until the next, either may be in force.
@@ -39,7 +38,7 @@ pub struct Seen {
     pub runs: BTreeMap<RunId, Run>,
     /// The containers that exist, and those of them that run.
     pub existing: BTreeSet<RuntimeId>,
-    pub running: BTreeMap<RuntimeId, Arc<Subject>>,
+    pub running: BTreeMap<RuntimeId, Arc<ContainerRef>>,
     /// The daemons and services that have been ready in this boot, and have not been drained since.
     pub have_served: BTreeSet<Name>,
     /// When each daemon failed, unless something has happened since that may cut its back-off short.
@@ -91,24 +90,24 @@ pub struct Container {
     pub may_rerun: bool,
 }
 
-impl Seen {
+impl Observed {
     pub fn follow(&mut self, Line { at, entry }: &Line) {
         if matches!(entry, Entry::AgentStarted | Entry::Asked(Request::Drain { .. })) {
             self.drain_counts_from = *at;
         }
-        if matches!(entry, Entry::AgentDied | Entry::Fault(Fault::Trap(_))) {
+        if matches!(entry, Entry::AgentDied | Entry::Fault(Fault::Crash(_))) {
             self.doubtful.drain(..).for_each(|(key, json)| self.stored.entry(key).or_default().push_str(&json));
         }
         match entry {
             Entry::Asked(request) => self.asked(request),
             Entry::Answered(answer) => self.answered(answer),
-            Entry::Called(Verb::Create, Some(subject)) => self.creating(subject),
-            Entry::Called(Verb::Stop, Some(subject))
+            Entry::Called(DockerCall::Create, Some(subject)) => self.creating(subject),
+            Entry::Called(DockerCall::Stop, Some(subject))
                 if subject.is_daemon() && self.is_only_drained(subject) && self.drain.is_some_and(|d| d.is_durable) =>
             {
                 self.have_served.remove(&subject.assignment.name);
             }
-            Entry::Happened(subject, fact) => self.happened(*at, subject, *fact),
+            Entry::Happened(subject, transition) => self.happened(*at, subject, *transition),
             Entry::Committed(writes, durability) => {
                 writes.iter().for_each(|write| self.committed(write, *durability));
                 let puts = writes.iter().filter_map(|write| Some((write.key.clone(), write.json.as_ref()?)));
@@ -123,7 +122,7 @@ impl Seen {
             }
             Entry::Fault(fault) => {
                 self.faults.push(*fault);
-                self.is_disk_failing |= matches!(fault, Fault::Disk(Space::None | Space::Unsure, _));
+                self.is_disk_failing |= matches!(fault, Fault::Disk(DiskSpace::None | DiskSpace::Unsure, _));
             }
             Entry::AgentDied if self.drain.is_some_and(|drain| !drain.is_durable) => {
                 // The drain may have died with it, and the next is then a new one.
@@ -169,14 +168,14 @@ impl Seen {
     }
 
     /// Whether it is a CSI driver that has never answered, or no longer does.
-    pub fn is_deaf_driver(&self, subject: &Subject) -> bool {
+    pub fn is_deaf_driver(&self, subject: &ContainerRef) -> bool {
         let run = &self.runs[subject.run()];
         subject.assignment.driver.is_some()
             && (run.has_failed || !run.containers.values().any(|container| container.has_served))
     }
 
     /// Whether the drain under way is the only reason to stop this container.
-    pub fn is_only_drained(&self, subject: &Subject) -> bool {
+    pub fn is_only_drained(&self, subject: &ContainerRef) -> bool {
         let run = &self.runs[subject.run()];
         !self.is_deaf_driver(subject)
             && !run.is_unwanted
@@ -253,31 +252,32 @@ impl Seen {
         run.drained_by = run.drained_by.or(drain.map(|drain| drain.number));
     }
 
-    fn creating(&mut self, subject: &Subject) {
+    fn creating(&mut self, subject: &ContainerRef) {
         let (assignment, containers) = (subject.assignment.clone(), BTreeMap::new());
         let run = Run { assignment, containers, drained_by: None, is_unwanted: false, has_failed: false };
         self.runs.entry(subject.run().clone()).or_insert(run);
         self.weigh(subject.run());
     }
 
-    fn happened(&mut self, at: Duration, subject: &Arc<Subject>, fact: Fact) {
+    fn happened(&mut self, at: Duration, subject: &Arc<ContainerRef>, transition: Transition) {
         let (Some(run), Some(id)) = (self.runs.get_mut(subject.run()), subject.id.clone()) else { return };
         let (container, is_essential) =
             (run.containers.entry(subject.index).or_default(), subject.definition().essential);
-        container.is_attached &= !matches!(fact, Fact::FailedToStart | Fact::StartCancelled | Fact::Exited(_));
-        match fact {
-            Fact::Created => {
+        container.is_attached &=
+            !matches!(transition, Transition::FailedToStart | Transition::StartCancelled | Transition::Exited(_));
+        match transition {
+            Transition::Created => {
                 container.created_at = at;
                 self.existing.insert(id);
             }
-            Fact::Attached => container.is_attached = true,
-            Fact::StartCancelled => {}
-            Fact::Started => {
+            Transition::Attached => container.is_attached = true,
+            Transition::StartCancelled => {}
+            Transition::Started => {
                 (container.has_started, container.started_at, container.may_rerun) = (true, at, false);
                 self.running.insert(id, subject.clone());
             }
-            Fact::FailedToStart => (container.has_failed_to_start, run.has_failed) = (true, true),
-            Fact::Serving => {
+            Transition::FailedToStart => (container.has_failed_to_start, run.has_failed) = (true, true),
+            Transition::Serving => {
                 container.has_served = true;
                 let all = 0..run.assignment.task.members().count();
                 if subject.assignment.kind != Kind::Task
@@ -286,9 +286,9 @@ impl Seen {
                     self.have_served.insert(run.assignment.name.clone());
                 }
             }
-            Fact::Unhealthy => run.has_failed = true,
-            Fact::Signalled => drop(container.signalled_at.get_or_insert(at)),
-            Fact::Exited(code) => {
+            Transition::Unhealthy => run.has_failed = true,
+            Transition::Signalled => drop(container.signalled_at.get_or_insert(at)),
+            Transition::Exited(code) => {
                 container.exit_code = Some(code);
                 self.running.remove(&id);
                 let policy = subject.definition().restart_policy.as_ref().filter(|_| container.signalled_at.is_none());
@@ -309,7 +309,7 @@ impl Seen {
                 }
                 run.has_failed |= has_failed;
             }
-            Fact::Removed => {
+            Transition::Removed => {
                 run.has_failed = true;
                 self.existing.remove(&id);
             }

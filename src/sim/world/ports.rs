@@ -13,13 +13,8 @@ use futures::StreamExt;
 use futures::future::{BoxFuture, pending};
 use futures::stream::BoxStream;
 
-use super::disk::Space;
 use super::docker::SimDocker;
-use super::fault::{Fault, Trap};
-use super::journal::{Durability, Entry, Resource, Subject, Verb};
-use super::kernel;
-use super::program::FETCHED_SECRET;
-use super::world::World;
+use super::{World, kernel};
 use crate::actor::{MessageId, TraceEntry, Tracer};
 use crate::adapters::redb::Database;
 use crate::base::clock::{Clock, Now, Timestamp};
@@ -34,9 +29,11 @@ use crate::ports::sandbox::{CgroupDriver, Holder, Sandbox};
 use crate::ports::secrets::{Secret, SecretError, Secrets};
 use crate::ports::store::{Records, Store, StoreError, Write};
 use crate::ports::{Ports, runtime};
-use crate::spec::{Cpu, Device, Driver, Mac, Memory, SecretRef};
+use crate::sim::fault::{Crash, DiskSpace, Fault};
+use crate::sim::journal::{ContainerRef, DockerCall, Durability, Entry, Resource};
+use crate::sim::program::FETCHED_SECRET;
+use crate::spec::{Device, Driver, Mac, SecretRef};
 
-pub const MEMORY: Memory = Memory(650);
 /// Long enough for the next agent to have started and looked.
 const IN_FLIGHT: Duration = Duration::from_secs(4);
 
@@ -86,21 +83,25 @@ impl FaultPorts {
     }
 
     /// Counts an effect. Gives its trap, unless that is one which goes off first.
-    async fn begin_effect(&self) -> Option<Trap> {
+    async fn begin_effect(&self) -> Option<Crash> {
         self.unless_dead().await;
-        let trap = {
+        let crash = {
             let state = &mut *self.world.state();
             state.effects += 1;
-            state.traps.iter().position(|(at, _)| *at < state.effects).map(|due| state.traps.remove(due).1)
+            state
+                .pending_crashes
+                .iter()
+                .position(|(at, _)| *at < state.effects)
+                .map(|due| state.pending_crashes.remove(due).1)
         };
-        match trap {
-            Some(trap @ (Trap::KillBefore | Trap::PanicBefore)) => self.spring(trap).await,
-            trap => trap,
+        match crash {
+            Some(crash @ (Crash::KillBefore | Crash::PanicBefore)) => self.spring(crash).await,
+            crash => crash,
         }
     }
 
-    async fn spring<T>(&self, trap: Trap) -> T {
-        spring(&self.world, self.number, trap);
+    async fn spring<T>(&self, crash: Crash) -> T {
+        spring(&self.world, self.number, crash);
         if self.is_alive() {
             // Unlike `panic!`, this prints nothing.
             std::panic::resume_unwind(Box::new("a simulated bug"));
@@ -110,7 +111,7 @@ impl FaultPorts {
 
     async fn docker<T: Send + 'static>(
         &self,
-        (verb, subject): (Verb, Option<Arc<Subject>>),
+        (verb, subject): (DockerCall, Option<Arc<ContainerRef>>),
         deadline: Duration,
         call: impl for<'d> FnOnce(&'d SimDocker) -> BoxFuture<'d, runtime::Result<T>> + Send + 'static,
     ) -> runtime::Result<T> {
@@ -126,62 +127,66 @@ impl FaultPorts {
         deadline: Duration,
         call: impl FnOnce(World) -> F + Send + 'static,
     ) -> Option<T> {
-        let trap = self.begin_effect().await;
+        let crash = self.begin_effect().await;
         self.world.note(entry);
         let (world, number) = (self.world.clone(), self.number);
         // Once it is sent, it goes on whatever becomes of the caller.
         let sent = tokio::spawn(async move {
-            if trap == Some(Trap::KillDuring) {
+            if crash == Some(Crash::KillDuring) {
                 world.state().docker.extra_delay = IN_FLIGHT;
             }
             // The call is polled first, and so has arrived by the time that its caller dies.
             let kill =
-                async { trap.filter(|trap| *trap == Trap::KillDuring).inspect(|it| spring(&world, number, *it)) };
+                async { crash.filter(|crash| *crash == Crash::KillDuring).inspect(|it| spring(&world, number, *it)) };
             let (answer, _) = futures::future::join(call(world.clone()), kill).await;
-            trap.filter(|trap| matches!(trap, Trap::KillAfter | Trap::PowerLoss))
-                .inspect(|trap| spring(&world, number, *trap));
+            crash
+                .filter(|crash| matches!(crash, Crash::KillAfter | Crash::PowerLoss))
+                .inspect(|crash| spring(&world, number, *crash));
             answer
         });
-        let mut waiting = Rearm(&self.world, trap.filter(|trap| *trap == Trap::PanicAfter));
+        let mut waiting = Rearm(&self.world, crash.filter(|crash| *crash == Crash::PanicAfter));
         let answer = tokio::time::timeout(deadline, sent).await;
-        if let Some(trap) = waiting.1.take() {
-            return self.spring(trap).await;
+        if let Some(crash) = waiting.1.take() {
+            return self.spring(crash).await;
         }
         self.unless_dead().await;
         answer.ok().map(|answer| answer.expect("the simulated world does not panic"))
     }
 
-    fn on(&self, verb: Verb, id: &RuntimeId) -> (Verb, Option<Arc<Subject>>) {
+    fn on(&self, verb: DockerCall, id: &RuntimeId) -> (DockerCall, Option<Arc<ContainerRef>>) {
         (verb, self.world.state().docker.containers.get(id).map(|container| container.subject.clone()))
     }
 }
 
 /// A trap whose agent has died of something else is set again for the next.
-fn spring(world: &World, life: u32, trap: Trap) {
+fn spring(world: &World, life: u32, crash: Crash) {
     world.change(|state| {
         if state.life != life {
-            return state.traps.push((0, trap));
+            return state.pending_crashes.push((0, crash));
         }
-        state.note(Entry::Fault(Fault::Trap(trap)));
-        match trap {
-            Trap::KillBefore | Trap::KillDuring | Trap::KillAfter => state.kill_agent(),
-            Trap::PowerLoss => state.lose_power(),
-            Trap::PanicBefore | Trap::PanicAfter => {}
+        state.note(Entry::Fault(Fault::Crash(crash)));
+        match crash {
+            Crash::KillBefore | Crash::KillDuring | Crash::KillAfter => state.kill_agent(),
+            Crash::PowerLoss => state.lose_power(),
+            Crash::PanicBefore | Crash::PanicAfter => {}
         }
     });
 }
 
 /// So is one whose caller has gone before the answer.
-struct Rearm<'a>(&'a World, Option<Trap>);
+struct Rearm<'a>(&'a World, Option<Crash>);
 
 impl Drop for Rearm<'_> {
     fn drop(&mut self) {
-        self.1.inspect(|trap| self.0.state().traps.push((0, *trap)));
+        self.1.inspect(|crash| self.0.state().pending_crashes.push((0, *crash)));
     }
 }
 
-fn about(verb: Verb, Container { assignment, index, id, .. }: &Container) -> (Verb, Option<Arc<Subject>>) {
-    (verb, Some(Arc::new(Subject { assignment: assignment.clone(), index: *index, id: id.clone() })))
+fn about(
+    verb: DockerCall,
+    Container { assignment, index, id, .. }: &Container,
+) -> (DockerCall, Option<Arc<ContainerRef>>) {
+    (verb, Some(Arc::new(ContainerRef { assignment: assignment.clone(), index: *index, id: id.clone() })))
 }
 
 /// Makes a call on the simulated Docker with copies of its arguments, so that it can outlive the caller.
@@ -196,55 +201,55 @@ macro_rules! call {
 #[async_trait]
 impl Runtime for FaultPorts {
     async fn ensure_image(&self, container: &Container) -> runtime::Result<()> {
-        call!(self, (Verb::Pull, None), SLOW, ensure_image(container))
+        call!(self, (DockerCall::Pull, None), SLOW, ensure_image(container))
     }
 
     async fn create(&self, container: &Container) -> runtime::Result<RuntimeId> {
-        call!(self, about(Verb::Create, container), SLOW, create(container))
+        call!(self, about(DockerCall::Create, container), SLOW, create(container))
     }
 
     async fn start(&self, id: &RuntimeId, assignment: &Assignment) -> runtime::Result<()> {
-        call!(self, self.on(Verb::Start, id), SLOW, start(id, assignment))
+        call!(self, self.on(DockerCall::Start, id), SLOW, start(id, assignment))
     }
 
     async fn inspect(&self, container: &Container) -> runtime::Result<Option<Inspection>> {
-        call!(self, about(Verb::Inspect, container), QUICK, inspect(container))
+        call!(self, about(DockerCall::Inspect, container), QUICK, inspect(container))
     }
 
     async fn stop(&self, id: &RuntimeId, grace: Duration) -> runtime::Result<()> {
-        call!(self, self.on(Verb::Stop, id), grace + SLOW, stop(id; grace))
+        call!(self, self.on(DockerCall::Stop, id), grace + SLOW, stop(id; grace))
     }
 
     async fn kill(&self, id: &RuntimeId) -> runtime::Result<()> {
-        call!(self, self.on(Verb::Kill, id), SLOW, kill(id))
+        call!(self, self.on(DockerCall::Kill, id), SLOW, kill(id))
     }
 
     async fn remove(&self, container: &Container) -> runtime::Result<()> {
-        call!(self, about(Verb::Remove, container), SLOW, remove(container))
+        call!(self, about(DockerCall::Remove, container), SLOW, remove(container))
     }
 
     async fn remove_stray(&self, id: &RuntimeId) -> runtime::Result<()> {
-        call!(self, self.on(Verb::Remove, id), SLOW, remove_stray(id))
+        call!(self, self.on(DockerCall::Remove, id), SLOW, remove_stray(id))
     }
 
     async fn succeeds(&self, id: &RuntimeId, argv: Vec<String>, timeout: Duration) -> runtime::Result<bool> {
-        call!(self, self.on(Verb::Probe, id), timeout, succeeds(id; argv, timeout))
+        call!(self, self.on(DockerCall::Probe, id), timeout, succeeds(id; argv, timeout))
     }
 
     async fn remove_volumes(&self, assignment: &Assignment) -> runtime::Result<()> {
-        call!(self, (Verb::Sweep, None), SLOW, remove_volumes(assignment))
+        call!(self, (DockerCall::Sweep, None), SLOW, remove_volumes(assignment))
     }
 
     async fn remove_network(&self) -> runtime::Result<()> {
-        call!(self, (Verb::Sweep, None), SLOW, remove_network())
+        call!(self, (DockerCall::Sweep, None), SLOW, remove_network())
     }
 
     async fn list(&self) -> runtime::Result<Vec<ListedContainer>> {
-        call!(self, (Verb::List, None), QUICK, list())
+        call!(self, (DockerCall::List, None), QUICK, list())
     }
 
     async fn recovered_containers(&self) -> runtime::Result<Vec<RecoveredContainer>> {
-        call!(self, (Verb::List, None), QUICK, recovered_containers())
+        call!(self, (DockerCall::List, None), QUICK, recovered_containers())
     }
 
     fn events(&self, since: Timestamp) -> BoxStream<'static, runtime::Result<Event>> {
@@ -260,20 +265,20 @@ impl Runtime for FaultPorts {
 impl Store for FaultPorts {
     async fn commit(&self, writes: Vec<Write>) -> Result<(), StoreError> {
         let _turn = self.store_turn.lock().await;
-        self.world.dally(0..=8).await;
-        let trap = self.begin_effect().await;
-        if matches!(trap, Some(Trap::KillDuring | Trap::PowerLoss)) {
+        self.world.random_delay(0..=8).await;
+        let crash = self.begin_effect().await;
+        if matches!(crash, Some(Crash::KillDuring | Crash::PowerLoss)) {
             self.world.change(|state| state.disk.cut_next_commit(state.rng.bool()));
         }
         let committed = self.database().commit(&writes);
         let outcome = match &committed {
             Ok(()) => Durability::Sure,
-            Err(_) if trap.is_none() && self.world.state().disk.space() == Space::None => Durability::None,
+            Err(_) if crash.is_none() && self.world.state().disk.space() == DiskSpace::None => Durability::None,
             Err(_) => Durability::Unsure,
         };
         self.world.note(Entry::Committed(writes, outcome));
-        match trap {
-            Some(trap) => self.spring(trap).await,
+        match crash {
+            Some(crash) => self.spring(crash).await,
             None => committed,
         }
     }
@@ -302,7 +307,7 @@ impl Host for FaultPorts {
     }
 
     fn capacity(&self) -> Capacity {
-        Capacity { cpu: Cpu::CORE, memory: MEMORY, gpus: 0 }
+        self.world.state().capacity
     }
 
     fn entropy(&self) -> u64 {
@@ -310,8 +315,9 @@ impl Host for FaultPorts {
     }
 
     async fn accepts(&self, address: SocketAddr) -> bool {
-        let listens =
-            |subject: &Subject| subject.definition().port_mappings.iter().any(|m| m.container_port == address.port());
+        let listens = |subject: &ContainerRef| {
+            subject.definition().port_mappings.iter().any(|m| m.container_port == address.port())
+        };
         self.world.state().docker.running().any(|(_, container)| container.is_serving && listens(&container.subject))
     }
 
@@ -376,9 +382,9 @@ impl Sandbox for FaultPorts {
     }
 
     async fn confine(&self, assignment: &Assignment, _: CgroupDriver) -> io::Result<String> {
-        let trap = self.begin_effect().await;
+        let crash = self.begin_effect().await;
         self.world.change(|state| state.take(&assignment.run, Resource::Cgroup));
-        if let Some(trap) = trap { self.spring(trap).await } else { Ok(assignment.run.flat()) }
+        if let Some(crash) = crash { self.spring(crash).await } else { Ok(assignment.run.flat()) }
     }
 
     async fn await_interface(&self, mac: Mac) -> io::Result<()> {

@@ -2,23 +2,25 @@
 
 use strum::VariantArray;
 
-use super::*;
 use crate::model::{VolumeAction, VolumeState, VolumeStatus};
-use crate::sim::classics::{disks, succeeded, with_volumes};
-use crate::sim::client::Step::{Ask, Await};
-use crate::sim::client::{Goal, Request, Step};
-use crate::sim::fault::Trap;
-use crate::sim::journal::Line;
+use crate::ports::csi::{Code, Rpc};
+use crate::sim::fault::Crash;
+use crate::sim::journal::{Entry, Line};
 use crate::sim::program::{Program, name, stack};
-use crate::sim::standard::seconds;
+use crate::sim::scenarios::csi::{disks, succeeded, with_volumes};
+use crate::sim::scenarios::standard::seconds;
+use crate::sim::script::Step::{Ask, Await};
+use crate::sim::script::{Goal, Request, Step};
+use crate::sim::world::csi::{DriverBehavior, FailedCall};
 use crate::sim::{Scenario, check, explore, run};
+use crate::spec::{CsiVolume, Size};
 
 const GIB: i64 = 1 << 30;
-const IN_DOUBT: [Mishap; 2] =
-    [Mishap { code: Code::DeadlineExceeded, does_its_work: true }, idle(Code::Unauthenticated)];
+const IN_DOUBT: [FailedCall; 2] =
+    [FailedCall { code: Code::DeadlineExceeded, does_its_work: true }, idle(Code::Unauthenticated)];
 
-const fn idle(code: Code) -> Mishap {
-    Mishap { code, does_its_work: false }
+const fn idle(code: Code) -> FailedCall {
+    FailedCall { code, does_its_work: false }
 }
 
 fn apply_as(volume: &str, size: i64, fs_type: &str) -> Vec<Step> {
@@ -41,12 +43,12 @@ fn attach() -> Vec<Step> {
     vec![Ask(Request::Attach(name("pg"))), Await(Goal::Ready)]
 }
 
-fn scenario(quirks: Quirks, script: &[Vec<Step>]) -> Scenario {
-    Scenario { quirks, ..Scenario::new("volume", script.concat()) }
+fn scenario(driver_behavior: DriverBehavior, script: &[Vec<Step>]) -> Scenario {
+    Scenario { driver_behavior, ..Scenario::new("volume", script.concat()) }
 }
 
-fn creating(creates: &'static [Mishap], script: &[Vec<Step>]) -> Scenario {
-    scenario(Quirks { creates, ..Quirks::default() }, script)
+fn creating(creates: &'static [FailedCall], script: &[Vec<Step>]) -> Scenario {
+    scenario(DriverBehavior { creates, ..DriverBehavior::default() }, script)
 }
 
 struct Played(Vec<Line>);
@@ -99,7 +101,7 @@ fn the_checker_objects_to_a_volume_that_is_dropped_and_not_deleted() {
 
 #[test]
 fn a_changed_request_goes_through_after_a_create_in_doubt() {
-    static NOTHING_MADE: [Mishap; 2] = [idle(Code::Internal), idle(Code::PermissionDenied)];
+    static NOTHING_MADE: [FailedCall; 2] = [idle(Code::Internal), idle(Code::PermissionDenied)];
     let played = Played::of(&creating(&NOTHING_MADE, &[apply(9 * GIB), apply_as("pg", GIB, "xfs")]));
     assert_eq!(played.standing(), Some((VolumeState::Created, Some(Size(GIB)), false)));
 
@@ -121,17 +123,17 @@ fn a_volume_that_an_earlier_request_made_is_not_taken_for_another_kind() {
 
 #[test]
 fn a_refusal_after_a_snapshot_in_doubt_leaks_no_snapshot() {
-    let quirks = Quirks { snapshots: &IN_DOUBT, ..Quirks::default() };
+    let driver_behavior = DriverBehavior { snapshots: &IN_DOUBT, ..DriverBehavior::default() };
     let taken = [apply(GIB), ask(VolumeAction::Snapshot(name("s")))].concat();
     for (end, deletes) in [(VolumeAction::RemoveSnapshot(name("s")), 1), (VolumeAction::ForgetSnapshot(name("s")), 0)] {
-        let played = Played::of(&scenario(quirks, &[taken.clone(), ask(end), ask(VolumeAction::Remove)]));
+        let played = Played::of(&scenario(driver_behavior, &[taken.clone(), ask(end), ask(VolumeAction::Remove)]));
         assert_eq!((played.volume(), played.count("delete-snapshot")), (None, deletes));
     }
 }
 
 #[test]
 fn a_volume_whose_id_cannot_be_had_is_kept_until_it_is_forgotten() {
-    static LOCKED_OUT: [Mishap; 3] = [IN_DOUBT[0], IN_DOUBT[1], IN_DOUBT[1]];
+    static LOCKED_OUT: [FailedCall; 3] = [IN_DOUBT[0], IN_DOUBT[1], IN_DOUBT[1]];
     let removal = [apply(GIB), ask(VolumeAction::Remove)].concat();
     let played = Played::of(&creating(&LOCKED_OUT, std::slice::from_ref(&removal)));
     assert!(played.volume().unwrap().error.as_ref().unwrap().contains("`longshore volume forget pg`"));
@@ -141,7 +143,7 @@ fn a_volume_whose_id_cannot_be_had_is_kept_until_it_is_forgotten() {
 
 #[test]
 fn a_detach_that_is_not_found_is_repeated_until_it_works_or_the_volume_is_forgotten() {
-    let lost = |lost_detaches| Quirks { lost_detaches, ..Quirks::default() };
+    let lost = |lost_detaches| DriverBehavior { lost_detaches, ..DriverBehavior::default() };
     let played = Played::of(&scenario(lost(3), &[apply(GIB), attach(), ask(VolumeAction::Detach)]));
     assert_eq!((played.count("detach"), played.volume().unwrap().error.as_ref()), (1, None));
 
@@ -152,11 +154,11 @@ fn a_detach_that_is_not_found_is_repeated_until_it_works_or_the_volume_is_forgot
 
 #[test]
 fn a_driver_that_expands_on_its_node_alone_does_so_once_the_volume_is_mounted() {
-    let quirks = Quirks { expands_on_node_alone: true, ..Quirks::default() };
+    let driver_behavior = DriverBehavior { expands_on_node_alone: true, ..DriverBehavior::default() };
     let asked = [apply(GIB), ask(VolumeAction::Expand(Size(2 * GIB)))].concat();
-    let played = Played::of(&scenario(quirks, std::slice::from_ref(&asked)));
+    let played = Played::of(&scenario(driver_behavior, std::slice::from_ref(&asked)));
     assert_eq!(played.standing(), Some((VolumeState::Created, Some(Size(GIB)), false)));
-    let played = Played::of(&scenario(quirks, &[asked, attach()]));
+    let played = Played::of(&scenario(driver_behavior, &[asked, attach()]));
     assert_eq!((played.volume().unwrap().size, played.count("expand-on-node")), (Some(Size(2 * GIB)), 1));
 }
 
@@ -170,12 +172,18 @@ fn long_names_fit_a_strict_driver() {
 
 #[test]
 fn a_crash_at_any_effect_of_a_doubtful_life_leaks_no_volume() {
-    let quirks = Quirks { creates: &IN_DOUBT, lost_detaches: 1, expands_on_node_alone: true, ..Quirks::default() };
+    let driver_behavior = DriverBehavior {
+        creates: &IN_DOUBT,
+        lost_detaches: 1,
+        expands_on_node_alone: true,
+        ..DriverBehavior::default()
+    };
     for end in [VolumeAction::Remove, VolumeAction::Forget] {
-        let life = scenario(quirks, &[apply(GIB), apply(2 * GIB), attach(), ask(end)]);
-        let traps = (0..run::play(&life).effects).flat_map(|effect| Trap::VARIANTS.iter().map(move |it| (effect, *it)));
-        let crash = |trap| Scenario { name: format!("{trap:?}"), trap: Some(trap), ..life.clone() };
-        let found = explore(traps.map(crash).collect::<Vec<_>>());
+        let life = scenario(driver_behavior, &[apply(GIB), apply(2 * GIB), attach(), ask(end)]);
+        let pending_crashes =
+            (0..run::play(&life).effects).flat_map(|effect| Crash::VARIANTS.iter().map(move |it| (effect, *it)));
+        let crash = |crash| Scenario { name: format!("{crash:?}"), crash: Some(crash), ..life.clone() };
+        let found = explore(pending_crashes.map(crash).collect::<Vec<_>>());
         assert!(found.failures().is_empty(), "{found}");
     }
 }

@@ -3,23 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::client::Step::{Ask, Await, Pause, Suffer};
-use super::client::{Goal, Request, Step};
-use super::fault::{Fault, Trap};
-use super::journal::{Entry, Fact, Line};
-use super::program::{COLLECTOR, Client, Program, Vary, daemon, equipped, grouped, name, service, stack, task};
-use super::scenario::Scenario;
+use super::Scenario;
+use crate::sim::fault::{Crash, Fault};
+use crate::sim::journal::{Entry, Line, Transition};
+use crate::sim::program::{
+    Client, ContainerBuilder, LOG_DAEMON, Program, daemon, name, service, stack, task, with_awsvpc, with_devices,
+};
+use crate::sim::script::Step::{Ask, Await, Inject, Pause};
+use crate::sim::script::{Goal, Request, Step};
 use crate::spec::{Condition, Cpu, Daemon, Service, TaskDefinition, VolumesFrom};
 
 pub const DRAIN: Step = Ask(Request::Drain { deadline: None, keep_daemons: false });
 
 pub fn workloads() -> Vec<Scenario> {
-    [
-        vec![restart(), drain(), crash_loop(), rollout(), one_offs(), group(), resources(), attached()],
-        super::classics::workloads(),
-        super::releases::workloads(),
-    ]
-    .concat()
+    vec![restart(), drain(), crash_loop(), rollout(), one_offs(), group(), resources(), attached()]
 }
 
 pub fn seconds(seconds: u64) -> Step {
@@ -29,42 +26,43 @@ pub fn seconds(seconds: u64) -> Step {
 /// It takes a moment to be healthy, and long before Docker says so.
 pub fn logs(version: u32) -> Daemon {
     let sink = Program { serves_after: 600, version, ..Program::server(300) }.container("sink");
-    daemon(task(COLLECTOR, [sink.checked(Duration::from_secs(10)).memory(50)]), &[])
+    daemon(task(LOG_DAEMON, [sink.health_check(Duration::from_secs(10)).memory(50)]), &[])
 }
 
 /// It is ready when it listens.
 pub fn proxy(version: u32) -> Daemon {
     let proxy = Program { serves_after: 300, version, ..Program::server(800) }.container("proxy");
-    daemon(task("proxy", [proxy.port(80).memory(50).logging()]), &[COLLECTOR])
+    daemon(task("proxy", [proxy.port(80).memory(50).log_to_fluentd()]), &[LOG_DAEMON])
 }
 
 pub fn web(program: Program, count: u32) -> Service {
-    service(task("web", [program.container("app").memory(100).logging()]), count)
+    service(task("web", [program.container("app").memory(100).log_to_fluentd()]), count)
 }
 
 /// A preparation, a sidecar and the main container, each waiting for the one before.
 pub fn migration(family: &str, main: Program) -> Arc<TaskDefinition> {
-    let prepare = Program::job(400, 0).container("prepare").aside();
+    let prepare = Program::job(400, 0).container("prepare").non_essential();
     let tunnel =
-        Program { serves_after: 200, ..Program::server(500) }.container("tunnel").checked(Duration::from_secs(2));
-    let main = main.container("main").after("tunnel", Condition::Healthy).logging();
+        Program { serves_after: 200, ..Program::server(500) }.container("tunnel").health_check(Duration::from_secs(2));
+    let main = main.container("main").after("tunnel", Condition::Healthy).log_to_fluentd();
     task(family, [main, tunnel.after("prepare", Condition::Success), prepare])
 }
 
 /// When each container of this name had such a thing happen.
-pub fn times(journal: &[Line], of: &str, is: impl Fn(Fact) -> bool) -> Vec<Duration> {
-    let matters = |line: &&Line| matches!(&line.entry, Entry::Happened(subject, fact) if is(*fact) && subject.assignment.name.as_str() == of);
+pub fn times(journal: &[Line], of: &str, is: impl Fn(Transition) -> bool) -> Vec<Duration> {
+    let matters = |line: &&Line| matches!(&line.entry, Entry::Happened(subject, transition) if is(*transition) && subject.assignment.name.as_str() == of);
     journal.iter().filter(matters).map(|line| line.at).collect()
 }
 
 pub fn restart() -> Scenario {
     let mut script = vec![Ask(Request::Apply(stack([logs(1), proxy(1)], [web(Program::server(500), 2)])))];
-    for trap in [Trap::KillAfter, Trap::KillDuring, Trap::KillBefore, Trap::KillAfter] {
-        script.extend([Pause(Duration::from_millis(1_700)), Suffer(Fault::Trap(trap))]);
+    for crash in [Crash::KillAfter, Crash::KillDuring, Crash::KillBefore, Crash::KillAfter] {
+        script.extend([Pause(Duration::from_millis(1_700)), Inject(Fault::Crash(crash))]);
     }
-    script.extend([Await(Goal::Ready), seconds(20), Suffer(Fault::Reboot), seconds(1), Await(Goal::Ready)]);
+    script.extend([Await(Goal::Ready), seconds(20), Inject(Fault::Reboot), seconds(1), Await(Goal::Ready)]);
     let once_in_each_boot = |journal: &[Line]| {
-        let created = [COLLECTOR, "proxy", "web"].map(|name| times(journal, name, |fact| fact == Fact::Created).len());
+        let created = [LOG_DAEMON, "proxy", "web"]
+            .map(|name| times(journal, name, |transition| transition == Transition::Created).len());
         (created != [2, 2, 4]).then(|| format!("each container should be created once in each boot, not {created:?}"))
     };
     Scenario { expectation: Some(once_in_each_boot), ..Scenario::new("restart", script) }
@@ -72,20 +70,22 @@ pub fn restart() -> Scenario {
 
 pub fn drain() -> Scenario {
     let script = vec![
-        Ask(Request::Apply(stack([logs(1), proxy(1)], [web(Program::deaf(), 1)]))),
-        Ask(Request::Run(migration("report", Program::deaf()), 1)),
+        Ask(Request::Apply(stack([logs(1), proxy(1)], [web(Program::ignoring_sigterm(), 1)]))),
+        Ask(Request::Run(migration("report", Program::ignoring_sigterm()), 1)),
         seconds(15),
         DRAIN,
-        Suffer(Fault::KillContainer(Some(COLLECTOR))),
+        Inject(Fault::KillContainer(Some(LOG_DAEMON))),
         seconds(3),
-        Suffer(Fault::KillAgent),
+        Inject(Fault::KillAgent),
         Await(Goal::Drained),
     ];
     let last_down = |journal: &[Line]| {
-        let exits =
-            ["web", "report", "proxy"].map(|name| times(journal, name, |fact| matches!(fact, Fact::Exited(_))).pop());
-        let (starts, signal) =
-            (times(journal, COLLECTOR, |f| f == Fact::Started), times(journal, COLLECTOR, |f| f == Fact::Signalled));
+        let exits = ["web", "report", "proxy"]
+            .map(|name| times(journal, name, |transition| matches!(transition, Transition::Exited(_))).pop());
+        let (starts, signal) = (
+            times(journal, LOG_DAEMON, |f| f == Transition::Started),
+            times(journal, LOG_DAEMON, |f| f == Transition::Signalled),
+        );
         let is_right = starts.len() == 2 && exits.iter().all(|exit| exit.is_some() && exit.as_ref() < signal.first());
         (!is_right).then(|| "the log daemon should be restarted, and be signalled after all else has exited".to_owned())
     };
@@ -94,11 +94,13 @@ pub fn drain() -> Scenario {
 
 pub fn crash_loop() -> Scenario {
     let flaky = Program { fails_first: 7, serves_after: 100, ..Program::server(100) }.container("sink");
-    let logs = daemon(task(COLLECTOR, [flaky.checked(Duration::from_secs(1))]), &[]);
+    let logs = daemon(task(LOG_DAEMON, [flaky.health_check(Duration::from_secs(1))]), &[]);
     let apply = Ask(Request::Apply(stack([logs], [web(Program::server(100), 1)])));
     let doubling = |journal: &[Line]| {
-        let (exits, starts) =
-            (times(journal, COLLECTOR, |f| f == Fact::Exited(1)), times(journal, COLLECTOR, |f| f == Fact::Started));
+        let (exits, starts) = (
+            times(journal, LOG_DAEMON, |f| f == Transition::Exited(1)),
+            times(journal, LOG_DAEMON, |f| f == Transition::Started),
+        );
         let waits: Vec<_> =
             exits.iter().zip(starts.iter().skip(1)).map(|(exit, start)| (*start - *exit).as_secs_f64()).collect();
         let least = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 50.0];
@@ -106,7 +108,7 @@ pub fn crash_loop() -> Scenario {
             waits.len() == 7 && waits.iter().zip(least).all(|(wait, least)| (least..least * 1.2 + 1.0).contains(wait));
         (!is_right).then(|| format!("the waits should double from 1 s up to a minute, and were {waits:.1?}"))
     };
-    let script = vec![apply, seconds(25), Suffer(Fault::KillAgent), seconds(1), Await(Goal::Ready)];
+    let script = vec![apply, seconds(25), Inject(Fault::KillAgent), seconds(1), Await(Goal::Ready)];
     Scenario { expectation: Some(doubling), ..Scenario::new("crash-loop", script) }
 }
 
@@ -141,11 +143,13 @@ fn one_offs() -> Scenario {
 
 /// An `awsvpc` task with a secret. Its sidecar exits and is restarted, again and again, until the task's time is up.
 fn group() -> Scenario {
-    let (sidecar, main) = (Program::job(1_500, 9).container("sidecar").aside(), Program::server(300).container("main"));
-    let mut job = grouped(task("job", [sidecar, main]));
+    let (sidecar, main) =
+        (Program::job(1_500, 9).container("sidecar").non_essential(), Program::server(300).container("main"));
+    let mut job = with_awsvpc(task("job", [sidecar, main]));
     Arc::make_mut(&mut job).max_runtime = Some(Duration::from_secs(6));
     let restarted = |journal: &[Line]| {
-        let counts = [Fact::Created, Fact::Started].map(|wanted| times(journal, "job", |fact| fact == wanted).len());
+        let counts = [Transition::Created, Transition::Started]
+            .map(|wanted| times(journal, "job", |transition| transition == wanted).len());
         (counts[0] != 3 || counts[1] < 5)
             .then(|| format!("three containers should make five starts or more, not {counts:?}"))
     };
@@ -159,17 +163,21 @@ fn group() -> Scenario {
 /// container that cannot start. The client of a second task has died.
 pub fn attached() -> Scenario {
     let job = |client| Program { client: Some(client), ..Program::job(300, 0) }.container("main");
-    let data = Program::deaf().container("data").aside().with(|it| it.entry_point = vec!["/absent".to_owned()]);
+    let data = Program::ignoring_sigterm()
+        .container("data")
+        .non_essential()
+        .with(|it| it.entry_point = vec!["/absent".to_owned()]);
     let from = VolumesFrom { source_container: name("data"), read_only: false };
     let main = job(Client::Attaches).with(|it| it.volumes_from.push(from)).after("first", Condition::Success);
-    let first = Program::job(1_000, 0).container("first").aside();
+    let first = Program::job(1_000, 0).container("first").non_essential();
     let script = vec![
         Ask(Request::Run(task("attached", [main, data, first]), 1)),
         Ask(Request::Run(task("orphan", [job(Client::Dies)]), 2)),
         Await(Goal::Finished),
     ];
     let all_run = |journal: &[Line]| {
-        let exits = ["attached", "orphan"].map(|name| times(journal, name, |fact| fact == Fact::Exited(0)).len());
+        let exits = ["attached", "orphan"]
+            .map(|name| times(journal, name, |transition| transition == Transition::Exited(0)).len());
         (exits != [2, 1]).then(|| format!("every container that can start should succeed, and {exits:?} did"))
     };
     Scenario { expectation: Some(all_run), cancels_starts: true, ..Scenario::new("attached", script) }
@@ -179,7 +187,7 @@ pub fn attached() -> Scenario {
 /// A third has one container, and a cgroup only for its CPU weight.
 fn resources() -> Scenario {
     let job = |gpus| {
-        equipped(
+        with_devices(
             task("job", [Program::job(800, 0).container("main"), Program::server(400).container("helper")]),
             gpus,
             true,

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use strum::VariantArray;
 
-use super::journal::{Entry, Resource};
-use super::world::{State, World};
+use super::{State, World};
 use crate::model::{Assignment, CapabilityStatus, HostCapabilities, RunId};
 use crate::ports::sandbox::Holder;
+use crate::sim::journal::{Entry, Resource};
+use crate::sim::program::MAC;
 use crate::spec::{Capability, Mac};
 
 pub const GPUS: [&str; 2] = ["gpu-a", "gpu-b"];
-pub const MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
 /// The interface is plugged in this long after each boot.
 const PLUGGED_IN: Duration = Duration::from_secs(2);
 /// Few enough that a leak soon uses them up.
@@ -84,7 +84,7 @@ impl World {
         if let Some(address) = self.state().kernel.addresses.get(run) {
             return Ok(Some(*address));
         }
-        self.dally(20..=200).await;
+        self.random_delay(20..=200).await;
         let lease = self.change(|state| {
             let is_there = state.boots == boots && state.docker.running().any(|(id, _)| *id == holder.id);
             let lease = (2..ADDRESSES).find(|it| is_there && !state.is_held(Resource::Lease(*it)));
@@ -92,7 +92,7 @@ impl World {
                 .inspect(|lease| state.take(run, Resource::Lease(*lease)))
                 .ok_or_else(|| io::Error::other("no process, or no address"))
         })?;
-        self.dally(20..=200).await;
+        self.random_delay(20..=200).await;
         self.change(|state| {
             if state.boots != boots {
                 return Err(io::Error::other("no namespace"));
@@ -105,7 +105,7 @@ impl World {
     pub async fn release(&self, run: &RunId) -> io::Result<()> {
         let turn = self.state().kernel.turns.entry(run.clone()).or_default().clone();
         let _turn = turn.lock().await;
-        self.dally(5..=200).await;
+        self.random_delay(5..=200).await;
         self.change(|state| {
             if let Some(left) = state.kernel.failing_releases.checked_sub(1) {
                 state.kernel.failing_releases = left;

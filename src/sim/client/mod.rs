@@ -1,101 +1,23 @@
 //! The user: follows a script, and sends each request again until it is sure of the outcome.
 
-use std::fmt;
+mod attach;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::attach;
-use super::fault::Fault;
 use super::journal::{Answer, Entry};
 use super::program::{Program, name};
+use super::script::{Goal, Request, Step};
 use super::world::World;
-use crate::base::text::listed;
 use crate::engine::EngineHandle;
-use crate::model::{
-    Apply, Drain, DrainCause, DrainState, Kind, RequestError, RunTask, Snapshot, State, Stop, VolumeAction,
-    WorkloadState,
-};
-use crate::spec::{Name, Stack, TaskDefinition, VolumeSource};
+use crate::model::{Apply, Drain, DrainCause, RequestError, RunTask, Snapshot, Stop, VolumeAction};
+use crate::spec::{Name, TaskDefinition, VolumeSource};
 
 /// Far longer than any fault and any back-off.
-pub const PATIENCE: Duration = Duration::from_secs(1_800);
+pub const STEP_TIMEOUT: Duration = Duration::from_secs(1_800);
 const POLL: Duration = Duration::from_millis(250);
-
-#[derive(Clone, Debug)]
-pub enum Step {
-    Ask(Request),
-    /// Whatever the answer is, the request is not sent again.
-    #[cfg(test)]
-    AskOnce(Request),
-    Pause(Duration),
-    Await(Goal),
-    /// The script goes on while the fault lasts.
-    Suffer(Fault),
-}
-
-#[derive(Clone, Debug)]
-pub enum Request {
-    /// With `--prune`.
-    Apply(Stack),
-    /// With a token. A volume of its that is not bound is bound to `cache`.
-    Run(Arc<TaskDefinition>, usize),
-    /// With `--force`.
-    Stop {
-        target: Name,
-        remove: bool,
-    },
-    Drain {
-        deadline: Option<Duration>,
-        keep_daemons: bool,
-    },
-    Resume,
-    Attach(Name),
-    Volume(Name, VolumeAction),
-}
-
-#[derive(Clone, Copy, Debug, strum::Display)]
-pub enum Goal {
-    #[strum(to_string = "every daemon and service is ready, or a job has failed")]
-    Ready,
-    #[strum(to_string = "every one-off task has ended")]
-    Finished,
-    #[strum(to_string = "the host is drained")]
-    Drained,
-}
-
-impl Goal {
-    fn is_met(self, Snapshot { host, tasks }: &Snapshot) -> bool {
-        match self {
-            Goal::Ready => {
-                use WorkloadState::{Failed, Finished, Idle, Ready};
-                let has_failed_job = host.workloads.iter().any(|it| it.kind == Kind::Job && it.state == Failed);
-                let is_ready = host.workloads.iter().all(|it| matches!(it.state, Ready | Idle | Finished));
-                (is_ready || has_failed_job) && host.volumes.iter().all(|it| it.waiting.is_none())
-            }
-            Goal::Finished => tasks.iter().all(|task| task.kind != Kind::Task || task.state == State::Stopped),
-            Goal::Drained => host.drain.as_ref().is_some_and(|drain| drain.state == DrainState::Drained),
-        }
-    }
-}
-
-impl fmt::Display for Request {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Request::Apply(stack) => write!(f, "applies {}", listed(stack.workloads().map(|(name, _)| name))),
-            Request::Run(task, _) => write!(f, "runs {}", task.family),
-            Request::Stop { target, remove } => write!(f, "{} {target}", if *remove { "removes" } else { "stops" }),
-            Request::Drain { deadline, keep_daemons } => {
-                let deadline = deadline.map(|deadline| format!(" within {deadline:?}")).unwrap_or_default();
-                write!(f, "drains the {}{deadline}", if *keep_daemons { "tasks" } else { "host" })
-            }
-            Request::Attach(volume) => write!(f, "attaches volume {volume}"),
-            Request::Volume(volume, action) => write!(f, "asks of volume {volume}: {action:?}"),
-            Request::Resume => write!(f, "resumes"),
-        }
-    }
-}
 
 pub async fn play(world: &World, script: &[Step]) {
     let mut faults = Vec::new();
@@ -104,18 +26,18 @@ pub async fn play(world: &World, script: &[Step]) {
     }
     for step in script.iter().cloned() {
         let (what, done) = match step {
-            Step::Ask(request) => (format!("it {request}"), timeout(PATIENCE, insist(world, &request)).await),
+            Step::Ask(request) => (format!("it {request}"), timeout(STEP_TIMEOUT, insist(world, &request)).await),
             #[cfg(test)]
             Step::AskOnce(request) => {
                 ask(world, &request).await;
                 continue;
             }
-            Step::Await(goal) => (goal.to_string(), timeout(PATIENCE, reach(world, goal)).await),
+            Step::Await(goal) => (goal.to_string(), timeout(STEP_TIMEOUT, reach(world, goal)).await),
             Step::Pause(span) => {
                 sleep(span).await;
                 continue;
             }
-            Step::Suffer(fault) => {
+            Step::Inject(fault) => {
                 let world = world.clone();
                 faults.push(tokio::spawn(async move { fault.inject(&world).await }));
                 tokio::task::yield_now().await;
@@ -146,10 +68,10 @@ async fn reach(world: &World, goal: Goal) {
 
 async fn insist(world: &World, request: &Request) {
     while !ask(world, request).await {
-        world.dally(500..=3_000).await;
+        world.random_delay(500..=3_000).await;
     }
     // Nobody types two commands in one instant.
-    world.dally(50..=100).await;
+    world.random_delay(50..=100).await;
 }
 
 /// Says whether the answer is final.

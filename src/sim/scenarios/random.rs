@@ -7,23 +7,23 @@ use std::time::Duration;
 use fastrand::Rng;
 use strum::VariantArray;
 
-use super::classics::{DISKS, db, disks, user, with_volumes};
-use super::client::Step::{Ask, Await, Pause};
-use super::client::{Goal, Request, Step};
-use super::csi::Quirks;
-use super::disk::Space;
-use super::fault::{Fault, Trap};
-use super::program::{COLLECTOR, Client, Program, Vary, daemon, equipped, grouped, name, service, stack, task};
-use super::releases;
+use super::csi::{DISKS, db, disks, user, with_volumes};
 use super::releases::MIGRATE;
-use super::scenario::Scenario;
 use super::standard::{DRAIN, logs, migration, proxy, web};
+use super::{Scenario, releases};
+use crate::sim::fault::{Crash, DiskSpace, Fault};
+use crate::sim::program::{
+    Client, ContainerBuilder, LOG_DAEMON, Program, daemon, name, service, stack, task, with_awsvpc, with_devices,
+};
+use crate::sim::script::Step::{Ask, Await, Pause};
+use crate::sim::script::{Goal, Request, Step};
+use crate::sim::world::csi::DriverBehavior;
 use crate::spec::{Condition, Daemon, DeploymentLimits, Restart, Service, Stack, TaskDefinition, Update};
 
 pub fn scenario(seed: u64) -> Scenario {
     let mut rng = Rng::with_seed(seed);
     let mut storage = Rng::with_seed(!seed);
-    let (has_volumes, quirks) = (seed.is_multiple_of(2), Quirks::random(&mut storage));
+    let (has_volumes, driver_behavior) = (seed.is_multiple_of(2), DriverBehavior::random(&mut storage));
     let mut user = User {
         shape: rng.u64(..),
         versions: [1; 7],
@@ -50,7 +50,7 @@ pub fn scenario(seed: u64) -> Scenario {
     Scenario {
         seed,
         faults,
-        quirks,
+        driver_behavior,
         failing_releases: if seed % 10 == 3 { 2 } else { 0 },
         cancels_starts: seed % 7 < 3,
         ..Scenario::new(seed, user.script)
@@ -73,9 +73,9 @@ fn fault(kind: usize, rng: &mut Rng) -> Fault {
         8 => Fault::KillContainer(None),
         9 => Fault::RemoveContainer(None),
         10 => Fault::Sicken(None),
-        11 | 12 => Fault::Disk([Space::Reserve, Space::None, Space::Unsure][rng.usize(..3)], span),
+        11 | 12 => Fault::Disk([DiskSpace::Reserve, DiskSpace::None, DiskSpace::Unsure][rng.usize(..3)], span),
         13 => Fault::ClockJump(rng.i32(-48..=48)),
-        _ => Fault::Trap(Trap::VARIANTS[rng.usize(..Trap::VARIANTS.len())]),
+        _ => Fault::Crash(Crash::VARIANTS[rng.usize(..Crash::VARIANTS.len())]),
     }
 }
 
@@ -113,7 +113,7 @@ impl User {
                     self.apply();
                 }
                 6 => {
-                    let target = name([COLLECTOR, "proxy", "web", "job", "shop"][self.rng.usize(..5)]);
+                    let target = name([LOG_DAEMON, "proxy", "web", "job", "shop"][self.rng.usize(..5)]);
                     self.script.push(Ask(Request::Stop { target, remove: self.rng.bool() }));
                     span += self.pause();
                     self.apply();
@@ -156,10 +156,10 @@ impl User {
         let exporter = program(&mut shape, v_stats).container("exporter");
         let stats =
             task("stats", [exporter, server(&mut shape).container("relay").after("exporter", Condition::Start)]);
-        let stats = Daemon { required: false, ..daemon(stats, if shape.bool() { &[COLLECTOR] } else { &[] }) };
+        let stats = Daemon { required: false, ..daemon(stats, if shape.bool() { &[LOG_DAEMON] } else { &[] }) };
         let api = task(
             "api",
-            [program(&mut shape, v_api).container("api").port(443).memory(100).checked(Duration::from_secs(3))],
+            [program(&mut shape, v_api).container("api").port(443).memory(100).health_check(Duration::from_secs(3))],
         );
         let daemons = [
             Some(Daemon { restart, ..logs(v_logs) }),
@@ -202,7 +202,7 @@ impl User {
         // One that never ends would keep the next waiting for ever.
         let ends = Program::of(&task.containers[0]).exits.is_some();
         let task = if ends && task.pause().is_some() {
-            equipped(task, 1 + token as u32 % 2, !token.is_multiple_of(3))
+            with_devices(task, 1 + token as u32 % 2, !token.is_multiple_of(3))
         } else {
             task
         };
@@ -211,7 +211,7 @@ impl User {
 
     fn shaped(&self, task: Arc<TaskDefinition>) -> Arc<TaskDefinition> {
         let maps_ports = task.containers.iter().any(|container| !container.port_mappings.is_empty());
-        if self.has_groups && !maps_ports { grouped(task) } else { task }
+        if self.has_groups && !maps_ports { with_awsvpc(task) } else { task }
     }
 }
 
@@ -230,5 +230,5 @@ fn broken(mut stack: Stack, rng: &mut Rng) -> Stack {
 }
 
 fn server(rng: &mut Rng) -> Program {
-    if rng.u8(..4) == 0 { Program::deaf() } else { Program::server(rng.u64(1..4_000)) }
+    if rng.u8(..4) == 0 { Program::ignoring_sigterm() } else { Program::server(rng.u64(1..4_000)) }
 }

@@ -15,18 +15,18 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 pub use self::calls::SimDocker;
-use super::journal::{Entry, EventFate, Fact, Subject};
-use super::program::Program;
-use super::world::{State, World};
+use super::{State, World};
 use crate::base::clock::Timestamp;
 use crate::model::{Health, RunId, RuntimeId};
 use crate::ports::runtime::{Change, Event, Identity, RunningInfo, Status};
+use crate::sim::journal::{ContainerRef, Entry, EventFate, Transition};
+use crate::sim::program::Program;
 use crate::spec::{Image, Name};
 
 pub const KILLED: i32 = 137;
 
 #[derive(Default)]
-pub struct Engine {
+pub struct DockerState {
     pub containers: BTreeMap<RuntimeId, Container>,
     /// A name is here from the moment that its create begins.
     names: BTreeMap<(RunId, usize), RuntimeId>,
@@ -48,7 +48,7 @@ pub struct Engine {
 }
 
 pub struct Container {
-    pub subject: Arc<Subject>,
+    pub subject: Arc<ContainerRef>,
     pub status: Status,
     created_at: Timestamp,
     /// Tells the timers of its present process from those of an earlier one.
@@ -74,7 +74,7 @@ impl Container {
     }
 }
 
-impl Engine {
+impl DockerState {
     pub fn running(&self) -> impl Iterator<Item = (&RuntimeId, &Container)> {
         self.containers.iter().filter(|(_, container)| container.is_running())
     }
@@ -86,10 +86,10 @@ impl Engine {
 
 impl State {
     /// Journals a fact about a container, and publishes Docker's event for it if there is one.
-    fn happened(&mut self, id: &RuntimeId, fact: Option<Fact>, change: Option<Change>) {
+    fn happened(&mut self, id: &RuntimeId, transition: Option<Transition>, change: Option<Change>) {
         let Some(container) = self.docker.containers.get(id) else { return };
         let (subject, identity) = (container.subject.clone(), container.identity(id));
-        fact.into_iter().for_each(|fact| self.note(Entry::Happened(subject.clone(), fact)));
+        transition.into_iter().for_each(|transition| self.note(Entry::Happened(subject.clone(), transition)));
         let Some(event) = change.map(|change| Event { identity, change }) else { return };
         self.docker.subscribers.retain(|subscriber| !subscriber.is_closed());
         for subscriber in self.docker.subscribers.clone() {
@@ -117,12 +117,12 @@ impl State {
         (container.status, container.is_serving) =
             (Status::Exited { code, oom: false, at, ran_for: elapsed - container.started_at }, false);
         container.exit.notify_waiters();
-        self.happened(id, Some(Fact::Exited(code)), Some(Change::Died { code: Some(code) }));
+        self.happened(id, Some(Transition::Exited(code)), Some(Change::Died { code: Some(code) }));
         self.kill_mounts_of(id);
     }
 
     pub fn remove(&mut self, id: &RuntimeId) {
-        self.happened(id, Some(Fact::Removed), Some(Change::Other));
+        self.happened(id, Some(Transition::Removed), Some(Change::Other));
         if let Some(Container { subject, .. }) = self.docker.containers.remove(id) {
             self.docker.names.remove(&(subject.run().clone(), subject.index));
         }
@@ -134,7 +134,7 @@ impl State {
             && running_info.health < Some(health)
         {
             (running_info.health, container.is_serving) = (Some(health), health == Health::Healthy);
-            self.happened(id, (health == Health::Unhealthy).then_some(Fact::Unhealthy), Some(Change::Other));
+            self.happened(id, (health == Health::Unhealthy).then_some(Transition::Unhealthy), Some(Change::Other));
         }
     }
 
@@ -147,7 +147,7 @@ impl State {
 
     /// As with live-restore: the containers run on, but the calls under way are lost, and with them their timers.
     pub fn restart_docker_alone(&mut self) {
-        let Engine { containers, names, generation, .. } = &mut self.docker;
+        let DockerState { containers, names, generation, .. } = &mut self.docker;
         *generation += 1;
         names.retain(|_, id| containers.contains_key(id));
         self.docker.hang_up();
@@ -166,7 +166,7 @@ impl World {
             let starts = state.docker.starts.entry(subject.assignment.name.clone()).or_default();
             *starts += 1;
             let nth = *starts;
-            state.happened(id, Some(Fact::Started), Some(Change::Other));
+            state.happened(id, Some(Transition::Started), Some(Change::Other));
             Some((subject, nth))
         }) else {
             return;
@@ -177,7 +177,7 @@ impl World {
         }
         let serve = |state: &mut State, id: &RuntimeId| {
             state.docker.containers.get_mut(id).into_iter().for_each(|container| container.is_serving = true);
-            state.happened(id, Some(Fact::Serving), None);
+            state.happened(id, Some(Transition::Serving), None);
         };
         match program.serves_after {
             _ if nth <= program.deaf_first => {}

@@ -1,19 +1,21 @@
+mod volumes;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use strum::{VariantArray, VariantNames};
 
-use super::classics::{DISKS, db, disks, succeeded, user, with_volumes};
-use super::client::Step::{Ask, AskOnce, Await, Pause, Suffer};
-use super::client::{Goal, Request};
-use super::csi::Quirks;
-use super::disk::Space;
-use super::docker::SimDocker;
-use super::fault::{Fault, Trap};
-use super::journal::{Answer, Entry, Fact, Line, Verb};
-use super::program::{COLLECTOR, Client, Program, Vary, daemon, name, stack, task};
-use super::standard::{DRAIN, logs, proxy, seconds, times, web};
+use super::fault::{Crash, DiskSpace, Fault};
+use super::journal::{Answer, DockerCall, Entry, Line, Transition};
+use super::program::{Client, ContainerBuilder, LOG_DAEMON, Program, daemon, name, stack, task};
+use super::scenarios::csi::{DISKS, db, disks, succeeded, user, with_volumes};
+use super::scenarios::standard::{DRAIN, logs, proxy, seconds, times, web};
+use super::scenarios::{releases, standard};
+use super::script::Step::{Ask, AskOnce, Await, Inject, Pause};
+use super::script::{Goal, Request};
 use super::world::World;
+use super::world::csi::DriverBehavior;
+use super::world::docker::SimDocker;
 use super::*;
 use crate::ports::csi::Rpc;
 use crate::spec::{Daemon, Restart, Service, Update};
@@ -29,11 +31,11 @@ fn passes(scenario: &Scenario) -> Vec<Line> {
 }
 
 fn exits(journal: &[Line], of: &str) -> Vec<Duration> {
-    times(journal, of, |fact| matches!(fact, Fact::Exited(_)))
+    times(journal, of, |transition| matches!(transition, Transition::Exited(_)))
 }
 
 fn starts(journal: &[Line], of: &str) -> Vec<Duration> {
-    times(journal, of, |fact| fact == Fact::Started)
+    times(journal, of, |transition| transition == Transition::Started)
 }
 
 #[test]
@@ -47,7 +49,7 @@ fn the_simulated_docker_keeps_the_contract() {
 #[test]
 fn the_standard_workloads_and_fifty_seeds_pass_with_the_same_calls_and_commits() {
     let mut fingerprints = String::new();
-    for scenario in standard::workloads().into_iter().chain((0..50).map(Scenario::from_seed)) {
+    for scenario in scenarios::workloads().into_iter().chain((0..50).map(Scenario::from_seed)) {
         let report = scenario.run();
         assert!(report.verdict().is_ok(), "{}{:?}", report.timeline(), report.verdict());
         fingerprints += &format!("{} {}\n", scenario.name, report.fingerprint());
@@ -66,7 +68,10 @@ mod long {
         let script = (0..10_000).flat_map(|token| [Ask(Request::Run(job.clone(), token)), seconds(1)]).collect();
         let journal = passes(&Scenario { keeps_messages: false, ..Scenario::new("churn", script) });
         assert_eq!(
-            (exits(&journal, "job").len(), times(&journal, "job", |fact| fact == Fact::Removed).len()),
+            (
+                exits(&journal, "job").len(),
+                times(&journal, "job", |transition| transition == Transition::Removed).len()
+            ),
             (10_000, 9_950)
         );
     }
@@ -75,16 +80,16 @@ mod long {
     fn a_crash_at_any_effect_breaks_no_promise() {
         let found = explore(Scenario::sweep());
         assert!(found.failures().is_empty(), "{found}");
-        assert!(Trap::VARIANTS.iter().all(|trap| found.faults[&trap.to_string()] > 800), "{found}");
+        assert!(Crash::VARIANTS.iter().all(|crash| found.faults[&crash.to_string()] > 800), "{found}");
     }
 
     #[test]
     fn two_thousand_bad_days_break_no_promise() {
         let found = explore((0..2_000).chain(KEPT_SEEDS.iter().copied()).map(Scenario::from_seed));
         assert!(found.failures().is_empty(), "{found}");
-        let faults = Fault::VARIANTS.iter().filter(|kind| !["trap", "lose-store"].contains(kind));
+        let faults = Fault::VARIANTS.iter().filter(|kind| !["crash", "lose-store"].contains(kind));
         let kinds = faults.chain(&["event-lost", "event-late", "event-repeated"]).map(|kind| (*kind).to_owned());
-        for kind in kinds.chain(Trap::VARIANTS.iter().map(Trap::to_string)) {
+        for kind in kinds.chain(Crash::VARIANTS.iter().map(Crash::to_string)) {
             assert!(found.faults.get(&kind) > Some(&100), "too few of {kind}: {found}");
         }
     }
@@ -109,9 +114,9 @@ fn the_checker_objects_to_a_journal_that_is_tampered_with() {
     let left_out: [(Tampering, &str); 4] = [
         (|entry| matches!(entry, Entry::Committed(..)), "comes before its commit"),
         (|entry| matches!(entry, Entry::Asked(Request::Drain { .. })), "is stopped for no reason"),
-        (|entry| matches!(entry, Entry::Happened(of, Fact::Exited(_)) if of.is_daemon()), "is one too many"),
+        (|entry| matches!(entry, Entry::Happened(of, Transition::Exited(_)) if of.is_daemon()), "is one too many"),
         (
-            |entry| matches!(entry, Entry::Happened(of, Fact::Exited(_)) if of.assignment.name == name("web")),
+            |entry| matches!(entry, Entry::Happened(of, Transition::Exited(_)) if of.assignment.name == name("web")),
             "is drained while",
         ),
     ];
@@ -155,10 +160,10 @@ fn a_database_and_a_one_off_of_its_definition_never_run_at_once() {
 #[test]
 fn a_release_that_never_turns_healthy_is_tried_once() {
     let version = |program: Program| {
-        let container = program.container("app").checked(Duration::from_secs(1));
+        let container = program.container("app").health_check(Duration::from_secs(1));
         Ask(Request::Apply(stack([], [Service::new(task("web", [container]), 2)])))
     };
-    let bad = Program { version: 2, serves_after: 1_000_000, ..Program::deaf() };
+    let bad = Program { version: 2, serves_after: 1_000_000, ..Program::ignoring_sigterm() };
     let script = vec![version(Program::server(10)), Await(Goal::Ready), seconds(5), version(bad), Await(Goal::Ready)];
     assert_eq!(starts(&passes(&Scenario::new("unhealthy", script)), "web").len(), 3);
 }
@@ -169,23 +174,25 @@ fn a_worker_that_panics_is_rebuilt_without_touching_its_containers() {
         Ask(Request::Apply(stack([logs(1)], [web(Program::server(10), 1)]))),
         seconds(25),
         // The event makes the task's worker look, and its call is the next effect.
-        Suffer(Fault::Trap(Trap::PanicBefore)),
-        Suffer(Fault::KillContainer(Some("web"))),
+        Inject(Fault::Crash(Crash::PanicBefore)),
+        Inject(Fault::KillContainer(Some("web"))),
         seconds(1),
         Await(Goal::Ready),
     ];
     let journal = passes(&Scenario::new("panic", script));
     assert!(
-        !journal.iter().any(|line| matches!(line.entry, Entry::AgentDied | Entry::Called(Verb::Stop | Verb::Kill, _)))
+        !journal
+            .iter()
+            .any(|line| matches!(line.entry, Entry::AgentDied | Entry::Called(DockerCall::Stop | DockerCall::Kill, _)))
     );
-    assert_eq!((starts(&journal, COLLECTOR).len(), starts(&journal, "web").len()), (1, 2));
+    assert_eq!((starts(&journal, LOG_DAEMON).len(), starts(&journal, "web").len()), (1, 2));
 }
 
 #[test]
 fn a_store_that_is_lost_at_any_moment_is_repaired_without_a_stop_or_a_double() {
     let apply = || Ask(Request::Apply(stack([logs(1), proxy(1)], [web(Program::server(10), 3)])));
     for moment in (0..6_000).step_by(40).map(Duration::from_millis) {
-        let script = vec![apply(), Pause(moment), Suffer(Fault::LoseStore), apply(), Await(Goal::Ready)];
+        let script = vec![apply(), Pause(moment), Inject(Fault::LoseStore), apply(), Await(Goal::Ready)];
         passes(&Scenario::new(format!("lost after {moment:?}"), script));
     }
 }
@@ -194,10 +201,10 @@ fn a_store_that_is_lost_at_any_moment_is_repaired_without_a_stop_or_a_double() {
 fn a_refused_task_never_runs_although_its_failed_commit_reached_the_disk() {
     let script = vec![
         seconds(1),
-        Suffer(Fault::Disk(Space::Unsure, Duration::from_millis(200))),
+        Inject(Fault::Disk(DiskSpace::Unsure, Duration::from_millis(200))),
         AskOnce(Request::Run(task("job", [Program::job(50, 0).container("main")]), 1)),
         seconds(5),
-        Suffer(Fault::KillAgent),
+        Inject(Fault::KillAgent),
     ];
     let journal = passes(&Scenario::new("unsure", script));
     assert!(journal.iter().any(|line| matches!(line.entry, Entry::Answered(Answer::Refused(_)))));
@@ -209,9 +216,9 @@ fn a_start_that_dies_with_the_agent_runs_once_whether_docker_cancels_it_or_not()
     let (workload, mut cancelled) = (standard::attached(), 0);
     for effect in 0..run::play(&workload).effects {
         for cancels_starts in [false, true] {
-            let trap = Some((effect, Trap::KillDuring));
-            let journal = passes(&Scenario { trap, cancels_starts, ..workload.clone() });
-            cancelled += times(&journal, "attached", |fact| fact == Fact::StartCancelled).len();
+            let crash = Some((effect, Crash::KillDuring));
+            let journal = passes(&Scenario { crash, cancels_starts, ..workload.clone() });
+            cancelled += times(&journal, "attached", |transition| transition == Transition::StartCancelled).len();
         }
     }
     assert!(cancelled >= 3, "{cancelled}");
@@ -219,7 +226,7 @@ fn a_start_that_dies_with_the_agent_runs_once_whether_docker_cancels_it_or_not()
 
 #[test]
 fn a_task_that_needs_input_does_not_start_without_its_client() {
-    let main = Program { client: Some(Client::Dies), ..Program::deaf() }.container("main");
+    let main = Program { client: Some(Client::Dies), ..Program::ignoring_sigterm() }.container("main");
     let job = task("job", [main.with(|it| it.linux.has_stdin = true)]);
     let journal = passes(&Scenario::new("input", vec![Ask(Request::Run(job, 1)), Await(Goal::Finished)]));
     assert_eq!(starts(&journal, "job").len(), 0);
@@ -236,14 +243,14 @@ fn jumps_of_the_wall_clock_move_no_back_off_and_no_grace() {
 #[test]
 fn a_daemon_that_fails_five_hundred_times_leaves_a_bounded_trail() {
     let flaky = task(
-        COLLECTOR,
+        LOG_DAEMON,
         [Program { fails_first: 500, serves_after: 100, ..Program::server(1) }.container("sink").port(1)],
     );
     let restart = Restart { delay: Duration::from_millis(10), max_delay: Duration::from_secs(1), ..Restart::default() };
     let apply = Ask(Request::Apply(stack([Daemon { restart, ..daemon(flaky, &[]) }], [])));
     let journal =
-        passes(&Scenario::new("loop", vec![apply, seconds(300), Suffer(Fault::KillAgent), Await(Goal::Ready)]));
-    assert_eq!(starts(&journal, COLLECTOR).len(), 501);
+        passes(&Scenario::new("loop", vec![apply, seconds(300), Inject(Fault::KillAgent), Await(Goal::Ready)]));
+    assert_eq!(starts(&journal, LOG_DAEMON).len(), 501);
 }
 
 #[test]
@@ -278,10 +285,10 @@ fn a_big_task_neither_blocks_small_ones_nor_starves_behind_them() {
 fn a_frozen_task_holds_up_only_the_daemons_that_it_needs() {
     let stats = Daemon { required: false, ..daemon(task("stats", [Program::server(10).container("main")]), &[]) };
     let (thaw, stack) = (Duration::from_secs(300), stack([logs(1), stats], [web(Program::server(10), 2)]));
-    let script = vec![Ask(Request::Apply(stack)), Await(Goal::Ready), Suffer(Fault::Freeze(Some("web"), thaw)), DRAIN];
+    let script = vec![Ask(Request::Apply(stack)), Await(Goal::Ready), Inject(Fault::Freeze(Some("web"), thaw)), DRAIN];
     let journal = passes(&Scenario::new("frozen", script));
     let early = |of| exits(&journal, of).into_iter().filter(|at| *at < thaw).count();
-    assert_eq!([early("web"), early("stats"), early(COLLECTOR)], [1, 1, 0]);
+    assert_eq!([early("web"), early("stats"), early(LOG_DAEMON)], [1, 1, 0]);
 }
 
 #[test]
@@ -292,7 +299,7 @@ fn a_publish_that_does_not_reach_the_host_starts_no_container() {
         Await(Goal::Finished),
     ];
     let journal = passes(&Scenario {
-        quirks: Quirks { hides_mounts: true, ..Quirks::default() },
+        driver_behavior: DriverBehavior { hides_mounts: true, ..DriverBehavior::default() },
         ..Scenario::new("hidden", script)
     });
     assert_eq!(
@@ -306,12 +313,14 @@ fn when_a_fuse_driver_dies_its_users_are_stopped_and_the_volume_is_staged_anew()
     let script = vec![
         Ask(Request::Apply(with_volumes(stack([disks(Program::server(10))], [db(Program::server(10))])))),
         Await(Goal::Ready),
-        Suffer(Fault::KillContainer(Some(DISKS))),
+        Inject(Fault::KillContainer(Some(DISKS))),
         seconds(1),
         Await(Goal::Ready),
     ];
-    let journal =
-        passes(&Scenario { quirks: Quirks { is_fuse: true, ..Quirks::default() }, ..Scenario::new("fuse", script) });
+    let journal = passes(&Scenario {
+        driver_behavior: DriverBehavior { is_fuse: true, ..DriverBehavior::default() },
+        ..Scenario::new("fuse", script)
+    });
     let steps = [
         exits(&journal, "db")[0],
         succeeded(&journal, |rpc| *rpc == Rpc::Unstage)[0],

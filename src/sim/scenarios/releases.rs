@@ -1,11 +1,11 @@
 //! The standard workloads of an application that is released again and again.
 
-use super::client::Step::{Ask, Await};
-use super::client::{Goal, Request};
-use super::journal::{Entry, Fact, Line};
-use super::program::{DATA, Program, name, service, stack, task, writing};
-use super::scenario::Scenario;
+use super::Scenario;
 use super::standard::{DRAIN, seconds, times};
+use crate::sim::journal::{Entry, Line, Transition};
+use crate::sim::program::{DATA, Program, name, service, stack, task, with_host_path};
+use crate::sim::script::Step::{Ask, Await};
+use crate::sim::script::{Goal, Request};
 use crate::spec::{DeploymentLimits, Job, Service, Stack};
 
 pub const MIGRATE: &str = "migrate";
@@ -26,7 +26,7 @@ fn plain(family: &str, program: Program, count: u32) -> Service {
 /// The versions that were started, in order.
 fn versions(journal: &[Line], of: &str) -> Vec<u32> {
     let started = journal.iter().filter_map(|line| match &line.entry {
-        Entry::Happened(subject, Fact::Started) if subject.assignment.name.as_str() == of => Some(subject),
+        Entry::Happened(subject, Transition::Started) if subject.assignment.name.as_str() == of => Some(subject),
         _ => None,
     });
     started.map(|subject| Program::of(subject.definition()).version).collect()
@@ -44,7 +44,7 @@ fn release() -> Scenario {
     let script = releases.into_iter().flat_map(|apply| [apply, Await(Goal::Ready), seconds(3)]);
     let in_order = |journal: &[Line]| {
         let started = (versions(journal, MIGRATE), versions(journal, "web"));
-        let last_exit = |of| times(journal, of, |fact| matches!(fact, Fact::Exited(_))).pop();
+        let last_exit = |of| times(journal, of, |transition| matches!(transition, Transition::Exited(_))).pop();
         (started != (vec![1, 2, 3], vec![1, 2]) || last_exit("db") < last_exit("web"))
             .then(|| format!("each migration should run once, and the third keep its service back, not {started:?}"))
     };
@@ -65,7 +65,7 @@ fn rollback() -> Scenario {
 }
 
 pub fn database(family: &str, program: Program) -> Service {
-    service(writing(task(family, [program.container("main")]), DATA), 1)
+    service(with_host_path(task(family, [program.container("main")]), DATA), 1)
 }
 
 /// A database that is slow to stop is changed, rolled back, and renamed while a service needs it.

@@ -3,23 +3,34 @@
 //! All of it runs on one thread. Chance comes only from the seeded generator, and waiting only from paused timers and
 //! from [`World::until`], so a simulation has exactly one course.
 
+pub mod csi;
+pub mod disk;
+pub mod docker;
+mod inject;
+mod kernel;
+pub mod ports;
+
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, UNIX_EPOCH};
 
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::csi::Storage;
-use super::disk::Disk;
-use super::docker::Engine;
-use super::fault::Trap;
+use self::csi::CsiState;
+use self::disk::Disk;
+use self::docker::DockerState;
+use self::kernel::Kernel;
+use super::fault::Crash;
 use super::journal::{Entry, Line};
-use super::kernel::Kernel;
 use crate::base::clock::{Moment, Now, Timestamp};
 use crate::engine::EngineHandle;
+use crate::model::Capacity;
+use crate::spec::{Cpu, Memory};
 
 /// Midnight on 1 January 2030.
 const FIRST_WALL: Duration = Duration::from_secs(1_893_456_000);
+
+pub const MEMORY: Memory = Memory(650);
 
 #[derive(Clone)]
 pub struct World {
@@ -35,10 +46,11 @@ pub struct State {
     pub keeps_messages: bool,
     /// A benchmark does without it.
     pub keeps_journal: bool,
-    pub docker: Engine,
-    pub storage: Storage,
+    pub docker: DockerState,
+    pub storage: CsiState,
     pub kernel: Kernel,
     pub disk: Disk,
+    pub capacity: Capacity,
     pub needs_repair: bool,
     pub boots: u32,
     pub booted_at: Duration,
@@ -50,7 +62,7 @@ pub struct State {
     pub messages: u64,
     /// How many effects all the agents have begun, and what lies in wait for later ones.
     pub effects: u32,
-    pub traps: Vec<(u32, Trap)>,
+    pub pending_crashes: Vec<(u32, Crash)>,
 }
 
 impl World {
@@ -61,10 +73,11 @@ impl World {
             journal: Vec::new(),
             keeps_messages: true,
             keeps_journal: true,
-            docker: Engine::default(),
-            storage: Storage::default(),
+            docker: DockerState::default(),
+            storage: CsiState::default(),
             kernel: Kernel::default(),
             disk: Disk::formatted(),
+            capacity: Capacity { cpu: Cpu::CORE, memory: MEMORY, gpus: 0 },
             needs_repair: false,
             boots: 0,
             booted_at: Duration::ZERO,
@@ -73,7 +86,7 @@ impl World {
             agent: None,
             messages: 0,
             effects: 0,
-            traps: Vec::new(),
+            pending_crashes: Vec::new(),
         };
         World { state: Arc::new(Mutex::new(state)), changed: Arc::default() }
     }
@@ -104,7 +117,7 @@ impl World {
     }
 
     /// Sleeps for some milliseconds in `range`. The scheduler tries only one order, so these make the variety.
-    pub async fn dally(&self, range: std::ops::RangeInclusive<u64>) {
+    pub async fn random_delay(&self, range: std::ops::RangeInclusive<u64>) {
         let span = Duration::from_millis(self.state().rng.u64(range));
         tokio::time::sleep(span).await;
     }

@@ -1,25 +1,22 @@
 //! A simulated CSI driver and mount table. The driver is strict about order, and has the quirks of real ones.
 
-#[cfg(test)]
-mod tests;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::docker::Container;
-use super::journal::Entry;
-use super::world::{State, World};
+use super::{State, World};
 use crate::model::{RunId, RuntimeId};
 use crate::ports::csi::{Call, Code, Context, CsiError, NAME_MAX, PluginCapabilities, Reply, Rpc};
 use crate::ports::host::Mount;
+use crate::sim::journal::Entry;
 use crate::spec::{CsiVolume, Size};
 
 /// The driver has no room for a larger volume.
 const QUOTA: Size = Size(100 << 30);
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Quirks {
+pub struct DriverBehavior {
     pub skips_staging: bool,
     pub skips_attaching: bool,
     /// The first unpublish of each target does its work, and then fails.
@@ -37,25 +34,25 @@ pub struct Quirks {
     /// Only its node expands a volume.
     pub expands_on_node_alone: bool,
     /// How its first creates fail. A refusal takes a user to mend it, so no random run has these.
-    pub creates: &'static [Mishap],
+    pub creates: &'static [FailedCall],
     /// Likewise its first snapshots.
-    pub snapshots: &'static [Mishap],
+    pub snapshots: &'static [FailedCall],
     /// So many of the first detaches say that they cannot find the node, and leave the volume attached.
     pub lost_detaches: u32,
 }
 
 /// A call that fails.
 #[derive(Clone, Copy, Debug)]
-pub struct Mishap {
-    code: Code,
-    does_its_work: bool,
+pub struct FailedCall {
+    pub code: Code,
+    pub does_its_work: bool,
 }
 
-impl Quirks {
-    pub fn random(rng: &mut fastrand::Rng) -> Quirks {
+impl DriverBehavior {
+    pub fn random(rng: &mut fastrand::Rng) -> DriverBehavior {
         let [skips_staging, skips_attaching, unpublish_lies, unstage_lies, stages_once, counts_twice, is_fuse] =
             [(); 7].map(|()| rng.u8(..3) == 0);
-        Quirks {
+        DriverBehavior {
             skips_staging,
             skips_attaching,
             unpublish_lies,
@@ -63,14 +60,14 @@ impl Quirks {
             stages_once,
             counts_twice,
             is_fuse,
-            ..Quirks::default()
+            ..DriverBehavior::default()
         }
     }
 }
 
 #[derive(Default)]
-pub struct Storage {
-    pub quirks: Quirks,
+pub struct CsiState {
+    pub driver_behavior: DriverBehavior,
     volumes: BTreeMap<String, Volume>,
     /// Each with the container that serves it, if it depends on one.
     mounts: BTreeMap<PathBuf, Option<RuntimeId>>,
@@ -133,14 +130,14 @@ impl State {
     }
 
     fn serve(&mut self, driver: &RuntimeId, call: &Call) -> Result<Reply, CsiError> {
-        let mishap = match call.rpc {
-            Rpc::Create { .. } => self.storage.quirks.creates.split_off_first(),
-            Rpc::Snapshot { .. } => self.storage.quirks.snapshots.split_off_first(),
+        let failed_call = match call.rpc {
+            Rpc::Create { .. } => self.storage.driver_behavior.creates.split_off_first(),
+            Rpc::Snapshot { .. } => self.storage.driver_behavior.snapshots.split_off_first(),
             _ => None,
         };
-        match mishap {
-            Some(Mishap { code, does_its_work: false }) => refused(*code, "it could not begin"),
-            Some(Mishap { code, does_its_work: true }) => {
+        match failed_call {
+            Some(FailedCall { code, does_its_work: false }) => refused(*code, "it could not begin"),
+            Some(FailedCall { code, does_its_work: true }) => {
                 self.work(driver, call).and(refused(*code, "it could not answer"))
             }
             None => self.work(driver, call),
@@ -148,16 +145,16 @@ impl State {
     }
 
     fn work(&mut self, driver: &RuntimeId, call: &Call) -> Result<Reply, CsiError> {
-        let Storage { quirks, volumes, mounts, .. } = &mut self.storage;
+        let CsiState { driver_behavior, volumes, mounts, .. } = &mut self.storage;
         match &call.rpc {
             Rpc::Describe(_) => {
                 let (stages, attaches, node_id) =
-                    (!quirks.skips_staging, !quirks.skips_attaching, Some("node".to_owned()));
+                    (!driver_behavior.skips_staging, !driver_behavior.skips_attaching, Some("node".to_owned()));
                 let able = PluginCapabilities {
                     has_controller: true,
                     creates: true,
-                    expands: !quirks.expands_on_node_alone,
-                    expands_on_node: quirks.expands_on_node_alone,
+                    expands: !driver_behavior.expands_on_node_alone,
+                    expands_on_node: driver_behavior.expands_on_node_alone,
                     snapshots: true,
                     ..PluginCapabilities::default()
                 };
@@ -184,21 +181,22 @@ impl State {
             _ => {}
         }
         let Some(volume) = volumes.get_mut(&call.id) else { return refused(Code::NotFound, "no such volume") };
-        let (staging, owner) = (call.staging.clone().unwrap_or_default(), quirks.is_fuse.then(|| driver.clone()));
+        let (staging, owner) =
+            (call.staging.clone().unwrap_or_default(), driver_behavior.is_fuse.then(|| driver.clone()));
         match &call.rpc {
             Rpc::Attach { .. } => {
                 volume.is_attached = true;
                 return Ok(Reply::Attached(context("publish", &call.id)));
             }
-            Rpc::Detach { .. } if quirks.lost_detaches > 0 => {
-                quirks.lost_detaches -= 1;
+            Rpc::Detach { .. } if driver_behavior.lost_detaches > 0 => {
+                driver_behavior.lost_detaches -= 1;
                 return refused(Code::NotFound, "no such node");
             }
             Rpc::Detach { .. } => volume.is_attached = false,
-            Rpc::Stage if !volume.is_attached && !quirks.skips_attaching => {
+            Rpc::Stage if !volume.is_attached && !driver_behavior.skips_attaching => {
                 return refused(Code::Internal, "it is not attached");
             }
-            Rpc::Stage if volume.is_staged && quirks.stages_once => {
+            Rpc::Stage if volume.is_staged && driver_behavior.stages_once => {
                 return refused(Code::Internal, "it is staged already");
             }
             Rpc::Stage => {
@@ -208,19 +206,19 @@ impl State {
             Rpc::Unstage if !volume.published.is_empty() => return refused(Code::Internal, "it is still published"),
             Rpc::Unstage => {
                 volume.is_staged = false;
-                if mounts.remove(&staging).is_some() && quirks.unstage_lies {
+                if mounts.remove(&staging).is_some() && driver_behavior.unstage_lies {
                     return refused(Code::Internal, "something went wrong afterwards");
                 }
             }
-            Rpc::Publish { .. } if !volume.is_staged && !quirks.skips_staging => {
+            Rpc::Publish { .. } if !volume.is_staged && !driver_behavior.skips_staging => {
                 return refused(Code::FailedPrecondition, "it is not staged");
             }
             Rpc::Publish { target, .. } => {
                 let count = volume.published.entry(target.clone()).or_default();
-                *count = (*count + 1).min(if quirks.counts_twice { 2 } else { 1 });
+                *count = (*count + 1).min(if driver_behavior.counts_twice { 2 } else { 1 });
                 // A bind of a dead mount is dead too.
                 let owner = mounts.get(&staging).cloned().unwrap_or(owner);
-                if quirks.hides_mounts {
+                if driver_behavior.hides_mounts {
                     self.note(Entry::MountDied(target.clone()));
                 } else {
                     mounts.entry(target.clone()).or_insert(owner);
@@ -230,14 +228,16 @@ impl State {
                 mounts.remove(target);
                 volume.published.entry(target.clone()).and_modify(|count| *count -= 1);
                 volume.published.retain(|_, count| *count > 0);
-                if quirks.unpublish_lies && volume.lied_about.insert(target.clone()) {
+                if driver_behavior.unpublish_lies && volume.lied_about.insert(target.clone()) {
                     return refused(Code::Unknown, "a type error");
                 }
             }
             Rpc::ExpandOnNode { path } if !mounts.contains_key(path) => {
                 return refused(Code::NotFound, "no such mount");
             }
-            Rpc::Expand if quirks.expands_on_node_alone => return refused(Code::Unimplemented, "ask the node"),
+            Rpc::Expand if driver_behavior.expands_on_node_alone => {
+                return refused(Code::Unimplemented, "ask the node");
+            }
             Rpc::Expand => {
                 return Ok(Reply::Expanded { size: call.volume.size.unwrap_or_default(), also_on_node: false });
             }
@@ -270,10 +270,10 @@ impl World {
             return refused(Code::Aborted, "another call on this volume is under way");
         }
         tokio::time::sleep(extra_delay).await;
-        self.dally(5..=400).await;
+        self.random_delay(5..=400).await;
         let reply = self.reach(run).await.and_then(|_| self.change(|state| state.serve(&driver, call)));
         self.state().storage.busy.retain(|name| !is_exclusive || *name != call.name);
-        self.dally(0..=20).await;
+        self.random_delay(0..=20).await;
         self.reach(run).await.and(reply)
     }
 }

@@ -6,31 +6,20 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use redb::{BackendError, StorageBackend};
 
 use crate::adapters::redb::{Database, Medium};
+use crate::sim::fault::DiskSpace;
 
 const NO_SPACE: i32 = 28;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Space {
-    #[default]
-    Ample,
-    /// Only the store's reserve is left.
-    Reserve,
-    /// Writes fail.
-    None,
-    /// Writes seem to work, and then the last sync of each commit fails: it may or may not have taken effect.
-    Unsure,
-}
-
 #[derive(Clone, Debug, Default)]
-pub struct Disk(Arc<Mutex<Platter>>);
+pub struct Disk(Arc<Mutex<DiskState>>);
 
 #[derive(Debug, Default)]
-struct Platter {
+struct DiskState {
     /// What reads see, and what would outlast the power.
     cached: Vec<u8>,
     durable: Vec<u8>,
     unsynced: Vec<Change>,
-    space: Space,
+    space: DiskSpace,
     /// Only handles that were opened since the last [`Disk::close`] work.
     generation: u32,
     syncs: u64,
@@ -62,41 +51,41 @@ impl Disk {
         static EMPTY: LazyLock<Vec<u8>> = LazyLock::new(|| {
             let disk = Disk::default();
             drop(Database::create(disk.clone()).expect("an empty disk has room"));
-            disk.platter().cached.clone()
+            disk.state().cached.clone()
         });
-        Disk(Arc::new(Mutex::new(Platter { cached: EMPTY.clone(), durable: EMPTY.clone(), ..Platter::default() })))
+        Disk(Arc::new(Mutex::new(DiskState { cached: EMPTY.clone(), durable: EMPTY.clone(), ..DiskState::default() })))
     }
 
-    fn platter(&self) -> MutexGuard<'_, Platter> {
+    fn state(&self) -> MutexGuard<'_, DiskState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn size(&self) -> usize {
-        self.platter().cached.len()
+        self.state().cached.len()
     }
 
-    pub fn space(&self) -> Space {
-        self.platter().space
+    pub fn space(&self) -> DiskSpace {
+        self.state().space
     }
 
-    pub fn set_space(&self, space: Space) {
-        self.platter().space = space;
+    pub fn set_space(&self, space: DiskSpace) {
+        self.state().space = space;
     }
 
     /// Cuts the next commit short, in the first or the second of its syncs.
     pub fn cut_next_commit(&self, in_second_sync: bool) {
-        let mut platter = self.platter();
-        platter.dies_at_sync = Some(platter.syncs + 1 + u64::from(in_second_sync));
+        let mut state = self.state();
+        state.dies_at_sync = Some(state.syncs + 1 + u64::from(in_second_sync));
     }
 
     /// A dead process writes nothing more, not even redb's clean shutdown.
     pub fn close(&self) {
-        let mut platter = self.platter();
-        (platter.generation, platter.dies_at_sync) = (platter.generation + 1, None);
+        let mut state = self.state();
+        (state.generation, state.dies_at_sync) = (state.generation + 1, None);
     }
 
     pub fn lose_power(&self, rng: &mut fastrand::Rng) {
-        let Platter { cached, durable, unsynced, .. } = &mut *self.platter();
+        let DiskState { cached, durable, unsynced, .. } = &mut *self.state();
         // The order of redb's writes within one sync is not the same from run to run, and the outcome has to be.
         let luck = rng.u64(..);
         let survives = |change: &Change| match change {
@@ -110,12 +99,12 @@ impl Disk {
 
 impl Medium for Disk {
     fn open(&self, builder: &redb::Builder) -> Result<redb::Database, redb::DatabaseError> {
-        let generation = self.platter().generation;
+        let generation = self.state().generation;
         builder.create_with_backend(Handle { disk: self.clone(), generation })
     }
 
     fn keep_room(&self) -> io::Result<()> {
-        let is_full = matches!(self.platter().space, Space::Reserve | Space::None);
+        let is_full = matches!(self.state().space, DiskSpace::Reserve | DiskSpace::None);
         if is_full { Err(io::Error::from_raw_os_error(NO_SPACE)) } else { Ok(()) }
     }
 }
@@ -127,33 +116,31 @@ struct Handle {
 }
 
 impl Handle {
-    fn platter(&self) -> io::Result<MutexGuard<'_, Platter>> {
-        Some(self.disk.platter())
-            .filter(|platter| platter.generation == self.generation)
+    fn state(&self) -> io::Result<MutexGuard<'_, DiskState>> {
+        Some(self.disk.state())
+            .filter(|state| state.generation == self.generation)
             .ok_or(io::ErrorKind::BrokenPipe.into())
     }
 
     fn change(&self, change: Change) -> Result<(), BackendError> {
-        let mut platter = self.platter()?;
-        if platter.space == Space::None {
+        let mut state = self.state()?;
+        if state.space == DiskSpace::None {
             return Err(io::Error::from_raw_os_error(NO_SPACE).into());
         }
-        change.apply(&mut platter.cached);
-        platter.unsynced.push(change);
+        change.apply(&mut state.cached);
+        state.unsynced.push(change);
         Ok(())
     }
 }
 
 impl StorageBackend for Handle {
     fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.platter()?.cached.len() as u64)
+        Ok(self.state()?.cached.len() as u64)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        let (platter, at) = (self.platter()?, offset as usize);
-        out.copy_from_slice(
-            platter.cached.get(at..at + out.len()).ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?,
-        );
+        let (state, at) = (self.state()?, offset as usize);
+        out.copy_from_slice(state.cached.get(at..at + out.len()).ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?);
         Ok(())
     }
 
@@ -166,17 +153,17 @@ impl StorageBackend for Handle {
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        let platter = &mut *self.platter()?;
-        platter.syncs += 1;
-        if platter.dies_at_sync == Some(platter.syncs) {
-            platter.generation += 1;
+        let state = &mut *self.state()?;
+        state.syncs += 1;
+        if state.dies_at_sync == Some(state.syncs) {
+            state.generation += 1;
             return Err(io::Error::from(io::ErrorKind::BrokenPipe).into());
         }
         // The last sync of a commit follows the write of the header alone.
-        if platter.space == Space::Unsure && matches!(platter.unsynced[..], [Change::Write(0, _)]) {
+        if state.space == DiskSpace::Unsure && matches!(state.unsynced[..], [Change::Write(0, _)]) {
             return Err(io::Error::from_raw_os_error(NO_SPACE).into());
         }
-        platter.unsynced.drain(..).for_each(|change| change.apply(&mut platter.durable));
+        state.unsynced.drain(..).for_each(|change| change.apply(&mut state.durable));
         Ok(())
     }
 }

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::client::Step::{Ask, Await, Pause, Suffer};
-use super::client::{Goal, Request};
-use super::csi::Quirks;
-use super::fault::Fault;
-use super::journal::{Entry, Fact, Line};
-use super::program::{Program, Vary, daemon, name, service, stack, task};
-use super::scenario::Scenario;
+use super::Scenario;
 use super::standard::{DRAIN, seconds, times};
 use crate::model::VolumeAction;
 use crate::ports::csi::Rpc;
+use crate::sim::fault::Fault;
+use crate::sim::journal::{Entry, Line, Transition};
+use crate::sim::program::{ContainerBuilder, Program, daemon, name, service, stack, task};
+use crate::sim::script::Step::{Ask, Await, Inject, Pause};
+use crate::sim::script::{Goal, Request};
+use crate::sim::world::csi::DriverBehavior;
 use crate::spec::{
     Access, CsiVolume, Daemon, Driver, MountPoint, Role, Service, Size, Stack, TaskDefinition, Update, Volume,
     VolumeSource,
@@ -60,7 +60,7 @@ pub fn succeeded(journal: &[Line], is: impl Fn(&Rpc) -> bool) -> Vec<Duration> {
 }
 
 fn starts(journal: &[Line], of: &str) -> usize {
-    times(journal, of, |fact| fact == Fact::Started).len()
+    times(journal, of, |transition| transition == Transition::Started).len()
 }
 
 pub fn csi_restore() -> Scenario {
@@ -69,13 +69,13 @@ pub fn csi_restore() -> Scenario {
         Ask(Request::Apply(stack)),
         Ask(Request::Attach(name("pgdata"))),
         Pause(Duration::from_millis(1_300)),
-        Suffer(Fault::KillAgent),
+        Inject(Fault::KillAgent),
         Ask(Request::Attach(name("cache"))),
         seconds(15),
     ];
     let one_driver = |journal: &[Line]| {
         let (drivers, staged) = (
-            times(journal, DISKS, |fact| fact == Fact::Created).len(),
+            times(journal, DISKS, |transition| transition == Transition::Created).len(),
             succeeded(journal, |rpc| *rpc == Rpc::Stage).len(),
         );
         ((drivers, staged) != (1, 2))
@@ -88,7 +88,7 @@ pub fn stale_socket() -> Scenario {
     let script = vec![
         Ask(Request::Apply(with_volumes(stack([disks(Program::server(100))], [db(Program::server(500))])))),
         Await(Goal::Ready),
-        Suffer(Fault::Reboot),
+        Inject(Fault::Reboot),
         seconds(1),
         Await(Goal::Ready),
         DRAIN,
@@ -107,8 +107,8 @@ pub fn stale_socket() -> Scenario {
         (counts != [2; 3])
             .then(|| format!("each boot should have a socket, a stage and a database of its own, not {counts:?}"))
     };
-    let quirks = Quirks { unpublish_lies: true, counts_twice: true, ..Quirks::default() };
-    Scenario { expectation: Some(all_over_again), quirks, ..Scenario::new("stale-socket", script) }
+    let driver_behavior = DriverBehavior { unpublish_lies: true, counts_twice: true, ..DriverBehavior::default() };
+    Scenario { expectation: Some(all_over_again), driver_behavior, ..Scenario::new("stale-socket", script) }
 }
 
 fn has_stored(journal: &[Line], text: &str) -> bool {
@@ -120,11 +120,11 @@ fn has_stored(journal: &[Line], text: &str) -> bool {
 }
 
 pub fn deaf_plugin() -> Scenario {
-    let driver = disks(Program { deaf_first: 1, ..Program::deaf() });
+    let driver = disks(Program { deaf_first: 1, ..Program::ignoring_sigterm() });
     let script = vec![
         Ask(Request::Apply(with_volumes(stack([driver], [db(Program::server(500))])))),
         Await(Goal::Ready),
-        Suffer(Fault::HangDriver),
+        Inject(Fault::HangDriver),
         seconds(40),
     ];
     let replaced_twice = |journal: &[Line]| {
@@ -152,14 +152,14 @@ fn upgrade() -> Scenario {
     );
     let whole_life = |journal: &[Line]| {
         let (ready, stopped) = (
-            times(journal, DISKS, |f| f == Fact::Serving).pop(),
-            times(journal, DISKS, |f| f == Fact::Signalled).pop(),
+            times(journal, DISKS, |f| f == Transition::Serving).pop(),
+            times(journal, DISKS, |f| f == Transition::Signalled).pop(),
         );
         let calls =
             succeeded(journal, |rpc| matches!(rpc, Rpc::Expand | Rpc::DeleteSnapshot { .. } | Rpc::Delete)).len();
         (stopped <= ready || calls != 3)
             .then(|| "the old driver should stop after the new one serves, and each request be done once".to_owned())
     };
-    let quirks = Quirks { unstage_lies: true, stages_once: true, ..Quirks::default() };
-    Scenario { expectation: Some(whole_life), quirks, ..Scenario::new("upgrade", script) }
+    let driver_behavior = DriverBehavior { unstage_lies: true, stages_once: true, ..DriverBehavior::default() };
+    Scenario { expectation: Some(whole_life), driver_behavior, ..Scenario::new("upgrade", script) }
 }

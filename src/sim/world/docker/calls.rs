@@ -17,8 +17,8 @@ use crate::ports::runtime::{
     Change, Container, Event, Inspection, ListedContainer, ListedState, LogOptions, Output, RecoveredContainer, Result,
     Runtime, RuntimeError, Status, Stream,
 };
-use crate::sim::journal::{Fact, Subject};
-use crate::sim::program::{COLLECTOR, Program};
+use crate::sim::journal::{ContainerRef, Transition};
+use crate::sim::program::{LOG_DAEMON, Program};
 use crate::sim::world::{State, World};
 
 #[derive(Clone)]
@@ -55,7 +55,7 @@ impl Call<'_> {
     async fn work(&mut self, milliseconds: RangeInclusive<u64>) -> Result<()> {
         let is_slow = self.world.state().docker.slow > 0;
         sleep(std::mem::take(&mut self.extra_delay)).await;
-        self.world.dally(if is_slow { 0..=8_000 } else { milliseconds }).await;
+        self.world.random_delay(if is_slow { 0..=8_000 } else { milliseconds }).await;
         self.now(|_| Ok(()))
     }
 
@@ -105,19 +105,23 @@ fn is_running(state: &State, id: &RuntimeId) -> bool {
 }
 
 /// Why a container would fail to start.
-fn obstacle(state: &State, subject: &Subject) -> Option<RuntimeError> {
+fn obstacle(state: &State, subject: &ContainerRef) -> Option<RuntimeError> {
     let has_collector = || {
-        state.docker.running().any(|(_, other)| other.subject.assignment.name.as_str() == COLLECTOR && other.is_serving)
+        state
+            .docker
+            .running()
+            .any(|(_, other)| other.subject.assignment.name.as_str() == LOG_DAEMON && other.is_serving)
     };
     let has_namespace = subject.assignment.task.pause().is_none()
         || subject.is_pause()
         || state.docker.running().any(|(_, other)| other.subject.is_pause() && other.subject.run() == subject.run());
     if !has_namespace {
         Some(RuntimeError::Refused("cannot join the network of a container that does not run".to_owned()))
-    } else if !subject.definition().entry_point.is_empty() {
+    } else if subject.definition().entry_point == ["/absent"] {
         Some(RuntimeError::Refused("no such file or directory".to_owned()))
     } else {
-        let lacks_collector = subject.definition().log_configuration.is_some() && !has_collector();
+        let logs = subject.definition().log_configuration.as_ref();
+        let lacks_collector = logs.is_some_and(|logs| logs.log_driver == "fluentd") && !has_collector();
         lacks_collector.then(|| RuntimeError::LogDriver("connection refused".to_owned()))
     }
 }
@@ -170,7 +174,7 @@ impl Runtime for SimDocker {
         if let Ok(id) = &id {
             call.work(20..=120).await?;
             call.now(|state| {
-                let subject = Arc::new(Subject {
+                let subject = Arc::new(ContainerRef {
                     assignment: container.assignment.clone(),
                     index: container.index,
                     id: Some(id.clone()),
@@ -189,7 +193,7 @@ impl Runtime for SimDocker {
                     exit: Arc::default(),
                 };
                 state.docker.containers.insert(id.clone(), created);
-                state.happened(id, Some(Fact::Created), None);
+                state.happened(id, Some(Transition::Created), None);
                 Ok(())
             })?;
         }
@@ -205,11 +209,11 @@ impl Runtime for SimDocker {
         call.work(80..=400).await?;
         let started = call.now(|state| {
             let Some(container) = state.docker.containers.get(id) else { return refused("no such container") };
-            let (fact, error) = match obstacle(state, &container.subject) {
+            let (transition, error) = match obstacle(state, &container.subject) {
                 _ if cancels_starts && state.life != life => {
-                    (Fact::StartCancelled, RuntimeError::Refused("context canceled".to_owned()))
+                    (Transition::StartCancelled, RuntimeError::Refused("context canceled".to_owned()))
                 }
-                Some(error) => (Fact::FailedToStart, error),
+                Some(error) => (Transition::FailedToStart, error),
                 None => return Ok(()),
             };
             if let Some(Status::Created { failure }) =
@@ -217,7 +221,7 @@ impl Runtime for SimDocker {
             {
                 *failure = Some(error.clone());
             }
-            state.happened(id, Some(fact), None);
+            state.happened(id, Some(transition), None);
             Err(error)
         });
         call.answer(started.map(|()| self.0.launch(id))).await
@@ -242,7 +246,7 @@ impl Runtime for SimDocker {
         let program = call.now(|state| {
             let running = state.docker.containers.get(id).filter(|container| container.is_running());
             let program = running.map(|container| Program::of(container.subject.definition()));
-            program.inspect(|_| state.happened(id, Some(Fact::Signalled), Some(Change::Signalled)));
+            program.inspect(|_| state.happened(id, Some(Transition::Signalled), Some(Change::Signalled)));
             Ok(program)
         })?;
         call.turn = None;

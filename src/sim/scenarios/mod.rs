@@ -1,0 +1,125 @@
+//! What to simulate, and what came of it.
+
+pub mod csi;
+mod random;
+pub mod releases;
+pub mod standard;
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::fault::{Crash, Fault};
+use super::journal::Line;
+use super::script::Step;
+use super::world::csi::DriverBehavior;
+
+/// Says what is wrong, if anything.
+pub type Expectation = fn(&[Line]) -> Option<String>;
+
+/// A script of requests, and a plan of faults.
+///
+/// Each has a name, from which it can be parsed: a seed, the name of a standard workload, or such a name with the one
+/// fault of a sweep, as in `drain:17:kill-after`.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub(super) name: String,
+    pub(super) seed: u64,
+    pub(super) script: Vec<Step>,
+    /// Each with its time.
+    pub(super) faults: Vec<(Duration, Fault)>,
+    /// With the number of its effect.
+    pub(super) crash: Option<(u32, Crash)>,
+    pub(super) driver_behavior: DriverBehavior,
+    pub(super) failing_releases: u32,
+    /// Docker cancels a start whose caller has died, as it does from 24.
+    pub(super) cancels_starts: bool,
+    pub(super) keeps_messages: bool,
+    /// What must hold of this one, beyond what must hold of all.
+    pub(super) expectation: Option<Expectation>,
+}
+
+impl Scenario {
+    pub(super) fn new(name: impl ToString, script: Vec<Step>) -> Scenario {
+        let name = name.to_string();
+        Scenario {
+            name,
+            seed: 0,
+            script,
+            faults: Vec::new(),
+            crash: None,
+            driver_behavior: DriverBehavior::default(),
+            failing_releases: 0,
+            cancels_starts: false,
+            keeps_messages: true,
+            expectation: None,
+        }
+    }
+
+    /// The seed picks the workload, the faults and every delay.
+    pub fn from_seed(seed: u64) -> Scenario {
+        random::scenario(seed)
+    }
+
+    /// The agent is killed again and again while a stack comes up, and then the host loses power.
+    pub fn restart() -> Scenario {
+        standard::restart()
+    }
+
+    /// A drain, in which first the log daemon is killed and then the agent.
+    pub fn drain() -> Scenario {
+        standard::drain()
+    }
+
+    /// A daemon fails seven times, and the agent is killed during its back-off.
+    pub fn crash_loop() -> Scenario {
+        standard::crash_loop()
+    }
+
+    /// An attachment arrives after the agent was killed while it started an on-demand CSI driver.
+    pub fn csi_restore() -> Scenario {
+        csi::csi_restore()
+    }
+
+    /// The power fails under a database, which leaves a dead socket and no mounts.
+    pub fn stale_socket() -> Scenario {
+        csi::stale_socket()
+    }
+
+    /// One CSI driver never listens, and the next hangs after it was healthy.
+    pub fn deaf_plugin() -> Scenario {
+        csi::deaf_plugin()
+    }
+
+    pub(super) fn with_crash(&self, (effect, crash): (u32, Crash)) -> Scenario {
+        Scenario {
+            name: format!("{}:{effect}:{crash}", self.name),
+            crash: Some((effect, crash)),
+            expectation: None,
+            ..self.clone()
+        }
+    }
+}
+
+/// No scenario has this name.
+#[derive(Debug, thiserror::Error)]
+#[error("there is no scenario {0:?}; give a seed, or the name that a failure printed")]
+pub struct UnknownScenario(String);
+
+impl FromStr for Scenario {
+    type Err = UnknownScenario;
+
+    fn from_str(name: &str) -> Result<Scenario, UnknownScenario> {
+        let workload = |name: &str| workloads().into_iter().find(|workload| workload.name == name);
+        let found = || match name.split(':').collect::<Vec<_>>()[..] {
+            [name] => name.parse().ok().map(Scenario::from_seed).or_else(|| workload(name)),
+            [name, effect, crash] => Some(workload(name)?.with_crash((effect.parse().ok()?, crash.parse().ok()?))),
+            _ => None,
+        };
+        found().ok_or_else(|| UnknownScenario(name.to_owned()))
+    }
+}
+
+/// The standard workloads, which the sweep crashes at every effect.
+pub fn workloads() -> Vec<Scenario> {
+    [standard::workloads(), csi::workloads(), releases::workloads()].concat()
+}

@@ -1,0 +1,84 @@
+//! The steps of a script, which the simulated client follows.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::fault::Fault;
+use crate::base::text::listed;
+use crate::model::{DrainState, Kind, Snapshot, State, VolumeAction, WorkloadState};
+use crate::spec::{Name, Stack, TaskDefinition};
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Ask(Request),
+    /// Whatever the answer is, the request is not sent again.
+    #[cfg(test)]
+    AskOnce(Request),
+    Pause(Duration),
+    Await(Goal),
+    /// The script goes on while the fault lasts.
+    Inject(Fault),
+}
+
+#[derive(Clone, Debug)]
+pub enum Request {
+    /// With `--prune`.
+    Apply(Stack),
+    /// With a token. A volume of its that is not bound is bound to `cache`.
+    Run(Arc<TaskDefinition>, usize),
+    /// With `--force`.
+    Stop {
+        target: Name,
+        remove: bool,
+    },
+    Drain {
+        deadline: Option<Duration>,
+        keep_daemons: bool,
+    },
+    Resume,
+    Attach(Name),
+    Volume(Name, VolumeAction),
+}
+
+#[derive(Clone, Copy, Debug, strum::Display)]
+pub enum Goal {
+    #[strum(to_string = "every daemon and service is ready, or a job has failed")]
+    Ready,
+    #[strum(to_string = "every one-off task has ended")]
+    Finished,
+    #[strum(to_string = "the host is drained")]
+    Drained,
+}
+
+impl Goal {
+    pub fn is_met(self, Snapshot { host, tasks }: &Snapshot) -> bool {
+        match self {
+            Goal::Ready => {
+                use WorkloadState::{Failed, Finished, Idle, Ready};
+                let has_failed_job = host.workloads.iter().any(|it| it.kind == Kind::Job && it.state == Failed);
+                let is_ready = host.workloads.iter().all(|it| matches!(it.state, Ready | Idle | Finished));
+                (is_ready || has_failed_job) && host.volumes.iter().all(|it| it.waiting.is_none())
+            }
+            Goal::Finished => tasks.iter().all(|task| task.kind != Kind::Task || task.state == State::Stopped),
+            Goal::Drained => host.drain.as_ref().is_some_and(|drain| drain.state == DrainState::Drained),
+        }
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Request::Apply(stack) => write!(f, "applies {}", listed(stack.workloads().map(|(name, _)| name))),
+            Request::Run(task, _) => write!(f, "runs {}", task.family),
+            Request::Stop { target, remove } => write!(f, "{} {target}", if *remove { "removes" } else { "stops" }),
+            Request::Drain { deadline, keep_daemons } => {
+                let deadline = deadline.map(|deadline| format!(" within {deadline:?}")).unwrap_or_default();
+                write!(f, "drains the {}{deadline}", if *keep_daemons { "tasks" } else { "host" })
+            }
+            Request::Attach(volume) => write!(f, "attaches volume {volume}"),
+            Request::Volume(volume, action) => write!(f, "asks of volume {volume}: {action:?}"),
+            Request::Resume => write!(f, "resumes"),
+        }
+    }
+}
