@@ -10,6 +10,7 @@ mod agent;
 mod base;
 mod builtin;
 mod cli;
+mod client;
 mod engine;
 mod input;
 mod model;

@@ -12,9 +12,9 @@ use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{MissedTickBehavior, interval};
 
-use crate::adapters::docker::{Images, Pull};
 use crate::base::clock::Timestamp;
 use crate::engine::EngineHandle;
+use crate::ports::runtime::{ImageStore, Pull};
 use crate::ports::store::{Record, Store, StoreError};
 use crate::spec::{Image, ImagesConfig};
 
@@ -52,7 +52,7 @@ fn name(image: &Image, id: &str) -> String {
 }
 
 pub struct ImageGc {
-    pub images: Arc<Images>,
+    pub images: Arc<dyn ImageStore>,
     pub store: Arc<dyn Store>,
     pub engine: EngineHandle,
     pub config: ImagesConfig,

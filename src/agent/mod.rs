@@ -3,6 +3,8 @@
 mod image_gc;
 pub mod preflight;
 pub mod recovery;
+pub mod stacks_dir;
+pub mod systemd;
 
 use std::fs::File;
 use std::io;
@@ -36,8 +38,10 @@ use crate::model::State;
 use crate::ports::Ports;
 use crate::ports::host::Host;
 use crate::ports::store::StoreError;
-use crate::server::v1::{Api, Limits};
-use crate::server::{ecs, v1};
+use crate::server::listener::{Limits, serve};
+use crate::server::task_endpoint::MetadataSource;
+use crate::server::v1::Api;
+use crate::server::{ecs, introspection, task_endpoint, v1};
 use crate::spec::Config;
 use crate::telemetry::metrics;
 use crate::telemetry::trace::Ring;
@@ -119,6 +123,7 @@ impl Agent {
             (bind("ecs", config.ecs.listen).await?, bind("metadata", config.metadata.introspection).await?);
         let listener = dir.listen().map_err(unusable)?;
         let ring = Arc::new(Ring::default());
+        let docker_address = docker.address().into();
         let docker = Arc::new(Docker::new(docker, host_id.clone(), dir.path(), config));
         let (images, pulls) = (docker.images(), docker.images().pulls());
         let mut parts = Parts::default();
@@ -149,20 +154,28 @@ impl Agent {
         let collector =
             ImageGc { images, store: ports.store.clone(), engine: engine.clone(), config: config.images.clone() };
         parts.spawn("image collector", collector.run(pulls).instrument(actor_span(&ActorName::named("collector"))));
-        let view = ecs::View { engine: engine.clone(), docker: docker.clone(), cluster: config.ecs.cluster.clone() };
-        let native =
-            v1::routes(Api { engine: engine.clone(), docker, ring }).merge(ecs::introspection_routes(view.clone()));
+        let metadata =
+            MetadataSource { engine: engine.clone(), containers: docker.clone(), cluster: config.ecs.cluster.clone() };
+        let api = Api {
+            engine: engine.clone(),
+            runtime: ports.runtime,
+            exec: docker.clone(),
+            containers: docker.clone(),
+            docker_address,
+            ring,
+        };
+        let native = v1::routes(api).merge(introspection::routes(metadata.clone()));
         let mut servers = vec![
-            ("API", v1::serve(listener, native, Limits::SOCKET).boxed()),
-            ("metadata server", ecs::serve_metadata(view.clone()).boxed()),
+            ("API", serve(listener, native, Limits::SOCKET).boxed()),
+            ("metadata server", task_endpoint::serve(metadata.clone(), docker.metadata_endpoint()).boxed()),
         ];
         let on_tcp = [
-            ("introspection server", introspection, ecs::introspection_routes(view.clone())),
-            ("ECS API", ecs, ecs::routes(view, ports.store, &config.ecs)),
+            ("introspection server", introspection, introspection::routes(metadata)),
+            ("ECS API", ecs, ecs::routes(engine.clone(), ports.store, &config.ecs)),
             ("metrics server", monitor, v1::monitor_routes(engine.clone())),
         ];
         for (name, listener, routes) in on_tcp {
-            servers.extend(listener.map(|listener| (name, v1::serve(listener, routes, Limits::TCP).boxed())));
+            servers.extend(listener.map(|listener| (name, serve(listener, routes, Limits::TCP).boxed())));
         }
         let warnings = findings.into_iter().filter(|finding| finding.level == Level::Warning).collect();
         Ok(Agent { engine, warnings, parts, servers, began, _locks: (lock, claim) })

@@ -1,12 +1,11 @@
 //! How a command ends when it does not succeed: an exit code, and what to say.
 
 use std::io;
-use std::process::ExitCode;
 
-use super::output;
 use crate::agent::AgentError;
+use crate::client::ClientError;
 use crate::model::RequestError;
-use crate::server::v1::{ClientError, ErrorCode};
+use crate::model::api_v1::ErrorCode;
 use crate::spec::Problems;
 
 pub type Outcome<T = ()> = Result<T, Failure>;
@@ -28,7 +27,7 @@ pub enum Exit {
 }
 
 impl Exit {
-    fn code(self) -> u8 {
+    pub fn code(self) -> u8 {
         match self {
             Exit::PipeClosed => 0,
             Exit::Failed => 1,
@@ -54,13 +53,6 @@ impl Exit {
 pub struct Failure {
     pub exit: Exit,
     pub messages: Vec<String>,
-}
-
-impl Failure {
-    pub fn report(self) -> ExitCode {
-        self.messages.iter().for_each(|message| output::tell(format!("error: {message}")));
-        self.exit.code().into()
-    }
 }
 
 impl From<Problems> for Failure {

@@ -3,6 +3,8 @@
 //! Logging only puts a line in a queue, so a reader that stalls never stalls the agent. A line that finds the queue full
 //! is dropped and counted.
 
+use std::backtrace::Backtrace;
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -16,6 +18,7 @@ use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
 use super::failure::{Exit, Outcome};
+use crate::cli::ui::output;
 use crate::telemetry::metrics;
 
 const QUEUED_LINES_MAX: usize = 1_024;
@@ -82,9 +85,15 @@ pub fn to_stderr(format: Format, level: LevelFilter) -> Outcome<ToStderr> {
             if line.is_empty() { has_flushed.send(()).unwrap_or_default() } else { drop(stderr.write_all(&line)) }
         }
     })?;
-    // The default hook writes to stderr from the thread that panicked.
-    std::panic::set_hook(Box::new(|panic| tracing::error!("{}", super::output::plain(panic))));
+    std::panic::set_hook(Box::new(|panic| log_panic(panic)));
     Ok(ToStderr { queue, flushed })
+}
+
+/// Logs a panic with its backtrace, whether or not `RUST_BACKTRACE` is set.
+///
+/// This replaces the default panic hook, which writes to stderr from the thread that panicked and so could block it.
+fn log_panic(panic: impl Display) {
+    tracing::error!(backtrace = %Backtrace::force_capture(), "{}", output::plain(panic));
 }
 
 /// Gives the log's lines to a caller that shows them itself.
@@ -113,4 +122,20 @@ fn start(format: Format, level: LevelFilter) -> Outcome<(Arc<Queue>, mpsc::Recei
     };
     tracing_subscriber::registry().with(lines).with(filter).init();
     Ok((queue, receiver))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_is_logged_as_one_event_with_its_backtrace() {
+        let (lines, mut written) = mpsc::channel(QUEUED_LINES_MAX);
+        let queue = Arc::new(Queue { lines, dropped: AtomicU64::new(0), format: Format::Json });
+        let subscriber = tracing_subscriber::fmt().json().flatten_event(true).with_writer(queue).finish();
+        tracing::subscriber::with_default(subscriber, || log_panic("panicked:\na bug"));
+        let event: serde_json::Value = serde_json::from_slice(&written.try_recv().unwrap()).unwrap();
+        assert_eq!(event["message"], r"panicked:\na bug");
+        assert!(event["backtrace"].as_str().unwrap().contains("a_panic_is_logged_as_one_event_with_its_backtrace"));
+    }
 }

@@ -1,47 +1,10 @@
-//! The commands, one to a file. Data goes to stdout and progress to stderr.
+//! Parses the command line, and runs the subcommand that it names. Data goes to stdout, and progress to stderr.
 
-mod agent;
-mod apply;
-mod attach;
-mod bars;
-mod check;
-mod converge;
-mod csi;
-mod dashboard;
-mod describe;
-mod doctor;
-mod drain;
-mod events;
-mod exec;
+mod commands;
 mod failure;
-mod init;
-mod live;
 mod log;
-mod logs;
-mod narrator;
-mod notes;
-mod output;
-mod overrides;
-mod printer;
-mod progress;
-mod ps;
-mod reload;
-mod restart;
-mod resume;
-mod run;
 mod settings;
-mod shutdown;
-mod standalone;
-mod status;
-mod stop;
-mod store;
-mod terminal;
-mod top;
-mod trace;
-mod up;
-mod volume;
-mod wait;
-mod why;
+mod ui;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -49,10 +12,15 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::commands::{
+    agent, apply, check, csi, describe, doctor, drain, events, exec, init, logs, ps, reload, restart, resume, run,
+    shutdown, status, stop, store, top, trace, up, volume, wait, why,
+};
 use self::failure::{Exit, Outcome};
+use self::ui::output;
 use crate::adapters::linux::StateDir;
 use crate::builtin::Program;
-use crate::server::v1::Client;
+use crate::client::Client;
 
 /// Runs ECS task definitions, and the daemons they lean on, on this host's Docker
 #[derive(Parser)]
@@ -146,11 +114,15 @@ pub fn main() -> ExitCode {
         }
         Err(error) => Err(error.into()),
     };
-    outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+    let Err(failure) = outcome else { return ExitCode::SUCCESS };
+    for message in &failure.messages {
+        output::tell(format!("error: {message}"));
+    }
+    failure.exit.code().into()
 }
 
 async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
-    let client = &Client::new(dir);
+    let client = &Client::new(dir.path());
     match command {
         Command::Agent(args) => agent::run(args, dir).await,
         Command::Up(args) => up::run(args, dir).await,

@@ -3,11 +3,14 @@
 //! The engine gives each run an [`Assignment`] and its worker answers with a [`RunReport`]. Both state a whole situation
 //! rather than a change, so either can be repeated at any time, which is all that recovery has to do.
 
+pub mod api_v1;
 mod arn;
 mod assignment;
 mod capabilities;
 mod event;
+mod exec;
 mod id;
+mod output;
 mod reason;
 mod report;
 mod request;
@@ -18,7 +21,9 @@ mod volume;
 pub use assignment::{Assignment, DesiredState, Kind, Readiness, WorkloadRef};
 pub use capabilities::{AllocatedResources, CapabilityStatus, HostCapabilities};
 pub use event::{Event, EventKind, History};
+pub use exec::ExecCommand;
 pub use id::{BootId, GpuId, HostId, RunId, RuntimeId, TaskId};
+pub use output::{Output, Stream, Text};
 pub use reason::{StopCode, StopReason, Transfer, WaitCode, Waiting};
 pub use report::{Ending, RunReport, Stage};
 pub use request::{

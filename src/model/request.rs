@@ -1,5 +1,6 @@
-//! What clients can ask of the engine, and its answers. These are also the API's JSON.
+//! The commands that the engine takes, and its answers. [`super::api_v1`] converts the API's requests into these.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -77,6 +78,19 @@ pub struct Change {
     pub effect: Option<String>,
 }
 
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Change { name, kind, change, .. } = self;
+        match change {
+            ChangeKind::Left if *kind == Subject::Volume => {
+                write!(f, "volume {name} is no longer in its stack; `longshore volume remove` deletes it")
+            }
+            ChangeKind::Left => write!(f, "{kind} {name} is no longer in its stack; --prune removes it"),
+            change => write!(f, "{kind} {name} {change}"),
+        }
+    }
+}
+
 impl ChangeKind {
     pub fn of(self, kind: impl Into<Subject>, name: &Name) -> Change {
         let (definition, stops_first, diff, stops, effect) = Default::default();
@@ -121,27 +135,21 @@ pub enum ChangeKind {
     Left,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug)]
 pub struct RunTask {
     pub task: Arc<TaskDefinition>,
     /// The daemons, services and jobs to wait for. To name no daemon is to name every required one.
-    #[serde(default)]
     pub needs: Vec<Name>,
-    #[serde(default)]
     pub volumes: Bindings,
     /// A request with the token of a task that is still on record gives that task, not a second one.
     pub token: Option<String>,
     /// Each start of these containers waits for [`Attached`].
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attach: Vec<Name>,
-    #[serde(skip)]
     pub ecs_metadata: Option<Arc<EcsTaskMetadata>>,
 }
 
 /// A client has attached to a container that awaits it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug)]
 pub struct Attached {
     pub task: TaskId,
     pub container: Name,
@@ -170,19 +178,15 @@ pub enum ResourceKind {
     Capability,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug)]
 pub struct Stop {
     /// A daemon, a service, a task family, a stack or the start of a task id.
     pub target: String,
     /// More targets, for the same step.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<String>,
     /// Stops a daemon although something live needs it.
-    #[serde(default)]
     pub force: bool,
     /// Forgets it afterwards, with its containers.
-    #[serde(default)]
     pub remove: bool,
 }
 
@@ -192,12 +196,10 @@ impl Stop {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug)]
 pub struct Restart {
     pub target: String,
     /// More targets, for the same step.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<String>,
 }
 
@@ -208,15 +210,11 @@ pub struct Selection {
     pub tasks: Vec<TaskId>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[derive(Clone, Debug)]
 pub struct Drain {
-    #[serde(skip, default = "operator")]
     pub cause: DrainCause,
     /// From now. The default is the longest that an orderly stop can take.
-    #[serde(default, with = "humantime_serde")]
     pub deadline: Option<Duration>,
-    #[serde(default)]
     pub keep_daemons: bool,
 }
 
@@ -270,10 +268,6 @@ impl DrainPlan {
         const SLACK: Duration = Duration::from_secs(5);
         budget - (self.volumes.min(SLACK * 2) + self.daemons + SLACK).min(budget / 2)
     }
-}
-
-fn operator() -> DrainCause {
-    DrainCause::Operator
 }
 
 #[derive(Clone, Debug)]

@@ -8,8 +8,7 @@ use super::{Assignment, EcsTaskMetadata, Event, RuntimeId, TaskId, TaskStatus, V
 use crate::base::clock::Timestamp;
 use crate::spec::{Name, Workload};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug)]
 pub struct Explanation {
     /// What it is about, and each thing that this leads to, down to the root.
     pub chain: Vec<String>,
@@ -17,12 +16,10 @@ pub struct Explanation {
     /// The end of the output of the container at the root, if it has a part in it.
     pub last_lines: Vec<String>,
     /// That container, whose lines are for the API to read.
-    #[serde(skip)]
     pub witness: Option<RuntimeId>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default)]
 pub struct Description {
     pub workloads: Vec<WorkloadStatus>,
     /// Every run that is on record, oldest first.
@@ -32,7 +29,6 @@ pub struct Description {
     pub health_checks: Vec<CheckResult>,
     pub events: Vec<Event>,
     /// The running containers that have a health check, for the API to inspect.
-    #[serde(skip)]
     pub checked: Vec<(Assignment, usize)>,
 }
 

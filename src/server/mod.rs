@@ -1,4 +1,14 @@
-//! The HTTP servers: the native API and the ECS API.
+//! The agent's HTTP servers. They reach the engine through its handle and Docker through ports, so a test can run them
+//! in-process.
+//!
+//! - [`v1`] is the native API, with the metrics and health routes.
+//! - [`ecs`] is the ECS API.
+//! - [`task_endpoint`] gives containers their task metadata.
+//! - [`introspection`] has the ECS agent's introspection routes.
+//! - [`listener`] accepts the connections of them all.
 
 pub mod ecs;
+pub mod introspection;
+pub mod listener;
+pub mod task_endpoint;
 pub mod v1;

@@ -29,12 +29,6 @@ struct Attacher {
 }
 
 impl Docker {
-    /// Where this process reaches Docker.
-    pub fn address() -> String {
-        let address = std::env::var("DOCKER_HOST").ok().filter(|address| !address.is_empty());
-        address.unwrap_or_else(|| "unix:///var/run/docker.sock".to_owned())
-    }
-
     /// For a client, which is told the address by the agent.
     pub fn attacher(address: String) -> Arc<dyn Attach> {
         Arc::new(Attacher { address })

@@ -12,9 +12,8 @@ use bollard::models::SystemInfoCgroupVersionEnum;
 use bollard::query_parameters::ListContainersOptions;
 
 use super::error::{Failure, NoDocker, QUICK, within};
-use super::images::disk;
 use super::version::Versions;
-use super::{labels, lenient, peer};
+use super::{image_dir, labels, lenient, peer};
 use crate::model::HostId;
 use crate::spec::Limit;
 
@@ -81,7 +80,7 @@ impl Connection {
         ];
         Ok(Facts {
             is_podman: Versions::from(version.clone()).is_podman,
-            images_dir: disk::folder(&info),
+            images_dir: image_dir::folder(&info),
             ignored_limits: limits.into_iter().filter(|(_, has)| *has == Some(false)).map(|(field, _)| field).collect(),
             version: version.version.unwrap_or_default(),
             api_version: version.api_version.unwrap_or_default(),

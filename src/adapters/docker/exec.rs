@@ -1,43 +1,20 @@
 //! A user's command in a running container.
 
-use std::pin::Pin;
-
+use async_trait::async_trait;
 use bollard::container::LogOutput;
 use bollard::exec::{StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
 use bollard::query_parameters::ResizeExecOptions;
-use bytes::Bytes;
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use serde::{Deserialize, Serialize};
-use tokio::io::AsyncWrite;
 
 use super::Docker;
 use super::error::{Failure, QUICK, within};
-use crate::model::RuntimeId;
-use crate::ports::runtime::{Result, RuntimeError, Stream};
+use crate::model::{ExecCommand, RuntimeId};
+use crate::ports::runtime::{Exec, ExecSession, Result, RuntimeError, Stream};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Command {
-    pub argv: Vec<String>,
-    pub stdin: bool,
-    /// With a terminal, its rows and columns.
-    pub terminal: Option<[u16; 2]>,
-    pub user: Option<String>,
-    pub workdir: Option<String>,
-    /// Each as `NAME=VALUE`.
-    pub environment: Vec<String>,
-}
-
-pub struct Session {
-    pub id: String,
-    pub input: Pin<Box<dyn AsyncWrite + Send>>,
-    pub output: BoxStream<'static, Result<(Stream, Bytes)>>,
-}
-
-impl Docker {
-    pub async fn exec(&self, container: &RuntimeId, command: Command) -> Result<Session> {
+#[async_trait]
+impl Exec for Docker {
+    async fn exec(&self, container: &RuntimeId, command: ExecCommand) -> Result<ExecSession> {
         let (client, tty) = (self.client.get()?, command.terminal.is_some());
         let config = ExecConfig {
             cmd: Some(command.argv),
@@ -66,11 +43,10 @@ impl Docker {
                 piece.into_bytes(),
             )
         };
-        Ok(Session { id, input, output: output.map_ok(sorted).map_err(Failure::Client).err_into().boxed() })
+        Ok(ExecSession { id, input, output: output.map_ok(sorted).map_err(Failure::Client).err_into().boxed() })
     }
 
-    /// It fails for a command that has just ended, which is no matter.
-    pub async fn resize(&self, session: &str, [rows, columns]: [u16; 2]) {
+    async fn resize(&self, session: &str, [rows, columns]: [u16; 2]) {
         if let Ok(client) = self.client.get() {
             let _ = within(QUICK, client.resize_exec(session, ResizeExecOptions { h: rows.into(), w: columns.into() }))
                 .await;
@@ -78,7 +54,7 @@ impl Docker {
     }
 
     /// The output can end a moment before Docker knows the code.
-    pub async fn exit_code(&self, session: &str) -> Result<i32> {
+    async fn exit_code(&self, session: &str) -> Result<i32> {
         let client = self.client.get()?;
         let known = async {
             loop {

@@ -1,15 +1,11 @@
 //! Inspects containers, and keeps their secrets out of what Docker says about them. A container holds its own values,
 //! so this works for one that an earlier agent has created too.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
-
 use bollard::models::ContainerInspectResponse;
 
 use super::error::{QUICK, within};
 use super::run_files::RunFiles;
-use super::{Connection, labels, lenient, observe};
-use crate::base::clock::Timestamp;
+use super::{Connection, lenient, observe};
 use crate::model::RuntimeId;
 use crate::ports::runtime::{Result, RuntimeError};
 use crate::ports::secrets::Redactor;
@@ -77,39 +73,5 @@ impl Inspector {
             |key: &str| definition.log_configuration.as_ref().is_some_and(|logs| logs.secret_options.contains_key(key));
         observe::log_options(answer).filter(|(key, _)| is_secret(key)).for_each(|(_, value)| redactor.add(value));
         redactor
-    }
-}
-
-/// What only Docker knows of a container, for its task metadata.
-#[derive(Default)]
-pub struct Details {
-    pub name: String,
-    pub image_id: String,
-    pub labels: BTreeMap<String, String>,
-    /// When it was created, started and finished.
-    pub times: [Option<Timestamp>; 3],
-    pub log_driver: Option<String>,
-    /// Only those of `awslogs`. Any other driver's can hold a secret.
-    pub log_options: BTreeMap<String, String>,
-    pub address: Option<IpAddr>,
-    /// Each with its name, its source and its destination.
-    pub mounts: Vec<[Option<String>; 3]>,
-}
-
-impl From<ContainerInspectResponse> for Details {
-    fn from(answer: ContainerInspectResponse) -> Details {
-        let options = observe::log_options(&answer).filter(|(key, _)| key.starts_with("awslogs-"));
-        let log_options = options.map(|(key, value)| (key.clone(), value.clone())).collect();
-        let (state, labels) = (answer.state.unwrap_or_default(), answer.config.and_then(|config| config.labels));
-        Details {
-            name: answer.name.unwrap_or_default().trim_start_matches('/').to_owned(),
-            image_id: answer.image.unwrap_or_default(),
-            labels: labels.into_iter().flatten().filter(|(label, _)| label != labels::ORDER).collect(),
-            times: [answer.created, state.started_at, state.finished_at].map(|at| observe::time(&at)),
-            log_driver: answer.host_config.and_then(|host| host.log_config?.typ),
-            log_options,
-            address: answer.network_settings.and_then(observe::address),
-            mounts: answer.mounts.into_iter().flatten().map(|it| [it.name, it.source, it.destination]).collect(),
-        }
     }
 }

@@ -12,7 +12,7 @@ use super::attach::frames::Frames;
 use super::attach::http;
 use super::inspector::Inspector;
 use super::log_resume::with_the_rest;
-use super::{Docker, observe};
+use super::observe;
 use crate::base::clock::Timestamp;
 use crate::model::RuntimeId;
 use crate::ports::runtime::{LogOptions, Output, Result, RuntimeError, Stream};
@@ -96,7 +96,7 @@ impl Logs {
         let (since, until) = (after.map_or(0, seconds), before.map_or(0, |at| seconds(at) + 1));
         let tail = tail.map_or_else(|| "all".to_owned(), |lines| lines.to_string());
         let query = format!("stdout=1&stderr=1&timestamps=1&follow={follow}&tail={tail}&since={since}&until={until}");
-        let body = http::get(&Docker::address(), &format!("/containers/{id}/logs?{query}")).await?;
+        let body = http::get(self.inspector.client.address(), &format!("/containers/{id}/logs?{query}")).await?;
         let pieces = FramedRead::new(body, frames).map_err(http::unavailable);
         let is_wanted = move |at| Some(at) > after && before.is_none_or(|before| at < before);
         let pieces = pieces.map_ok(|(stream, entry)| output(stream, &entry));

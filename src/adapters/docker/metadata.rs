@@ -6,6 +6,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
@@ -16,7 +17,7 @@ use super::Connection;
 use super::error::{QUICK, within};
 use crate::adapters::linux::{StateDir, own_address_in};
 use crate::model::RunId;
-use crate::ports::runtime::{Container, Result, RuntimeError};
+use crate::ports::runtime::{Container, MetadataEndpoint, Result, RuntimeError};
 use crate::spec::MetadataConfig;
 
 const FILE: &str = "metadata.json";
@@ -62,30 +63,6 @@ impl MetadataAccess {
                 .map(|(variable, version)| (variable.to_owned(), format!("http://{address}/{version}/{name}-{mac}")))
         });
         Ok(variables.into_iter().flatten().collect())
-    }
-
-    /// The container that was given this id: its run, and its place in that.
-    pub fn owner(&self, id: &str) -> Option<(RunId, usize)> {
-        let (name, mac) = id.rsplit_once('-')?;
-        let mac = hex::decode(mac).ok().filter(|mac| mac.len() == MAC_BYTES)?;
-        self.open.get()?.as_ref()?.key.clone().chain_update(name).verify_truncated_left(&mac).ok()?;
-        let (run, index) = name.split_once('-')?;
-        RunId::from_long(run).zip(index.parse().ok())
-    }
-
-    /// Waits until a container needs it. Those of an earlier agent `may_have_it` already.
-    pub async fn listener(&self, may_have_it: bool) -> Option<TcpListener> {
-        while may_have_it && self.saved().is_some() && self.open().await.is_err() {
-            tokio::time::sleep(RETRY).await;
-        }
-        self.opened.notified().await;
-        let address = self.open().await.ok()??.address;
-        let mut listener = self.listener.lock().await.take();
-        while listener.is_none() {
-            tokio::time::sleep(RETRY).await;
-            listener = TcpListener::bind(address).await.ok();
-        }
-        listener
     }
 
     async fn open(&self) -> Result<Option<&Open>> {
@@ -148,5 +125,30 @@ impl MetadataAccess {
         };
         *self.listener.lock().await = listener.ok();
         Ok(Open { address, key: Hmac::new_from_slice(key.as_bytes()).map_err(io::Error::other)? })
+    }
+}
+
+#[async_trait]
+impl MetadataEndpoint for MetadataAccess {
+    fn owner(&self, id: &str) -> Option<(RunId, usize)> {
+        let (name, mac) = id.rsplit_once('-')?;
+        let mac = hex::decode(mac).ok().filter(|mac| mac.len() == MAC_BYTES)?;
+        self.open.get()?.as_ref()?.key.clone().chain_update(name).verify_truncated_left(&mac).ok()?;
+        let (run, index) = name.split_once('-')?;
+        RunId::from_long(run).zip(index.parse().ok())
+    }
+
+    async fn listener(&self, has_tasks: bool) -> Option<TcpListener> {
+        while has_tasks && self.saved().is_some() && self.open().await.is_err() {
+            tokio::time::sleep(RETRY).await;
+        }
+        self.opened.notified().await;
+        let address = self.open().await.ok()??.address;
+        let mut listener = self.listener.lock().await.take();
+        while listener.is_none() {
+            tokio::time::sleep(RETRY).await;
+            listener = TcpListener::bind(address).await.ok();
+        }
+        listener
     }
 }

@@ -8,7 +8,9 @@ mod error;
 mod exec;
 mod firelens;
 mod health_checks;
+mod image_dir;
 mod images;
+mod info;
 mod inspector;
 mod labels;
 mod lenient;
@@ -23,7 +25,6 @@ mod oom;
 mod peer;
 mod render;
 mod run_files;
-mod stats;
 mod version;
 
 use std::collections::HashMap;
@@ -44,10 +45,8 @@ pub use self::connection::{Connection, Facts};
 use self::defaults::Sampler;
 pub use self::error::NoDocker;
 use self::error::{Failure, QUICK, SLOW, Tolerate, within};
-pub use self::exec::{Command, Session};
 use self::health_checks::HealthChecks;
-pub use self::images::{Images, Pull};
-pub use self::inspector::Details;
+use self::images::Images;
 use self::inspector::Inspector;
 use self::labels::Owner;
 use self::limiter::ConcurrencyLimiter;
@@ -62,8 +61,8 @@ use crate::base::clock::Timestamp;
 use crate::model::{Assignment, HostId, RunId, RuntimeId, Transfer};
 use crate::ports::csi::Layout;
 use crate::ports::runtime::{
-    Container, Event, Inspection, ListedContainer, LogOptions, Output, RecoveredContainer, Result, Runtime,
-    RuntimeError,
+    Container, Event, ImageStore, Inspection, ListedContainer, LogOptions, MetadataEndpoint, Output,
+    RecoveredContainer, Result, Runtime, RuntimeError,
 };
 use crate::ports::sandbox::CgroupDriver;
 use crate::spec::{Config, DockerVolume, Image, LogConfiguration, Name, VolumeSource};
@@ -77,7 +76,7 @@ pub struct Docker {
     layout: Layout,
     images: Arc<Images>,
     network: Network,
-    pub metadata: MetadataAccess,
+    metadata: Arc<MetadataAccess>,
     inspector: Inspector,
     logs: Logs,
     scratch: RunFiles,
@@ -98,7 +97,11 @@ impl Docker {
         Docker {
             images: Arc::new(Images::new(client.clone(), owner.clone(), &config.images, state_dir)),
             network: Network::new(client.clone(), owner.clone()),
-            metadata: MetadataAccess::new(client.clone(), StateDir::new(Some(state_dir.into())), &config.metadata),
+            metadata: Arc::new(MetadataAccess::new(
+                client.clone(),
+                StateDir::new(Some(state_dir.into())),
+                &config.metadata,
+            )),
             layout: Layout::new(state_dir),
             logs: Logs::new(inspector.clone()),
             sampler: Sampler::new(inspector.clone(), owner.clone()),
@@ -115,12 +118,12 @@ impl Docker {
         }
     }
 
-    pub fn images(&self) -> Arc<Images> {
+    pub fn images(&self) -> Arc<dyn ImageStore> {
         self.images.clone()
     }
 
-    pub async fn details(&self, id: &RuntimeId) -> Option<Details> {
-        self.inspector.by_handle(id.as_str()).await.ok()?.map(Details::from)
+    pub fn metadata_endpoint(&self) -> Arc<dyn MetadataEndpoint> {
+        self.metadata.clone()
     }
 
     /// Removes all that was made for this host, running or not, but for shared volumes and pulled images.

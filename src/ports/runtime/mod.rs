@@ -3,8 +3,11 @@
 //! A runtime is bound to one host id and shows nothing that another has made. Every call has a deadline, and every
 //! call but `start` may be repeated without harm.
 
+mod exec;
+mod images;
+mod info;
 mod lines;
-mod text;
+mod metadata;
 
 use std::fmt;
 use std::net::IpAddr;
@@ -16,16 +19,19 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
-use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWrite;
 
+pub use self::exec::{Exec, ExecSession};
+pub use self::images::{ImageStore, Pull};
+pub use self::info::{ContainerDetails, ContainerInfo, MountDetails, ResourceUsage};
 pub use self::lines::Lines;
-pub use self::text::Text;
+pub use self::metadata::MetadataEndpoint;
 use super::csi::Layout;
 use super::sandbox::CgroupDriver;
 use super::secrets::{Redactor, ResolvedSecrets};
 use crate::base::clock::Timestamp;
 use crate::model::{Assignment, Binding, Health, PortBinding, RunId, RuntimeId, Transfer};
+pub use crate::model::{Output, Stream};
 use crate::spec::{ContainerDefinition, DockerVolume, Image, MountPoint, Name, PrivateValues};
 
 /// The deadline of calls that only read.
@@ -300,19 +306,4 @@ pub enum Change {
     /// It started, its health changed, or it was paused, unpaused or removed.
     #[strum(to_string = "changed")]
     Other,
-}
-
-/// A piece of a container's output, usually one line with its newline.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Output {
-    pub stream: Stream,
-    pub text: Text,
-    pub at: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Stream {
-    Stdout,
-    Stderr,
 }

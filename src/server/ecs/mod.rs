@@ -1,18 +1,14 @@
-//! What ECS's clients and readers speak: its API, task metadata and introspection. All three are translations of the
-//! engine's own calls and status. `docs/ecs.md` says where they differ from ECS.
+//! The ECS API, which translates ECS's operations into the engine's calls. `docs/ecs.md` says where it differs from ECS.
 
 mod auth;
 mod call;
 mod definitions;
 mod error;
 mod host;
-mod introspection;
-mod metadata;
 mod page;
 mod server;
 mod service_view;
 mod services;
-mod stats;
 mod task_view;
 mod tasks;
 
@@ -21,22 +17,13 @@ use std::time::UNIX_EPOCH;
 
 use serde_json::Value;
 
-pub use self::introspection::routes as introspection_routes;
-pub use self::metadata::serve as serve_metadata;
+pub(super) use self::host::instance_arn;
 pub use self::server::routes;
-use crate::adapters::docker::Docker;
+pub(super) use self::task_view::{LAUNCH_TYPE, container_status, desired_status, health_status, last_status};
 use crate::base::clock::Timestamp;
 use crate::engine::EngineHandle;
 use crate::ports::store::Store;
 use crate::spec::Cluster;
-
-/// What it takes to tell of the host.
-#[derive(Clone)]
-pub struct View {
-    pub engine: EngineHandle,
-    pub docker: Arc<Docker>,
-    pub cluster: Cluster,
-}
 
 /// The API.
 struct Ecs {
@@ -51,7 +38,7 @@ fn epoch(at: Timestamp) -> f64 {
 }
 
 /// ECS leaves out what is not set.
-fn without_nulls(mut value: Value) -> Value {
+pub(super) fn without_nulls(mut value: Value) -> Value {
     match &mut value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
@@ -64,6 +51,6 @@ fn without_nulls(mut value: Value) -> Value {
 }
 
 /// A name, an id and an ARN are interchangeable.
-fn last_part(name_or_arn: &str) -> &str {
+pub(super) fn last_part(name_or_arn: &str) -> &str {
     name_or_arn.rsplit('/').next().unwrap_or_default()
 }

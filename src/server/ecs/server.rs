@@ -13,7 +13,8 @@ use tokio::sync::Mutex;
 
 use super::call::Call;
 use super::error::{Error, Fault, Result};
-use super::{Ecs, View, auth, without_nulls};
+use super::{Ecs, auth, without_nulls};
+use crate::engine::EngineHandle;
 use crate::ports::store::Store;
 use crate::server::v1;
 use crate::spec::EcsConfig;
@@ -28,7 +29,8 @@ struct Server {
     ecs: Mutex<Ecs>,
 }
 
-pub fn routes(View { engine, cluster, .. }: View, store: Arc<dyn Store>, config: &EcsConfig) -> Router {
+pub fn routes(engine: EngineHandle, store: Arc<dyn Store>, config: &EcsConfig) -> Router {
+    let cluster = config.cluster.clone();
     let keys = config.access_key_id.as_ref().zip(config.secret_access_key.as_ref());
     let keys = keys.map(|(id, secret)| Credentials::new(id, secret, None, None, "config"));
     Router::new()

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures::{Stream, StreamExt, stream};
 
-use super::wire::{ApiError, ErrorCode, EventQuery};
 use crate::engine::EngineHandle;
+use crate::model::api_v1::{ApiError, ErrorCode, EventQuery};
 use crate::model::{Event, EventKind, History, Selection, Subject};
 
 pub async fn read(

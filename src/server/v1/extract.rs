@@ -9,9 +9,9 @@ use axum::response::{IntoResponse, Response};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
 
-use super::server::REQUEST_TIMEOUT;
-use super::wire::{ApiError, ErrorCode};
 use crate::base::clock::Roughly;
+use crate::model::api_v1::{ApiError, ErrorCode};
+use crate::server::listener::REQUEST_TIMEOUT;
 
 const BODY_MAX: usize = 32 << 20;
 

@@ -8,9 +8,9 @@ use futures::stream::{self, BoxStream, SelectAll};
 use futures::{FutureExt, StreamExt};
 use tokio::sync::watch;
 
-use super::wire::{LogLine, LogQuery};
 use crate::base::clock::Timestamp;
 use crate::engine::EngineHandle;
+use crate::model::api_v1::{LogLine, LogQuery};
 use crate::model::{LogSource, LogSources, RequestError, Runs, RuntimeId, Snapshot};
 use crate::ports::runtime;
 use crate::ports::runtime::{LogOptions, Runtime};

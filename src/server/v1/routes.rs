@@ -13,16 +13,14 @@ use futures::{Stream, StreamExt, stream};
 use serde::Serialize;
 
 use super::extract::{JsonBody, QueryParams};
-use super::wire::{
-    ApiError, ApplyRequest, DriverState, ErrorCode, EventQuery, LogQuery, PREFIX, Resumed, Shutdown, Started, Target,
-    TaskUsage, TasksQuery, TraceQuery, WatchQuery, WhyQuery,
-};
 use super::{Api, events, exec, logs, monitor};
-use crate::adapters::docker::Docker;
 use crate::model;
-use crate::model::{
-    ApplyResult, Attached, Description, Drain, DrainCause, DrainPlan, Explanation, HostStatus, Restart, RunTask,
-    Selection, Stop, TaskStatus, VolumeAction, VolumeStatus,
+use crate::model::DrainCause;
+use crate::model::api_v1::{
+    ApiError, ApplyRequest, ApplyResult, AttachedRequest, DescribeResponse, DrainPlan, DrainRequest, DriverResponse,
+    ErrorCode, EventQuery, ExplanationResponse, HostStatus, LogQuery, PREFIX, RestartRequest, ResumeResponse,
+    RunRequest, RunResponse, Selection, ShutdownRequest, StopRequest, TargetQuery, TaskStatus, TaskUsage, TasksQuery,
+    TraceQuery, VolumeAction, VolumeStatus, WatchQuery, WhyQuery,
 };
 use crate::spec::Name;
 
@@ -99,7 +97,7 @@ async fn logs(State(api): State<Api>, QueryParams(query): QueryParams<LogQuery>)
     if query.follow && query.until.is_some() {
         return Err(ErrorCode::Invalid.because("follow and until cannot be combined; leave one out"));
     }
-    Ok(json_lines(logs::read(api.engine, api.docker, query).await?))
+    Ok(json_lines(logs::read(api.engine, api.runtime, query).await?))
 }
 
 async fn events(State(api): State<Api>, QueryParams(query): QueryParams<EventQuery>) -> Result<Response, ApiError> {
@@ -109,15 +107,21 @@ async fn events(State(api): State<Api>, QueryParams(query): QueryParams<EventQue
 async fn why(
     State(api): State<Api>,
     QueryParams(WhyQuery { target }): QueryParams<WhyQuery>,
-) -> Answer<Vec<Explanation>> {
+) -> Answer<Vec<ExplanationResponse>> {
     Ok(Json(api.why(target).await?))
 }
 
-async fn describe(State(api): State<Api>, QueryParams(Target { target }): QueryParams<Target>) -> Answer<Description> {
+async fn describe(
+    State(api): State<Api>,
+    QueryParams(TargetQuery { target }): QueryParams<TargetQuery>,
+) -> Answer<DescribeResponse> {
     Ok(Json(api.describe(target).await?))
 }
 
-async fn resolve(State(api): State<Api>, QueryParams(Target { target }): QueryParams<Target>) -> Answer<Selection> {
+async fn resolve(
+    State(api): State<Api>,
+    QueryParams(TargetQuery { target }): QueryParams<TargetQuery>,
+) -> Answer<Selection> {
     Ok(Json(api.engine.resolve(target).await?))
 }
 
@@ -125,19 +129,19 @@ async fn usage(State(api): State<Api>) -> Json<Vec<TaskUsage>> {
     Json(api.usage().await)
 }
 
-async fn restart(State(api): State<Api>, JsonBody(request): JsonBody<Restart>) -> Answer<Selection> {
-    Ok(Json(api.engine.restart(request).await?))
+async fn restart(State(api): State<Api>, JsonBody(request): JsonBody<RestartRequest>) -> Answer<Selection> {
+    Ok(Json(api.engine.restart(request.into()).await?))
 }
 
 async fn trace(State(api): State<Api>, QueryParams(query): QueryParams<TraceQuery>) -> Result<Response, ApiError> {
     Ok(json_lines(api.ring.read(query.follow)))
 }
 
-async fn driver(State(api): State<Api>, Path(name): Path<String>) -> Answer<DriverState> {
+async fn driver(State(api): State<Api>, Path(name): Path<String>) -> Answer<DriverResponse> {
     Ok(Json(api.engine.driver_presence(named(&name)?).await?.into()))
 }
 
-async fn ensure_driver(State(api): State<Api>, Path(name): Path<String>) -> Answer<DriverState> {
+async fn ensure_driver(State(api): State<Api>, Path(name): Path<String>) -> Answer<DriverResponse> {
     Ok(Json(api.engine.ensure_driver(named(&name)?).await?.into()))
 }
 
@@ -169,22 +173,26 @@ async fn apply(State(api): State<Api>, JsonBody(request): JsonBody<ApplyRequest>
     Ok(Json(api.engine.apply(request.into()).await?))
 }
 
-async fn run(State(api): State<Api>, JsonBody(request): JsonBody<RunTask>) -> Answer<Started> {
+async fn run(State(api): State<Api>, JsonBody(request): JsonBody<RunRequest>) -> Answer<RunResponse> {
     let ignored_limits = api.engine.snapshot().host.ignored_limits.clone();
-    Ok(Json(Started { id: api.engine.run(request).await?, docker: Docker::address(), ignored_limits }))
+    Ok(Json(RunResponse {
+        id: api.engine.run(request.into()).await?,
+        docker: api.docker_address.to_string(),
+        ignored_limits,
+    }))
 }
 
-async fn attached(State(api): State<Api>, JsonBody(request): JsonBody<Attached>) -> Json<()> {
-    api.engine.attached(request);
+async fn attached(State(api): State<Api>, JsonBody(request): JsonBody<AttachedRequest>) -> Json<()> {
+    api.engine.attached(request.into());
     Json(())
 }
 
-async fn stop(State(api): State<Api>, JsonBody(request): JsonBody<Stop>) -> Answer<Selection> {
-    Ok(Json(api.engine.stop(request).await?))
+async fn stop(State(api): State<Api>, JsonBody(request): JsonBody<StopRequest>) -> Answer<Selection> {
+    Ok(Json(api.engine.stop(request.into()).await?))
 }
 
-async fn drain(State(api): State<Api>, JsonBody(request): JsonBody<Drain>) -> Answer<HostStatus> {
-    api.engine.drain(request).await?;
+async fn drain(State(api): State<Api>, JsonBody(request): JsonBody<DrainRequest>) -> Answer<HostStatus> {
+    api.engine.drain(request.into()).await?;
     Ok(status(State(api)).await)
 }
 
@@ -192,17 +200,17 @@ async fn drain_plan(State(api): State<Api>) -> Answer<DrainPlan> {
     Ok(Json(api.engine.drain_plan().await?))
 }
 
-async fn shutdown(State(api): State<Api>, JsonBody(request): JsonBody<Shutdown>) -> Answer<HostStatus> {
+async fn shutdown(State(api): State<Api>, JsonBody(request): JsonBody<ShutdownRequest>) -> Answer<HostStatus> {
     api.engine.shut_down(request.budget).await?;
     Ok(status(State(api)).await)
 }
 
-async fn resume(State(api): State<Api>) -> Answer<Resumed> {
-    Ok(Json(Resumed { resumed: api.engine.resume(DrainCause::Operator).await? }))
+async fn resume(State(api): State<Api>) -> Answer<ResumeResponse> {
+    Ok(Json(ResumeResponse { resumed: api.engine.resume(DrainCause::Operator).await? }))
 }
 
-async fn cancel_shutdown(State(api): State<Api>) -> Answer<Resumed> {
-    Ok(Json(Resumed { resumed: api.engine.resume(DrainCause::Shutdown).await? }))
+async fn cancel_shutdown(State(api): State<Api>) -> Answer<ResumeResponse> {
+    Ok(Json(ResumeResponse { resumed: api.engine.resume(DrainCause::Shutdown).await? }))
 }
 
 fn json_lines(items: impl Stream<Item: Serialize + Send> + Send + 'static) -> Response {

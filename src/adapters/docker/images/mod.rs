@@ -1,6 +1,5 @@
 //! Gets images onto the host: from the executable, from a tarball or from a registry.
 
-pub(super) mod disk;
 mod login;
 mod progress;
 mod prune;
@@ -16,14 +15,14 @@ use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
 use futures::future::{BoxFuture, WeakShared};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 
 use self::tarballs::Tarballs;
 use super::error::{QUICK, within};
 use super::labels::Owner;
 use super::{Connection, builtin_image};
 use crate::model::Transfer;
-use crate::ports::runtime::{Result, RuntimeError};
+use crate::ports::runtime::{ImageStore, Pull, Result, RuntimeError};
 use crate::ports::secrets::Login;
 use crate::spec::{Image, ImagesConfig, PullPolicy};
 use crate::telemetry::metrics;
@@ -47,17 +46,6 @@ fn wished(image: &Image) -> String {
 struct Fetch {
     outcome: WeakShared<BoxFuture<'static, Result<()>>>,
     progress: watch::Receiver<Transfer>,
-}
-
-/// A pull that is about to begin.
-pub struct Pull {
-    pub image: Image,
-    /// The id that the name has so far.
-    pub replaced: Option<String>,
-    /// The pull waits until this is dropped.
-    pub hold: oneshot::Sender<()>,
-    /// Gets a value when Docker has ended the pull, and an error if it was given up.
-    pub ended: oneshot::Receiver<()>,
 }
 
 pub struct Images {
@@ -90,13 +78,6 @@ impl Images {
         } else {
             Ok(image.tagged())
         }
-    }
-
-    /// For one listener. Each pull that waits has one message in it, so it needs no bound.
-    pub fn pulls(&self) -> mpsc::UnboundedReceiver<Pull> {
-        let (sender, receiver) = mpsc::unbounded_channel();
-        let _ = self.pulls.set(sender);
-        receiver
     }
 
     /// Only those that are under way.
@@ -202,15 +183,6 @@ impl Images {
             let _ = within(QUICK, client.remove_image(&old, None::<RemoveImageOptions>, None)).await;
         }
         Ok(())
-    }
-
-    /// `None` if it is not on the host.
-    pub async fn id_of(&self, reference: &str) -> Result<Option<String>> {
-        match within(QUICK, self.client.get()?.inspect_image(reference)).await {
-            Ok(found) => Ok(Some(found.id.unwrap_or_default())),
-            Err(failure) if failure.status() == Some(404) => Ok(None),
-            Err(failure) => Err(failure.into()),
-        }
     }
 
     /// The names of the variables that the image sets.

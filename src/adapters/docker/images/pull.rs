@@ -6,9 +6,9 @@ use bollard::query_parameters::CreateImageOptions;
 use tokio::sync::{oneshot, watch};
 
 use super::progress::finish_pull;
-use super::{Images, Pull, login};
+use super::{Images, login};
 use crate::model::Transfer;
-use crate::ports::runtime::{Result, RuntimeError};
+use crate::ports::runtime::{Pull, Result, RuntimeError};
 use crate::ports::secrets::Login;
 use crate::spec::Image;
 

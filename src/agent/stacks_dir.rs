@@ -1,0 +1,33 @@
+//! Applies the stacks directory when the agent starts.
+
+use std::path::Path;
+
+use crate::engine::EngineHandle;
+use crate::input;
+use crate::model::{Apply, ApplySource, ChangeKind, RequestError};
+use crate::spec::Config;
+
+/// The configured stacks directory, if it exists.
+pub fn find(config: &Config) -> Option<&Path> {
+    config.stacks_dir.as_deref().filter(|dir| dir.exists())
+}
+
+/// Applies all the stacks in `dir` or none of them, and logs each change.
+///
+/// A drained host gives [`RequestError::Drained`], after which the caller can use [`apply_after_drain`].
+pub async fn apply(engine: &EngineHandle, dir: &Path) -> Result<(), RequestError> {
+    let stacks = input::stacks_in(dir)?.into_iter().map(|read| read.value).collect();
+    let result = engine.apply(Apply { stacks, source: ApplySource::Startup, ..Apply::default() }).await?;
+    for change in result.changes {
+        if change.change != ChangeKind::Unchanged {
+            tracing::info!("{change}");
+        }
+    }
+    Ok(())
+}
+
+/// Waits until the host is no longer drained, and then applies `dir`. Does nothing if the engine ends first.
+pub async fn apply_after_drain(engine: &EngineHandle, dir: &Path) -> Result<(), RequestError> {
+    let has_resumed = engine.snapshots().wait_for(|snapshot| snapshot.host.drain.is_none()).await.is_ok();
+    if has_resumed { apply(engine, dir).await } else { Ok(()) }
+}

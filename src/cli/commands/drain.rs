@@ -1,0 +1,98 @@
+//! `drain`: stops everything in order, and waits until it has.
+
+use std::io;
+use std::time::Duration;
+
+use crate::base::clock::Roughly;
+use crate::base::text::listed;
+use crate::cli::failure::{Exit, Outcome};
+use crate::cli::ui::output;
+use crate::cli::ui::progress::{Watch, is_durable};
+use crate::client::Client;
+use crate::model::api_v1::DrainRequest;
+use crate::model::{DrainPlan, DrainState, DrainStatus, DrainStep, Subject};
+use crate::spec::duration;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Kill the tasks that are left after this long [default: the longest that an orderly stop can take]
+    #[arg(long, value_parser = duration)]
+    deadline: Option<Duration>,
+    /// Stop only the tasks
+    #[arg(long)]
+    keep_daemons: bool,
+    /// Draw the order and the longest time, and stop nothing
+    #[arg(long, conflicts_with = "detach")]
+    plan: bool,
+    /// Return as soon as the drain has begun
+    #[arg(short, long)]
+    detach: bool,
+    /// Print the drain's state as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(Args { deadline, keep_daemons, plan, detach, json }: Args, client: &Client) -> Outcome {
+    if plan {
+        let mut plan = client.drain_plan().await?;
+        if keep_daemons {
+            plan.steps.retain(|step| step.kind != Subject::Daemon);
+            plan.daemons = Duration::ZERO;
+        }
+        return Ok(if json { output::print_json(&plan) } else { draw(&plan, deadline) }?);
+    }
+    let mut host = client.drain(&DrainRequest { deadline, keep_daemons }).await?;
+    let mut watch = Watch::new(client, |_| true);
+    while !detach && host.drain.as_ref().is_some_and(|drain| drain.state == DrainState::Draining) {
+        host = watch.next().await?.host;
+    }
+    let drain = host.drain.clone().ok_or_else(|| Exit::Failed.because("the drain was ended by `longshore resume`"))?;
+    let printed = match json {
+        true => output::print_json(&drain),
+        false => output::print(format!("{}; the host takes no work until `longshore resume`", drain.state)),
+    };
+    is_durable(&host)?;
+    if !detach {
+        verdict(&drain)?;
+    }
+    Ok(printed?)
+}
+
+fn draw(plan: &DrainPlan, deadline: Option<Duration>) -> io::Result<()> {
+    const WIDTH: f64 = 30.0;
+    if plan.steps.is_empty() {
+        return output::print("Nothing runs, so a drain is over at once.");
+    }
+    let column = |at: Duration| (WIDTH * at.div_duration_f64(plan.longest().max(Duration::from_millis(1)))) as usize;
+    let row = |step: &DrainStep| {
+        let count = if step.count > 1 { format!(" ×{}", step.count) } else { String::new() };
+        let bar = "·".repeat(column(step.begins)) + &"█".repeat((column(step.ends()) - column(step.begins)).max(1));
+        let after = match step.kind {
+            _ if !step.after.is_empty() => listed(&step.after),
+            Subject::Volume => "its users".to_owned(),
+            Subject::Daemon if !plan.volumes.is_zero() => "every task and volume".to_owned(),
+            Subject::Daemon if !plan.tasks.is_zero() => "every task".to_owned(),
+            _ => String::new(),
+        };
+        let (begins, takes) = (Roughly(step.begins).to_string(), Roughly(step.takes).to_string());
+        [format!("{} {}{count}", step.kind, step.name), begins, takes, bar, after]
+    };
+    let header = ["STOPS", "BY", "WITHIN", "", "AFTER"].map(String::from);
+    output::print_table([header].into_iter().chain(plan.steps.iter().map(row)))?;
+    output::print("")?;
+    output::print(format!("At worst it takes {}. Nothing has been stopped.", Roughly(plan.longest())))?;
+    let cut = deadline.filter(|deadline| *deadline < plan.tasks);
+    cut.iter().try_for_each(|it| output::print(format!("Tasks that are left after {} would be killed.", Roughly(*it))))
+}
+
+/// Whether a drain that has come to rest was an orderly one.
+pub fn verdict(drain: &DrainStatus) -> Outcome {
+    let mut failure = Exit::TimedOut.silently();
+    if !drain.killed.is_empty() {
+        failure.messages.push(format!("killed at the deadline: {}", listed(&drain.killed)));
+    }
+    if !drain.remaining.is_empty() {
+        failure.messages.push(format!("could not stop {}; `longshore why` says why", listed(&drain.remaining)));
+    }
+    if failure.messages.is_empty() { Ok(()) } else { Err(failure) }
+}

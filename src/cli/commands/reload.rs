@@ -1,0 +1,30 @@
+//! `reload`: applies the agent's stacks directory, as a whole or not at all.
+
+use std::path::Path;
+
+use super::apply;
+use super::apply::Report;
+use crate::cli::failure::{Exit, Outcome};
+use crate::cli::ui::notes;
+use crate::client::Client;
+use crate::input;
+use crate::model::{Apply, ApplySource};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Remove the daemons, services and jobs that the directory no longer has
+    #[arg(long)]
+    prune: bool,
+    #[command(flatten)]
+    report: Report,
+}
+
+pub async fn run(Args { prune, report }: Args, client: &Client) -> Outcome {
+    let none = || {
+        Exit::BadInput
+            .because("this agent has no stacks directory; set [stacks] dir in its configuration, and restart it")
+    };
+    let found = input::stacks_in(Path::new(&client.status().await?.stacks_dir.ok_or_else(none)?))?;
+    let stacks = found.into_iter().map(notes::attach).collect();
+    apply::send(Apply { stacks, prune, source: ApplySource::Reload, ..Apply::default() }, &report, client).await
+}

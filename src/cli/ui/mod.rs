@@ -1,0 +1,12 @@
+//! What the commands show on a terminal: tables, progress, the output of containers and the live dashboard.
+
+pub mod bars;
+pub mod dashboard;
+pub mod live;
+pub mod narrator;
+pub mod notes;
+pub mod output;
+pub mod printer;
+pub mod progress;
+pub mod summary;
+pub mod terminal;

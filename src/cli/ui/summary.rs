@@ -1,0 +1,60 @@
+//! Sums up the state of a task or of the host in a phrase, for the tables and the live views.
+
+use std::time::Duration;
+
+use indicatif::HumanBytes;
+
+use crate::base::clock::{Roughly, Timestamp};
+use crate::base::text::listed;
+use crate::model::{DrainCause, DrainState, DrainStatus, HostStatus, State, TaskStatus, WaitCode};
+
+fn in_seconds(span: Duration) -> Roughly {
+    Roughly(Duration::from_secs(span.as_secs()))
+}
+
+/// How long ago the task started, or was created if it has not started.
+pub fn age(task: &TaskStatus, now: Timestamp) -> String {
+    in_seconds(now.since(task.started_at.unwrap_or(task.created_at))).to_string()
+}
+
+/// The same as [`why`], with the progress of an image pull and the time until a deadline.
+pub fn why_and_how_long(task: &TaskStatus, now: Timestamp) -> String {
+    let deadline =
+        task.waiting.as_ref().and_then(|waiting| Some((waiting.code, in_seconds(waiting.until?.since(now)))));
+    let deadline = match deadline {
+        Some((WaitCode::Backoff, left)) => format!("; restarts in {left}"),
+        Some((_, left)) => format!("; at most {left} more"),
+        None => String::new(),
+    };
+    let pulled = task.waiting.as_ref().and_then(|waiting| waiting.progress);
+    let pulled = pulled.map(|it| format!("; {} of {}", HumanBytes(it.done), HumanBytes(it.total))).unwrap_or_default();
+    format!("{}{pulled}{deadline}", why(task).unwrap_or_default())
+}
+
+/// Why the task waits or has stopped. Gives `None` if it is simply running.
+pub fn why(task: &TaskStatus) -> Option<String> {
+    let reason = task.stop_reason.as_ref().map(|reason| &reason.message);
+    match (reason, task.waiting.as_ref().map(|waiting| &waiting.message)) {
+        (Some(reason), Some(waiting)) if task.state != State::Stopped => Some(format!("{reason}; {waiting}")),
+        (reason, waiting) => reason.or(waiting).cloned(),
+    }
+}
+
+/// Whether the host takes work, and how far its drain has come.
+pub fn host_state(host: &HostStatus) -> String {
+    let state = if host.docker_error.is_some() || host.store_error.is_some() { "degraded" } else { "taking work" };
+    host.drain.as_ref().map_or_else(|| state.to_owned(), drain)
+}
+
+fn drain(drain: &DrainStatus) -> String {
+    let cause = match drain.cause {
+        DrainCause::Operator => "`longshore drain`",
+        DrainCause::Shutdown => "a shutdown",
+        DrainCause::Interrupt => "Ctrl-C",
+    };
+    match drain.state {
+        DrainState::Drained => format!("drained by {cause}; `longshore resume` ends that"),
+        DrainState::Draining => format!("being drained by {cause}; yet to stop: {}", listed(&drain.remaining)),
+        DrainState::Stuck => format!("being drained by {cause}, and stuck on {}", listed(&drain.remaining)),
+    }
+}

@@ -1,0 +1,57 @@
+//! The body of an error response.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::RequestError;
+use crate::spec::Problem;
+
+/// The body of every response that is not a success.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    pub code: ErrorCode,
+    pub message: String,
+    /// With the code `invalid`, the faults that `message` describes, one by one.
+    pub problems: Vec<Problem>,
+}
+
+/// The kind of an error, which decides its HTTP status and a command's exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ErrorCode {
+    Invalid,
+    NotFound,
+    Drained,
+    InUse,
+    Store,
+    TooLarge,
+    TooSlow,
+    Docker,
+    /// The agent is shutting down. A client also reads a code that it does not know as this one.
+    #[serde(other)]
+    Unavailable,
+}
+
+impl ErrorCode {
+    /// Makes an error with this code.
+    pub fn because(self, message: impl Into<String>) -> ApiError {
+        ApiError { code: self, message: message.into(), problems: Vec::new() }
+    }
+}
+
+impl From<RequestError> for ApiError {
+    fn from(error: RequestError) -> ApiError {
+        let message = error.to_string();
+        match error {
+            RequestError::Invalid(problems) => ApiError { code: ErrorCode::Invalid, message, problems: problems.0 },
+            RequestError::Unfit(_, why) => {
+                ApiError { code: ErrorCode::Invalid, message, problems: vec![Problem::new("", why)] }
+            }
+            RequestError::NotFound(_) => ErrorCode::NotFound.because(message),
+            RequestError::Drained => ErrorCode::Drained.because(message),
+            RequestError::InUse(_) => ErrorCode::InUse.because(message),
+            RequestError::Store(_) => ErrorCode::Store.because(message),
+            RequestError::Gone => ErrorCode::Unavailable.because(message),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The request bodies, and their conversions into the engine's commands.
+//!
+//! A command can have fields that only the agent may set, such as the cause of a drain. A request has no such fields,
+//! and its conversion fills them in.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Apply, ApplySource, Attached, Drain, DrainCause, ExecCommand, Restart, RunTask, Stop, TaskId};
+use crate::spec::{Bindings, Name, Stack, TaskDefinition};
+
+/// The body of `POST /apply`, which makes the host run what some stacks describe.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ApplyRequest {
+    pub stacks: Vec<Stack>,
+    /// Removes the workloads that have been taken out of these stacks.
+    #[serde(default)]
+    pub prune: bool,
+    /// Says that `stacks` is the whole stacks directory, as it is for `reload`.
+    #[serde(default)]
+    pub from_directory: bool,
+    /// Reports what would change, and changes nothing.
+    #[serde(default)]
+    pub dry_run: bool,
+    /// Shows the values of environment variables and options in the diffs.
+    #[serde(default)]
+    pub show_values: bool,
+}
+
+impl From<ApplyRequest> for Apply {
+    fn from(ApplyRequest { stacks, prune, from_directory, dry_run, show_values }: ApplyRequest) -> Apply {
+        let source = if from_directory { ApplySource::Reload } else { ApplySource::Client };
+        Apply { stacks, prune, dry_run, show_values, source }
+    }
+}
+
+impl From<Apply> for ApplyRequest {
+    fn from(Apply { stacks, prune, dry_run, show_values, source }: Apply) -> ApplyRequest {
+        ApplyRequest { stacks, prune, from_directory: source.is_stacks_directory(), dry_run, show_values }
+    }
+}
+
+/// The body of `POST /tasks`, which runs a task once.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RunRequest {
+    pub task: Arc<TaskDefinition>,
+    /// The daemons, services and jobs to wait for. If it names no daemon, the task waits for every required one.
+    #[serde(default)]
+    pub needs: Vec<Name>,
+    #[serde(default)]
+    pub volumes: Bindings,
+    /// An idempotency token. If a task that is still on record has the same one, the response names that task.
+    pub token: Option<String>,
+    /// The containers that wait for an [`AttachedRequest`] before each of their starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attach: Vec<Name>,
+}
+
+impl From<RunRequest> for RunTask {
+    fn from(RunRequest { task, needs, volumes, token, attach }: RunRequest) -> RunTask {
+        RunTask { task, needs, volumes, token, attach, ecs_metadata: None }
+    }
+}
+
+/// The body of `POST /attached`, which says that the client has attached to a container, so that it may start.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AttachedRequest {
+    pub task: TaskId,
+    pub container: Name,
+    /// The restart count in the container's status, which tells which of its starts is meant.
+    pub restarts: u32,
+}
+
+impl From<AttachedRequest> for Attached {
+    fn from(AttachedRequest { task, container, restarts }: AttachedRequest) -> Attached {
+        Attached { task, container, restarts }
+    }
+}
+
+/// The body of `POST /stop`.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StopRequest {
+    /// A daemon, a service, a task family, a stack or the start of a task id.
+    pub target: String,
+    /// More targets, which are stopped in the same step.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<String>,
+    /// Stops a daemon even if a live task needs it.
+    #[serde(default)]
+    pub force: bool,
+    /// Also removes the targets' records and containers once they have stopped.
+    #[serde(default)]
+    pub remove: bool,
+}
+
+impl From<StopRequest> for Stop {
+    fn from(StopRequest { target, others, force, remove }: StopRequest) -> Stop {
+        Stop { target, others, force, remove }
+    }
+}
+
+/// The body of `POST /restart`.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RestartRequest {
+    pub target: String,
+    /// More targets, which are restarted in the same step.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<String>,
+}
+
+impl From<RestartRequest> for Restart {
+    fn from(RestartRequest { target, others }: RestartRequest) -> Restart {
+        Restart { target, others }
+    }
+}
+
+/// The body of `POST /drain`.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct DrainRequest {
+    /// How long the drain may take from now. The default is the longest that an orderly stop can take.
+    #[serde(default, with = "humantime_serde")]
+    pub deadline: Option<Duration>,
+    #[serde(default)]
+    pub keep_daemons: bool,
+}
+
+impl From<DrainRequest> for Drain {
+    fn from(DrainRequest { deadline, keep_daemons }: DrainRequest) -> Drain {
+        Drain { cause: DrainCause::Operator, deadline, keep_daemons }
+    }
+}
+
+/// The body of `POST /shutdown`, which drains a host that is going down.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ShutdownRequest {
+    /// How long the whole drain may take.
+    #[serde(with = "humantime_serde")]
+    pub budget: Duration,
+}
+
+/// The body of `POST /exec`, which runs a command in a running container.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ExecRequest {
+    pub target: String,
+    /// The default is the task's first essential container.
+    pub container: Option<Name>,
+    pub command: ExecCommand,
+}

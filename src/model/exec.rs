@@ -1,0 +1,19 @@
+//! The command that `exec` runs in a container.
+
+use serde::{Deserialize, Serialize};
+
+/// A command to run in a running container. The API passes it to the runtime unchanged, so its fields are API JSON.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExecCommand {
+    /// The program and its arguments.
+    pub argv: Vec<String>,
+    /// Whether the command reads input from the client.
+    pub stdin: bool,
+    /// The rows and columns of the command's terminal, if it is to have one.
+    pub terminal: Option<[u16; 2]>,
+    pub user: Option<String>,
+    pub workdir: Option<String>,
+    /// More environment variables, each as `NAME=VALUE`.
+    pub environment: Vec<String>,
+}

@@ -1,0 +1,44 @@
+//! The port through which the image garbage collector finds and removes images.
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use tokio::sync::{mpsc, oneshot};
+
+use super::Result;
+use crate::spec::{Image, Size};
+
+/// The images on this host.
+#[async_trait]
+pub trait ImageStore: Send + Sync {
+    /// Announces each pull before it begins. Only the first caller gets the announcements.
+    ///
+    /// The channel needs no bound, because a pull sends one message and then waits.
+    fn pulls(&self) -> mpsc::UnboundedReceiver<Pull>;
+
+    /// Gives the id of the image with this name or id, or `None` if it is not on the host.
+    async fn id_of(&self, reference: &str) -> Result<Option<String>>;
+
+    /// Gives the id of the image with this name, if that image came from a registry.
+    async fn pulled_id(&self, image: &Image) -> Result<Option<String>>;
+
+    /// Gives the ids of the images that have a container, whoever made it and whether or not it runs.
+    async fn in_use(&self) -> Result<BTreeSet<String>>;
+
+    /// Gives the free space on the disk that holds the images, or `None` if that disk is not on this host.
+    async fn free_space(&self) -> Result<Option<Size>>;
+
+    /// Removes what a pull added. An image that someone has given another name stays under that name.
+    async fn remove(&self, image: &Image, id: &str) -> Result<()>;
+}
+
+/// A pull that is about to begin.
+pub struct Pull {
+    pub image: Image,
+    /// The id that the image's name has before the pull.
+    pub replaced: Option<String>,
+    /// The pull waits until this is dropped.
+    pub hold: oneshot::Sender<()>,
+    /// Receives a value when the runtime has ended the pull, and an error if the pull was cancelled.
+    pub ended: oneshot::Receiver<()>,
+}

@@ -1,0 +1,99 @@
+//! Builds the task and container documents of ECS task metadata, version 4.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use crate::engine::EngineHandle;
+use crate::model;
+use crate::model::{Kind, RunView};
+use crate::ports::runtime::ContainerInfo;
+use crate::server::ecs::{LAUNCH_TYPE, container_status, desired_status, health_status, last_status};
+use crate::spec::Cluster;
+
+/// How long a document waits for Docker. Readers give up soon, and most of a document is known without Docker.
+const DETAILS_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Where task metadata comes from.
+#[derive(Clone)]
+pub struct MetadataSource {
+    pub engine: EngineHandle,
+    pub containers: Arc<dyn ContainerInfo>,
+    pub cluster: Cluster,
+}
+
+/// A task that can ask is running as far as it is concerned, even if others of its containers are not yet.
+pub fn known_status(run: &RunView) -> &'static str {
+    let has_a_process = run.status.containers.iter().any(|container| container_status(container) == "RUNNING");
+    match last_status(&run.status) {
+        "STOPPING" => "RUNNING",
+        "PENDING" if has_a_process => "RUNNING",
+        status => status,
+    }
+}
+
+pub async fn task(source: &MetadataSource, run: &RunView) -> Value {
+    let (assignment, task) = (&run.assignment, &run.assignment.task);
+    let limits = json!({"CPU": task.cpu.map(|cpu| f64::from(cpu.0) / 1024.0), "Memory": task.memory});
+    json!({
+        "Cluster": source.cluster.name,
+        "TaskARN": source.cluster.task(&assignment.run),
+        "Family": task.family,
+        "Revision": task.revision.to_string(),
+        "ServiceName": matches!(assignment.kind, Kind::Daemon | Kind::Service).then_some(&assignment.name),
+        "DesiredStatus": desired_status(&run.status),
+        "KnownStatus": known_status(run),
+        "Limits": (task.cpu.is_some() || task.memory.is_some()).then_some(limits),
+        "AvailabilityZone": format!("{}a", source.cluster.region),
+        "LaunchType": LAUNCH_TYPE,
+        "FaultInjectionEnabled": false,
+        "Containers": containers(source, run).await,
+    })
+}
+
+pub async fn containers(source: &MetadataSource, run: &RunView) -> Vec<Value> {
+    join_all((0..run.status.containers.len()).map(|index| container(source, run, index))).await
+}
+
+pub async fn container(source: &MetadataSource, run: &RunView, index: usize) -> Value {
+    let (Some(status), definition) = (run.status.containers.get(index), run.assignment.task.member(index)) else {
+        return Value::Null;
+    };
+    let details = async { source.containers.details(status.runtime_id.as_ref()?).await };
+    let details = timeout(DETAILS_TIMEOUT, details).await.ok().flatten().unwrap_or_default();
+    let ports = status.ports.iter().map(|port| {
+        json!({"ContainerPort": port.container_port, "Protocol": port.protocol, "HostPort": port.host_port, "HostIp": port.host_address})
+    });
+    let volumes = details
+        .mounts
+        .iter()
+        .map(|mount| json!({"DockerName": mount.name, "Source": mount.source, "Destination": mount.destination}));
+    let unless_empty = |items: Vec<Value>| Some(items).filter(|items| !items.is_empty());
+    json!({
+        "DockerId": status.runtime_id.as_ref().map_or("", |id| id.as_str()),
+        "Name": status.name,
+        "DockerName": details.name,
+        "Image": status.image,
+        "ImageID": details.image_id,
+        "ContainerARN": source.cluster.container(&run.assignment.run, &status.name),
+        "Type": "NORMAL",
+        "Labels": details.labels,
+        "DesiredStatus": desired_status(&run.status),
+        "KnownStatus": container_status(status),
+        "ExitCode": status.exit_code,
+        "Limits": {"CPU": definition.cpu.unwrap_or_default().0.max(2), "Memory": definition.memory.unwrap_or_default()},
+        "CreatedAt": details.created_at,
+        "StartedAt": details.started_at,
+        "FinishedAt": details.finished_at.filter(|_| status.state == model::State::Stopped),
+        "LogDriver": details.log_driver,
+        "LogOptions": Some(details.log_options).filter(|options| !options.is_empty()),
+        "RestartCount": definition.restart_policy.as_ref().map(|_| status.restarts),
+        "Health": definition.health_check.as_ref().map(|_| json!({"status": health_status(status.health)})),
+        "Ports": unless_empty(ports.collect()),
+        "Networks": [{"NetworkMode": run.assignment.task.network_mode, "IPv4Addresses": Vec::from_iter(status.address.or(details.address))}],
+        "Volumes": unless_empty(volumes.collect()),
+    })
+}
