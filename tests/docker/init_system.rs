@@ -8,14 +8,14 @@ use crate::kit::proxy::{Proxy, Reply};
 use crate::kit::*;
 
 tests![
-    the_agent_waits_for_docker_says_when_it_is_ready_and_feeds_the_watchdog,
+    the_agent_exits_without_docker_says_when_it_is_ready_and_feeds_the_watchdog,
     a_shutdown_drains_in_order_and_ends_at_the_next_boot,
     a_shutdown_takes_over_from_an_agent_that_is_dead_or_dies,
     a_shutdown_keeps_time_for_the_daemons,
     an_operators_drain_outlasts_a_shutdown,
 ];
 
-fn the_agent_waits_for_docker_says_when_it_is_ready_and_feeds_the_watchdog() {
+fn the_agent_exits_without_docker_says_when_it_is_ready_and_feeds_the_watchdog() {
     let mut host = Host::new();
     let (systemd, proxy) = (UnixDatagram::bind(host.path("notify")).unwrap(), Proxy::start(&host.path("docker.sock")));
     systemd.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -29,18 +29,14 @@ fn the_agent_waits_for_docker_says_when_it_is_ready_and_feeds_the_watchdog() {
     host.environment
         .extend([("NOTIFY_SOCKET", host.path("notify").display().to_string()), ("WATCHDOG_USEC", "300000".to_owned())]);
     host.launcher = ["sh", "-c", "WATCHDOG_PID=$$ exec \"$0\" \"$@\""].map(String::from).into();
-    host.launch();
-    assert!(
-        [next(), next()]
-            .iter()
-            .all(|said| said.starts_with("STATUS=cannot reach Docker") && said.contains("EXTEND_TIMEOUT_USEC="))
-    );
+    // The unit has Restart=always, so systemd starts an agent again that exits with 1.
+    host.call(&["agent"]).exits(1).says("cannot reach Docker");
     proxy.heal();
-    while !next().starts_with("READY=1") {}
+    host.launch();
+    assert!(next().starts_with("READY=1"));
     host.ok(&["status"]);
     assert!([next(), next()].iter().all(|said| said.starts_with("WATCHDOG=1")));
     assert!(host.ok(&["trace"]).stdout.contains("Ping"));
-    assert_eq!(host.log().matches("cannot start yet").count(), 1);
 }
 
 fn with_work(script: &str) -> Host {

@@ -56,6 +56,7 @@ mod targets;
 mod tasks;
 mod terminals;
 mod trace;
+mod tutorial;
 mod up;
 mod upgrades;
 mod volumes;
@@ -116,6 +117,7 @@ fn main() -> ExitCode {
         (package::TESTS.to_vec(), has("dpkg-shlibdeps") && has("systemd-analyze")),
         (monitoring::TESTS.to_vec(), has("promtool")),
         (terminals::TESTS.to_vec(), has("tmux")),
+        (tutorial::TESTS.to_vec(), has("curl")),
         (ecs::TESTS.to_vec(), has_docker && (is_required || ecs::has_clients())),
         (aws::TESTS.to_vec(), has(kit::servers::MOTO)),
     ];
