@@ -1,40 +1,51 @@
 //! The actor behind each task and each managed daemon.
 //!
-//! A worker drives one [`Lifecycle`] for each run of its task: a task has just one, and a daemon has the present one,
-//! perhaps the next, whose images are being pulled, and the last, kept for its logs. It decides nothing itself. It
-//! stores each lifecycle's progress, makes its calls and passes its reports to the engine, in that order.
+//! A task actor drives one [`Lifecycle`] for each run of its task. A one-off task has a single run. A daemon has its
+//! current run, perhaps the next run, whose images are being pulled, and the previous run, which is kept for its logs.
+//! The actor decides nothing itself. It stores each lifecycle's progress, makes its calls and sends its reports to the
+//! engine, in that order.
 //!
-//! A new worker, a rebuilt one and one in a restarted agent all begin alike: they load what progress there is, and
-//! wait for orders.
+//! A new actor, an actor that was rebuilt after a panic and an actor in a restarted agent all begin in the same way:
+//! they load any stored progress and wait for assignments.
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
+use futures::StreamExt;
 use ractor::{Actor, ActorProcessingErr};
 use tokio::task::AbortHandle;
 use tracing::Instrument;
 
 use super::lifecycle::{Answer, Call, Input, Lifecycle, Progress};
-use super::perform;
+use super::perform::{Update, perform};
 use crate::actor::{ActorContext, ActorName, Address, Envelope, Sender, Traced};
+use crate::base::clock::Moment;
 use crate::model::{Assignment, Attached, RunId, RunReport, Stage, TaskId, Transfer, WaitCode};
 use crate::ports::Ports;
 use crate::ports::runtime::{Event, ListedContainer};
 use crate::ports::store::{Record, STORE_RETRY, StoreError};
 use crate::spec::Name;
 
+/// What a task actor receives. Traces show the names of the variants.
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
+    /// The engine's current assignment for one run.
     Order(Assignment),
     /// The engine has deleted this run's records.
     Forget(RunId),
+    /// A client has attached to a container's streams.
     Attached(Attached),
+    /// The runtime has sent an event about one of the task's containers.
     Happened(Event),
-    /// Those of the task's containers that are in the runtime's list.
+    /// The task's containers that are in the runtime's latest list.
     Listed(Vec<ListedContainer>),
+    /// The runtime is unreachable until the next list arrives.
     Blinded,
+    /// The image pull for the container at this index has made progress.
     Pulling(RunId, usize, Transfer),
+    /// A call that this actor made has finished.
     Answered(RunId, Call, Answer),
+    /// The actor's alarm has gone off.
     Wake,
 }
 
@@ -49,9 +60,9 @@ impl Traced for Message {
             Message::Forget(run) => format!("attempt {}", run.attempt),
             Message::Attached(attached) => attached.container.to_string(),
             Message::Happened(event) => format!("{} {}", event.identity.container, event.change),
-            Message::Listed(listed_containers) => format!("{} listed", listed_containers.len()),
+            Message::Listed(containers) => format!("{} listed", containers.len()),
             Message::Answered(_, call, answer) => {
-                format!("{} container {}, {}", call.verb, call.container, answer.gist())
+                format!("{} container {}, {}", call.operation, call.container, answer.summary())
             }
             Message::Pulling(_, container, Transfer { done, total }) => {
                 format!("container {container}, {done} of {total} bytes")
@@ -61,7 +72,7 @@ impl Traced for Message {
     }
 }
 
-/// `E` is the message of whoever takes the reports.
+/// The actor of one task. `E` is the message type of the actor that receives its reports.
 pub struct TaskActor<E>(PhantomData<fn(E)>);
 
 impl<E> Default for TaskActor<E> {
@@ -70,6 +81,7 @@ impl<E> Default for TaskActor<E> {
     }
 }
 
+/// What a [`TaskActor`] is started with.
 pub struct Args<E> {
     pub task: TaskId,
     pub name: Name,
@@ -78,21 +90,21 @@ pub struct Args<E> {
     pub engine: Address<E>,
 }
 
-/// A map takes room for eleven values even if it has one, as these mostly do.
+/// The values are boxed because a `BTreeMap` allocates space for eleven values, and most of these maps hold one.
 type ByRun<T> = BTreeMap<RunId, Box<T>>;
 
+/// What a [`TaskActor`] keeps between messages.
 pub struct State<E> {
     task: TaskId,
     ports: Ports,
     ctx: ActorContext<Message>,
     engine: Address<E>,
     runs: ByRun<Lifecycle>,
-    /// What is in the store.
+    /// The progress that is in the store.
     stored: ByRun<Progress>,
-    /// What the engine has been told.
+    /// The last report that was sent to the engine.
     reported: ByRun<RunReport>,
-    /// The calls that are under way.
-    calls: BTreeMap<(RunId, Call), AbortHandle>,
+    calls_in_flight: BTreeMap<(RunId, Call), AbortHandle>,
 }
 
 impl<E: From<RunReport> + Send + 'static> Actor for TaskActor<E> {
@@ -100,12 +112,18 @@ impl<E: From<RunReport> + Send + 'static> Actor for TaskActor<E> {
     type State = State<E>;
     type Arguments = Args<E>;
 
-    /// This runs inside the engine's handler, so the slow part is left to `post_start`.
+    /// This runs inside the engine's message handler, so reading the store is left to `post_start`.
     async fn pre_start(&self, me: Address<Message>, args: Args<E>) -> Result<State<E>, ActorProcessingErr> {
-        let Args { task, name, ports, sender, engine } = args;
-        let ctx = ActorContext::new(sender, ActorName::worker(&name, &task), me);
-        let (runs, stored, reported, calls) = Default::default();
-        Ok(State { task, ports, ctx, engine, runs, stored, reported, calls })
+        Ok(State {
+            ctx: ActorContext::new(args.sender, ActorName::worker(&args.name, &args.task), me),
+            task: args.task,
+            ports: args.ports,
+            engine: args.engine,
+            runs: BTreeMap::new(),
+            stored: BTreeMap::new(),
+            reported: BTreeMap::new(),
+            calls_in_flight: BTreeMap::new(),
+        })
     }
 
     async fn post_start(&self, _: Address<Message>, state: &mut State<E>) -> Result<(), ActorProcessingErr> {
@@ -123,77 +141,94 @@ impl<E: From<RunReport> + Send + 'static> Actor for TaskActor<E> {
         state: &mut State<E>,
     ) -> Result<(), ActorProcessingErr> {
         let (message, handling) = state.ctx.open(envelope);
-        handling.span.in_scope(|| state.hear(message));
-        state.act().instrument(handling.span.clone()).await;
+        handling.span.in_scope(|| state.dispatch(message));
+        state.advance().instrument(handling.span.clone()).await;
         Ok(())
     }
 }
 
 impl<E: From<RunReport> + Send + 'static> State<E> {
-    fn hear(&mut self, message: Message) {
+    /// Passes a message to the lifecycles that it concerns.
+    fn dispatch(&mut self, message: Message) {
         match message {
-            Message::Order(assignment) => {
-                let (run, ordered) =
-                    (assignment.run.clone(), Input::Ordered(assignment.desired.clone(), assignment.allocated.clone()));
-                let stored = self.stored.get(&run).map(Box::as_ref);
-                let begin = || Box::new(Lifecycle::new(assignment, stored.cloned(), self.ports.host.boot_id()));
-                self.runs.entry(run.clone()).or_insert_with(begin);
-                self.tell(&run, ordered);
-            }
+            Message::Order(assignment) => self.assign(assignment),
             Message::Forget(run) => {
                 self.runs.remove(&run);
                 self.stored.remove(&run);
                 self.reported.remove(&run);
             }
             Message::Attached(Attached { container, restarts, .. }) => {
-                self.tell_each(|_| Input::Attached(container.clone(), restarts))
+                self.input_to_all(|_| Input::ClientAttached { container: container.clone(), restarts });
             }
-            Message::Happened(event) => self.tell(&event.identity.run.clone(), Input::Happened(event)),
-            Message::Pulling(run, container, transfer) => self.tell(&run, Input::Pulling(container, transfer)),
+            Message::Happened(event) => self.input_to(&event.identity.run.clone(), Input::Event(event)),
+            Message::Pulling(run, container, transfer) => {
+                self.input_to(&run, Input::PullProgress { container, transfer });
+            }
             Message::Answered(run, call, answer) => {
-                self.calls.remove(&(run.clone(), call));
-                self.tell(&run, Input::Answered(call, answer));
+                self.calls_in_flight.remove(&(run.clone(), call));
+                self.input_to(&run, Input::Answered(call, answer));
             }
-            Message::Listed(listed_containers) => self.tell_each(|run| {
-                Input::Listed(
-                    listed_containers
-                        .iter()
-                        .filter(|listed_container| listed_container.identity.run == *run)
-                        .cloned()
-                        .collect(),
-                )
+            Message::Listed(containers) => self.input_to_all(|run| {
+                Input::Listed(containers.iter().filter(|listed| listed.identity.run == *run).cloned().collect())
             }),
-            Message::Blinded => self.tell_each(|_| Input::Blinded),
+            Message::Blinded => self.input_to_all(|_| Input::RuntimeUnreachable),
             Message::Wake => {}
         }
     }
 
-    fn tell(&mut self, run: &RunId, input: Input) {
+    /// Updates a run's assignment. The first assignment creates the lifecycle, from stored progress if there is any.
+    fn assign(&mut self, assignment: Assignment) {
+        let run = assignment.run.clone();
+        let input = Input::Assigned { desired: assignment.desired.clone(), allocated: assignment.allocated.clone() };
+        self.runs.entry(run.clone()).or_insert_with(|| {
+            let stored = self.stored.get(&run).map(|progress| Progress::clone(progress));
+            Box::new(Lifecycle::new(assignment, stored, self.ports.host.boot_id()))
+        });
+        self.input_to(&run, input);
+    }
+
+    fn input_to(&mut self, run: &RunId, input: Input) {
         if let Some(lifecycle) = self.runs.get_mut(run) {
-            lifecycle.hear(self.ports.clock.now(), input);
+            lifecycle.handle(self.ports.clock.now(), input);
         }
     }
 
-    fn tell_each(&mut self, input: impl Fn(&RunId) -> Input) {
+    fn input_to_all(&mut self, input: impl Fn(&RunId) -> Input) {
         let now = self.ports.clock.now();
-        self.runs.iter_mut().for_each(|(run, lifecycle)| lifecycle.hear(now, input(run)));
+        for (run, lifecycle) in &mut self.runs {
+            lifecycle.handle(now, input(run));
+        }
     }
 
-    async fn act(&mut self) {
-        // One reading serves for deciding and for setting the alarm, so that no deadline falls between the two.
+    /// Stores what the lifecycles have decided, then makes their calls, sends their reports and sets the alarm.
+    async fn advance(&mut self) {
+        // The same clock reading is used to decide and to set the alarm, so no deadline can fall between the two.
         let now = self.ports.clock.now();
-        self.runs.values_mut().for_each(|lifecycle| lifecycle.hear(now, Input::Woken));
-        let store_error = self.store().await.err();
+        for lifecycle in self.runs.values_mut() {
+            lifecycle.handle(now, Input::Tick);
+        }
+        let store_error = self.store_progress().await.err();
+
         for (run, lifecycle) in &mut self.runs {
-            for call in lifecycle.take_obsolete() {
-                self.calls.remove(&(run.clone(), call)).inspect(AbortHandle::abort);
+            for call in lifecycle.take_obsolete_calls() {
+                if let Some(in_flight) = self.calls_in_flight.remove(&(run.clone(), call)) {
+                    in_flight.abort();
+                }
             }
-            for (call, effect) in lifecycle.calls(now.at, store_error.is_none()) {
-                let made = self.ctx.forward(perform::make(&self.ports, run.clone(), call, effect));
-                self.calls.insert((run.clone(), call), made);
+            for (call, effect) in lifecycle.begin_calls(now.at, store_error.is_none()) {
+                let key = (run.clone(), call);
+                let run = run.clone();
+                let messages = perform(&self.ports, effect).map(move |update| match update {
+                    Update::PullProgress(transfer) => Message::Pulling(run.clone(), call.container, transfer),
+                    Update::Answer(answer) => Message::Answered(run.clone(), call, answer),
+                });
+                self.calls_in_flight.insert(key, self.ctx.forward(messages));
             }
+
             let mut report = lifecycle.report(now);
-            if let Some(error) = store_error.as_ref().filter(|_| report.stage == Stage::Starting) {
+            if let Some(error) = &store_error
+                && report.stage == Stage::Starting
+            {
                 report.waiting = Some(WaitCode::Store.because(format!("the agent cannot write its store: {error}")));
             }
             if self.reported.get(run).map(Box::as_ref) != Some(&report) {
@@ -201,21 +236,32 @@ impl<E: From<RunReport> + Send + 'static> State<E> {
                 self.reported.insert(run.clone(), Box::new(report));
             }
         }
-        let wakes = self.runs.values().filter_map(|lifecycle| lifecycle.wake_at(now.at));
-        self.ctx.set_alarm(wakes.chain(store_error.map(|_| now.at + STORE_RETRY)).min(), Message::Wake);
+        self.set_alarm(now.at, store_error.is_some());
     }
 
-    async fn store(&mut self) -> Result<(), StoreError> {
-        // The engine deletes the record of a run that is removed, and a write after that would bring it back.
-        let changed = |progress: &&Progress| {
-            let removed = self.reported.get(&progress.run).is_some_and(|report| report.stage == Stage::Removed);
-            !removed && !progress.is_blank() && self.stored.get(&progress.run).map(Box::as_ref) != Some(*progress)
-        };
-        let changed: Vec<_> = self.runs.values().map(|run| run.progress()).filter(changed).cloned().collect();
-        if !changed.is_empty() {
-            self.ports.store.commit(changed.iter().map(|progress| progress.put(&progress.run)).collect()).await?;
-            self.stored.extend(changed.into_iter().map(|progress| (progress.run.clone(), Box::new(progress))));
+    fn set_alarm(&mut self, now: Moment, store_failed: bool) {
+        let store_retry = store_failed.then_some(now + STORE_RETRY);
+        let wake_times = self.runs.values().filter_map(|lifecycle| lifecycle.wake_at(now));
+        self.ctx.set_alarm(wake_times.chain(store_retry).min(), Message::Wake);
+    }
+
+    /// Writes the progress of every run that has changed, in one commit.
+    async fn store_progress(&mut self) -> Result<(), StoreError> {
+        let all = self.runs.values().map(|lifecycle| lifecycle.progress());
+        let changed: Vec<_> = all.filter(|progress| self.needs_storing(progress)).cloned().collect();
+        if changed.is_empty() {
+            return Ok(());
+        }
+        self.ports.store.commit(changed.iter().map(|progress| progress.put(&progress.run)).collect()).await?;
+        for progress in changed {
+            self.stored.insert(progress.run.clone(), Box::new(progress));
         }
         Ok(())
+    }
+
+    fn needs_storing(&self, progress: &Progress) -> bool {
+        // The engine deletes the record of a removed run, and a later write would bring the record back.
+        let is_removed = self.reported.get(&progress.run).is_some_and(|report| report.stage == Stage::Removed);
+        !is_removed && !progress.is_initial() && self.stored.get(&progress.run).map(Box::as_ref) != Some(progress)
     }
 }

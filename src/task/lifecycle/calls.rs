@@ -1,10 +1,11 @@
-//! The calls that a run makes to the outside, and the pace at which they are repeated.
+//! The calls that a run makes to the outside world, their answers, and the back-off between repeats.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::base::backoff::Backoff;
 use crate::base::clock::Moment;
 use crate::model::{Assignment, RunId, RuntimeId};
 use crate::ports::runtime::{Container, Inspection, RuntimeError};
@@ -12,161 +13,203 @@ use crate::ports::sandbox::Holder;
 use crate::ports::secrets::{ResolvedSecrets, SecretError};
 use crate::spec::Mac;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const CALL_BACKOFF: Backoff = Backoff { first: Duration::from_millis(25), factor: 1.5, max: Duration::from_secs(5) };
+/// The back-off of starts and probes stays short, because it delays everything that waits for the run to be ready.
+const READINESS_BACKOFF: Backoff = Backoff { max: Duration::from_secs(1), ..CALL_BACKOFF };
 
-/// What is to be done to which container. At most one of each is under way, so it also names its answer.
+/// One operation on one container. At most one such call is in flight, so this also identifies its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Call {
+    /// The container's index among the task's members.
     pub container: usize,
-    pub verb: Operation,
+    pub operation: Operation,
 }
 
+/// The kinds of call. Traces and status messages show their printed names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Operation {
-    /// Reads its secrets.
-    Resolve,
-    Fetch,
+    #[strum(serialize = "resolve")]
+    ResolveSecrets,
+    #[strum(serialize = "fetch")]
+    PullImage,
     Create,
     Start,
     Inspect,
+    /// Tests for readiness, with a health check, a TCP connection or a CSI `Probe`.
     Probe,
     Stop,
     Kill,
     Remove,
-    /// Removes the run's volumes. It is about no one container.
-    #[strum(to_string = "remove the volumes of")]
-    Sweep,
-    /// Removes what an ended run has on the host: a driver's socket folder, secret files, a log router's files.
-    Unplug,
-    /// Waits for an interface to appear.
-    Await,
-    Attach,
-    /// Gives back the cgroup, the address and the interfaces.
-    Release,
+    /// Removes the Docker volumes that were made for this run alone.
+    #[strum(serialize = "remove the volumes of")]
+    RemoveVolumes,
+    /// Removes an ended run's files from the host: a driver's socket folder, secret files and a log router's files.
+    #[strum(serialize = "unplug")]
+    RemoveRunFiles,
+    /// Waits for a network interface that the task claims to appear on the host.
+    #[strum(serialize = "await")]
+    AwaitInterface,
+    /// Adds the CNI network and the claimed interfaces to the pause container's namespace.
+    #[strum(serialize = "attach")]
+    AttachNetwork,
+    /// Gives back the run's cgroup, address and interfaces.
+    #[strum(serialize = "release")]
+    ReleaseSandbox,
 }
 
 impl Operation {
+    /// This operation on the container at the given index.
     pub fn on(self, container: usize) -> Call {
-        Call { container, verb: self }
+        Call { container, operation: self }
     }
 
-    /// A probe's pause delays everything that waits for readiness, so it stays short.
-    fn longest_pause(self) -> Duration {
+    /// This operation on the run as a whole. Such a call is tracked under the first container.
+    pub fn on_run(self) -> Call {
+        self.on(0)
+    }
+
+    /// Whether the call starts or creates something that a later agent could only find through the stored progress.
+    pub(super) fn needs_stored_intent(self) -> bool {
+        matches!(self, Operation::Create | Operation::Start | Operation::AttachNetwork)
+    }
+
+    fn backoff(self) -> Backoff {
         match self {
-            Operation::Probe | Operation::Start => Duration::from_secs(1),
-            _ => Duration::from_secs(5),
+            Operation::Probe | Operation::Start => READINESS_BACKOFF,
+            _ => CALL_BACKOFF,
         }
     }
 }
 
-/// A call with everything that it takes to make it.
+/// A call together with all the arguments that are needed to make it.
 #[derive(Clone, Debug)]
 pub enum Effect {
-    Resolve(Container),
-    Fetch(Container),
+    ResolveSecrets(Container),
+    PullImage(Container),
     Create(Container),
     Start(Container, RuntimeId),
-    /// A CSI driver, and with the flag also what plugin it is.
-    Probe(RunId, bool),
-    Unplug(Container),
     Inspect(Container),
-    Check {
+    /// Probes a CSI driver. With `identify`, this also asks whether its plugin has a controller.
+    ProbeDriver {
+        run: RunId,
+        identify: bool,
+    },
+    RunHealthCheck {
         id: RuntimeId,
         argv: Vec<String>,
         timeout: Duration,
     },
-    Connect(Vec<SocketAddr>),
-    Stop(RuntimeId, Duration),
+    /// Tests whether all of these addresses accept a TCP connection.
+    ProbePorts(Vec<SocketAddr>),
+    Stop {
+        id: RuntimeId,
+        grace: Duration,
+    },
     Kill(RuntimeId),
     Remove(Container),
-    Sweep(Container),
-    Await(Mac, Duration),
-    Attach(Assignment, Holder),
-    Release(RunId),
+    RemoveVolumes(Assignment),
+    RemoveRunFiles(Assignment),
+    AwaitInterface {
+        mac: Mac,
+        timeout: Duration,
+    },
+    AttachNetwork(Assignment, Holder),
+    ReleaseSandbox(RunId),
 }
 
+/// The result of a call.
 #[derive(Clone, Debug)]
 pub enum Answer {
+    /// The call has succeeded, or the probe has passed.
     Done,
-    Resolved(Result<Arc<ResolvedSecrets>, SecretError>),
+    Secrets(Result<Arc<ResolvedSecrets>, SecretError>),
     Created(RuntimeId),
+    /// `None` means that the container does not exist.
     Inspected(Option<Inspection>),
-    Probed {
+    DriverReady {
         has_controller: bool,
     },
-    Appeared(Mac),
-    Attached(Option<IpAddr>),
-    /// A probe that did not pass.
+    InterfaceAppeared(Mac),
+    /// Holds the run's address, if CNI has given it one.
+    NetworkAttached(Option<IpAddr>),
+    /// The probe has not passed, or the interface has not appeared.
     NotYet,
     Failed(RuntimeError),
 }
 
 impl Answer {
-    /// What it comes to, in none of the runtime's own words.
-    pub fn gist(&self) -> String {
+    /// A word or two for a trace. It leaves out the runtime's error text, which could contain a secret.
+    pub fn summary(&self) -> String {
         match self {
-            Answer::Resolved(Err(_)) => "refused".to_owned(),
-            Answer::Done | Answer::Resolved(Ok(_)) | Answer::Created(_) | Answer::Probed { .. } => "done".to_owned(),
-            Answer::Inspected(found) => found.as_ref().map_or("absent".to_owned(), |found| found.status.to_string()),
-            Answer::Appeared(_) | Answer::Attached(_) => "done".to_owned(),
+            Answer::Done
+            | Answer::Secrets(Ok(_))
+            | Answer::Created(_)
+            | Answer::DriverReady { .. }
+            | Answer::InterfaceAppeared(_)
+            | Answer::NetworkAttached(_) => "done".to_owned(),
+            Answer::Secrets(Err(_)) => "refused".to_owned(),
+            Answer::Inspected(Some(inspection)) => inspection.status.to_string(),
+            Answer::Inspected(None) => "absent".to_owned(),
             Answer::NotYet => "not yet".to_owned(),
             Answer::Failed(error) => <&str>::from(error).to_owned(),
         }
     }
 }
 
+/// The history of one call.
 #[derive(Debug, Default)]
 struct Attempts {
-    under_way: bool,
-    repeats: u32,
+    in_flight: bool,
+    finished: u32,
     not_before: Moment,
-    error: Option<RuntimeError>,
+    last_error: Option<RuntimeError>,
 }
 
-/// The calls that are under way or have been made before.
+/// Tracks which calls are in flight, and when each finished call may be made again.
 #[derive(Debug, Default)]
-pub(super) struct Calls(BTreeMap<Call, Attempts>);
+pub(super) struct CallTracker(BTreeMap<Call, Attempts>);
 
-impl Calls {
-    pub fn is_under_way(&self, call: Call) -> bool {
-        self.0.get(&call).is_some_and(|attempts| attempts.under_way)
+impl CallTracker {
+    pub fn is_in_flight(&self, call: Call) -> bool {
+        self.0.get(&call).is_some_and(|attempts| attempts.in_flight)
     }
 
-    /// When it may next be made, unless it is under way.
+    /// When the call may next be made, or `None` while it is in flight.
     pub fn due_at(&self, call: Call) -> Option<Moment> {
-        self.0
-            .get(&call)
-            .map_or(Some(Moment::default()), |attempts| (!attempts.under_way).then_some(attempts.not_before))
+        match self.0.get(&call) {
+            None => Some(Moment::default()),
+            Some(attempts) if attempts.in_flight => None,
+            Some(attempts) => Some(attempts.not_before),
+        }
     }
 
-    /// Why it failed last time.
-    pub fn error(&self, call: Call) -> Option<&RuntimeError> {
-        self.0.get(&call)?.error.as_ref()
+    /// The error of the call's latest finished attempt, if that attempt failed.
+    pub fn last_error(&self, call: Call) -> Option<&RuntimeError> {
+        self.0.get(&call)?.last_error.as_ref()
     }
 
     pub fn begin(&mut self, call: Call) {
-        self.0.entry(call).or_default().under_way = true;
+        self.0.entry(call).or_default().in_flight = true;
     }
 
     pub fn forget(&mut self, call: Call) {
         self.0.remove(&call);
     }
 
-    /// If the same call is wanted again, whatever its answer was, it waits longer each time. So nothing that the
-    /// runtime says can make a run spin. Only looking is free.
-    pub fn end(&mut self, call: Call, now: Moment, answer: &Answer) {
+    /// Records an answer. A repeated call backs off even if it succeeded, so no sequence of answers can make a run
+    /// spin. The exception is a successful inspection, which may be repeated at once.
+    pub fn finish(&mut self, call: Call, now: Moment, answer: &Answer) {
         if matches!(answer, Answer::Inspected(_)) {
-            self.0.remove(&call);
+            self.forget(call);
             return;
         }
         let attempts = self.0.entry(call).or_default();
-        let pause = FIRST_PAUSE.mul_f32(1.5_f32.powi(attempts.repeats.min(20) as i32)).min(call.verb.longest_pause());
         *attempts = Attempts {
-            under_way: false,
-            repeats: attempts.repeats.saturating_add(1),
-            not_before: now + pause,
-            error: if let Answer::Failed(error) = answer { Some(error.clone()) } else { None },
+            in_flight: false,
+            finished: attempts.finished.saturating_add(1),
+            not_before: now + call.operation.backoff().delay(attempts.finished),
+            last_error: if let Answer::Failed(error) = answer { Some(error.clone()) } else { None },
         };
     }
 }

@@ -1,37 +1,44 @@
-//! A container's `restartPolicy`. As in ECS, the same container is started again at once, and the task goes on.
+//! A container's `restartPolicy`. As in ECS, the same container is started again at once, and the task keeps running.
 
 use std::time::Duration;
 
-use super::progress::{Phase, Reruns};
-use super::{Lifecycle, View};
+use super::progress::{Phase, Restarts};
+use super::{Lifecycle, Observed};
 use crate::base::clock::{Now, Timestamp};
 use crate::model::DesiredState;
 
 impl Lifecycle {
-    /// Whether an exit of this container may be followed by another start. Its events then say nothing certain, as
-    /// they do not tell one of its lives from the next.
-    pub(super) fn may_rerun(&self, index: usize) -> bool {
+    /// Whether the container may be started again after an exit. An exit event for such a container proves nothing,
+    /// because the event does not say which of the container's starts it belongs to.
+    pub(super) fn has_restart_policy(&self, index: usize) -> bool {
         self.definition(index).restart_policy.is_some()
     }
 
-    pub(super) fn reruns(&self, index: usize) -> u32 {
-        self.progress.reruns.get(&index).map_or(0, |reruns| reruns.count)
+    pub(super) fn restart_count(&self, index: usize) -> u32 {
+        self.progress.restarts.get(&index).map_or(0, |restarts| restarts.count)
     }
 
-    /// Takes in an exit that an inspection has shown, if a start is to follow. Says whether one is.
-    pub(super) fn rerun(&mut self, now: Now, index: usize, code: i32, exited_at: Timestamp, ran_for: Duration) -> bool {
-        let Some(id) = self.phase(index).id().filter(|_| self.phase(index).may_run()).cloned() else { return false };
-        if self.progress.reruns.get(&index).is_some_and(|last| last.exited_at == exited_at) {
-            self.has_not_run(now, index);
-            return true;
-        }
-        let is_wanted = !self.is_ending() && self.assignment.desired == DesiredState::Run;
-        let follows =
-            is_wanted && self.definition(index).restart_policy.as_ref().is_some_and(|it| it.follows(code, ran_for));
-        if follows {
-            self.progress.reruns.insert(index, Reruns { count: self.reruns(index).saturating_add(1), exited_at });
-            (self.progress.phases[index], self.views[index]) = (Phase::Starting { id, since: now.at }, View::default());
-        }
-        follows
+    /// Whether a restart has been decided for the exit at this time already. If an inspection still shows that exit,
+    /// the container has not been started again yet.
+    pub(super) fn is_restarting_from(&self, index: usize, exited_at: Timestamp) -> bool {
+        self.phase(index).may_be_running()
+            && self.progress.restarts.get(&index).is_some_and(|restarts| restarts.exited_at == exited_at)
+    }
+
+    /// Whether the container should be started again after this exit.
+    pub(super) fn should_restart(&self, index: usize, code: i32, ran_for: Duration) -> bool {
+        self.phase(index).may_be_running()
+            && !self.is_ending()
+            && self.assignment.desired == DesiredState::Run
+            && self.definition(index).restart_policy.as_ref().is_some_and(|policy| policy.follows(code, ran_for))
+    }
+
+    /// Sends the container back to `Starting`, and records the exit that it restarts from.
+    pub(super) fn restart(&mut self, now: Now, index: usize, exited_at: Timestamp) {
+        let Some(id) = self.phase(index).live_id().cloned() else { return };
+        let count = self.restart_count(index).saturating_add(1);
+        self.progress.restarts.insert(index, Restarts { count, exited_at });
+        self.progress.phases[index] = Phase::Starting { id, since: now.at };
+        self.observed[index] = Observed::default();
     }
 }

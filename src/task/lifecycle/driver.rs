@@ -1,67 +1,81 @@
-//! What is different about a CSI driver's run: it is ready only while its `Probe` answers, and is killed if it does not.
+//! What is special about the run of a CSI driver: it is ready only while it answers the CSI `Probe` call, and it is
+//! killed if it stops answering.
 
 use std::time::Duration;
 
 use super::{Answer, Lifecycle};
 use crate::base::clock::{Moment, Now};
 use crate::model::StopCode;
+use crate::ports::runtime::RuntimeError;
 use crate::spec::Driver;
 
-/// Unless its container has a `startTimeout`.
-pub(super) const START_TIMEOUT: Duration = Duration::from_secs(30);
-/// A probe can be costly.
-const INTERVAL: Duration = Duration::from_secs(10);
-const FAILURES_MAX: u32 = 3;
+/// How long a driver has to become ready, unless its container has a `startTimeout`.
+pub(super) const DRIVER_START_TIMEOUT: Duration = Duration::from_secs(30);
+/// The time between probes of a ready driver. It is long because a probe can be costly for the driver.
+const PROBE_INTERVAL: Duration = Duration::from_secs(10);
+/// A driver that was ready counts as hung after this many failed probes in a row.
+const PROBE_FAILURES_MAX: u32 = 3;
 
-/// Not stored: a new agent trusts no driver that has not answered it.
+/// The results of a driver's probes. They are not stored, so a new agent probes a driver before it trusts it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Probing {
-    /// `Some` while it is ready, with whether its plugin has a controller.
-    pub ready: Option<bool>,
-    /// `None` if a probe is due.
+pub(super) struct DriverProbe {
+    /// Whether the driver's plugin has a controller. This is known exactly while the driver is ready.
+    pub has_controller: Option<bool>,
+    /// When the next probe is due, or `None` if it is due already.
     pub next_at: Option<Moment>,
-    /// When it last said that it is still starting, or came back into sight. Its time to get ready counts from then.
-    pub heard_at: Moment,
     failures: u32,
 }
 
+impl DriverProbe {
+    pub fn is_ready(&self) -> bool {
+        self.has_controller.is_some()
+    }
+}
+
 impl Lifecycle {
-    /// The driver's setting, if this is the container that serves it.
+    /// The driver's settings, if the container at `index` is the one that serves the CSI socket.
     pub(super) fn driver(&self, index: usize) -> Option<&Driver> {
-        self.assignment.driver.as_ref().filter(|_| self.assignment.driver_container() == Some(index))
+        if self.assignment.driver_container() == Some(index) { self.assignment.driver.as_ref() } else { None }
     }
 
-    pub(super) fn probed(&mut self, now: Now, index: usize, answer: &Answer) {
-        let was_ready = self.phase(index).running().is_some_and(|running| running.proven);
-        let probing = &mut self.probing;
+    pub(super) fn on_driver_probe_answer(&mut self, now: Now, index: usize, answer: &Answer) {
         match answer {
-            Answer::Probed { has_controller } => {
-                *probing = Probing {
-                    ready: probing.ready.or(Some(*has_controller)),
-                    next_at: Some(now.at + INTERVAL),
-                    ..Probing::default()
+            Answer::DriverReady { has_controller } => {
+                self.driver_probe = DriverProbe {
+                    // Only the probe of a driver that was not ready asks about the controller.
+                    has_controller: self.driver_probe.has_controller.or(Some(*has_controller)),
+                    next_at: Some(now.at + PROBE_INTERVAL),
+                    failures: 0,
                 };
+                self.start_timeout_reset_at = Moment::default();
             }
-            Answer::NotYet => *probing = Probing { heard_at: now.at, ..Probing::default() },
-            _ => (probing.ready, probing.failures) = (None, probing.failures + u32::from(was_ready)),
-        }
-        let is_hung = probing.failures >= FAILURES_MAX && self.views[index].died.is_none();
-        if let Answer::Failed(error) = answer
-            && is_hung
-            && self.driver(index).is_some_and(|driver| !driver.keep_hung)
-        {
-            self.end_because(
-                now.wall,
-                StopCode::Unhealthy.because(format!("the driver no longer answers its probe: {error}")),
-            );
+            Answer::NotYet => {
+                self.driver_probe = DriverProbe::default();
+                self.start_timeout_reset_at = now.at;
+            }
+            Answer::Failed(error) => self.on_driver_probe_failure(now, index, error),
+            _ => {}
         }
     }
 
-    /// A driver that does not answer would not answer a signal either, and its volumes wait meanwhile.
-    pub(super) fn is_deaf(&self, index: usize) -> bool {
-        let code = self.progress.cause.as_ref().map(|cause| cause.reason.code);
+    fn on_driver_probe_failure(&mut self, now: Now, index: usize, error: &RuntimeError) {
+        self.driver_probe.has_controller = None;
+        // A driver that has never been ready is limited by its start timeout instead.
+        if self.phase(index).running().is_some_and(|running| running.has_passed_probe) {
+            self.driver_probe.failures += 1;
+        }
+        let is_hung = self.driver_probe.failures >= PROBE_FAILURES_MAX && self.observed[index].exit_event.is_none();
+        if is_hung && self.driver(index).is_some_and(|driver| !driver.keep_hung) {
+            let message = format!("the driver no longer answers its probe: {error}");
+            self.end_run(now.wall, StopCode::Unhealthy.because(message));
+        }
+    }
+
+    /// Whether this is a driver that is being stopped because it does not answer. It gets no grace period, because it
+    /// would not react to a signal either, and its volumes are waiting for its replacement.
+    pub(super) fn is_hung_driver(&self, index: usize) -> bool {
         self.driver(index).is_some()
-            && self.probing.ready.is_none()
-            && matches!(code, Some(StopCode::StartTimeout | StopCode::Unhealthy))
+            && !self.driver_probe.is_ready()
+            && matches!(self.stop_code(), Some(StopCode::StartTimeout | StopCode::Unhealthy))
     }
 }

@@ -1,176 +1,214 @@
-//! The life of one run: a group of containers, from pull to removal. Tasks and daemons share it.
+//! The state machine of one run: a group of containers, from image pull to removal. Tasks and daemons share it.
+//!
+//! Each container of the run moves through these phases:
 //!
 //! ```text
-//!      secrets, images, dependsOn met                        inspected              inspected
-//!  Waiting ─────────────────────────────► Creating ─► Starting ─────────► Running ────────────► Exited
-//!     │                                      │           │  └────────────────────────────────────► ┘
-//!     └──────────────────────────────────────┴───────────┴─► Unstarted      (it failed, or the run is to end)
+//!                                        ┌─ restartPolicy ─┐
+//!                                        ▼                 │
+//!  Waiting ───────► Creating ───────► Starting ───────► Running ───────► Exited
+//!     │                │                │   │                              ▲
+//!     │                │                │   └──────────────────────────────┘
+//!     └────────────────┴────────────────┴─► Unstarted
 //! ```
 //!
-//! A `restartPolicy` is the one way back, from an exit to Starting.
+//! | To | When |
+//! |---|---|
+//! | `Creating` | The run's secrets, images and interfaces are there, and the container's `dependsOn` is met. |
+//! | `Starting` | The container exists, or it has exited and its `restartPolicy` starts it again. |
+//! | `Running` | An inspection finds it running. |
+//! | `Exited` | An inspection finds it exited or gone, or the inspection after an exit event fails. |
+//! | `Unstarted` | It cannot be started, or the run ends first. |
 //!
-//! A [`Lifecycle`] reads no clock and does no I/O. Its driver repeats four steps:
+//! A [`Lifecycle`] reads no clock and does no I/O. Its actor repeats four steps:
 //!
-//! 1. [`hear`](Lifecycle::hear) an input. This also decides what follows, and notes it in the [`Progress`].
+//! 1. [`handle`](Lifecycle::handle) an input. This also decides what follows, and records that in the [`Progress`].
 //! 2. Store the progress.
-//! 3. Make the [`calls`](Lifecycle::calls), whose answers are later inputs.
-//! 4. Pass on the [`report`](Lifecycle::report), and sleep until [`wake_at`](Lifecycle::wake_at).
+//! 3. Make the calls from [`begin_calls`](Lifecycle::begin_calls). Their answers are later inputs.
+//! 4. Send the [`report`](Lifecycle::report), and sleep until [`wake_at`](Lifecycle::wake_at).
 //!
-//! It keeps these promises:
+//! The lifecycle guarantees the following:
 //!
-//! - A container is created or started only once the progress says that it may have been.
-//! - It is started only when it is known never to have run, or not to have run since the exit that it restarts from.
-//! - Events and lists are hints. An inspection decides, and while none can be had, nothing is concluded.
-//! - A container is told to stop only when everything that depends on it has exited.
+//! - A container is created or started only after the stored progress says that it may have been.
+//! - A container is started only if it is known never to have run, or not to have run since the exit that its
+//!   `restartPolicy` restarts it from.
+//! - Events and lists are only hints to inspect a container. While it cannot be inspected, it counts as neither dead
+//!   nor healthy, unless the runtime has announced its exit.
+//! - A container is told to stop only after everything that depends on it has exited.
+//!
+//! An input passes through `observe`, which updates what is known, and then `decide`, which moves the phases on. `plan`
+//! derives the calls from the result, and `report` the status. Each of the other files holds one topic for these four.
 
 mod calls;
 mod client;
 mod container_restart;
 mod decide;
+mod dependencies;
 mod driver;
+mod exit;
 mod observe;
 mod plan;
 mod progress;
+mod readiness;
 mod report;
 mod sandbox;
+mod stop;
+#[cfg(test)]
+mod tests;
 
 use std::net::IpAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::calls::Calls;
+use self::calls::CallTracker;
 pub use self::calls::{Answer, Call, Effect, Operation};
-use self::driver::Probing;
+use self::dependencies::Dependency;
+use self::driver::DriverProbe;
 pub use self::progress::Progress;
-use self::progress::{Cause, Phase};
-use self::sandbox::Holding;
+use self::progress::{Phase, StopCause};
+use self::readiness::FallbackCheck;
+use self::sandbox::SandboxState;
 use crate::base::clock::{Moment, Now, Timestamp};
-use crate::model::{AllocatedResources, Assignment, BootId, DesiredState, Health, StopCode, StopReason, Transfer};
+use crate::model::{AllocatedResources, Assignment, BootId, DesiredState, StopCode, StopReason, Transfer};
 use crate::ports::runtime::{Event, ListedContainer, RunningInfo};
 use crate::ports::secrets::ResolvedSecrets;
-use crate::spec::{Condition, ContainerDefinition, Name};
+use crate::spec::{ContainerDefinition, Name};
 
 /// How long a start is retried while the log driver cannot reach its collector.
-const LOG_DRIVER_PATIENCE: Duration = Duration::from_secs(60);
-/// A health verdict counts until this many checks have failed to happen.
-const MISSED_CHECKS: u32 = 3;
-/// The runtime kills a container when its grace is over. If it has not done so this much later, we do.
-const KILL_SLACK: Duration = Duration::from_secs(2);
+const LOG_DRIVER_TIMEOUT: Duration = Duration::from_secs(60);
 /// The exit code of a process that was ended by SIGKILL.
-const KILLED: i32 = 137;
+const SIGKILL_EXIT_CODE: i32 = 137;
 
+/// Something that has happened to a run.
 #[derive(Debug)]
 pub enum Input {
-    Ordered(DesiredState, AllocatedResources),
+    /// The engine has sent the parts of the assignment that can change.
+    Assigned { desired: DesiredState, allocated: AllocatedResources },
+    /// A call from [`Lifecycle::begin_calls`] has finished.
     Answered(Call, Answer),
-    /// The pull of this container's image has moved on.
-    Pulling(usize, Transfer),
-    /// A client has attached to this container, which it knows to have been restarted so often.
-    Attached(Name, u32),
-    Happened(Event),
-    /// Those of the run's containers that are in the runtime's list.
+    /// The image pull for the container at this index has made progress.
+    PullProgress { container: usize, transfer: Transfer },
+    /// A client has attached to the container, and believes that it has been restarted this many times.
+    ClientAttached { container: Name, restarts: u32 },
+    /// The runtime has sent an event about one of the run's containers.
+    Event(Event),
+    /// The run's containers that are in the runtime's latest list.
     Listed(Vec<ListedContainer>),
-    /// The runtime cannot be reached, until the next list.
-    Blinded,
+    /// The runtime is unreachable until the next list arrives.
+    RuntimeUnreachable,
     /// Only time has passed.
-    Woken,
+    Tick,
 }
 
+/// The state of one run. A container is identified by its index among the task's members, which are the user's
+/// containers followed by the pause container, if there is one.
 #[derive(Debug)]
 pub struct Lifecycle {
     assignment: Assignment,
     boot: BootId,
+    /// The only part of the state that is stored.
     progress: Progress,
-    /// In the order of the task's members.
-    views: Vec<View>,
-    /// For each member, those that it starts after and stops before.
-    gates: Vec<Vec<(usize, Option<Condition>)>>,
-    calls: Calls,
-    probing: Probing,
-    holding: Holding,
-    blind: bool,
-    /// A client was waited for in vain.
-    is_client_gone: bool,
-    is_unplugged: bool,
-    swept: bool,
+    /// What has been observed of each container.
+    observed: Vec<Observed>,
+    /// For each container, the containers that it starts after and stops before.
+    dependencies: Vec<Vec<Dependency>>,
+    calls: CallTracker,
+    driver_probe: DriverProbe,
+    /// A `startTimeout` for readiness counts from this time, if the container was started earlier. It is set when a
+    /// container's status becomes known again, and when a driver answers that it is still starting.
+    start_timeout_reset_at: Moment,
+    sandbox: SandboxState,
+    runtime_unreachable: bool,
+    /// A container has waited for a client that never attached.
+    client_timed_out: bool,
+    run_files_removed: bool,
+    volumes_removed: bool,
 }
 
-/// What is known of a container beyond the progress. It is lost with the actor, and regained by looking.
+/// What is known of a container beyond its stored phase. A new actor starts without this, and inspects to regain it.
 #[derive(Clone, Debug, Default)]
-struct View {
-    resolved: Option<Arc<ResolvedSecrets>>,
+struct Observed {
+    /// The container's secrets, which are held only until it has been created.
+    secrets: Option<Arc<ResolvedSecrets>>,
     has_image: bool,
-    transfer: Option<Transfer>,
-    /// What we know of it is out of date until an inspection succeeds.
+    pull_progress: Option<Transfer>,
+    /// What is known of the container is out of date until an inspection succeeds.
     status_unknown: bool,
-    /// Something has happened that no inspection under way can know of.
-    look: bool,
-    /// The runtime has announced its exit, with this code if it gave one.
-    died: Option<Option<i32>>,
-    /// The latest inspection found it running, like this.
+    /// Something has happened since the latest inspection began, so another inspection is needed.
+    needs_inspection: bool,
+    /// The runtime has announced an exit, which no inspection has confirmed yet.
+    exit_event: Option<ExitEvent>,
+    /// What the latest inspection found, if the container was running.
     running_info: Option<RunningInfo>,
-    /// When it is inspected again, to see whether the runtime still runs its health check.
-    look_at: Option<Moment>,
-    /// The runtime calls it healthy, but has stopped checking.
-    stale: Option<Stale>,
-    /// A client is attached for its next start. If none is, this is when the wait for one ends.
+    /// When to inspect the container again, to see whether the runtime still runs its health check.
+    inspect_at: Option<Moment>,
+    /// Set while the runtime calls the container healthy but has stopped checking it.
+    fallback_check: Option<FallbackCheck>,
+    /// A client is attached for the container's next start.
     has_client: bool,
-    client_by: Option<Moment>,
+    /// When the wait for a client ends.
+    client_deadline: Option<Moment>,
     removed: bool,
 }
 
-/// Our own checks, which stand in for the runtime's.
+/// The runtime's announcement that a container has exited.
 #[derive(Clone, Copy, Debug)]
-struct Stale {
-    passes: bool,
-    is_due: bool,
+struct ExitEvent {
+    code: Option<i32>,
 }
 
 impl Lifecycle {
-    /// Begins a run, or takes one up from its stored `progress`. The two differ only in how much there is to look at.
+    /// Begins a run, or resumes it from its stored `progress`. Containers that may be running are inspected first.
     pub fn new(assignment: Assignment, progress: Option<Progress>, boot: BootId) -> Lifecycle {
         let progress =
             progress.unwrap_or_else(|| Progress::new(assignment.run.clone(), assignment.task.members().count()));
-        let view = |phase: &Phase| View { status_unknown: phase.may_run(), look: phase.may_run(), ..View::default() };
-        let views = progress.phases.iter().map(view).collect();
+        let observed = progress.phases.iter().map(|phase| Observed {
+            status_unknown: phase.may_be_running(),
+            needs_inspection: phase.may_be_running(),
+            ..Observed::default()
+        });
         Lifecycle {
-            gates: assignment.task.gates(),
+            observed: observed.collect(),
+            dependencies: Dependency::of_each_member(&assignment.task),
             assignment,
             boot,
             progress,
-            views,
-            calls: Calls::default(),
-            probing: Probing::default(),
-            holding: Holding::default(),
-            blind: false,
-            is_client_gone: false,
-            is_unplugged: false,
-            swept: false,
+            calls: CallTracker::default(),
+            driver_probe: DriverProbe::default(),
+            start_timeout_reset_at: Moment::default(),
+            sandbox: SandboxState::default(),
+            runtime_unreachable: false,
+            client_timed_out: false,
+            run_files_removed: false,
+            volumes_removed: false,
         }
     }
 
+    /// The part of the state that must be stored before the next calls are made.
     pub fn progress(&self) -> &Progress {
         &self.progress
     }
 
-    pub fn hear(&mut self, now: Now, input: Input) {
+    /// Applies one input, and moves the run on as far as it can go.
+    pub fn handle(&mut self, now: Now, input: Input) {
         match input {
-            Input::Ordered(desired, allocated) => {
-                (self.assignment.desired, self.assignment.allocated) = (desired, allocated)
+            Input::Assigned { desired, allocated } => {
+                self.assignment.desired = desired;
+                self.assignment.allocated = allocated;
             }
-            Input::Answered(call, answer) => self.answered(now, call, answer),
-            Input::Pulling(index, transfer) => self.views[index].transfer = Some(transfer),
-            Input::Attached(container, restarts) => self.client_attached(&container, restarts),
-            Input::Happened(event) => self.happened(now, &event),
-            Input::Listed(listed_containers) => self.listed(&listed_containers),
-            Input::Blinded => self.blinded(),
-            Input::Woken => {}
+            Input::Answered(call, answer) => self.on_answer(now, call, answer),
+            Input::PullProgress { container, transfer } => self.observed[container].pull_progress = Some(transfer),
+            Input::ClientAttached { container, restarts } => self.on_client_attached(&container, restarts),
+            Input::Event(event) => self.on_event(now, &event),
+            Input::Listed(containers) => self.on_list(&containers),
+            Input::RuntimeUnreachable => self.on_runtime_unreachable(),
+            Input::Tick => {}
         }
         self.decide(now);
     }
 
-    fn indices(&self) -> std::ops::Range<usize> {
-        0..self.views.len()
+    fn indices(&self) -> Range<usize> {
+        0..self.observed.len()
     }
 
     fn definition(&self, index: usize) -> &ContainerDefinition {
@@ -181,68 +219,53 @@ impl Lifecycle {
         &self.progress.phases[index]
     }
 
-    fn is_paused(&self, index: usize) -> bool {
-        self.views[index].running_info.as_ref().is_some_and(|running_info| running_info.is_paused)
+    fn is_pause_container(&self, index: usize) -> bool {
+        self.assignment.task.pause() == Some(index)
     }
 
     fn address(&self, index: usize) -> Option<IpAddr> {
-        self.cni_address().or_else(|| self.network(index)?.address)
+        self.cni_address().or_else(|| self.network_owner_info(index)?.address)
     }
 
-    /// The container whose address and ports are this one's.
-    fn network(&self, index: usize) -> Option<&RunningInfo> {
-        self.views[self.assignment.task.network_owner(index)].running_info.as_ref()
+    /// The latest inspection of the container whose network namespace, and so whose address and ports, this one uses.
+    fn network_owner_info(&self, index: usize) -> Option<&RunningInfo> {
+        self.observed[self.assignment.task.network_owner(index)].running_info.as_ref()
     }
 
+    fn is_any_status_unknown(&self) -> bool {
+        self.observed.iter().any(|observed| observed.status_unknown)
+    }
+
+    /// Whether it has been decided that the run ends. This stays true after it has ended.
     fn is_ending(&self) -> bool {
         self.progress.cause.is_some()
     }
 
-    /// The reason to end a run that was started in an earlier boot.
-    fn reboot(&self) -> Option<StopReason> {
-        self.is_from_another_boot().then(|| StopCode::Rebooted.because("the host rebooted"))
+    fn stop_code(&self) -> Option<StopCode> {
+        self.progress.cause.as_ref().map(|cause| cause.reason.code)
     }
 
-    /// Whether it was started in an earlier boot, so that no exit code of its containers can be trusted.
-    fn is_from_another_boot(&self) -> bool {
+    /// Whether the run was started in an earlier boot, in which case its containers' exit codes cannot be trusted.
+    fn is_from_earlier_boot(&self) -> bool {
         self.progress.started.as_ref().is_some_and(|started| started.boot != self.boot)
     }
 
-    /// The run is to end. The first reason stands.
-    fn end_because(&mut self, at: Timestamp, reason: StopReason) {
-        self.progress.cause.get_or_insert(Cause { reason, at, exit_code: None });
+    /// The reason to end the run, if it was started in an earlier boot.
+    fn reboot_reason(&self) -> Option<StopReason> {
+        self.is_from_earlier_boot().then(|| StopCode::Rebooted.because("the host rebooted"))
     }
 
-    /// The container will never run. That ends the run if it is essential.
-    fn give_up(&mut self, now: Now, index: usize, code: StopCode, why: String) {
+    /// Decides that the run ends. If that has been decided already, the earlier reason is kept.
+    fn end_run(&mut self, at: Timestamp, reason: StopReason) {
+        self.progress.cause.get_or_insert(StopCause { reason, at, exit_code: None });
+    }
+
+    /// Records that the container will never run, and ends the run if the container is essential.
+    fn fail_container(&mut self, now: Now, index: usize, code: StopCode, why: String) {
         if self.definition(index).essential {
-            self.end_because(now.wall, code.because(format!("container {} {why}", self.definition(index).name)));
+            self.end_run(now.wall, code.because(format!("container {} {why}", self.definition(index).name)));
         }
-        let created = *self.phase(index) != Phase::Waiting;
-        self.progress.phases[index] = Phase::Unstarted { created, why: Some(why) };
-    }
-
-    /// `None` if it has no health check or does not run.
-    fn health(&self, index: usize) -> Option<Health> {
-        self.definition(index).health_check.as_ref()?;
-        let (running, view) = (self.phase(index).running()?, &self.views[index]);
-        Some(match view.running_info.as_ref().and_then(|running_info| running_info.health) {
-            _ if view.status_unknown || view.died.is_some() => Health::Unknown,
-            _ if view.stale.is_some_and(|stale| !stale.passes) => Health::Unknown,
-            Some(verdict) => verdict,
-            None if running.proven => Health::Healthy,
-            None => Health::Unknown,
-        })
-    }
-
-    /// That it is unhealthy, with the end of what its check printed.
-    fn health_error(&self, index: usize) -> String {
-        let output =
-            self.views[index].running_info.as_ref().map_or("", |running_info| running_info.health_output.trim());
-        let name = &self.definition(index).name;
-        match output.lines().next_back() {
-            Some(line) => format!("{name} is unhealthy{}\"{line:.200}\"", StopReason::QUOTE),
-            None => format!("{name} is unhealthy"),
-        }
+        let may_exist = *self.phase(index) != Phase::Waiting;
+        self.progress.phases[index] = Phase::Unstarted { may_exist, why: Some(why) };
     }
 }

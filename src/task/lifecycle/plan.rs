@@ -1,186 +1,188 @@
-//! Which calls a run's present state asks for, and when it next has something to do.
+//! Derives from a run's state which calls to make, and when the run next needs attention.
 
-use std::net::{Ipv4Addr, SocketAddr};
-
-use super::decide::Gate;
-use super::progress::{Phase, Running, Stop};
+use super::progress::{Phase, Stop};
 use super::{Call, Effect, Lifecycle, Operation};
 use crate::base::clock::Moment;
-use crate::model::{DesiredState, Health, Readiness};
+use crate::model::DesiredState;
 use crate::ports::runtime::Container;
 use crate::ports::sandbox::Holder;
-use crate::spec::Protocol;
+
+/// A container has at most one of these calls in flight, because each depends on the result of the one before it.
+const SEQUENTIAL: [Operation; 4] = [Operation::Create, Operation::Start, Operation::Inspect, Operation::Remove];
 
 impl Lifecycle {
-    /// The calls to make now. Unless the progress is `stored`, none of them brings anything into being.
-    pub fn calls(&mut self, now: Moment, stored: bool) -> Vec<(Call, Effect)> {
-        let mut due = self.wanted();
-        due.retain(|call| self.calls.due_at(*call).is_some_and(|at| at <= now));
-        due.retain(|call| stored || !matches!(call.verb, Operation::Create | Operation::Start | Operation::Attach));
-        let effects: Vec<_> = due.into_iter().filter_map(|call| Some((call, self.effect(now, call)?))).collect();
-        for (call, _) in &effects {
-            self.calls.begin(*call);
-            self.views[call.container].look &= call.verb != Operation::Inspect;
+    /// Returns the calls to make now, and marks them as in flight. `is_stored` says whether the current progress is in
+    /// the store. If it is not, nothing is created, started or attached.
+    pub fn begin_calls(&mut self, now: Moment, is_stored: bool) -> Vec<(Call, Effect)> {
+        let mut begun = Vec::new();
+        for call in self.needed_calls() {
+            let is_due = self.calls.due_at(call).is_some_and(|at| at <= now);
+            if !is_due || (call.operation.needs_stored_intent() && !is_stored) {
+                continue;
+            }
+            let Some(effect) = self.effect(now, call) else { continue };
+            self.calls.begin(call);
+            if call.operation == Operation::Inspect {
+                self.observed[call.container].needs_inspection = false;
+            }
+            begun.push((call, effect));
         }
-        effects
+        begun
     }
 
-    /// The calls under way that are to be dropped unanswered. A pull can take hours, and only a few run at a time.
-    pub fn take_obsolete(&mut self) -> Vec<Call> {
-        let fetches = self.indices().filter(|index| !self.is_uncreated(*index)).map(|index| Operation::Fetch.on(index));
-        let obsolete: Vec<_> = fetches.filter(|call| self.calls.is_under_way(*call)).collect();
-        obsolete.iter().for_each(|call| self.calls.forget(*call));
+    /// Returns the image pulls in flight that are no longer needed, for the actor to abort. A pull can take hours, and
+    /// only a few run at a time.
+    pub fn take_obsolete_calls(&mut self) -> Vec<Call> {
+        let mut obsolete = Vec::new();
+        for index in self.indices() {
+            let pull = Operation::PullImage.on(index);
+            if !self.phase(index).is_uncreated() && self.calls.is_in_flight(pull) {
+                self.calls.forget(pull);
+                obsolete.push(pull);
+            }
+        }
         obsolete
     }
 
-    /// The next moment after `now` at which time alone changes something.
+    /// The first moment after `now` at which a retry is due or a deadline passes.
     pub fn wake_at(&self, now: Moment) -> Option<Moment> {
-        let retries = self.wanted().into_iter().filter_map(|call| self.calls.due_at(call));
-        let deadlines = self
-            .indices()
-            .flat_map(|index| {
-                [self.kill_at(index), self.ready_by(index), self.views[index].look_at, self.views[index].client_by]
-            })
-            .flatten();
-        let waiting = self.indices().filter(|index| *self.phase(*index) == Phase::Waiting);
-        let gates = waiting
-            .flat_map(|index| &self.gates[index])
-            .filter_map(|gate| if let Gate::Shut { deadline } = self.gate(now, *gate) { deadline } else { None });
-        retries
-            .chain(
-                [self.probing.next_at, self.progress.ends_by, self.interface_by()]
-                    .into_iter()
-                    .flatten()
-                    .filter(|_| !self.is_ending()),
-            )
-            .chain(deadlines)
-            .chain(gates)
-            .filter(|at| *at > now)
-            .min()
+        let mut times: Vec<_> = self.needed_calls().into_iter().map(|call| self.calls.due_at(call)).collect();
+        if !self.is_ending() {
+            times.extend([self.driver_probe.next_at, self.progress.max_runtime_deadline, self.interface_deadline()]);
+        }
+        for (index, observed) in self.observed.iter().enumerate() {
+            times.extend([self.kill_deadline(index), self.readiness_deadline(index)]);
+            times.extend([observed.inspect_at, observed.client_deadline]);
+        }
+        times.into_iter().flatten().chain(self.dependency_deadlines(now)).filter(|at| *at > now).min()
     }
 
-    pub(super) fn wanted(&self) -> Vec<Call> {
-        if self.blind {
-            return self.holding_call().into_iter().collect();
+    /// Every call that the state asks for, including those that are in flight or backing off.
+    pub(super) fn needed_calls(&self) -> Vec<Call> {
+        if self.runtime_unreachable {
+            return self.sandbox_call().into_iter().collect();
         }
-        let for_container = |index| [self.next_step(index), self.beside(index)].map(|verb| Some(verb?.on(index)));
-        // Only when its container is certainly dead, or a driver could be left running and unreachable.
-        let is_plugged = (self.assignment.driver.is_some() || self.assignment.task.has_files()) && !self.is_unplugged;
-        let unplug = is_plugged && self.progress.ending.is_some();
-        let last = if unplug {
-            Some(Operation::Unplug)
-        } else {
-            (self.is_cleared() && !self.swept).then_some(Operation::Sweep)
-        };
-        self.indices()
-            .flat_map(for_container)
-            .flatten()
-            .chain(self.holding_call())
-            .chain(last.map(|verb| verb.on(0)))
-            .collect()
+        let mut calls = Vec::new();
+        for index in self.indices() {
+            calls.extend(self.sequential_operation(index).map(|operation| operation.on(index)));
+            calls.extend(self.concurrent_operation(index).map(|operation| operation.on(index)));
+        }
+        calls.extend(self.sandbox_call());
+        calls.extend(self.cleanup_operation().map(Operation::on_run));
+        calls
     }
 
-    /// The calls that must follow one another, because each rests on what the last one found.
-    fn next_step(&self, index: usize) -> Option<Operation> {
-        let in_turn = [Operation::Create, Operation::Start, Operation::Inspect, Operation::Remove];
-        if let Some(verb) = in_turn.into_iter().find(|verb| self.calls.is_under_way(verb.on(index))) {
-            return Some(verb);
+    /// The next step on the container's way from pull to removal.
+    fn sequential_operation(&self, index: usize) -> Option<Operation> {
+        if let Some(in_flight) = SEQUENTIAL.into_iter().find(|operation| self.calls.is_in_flight(operation.on(index))) {
+            return Some(in_flight);
         }
-        let (view, desired) = (&self.views[index], &self.assignment.desired);
-        match self.phase(index) {
-            phase if view.look && (phase.id().is_some() || *phase == Phase::Creating) => Some(Operation::Inspect),
+        let phase = self.phase(index);
+        let observed = &self.observed[index];
+        let desired = &self.assignment.desired;
+        if observed.needs_inspection && (phase.id().is_some() || *phase == Phase::Creating) {
+            return Some(Operation::Inspect);
+        }
+        match phase {
             Phase::Waiting | Phase::Creating if *desired == DesiredState::Wait => None,
-            _ if self.lacks_secrets(index) => Some(Operation::Resolve),
-            Phase::Waiting | Phase::Creating if !view.has_image => Some(Operation::Fetch),
+            Phase::Waiting | Phase::Creating if self.needs_secrets(index) => Some(Operation::ResolveSecrets),
+            Phase::Waiting | Phase::Creating if self.needs_image(index) => Some(Operation::PullImage),
             Phase::Creating if *desired == DesiredState::Run => Some(Operation::Create),
-            // A start that a dead agent sent may yet arrive. Once the container is gone, it can do no harm.
+            // A start from an agent that has since died may still arrive. It can do no harm once the container is gone.
             Phase::Starting { .. } if self.is_ending() => Some(Operation::Remove),
-            Phase::Starting { .. } if self.lacks_client(index) => None,
-            Phase::Starting { .. } => Some(Operation::Start),
-            Phase::Unstarted { created: true, .. } if !self.lends_volumes(index) => Some(Operation::Remove),
-            // An exited container is kept for its logs.
-            Phase::Exited(_) if *desired == DesiredState::Remove && !view.removed && view.running_info.is_none() => {
+            Phase::Starting { .. } if !self.needs_client(index) => Some(Operation::Start),
+            Phase::Unstarted { may_exist: true, .. } if !self.is_needed_for_volumes_from(index) => {
                 Some(Operation::Remove)
             }
+            // An exited container is kept for its logs until the engine removes the run.
+            Phase::Exited(_) if *desired == DesiredState::Remove => {
+                (!observed.removed && observed.running_info.is_none()).then_some(Operation::Remove)
+            }
             _ => None,
         }
     }
 
-    /// The calls that must not wait for an inspection, which can hang for as long as the container does.
-    fn beside(&self, index: usize) -> Option<Operation> {
-        let view = &self.views[index];
+    /// The stop, kill or probe that the container needs. These do not wait for an inspection, because an inspection can
+    /// hang for as long as the container does.
+    fn concurrent_operation(&self, index: usize) -> Option<Operation> {
+        let observed = &self.observed[index];
         match self.phase(index) {
-            // Something else has started it again, beside whatever took its place.
-            Phase::Exited(_) if view.running_info.is_some() => Some(Operation::Kill),
-            Phase::Running(_) if view.died.is_some() => None,
-            Phase::Running(Running { stop: Some(Stop::Asked(_)), .. }) => Some(Operation::Stop),
-            Phase::Running(Running { stop: Some(Stop::Killed), .. }) => Some(Operation::Kill),
-            Phase::Running(_) if self.driver(index).is_some() => {
-                (!self.is_ending() && !view.status_unknown && self.probing.next_at.is_none())
-                    .then_some(Operation::Probe)
-            }
-            Phase::Running(_) if view.stale.is_some() => {
-                view.stale.filter(|stale| stale.is_due).map(|_| Operation::Probe)
-            }
-            Phase::Running(Running { proven: false, .. }) if !self.is_ending() && !view.status_unknown => {
-                // The runtime's first check comes a whole interval after the start. Ours count only if they pass.
-                let undecided = self.health(index) == Some(Health::Unknown);
-                (undecided || !self.listeners(index).is_empty()).then_some(Operation::Probe)
-            }
+            // Something else has started the container again, so it would run beside its replacement.
+            Phase::Exited(_) if observed.running_info.is_some() => Some(Operation::Kill),
+            Phase::Running(running) if observed.exit_event.is_none() => match running.stop {
+                Some(Stop::Requested(_)) => Some(Operation::Stop),
+                Some(Stop::Killed) => Some(Operation::Kill),
+                Some(Stop::Signalled(_)) | None => self.needs_probe(index).then_some(Operation::Probe),
+            },
             _ => None,
         }
     }
 
-    fn has_remains(&self, index: usize) -> bool {
-        !self.views[index].removed && !matches!(self.phase(index), Phase::Unstarted { created: false, .. })
-    }
-
-    /// Whether it is to be removed, and its containers are.
-    pub(super) fn is_cleared(&self) -> bool {
-        self.assignment.desired == DesiredState::Remove && !self.indices().any(|index| self.has_remains(index))
-    }
-
-    /// The ports that must accept before the run is ready. They are tried on the container itself, because Docker's
-    /// proxy accepts whether or not anything listens behind it.
-    pub(super) fn listeners(&self, index: usize) -> Vec<SocketAddr> {
-        let definition = self.definition(index);
-        if self.assignment.readiness != Readiness::Listening || definition.health_check.is_some() {
-            return Vec::new();
+    /// The clean-up that the run as a whole needs.
+    fn cleanup_operation(&self) -> Option<Operation> {
+        let has_files = self.assignment.driver.is_some() || self.assignment.task.has_files();
+        // The files stay until every container is certainly dead. Otherwise a driver could run on without its socket.
+        if has_files && !self.run_files_removed && self.progress.ending.is_some() {
+            return Some(Operation::RemoveRunFiles);
         }
-        let address = self.address(index).unwrap_or(Ipv4Addr::LOCALHOST.into());
-        let tcp = definition.port_mappings.iter().filter(|mapping| mapping.protocol == Protocol::Tcp);
-        tcp.map(|mapping| SocketAddr::new(address, mapping.container_port)).collect()
+        let is_removing = self.assignment.desired == DesiredState::Remove;
+        if is_removing && !self.volumes_removed && self.indices().all(|index| self.is_container_gone(index)) {
+            return Some(Operation::RemoveVolumes);
+        }
+        None
     }
 
-    fn effect(&self, now: Moment, Call { container: index, verb }: Call) -> Option<Effect> {
-        let (definition, id) = (self.definition(index), self.phase(index).id().cloned());
-        let resolved = self.views[index].resolved.clone().unwrap_or_default();
-        let container =
-            || Container { assignment: self.assignment.clone(), index, id: id.clone(), resolved, cgroup: None };
-        Some(match verb {
-            Operation::Resolve => Effect::Resolve(container()),
-            Operation::Fetch => Effect::Fetch(container()),
-            Operation::Create => Effect::Create(container()),
-            Operation::Inspect => Effect::Inspect(container()),
-            Operation::Remove => Effect::Remove(container()),
-            Operation::Sweep => Effect::Sweep(container()),
-            Operation::Start => Effect::Start(container(), id.clone()?),
-            Operation::Unplug => Effect::Unplug(container()),
-            Operation::Probe if self.driver(index).is_some() => {
-                Effect::Probe(self.assignment.run.clone(), self.probing.ready.is_none())
-            }
-            Operation::Stop => Effect::Stop(id?, definition.grace()),
-            Operation::Await => Effect::Await(self.awaited_interface()?.mac, self.interface_by()?.since(now)),
-            Operation::Attach => Effect::Attach(
-                self.assignment.clone(),
-                Holder { id: id?, pid: self.views[index].running_info.as_ref()?.pid },
-            ),
-            Operation::Release => Effect::Release(self.assignment.run.clone()),
+    fn is_container_gone(&self, index: usize) -> bool {
+        self.observed[index].removed || matches!(self.phase(index), Phase::Unstarted { may_exist: false, .. })
+    }
+
+    /// Adds the arguments to a call.
+    fn effect(&self, now: Moment, call: Call) -> Option<Effect> {
+        let index = call.container;
+        let id = self.phase(index).id().cloned();
+        Some(match call.operation {
+            Operation::ResolveSecrets => Effect::ResolveSecrets(self.container(index)),
+            Operation::PullImage => Effect::PullImage(self.container(index)),
+            Operation::Create => Effect::Create(self.container(index)),
+            Operation::Start => Effect::Start(self.container(index), id?),
+            Operation::Inspect => Effect::Inspect(self.container(index)),
+            Operation::Probe => self.probe_effect(index)?,
+            Operation::Stop => Effect::Stop { id: id?, grace: self.definition(index).grace() },
             Operation::Kill => Effect::Kill(id?),
-            Operation::Probe => match &definition.health_check {
-                Some(check) => Effect::Check { id: id?, argv: check.argv(), timeout: check.timeout },
-                None => Effect::Connect(self.listeners(index)),
+            Operation::Remove => Effect::Remove(self.container(index)),
+            Operation::RemoveVolumes => Effect::RemoveVolumes(self.assignment.clone()),
+            Operation::RemoveRunFiles => Effect::RemoveRunFiles(self.assignment.clone()),
+            Operation::AwaitInterface => Effect::AwaitInterface {
+                mac: self.awaited_interface()?.mac,
+                timeout: self.interface_deadline()?.since(now),
             },
+            Operation::AttachNetwork => {
+                let holder = Holder { id: id?, pid: self.observed[index].running_info.as_ref()?.pid };
+                Effect::AttachNetwork(self.assignment.clone(), holder)
+            }
+            Operation::ReleaseSandbox => Effect::ReleaseSandbox(self.assignment.run.clone()),
         })
+    }
+
+    fn probe_effect(&self, index: usize) -> Option<Effect> {
+        if self.driver(index).is_some() {
+            Some(Effect::ProbeDriver { run: self.assignment.run.clone(), identify: !self.driver_probe.is_ready() })
+        } else if let Some(check) = &self.definition(index).health_check {
+            let id = self.phase(index).id()?.clone();
+            Some(Effect::RunHealthCheck { id, argv: check.argv(), timeout: check.timeout })
+        } else {
+            Some(Effect::ProbePorts(self.ports_to_probe(index)))
+        }
+    }
+
+    /// Describes the container to the runtime.
+    fn container(&self, index: usize) -> Container {
+        Container {
+            assignment: self.assignment.clone(),
+            index,
+            id: self.phase(index).id().cloned(),
+            resolved: self.observed[index].secrets.clone().unwrap_or_default(),
+            cgroup: None,
+        }
     }
 }
