@@ -1,23 +1,31 @@
-//! The actor behind each volume. Like a worker it decides nothing: it stores, calls and reports, in that order.
+//! The actor behind each volume.
+//!
+//! Like a task actor, it decides nothing itself. It stores its machine's progress, makes the next call and sends a
+//! report to the engine, in that order.
 
 use std::marker::PhantomData;
 
 use ractor::{Actor, ActorProcessingErr};
 use tracing::Instrument;
 
-use super::perform::{Answer, perform};
-use super::{Machine, VolumeProgress};
+use super::machine::{Answer, VolumeMachine, VolumeProgress};
+use super::perform::perform;
 use crate::actor::{ActorContext, ActorName, Address, Envelope, Sender, Traced};
+use crate::base::clock::Moment;
 use crate::model::{VolumeAssignment, VolumeReport, VolumeState};
 use crate::ports::Ports;
 use crate::ports::csi::CsiError;
-use crate::ports::store::{Record, STORE_RETRY};
+use crate::ports::store::{Record, STORE_RETRY, StoreError};
 use crate::spec::Name;
 
+/// What a volume actor receives. Traces show the names of the variants.
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
+    /// The engine's current assignment for the volume.
     Order(Box<VolumeAssignment>),
+    /// The call in flight has finished. The string names its operation, for the trace.
     Answered(String, Result<Answer, CsiError>),
+    /// The actor's alarm has gone off.
     Wake,
 }
 
@@ -29,15 +37,15 @@ impl Traced for Message {
     fn detail(&self) -> String {
         match self {
             Message::Order(assignment) => format!("{} users", assignment.users.len()),
-            Message::Answered(op, Ok(Answer::NotYet)) => format!("{op}, not yet"),
-            Message::Answered(op, Ok(_)) => format!("{op}, done"),
-            Message::Answered(op, Err(error)) => format!("{op}, {:?}", error.code),
+            Message::Answered(operation, Ok(Answer::NotYet)) => format!("{operation}, not yet"),
+            Message::Answered(operation, Ok(_)) => format!("{operation}, done"),
+            Message::Answered(operation, Err(error)) => format!("{operation}, {:?}", error.code),
             Message::Wake => String::new(),
         }
     }
 }
 
-/// `E` is the message of whoever takes the reports.
+/// The actor of one volume. `E` is the message type of the actor that receives its reports.
 pub struct VolumeActor<E>(PhantomData<fn(E)>);
 
 impl<E> Default for VolumeActor<E> {
@@ -46,6 +54,7 @@ impl<E> Default for VolumeActor<E> {
     }
 }
 
+/// What a [`VolumeActor`] is started with.
 pub struct Args<E> {
     pub name: Name,
     pub ports: Ports,
@@ -53,14 +62,17 @@ pub struct Args<E> {
     pub engine: Address<E>,
 }
 
+/// What a [`VolumeActor`] keeps between messages.
 pub struct State<E> {
     name: Name,
     ports: Ports,
     ctx: ActorContext<Message>,
     engine: Address<E>,
-    /// There from the first order.
-    machine: Option<Machine>,
+    /// The first assignment creates the machine.
+    machine: Option<VolumeMachine>,
+    /// The progress that is in the store.
     stored: VolumeProgress,
+    /// The last report that was sent to the engine.
     reported: VolumeReport,
 }
 
@@ -69,11 +81,17 @@ impl<E: From<(Name, VolumeReport)> + Send + 'static> Actor for VolumeActor<E> {
     type State = State<E>;
     type Arguments = Args<E>;
 
+    /// This runs inside the engine's message handler, so reading the store is left to `post_start`.
     async fn pre_start(&self, me: Address<Message>, args: Args<E>) -> Result<State<E>, ActorProcessingErr> {
-        let Args { name, ports, sender, engine } = args;
-        let (ctx, (machine, stored, reported)) =
-            (ActorContext::new(sender, ActorName::volume(&name), me), Default::default());
-        Ok(State { name, ports, ctx, engine, machine, stored, reported })
+        Ok(State {
+            ctx: ActorContext::new(args.sender, ActorName::volume(&args.name), me),
+            name: args.name,
+            ports: args.ports,
+            engine: args.engine,
+            machine: None,
+            stored: VolumeProgress::default(),
+            reported: VolumeReport::default(),
+        })
     }
 
     async fn post_start(&self, _: Address<Message>, state: &mut State<E>) -> Result<(), ActorProcessingErr> {
@@ -87,57 +105,72 @@ impl<E: From<(Name, VolumeReport)> + Send + 'static> Actor for VolumeActor<E> {
     async fn handle(
         &self,
         _: Address<Message>,
-        mail: Envelope<Message>,
+        envelope: Envelope<Message>,
         state: &mut State<E>,
     ) -> Result<(), ActorProcessingErr> {
-        let (message, handling) = state.ctx.open(mail);
-        state.handle(message).instrument(handling.span.clone()).await;
+        let (message, handling) = state.ctx.open(envelope);
+        let now = state.ports.clock.now().at;
+        handling.span.in_scope(|| state.dispatch(now, message));
+        state.advance(now).instrument(handling.span.clone()).await;
         Ok(())
     }
 }
 
 impl<E: From<(Name, VolumeReport)> + Send + 'static> State<E> {
-    async fn handle(&mut self, message: Message) {
-        let now = self.ports.clock.now().at;
+    /// Passes a message to the machine.
+    fn dispatch(&mut self, now: Moment, message: Message) {
         match (message, &mut self.machine) {
             (Message::Order(assignment), None) => {
-                self.machine = Some(Machine::new(*assignment, self.stored.clone(), self.ports.host.boot_id()))
+                self.machine = Some(VolumeMachine::new(*assignment, self.stored.clone(), self.ports.host.boot_id()));
             }
-            (Message::Order(assignment), Some(machine)) => machine.ordered(*assignment),
-            (Message::Answered(_, answer), Some(machine)) => machine.answered(now, answer),
-            (Message::Answered(..) | Message::Wake, _) => {}
+            (Message::Order(assignment), Some(machine)) => machine.on_assignment(*assignment),
+            (Message::Answered(_, answer), Some(machine)) => machine.on_answer(now, answer),
+            (Message::Answered(..), None) | (Message::Wake, _) => {}
         }
-        // The engine deletes the record of a volume that is removed, and a write after that would bring it back.
-        let Some(machine) = self.machine.as_mut().filter(|_| self.reported.state != VolumeState::Removed) else {
+    }
+
+    /// Stores the intent to make the next call, then makes the call, sends the report and sets the alarm.
+    async fn advance(&mut self, now: Moment) {
+        // The engine deletes the record of a removed volume, and a later write would bring the record back.
+        if self.reported.state == VolumeState::Removed {
             return;
-        };
-
-        let op = machine.intend(now);
-        let mut stored = Ok(());
-        if machine.progress != self.stored {
-            stored = self.ports.store.commit(vec![machine.progress.put(&self.name)]).await;
-            stored.iter().for_each(|()| self.stored = machine.progress.clone());
         }
-        if let Some(op) = op.filter(|_| stored.is_ok())
-            && let Some(effect) = machine.effect(&op, self.ports.host.layout())
+        let Some(machine) = &mut self.machine else { return };
+
+        let operation = machine.prepare_call(now);
+        let mut store_error = None;
+        if *machine.progress() != self.stored {
+            match self.ports.store.commit(vec![machine.progress().put(&self.name)]).await {
+                Ok(()) => self.stored = machine.progress().clone(),
+                Err(error) => store_error = Some(error),
+            }
+        }
+        if store_error.is_none()
+            && let Some(operation) = operation
+            && let Some(effect) = machine.begin_call(&operation, self.ports.host.layout())
         {
-            let (what, answer) = (op.to_string(), perform(self.ports.clone(), effect));
-            self.ctx.spawn(async move { Message::Answered(what, answer.await) });
-            machine.made(op);
+            let answer = perform(self.ports.clone(), effect);
+            self.ctx.spawn(async move { Message::Answered(operation.to_string(), answer.await) });
         }
 
-        let mut report = machine.report();
-        if let Err(error) = &stored {
-            // Only what is on disk would be known to the next agent.
+        let store_retry = store_error.is_some().then_some(now + STORE_RETRY);
+        let wake_at = machine.wake_at(now).into_iter().chain(store_retry).min();
+        let report = machine.report();
+        self.send_report(report, store_error);
+        self.ctx.set_alarm(wake_at, Message::Wake);
+    }
+
+    /// Sends the report if it has changed.
+    fn send_report(&mut self, mut report: VolumeReport, store_error: Option<StoreError>) {
+        if let Some(error) = store_error {
+            // A new agent would know only what is stored, so the engine must not act on any later progress.
             report.is_on_host |= self.stored.is_on_host();
-            report.error = Some(format!("the agent cannot write its store: {error}"));
             report.published.retain(|user| self.reported.published.contains(user));
+            report.error = Some(format!("the agent cannot write its store: {error}"));
         }
         if report != self.reported {
             self.ctx.send(&self.engine, (self.name.clone(), report.clone()).into());
             self.reported = report;
         }
-        let retry = stored.is_err().then_some(now + STORE_RETRY);
-        self.ctx.set_alarm(machine.wake_at(now).into_iter().chain(retry).min(), Message::Wake);
     }
 }

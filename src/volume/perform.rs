@@ -1,146 +1,98 @@
-//! Makes a volume's calls, with what the host must do before and after each.
+//! Makes a volume's calls on the ports, with the work on the host that comes before and after each CSI call.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::Duration;
 
 use futures::StreamExt;
 
-use super::Machine;
-use super::observe::instance;
-use super::plan::Op;
-use super::record::{Creation, Step};
-use crate::model::{Instance, RunId, StopReason};
+use super::machine::{Answer, Effect};
+use crate::model::{Instance, StopReason};
 use crate::ports::Ports;
-use crate::ports::csi::{Call, Code, CsiError, Layout, Reply, Rpc};
-use crate::ports::host::Mount;
+use crate::ports::csi::{Call, Code, Context, CsiError, Reply, Rpc};
 use crate::ports::runtime::LogOptions;
 use crate::ports::secrets::{Fetched, Redactor};
-use crate::spec::{CsiVolume, Device, VolumeMode};
+use crate::spec::VolumeMode;
 use crate::telemetry::metrics;
 
-const LAST_LINES: u32 = 3;
-const LOGS_TIMEOUT: Duration = Duration::from_secs(1);
+/// How many lines of the driver's log are added to an error.
+const LOG_TAIL_LINES: u32 = 3;
+const LOG_TAIL_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub enum Answer {
-    Replied(Reply),
-    Examined(Mount),
-    Device(String),
-    NotYet,
-}
-
-/// A call with everything that it takes to make it.
-pub enum Effect {
-    Examine(PathBuf),
-    Find(Device),
-    Call { driver: Instance, call: Box<Call>, makes_target: bool },
-}
-
-impl Machine {
-    pub(super) fn effect(&self, op: &Op, layout: &Layout) -> Option<Effect> {
-        let (assignment, progress) = (&self.assignment, &self.progress);
-        let staging = layout.staging(&assignment.spec.driver, &assignment.name);
-        let target = |user: &RunId| layout.target(&assignment.spec.driver, &assignment.name, user);
-        let mounted = || self.mounted_user().map_or_else(|| staging.clone(), target);
-        let rpc = match op {
-            Op::Impossible(_) => return None,
-            Op::Verify(user) => return Some(Effect::Examine(target(user))),
-            Op::FindDevice => return assignment.spec.device.clone().map(Effect::Find),
-            Op::Describe(side) => Rpc::Describe(*side),
-            Op::Create => Rpc::Create {
-                snapshot: assignment
-                    .source
-                    .clone()
-                    .filter(|_| self.request.from_snapshot == assignment.spec.from_snapshot),
-            },
-            Op::Delete => Rpc::Delete,
-            Op::Attach => Rpc::Attach { node: progress.node.clone() },
-            Op::Detach => Rpc::Detach { node: progress.node.clone() },
-            Op::Stage => Rpc::Stage,
-            Op::Unstage => Rpc::Unstage,
-            Op::Publish(user) => {
-                Rpc::Publish { target: target(user), read_only: progress.targets.get(user)?.read_only }
-            }
-            Op::Unpublish(user) => Rpc::Unpublish { target: target(user) },
-            Op::Expand => Rpc::Expand,
-            Op::ExpandOnNode => Rpc::ExpandOnNode { path: mounted() },
-            Op::Snapshot(name) => Rpc::Snapshot {
-                name: progress
-                    .snapshots
-                    .get(name)?
-                    .short_name
-                    .clone()
-                    .unwrap_or_else(|| assignment.csi_snapshot_name(name)),
-            },
-            Op::DeleteSnapshot(name) => Rpc::DeleteSnapshot { id: progress.snapshots.get(name)?.id.clone()? },
-            Op::Measure => Rpc::Measure { path: mounted() },
-        };
-        let (volume, id, mut volume_context) = match &progress.creation {
-            Creation::Done { id, context, .. } => (assignment.spec.clone(), id.clone(), context.clone()),
-            Creation::Maybe(_) if *op == Op::Create => {
-                let mut again = CsiVolume::clone(&self.request);
-                again.secrets.clone_from(&assignment.spec.secrets);
-                (again.into(), String::new(), Default::default())
-            }
-            Creation::No | Creation::Maybe(_) => (assignment.spec.clone(), String::new(), Default::default()),
-        };
-        volume_context.extend(assignment.spec.context.clone());
-        let mut publish_context = progress.publish_context.clone();
-        publish_context.extend(self.device.clone().map(|path| ("devicePath".to_owned(), path)));
-        let call = Call {
-            rpc,
-            name: progress.short_name.clone().unwrap_or_else(|| assignment.csi_name.clone()),
-            id,
-            volume,
-            capabilities: self.capabilities.clone(),
-            volume_context,
-            publish_context,
-            staging: (progress.staged != Step::No).then_some(staging),
-            secrets: Default::default(),
-        };
-        Some(Effect::Call {
-            driver: instance(assignment, op.side()?)?.clone(),
-            call: Box::new(call),
-            makes_target: assignment.makes_target,
-        })
-    }
-}
-
+/// Makes one call.
 pub async fn perform(ports: Ports, effect: Effect) -> Result<Answer, CsiError> {
     match effect {
-        Effect::Examine(target) => Ok(Answer::Examined(ports.host.examine(&target).await)),
-        Effect::Find(device) => Ok(ports.host.find_device(&device).map_or(Answer::NotYet, Answer::Device)),
-        Effect::Call { driver, mut call, makes_target } => {
-            prepare(&ports, &mut call, makes_target).await?;
-            let (rpc, staging, secrets) = (call.rpc.clone(), call.staging.clone(), call.secrets.clone());
-            let plugin = call.volume.driver.clone();
-            let reply = ports.csi.call(&driver.run, *call).await;
-            let failure = reply.as_ref().err().map(|error| format!("{:?}", error.code));
-            metrics::csi_called(&plugin, <&str>::from(&rpc), failure.as_deref());
-            let reply = match reply {
-                Ok(reply) => reply,
-                Err(error) if leaves_nothing_to_undo(&rpc, error.code) => Reply::Done,
-                Err(error) => {
-                    let message = format!("{:.500}{}", error.message, last_lines(&ports, &driver).await);
-                    let message = secrets.values().collect::<Redactor>().redact(&message);
-                    return Err(CsiError::new(error.code, ports.runtime.redact(&driver.container, message).await));
-                }
-            };
-            let cleared = match rpc {
-                Rpc::Unpublish { target } => Some(target),
-                Rpc::Unstage => staging,
-                _ => None,
-            };
-            cleared
-                .map_or(Ok(()), |path| ports.host.clear(&path))
-                .map_err(|error| CsiError::new(Code::Internal, error))?;
-            Ok(Answer::Replied(reply))
+        Effect::CheckMount(target) => Ok(Answer::Mount(ports.host.examine(&target).await)),
+        Effect::FindDevice(device) => Ok(ports.host.find_device(&device).map_or(Answer::NotYet, Answer::Device)),
+        Effect::Csi { driver, call, makes_target } => {
+            call_driver(&ports, &driver, *call, makes_target).await.map(Answer::Reply)
         }
     }
 }
 
-/// What the driver does not know or does not do, it has not done. A detach is the exception: there a driver answers OK
-/// for a volume that is gone, and `NotFound` if it cannot tell that the volume is detached.
-fn leaves_nothing_to_undo(rpc: &Rpc, code: Code) -> bool {
+async fn call_driver(ports: &Ports, driver: &Instance, mut call: Call, makes_target: bool) -> Result<Reply, CsiError> {
+    if let Some(folder) = folder_to_create(&call, makes_target) {
+        ports.host.make_folder(folder).map_err(|error| CsiError::new(Code::Internal, error))?;
+    }
+    if takes_secrets(&call.rpc) {
+        call.secrets = read_secrets(ports, &call).await?;
+    }
+
+    let result = ports.csi.call(&driver.run, call.clone()).await;
+    let failure = result.as_ref().err().map(|error| format!("{:?}", error.code));
+    metrics::csi_called(&call.volume.driver, <&str>::from(&call.rpc), failure.as_deref());
+    let reply = match result {
+        Ok(reply) => reply,
+        Err(error) if is_already_undone(&call.rpc, error.code) => Reply::Done,
+        Err(error) => return Err(explain_error(ports, driver, &call.secrets, error).await),
+    };
+
+    if let Some(folder) = folder_to_remove(&call) {
+        ports.host.clear(folder).map_err(|error| CsiError::new(Code::Internal, error))?;
+    }
+    Ok(reply)
+}
+
+/// The folder that must exist before the call. The CSI specification has the driver create the target itself.
+fn folder_to_create(call: &Call, makes_target: bool) -> Option<&Path> {
+    match &call.rpc {
+        Rpc::Stage => call.staging.as_deref(),
+        Rpc::Publish { target, .. } if makes_target && call.volume.form == VolumeMode::Filesystem => Some(target),
+        Rpc::Publish { target, .. } => target.parent(),
+        _ => None,
+    }
+}
+
+/// The folder that is no longer needed once the call has succeeded.
+fn folder_to_remove(call: &Call) -> Option<&Path> {
+    match &call.rpc {
+        Rpc::Unpublish { target } => Some(target),
+        Rpc::Unstage => call.staging.as_deref(),
+        _ => None,
+    }
+}
+
+fn takes_secrets(rpc: &Rpc) -> bool {
+    !matches!(rpc, Rpc::Describe(_) | Rpc::Unstage | Rpc::Unpublish { .. } | Rpc::Measure { .. })
+}
+
+/// Secrets are read again for each call, so a corrected secret takes effect at once and none stays in memory.
+async fn read_secrets(ports: &Ports, call: &Call) -> Result<Context, CsiError> {
+    let unreadable = |error| CsiError::new(Code::Unauthenticated, error);
+    let references = &call.volume.secrets;
+    let fetched = Fetched::all(&*ports.secrets, references.values().collect()).await.map_err(unreadable)?;
+    let mut secrets = Context::new();
+    for (key, reference) in references {
+        secrets.insert(key.clone(), fetched.text(reference).map_err(unreadable)?);
+    }
+    Ok(secrets)
+}
+
+/// Whether the error of a teardown call shows that there is nothing to undo, because the driver does not know the
+/// volume or does not implement the step.
+///
+/// `NotFound` from a detach does not count. A driver answers OK if the volume is gone, and `NotFound` only if it cannot
+/// tell that the volume is detached.
+fn is_already_undone(rpc: &Rpc, code: Code) -> bool {
     match code {
         Code::NotFound => {
             matches!(rpc, Rpc::Unpublish { .. } | Rpc::Unstage | Rpc::Delete | Rpc::DeleteSnapshot { .. })
@@ -150,31 +102,19 @@ fn leaves_nothing_to_undo(rpc: &Rpc, code: Code) -> bool {
     }
 }
 
-/// Secrets are read for each call, so a corrected one counts at once, and none is kept.
-async fn prepare(Ports { host, secrets, .. }: &Ports, call: &mut Call, makes_target: bool) -> Result<(), CsiError> {
-    let folder = match &call.rpc {
-        Rpc::Describe(_) | Rpc::Unstage | Rpc::Unpublish { .. } | Rpc::Measure { .. } => return Ok(()),
-        Rpc::Stage => call.staging.as_deref(),
-        Rpc::Publish { target, .. } if makes_target && call.volume.form == VolumeMode::Filesystem => {
-            Some(target.as_path())
-        }
-        Rpc::Publish { target, .. } => target.parent(),
-        _ => None,
-    };
-    folder.map_or(Ok(()), |folder| host.make_folder(folder)).map_err(|error| CsiError::new(Code::Internal, error))?;
-    let unread = |error| CsiError::new(Code::Unauthenticated, error);
-    let fetched = Fetched::all(&**secrets, call.volume.secrets.values().collect()).await.map_err(unread)?;
-    for (key, from) in &call.volume.secrets {
-        call.secrets.insert(key.clone(), fetched.text(from).map_err(unread)?);
-    }
-    Ok(())
+/// Adds the end of the driver's log to its error, and redacts the secrets of both the volume and the driver.
+async fn explain_error(ports: &Ports, driver: &Instance, secrets: &Context, error: CsiError) -> CsiError {
+    let message = format!("{:.500}{}", error.message, log_tail(ports, driver).await);
+    let message = secrets.values().collect::<Redactor>().redact(&message);
+    CsiError::new(error.code, ports.runtime.redact(&driver.container, message).await)
 }
 
-async fn last_lines(ports: &Ports, driver: &Instance) -> String {
+/// The driver's last log lines as the end of a message, or an empty string if there are none.
+async fn log_tail(ports: &Ports, driver: &Instance) -> String {
     let lines = ports
         .runtime
-        .logs(&driver.container, LogOptions { tail: Some(LAST_LINES), ..LogOptions::default() })
-        .take_until(tokio::time::sleep(LOGS_TIMEOUT));
+        .logs(&driver.container, LogOptions { tail: Some(LOG_TAIL_LINES), ..LogOptions::default() })
+        .take_until(tokio::time::sleep(LOG_TAIL_TIMEOUT));
     let lines: Vec<_> =
         lines.filter_map(async |line| line.ok().map(|line| line.text.trim().to_owned())).collect().await;
     if lines.is_empty() { String::new() } else { format!("{}\"{}\"", StopReason::LAST_LINES, lines.join(" | ")) }
