@@ -132,7 +132,9 @@ impl VolumeMachine {
                 let snapshot = self.progress.snapshots.entry(name.clone()).or_default();
                 snapshot.id = Some(id);
                 snapshot.is_ready = is_ready;
-                return if is_ready { Outcome::Finished } else { Outcome::Repeat };
+                if !is_ready {
+                    return Outcome::Repeat;
+                }
             }
             (Operation::Create, Reply::Created { id, context, size }) => {
                 self.on_created(id, context, size);

@@ -154,3 +154,14 @@ fn forgetting_deletes_nothing_and_needs_the_unmount_but_not_the_detach_to_succee
         assert_eq!(volume.report().state == VolumeState::Removed, is_removed, "{failing}");
     }
 }
+
+#[test]
+fn a_snapshot_that_succeeds_clears_the_error_of_its_earlier_attempt() {
+    let mut volume = Volume::created(full_plugin());
+    volume.errors.insert("snapshot", Code::Unavailable);
+    volume.request(take_snapshot);
+    assert_eq!(volume.report().error.unwrap(), "cannot snapshot: no");
+    volume.errors.clear();
+    assert_eq!(volume.advance(200), "snapshot");
+    assert_eq!(volume.report().error, None);
+}
