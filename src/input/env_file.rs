@@ -1,60 +1,69 @@
-//! Environment files. No message about one quotes it.
+//! Reads environment files. No message quotes such a file, because it often holds secrets.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-use super::document::text_of;
+use super::document::read_text;
 use super::findings::{Note, NoteKind, Read, shown};
 use crate::spec::{EnvironmentFile, Problem, Problems};
 
-/// The variables, and remarks on doubtful lines. As in ECS, a value is all that follows the first `=`.
+/// Returns the variables in `text`, and warnings about doubtful lines. As in ECS, a value is everything after the
+/// first `=`.
 pub fn variables(text: &str) -> (BTreeMap<String, String>, Vec<Problem>) {
-    let (mut variables, mut remarks) = (BTreeMap::new(), Vec::new());
+    let mut variables = BTreeMap::new();
+    let mut warnings = Vec::new();
     let text = text.replace("\r\n", "\n");
     for (index, line) in text.split(['\n', '\r']).map(str::trim_start).enumerate() {
-        let mut remark = |message| remarks.push(Problem { line: Some(index + 1), ..Problem::new("", message) });
-        let assignment =
-            line.strip_prefix("export ").unwrap_or(line).split_once('=').map(|(name, value)| (name.trim(), value));
-        match assignment {
-            _ if line.is_empty() || line.starts_with('#') => {}
-            Some((name, value)) if !name.is_empty() && !name.contains(char::is_whitespace) => {
-                if value.starts_with(['"', '\'']) || value.trim() != value {
-                    remark("the quotes or spaces around this value are part of it, as in ECS");
-                }
-                if value.contains(" #") {
-                    remark("what follows the # is part of this value, as in ECS; put a comment on a line of its own");
-                }
-                if variables.insert(name.to_owned(), value.to_owned()).is_some() {
-                    remark("this variable is set twice, and the last value counts");
-                }
-            }
-            _ => remark("this line is not NAME=VALUE, and is skipped, as in ECS"),
+        if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        let mut warn = |message| warnings.push(Problem { line: Some(index + 1), ..Problem::new("", message) });
+        let Some((name, value)) = split_line(line) else {
+            warn("this line is not NAME=VALUE, and is skipped, as in ECS");
+            continue;
+        };
+        if value.starts_with(['"', '\'']) || value.trim() != value {
+            warn("the quotes or spaces around this value are part of it, as in ECS");
+        }
+        if value.contains(" #") {
+            warn("what follows the # is part of this value, as in ECS; put a comment on a line of its own");
+        }
+        if variables.insert(name.to_owned(), value.to_owned()).is_some() {
+            warn("this variable is set twice, and the last value counts");
         }
     }
     if variables.is_empty() {
-        remarks.push(Problem::new("", "it sets no variable"));
+        warnings.push(Problem::new("", "it sets no variable"));
     }
-    (variables, remarks)
+    (variables, warnings)
 }
 
-/// The agent reads the file again at each start. Only its path and a digest go to the store.
+/// Splits `[export ]NAME=VALUE`.
+fn split_line(line: &str) -> Option<(&str, &str)> {
+    let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
+    let name = name.trim();
+    if name.is_empty() || name.contains(char::is_whitespace) { None } else { Some((name, value)) }
+}
+
+/// Checks the environment file at `path`, and returns a reference to it. Only its path and a digest of its variables
+/// are stored, and the agent reads the file again at each start of the container.
 pub fn beside(path: &Path) -> Result<Read<EnvironmentFile>, Problems> {
     let in_file = |problem: Problem| problem.in_file(Some(&shown(path)));
     let unusable =
         |why: &str| in_file(Problem::new("", format!("cannot use it as an environment file: {why}; check the path")));
-    let full = path.canonicalize().map_err(|error| unusable(&error.to_string()))?;
-    let text = full
-        .to_str()
-        .filter(|_| full.is_file())
-        .ok_or_else(|| unusable("it is not a regular file with a Unicode path"))?;
-    let (variables, remarks) = variables(&text_of(&full).map_err(in_file)?);
+    let canonical = path.canonicalize().map_err(|error| unusable(&error.to_string()))?;
+    let stored_path = match canonical.to_str() {
+        Some(text) if canonical.is_file() => text.to_owned(),
+        _ => return Err(unusable("it is not a regular file with a Unicode path").into()),
+    };
+    let (variables, warnings) = variables(&read_text(&canonical).map_err(in_file)?);
     let sha256 = hex::encode(Sha256::digest(serde_json::json!(variables).to_string()));
     let notes =
-        remarks.into_iter().take(Problems::MAX).map(|about| Note { kind: NoteKind::Warning, about: in_file(about) });
+        warnings.into_iter().take(Problems::MAX).map(|about| Note { kind: NoteKind::Warning, about: in_file(about) });
     Ok(Read {
-        value: EnvironmentFile::Beside { path: text.to_owned(), sha256 },
+        value: EnvironmentFile::Beside { path: stored_path, sha256 },
         honoured: BTreeSet::new(),
         notes: notes.collect(),
     })

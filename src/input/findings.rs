@@ -1,4 +1,4 @@
-//! What is found out about one file while it is read: its problems, and what becomes of each field.
+//! Collects what is found while one file is read: its problems, its warnings, and how each field is treated.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -8,16 +8,23 @@ use serde::Serialize;
 use super::document::STDIN;
 use crate::spec::{Problem, Problems};
 
-/// What a file means.
+/// The result of reading a valid file.
 #[derive(Debug, Serialize)]
 pub struct Read<T> {
     #[serde(flatten)]
     pub value: T,
-    /// The fields of tasks and containers that were given, and do what they do in ECS.
+    /// The fields of tasks and containers that the file sets, and that do here what they do in ECS.
     pub honoured: BTreeSet<String>,
     pub notes: Vec<Note>,
 }
 
+impl<T> Read<T> {
+    pub(super) fn map<U>(self, convert: impl FnOnce(T) -> U) -> Read<U> {
+        Read { value: convert(self.value), honoured: self.honoured, notes: self.notes }
+    }
+}
+
+/// A remark about a field that is not an error.
 #[derive(Debug, Serialize)]
 pub struct Note {
     pub kind: NoteKind,
@@ -30,51 +37,62 @@ pub struct Note {
 pub enum NoteKind {
     /// The field has a local equivalent, which the message states.
     Mapped,
+    /// The field has an effect only in AWS, and is ignored.
     AwsOnly,
-    /// It may not be what the user meant.
+    /// The field is accepted, but may not be what the user meant.
     Warning,
 }
 
+/// Everything that has been found so far in one file.
 #[derive(Default)]
 pub(super) struct Findings {
     pub file: PathBuf,
     pub problems: Vec<Problem>,
     pub notes: Vec<Note>,
     pub honoured: BTreeSet<String>,
-    /// The line of each path that was walked, for problems that are found later, in the model.
+    /// The line of each field that was visited. Validation runs on the finished definition and knows only the paths of
+    /// fields, so its problems get their lines from here.
     pub lines: BTreeMap<String, usize>,
 }
 
-/// What messages call a file.
+/// Returns the name by which messages refer to a file.
 pub fn shown(path: &Path) -> String {
     if path == STDIN { "standard input".to_owned() } else { path.to_string_lossy().into_owned() }
 }
 
 impl Findings {
-    /// Adds the file, and the line of the field or else of the nearest field around it.
-    pub fn place(&self, problem: Problem) -> Problem {
+    /// Adds the file to a problem that has none, and the line of its field or else of the nearest field around that.
+    pub fn locate(&self, problem: Problem) -> Problem {
         if problem.file.is_some() {
             return problem;
         }
         let path = problem.field.as_str();
-        let around = path.rmatch_indices(['.', '[']).map(|(end, _)| &path[..end]);
-        let line = [path].into_iter().chain(around).find_map(|path| self.lines.get(path).copied());
+        let parents = path.rmatch_indices(['.', '[']).map(|(end, _)| &path[..end]);
+        let line = [path].into_iter().chain(parents).find_map(|path| self.lines.get(path).copied());
         Problem { line: problem.line.or(line), ..problem.in_file(Some(&shown(&self.file))) }
     }
 
-    /// Adds the placeholders that no field has been refused for.
-    pub fn add_unfilled(&mut self, unfilled: Vec<Problem>) {
-        for problem in unfilled.into_iter().map(|problem| self.place(problem)).collect::<Vec<_>>() {
-            let is_same = |other: &Problem| (other.line, &other.message) == (problem.line, &problem.message);
-            if !self.problems.iter().any(is_same) {
-                let place = self.problems.iter().position(|other| other.line > problem.line);
-                self.problems.insert(place.unwrap_or(self.problems.len()), problem);
+    pub fn add_note(&mut self, kind: NoteKind, about: Problem) {
+        let about = self.locate(about);
+        self.notes.push(Note { kind, about });
+    }
+
+    /// Adds the parser's problems about placeholders in the order of their lines, except those that the reader of a
+    /// field has reported already.
+    pub fn add_placeholders(&mut self, placeholders: Vec<Problem>) {
+        for problem in placeholders {
+            let problem = self.locate(problem);
+            if self.problems.iter().any(|other| other.line == problem.line && other.message == problem.message) {
+                continue;
             }
+            let index = self.problems.iter().position(|other| other.line > problem.line);
+            self.problems.insert(index.unwrap_or(self.problems.len()), problem);
         }
     }
 
+    /// Returns the value with its notes, or the problems if there are any.
     pub fn finish<T>(mut self, value: Option<T>) -> Result<Read<T>, Problems> {
-        Problems::cut_short(&mut self.problems);
+        Problems::truncate(&mut self.problems);
         match value {
             Some(value) if self.problems.is_empty() => Ok(Read { value, honoured: self.honoured, notes: self.notes }),
             _ => Err(Problems(self.problems)),

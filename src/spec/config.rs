@@ -8,8 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::{Cpu, Memory, Name, Problem, PullPolicy, Size};
+use super::{Cpu, Memory, Name, PullPolicy, Size};
 
+/// The agent's settings, after the file, the environment and the flags have been read over the defaults.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Config {
     /// The CPU that tasks may reserve. The default is all that the host has.
@@ -18,60 +19,48 @@ pub struct Config {
     pub memory: Option<Memory>,
     pub secrets: SecretsConfig,
     pub images: ImagesConfig,
-    /// Docker's own `awslogs` driver is used, rather than local logs in its place.
+    /// Whether containers use Docker's own `awslogs` driver. Otherwise they get local logs in its place.
     pub passes_awslogs: bool,
     pub capabilities: BTreeMap<Capability, Mode>,
     pub cni: CniConfig,
-    /// The ids of the GPUs that tasks may have. With none, they are discovered.
+    /// The ids of the GPUs that tasks may use. If the list is empty, the agent discovers them.
     pub gpus: Vec<String>,
     pub ecs: EcsConfig,
     pub metadata: MetadataConfig,
     pub metrics_listen: Option<SocketAddr>,
     pub port_address: Option<IpAddr>,
     pub shutdown_budget: Option<Duration>,
-    /// The stacks that are applied at the start and by `reload`.
+    /// The folder of stacks that the agent applies when it starts and on `reload`.
     pub stacks_dir: Option<PathBuf>,
 }
 
 impl Config {
+    /// Returns whether the capability is switched on, switched off or left to detection.
     pub fn mode(&self, capability: Capability) -> Mode {
         self.capabilities.get(&capability).copied().unwrap_or_default()
     }
 
-    /// For an agent that stands in for a moment, perhaps beside the host's own.
-    pub fn without_listeners(self) -> Config {
-        let (ecs, metadata) =
-            (EcsConfig { listen: None, ..self.ecs }, MetadataConfig { introspection: None, ..self.metadata });
-        Config { ecs, metadata, metrics_listen: None, ..self }
+    /// Turns off the TCP listeners, for a temporary agent that may run beside the host's own.
+    pub fn without_listeners(mut self) -> Config {
+        self.ecs.listen = None;
+        self.metadata.introspection = None;
+        self.metrics_listen = None;
+        self
     }
 
-    /// What can be judged only once all the layers are read.
-    pub fn check(&self) -> Option<Problem> {
-        let EcsConfig { listen, access_key_id, secret_access_key, is_behind_tls, .. } = &self.ecs;
-        let message = match listen.as_ref()? {
-            _ if access_key_id.is_none() || secret_access_key.is_none() => {
-                "the ECS API grants root on this host; set access_key_id and secret_access_key too"
-            }
-            address if !address.ip().is_loopback() && !is_behind_tls => {
-                "the ECS API has no TLS; use a loopback address, or put a proxy with TLS in front and set behind_tls = true"
-            }
-            _ => return None,
-        };
-        Some(Problem::new("ecs.listen", message))
-    }
-
-    /// Where a host port that Docker picks is published.
+    /// Returns the address on which a port is published when Docker picks its number.
     pub fn port_address(&self) -> IpAddr {
         self.port_address.unwrap_or(Ipv4Addr::LOCALHOST.into())
     }
 
-    /// How long a shutdown of the host waits for its drain.
-    /// The default leaves the rest of a shutdown five of the 30 minutes after which systemd cuts the power.
+    /// Returns how long a shutdown of the host waits for its drain. systemd cuts the power after 30 minutes, and the
+    /// default leaves five of those to the rest of the shutdown.
     pub fn shutdown_budget(&self) -> Duration {
         self.shutdown_budget.unwrap_or(Duration::from_secs(25 * 60))
     }
 }
 
+/// The `[ecs]` section: the ECS-compatible API.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EcsConfig {
     pub listen: Option<SocketAddr>,
@@ -79,17 +68,19 @@ pub struct EcsConfig {
     pub secret_access_key: Option<String>,
     pub is_behind_tls: bool,
     pub cluster: Cluster,
+    /// Whether the user set `cluster.region`.
     pub is_region_stated: bool,
 }
 
 impl EcsConfig {
-    /// The default region only fills ARNs, and no container may take it for a real one.
+    /// Returns the region if the user set one. The default region only fills in ARNs, and no container may take it for
+    /// a real one.
     pub fn stated_region(&self) -> Option<&Name> {
-        self.is_region_stated.then_some(&self.cluster.region)
+        if self.is_region_stated { Some(&self.cluster.region) } else { None }
     }
 }
 
-/// What ECS's clients and readers are told that this host is part of.
+/// The cluster that the ECS API and the task metadata report this host to be part of.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cluster {
     pub name: Name,
@@ -98,11 +89,11 @@ pub struct Cluster {
 
 impl Default for Cluster {
     fn default() -> Cluster {
-        let [name, region] = ["default", "us-east-1"].map(|name| name.parse().expect("a valid name"));
-        Cluster { name, region }
+        Cluster { name: "default".parse().expect("a valid name"), region: "us-east-1".parse().expect("a valid name") }
     }
 }
 
+/// The `[metadata]` section: the task metadata and introspection endpoints.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MetadataConfig {
     pub is_off: bool,
@@ -111,7 +102,7 @@ pub struct MetadataConfig {
     pub introspection: Option<SocketAddr>,
 }
 
-/// What the agent can do only on some hosts.
+/// A feature that works only on some hosts.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, IntoStaticStr, VariantArray,
 )]
@@ -119,30 +110,32 @@ pub struct MetadataConfig {
 #[strum(serialize_all = "lowercase")]
 pub enum Capability {
     Cgroups,
-    /// Those of CSI drivers, which have to reach Docker.
+    /// Mounts that CSI drivers make, which have to propagate to Docker.
     Mounts,
     Cni,
     Interfaces,
     Gpus,
 }
 
+/// Whether the agent uses a [`Capability`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 pub enum Mode {
-    /// Off, with a warning, if the host lacks it.
+    /// The capability is on if the host has it. Otherwise it is off, with a warning.
     #[default]
     Auto,
-    /// The agent does not start if the host lacks it.
+    /// The agent does not start if the host lacks the capability.
     On,
     Off,
 }
 
+/// The `[cni]` section.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CniConfig {
-    /// The network configuration list.
+    /// The file that holds the network configuration list.
     pub list: Option<PathBuf>,
     pub plugin_dirs: Vec<PathBuf>,
-    /// For one call of one plugin.
+    /// The time limit for one call of one plugin.
     pub timeout: Duration,
 }
 
@@ -153,29 +146,31 @@ impl Default for CniConfig {
     }
 }
 
+/// The `[secrets]` section: where the values of secrets come from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SecretsConfig {
-    /// Where secrets are, a file each. The default is `secrets` in the state directory.
+    /// The folder that holds one file for each secret. The default is `secrets` in the state directory.
     pub dir: Option<PathBuf>,
-    /// A program and its first arguments. It takes the place of AWS.
+    /// A program that prints a secret, with its first arguments. If it is set, the agent runs it and does not call AWS.
     pub command: Vec<String>,
-    /// AWS credentials may come from an EC2 instance's metadata service.
+    /// Whether AWS credentials may come from an EC2 instance's metadata service.
     pub uses_instance_role: bool,
 }
 
+/// The `[images]` section: pulls and garbage collection.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ImagesConfig {
     pub pull: PullPolicy,
-    /// Where the tarballs are. The default is `images` in the state directory.
+    /// The folder of image tarballs. The default is `images` in the state directory.
     pub dir: Option<PathBuf>,
     pub pulls_at_once: u32,
-    /// A pull may take any time at all, so long as its download moves on this often.
+    /// A pull fails if its download makes no progress for this long. There is no limit on its total time.
     pub stall_timeout: Duration,
-    /// How long an image that we pulled is kept once nobody needs it.
+    /// How long an image that the agent pulled is kept after its last use.
     pub keep_unused: Duration,
-    /// A folder on the disk that holds the images. The default follows from what Docker says.
+    /// A folder on the disk that holds the images. The default follows from what Docker reports.
     pub disk: Option<PathBuf>,
-    /// With less than this free there, such images go at once.
+    /// When that disk has less free space than this, unused images are removed without waiting for `keep_unused`.
     pub min_free: Size,
     pub collect_every: Duration,
 }
@@ -185,7 +180,7 @@ impl Default for ImagesConfig {
         ImagesConfig {
             pull: PullPolicy::Missing,
             dir: None,
-            // Pulls share one disk and one link, so more at once only delay the first task.
+            // Pulls share one disk and one network link, so more of them at once only delay the first task.
             pulls_at_once: 3,
             stall_timeout: Duration::from_secs(120),
             keep_unused: Duration::from_secs(7 * 24 * 3600),

@@ -1,4 +1,4 @@
-//! The model of one container of a task.
+//! The definition of one container of a task.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -8,15 +8,17 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
 use super::{
-    Cpu, DeviceMapping, Firelens, Image, Linux, LogConfiguration, Memory, Name, PortMapping, SecretRefs, is_default,
+    Cpu, DeviceMapping, Firelens, Image, Linux, LogConfiguration, Memory, Name, PortMapping, RouterFile, SecretRefs,
+    is_default,
 };
 
+/// One entry of a task definition's `containerDefinitions`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ContainerDefinition {
     pub name: Name,
     pub image: Image,
-    /// Without one, the agent's.
+    /// If this is absent, the agent's configured policy applies.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pull_policy: Option<PullPolicy>,
     pub essential: bool,
@@ -53,7 +55,7 @@ pub struct ContainerDefinition {
     #[serde(default, with = "humantime_serde")]
     pub stop_timeout: Option<Duration>,
     pub log_configuration: Option<LogConfiguration>,
-    /// It is the task's log router.
+    /// This is set on the container that is the task's log router.
     #[serde(default, skip_serializing_if = "is_default")]
     pub firelens: Option<Firelens>,
     #[serde(default)]
@@ -65,6 +67,7 @@ pub struct ContainerDefinition {
 }
 
 impl ContainerDefinition {
+    /// Returns an essential container with nothing else set.
     pub fn new(name: Name, image: Image) -> ContainerDefinition {
         ContainerDefinition {
             name,
@@ -98,12 +101,26 @@ impl ContainerDefinition {
         }
     }
 
-    /// The time between the stop signal and the kill.
+    /// Returns the time between the stop signal and the kill.
     pub fn grace(&self) -> Duration {
         self.stop_timeout.unwrap_or(Duration::from_secs(30))
     }
+
+    /// Returns the log configuration if it sends this container's output to the task's log router.
+    pub fn routed_logs(&self) -> Option<&LogConfiguration> {
+        self.log_configuration.as_ref().filter(|logs| logs.log_driver == LogConfiguration::FIRELENS)
+    }
+
+    /// Whether the agent must fetch or read any value before it can create this container.
+    pub fn has_secrets(&self) -> bool {
+        let has_secret_log_options =
+            self.log_configuration.as_ref().is_some_and(|logs| !logs.secret_options.is_empty());
+        let fetches_router_file = matches!(self.firelens, Some(Firelens { include: Some(RouterFile::Fetched(_)), .. }));
+        self.secrets != SecretRefs::default() || has_secret_log_options || fetches_router_file
+    }
 }
 
+/// When an image is pulled.
 #[derive(
     Clone,
     Copy,
@@ -122,13 +139,15 @@ impl ContainerDefinition {
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum PullPolicy {
+    /// The image is pulled if the host does not have it.
     #[default]
     Missing,
-    /// At every start. If that fails, the image on the host serves.
+    /// The image is pulled at every start. If the pull fails, the image on the host is used.
     Always,
     Never,
 }
 
+/// A container's host names, name servers and links.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Networking {
@@ -140,6 +159,7 @@ pub struct Networking {
     pub links: Vec<Link>,
 }
 
+/// An entry of `links`: another container of the task, and the host name under which this one reaches it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Link {
@@ -147,6 +167,7 @@ pub struct Link {
     pub alias: String,
 }
 
+/// Another container of the task, whose volumes this one mounts too.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct VolumesFrom {
@@ -154,22 +175,24 @@ pub struct VolumesFrom {
     pub read_only: bool,
 }
 
-/// When a container that has exited is started again, in the same run.
+/// Says when a container that has exited is restarted within the same run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ContainerRestartPolicy {
     pub ignored_exit_codes: BTreeSet<i32>,
-    /// A quicker exit is final.
+    /// A container that exits sooner than this after its start is not restarted.
     #[serde(with = "humantime_serde")]
     pub attempt_period: Duration,
 }
 
 impl ContainerRestartPolicy {
+    /// Whether a container that exited with `code` after running for `ran_for` is restarted.
     pub fn follows(&self, code: i32, ran_for: Duration) -> bool {
         !self.ignored_exit_codes.contains(&code) && ran_for >= self.attempt_period
     }
 }
 
+/// Mounts one of the task's volumes in a container.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct MountPoint {
@@ -179,6 +202,7 @@ pub struct MountPoint {
     pub read_only: bool,
 }
 
+/// An entry of `dependsOn`: the container starts when the named one meets the condition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Dependency {
@@ -186,6 +210,7 @@ pub struct Dependency {
     pub condition: Condition,
 }
 
+/// The state that a [`Dependency`] waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "UPPERCASE")]
 #[strum(serialize_all = "UPPERCASE")]
@@ -196,10 +221,11 @@ pub enum Condition {
     Healthy,
 }
 
+/// A command that Docker runs in the container at intervals.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct HealthCheck {
-    /// Starts with `CMD` or `CMD-SHELL`.
+    /// The first word is `CMD` or `CMD-SHELL`.
     pub command: Vec<String>,
     #[serde(with = "humantime_serde")]
     pub interval: Duration,
@@ -211,10 +237,13 @@ pub struct HealthCheck {
 }
 
 impl HealthCheck {
-    /// The program and arguments that Docker runs for this check.
+    /// Returns the program and arguments that Docker runs for this check.
     pub fn argv(&self) -> Vec<String> {
-        let shell = self.command.first().is_some_and(|kind| kind == "CMD-SHELL");
-        let prefix: &[&str] = if shell { &["/bin/sh", "-c"] } else { &[] };
-        prefix.iter().map(|word| (*word).to_owned()).chain(self.command.iter().skip(1).cloned()).collect()
+        let mut argv = Vec::new();
+        if self.command.first().is_some_and(|kind| kind == "CMD-SHELL") {
+            argv.extend(["/bin/sh".to_owned(), "-c".to_owned()]);
+        }
+        argv.extend(self.command.iter().skip(1).cloned());
+        argv
     }
 }

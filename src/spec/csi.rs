@@ -1,32 +1,38 @@
-//! The model of CSI drivers and of the volumes that they serve.
+//! The definitions of CSI drivers and of the volumes that they serve.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{Name, Problem, SecretRef};
+use super::{Name, SecretRef, Size};
 
-/// What makes a daemon a CSI driver.
+/// Maps each volume name in a task definition to the name of the CSI volume that is bound to it.
+pub type Bindings = BTreeMap<Name, Name>;
+
+/// The settings that make a daemon a CSI driver.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Driver {
     pub role: Role,
-    /// What volumes call it. A node daemon and a controller daemon of one plugin make a pair.
+    /// The name by which volumes refer to the driver. A node daemon and a controller daemon with the same plugin name
+    /// make a pair.
     pub plugin: Name,
-    /// Its mounts die with it, as FUSE's do, so a changed definition waits until it has no users.
+    /// Whether a changed definition waits until the driver has no users. This is for drivers whose mounts end when they
+    /// exit, as FUSE mounts do.
     #[serde(default)]
     pub hold_upgrade: bool,
-    /// It is left running when it no longer answers.
+    /// Whether the driver is left running when it stops answering.
     #[serde(default)]
     pub keep_hung: bool,
-    /// It needs the target's folder made for it, against the specification.
+    /// Whether the agent creates the target folder. The CSI specification leaves that to the driver, but some drivers
+    /// expect it to exist.
     #[serde(default)]
     pub make_target: bool,
 }
 
+/// Which of CSI's services a driver provides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -37,17 +43,19 @@ pub enum Role {
 }
 
 impl Role {
+    /// Whether this role includes `side`, which is `Node` or `Controller`.
     pub fn serves(self, side: Role) -> bool {
         self == side || self == Role::Both
     }
 }
 
+/// An entry of a stack's `volumes`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CsiVolume {
-    /// The plugin.
+    /// The name of the plugin that serves the volume.
     pub driver: Name,
-    /// The driver's id of a volume that was made elsewhere. Such a one is neither created nor deleted.
+    /// The driver's id for a volume that was created elsewhere. The agent neither creates nor deletes such a volume.
     pub id: Option<String>,
     pub size: Option<Size>,
     #[serde(default)]
@@ -59,38 +67,37 @@ pub struct CsiVolume {
     pub mount_flags: Vec<String>,
     #[serde(default)]
     pub parameters: BTreeMap<String, String>,
-    /// Added to what the driver itself says of the volume.
+    /// Entries that are added to the volume context that the driver returns.
     #[serde(default)]
     pub context: BTreeMap<String, String>,
-    /// By the keys that the driver expects.
+    /// The secrets for the driver's calls, under the keys that the driver expects.
     #[serde(default)]
     pub secrets: BTreeMap<String, SecretRef>,
     pub from_snapshot: Option<SnapshotName>,
-    /// Something else attaches it, and it then appears as this device.
+    /// The device as which the volume appears, if something other than the driver attaches it.
     pub device: Option<Device>,
 }
 
 impl CsiVolume {
+    /// Returns a volume of this driver with nothing else set.
     pub fn of(driver: Name) -> CsiVolume {
-        let (access, form, mount_flags, parameters, context, secrets) = Default::default();
-        let (id, size, fs_type, from_snapshot, device) = Default::default();
         CsiVolume {
             driver,
-            id,
-            size,
-            access,
-            form,
-            fs_type,
-            mount_flags,
-            parameters,
-            context,
-            secrets,
-            from_snapshot,
-            device,
+            id: None,
+            size: None,
+            access: Access::default(),
+            form: VolumeMode::default(),
+            fs_type: None,
+            mount_flags: Vec::new(),
+            parameters: BTreeMap::new(),
+            context: BTreeMap::new(),
+            secrets: BTreeMap::new(),
+            from_snapshot: None,
+            device: None,
         }
     }
 
-    /// The first field that differs and cannot change once the volume exists.
+    /// Returns the first field that differs among those that cannot change once the volume exists.
     pub fn fixed_difference(&self, other: &CsiVolume) -> Option<&'static str> {
         let fields = [
             ("driver", self.driver != other.driver),
@@ -102,45 +109,9 @@ impl CsiVolume {
         ];
         fields.into_iter().find(|(_, differs)| *differs).map(|(field, _)| field)
     }
-
-    pub fn check(&self) -> Vec<Problem> {
-        let broken = [
-            (
-                "fsType",
-                self.form == VolumeMode::Block && self.fs_type.is_some(),
-                "a block volume has no file system; remove it",
-            ),
-            (
-                "mountFlags",
-                self.form == VolumeMode::Block && !self.mount_flags.is_empty(),
-                "a block volume is not mounted; remove them",
-            ),
-            (
-                "parameters",
-                self.id.is_some() && !self.parameters.is_empty(),
-                "a volume with an id is not created; use context",
-            ),
-            (
-                "fromSnapshot",
-                self.id.is_some() && self.from_snapshot.is_some(),
-                "a volume with an id is not created; remove one",
-            ),
-            (
-                "id",
-                self.id.is_none() && self.device.is_some(),
-                "a disk that something else attaches needs its id; add it",
-            ),
-            (
-                "device",
-                matches!(&self.device, Some(Device::Path(path)) if !path.starts_with('/')),
-                "give an absolute path",
-            ),
-        ];
-        broken.into_iter().filter(|(_, is, _)| *is).map(|(field, _, fix)| Problem::new(field, fix)).collect()
-    }
 }
 
-/// Named as in the specification.
+/// A volume's access mode, named as in the CSI specification.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -160,7 +131,8 @@ impl Access {
         matches!(self, Access::SingleNodeReaderOnly | Access::MultiNodeReaderOnly)
     }
 
-    /// Whether two users, each of which only reads or does not, may have the volume at once. Drivers often allow more.
+    /// Whether two users may have the volume at once, given whether each of them only reads. Drivers often allow more
+    /// than this.
     pub fn allows_both(self, read_only: [bool; 2]) -> bool {
         match self {
             Access::SingleNodeWriter | Access::SingleNodeReaderOnly | Access::SingleNodeSingleWriter => false,
@@ -170,6 +142,7 @@ impl Access {
     }
 }
 
+/// Whether a container gets the volume as a mounted file system or as a block device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -179,6 +152,7 @@ pub enum VolumeMode {
     Block,
 }
 
+/// Identifies a block device of the host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
 pub enum Device {
@@ -188,6 +162,7 @@ pub enum Device {
     Path(String),
 }
 
+/// Names a snapshot of a volume. Users write it as `VOLUME/SNAPSHOT`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SnapshotName {
@@ -199,37 +174,11 @@ impl FromStr for SnapshotName {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<SnapshotName, &'static str> {
-        let parsed = text.split_once('/').and_then(|(volume, snapshot)| volume.parse().ok().zip(snapshot.parse().ok()));
-        parsed.map(|(volume, snapshot)| SnapshotName { volume, snapshot }).ok_or("write VOLUME/SNAPSHOT")
-    }
-}
-
-/// Bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Size(pub i64);
-
-const UNITS: [&str; 5] = ["KiB", "MiB", "GiB", "TiB", "PiB"];
-
-impl FromStr for Size {
-    type Err = String;
-
-    /// As with memory, a GB is a GiB. A bare number is refused: bytes, MiB and GiB are each the custom somewhere.
-    fn from_str(text: &str) -> Result<Size, String> {
-        let lower = text.trim().to_ascii_lowercase();
-        let (number, unit) = lower.split_at(lower.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(lower.len()));
-        let power =
-            ["k", "m", "g", "t", "p"].iter().position(|it| *it == unit.trim_end_matches('b').trim_end_matches('i'));
-        let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(n, power)| n * 1024_f64.powi(power as i32 + 1));
-        let size = bytes.filter(|bytes| (1.0..9e18).contains(bytes)).map(|bytes| Size(bytes.ceil() as i64));
-        size.ok_or_else(|| format!("{text:?} is not a size; write a number with a unit, as in 500MiB or 20GiB"))
-    }
-}
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let power = (self.0.max(1024).ilog(1024) as usize).min(UNITS.len());
-        let number = format!("{:.1}", self.0 as f64 / 1024_f64.powi(power as i32));
-        write!(f, "{} {}", number.trim_end_matches(".0"), UNITS[power - 1])
+        if let Some((volume, snapshot)) = text.split_once('/')
+            && let (Ok(volume), Ok(snapshot)) = (volume.parse(), snapshot.parse())
+        {
+            return Ok(SnapshotName { volume, snapshot });
+        }
+        Err("write VOLUME/SNAPSHOT")
     }
 }

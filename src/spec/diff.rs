@@ -1,35 +1,47 @@
-//! What differs between two definitions, field by field.
+//! Compares two definitions field by field.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// The maps and lists whose values are often secrets. A diff tends to end up in the log of a CI job.
-const PRIVATE: [&str; 6] = ["environment", "options", "driverOpts", "parameters", "context", "mountFlags"];
+/// The maps and lists whose values are often secrets. They are hidden because a diff tends to end up in the log of a CI
+/// job.
+const PRIVATE_FIELDS: [&str; 6] = ["environment", "options", "driverOpts", "parameters", "context", "mountFlags"];
 
+/// One field that has changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Difference {
     pub field: String,
-    /// Null where the field is not set.
+    /// The old value. This and the new value are null where the field is not set.
     pub from: Value,
     pub to: Value,
 }
 
-/// Unless `shows_values`, a private value reads as `(hidden)`.
+/// Compares the JSON of `old` and `new`. A private value appears as `(hidden)` unless `shows_values` is set.
 pub fn differences(old: &impl Serialize, new: &impl Serialize, shows_values: bool) -> Vec<Difference> {
-    let (mut from, mut to) = (BTreeMap::new(), BTreeMap::new());
+    let mut from = BTreeMap::new();
     flatten("", false, serde_json::json!(old), &mut from);
+    let mut to = BTreeMap::new();
     flatten("", false, serde_json::json!(new), &mut to);
+
     let shown = |leaf: Option<&Leaf>| match leaf {
         Some(Leaf { is_private: true, .. }) if !shows_values => "(hidden)".into(),
         Some(Leaf { value, .. }) => value.clone(),
         None => Value::Null,
     };
-    let changed = from.keys().chain(to.keys()).filter(|field| from.get(*field) != to.get(*field));
-    let difference =
-        |field: &String| Difference { field: field.clone(), from: shown(from.get(field)), to: shown(to.get(field)) };
-    changed.collect::<BTreeSet<_>>().into_iter().map(difference).collect()
+    let fields: BTreeSet<_> = from.keys().chain(to.keys()).collect();
+    let mut differences = Vec::new();
+    for field in fields {
+        if from.get(field) != to.get(field) {
+            differences.push(Difference {
+                field: field.clone(),
+                from: shown(from.get(field)),
+                to: shown(to.get(field)),
+            });
+        }
+    }
+    differences
 }
 
 #[derive(PartialEq)]
@@ -38,24 +50,30 @@ struct Leaf {
     is_private: bool,
 }
 
-/// Containers and volumes go by their names, so that a new one does not shift the others.
+/// Adds each value under `field` to `leaves`, by its path. Containers and volumes have their names in the path and not
+/// their indexes, so that a new one does not shift the others.
 fn flatten(field: &str, is_private: bool, value: Value, leaves: &mut BTreeMap<String, Leaf>) {
-    let inner = |key: &str| if field.is_empty() { key.to_owned() } else { format!("{field}.{key}") };
+    let child_path = |key: &str| if field.is_empty() { key.to_owned() } else { format!("{field}.{key}") };
     match value {
         Value::Null => {}
         Value::Object(fields) => {
             for (key, value) in fields {
-                flatten(&inner(&key), is_private || PRIVATE.contains(&key.as_str()), value, leaves);
+                flatten(&child_path(&key), is_private || PRIVATE_FIELDS.contains(&key.as_str()), value, leaves);
             }
         }
         Value::Array(items) if items.iter().all(|item| item["name"].is_string()) => {
             let names: Vec<_> = items.iter().map(|item| item["name"].clone()).collect();
-            leaves.extend((names.len() > 1).then(|| (field.to_owned(), Leaf { value: names.into(), is_private })));
+            // The list of names is a value too, so that a change of order shows.
+            if names.len() > 1 {
+                leaves.insert(field.to_owned(), Leaf { value: names.into(), is_private });
+            }
             for item in items {
-                flatten(&inner(item["name"].as_str().unwrap_or_default()), is_private, item, leaves);
+                flatten(&child_path(item["name"].as_str().unwrap_or_default()), is_private, item, leaves);
             }
         }
-        value => drop(leaves.insert(field.to_owned(), Leaf { value, is_private })),
+        value => {
+            leaves.insert(field.to_owned(), Leaf { value, is_private });
+        }
     }
 }
 
@@ -66,13 +84,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_names_what_changed_and_shows_private_values_only_on_request() {
+    fn a_diff_names_what_changed_and_shows_private_values_only_on_request() {
         let task = |word: &str| {
             let app = json!({"name": "app", "image": word, "environment": {"MODE": word}, "logs": {"options": {"url": word}}});
             json!({"containers": [app], "mountFlags": [word]})
         };
         let shown = |shows_values| -> Value {
-            differences(&task("one"), &task("two"), shows_values).into_iter().map(|it| (it.field, it.to)).collect()
+            differences(&task("one"), &task("two"), shows_values)
+                .into_iter()
+                .map(|difference| (difference.field, difference.to))
+                .collect()
         };
         let expected = |private: Value, flags: Value| {
             json!({

@@ -1,60 +1,65 @@
-//! Questions about an order among names: containers by `dependsOn`, daemons by `after`.
+//! Algorithms on a dependency graph of names, such as containers with their `dependsOn` or daemons with their `after`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Name;
 
-/// Each name, with the names that it comes after.
+/// Maps each name to the names that it depends on.
 pub type Graph<'a> = BTreeMap<&'a Name, Vec<&'a Name>>;
 
-/// `from`, and everything that any of them comes after, however indirectly.
+/// Returns the names in `from`, and everything that they depend on directly or indirectly.
 pub fn reachable<'a>(graph: &Graph<'a>, from: impl IntoIterator<Item = &'a Name>) -> BTreeSet<&'a Name> {
     let mut seen = BTreeSet::new();
-    let mut open: Vec<_> = from.into_iter().collect();
-    while let Some(name) = open.pop() {
+    let mut to_visit: Vec<_> = from.into_iter().collect();
+    while let Some(name) = to_visit.pop() {
         if seen.insert(name) {
-            open.extend(graph.get(name).into_iter().flatten());
+            to_visit.extend(graph.get(name).into_iter().flatten());
         }
     }
     seen
 }
 
-/// The names in an order that puts each behind those that it comes after, or else a cycle, first name repeated last.
-pub fn sorted<'a>(graph: &Graph<'a>) -> Result<Vec<&'a Name>, Vec<&'a Name>> {
+/// Sorts the names so that each follows its dependencies. If there is a cycle, the error lists it, with its first name
+/// repeated at the end.
+pub fn topological_order<'a>(graph: &Graph<'a>) -> Result<Vec<&'a Name>, Vec<&'a Name>> {
     let mut order = Vec::new();
-    let mut left: BTreeMap<_, _> = graph.iter().map(|(name, before)| (*name, before.iter())).collect();
-    while let Some(&first) = left.keys().next() {
-        // Walk to a name that waits for nothing that is left. Meeting our own trail is a cycle.
-        let (mut trail, mut places) = (vec![first], BTreeMap::from([(first, 0)]));
-        while let Some(&name) = trail.last() {
-            let Some(&next) = left.get_mut(name).and_then(Iterator::next) else {
-                left.remove(name);
-                order.extend(trail.pop());
+    // Each name that is not in `order` yet, with the dependencies that are still to be visited.
+    let mut unsorted: BTreeMap<_, _> = graph.iter().map(|(name, dependencies)| (*name, dependencies.iter())).collect();
+    while let Some(&first) = unsorted.keys().next() {
+        // This is a depth-first search. To meet a name that is on the current path is to find a cycle.
+        let mut path = vec![first];
+        let mut index_in_path = BTreeMap::from([(first, 0)]);
+        while let Some(&name) = path.last() {
+            let Some(&next) = unsorted.get_mut(name).and_then(Iterator::next) else {
+                unsorted.remove(name);
+                path.pop();
+                order.push(name);
                 continue;
             };
-            if !left.contains_key(next) {
+            if !unsorted.contains_key(next) {
                 continue;
-            } else if let Some(start) = places.insert(next, trail.len()) {
-                return Err([&trail[start..], &[next]].concat());
             }
-            trail.push(next);
+            if let Some(start) = index_in_path.insert(next, path.len()) {
+                return Err([&path[start..], &[next]].concat());
+            }
+            path.push(next);
         }
     }
     Ok(order)
 }
 
-/// How long it takes to go through the graph, as parallel as its order allows, if each name takes its `cost`.
+/// Returns the total time if each name takes its `cost` and begins as soon as its dependencies have finished.
 pub fn longest_chain(graph: &Graph<'_>, cost: impl Fn(&Name) -> Duration) -> Duration {
-    let mut done: BTreeMap<&Name, Duration> = BTreeMap::new();
-    for name in sorted(graph).unwrap_or_default() {
-        let begins = graph[name].iter().filter_map(|before| done.get(before)).max().copied();
-        done.insert(name, begins.unwrap_or_default() + cost(name));
+    let mut finish_times: BTreeMap<&Name, Duration> = BTreeMap::new();
+    for name in topological_order(graph).unwrap_or_default() {
+        let start = graph[name].iter().filter_map(|dependency| finish_times.get(dependency)).max().copied();
+        finish_times.insert(name, start.unwrap_or_default() + cost(name));
     }
-    done.into_values().max().unwrap_or_default()
+    finish_times.into_values().max().unwrap_or_default()
 }
 
-/// A cycle as `a -> b -> a`.
-pub fn drawn(cycle: &[&Name]) -> String {
+/// Writes a cycle as `a -> b -> a`.
+pub fn format_cycle(cycle: &[&Name]) -> String {
     cycle.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(" -> ")
 }

@@ -1,9 +1,10 @@
-//! The fields of a task definition that only work if the kernel has what they need.
+//! The resource limits of a task definition that work only if the host's kernel supports them.
 
 use serde::{Deserialize, Serialize};
 
 use super::{ContainerDefinition, TaskDefinition};
 
+/// A kind of resource limit. `Display` gives the field's name, for messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "camelCase")]
 #[strum(serialize_all = "camelCase")]
@@ -18,6 +19,7 @@ pub enum Limit {
 }
 
 impl Limit {
+    /// Whether the task or one of its containers sets this limit.
     pub fn is_set_in(self, task: &TaskDefinition) -> bool {
         let any = |is_set: fn(&ContainerDefinition) -> bool| task.containers.iter().any(is_set);
         match self {

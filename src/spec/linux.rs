@@ -1,4 +1,4 @@
-//! What a container may do and use, in the kernel's terms.
+//! The Linux settings of a container: capabilities, security options, devices, limits and GPUs.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +7,11 @@ use strum::{Display, VariantArray};
 
 use super::Memory;
 
+/// The container's `linuxParameters`, and the other ECS fields that configure the kernel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Linux {
-    /// In upper case, without `CAP_`.
+    /// The names of capabilities are in upper case, without `CAP_`.
     pub add_capabilities: Vec<String>,
     pub drop_capabilities: Vec<String>,
     pub security_options: Vec<String>,
@@ -27,15 +28,17 @@ pub struct Linux {
     pub gpus: Option<Gpus>,
 }
 
+/// A device of the host that the container may use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct DeviceMapping {
     pub host_path: String,
     pub container_path: String,
-    /// Some of `r`, `w` and `m`.
+    /// Any of the letters `r` (read), `w` (write) and `m` (mknod).
     pub permissions: String,
 }
 
+/// A file system in memory that is mounted in the container.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Tmpfs {
@@ -44,7 +47,7 @@ pub struct Tmpfs {
     pub mount_options: Vec<String>,
 }
 
-/// -1 is no limit.
+/// A limit as in setrlimit(2). The value -1 means unlimited.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Ulimit {
@@ -59,6 +62,7 @@ impl Ulimit {
     }
 }
 
+/// What a [`Ulimit`] limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -80,6 +84,7 @@ pub enum Resource {
     Stack,
 }
 
+/// How many of the host's GPUs a container asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Gpus {

@@ -1,12 +1,13 @@
-//! Where a container's output goes.
+//! The settings that say where a container's output goes: its log driver and FireLens.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{ContainerDefinition, SecretRef, TaskDefinition, is_default};
+use super::{SecretRef, is_default};
 
+/// A container's log driver, with its options.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct LogConfiguration {
@@ -20,12 +21,12 @@ pub struct LogConfiguration {
 impl LogConfiguration {
     pub const AWSLOGS: &str = "awslogs";
     pub const FIRELENS: &str = "awsfirelens";
-    /// The options of `awsfirelens` that are not its output plugin's.
+    /// This option and the next two configure `awsfirelens` itself, and are not passed to its output plugin.
     pub const BUFFER_LIMIT: &str = "log-driver-buffer-limit";
     pub const INCLUDE: &str = "include-pattern";
     pub const EXCLUDE: &str = "exclude-pattern";
 
-    /// The options of `awsfirelens` that configure an output of the router, its plugin's name among them.
+    /// Returns the options of `awsfirelens` that configure an output of the router, including the plugin's name.
     pub fn output_options(&self) -> impl Iterator<Item = (&String, &String)> {
         self.options
             .iter()
@@ -33,15 +34,17 @@ impl LogConfiguration {
     }
 }
 
+/// The settings that make a container its task's log router.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Firelens {
     pub router: Router,
-    /// Each record gets the task's id and family.
+    /// Whether the router adds the task's id and family to each record.
     pub adds_metadata: bool,
     pub include: Option<RouterFile>,
 }
 
+/// The program that routes the logs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -51,7 +54,7 @@ pub enum Router {
 }
 
 impl Router {
-    /// The option that names an output's plugin.
+    /// Returns the option that names an output's plugin.
     pub fn plugin_key(self) -> &'static str {
         match self {
             Router::Fluentbit => "Name",
@@ -60,35 +63,12 @@ impl Router {
     }
 }
 
-/// More configuration for a router.
+/// A file of the user's that the router's generated configuration includes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub enum RouterFile {
-    /// A path in its container.
+    /// A path in the router's container.
     Inside(String),
+    /// A file that the agent fetches as it does a secret.
     Fetched(SecretRef),
-}
-
-impl ContainerDefinition {
-    /// Its log configuration, if that sends its output to the task's router.
-    pub fn routed_logs(&self) -> Option<&LogConfiguration> {
-        self.log_configuration.as_ref().filter(|logs| logs.log_driver == LogConfiguration::FIRELENS)
-    }
-}
-
-impl TaskDefinition {
-    pub fn router(&self) -> Option<&ContainerDefinition> {
-        self.containers.iter().find(|container| container.firelens.is_some())
-    }
-
-    /// Each secret option of a container whose logs are routed: the container, the option, the variable in which the
-    /// router gets its value, and where that comes from. So no value is in the router's configuration.
-    pub fn router_secrets(&self) -> Vec<(&ContainerDefinition, &String, String, &SecretRef)> {
-        let routed = self.containers.iter().filter_map(|container| Some((container, container.routed_logs()?)));
-        let options = routed.flat_map(|(container, logs)| logs.secret_options.iter().map(move |it| (container, it)));
-        options
-            .enumerate()
-            .map(|(n, (container, (key, from)))| (container, key, format!("FIRELENS_{n}"), from))
-            .collect()
-    }
 }

@@ -1,18 +1,23 @@
-//! What users write, parsed once into validated types: task definitions, stacks and the agent's configuration.
+//! The types for what users ask for: task definitions, stacks and the agent's configuration.
 //!
-//! [`read`] turns files into the model. The model's own rules are apart from it, in `check` functions, so that the
+//! [`crate::input`] reads files into these types. [`rules`] validates them, and is apart from the readers so that the
 //! agent holds a request from any client to the same rules as a file.
+//!
+//! Task definitions and stacks are stored, written into container labels and sent over the API. Their JSON must
+//! therefore stay the same, and a new field must be left out of it unless the user sets that field.
 
 mod config;
 mod container;
 mod csi;
 mod diff;
 mod graph;
-mod group;
+mod host_ports;
+mod image;
 mod interface;
 mod limit;
 mod linux;
 mod logs;
+mod members;
 mod name;
 mod overrides;
 mod port;
@@ -20,47 +25,48 @@ mod private;
 mod problem;
 mod resources;
 mod rollout;
+mod rules;
 mod secret;
 mod source;
 mod stack;
-mod stack_rules;
 mod task;
-mod task_rules;
 mod units;
-mod volume_rules;
-mod writes;
+mod workload;
+mod writable_mounts;
 
-pub use config::{
+pub use self::config::{
     Capability, Cluster, CniConfig, Config, EcsConfig, ImagesConfig, MetadataConfig, Mode, SecretsConfig,
 };
-pub use container::{
+pub use self::container::{
     Condition, ContainerDefinition, ContainerRestartPolicy, Dependency, HealthCheck, Link, MountPoint, Networking,
     PullPolicy, VolumesFrom,
 };
-pub use csi::{Access, CsiVolume, Device, Driver, Role, Size, VolumeMode};
-pub use diff::{Difference, differences};
-pub use graph::{Graph, reachable};
-pub use interface::{Interface, Mac};
-pub use limit::Limit;
-pub use linux::{DeviceMapping, Gpus, Linux, Tmpfs, Ulimit};
-pub use logs::{Firelens, LogConfiguration, Router, RouterFile};
-pub use name::{Image, Name};
-pub use overrides::{ImageChoice, Override};
-pub use port::{Port, PortMapping, Protocol, Publication};
-pub use private::{Place, PrivateValues};
-pub use problem::{Problem, Problems};
-pub use resources::Resources;
-pub use rollout::{DeploymentLimits, Rollout};
-pub use secret::{AwsService, EnvironmentFile, Locator, SecretRef, SecretRefs};
-pub use source::Source;
-pub use stack::{Daemon, Job, Ready, Restart, RestartPolicy, Service, Stack, Update, Workload};
-pub use stack_rules::ValidationContext;
-pub use task::{DockerVolume, IpcMode, NetworkMode, PidMode, TaskDefinition, Volume, VolumeSource};
-pub use units::{Cpu, Memory, duration};
-pub use volume_rules::{Bindings, serving};
-pub use writes::{Data, Writes, second_writer};
+pub use self::csi::{Access, Bindings, CsiVolume, Device, Driver, Role, VolumeMode};
+pub use self::diff::{Difference, differences};
+pub use self::graph::{Graph, reachable};
+pub use self::image::Image;
+pub use self::interface::{Interface, Mac};
+pub use self::limit::Limit;
+pub use self::linux::{DeviceMapping, Gpus, Linux, Tmpfs, Ulimit};
+pub use self::logs::{Firelens, LogConfiguration, Router, RouterFile};
+pub use self::name::Name;
+pub use self::overrides::{ImageChoice, Override};
+pub use self::port::{Port, PortMapping, Protocol, Publication};
+pub use self::private::{Place, PrivateValues};
+pub use self::problem::{Problem, Problems};
+pub use self::resources::Resources;
+pub use self::rollout::{DeploymentLimits, Rollout};
+pub use self::rules::ValidationContext;
+pub use self::secret::{AwsService, EnvironmentFile, Locator, SecretRef, SecretRefs};
+pub use self::source::Source;
+pub use self::stack::Stack;
+pub use self::task::{DockerVolume, IpcMode, NetworkMode, PidMode, TaskDefinition, Volume, VolumeSource};
+pub use self::units::{Cpu, Memory, Size, duration};
+pub use self::workload::{Daemon, Job, Ready, Restart, RestartPolicy, Service, Update, Workload, serving};
+pub use self::writable_mounts::{Data, Writes, second_writer};
 
-/// Most definitions use few fields, and every container carries its task's in a label.
+/// Lets serde leave out a field that is not set. Most definitions use few fields, and every container carries its
+/// task's definition in a label.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

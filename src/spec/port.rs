@@ -1,4 +1,4 @@
-//! Ports of containers, and how they come to be ports of the host.
+//! Ports of the host, and the two ways to map them to containers: `portMappings` and `publish`.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -9,34 +9,37 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{NetworkMode, TaskDefinition, is_default};
+use super::is_default;
 
 /// A port of the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Port {
     pub number: u16,
     pub protocol: Protocol,
-    /// Without one, it is on every address.
+    /// If this is absent, the port is bound on every address.
     #[serde(default, skip_serializing_if = "is_default")]
     pub address: Option<IpAddr>,
 }
 
 impl Port {
-    /// Whether the two cannot both be bound.
+    /// Whether the two ports cannot both be bound.
     pub fn clashes(self, other: Port) -> bool {
-        let covers =
-            |one: IpAddr, other: IpAddr| one == other || (one.is_unspecified() && one.is_ipv4() == other.is_ipv4());
-        (self.number, self.protocol) == (other.number, other.protocol)
-            && self.address.zip(other.address).is_none_or(|(one, other)| covers(one, other) || covers(other, one))
+        if self.number != other.number || self.protocol != other.protocol {
+            return false;
+        }
+        let (Some(ours), Some(theirs)) = (self.address, other.address) else { return true };
+        // `0.0.0.0` and `::` each cover every address of their own family.
+        ours == theirs || (ours.is_ipv4() == theirs.is_ipv4() && (ours.is_unspecified() || theirs.is_unspecified()))
     }
 
-    /// In the order of ports, all that can clash with this one lie in this range.
-    pub fn rivals(self) -> RangeInclusive<Port> {
+    /// Returns the range of sorted ports that have this number and protocol. Only those can clash with this port.
+    pub(super) fn on_any_address(self) -> RangeInclusive<Port> {
         Port { address: None, ..self }..=Port { address: Some(Ipv6Addr::from_bits(u128::MAX).into()), ..self }
     }
 
+    /// Whether this port cannot be bound together with one of `ports`.
     pub fn clashes_with_any(self, ports: &BTreeSet<Port>) -> bool {
-        ports.range(self.rivals()).any(|other| self.clashes(*other))
+        ports.range(self.on_any_address()).any(|other| self.clashes(*other))
     }
 }
 
@@ -60,11 +63,12 @@ pub enum Protocol {
     Udp,
 }
 
+/// An entry of a container's `portMappings`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct PortMapping {
     pub container_port: u16,
-    /// With this, it is a range.
+    /// If this is set, the mapping is for the range from `container_port` to this port.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_port: Option<u16>,
     /// Docker picks one if this is absent.
@@ -74,18 +78,9 @@ pub struct PortMapping {
 }
 
 impl PortMapping {
+    /// Returns the container's ports that are mapped.
     pub fn ports(self) -> RangeInclusive<u16> {
         self.container_port..=self.last_port.unwrap_or(self.container_port)
-    }
-
-    /// The host's ports, if they are known before the start and so must be reserved.
-    pub fn fixed(self, mode: NetworkMode) -> impl Iterator<Item = Port> {
-        let numbers = match mode {
-            NetworkMode::Host => Some(self.ports()),
-            NetworkMode::Bridge => self.host_port.map(|port| port..=port),
-            NetworkMode::Awsvpc | NetworkMode::None => None,
-        };
-        numbers.into_iter().flatten().map(move |number| Port { number, protocol: self.protocol, address: None })
     }
 }
 
@@ -101,69 +96,9 @@ pub struct Publication {
 }
 
 impl Publication {
+    /// Returns the host port, unless Docker is to pick it.
     pub fn fixed(self) -> Option<Port> {
         self.host_port.map(|number| Port { number, protocol: self.protocol, address: self.address })
-    }
-}
-
-impl TaskDefinition {
-    /// The host ports that Docker is to bind for the member at this place. In `bridge` mode, an entry of `publish` takes
-    /// the place of the mapping of its port. In `awsvpc` mode, the pause container has them all.
-    pub fn publications(&self, index: usize) -> Vec<Publication> {
-        match self.network_mode {
-            NetworkMode::Awsvpc if self.pause() == Some(index) => self.publish.clone(),
-            NetworkMode::Bridge => {
-                let mapped = self.member(index).port_mappings.iter().flat_map(|mapping| {
-                    let (host_port, protocol) = (mapping.host_port, mapping.protocol);
-                    mapping.ports().map(move |container_port| Publication {
-                        address: None,
-                        host_port,
-                        container_port,
-                        protocol,
-                    })
-                });
-                let own: Vec<_> =
-                    self.publish.iter().copied().filter(|it| self.publisher(*it) == Some(index)).collect();
-                let is_replaced = |port: &Publication| {
-                    own.iter().any(|it| (it.container_port, it.protocol) == (port.container_port, port.protocol))
-                };
-                mapped.filter(|port| !is_replaced(port)).chain(own.iter().copied()).collect()
-            }
-            _ => Vec::new(),
-        }
-    }
-
-    /// The container of a `bridge` task that an entry of `publish` leads to: the first that maps its port, or else the
-    /// first essential one that is no log router.
-    pub fn publisher(&self, entry: Publication) -> Option<usize> {
-        let maps = |mapping: &PortMapping| {
-            mapping.protocol == entry.protocol && mapping.ports().contains(&entry.container_port)
-        };
-        let mapper = self.containers.iter().position(|container| container.port_mappings.iter().any(maps));
-        mapper.or_else(|| {
-            self.containers.iter().position(|container| container.essential && container.firelens.is_none())
-        })
-    }
-
-    /// The host's ports that are known before the start, and so must be reserved.
-    pub fn fixed_ports(&self) -> Vec<Port> {
-        let mappings = self.containers.iter().flat_map(|container| &container.port_mappings);
-        match self.network_mode {
-            NetworkMode::Bridge if !self.publish.is_empty() => (0..self.containers.len())
-                .flat_map(|index| self.publications(index))
-                .filter_map(Publication::fixed)
-                .collect(),
-            mode => {
-                mappings.flat_map(|it| it.fixed(mode)).chain(self.publish.iter().filter_map(|it| it.fixed())).collect()
-            }
-        }
-    }
-
-    /// Whether Docker picks a host port for it on an address that the task does not state.
-    pub fn has_picked_ports(&self) -> bool {
-        (0..self.members().count())
-            .flat_map(|index| self.publications(index))
-            .any(|it| it.host_port.is_none() && it.address.is_none())
     }
 }
 
@@ -175,17 +110,25 @@ impl FromStr for Publication {
     type Err = InvalidPublication;
 
     fn from_str(text: &str) -> Result<Publication, InvalidPublication> {
-        let read = || {
-            let (ports, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
-            let protocol = *Protocol::VARIANTS.iter().find(|known| known.to_string().eq_ignore_ascii_case(protocol))?;
-            let mut parts = ports.rsplitn(3, ':').map(str::trim);
-            let container_port = parts.next()?.parse().ok().filter(|port| *port != 0)?;
-            let host_port = parts.next().filter(|port| !port.is_empty()).map(str::parse).transpose().ok()?;
-            let address = parts.next().map(|address| address.trim_matches(['[', ']']).parse()).transpose().ok()?;
-            Some(Publication { address, host_port: host_port.filter(|port| *port != 0), container_port, protocol })
-        };
-        read().ok_or_else(|| InvalidPublication(text.to_owned()))
+        parse_publication(text).ok_or_else(|| InvalidPublication(text.to_owned()))
     }
+}
+
+fn parse_publication(text: &str) -> Option<Publication> {
+    let (ports, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
+    let protocol = *Protocol::VARIANTS.iter().find(|known| known.to_string().eq_ignore_ascii_case(protocol))?;
+    // The parts are taken from the right, because an IPv6 address has colons of its own.
+    let mut parts = ports.rsplitn(3, ':').map(str::trim);
+    let container_port = parts.next()?.parse().ok().filter(|port| *port != 0)?;
+    let host_port = match parts.next() {
+        None | Some("") => None,
+        Some(port) => Some(port.parse().ok()?).filter(|port| *port != 0),
+    };
+    let address = match parts.next() {
+        None => None,
+        Some(address) => Some(address.trim_matches(['[', ']']).parse().ok()?),
+    };
+    Some(Publication { address, host_port, container_port, protocol })
 }
 
 #[cfg(test)]

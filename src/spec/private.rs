@@ -1,10 +1,11 @@
-//! The values in a definition that often are secrets: those of the environment, of log options and of volume options.
+//! Removes and restores the values of a definition that are often secrets: environment variables, log options and
+//! volume options.
 
 use std::collections::BTreeMap;
 
 use super::{LogConfiguration, Name, TaskDefinition, VolumeSource};
 
-/// Where one such value stands: in which container or volume, and under which key.
+/// Identifies one private value by the name of its container or volume, and its key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
     Environment(Name, String),
@@ -13,49 +14,57 @@ pub enum Place {
 }
 
 impl Place {
+    /// Returns the name of the container or volume.
     pub fn owner(&self) -> &Name {
         let (Place::Environment(owner, _) | Place::LogOption(owner, _) | Place::VolumeOption(owner, _)) = self;
         owner
     }
 }
 
+/// The private values of one task definition.
 pub type PrivateValues = BTreeMap<Place, String>;
 
 impl TaskDefinition {
-    fn private_values(&mut self) -> Vec<(Place, &mut String)> {
-        fn placed<'a>(
-            place: fn(Name, String) -> Place,
-            owner: &'a Name,
-            values: &'a mut BTreeMap<String, String>,
-        ) -> impl Iterator<Item = (Place, &'a mut String)> {
-            values.iter_mut().map(move |(key, value)| (place(owner.clone(), key.clone()), value))
-        }
-        let mut all = Vec::new();
+    fn private_values_mut(&mut self) -> Vec<(Place, &mut String)> {
+        let mut values = Vec::new();
         for container in &mut self.containers {
-            all.extend(placed(Place::Environment, &container.name, &mut container.environment));
-            // Those of `awslogs` hold no secret, and a container that logs locally in its place does not have them.
-            if let Some(logs) =
-                container.log_configuration.as_mut().filter(|it| it.log_driver != LogConfiguration::AWSLOGS)
+            for (key, value) in &mut container.environment {
+                values.push((Place::Environment(container.name.clone(), key.clone()), value));
+            }
+            // The options of `awslogs` hold no secrets. They could not be recovered either, because a container that
+            // logs locally instead does not have them.
+            if let Some(logs) = &mut container.log_configuration
+                && logs.log_driver != LogConfiguration::AWSLOGS
             {
-                all.extend(placed(Place::LogOption, &container.name, &mut logs.options));
+                for (key, value) in &mut logs.options {
+                    values.push((Place::LogOption(container.name.clone(), key.clone()), value));
+                }
             }
         }
         for volume in &mut self.volumes {
             if let VolumeSource::Task { docker } | VolumeSource::Shared { docker, .. } = &mut volume.source {
-                all.extend(placed(Place::VolumeOption, &volume.name, &mut docker.driver_opts));
+                for (key, value) in &mut docker.driver_opts {
+                    values.push((Place::VolumeOption(volume.name.clone(), key.clone()), value));
+                }
             }
         }
-        all
+        values
     }
 
-    /// Leaves their keys, with empty values.
+    /// Returns the private values, and leaves their keys in the definition with empty values.
     pub fn take_private_values(&mut self) -> PrivateValues {
-        self.private_values().into_iter().map(|(place, value)| (place, std::mem::take(value))).collect()
+        self.private_values_mut().into_iter().map(|(place, value)| (place, std::mem::take(value))).collect()
     }
 
-    /// Says whether `found` had them all.
+    /// Restores the private values that `found` has, and returns whether it had them all.
     pub fn put_back_private_values(&mut self, found: &PrivateValues) -> bool {
-        let put_back = |(place, value): (Place, &mut String)| found.get(&place).map(|found| found.clone_into(value));
-        self.private_values().into_iter().map(put_back).filter(Option::is_none).count() == 0
+        let mut is_complete = true;
+        for (place, value) in self.private_values_mut() {
+            match found.get(&place) {
+                Some(found) => value.clone_from(found),
+                None => is_complete = false,
+            }
+        }
+        is_complete
     }
 }

@@ -1,15 +1,16 @@
-//! What is wrong with some input, where, and how to mend it.
+//! Errors in a user's input. Each says where it is, what is wrong and how to fix it.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// One fault in the input, or one remark about it.
+/// One error in the input, or the text of one warning or note about it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     pub file: Option<String>,
     pub line: Option<usize>,
-    /// The path of the field, such as `containerDefinitions[0].image`. Empty for the whole file.
+    /// The path of the field, such as `containerDefinitions[0].image`. It is empty if the problem is with the whole
+    /// file.
     pub field: String,
     pub message: String,
 }
@@ -19,25 +20,26 @@ impl Problem {
         Problem { field: shortened(field.into()), message: shortened(message.into()), ..Problem::default() }
     }
 
-    /// The same problem, seen from a document that holds this one at `parent`.
+    /// Puts `parent` in front of the field's path.
     pub fn under(mut self, parent: &str) -> Problem {
         self.field = Problem::path(parent, &self.field);
         self
     }
 
-    /// Names the file, unless the problem already knows a more exact one.
+    /// Sets the file, unless the problem already names one.
     pub fn in_file(mut self, file: Option<&str>) -> Problem {
         self.file = self.file.or(file.map(str::to_owned));
         self
     }
 
+    /// Joins two parts of a field's path. Either may be empty.
     pub fn path(parent: &str, child: &str) -> String {
         let dot = if parent.is_empty() || child.is_empty() { "" } else { "." };
         format!("{parent}{dot}{child}")
     }
 }
 
-/// A message can quote a value of any length. Its end says what to do, so the middle goes.
+/// Cuts the middle out of a long text. A message can quote a value of any length, and its end says how to fix it.
 fn shortened(mut text: String) -> String {
     const KEPT: usize = 250;
     if text.len() > 2 * KEPT {
@@ -60,24 +62,25 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Everything that is wrong with some input, one problem to a line. Never empty.
+/// All the errors in some input, displayed one to a line. The list is never empty.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
 pub struct Problems(pub Vec<Problem>);
 
 impl Problems {
-    /// Nobody reads more, so nothing looks for more.
+    /// Validation stops at about this many problems, because nobody reads more.
     pub const MAX: usize = 100;
 
-    /// Keeps the first of them, and says that there are more.
-    pub fn cut_short(found: &mut Vec<Problem>) {
-        if let Some(file) = found.get(Problems::MAX).map(|next| next.file.clone()) {
-            found.truncate(Problems::MAX);
-            found.push(Problem { file, ..Problem::new("", "there are more problems; mend these first") });
+    /// Keeps the first [`Problems::MAX`] problems, and adds one that says that there are more.
+    pub fn truncate(problems: &mut Vec<Problem>) {
+        if problems.len() > Problems::MAX {
+            let file = problems[Problems::MAX].file.clone();
+            problems.truncate(Problems::MAX);
+            problems.push(Problem { file, ..Problem::new("", "there are more problems; mend these first") });
         }
     }
 
-    /// Succeeds if nothing was found.
+    /// Succeeds if `found` is empty, and otherwise fails with it.
     pub fn none(found: Vec<Problem>) -> Result<(), Problems> {
         if found.is_empty() { Ok(()) } else { Err(Problems(found)) }
     }

@@ -1,4 +1,4 @@
-//! The room that a task takes on the host: CPU, memory, fixed ports, GPUs and interfaces.
+//! The resources that a task reserves on the host: CPU, memory, fixed ports, GPUs and interfaces.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cpu, Gpus, Mac, Memory, Port, TaskDefinition};
 
-/// What something takes, or what several take together.
+/// The resources that one task reserves, or that several reserve together.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resources {
     pub cpu: Cpu,
     pub memory: Memory,
     pub ports: BTreeSet<Port>,
-    /// A count, or [`Resources::ALL_GPUS`].
+    /// A number of GPUs, or [`Resources::ALL_GPUS`].
     #[serde(default)]
     pub gpus: u32,
     #[serde(default)]
@@ -23,33 +23,35 @@ pub struct Resources {
 impl Resources {
     pub const ALL_GPUS: u32 = u32::MAX;
 
-    /// Counted as ECS does: the task's own figure, else the sum over its containers.
+    /// Returns what one task reserves. As in ECS, CPU and memory are the task's own figures if it has them, and
+    /// otherwise the sums over its containers.
     pub fn of(task: &TaskDefinition) -> Resources {
-        let mut room = Resources {
+        let mut total = Resources {
             ports: task.fixed_ports().into_iter().collect(),
-            interfaces: task.interfaces.iter().map(|it| it.mac).collect(),
+            interfaces: task.interfaces.iter().map(|interface| interface.mac).collect(),
             ..Resources::default()
         };
         for container in &task.containers {
-            room.add(&Resources {
+            total.add(&Resources {
                 cpu: container.cpu.unwrap_or_default(),
                 memory: container.memory_reservation.or(container.memory).unwrap_or_default(),
-
-                gpus: container
-                    .linux
-                    .gpus
-                    .map_or(0, |wanted| if let Gpus::Count(count) = wanted { count } else { Resources::ALL_GPUS }),
+                gpus: match container.linux.gpus {
+                    None => 0,
+                    Some(Gpus::Count(count)) => count,
+                    Some(Gpus::All) => Resources::ALL_GPUS,
+                },
                 ..Resources::default()
             });
         }
-        Resources { cpu: task.cpu.unwrap_or(room.cpu), memory: task.memory.unwrap_or(room.memory), ..room }
+        Resources { cpu: task.cpu.unwrap_or(total.cpu), memory: task.memory.unwrap_or(total.memory), ..total }
     }
 
+    /// Returns the ports and interfaces, which no two tasks can share.
     pub fn exclusives(&self) -> impl Iterator<Item = Exclusive> {
         self.ports.iter().copied().map(Exclusive::Port).chain(self.interfaces.iter().copied().map(Exclusive::Interface))
     }
 
-    /// Grows to hold `other` as well.
+    /// Adds `other`, which gives enough to run both at once.
     pub fn add(&mut self, other: &Resources) {
         self.cpu.0 = self.cpu.0.saturating_add(other.cpu.0);
         self.memory.0 = self.memory.0.saturating_add(other.memory.0);
@@ -58,13 +60,17 @@ impl Resources {
         self.ports.extend(&other.ports);
     }
 
-    /// What so many of it take.
+    /// Returns what `count` replicas reserve. Ports and interfaces stay as they are.
     pub fn times(self, count: u32) -> Resources {
-        let (cpu, memory) = (Cpu(self.cpu.0.saturating_mul(count)), Memory(self.memory.0.saturating_mul(count)));
-        Resources { cpu, memory, gpus: self.gpus.saturating_mul(count), ..self }
+        Resources {
+            cpu: Cpu(self.cpu.0.saturating_mul(count)),
+            memory: Memory(self.memory.0.saturating_mul(count)),
+            gpus: self.gpus.saturating_mul(count),
+            ..self
+        }
     }
 
-    /// Grows to hold `other` instead: room for either, one at a time.
+    /// Raises each amount to that of `other` where it is less, which gives enough to run either one at a time.
     pub fn cover(&mut self, other: &Resources) {
         self.cpu = self.cpu.max(other.cpu);
         self.memory = self.memory.max(other.memory);
@@ -74,7 +80,7 @@ impl Resources {
     }
 }
 
-/// What only one task can hold at a time.
+/// A resource that only one task can hold at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exclusive {
     Port(Port),
@@ -82,12 +88,14 @@ pub enum Exclusive {
 }
 
 impl Exclusive {
-    /// Whoever holds this, or something that clashes with it.
+    /// Returns the holder of this resource, or of a port that clashes with it.
     pub fn holder_in<T>(self, holders: &BTreeMap<Exclusive, T>) -> Option<&T> {
         let Exclusive::Port(port) = self else { return holders.get(&self) };
-        let (first, last) = port.rivals().into_inner();
-        let mut rivals = holders.range(Exclusive::Port(first)..=Exclusive::Port(last));
-        rivals.find(|(held, _)| matches!(held, Exclusive::Port(held) if port.clashes(*held))).map(|(_, holder)| holder)
+        let (first, last) = port.on_any_address().into_inner();
+        let mut candidates = holders.range(Exclusive::Port(first)..=Exclusive::Port(last));
+        candidates
+            .find(|(held, _)| matches!(held, Exclusive::Port(held) if port.clashes(*held)))
+            .map(|(_, holder)| holder)
     }
 }
 

@@ -1,23 +1,25 @@
-//! How a changed definition takes over from the one before it.
+//! The settings of a rollout, in which the tasks of a changed definition replace the old ones.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::task_rules::DURATION_MAX;
-use super::{ContainerDefinition, Problem, TaskDefinition};
+use super::TaskDefinition;
 
-/// What a new task has to become ready in, beyond what its own definition allows it.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long a new task has to become ready by default, on top of what its own definition allows.
+const BASE_READY_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// A workload's `rollout` settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Rollout {
-    /// How long a new task must stay ready before it counts. A program that fails at once is ready for a moment first.
+    /// How long a new task must stay ready before it counts. Even a program that fails at once is ready for a moment.
     #[serde(with = "humantime_serde")]
     pub settle: Duration,
+    /// How long a new task may take to become ready. [`Rollout::timeout_for`] gives the default.
     #[serde(with = "humantime_serde")]
     pub timeout: Option<Duration>,
+    /// Whether a failed rollout returns to the last stable definition.
     pub rollback: bool,
 }
 
@@ -28,28 +30,25 @@ impl Default for Rollout {
 }
 
 impl Rollout {
-    /// How long a new task may take to become ready. The default leaves the verdict to its own checks, if it has any.
+    /// Returns how long a new task may take to become ready. The default is longer than the task's own health checks
+    /// and start timeouts allow, so that those fail first.
     pub fn timeout_for(&self, task: &TaskDefinition) -> Duration {
-        let own = |container: &ContainerDefinition| {
-            let checks = container.health_check.as_ref();
-            let checks = checks.map(|it| it.start_period + (it.interval + it.timeout).saturating_mul(it.retries));
-            checks.max(container.start_timeout).unwrap_or_default()
-        };
-        self.timeout.unwrap_or_else(|| PATIENCE + task.containers.iter().map(own).sum::<Duration>())
-    }
-
-    pub(super) fn check(&self) -> Vec<Problem> {
-        let spans = [("rollout.settle", Some(self.settle)), ("rollout.timeout", self.timeout)];
-        let too_long = spans.into_iter().filter(|(_, span)| *span > Some(DURATION_MAX));
-        let too_short = self.timeout.filter(Duration::is_zero).map(|_| "nothing is ready in no time; give more");
-        too_long
-            .map(|(field, _)| Problem::new(field, "this is more than a year; give less"))
-            .chain(too_short.map(|message| Problem::new("rollout.timeout", message)))
-            .collect()
+        if let Some(timeout) = self.timeout {
+            return timeout;
+        }
+        let mut timeout = BASE_READY_TIMEOUT;
+        for container in &task.containers {
+            let until_unhealthy = match &container.health_check {
+                Some(check) => check.start_period + (check.interval + check.timeout).saturating_mul(check.retries),
+                None => Duration::ZERO,
+            };
+            timeout += until_unhealthy.max(container.start_timeout.unwrap_or_default());
+        }
+        timeout
     }
 }
 
-/// How far a rollout may take a service from its count, in percent of it.
+/// How far a rollout may take a service below and above its count, in percent of the count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct DeploymentLimits {
@@ -58,26 +57,14 @@ pub struct DeploymentLimits {
 }
 
 impl DeploymentLimits {
-    /// How many tasks must stay healthy. As in ECS, it rounds up.
+    /// Returns how many tasks must stay healthy. As in ECS, the number is rounded up.
     pub fn least(self, count: u32) -> usize {
         (count as usize * self.minimum_healthy_percent.unwrap_or(100) as usize).div_ceil(100)
     }
 
-    /// How many may be live beyond the count. It rounds down.
+    /// Returns how many tasks may be live beyond the count. The number is rounded down.
     pub fn surge(self, count: u32) -> usize {
         count as usize * self.maximum_percent.unwrap_or(200).saturating_sub(100) as usize / 100
-    }
-
-    pub(super) fn check(self) -> Option<Problem> {
-        match (self.minimum_healthy_percent, self.maximum_percent) {
-            (Some(101..), _) => Some(Problem::new("minimumHealthyPercent", "write at most 100")),
-            (_, Some(..100)) => Some(Problem::new("maximumPercent", "write at least 100")),
-            (Some(100), Some(100)) => Some(Problem::new(
-                "maximumPercent",
-                "with both at 100 no task could ever be replaced; raise it, or lower minimumHealthyPercent",
-            )),
-            _ => None,
-        }
     }
 }
 
@@ -87,8 +74,8 @@ mod tests {
 
     #[test]
     fn the_minimum_rounds_up_and_the_maximum_down() {
-        let bounds = DeploymentLimits { minimum_healthy_percent: Some(50), maximum_percent: Some(150) };
-        assert_eq!([1, 3, 4].map(|count| (bounds.least(count), bounds.surge(count))), [(1, 0), (2, 1), (2, 2)]);
+        let limits = DeploymentLimits { minimum_healthy_percent: Some(50), maximum_percent: Some(150) };
+        assert_eq!([1, 3, 4].map(|count| (limits.least(count), limits.surge(count))), [(1, 0), (2, 1), (2, 2)]);
         assert_eq!((DeploymentLimits::default().least(3), DeploymentLimits::default().surge(3)), (3, 3));
     }
 }

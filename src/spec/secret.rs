@@ -1,4 +1,4 @@
-//! How a definition names its secrets. Their values are no part of the model.
+//! The references by which a definition names its secrets. A definition never holds their values.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,53 +6,38 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ContainerDefinition, RouterFile, TaskDefinition};
-
+/// The secrets that one container uses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct SecretRefs {
+    /// The secrets that become environment variables, by variable name.
     pub variables: BTreeMap<String, SecretRef>,
-    /// By their names in [`SecretRefs::FOLDER`].
+    /// The secrets that become files in [`SecretRefs::FOLDER`], by file name.
     pub files: BTreeMap<String, SecretRef>,
     pub environment_files: Vec<EnvironmentFile>,
-    /// JSON with `username` and `password`.
+    /// The login for the image's registry. Its value is JSON with `username` and `password`.
     pub registry_login: Option<SecretRef>,
 }
 
 impl SecretRefs {
+    /// The folder in the container that holds its secret files.
     pub const FOLDER: &str = "/run/secrets";
 }
 
+/// An entry of a container's `environmentFiles`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub enum EnvironmentFile {
+    /// A file that the agent fetches as it does a secret.
     Fetched(SecretRef),
-    /// The digest makes its variables part of the definition.
-    Beside {
-        path: String,
-        sha256: String,
-    },
+    /// A file on the host. With the digest, a change to its variables is a change to the definition.
+    Beside { path: String, sha256: String },
 }
 
 impl EnvironmentFile {
+    /// Returns the reference of a file that is fetched.
     pub fn reference(&self) -> Option<&SecretRef> {
         if let EnvironmentFile::Fetched(from) = self { Some(from) } else { None }
-    }
-}
-
-impl ContainerDefinition {
-    pub fn has_secrets(&self) -> bool {
-        let fetches_config =
-            matches!(self.firelens.as_ref().and_then(|it| it.include.as_ref()), Some(RouterFile::Fetched(_)));
-        self.secrets != SecretRefs::default()
-            || self.log_configuration.as_ref().is_some_and(|logs| !logs.secret_options.is_empty())
-            || fetches_config
-    }
-}
-
-impl TaskDefinition {
-    pub fn has_secrets(&self) -> bool {
-        self.containers.iter().any(ContainerDefinition::has_secrets)
     }
 }
 
@@ -61,6 +46,7 @@ impl TaskDefinition {
 #[serde(try_from = "String")]
 pub struct SecretRef(String);
 
+/// The service that an ARN names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AwsService {
     SecretsManager,
@@ -68,12 +54,12 @@ pub enum AwsService {
     S3,
 }
 
-/// What a reference says.
+/// The parts of a [`SecretRef`].
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Locator<'a> {
     /// The reference without its `:json-key:version-stage:version-id`.
     pub id: &'a str,
-    /// `None` unless it is an ARN.
+    /// This is `None` unless the reference is an ARN.
     pub service: Option<AwsService>,
     pub region: Option<&'a str>,
     /// The secret's name, the parameter's path, or `BUCKET/KEY`.
@@ -84,43 +70,53 @@ pub struct Locator<'a> {
 }
 
 impl SecretRef {
+    /// Splits the reference into its parts.
     pub fn locator(&self) -> Locator<'_> {
         locate(&self.0).unwrap_or_default()
     }
 }
 
+/// Splits a reference into its parts. Returns `None` if it is malformed, or is the ARN of some other service.
 fn locate(text: &str) -> Option<Locator<'_>> {
-    fn given(part: &str) -> Option<&str> {
-        Some(part).filter(|part| !part.is_empty())
-    }
-    /// `name` is the end of `plain.id`, and may itself end in the three selectors, or in the first of them.
-    fn selecting<'a>(plain: Locator<'a>, name: &'a str) -> Option<Locator<'a>> {
-        let mut parts = name.split(':');
-        let (bare, [json_key, version_stage, version_id]) =
-            (parts.next()?, [(); 3].map(|()| parts.next().and_then(given)));
-        let id = &plain.id[..plain.id.len() - name.len() + bare.len()];
-        parts.next().is_none().then_some(Locator { id, name: bare, json_key, version_stage, version_id, ..plain })
-    }
-
-    let whole = Locator { id: text, name: text, ..Locator::default() };
-    // A placeholder such as `${AWS::Region}` has colons of its own. It is noted, and then is just not found.
+    let plain = Locator { id: text, name: text, ..Locator::default() };
+    // A placeholder such as `${AWS::Region}` has colons of its own, so the reference is not split. The reader warns
+    // about the placeholder, and the secret is later not found.
     if text.contains("${") {
-        return Some(whole);
+        return Some(plain);
     }
     let Some(arn) = text.strip_prefix("arn:") else {
-        // With one colon, it is an SSM parameter and its version.
-        return if text.matches(':').count() > 1 { selecting(whole, text) } else { Some(whole) };
+        // A name with one colon is an SSM parameter and its version, and has no selectors.
+        return if text.matches(':').count() > 1 { with_selectors(plain, text) } else { Some(plain) };
     };
     let [_partition, service, region, _account, resource] = arn.splitn(5, ':').collect::<Vec<_>>()[..] else {
         return None;
     };
-    let of = |service| Locator { service: Some(service), region: given(region), ..whole };
+    let in_service = |service| Locator { service: Some(service), region: non_empty(region), ..plain };
     match service {
-        "secretsmanager" => selecting(of(AwsService::SecretsManager), resource.strip_prefix("secret:")?),
-        "ssm" => Some(Locator { name: resource.strip_prefix("parameter/")?, ..of(AwsService::Ssm) }),
-        "s3" => resource.contains('/').then(|| Locator { name: resource, ..of(AwsService::S3) }),
+        "secretsmanager" => with_selectors(in_service(AwsService::SecretsManager), resource.strip_prefix("secret:")?),
+        "ssm" => Some(Locator { name: resource.strip_prefix("parameter/")?, ..in_service(AwsService::Ssm) }),
+        "s3" if resource.contains('/') => Some(Locator { name: resource, ..in_service(AwsService::S3) }),
         _ => None,
     }
+}
+
+/// Fills in the name and selectors from `tail`, which is the end of `locator.id` and has the form
+/// `NAME[:json-key[:version-stage[:version-id]]]`.
+fn with_selectors<'a>(locator: Locator<'a>, tail: &'a str) -> Option<Locator<'a>> {
+    let mut parts = tail.split(':');
+    let name = parts.next()?;
+    let json_key = parts.next().and_then(non_empty);
+    let version_stage = parts.next().and_then(non_empty);
+    let version_id = parts.next().and_then(non_empty);
+    if parts.next().is_some() {
+        return None;
+    }
+    let id = &locator.id[..locator.id.len() - tail.len() + name.len()];
+    Some(Locator { id, name, json_key, version_stage, version_id, ..locator })
+}
+
+fn non_empty(part: &str) -> Option<&str> {
+    if part.is_empty() { None } else { Some(part) }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -132,15 +128,15 @@ pub struct InvalidSecretRef;
 impl FromStr for SecretRef {
     type Err = InvalidSecretRef;
 
-    /// The name becomes a path in the secrets folder, and an argument of the secrets command.
+    /// The name becomes a path in the secrets folder and an argument of the secrets command. It must therefore neither
+    /// lead out of that folder nor look like a flag.
     fn from_str(text: &str) -> Result<SecretRef, InvalidSecretRef> {
-        let stays_inside = |name: &str| !name.trim_matches('/').is_empty() && name.split('/').all(|part| part != "..");
-        let is_plain = text.len() <= 2048 && !text.starts_with('-') && !text.contains(char::is_control);
-        let is_usable = |it: Locator<'_>| {
-            stays_inside(it.name) && ![it.version_stage, it.version_id].iter().flatten().any(|it| it.contains('/'))
-        };
-        let is_valid = is_plain && locate(text).is_some_and(is_usable);
-        if is_valid { Ok(SecretRef(text.to_owned())) } else { Err(InvalidSecretRef) }
+        let Locator { name, version_stage, version_id, .. } = locate(text).ok_or(InvalidSecretRef)?;
+        let is_safe_argument = text.len() <= 2048 && !text.starts_with('-') && !text.contains(char::is_control);
+        let is_safe_path = !name.trim_matches('/').is_empty()
+            && name.split('/').all(|part| part != "..")
+            && [version_stage, version_id].iter().flatten().all(|version| !version.contains('/'));
+        if is_safe_argument && is_safe_path { Ok(SecretRef(text.to_owned())) } else { Err(InvalidSecretRef) }
     }
 }
 
@@ -165,9 +161,13 @@ mod tests {
     #[test]
     fn a_reference_is_taken_apart() {
         let arn = "arn:aws:secretsmanager:eu-west-1:1:secret:prod/db-AbCdEf";
-        let parts =
-            |text| locate(text).map(|it| (it.id, it.name, it.json_key, it.version_stage, it.version_id)).unwrap();
-        let (keyed, staged) = (format!("{arn}:password::"), format!("{arn}::AWSPREVIOUS:"));
+        let parts = |text| {
+            locate(text)
+                .map(|parts| (parts.id, parts.name, parts.json_key, parts.version_stage, parts.version_id))
+                .unwrap()
+        };
+        let keyed = format!("{arn}:password::");
+        let staged = format!("{arn}::AWSPREVIOUS:");
         assert_eq!(parts(&keyed), (arn, "prod/db-AbCdEf", Some("password"), None, None));
         assert_eq!(parts(&staged), (arn, "prod/db-AbCdEf", None, Some("AWSPREVIOUS"), None));
         assert_eq!(parts("db:user::"), ("db", "db", Some("user"), None, None));

@@ -1,7 +1,7 @@
-//! The model of a task definition. ECS JSON is one reader in front of it.
+//! A task definition, whichever input format it was read from.
 //!
-//! It holds what the user said, and leaves unsaid what they did not: two definitions differ only if their files
-//! do, whatever a later release makes of them.
+//! A field that the user left out stays unset here, and the agent applies its default where it uses the field. So two
+//! definitions differ only if their files do, even after a release changes a default.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,13 +9,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{ContainerDefinition, Cpu, Interface, Memory, Name, Publication, is_default};
+use super::{ContainerDefinition, Cpu, Interface, Memory, Name, Publication, SecretRef, is_default};
 
+/// A group of containers that run together, with their volumes and shared settings.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TaskDefinition {
     pub family: Name,
-    /// Only one that was registered through the ECS API has one.
+    /// This is 0 unless the definition was registered through the ECS API.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: u32,
     pub cpu: Option<Cpu>,
@@ -26,13 +27,13 @@ pub struct TaskDefinition {
     pub pid_mode: Option<PidMode>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ipc_mode: Option<IpcMode>,
-    /// How long a one-off may run.
+    /// How long a one-off task or a job may run.
     #[serde(default, skip_serializing_if = "is_default", with = "humantime_serde")]
     pub max_runtime: Option<Duration>,
-    /// The ports that its stack or `run` has given to the host.
+    /// The ports that the stack or `run` publishes on the host.
     #[serde(default, skip_serializing_if = "is_default")]
     pub publish: Vec<Publication>,
-    /// Likewise, the interfaces that they have given to it.
+    /// The host's interfaces that the stack or `run` gives to the task.
     #[serde(default, skip_serializing_if = "is_default")]
     pub interfaces: Vec<Interface>,
     #[serde(rename = "containerDefinitions")]
@@ -42,25 +43,61 @@ pub struct TaskDefinition {
 }
 
 impl TaskDefinition {
+    /// Returns a definition of these containers with nothing else set.
     pub fn new(family: Name, containers: Vec<ContainerDefinition>) -> TaskDefinition {
-        let (cpu, memory, network_mode, pid_mode, ipc_mode, max_runtime, publish, interfaces, volumes) =
-            Default::default();
         TaskDefinition {
             family,
             revision: 0,
-            cpu,
-            memory,
-            network_mode,
-            pid_mode,
-            ipc_mode,
-            max_runtime,
-            publish,
-            interfaces,
+            cpu: None,
+            memory: None,
+            network_mode: NetworkMode::default(),
+            pid_mode: None,
+            ipc_mode: None,
+            max_runtime: None,
+            publish: Vec::new(),
+            interfaces: Vec::new(),
             containers,
-            volumes,
+            volumes: Vec::new(),
         }
     }
 
+    /// Whether the agent must fetch or read any value before it can create the task's containers.
+    pub fn has_secrets(&self) -> bool {
+        self.containers.iter().any(ContainerDefinition::has_secrets)
+    }
+
+    /// Whether the agent writes files on the host for each run: secret files, or the log router's configuration.
+    pub fn has_files(&self) -> bool {
+        self.containers.iter().any(|container| container.firelens.is_some() || !container.secrets.files.is_empty())
+    }
+
+    /// Returns the container that is the task's FireLens log router.
+    pub fn router(&self) -> Option<&ContainerDefinition> {
+        self.containers.iter().find(|container| container.firelens.is_some())
+    }
+
+    /// Lists the secret log options of the containers whose logs are routed. Each entry has the container, the option's
+    /// key, the environment variable in which the router gets the value, and the secret. The variables keep the values
+    /// out of the router's configuration file.
+    pub fn router_secrets(&self) -> Vec<(&ContainerDefinition, &String, String, &SecretRef)> {
+        let mut secrets = Vec::new();
+        for container in &self.containers {
+            let Some(logs) = container.routed_logs() else { continue };
+            for (key, secret) in &logs.secret_options {
+                let variable = format!("FIRELENS_{}", secrets.len());
+                secrets.push((container, key, variable, secret));
+            }
+        }
+        secrets
+    }
+
+    /// Whether every container that mounts this volume mounts it read-only.
+    pub fn only_reads(&self, volume: &Name) -> bool {
+        let mounts = self.containers.iter().flat_map(|container| &container.mount_points);
+        mounts.filter(|mount| mount.source_volume == *volume).all(|mount| mount.read_only)
+    }
+
+    /// Returns the Docker volumes that outlast the task, with their names.
     pub fn shared_volumes(&self) -> impl Iterator<Item = (&Name, &DockerVolume)> {
         self.volumes.iter().filter_map(|volume| match &volume.source {
             VolumeSource::Shared { docker, .. } => Some((&volume.name, docker)),
@@ -68,6 +105,7 @@ impl TaskDefinition {
         })
     }
 
+    /// Returns the host's paths that are sources of volumes.
     pub fn host_paths(&self) -> impl Iterator<Item = &String> {
         self.volumes.iter().filter_map(|volume| match &volume.source {
             VolumeSource::Host { path } | VolumeSource::Beside { path, .. } => Some(path),
@@ -76,6 +114,7 @@ impl TaskDefinition {
     }
 }
 
+/// ECS's `networkMode`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -83,11 +122,12 @@ pub enum NetworkMode {
     #[default]
     Bridge,
     Host,
-    /// One namespace for the whole task.
+    /// All the task's containers share one network namespace.
     Awsvpc,
     None,
 }
 
+/// Whose PID namespace the containers share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -96,6 +136,7 @@ pub enum PidMode {
     Task,
 }
 
+/// Whose IPC namespace the containers share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -105,6 +146,7 @@ pub enum IpcMode {
     None,
 }
 
+/// An entry of a task definition's `volumes`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Volume {
@@ -112,21 +154,24 @@ pub struct Volume {
     pub source: VolumeSource,
 }
 
+/// Where a volume's data is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase", deny_unknown_fields)]
 pub enum VolumeSource {
-    /// A path on the host. As in ECS, Docker makes a folder there if there is nothing.
+    /// A path on the host. As in ECS, Docker creates a folder there if nothing exists.
     Host { path: String },
-    /// A path beside the definition, which must exist. A file's digest makes its content part of the definition.
+    /// A path that was given relative to the definition's file, and must exist. If it is a file, the digest makes a
+    /// change to its content a change to the definition.
     Beside { path: String, sha256: Option<String> },
-    /// A Docker volume that is made for the task and removed with it.
+    /// A Docker volume that is created for the task and removed with it.
     Task { docker: DockerVolume },
-    /// The Docker volume of this very name, which is never removed.
+    /// A Docker volume that has the same name as this volume, and is never removed.
     Shared { docker: DockerVolume, autoprovision: bool },
-    /// It has no source of its own, and must be bound to a CSI volume.
+    /// The volume has no source of its own, and must be bound to a CSI volume.
     AtLaunch,
 }
 
+/// The options with which Docker creates a volume.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct DockerVolume {

@@ -1,3 +1,5 @@
+//! Tests of the readers and of the rules, through whole files as users write them.
+
 mod properties;
 mod published;
 mod shapes;
@@ -10,6 +12,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::spec::{Cpu, Memory, RestartPolicy};
 
+const EVERY_FIELD: &str = include_str!("../../../tests/fixtures/every-field.json");
 const TASK: &str = r#"{
   "family": "web",
   "containerDefinitions": [
@@ -23,24 +26,29 @@ const TASK: &str = r#"{
   ]
 }"#;
 
+/// Creates a temporary folder with these files.
 fn folder(files: &[(&str, &[u8])]) -> TempDir {
     let dir = tempfile::tempdir().unwrap();
-    files.iter().for_each(|(name, content)| std::fs::write(dir.path().join(name), content).unwrap());
+    for (name, content) in files {
+        std::fs::write(dir.path().join(name), content).unwrap();
+    }
     dir
 }
 
-fn task_from(name: &str, content: &[u8]) -> Result<Read<TaskDefinition>, Problems> {
+/// Saves `content` under `name`, and reads it as a task definition.
+fn read_task(name: &str, content: &[u8]) -> Result<Read<TaskDefinition>, Problems> {
     task(&folder(&[(name, content)]).path().join(name))
 }
 
-/// The problems of a file, without the folder that it is in.
+/// Returns the error message for an invalid file, without the path of its folder. The folder also has `TASK` as
+/// `web.json`.
 fn problems(name: &str, content: &str) -> String {
     let dir = folder(&[(name, content.as_bytes()), ("web.json", TASK.as_bytes())]);
     let found = definition(&dir.path().join(name)).expect_err(content);
     found.to_string().replace(&format!("{}/", dir.path().display()), "")
 }
 
-/// A task whose containers have a name and an image, and these fields.
+/// Returns a task whose containers each have a name, an image and the given fields.
 fn with_containers(containers: &[Value]) -> String {
     let container = |(index, fields): (usize, &Value)| {
         let mut container = json!({"name": format!("c{index}"), "image": "shop"});
@@ -52,7 +60,7 @@ fn with_containers(containers: &[Value]) -> String {
 
 #[test]
 fn a_file_as_people_save_it_reads_like_the_clean_one() {
-    let clean = task_from("web.json", TASK.as_bytes()).unwrap().value;
+    let clean = read_task("web.json", TASK.as_bytes()).unwrap().value;
     let utf16: Vec<u8> = format!("\u{FEFF}{TASK}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let yaml = "family: web\ncontainerDefinitions:\n- name: app\n  image: shop:1.4\n  memory: 512MiB\n  \
         portMappings: [{containerPort: 80}]\n  environment: [{name: VERSION, value: 1.10}]\n";
@@ -66,7 +74,7 @@ fn a_file_as_people_save_it_reads_like_the_clean_one() {
         yaml.to_owned(),
     ];
     for variant in variants.iter().map(String::as_bytes).chain([utf16.as_slice()]) {
-        assert_eq!(task_from("web", variant).unwrap().value, clean, "{}", String::from_utf8_lossy(variant));
+        assert_eq!(read_task("web", variant).unwrap().value, clean, "{}", String::from_utf8_lossy(variant));
     }
 }
 
@@ -121,10 +129,47 @@ fn a_task_that_could_never_run_is_refused() {
 
 #[test]
 fn a_field_that_only_aws_reads_is_noted() {
-    let read = task_from("web.json", TASK.replace("\"family\"", "\"taskRoleArn\": \"arn\", \"family\"").as_bytes());
+    let read = read_task("web.json", TASK.replace("\"family\"", "\"taskRoleArn\": \"arn\", \"family\"").as_bytes());
     assert!(
         matches!(&read.unwrap().notes[..], [note] if note.kind == NoteKind::AwsOnly && note.about.field == "taskRoleArn" && note.about.line == Some(2))
     );
+}
+
+#[test]
+fn every_field_that_is_given_is_honoured_or_noted() {
+    let read = read_task("t.json", EVERY_FIELD.as_bytes()).unwrap();
+    let task: Value = serde_json::from_str(EVERY_FIELD).unwrap();
+    let mut objects = vec![(String::new(), &task)];
+    for (index, container) in task["containerDefinitions"].as_array().unwrap().iter().enumerate() {
+        objects.push((format!("containerDefinitions[{index}]."), container));
+    }
+    for (prefix, object) in objects {
+        for key in object.as_object().unwrap().keys() {
+            let path = format!("{prefix}{key}");
+            let is_noted = read.notes.iter().any(|note| note.kind != NoteKind::Warning && note.about.field == path);
+            assert!(is_noted || read.honoured.contains(key), "{path}");
+        }
+    }
+    assert!(!read.honoured.contains("taskRoleArn"));
+}
+
+#[test]
+fn a_stacks_directory_gives_its_stacks_and_skips_everything_else() {
+    let service = |name: &str| format!("services: {{{name}: {{task: {TASK}}}}}");
+    let dir = folder(&[
+        ("shop.yaml", service("a").as_bytes()),
+        ("web.json", TASK.as_bytes()),
+        (".old.yaml", b"{"),
+        ("README", b"{"),
+    ]);
+    std::fs::create_dir(dir.path().join("empty")).unwrap();
+    std::fs::create_dir(dir.path().join("blog")).unwrap();
+    std::fs::write(dir.path().join("blog/longshore.yml"), service("b")).unwrap();
+    let names: Vec<_> = stacks_in(dir.path()).unwrap().iter().map(|read| read.value.name.to_string()).collect();
+    assert_eq!(names, ["blog", "shop"]);
+
+    std::fs::write(dir.path().join("bad.yaml"), "services: 1").unwrap();
+    assert!(stacks_in(dir.path()).unwrap_err().to_string().contains("bad.yaml, line 1: services"));
 }
 
 #[test]
@@ -168,7 +213,8 @@ fn a_stack_has_the_defaults_that_the_manual_gives() {
     let yaml = b"daemons:\n  logs: {task: web.json}\nservices:\n  web: {task: web.json}\n";
     let dir = folder(&[("longshore.yaml", yaml), ("web.json", TASK.as_bytes())]);
     let stack = stack(dir.path()).unwrap().value;
-    let (daemon, restart) = (&stack.daemons["logs"], stack.daemons["logs"].restart);
+    let daemon = &stack.daemons["logs"];
+    let restart = daemon.restart;
     assert_eq!(Some(stack.name.as_str()), dir.path().file_name().unwrap().to_str().unwrap().strip_prefix('.'));
     assert_eq!((daemon.required, stack.services["web"].count), (true, 1));
     assert_eq!((restart.policy, restart.max_attempts), (RestartPolicy::Always, None));
@@ -176,7 +222,7 @@ fn a_stack_has_the_defaults_that_the_manual_gives() {
 }
 
 #[test]
-fn a_file_beside_a_definition_is_part_of_it() {
+fn a_change_to_a_mounted_file_changes_the_definition() {
     let definition =
         TASK.replace("\"family\"", r#""volumes": [{"name": "c", "host": {"sourcePath": "c.conf"}}], "family""#);
     assert!(problems("t.json", &definition).contains("volumes[0].host.sourcePath: cannot use \"c.conf\""));
@@ -187,7 +233,7 @@ fn a_file_beside_a_definition_is_part_of_it() {
 }
 
 #[test]
-fn the_config_is_held_to_its_keys() {
+fn the_config_rejects_unknown_keys_and_amounts_without_units() {
     let read = |toml: &str| config(&folder(&[("c.toml", toml.as_bytes())]).path().join("c.toml"), Config::default());
     let capacity = Config { cpu: Some(Cpu(2048)), memory: Some(Memory(256)), ..Config::default() };
     assert_eq!(read("\u{FEFF}[capacity]\r\nmemory = \"256MiB\"\r\ncpu = 2048\r\n").unwrap(), capacity);

@@ -1,24 +1,36 @@
-//! Holds the stack schema and the manual's table of fields to the readers.
+//! Checks that the stack schema, the manual and the packaged configuration have every key that the readers accept.
 
 use std::collections::BTreeSet;
 
 use super::*;
 
 const SCHEMA: &str = include_str!("../../../docs/stack.schema.json");
+const PACKAGED_CONFIG: &str = include_str!("../../../packaging/config.toml");
+const CONFIG_READER: &str = include_str!("../config/sections.rs");
 
-/// The keys that a reader's source asks for, or accepts as AWS's own.
+/// Returns the keys that the source code of these readers asks for, or accepts as AWS-only.
 fn keys_in<'a>(sources: &[&'a str]) -> BTreeSet<&'a str> {
-    let lists = |source: &'a str| {
-        [(".get(", ')'), ("only_in_aws(&[", ']')]
-            .into_iter()
-            .flat_map(move |(open, close)| source.split(open).skip(1).filter_map(move |rest| rest.split(close).next()))
-    };
-    sources.iter().flat_map(|source| lists(source)).flat_map(|list| list.split('"').skip(1).step_by(2)).collect()
+    let mut keys = BTreeSet::new();
+    for source in sources {
+        for (open, close) in [(".get(", ')'), ("accept_aws_only(&[", ']')] {
+            for rest in source.split(open).skip(1) {
+                let (arguments, _) = rest.split_once(close).unwrap();
+                keys.extend(arguments.split('"').skip(1).step_by(2));
+            }
+        }
+    }
+    keys
 }
 
-/// For each keyword and each other leaf of the schema, a document that has only that, and the keys on the way.
+/// Returns the packaged configuration without its heading, and with its settings uncommented.
+fn uncommented_config() -> String {
+    PACKAGED_CONFIG.lines().skip(2).map(|line| format!("{}\n", line.strip_prefix('#').unwrap_or(line))).collect()
+}
+
+/// Returns one document for each keyword and each other leaf of the schema, which has only that leaf. Adds the keys on
+/// the way to `keys`.
 fn samples(schema: &Value, root: &Value, keys: &mut BTreeSet<String>) -> Vec<Value> {
-    let under = |key: &str, inner: Vec<Value>| inner.into_iter().map(|it| json!({key: it})).collect::<Vec<_>>();
+    let under = |key: &str, inner: Vec<Value>| inner.into_iter().map(|sample| json!({key: sample})).collect::<Vec<_>>();
     if let Some(pointer) = schema["$ref"].as_str() {
         samples(root.pointer(&pointer[1..]).unwrap(), root, keys)
     } else if let Some(choices) = schema["anyOf"].as_array() {
@@ -35,21 +47,23 @@ fn samples(schema: &Value, root: &Value, keys: &mut BTreeSet<String>) -> Vec<Val
 
 #[test]
 fn the_schema_has_the_keys_and_keywords_of_the_reader() {
-    let (schema, mut keys) = (serde_json::from_str::<Value>(SCHEMA).unwrap(), BTreeSet::new());
+    let schema: Value = serde_json::from_str(SCHEMA).unwrap();
+    let mut keys = BTreeSet::new();
     for sample in samples(&schema, &schema, &mut keys) {
-        let found = stack(&folder(&[("s.json", sample.to_string().as_bytes())]).path().join("s.json"))
-            .err()
-            .map(|it| it.to_string());
-        assert!(
-            found.as_ref().is_none_or(|it| !it.contains("unknown field") && !it.contains("is not known")),
-            "{sample}: {found:?}"
-        );
+        let dir = folder(&[("s.json", sample.to_string().as_bytes())]);
+        if let Err(problems) = stack(&dir.path().join("s.json")) {
+            let message = problems.to_string();
+            assert!(!message.contains("unknown field") && !message.contains("is not known"), "{sample}: {message}");
+        }
     }
     keys.remove("$schema");
-    assert_eq!(
-        keys.iter().map(String::as_str).collect::<BTreeSet<_>>(),
-        keys_in(&[include_str!("../stack.rs"), include_str!("../overrides.rs"), include_str!("../volume.rs")])
-    );
+    let readers = [
+        include_str!("../stack/mod.rs"),
+        include_str!("../stack/csi.rs"),
+        include_str!("../stack/overrides.rs"),
+        include_str!("../stack/workloads.rs"),
+    ];
+    assert_eq!(keys.iter().map(String::as_str).collect::<BTreeSet<_>>(), keys_in(&readers));
 }
 
 #[test]
@@ -58,28 +72,26 @@ fn the_manual_has_every_field_of_a_task() {
     let words: BTreeSet<_> =
         manual.split('`').skip(1).step_by(2).flat_map(|code| code.split(['.', '[', ']', ':', ' '])).collect();
     let readers = [
-        include_str!("../ecs.rs"),
-        include_str!("../container.rs"),
-        include_str!("../linux.rs"),
-        include_str!("../logs.rs"),
-        include_str!("../network.rs"),
-        include_str!("../secrets.rs"),
+        include_str!("../ecs/task_definition.rs"),
+        include_str!("../ecs/values.rs"),
+        include_str!("../ecs/volumes.rs"),
+        include_str!("../ecs/container.rs"),
+        include_str!("../ecs/linux.rs"),
+        include_str!("../ecs/logs.rs"),
+        include_str!("../ecs/network.rs"),
+        include_str!("../ecs/secrets.rs"),
     ];
     assert_eq!(keys_in(&readers).difference(&words).collect::<Vec<_>>(), [&""; 0]);
 }
 
 #[test]
 fn the_packaged_config_and_the_manual_have_every_setting() {
-    let commented = include_str!("../../../packaging/config.toml");
     let read =
         |text: &str| config(&folder(&[("c.toml", text.as_bytes())]).path().join("c.toml"), Config::default()).unwrap();
-    let settings: String =
-        commented.lines().skip(2).map(|line| format!("{}\n", line.strip_prefix('#').unwrap_or(line))).collect();
-    assert_eq!(
-        (read(commented), read(&settings).images.keep_unused),
-        (Config::default(), Config::default().images.keep_unused)
-    );
-    for key in keys_in(&[include_str!("../config.rs")]) {
+    let settings = uncommented_config();
+    assert_eq!(read(PACKAGED_CONFIG), Config::default());
+    assert_eq!(read(&settings).images.keep_unused, Config::default().images.keep_unused);
+    for key in keys_in(&[CONFIG_READER]) {
         assert!(settings.contains(&format!("\n{key} = ")), "{key} is not in the packaged config");
         assert!(
             include_str!("../../../docs/configuration.md").contains(&format!(".{key}`")),
@@ -94,18 +106,14 @@ fn check_prints_every_setting_as_it_is_read() {
         let read = definition(&folder(&[(name, text.as_bytes())]).path().join(name)).expect(text);
         serde_json::to_value(read).unwrap()["config"].take()
     };
-    let commented = include_str!("../../../packaging/config.toml").lines().skip(2);
-    let all = printed(
-        "c.toml",
-        &commented.map(|line| line.strip_prefix('#').unwrap_or(line).to_owned() + "\n").collect::<String>(),
-    );
+    let all = printed("c.toml", &uncommented_config());
     let mut again = String::new();
     for (section, settings) in all.as_object().unwrap() {
         let given = settings.as_object().unwrap().iter().filter(|(_, value)| !value.is_null());
         again.extend(given.map(|(key, value)| format!("{section}.{key} = {value}\n")));
     }
     assert_eq!(printed("again.toml", &again), all);
-    for key in keys_in(&[include_str!("../config.rs")]) {
-        assert!(all.to_string().contains(&format!("\"{key}\":")), "{key} is not in src/spec/read/settings.rs");
+    for key in keys_in(&[CONFIG_READER]) {
+        assert!(all.to_string().contains(&format!("\"{key}\":")), "{key} is not in src/input/config/print.rs");
     }
 }

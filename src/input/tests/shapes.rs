@@ -1,11 +1,11 @@
-//! Files as tools write them and people paste them, and files that are too much.
+//! Tests with files as tools write them and as people paste them, and with files that are over the limits.
 
 use super::*;
 
 #[test]
 fn each_tools_shape_reads_like_the_clean_file() {
-    let (clean, value) =
-        (task_from("web.json", TASK.as_bytes()).unwrap().value, serde_json::from_str::<Value>(TASK).unwrap());
+    let clean = read_task("web.json", TASK.as_bytes()).unwrap().value;
+    let value: Value = serde_json::from_str(TASK).unwrap();
     let described = format!("{:#}", json!({"taskDefinition": value, "tags": []}));
     let template = "Resources:\n  Web:\n    Type: AWS::ECS::TaskDefinition\n    Properties:\n      Family: web\n      \
         TaskRoleArn: !GetAtt Role.Arn\n      ContainerDefinitions:\n      - {Name: app, Image: 'shop:1.4', Memory: 0.5GB, \
@@ -19,12 +19,12 @@ fn each_tools_shape_reads_like_the_clean_file() {
         template.to_owned(),
     ];
     for shape in shapes {
-        assert_eq!(task_from("web", shape.as_bytes()).expect(&shape).value, clean, "{shape}");
+        assert_eq!(read_task("web", shape.as_bytes()).expect(&shape).value, clean, "{shape}");
     }
 }
 
 #[test]
-fn what_a_template_left_unfilled_is_named_with_its_place() {
+fn a_placeholder_is_reported_with_its_line_and_field() {
     let cases = [
         ("\"shop:1.4\"", "\"<IMAGE>\"", "line 6: containerDefinitions[0].image: <IMAGE> is a placeholder"),
         (
@@ -39,8 +39,8 @@ fn what_a_template_left_unfilled_is_named_with_its_place() {
         ("512", "\"{{ memory }}\"", "line 7: containerDefinitions[0].memory: {{ memory }} is a placeholder"),
         ("\"app\"", "“app”", "curly quotes"),
     ];
-    for (filled, unfilled, expected) in cases {
-        let found = problems("t.json", &TASK.replace(filled, unfilled));
+    for (value, placeholder, expected) in cases {
+        let found = problems("t.json", &TASK.replace(value, placeholder));
         assert!(found.contains(expected), "{found}");
     }
 }
@@ -57,19 +57,19 @@ fn every_placeholder_is_named_in_one_go_with_or_without_quotes() {
     ];
     for (name, content, expected) in cases {
         let found = problems(name, content);
-        let is_told = |(told, expected): (&str, &&str)| {
+        let is_reported = |(reported, expected): (&str, &&str)| {
             let (line, placeholder) = expected.split_once(' ').unwrap();
-            told.contains(&format!("line {line}:")) && told.contains(&format!("{placeholder} is a placeholder"))
+            reported.contains(&format!("line {line}:")) && reported.contains(&format!("{placeholder} is a placeholder"))
         };
-        assert!(found.lines().count() == expected.len() && found.lines().zip(expected).all(is_told), "{found}");
+        assert!(found.lines().count() == expected.len() && found.lines().zip(expected).all(is_reported), "{found}");
     }
 }
 
 #[test]
-fn capitals_are_suspected_only_where_aws_has_none() {
+fn capitals_get_a_warning_only_where_aws_never_has_them() {
     let warnings = |image: &str, from: &str| {
         let task = with_containers(&[json!({"image": image, "secrets": [{"name": "A", "valueFrom": from}]})]);
-        let notes = task_from("t.json", task.as_bytes()).unwrap().notes;
+        let notes = read_task("t.json", task.as_bytes()).unwrap().notes;
         notes.iter().map(|note| note.about.message.split(' ').next().unwrap().to_owned()).collect::<Vec<_>>()
     };
     assert_eq!(
@@ -111,7 +111,7 @@ Resources:
 fn a_template_gives_the_task_that_is_named_with_the_defaults_of_its_parameters() {
     let dir = folder(&[("t.yaml", TEMPLATE.as_bytes()), ("s.yaml", b"name: s\njobs:\n  job: {task: t.yaml#Job}\n")]);
     let web = task(&dir.path().join("t.yaml#Web")).unwrap();
-    assert_eq!(web.value, task_from("web.json", TASK.as_bytes()).unwrap().value);
+    assert_eq!(web.value, read_task("web.json", TASK.as_bytes()).unwrap().value);
     assert!(matches!(&web.notes[..], [note] if note.about.message == "the Default is used for Memory, Tag"));
     let job = &stack(&dir.path().join("s.yaml")).unwrap().value.jobs["job"].task.containers[0];
     assert_eq!([job.entry_point.join("|"), job.command.join("|")], ["${HOME}", "a|b"]);
@@ -127,8 +127,8 @@ fn a_template_gives_the_task_that_is_named_with_the_defaults_of_its_parameters()
         let found = definition(&dir.path().join(name)).unwrap_err().to_string();
         assert!(found.contains(expected), "{found}");
     }
-    let swollen = TEMPLATE.replace("'1.4'", &"1".repeat(100_000)).replace("${Tag}", &"${Tag}".repeat(1_000));
-    let dir = folder(&[("t.yaml", swollen.as_bytes())]);
+    let oversized = TEMPLATE.replace("'1.4'", &"1".repeat(100_000)).replace("${Tag}", &"${Tag}".repeat(1_000));
+    let dir = folder(&[("t.yaml", oversized.as_bytes())]);
     assert!(task(&dir.path().join("t.yaml#Web")).unwrap_err().to_string().contains("too large"));
 }
 
@@ -148,19 +148,20 @@ fn a_stack_may_have_extensions_and_empty_documents() {
 }
 
 #[test]
-fn what_pasting_from_a_page_leaves_is_named() {
+fn debris_from_a_web_page_is_pointed_out() {
     assert!(problems("s.yaml", "name:\u{A0}a\nservices:\n  a: b").contains("replace the no-break spaces"));
     assert!(problems("c.toml", "```toml\n[logs]\n```").contains("remove the lines with ```"));
 }
 
 #[test]
 fn a_file_past_a_limit_is_refused() {
-    let bomb: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))).collect();
+    let nested_aliases: String =
+        (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))).collect();
     let cases = [
         ("t.json", " ".repeat(5 << 20), "over the limit of 4 MiB"),
         ("t.json", "[".repeat(100_000), "levels of nesting"),
         ("t.yaml", "[".repeat(100_000), "levels of nesting"),
-        ("t.yaml", format!("a0: &a0 x\n{bomb}"), "counting each use of an alias"),
+        ("t.yaml", format!("a0: &a0 x\n{nested_aliases}"), "counting each use of an alias"),
         ("t.json", json!(vec![0; 200_000]).to_string(), "100000 values"),
         ("t.json", with_containers(&[json!({"command": vec!["a"; 5_001]})]), "over the limit of 5000 items"),
         ("t.json", with_containers(&vec![json!({}); 101]), "between 1 and 100 containers"),
@@ -174,14 +175,14 @@ fn a_file_past_a_limit_is_refused() {
 }
 
 #[test]
-fn an_environment_file_reads_as_in_ecs_and_no_remark_quotes_it() {
-    let (variables, remarks) =
+fn an_environment_file_reads_as_in_ecs_and_no_warning_quotes_it() {
+    let (variables, warnings) =
         env_file::variables("# note\r\nA=1=2\r\n\r\nexport B=\"canary\"\rcanary\n  C=\nD=1 # canary");
     let expected = [("A", "1=2"), ("B", "\"canary\""), ("C", ""), ("D", "1 # canary")]
         .map(|(name, value)| (name.to_owned(), value.to_owned()));
     assert_eq!(
-        (variables, remarks.iter().map(|it| it.line).collect()),
+        (variables, warnings.iter().map(|warning| warning.line).collect()),
         (expected.into(), vec![Some(4), Some(5), Some(7)])
     );
-    assert!(!format!("{remarks:?}").contains("canary"));
+    assert!(!format!("{warnings:?}").contains("canary"));
 }

@@ -1,0 +1,57 @@
+//! Serializes a configuration under the keys that its file has, for `check --json`.
+
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+use strum::VariantArray;
+
+use crate::spec::{Capability, Config};
+
+/// Writes every setting. One whose default depends on the host is null unless it is set.
+pub fn serialize<S: Serializer>(config: &Config, serializer: S) -> Result<S::Ok, S::Error> {
+    let Config { cni, ecs, images, metadata, secrets, .. } = config;
+    let duration = |duration| humantime::format_duration(duration).to_string();
+    let path = |path: &std::path::PathBuf| path.to_string_lossy().into_owned();
+    let modes = Capability::VARIANTS.iter().map(|name| (name.to_string(), config.mode(*name).to_string()));
+    let settings: Value = json!({
+        "capacity": {"cpu": config.cpu, "memory": config.memory.map(|memory| memory.to_string())},
+        "capabilities": modes.collect::<BTreeMap<_, _>>(),
+        "cni": {
+            "config": cni.list.as_ref().map(path),
+            "plugin_dirs": cni.plugin_dirs.iter().map(path).collect::<Vec<_>>(),
+            "timeout": duration(cni.timeout),
+        },
+        "ecs": {
+            "listen": ecs.listen,
+            "access_key_id": ecs.access_key_id,
+            "secret_access_key": ecs.secret_access_key.as_ref().map(|_| "(hidden)"),
+            "behind_tls": ecs.is_behind_tls,
+            "cluster": ecs.cluster.name,
+            "region": ecs.stated_region(),
+        },
+        "gpus": {"devices": config.gpus},
+        "images": {
+            "pull": images.pull,
+            "dir": images.dir.as_ref().map(path),
+            "disk": images.disk.as_ref().map(path),
+            "pulls_at_once": images.pulls_at_once,
+            "stall_timeout": duration(images.stall_timeout),
+            "keep_unused": duration(images.keep_unused),
+            "min_free": images.min_free.to_string(),
+            "collect_every": duration(images.collect_every),
+        },
+        "logs": {"awslogs": config.passes_awslogs},
+        "metadata": {"enabled": !metadata.is_off, "listen": metadata.listen, "introspection": metadata.introspection},
+        "metrics": {"listen": config.metrics_listen},
+        "ports": {"address": config.port_address()},
+        "secrets": {
+            "dir": secrets.dir.as_ref().map(path),
+            "command": secrets.command,
+            "aws_instance_role": secrets.uses_instance_role,
+        },
+        "shutdown": {"budget": duration(config.shutdown_budget())},
+        "stacks": {"dir": config.stacks_dir.as_ref().map(path)},
+    });
+    settings.serialize(serializer)
+}

@@ -1,0 +1,136 @@
+//! Reads the sections of the configuration. Each key must also be in `print.rs`, `packaging/config.toml` and
+//! `docs/configuration.md`.
+
+use strum::VariantArray;
+
+use super::values::{ip_address, list, path, period, socket_address, with_unit};
+use crate::input::field::{Field, Object};
+use crate::spec::{
+    Capability, CniConfig, Config, EcsConfig, ImagesConfig, MetadataConfig, SecretsConfig, Size, duration,
+};
+
+/// The names of all the sections, by which the command line recognises a setting in an environment variable.
+pub const SECTIONS: [&str; 13] = [
+    "capacity",
+    "capabilities",
+    "cni",
+    "ecs",
+    "gpus",
+    "images",
+    "logs",
+    "metadata",
+    "metrics",
+    "ports",
+    "secrets",
+    "shutdown",
+    "stacks",
+];
+
+/// Returns `config` with the settings in the document at `root` applied.
+pub fn read(root: &Field<'_>, mut config: Config) -> Option<Config> {
+    root.object(|file| {
+        with_section(file, "capacity", |section| {
+            set(&mut config.cpu, section.get("cpu").parse().map(Some));
+            set(&mut config.memory, with_unit(&section.get("memory"), "4GiB", str::parse).map(Some));
+        });
+        with_section(file, "capabilities", |section| {
+            for capability in Capability::VARIANTS {
+                if let Some(mode) = section.get(capability.into()).keyword() {
+                    config.capabilities.insert(*capability, mode);
+                }
+            }
+        });
+        with_section(file, "cni", |section| cni(section, &mut config.cni));
+        with_section(file, "ecs", |section| ecs(section, &mut config.ecs));
+        with_section(file, "metadata", |section| metadata(section, &mut config.metadata));
+        with_section(file, "gpus", |section| set(&mut config.gpus, list(&section.get("devices"), Field::trimmed_text)));
+        with_section(file, "images", |section| images(section, &mut config.images));
+        with_section(file, "logs", |section| set(&mut config.passes_awslogs, section.get("awslogs").boolean()));
+        with_section(file, "metrics", |section| {
+            set(&mut config.metrics_listen, socket_address(&section.get("listen")).map(Some));
+        });
+        with_section(file, "ports", |section| {
+            set(&mut config.port_address, ip_address(&section.get("address")).map(Some));
+        });
+        with_section(file, "secrets", |section| secrets(section, &mut config.secrets));
+        with_section(file, "shutdown", |section| {
+            set(&mut config.shutdown_budget, period(&section.get("budget")).map(Some));
+        });
+        with_section(file, "stacks", |section| set(&mut config.stacks_dir, path(&section.get("dir")).map(Some)));
+        Some(config)
+    })
+}
+
+/// Calls `read` with the section `name`, if the file has it.
+fn with_section(file: &mut Object<'_, '_>, name: &'static str, read: impl FnOnce(&mut Object<'_, '_>)) {
+    file.get(name).object(|section| {
+        read(section);
+        Some(())
+    });
+}
+
+/// Overwrites `setting` if this layer gives a value for it.
+fn set<T>(setting: &mut T, given: Option<T>) {
+    if let Some(value) = given {
+        *setting = value;
+    }
+}
+
+fn cni(section: &mut Object<'_, '_>, cni: &mut CniConfig) {
+    set(&mut cni.list, path(&section.get("config")).map(Some));
+    set(&mut cni.plugin_dirs, list(&section.get("plugin_dirs"), path));
+    set(&mut cni.timeout, period(&section.get("timeout")));
+}
+
+fn ecs(section: &mut Object<'_, '_>, ecs: &mut EcsConfig) {
+    set(&mut ecs.listen, socket_address(&section.get("listen")).map(Some));
+    let key = |field: Field<'_>| field.text().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()).map(Some);
+    set(&mut ecs.access_key_id, key(section.get("access_key_id")));
+    set(&mut ecs.secret_access_key, key(section.get("secret_access_key")));
+    set(&mut ecs.is_behind_tls, section.get("behind_tls").boolean());
+    set(&mut ecs.cluster.name, section.get("cluster").parse());
+    let region = section.get("region").parse();
+    ecs.is_region_stated |= region.is_some();
+    set(&mut ecs.cluster.region, region);
+}
+
+fn metadata(section: &mut Object<'_, '_>, metadata: &mut MetadataConfig) {
+    set(&mut metadata.is_off, section.get("enabled").boolean().map(|is_on| !is_on));
+    let listen = section.get("listen");
+    if let Some(address) = socket_address(&listen) {
+        if address.ip().is_unspecified() {
+            listen.error("write an address that containers can reach");
+        } else {
+            metadata.listen = Some(address);
+        }
+    }
+    set(&mut metadata.introspection, socket_address(&section.get("introspection")).map(Some));
+}
+
+fn secrets(section: &mut Object<'_, '_>, secrets: &mut SecretsConfig) {
+    set(&mut secrets.dir, path(&section.get("dir")).map(Some));
+    set(&mut secrets.uses_instance_role, section.get("aws_instance_role").boolean());
+    let command = section.get("command");
+    let mut words = command.list(Field::text);
+    // A program that is given with a folder is found from the file's folder, like any other path in the file.
+    if let Some(program) = words.first_mut()
+        && program.contains('/')
+    {
+        *program = command.resolve_path(program).to_string_lossy().into_owned();
+    }
+    if command.is_list() {
+        secrets.command = words;
+    }
+}
+
+fn images(section: &mut Object<'_, '_>, images: &mut ImagesConfig) {
+    let size = |text: &str| if text == "0" { Ok(Size(0)) } else { text.parse() };
+    set(&mut images.pull, section.get("pull").keyword());
+    set(&mut images.dir, path(&section.get("dir")).map(Some));
+    set(&mut images.pulls_at_once, section.get("pulls_at_once").number(1..=100));
+    set(&mut images.stall_timeout, period(&section.get("stall_timeout")));
+    set(&mut images.keep_unused, with_unit(&section.get("keep_unused"), "7d", duration));
+    set(&mut images.disk, path(&section.get("disk")).map(Some));
+    set(&mut images.min_free, with_unit(&section.get("min_free"), "2GiB", size));
+    set(&mut images.collect_every, period(&section.get("collect_every")));
+}

@@ -1,0 +1,58 @@
+//! Reads the kinds of value that several settings share.
+
+use std::fmt::Display;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::input::field::Field;
+use crate::spec::duration;
+
+const PERIOD_MIN: Duration = Duration::from_millis(100);
+const PERIOD_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// Reads a list or a single item. An empty list gives `Some`, so that a layer can clear the setting.
+pub fn list<'a, T>(field: &Field<'a>, read_item: impl Fn(&Field<'a>) -> Option<T>) -> Option<Vec<T>> {
+    let items = field.one_or_more(read_item);
+    if field.is_list() || !items.is_empty() { Some(items) } else { None }
+}
+
+/// Reads a path, and makes it absolute. A relative one starts from the file's folder.
+pub fn path(field: &Field<'_>) -> Option<PathBuf> {
+    let path = field.resolve_path(&field.trimmed_text()?);
+    Some(std::path::absolute(&path).unwrap_or(path))
+}
+
+pub fn socket_address(field: &Field<'_>) -> Option<SocketAddr> {
+    field.parse_with(|text| match text.replacen("localhost:", "127.0.0.1:", 1).parse::<SocketAddr>() {
+        Ok(address) if address.port() != 0 => Ok(address),
+        _ => Err("write ADDRESS:PORT, as in \"127.0.0.1:9000\""),
+    })
+}
+
+pub fn ip_address(field: &Field<'_>) -> Option<IpAddr> {
+    field.parse_with(|text| {
+        text.parse().map_err(|_| "write an IP address without a port, as in \"127.0.0.1\" or \"0.0.0.0\"")
+    })
+}
+
+/// Reads an amount with `parse`. A number other than 0 must have a unit, because it could mean any of several.
+pub fn with_unit<T, E: Display>(
+    field: &Field<'_>,
+    example: &str,
+    parse: impl FnOnce(&str) -> Result<T, E>,
+) -> Option<T> {
+    field.parse_with(|text| match text.parse::<f64>() {
+        Ok(number) if number != 0.0 => Err(format!("{text} has no unit; add one, as in \"{example}\"")),
+        _ => parse(text).map_err(|error| error.to_string()),
+    })
+}
+
+/// Reads a timeout or an interval.
+pub fn period(field: &Field<'_>) -> Option<Duration> {
+    let period = with_unit(field, "30s", duration)?;
+    if !(PERIOD_MIN..=PERIOD_MAX).contains(&period) {
+        return field.reject("write between 100ms and a year");
+    }
+    Some(period)
+}

@@ -1,0 +1,62 @@
+//! Reads all the stacks in the agent's stacks directory.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::{read_root, stack};
+use crate::input::findings::{Read, shown};
+use crate::input::read::read_document;
+use crate::input::{detect, document};
+use crate::spec::{Problem, Problems, Stack};
+
+/// Reads each JSON or YAML file in `dir` that is not a task definition, and each subfolder that has a stack file. If
+/// any of them has a problem, the error has the problems of all.
+pub fn stacks_in(dir: &Path) -> Result<Vec<Read<Stack>>, Problems> {
+    let paths = visible_entries(dir).map_err(|error| {
+        Problem::new("", format!("cannot read the stacks directory: {error}; check the path"))
+            .in_file(Some(&shown(dir)))
+    })?;
+    let mut stacks = Vec::new();
+    let mut problems = Vec::new();
+    for path in paths {
+        match read_entry(&path) {
+            Ok(stack) => stacks.extend(stack),
+            Err(found) => problems.extend(found.0),
+        }
+    }
+    Problems::none(problems)?;
+    Ok(stacks)
+}
+
+/// Returns the sorted paths in `dir` whose names do not begin with a dot.
+fn visible_entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        if !entry.file_name().to_string_lossy().starts_with('.') {
+            paths.push(entry.path());
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+/// Reads one entry of the directory, and returns `None` if it is not a stack.
+fn read_entry(path: &Path) -> Result<Option<Read<Stack>>, Problems> {
+    if path.is_dir() {
+        let Ok(stack_file) = detect::resolve_folder(path) else { return Ok(None) };
+        return stack(&stack_file).map(Some);
+    }
+    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    if !["yaml", "yml", "json"].contains(&extension.as_str()) {
+        return Ok(None);
+    }
+    let Read { value, honoured, notes } = read_document(path, document::load(path), |root| {
+        if detect::is_task(root) {
+            // A task definition is not an error here, because a stack next to it may refer to it.
+            return Some(None);
+        }
+        read_root(root, detect::name_from_file(path)).map(Some)
+    })?;
+    Ok(value.map(|value| Read { value, honoured, notes }))
+}
