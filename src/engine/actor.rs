@@ -1,374 +1,465 @@
-//! The engine's actor: feeds the core, commits what it decided, and only then acts on it.
+//! The engine's actor. It feeds each message to the state, commits what the controllers decide, and only then acts on it.
+//!
+//! ```text
+//!  command ─► savepoint ─► record it ─► reconcile ─► commit ─► dispatch, publish ─► reply
+//!                              └── on an error, roll back ──┴─────────────────────────┘
+//!  report, timer ─► record it ─► (throttle) ─► reconcile ─► commit ─► dispatch, publish
+//! ```
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use ractor::{Actor, ActorId, ActorProcessingErr, SupervisionEvent};
-use tokio::sync::watch;
 use tracing::Instrument;
 
-use super::checkpoint::{Checkpoint, CheckpointWriter};
-use super::core::Core;
-use super::crew::Crew;
-use super::event_log::EventLog;
+use super::checkpoint::CheckpointWriter;
+use super::events::EventRecorder;
 use super::message::{Message, Reply};
-use super::runtime_watcher::{RuntimeUpdate, Watcher};
-use super::sandbox_gc::SandboxGc;
-use super::stewards::Stewards;
+use super::orphans::{self, SandboxGc};
+use super::policy::drivers;
+use super::publisher::Publisher;
+use super::queries::status;
+use super::runtime_watcher::{self, RuntimeUpdate, RuntimeWatcher};
+use super::state::{Conditions, Network, Notice, State};
+use super::task_actors::TaskActors;
 use super::throttle::ReconcileThrottle;
-use super::{event_log, runtime_watcher};
+use super::volume_actors::VolumeActors;
+use super::{commands, controllers, event_log};
 use crate::actor::{ActorContext, ActorName, Address, Envelope, Sender};
 use crate::base::clock::Now;
-use crate::model::{DesiredState, RequestError, Snapshot};
+use crate::model::{RequestError, StopReason};
 use crate::ports::Ports;
-use crate::ports::runtime::{ListedContainer, ListedState};
+use crate::ports::runtime::ListedContainer;
 use crate::ports::store::{STORE_RETRY, StoreError};
 
-/// What becomes of a request if it cannot be committed.
-#[derive(PartialEq)]
-enum Unstored {
+type Outcome = Result<(), ActorProcessingErr>;
+
+/// What becomes of a command if the store cannot be written.
+#[derive(Clone, Copy, PartialEq)]
+enum IfStoreFails {
     Refuse,
-    /// Stopping things is often how room is made on the disk.
+    /// The command stops things, which is often how room is made on the disk.
     GoAhead,
 }
 
-pub struct Engine;
+pub struct EngineActor;
 
-pub struct Setup {
+pub struct Args {
     pub ports: Ports,
     pub sender: Sender,
-    pub core: Core,
-    pub ledger: Checkpoint,
-    pub chronicle: EventLog,
-    pub publisher: watch::Sender<Arc<Snapshot>>,
+    pub state: State,
+    pub checkpoint: CheckpointWriter,
+    pub events: EventRecorder,
+    pub publisher: Publisher,
 }
 
-pub struct State {
+pub struct Engine {
     ports: Ports,
     ctx: ActorContext<Message>,
-    /// Queries share it, so it is copied only if it changes while one of them runs.
-    core: Arc<Core>,
-    books: CheckpointWriter,
-    chronicle: EventLog,
-    is_chronicling: bool,
-    crew: Crew,
-    stewards: Stewards,
-    leftovers: SandboxGc,
+    /// Queries share the state, so it is copied only if it changes while one of them runs.
+    state: Arc<State>,
+    checkpoint: CheckpointWriter,
+    events: EventRecorder,
+    publisher: Publisher,
+    tasks: TaskActors,
+    volumes: VolumeActors,
     watcher: Option<ActorId>,
-    publisher: watch::Sender<Arc<Snapshot>>,
+    sandbox_gc: SandboxGc,
+    throttle: ReconcileThrottle,
+    is_reconcile_queued: bool,
+    is_saving_events: bool,
     may_have_mount_root: bool,
-    reconcile_is_queued: bool,
-    pace: ReconcileThrottle,
 }
 
-impl Actor for Engine {
+impl Actor for EngineActor {
     type Msg = Envelope<Message>;
-    type State = State;
-    type Arguments = Setup;
+    type State = Engine;
+    type Arguments = Args;
 
-    async fn pre_start(&self, me: Address<Message>, setup: Setup) -> Result<State, ActorProcessingErr> {
-        let Setup { ports, sender, core, ledger, chronicle, publisher } = setup;
-        let (ctx, crew) = (ActorContext::new(sender, ActorName::named("engine"), me), Crew::new(ports.clone()));
-        let books = CheckpointWriter::new(ledger);
-        Ok(State {
-            ports,
-            ctx,
-            core: Arc::new(core),
-            books,
-            chronicle,
-            is_chronicling: false,
-            crew,
-            stewards: Stewards::default(),
-            leftovers: SandboxGc::new(),
+    async fn pre_start(&self, me: Address<Message>, args: Args) -> Result<Engine, ActorProcessingErr> {
+        Ok(Engine {
+            ports: args.ports,
+            ctx: ActorContext::new(args.sender, ActorName::named("engine"), me),
+            state: Arc::new(args.state),
+            checkpoint: args.checkpoint,
+            events: args.events,
+            publisher: args.publisher,
+            tasks: TaskActors::default(),
+            volumes: VolumeActors::default(),
             watcher: None,
-            publisher,
+            sandbox_gc: SandboxGc::new(),
+            throttle: ReconcileThrottle::default(),
+            is_reconcile_queued: false,
+            is_saving_events: false,
             may_have_mount_root: true,
-            reconcile_is_queued: false,
-            pace: ReconcileThrottle::default(),
         })
     }
 
-    async fn post_start(&self, _: Address<Message>, state: &mut State) -> Result<(), ActorProcessingErr> {
-        state.queue_reconcile();
-        state.start_watcher().await
+    async fn post_start(&self, _: Address<Message>, engine: &mut Engine) -> Outcome {
+        engine.queue_reconcile();
+        engine.start_watcher().await
     }
 
-    async fn handle(
-        &self,
-        _: Address<Message>,
-        envelope: Envelope<Message>,
-        state: &mut State,
-    ) -> Result<(), ActorProcessingErr> {
-        let (message, handling) = state.ctx.open(envelope);
-        state.handle(message).instrument(handling.span.clone()).await
+    async fn handle(&self, _: Address<Message>, envelope: Envelope<Message>, engine: &mut Engine) -> Outcome {
+        let (message, handling) = engine.ctx.open(envelope);
+        engine.handle(message).instrument(handling.span.clone()).await
     }
 
-    /// A child that ends unasked has met a bug. Its containers are left alone, and a new child takes them up.
     async fn handle_supervisor_evt(
         &self,
         _: Address<Message>,
         event: SupervisionEvent,
-        state: &mut State,
-    ) -> Result<(), ActorProcessingErr> {
-        let (child, why) = match event {
-            SupervisionEvent::ActorFailed(child, error) => (child.get_id(), error.to_string()),
-            SupervisionEvent::ActorTerminated(child, ..) => (child.get_id(), "one of its calls panicked".to_owned()),
-            _ => return Ok(()),
-        };
-        let _in_span = state.ctx.span().entered();
-        if state.watcher == Some(child) {
-            tracing::error!("the watcher failed and is rebuilt: {why}");
-            state.watcher = None;
-        } else if let Some(task) = state.crew.lose(child, state.ports.clock.now().at) {
-            tracing::error!("the worker of {task} failed and is rebuilt from its record: {why}");
-            state.core_mut().lost_sight_of(&task);
-        } else if let Some(volume) = state.stewards.lose(child) {
-            tracing::error!("the actor of volume {volume} failed and is rebuilt from its record: {why}");
-        } else {
-            return Ok(());
+        engine: &mut Engine,
+    ) -> Outcome {
+        let _in_span = engine.ctx.span().entered();
+        match event {
+            SupervisionEvent::ActorFailed(child, error) => engine.child_ended(child.get_id(), &error.to_string()),
+            SupervisionEvent::ActorTerminated(child, ..) => {
+                engine.child_ended(child.get_id(), "one of its calls panicked")
+            }
+            _ => {}
         }
-        state.queue_reconcile();
         Ok(())
     }
 }
 
-impl State {
-    fn core_mut(&mut self) -> &mut Core {
-        Arc::make_mut(&mut self.core)
+impl Engine {
+    fn state_mut(&mut self) -> &mut State {
+        Arc::make_mut(&mut self.state)
     }
 
-    async fn handle(&mut self, message: Message) -> Result<(), ActorProcessingErr> {
-        use Unstored::{GoAhead, Refuse};
+    async fn handle(&mut self, message: Message) -> Outcome {
+        use IfStoreFails::{GoAhead, Refuse};
+        use commands::{apply, drain, restart, run, stop, volume};
         match message {
             Message::Apply(request, facts, reply) => {
-                self.serve(reply, Refuse, |core, now| core.apply(now, request, &facts)).await?
+                self.execute(reply, Refuse, |state, now| apply::apply(state, now, request, &facts)).await?
             }
             Message::Run(request, facts, reply) => {
-                self.serve(reply, Refuse, |core, now| core.run(now, request, &facts)).await?
+                self.execute(reply, Refuse, |state, now| run::run(state, now, request, &facts)).await?
             }
-            Message::Attached(attached) => self.crew.attached(&self.ctx, attached),
-            Message::Stop(request, reply) => self.serve(reply, GoAhead, |core, now| core.stop(now, &request)).await?,
-            Message::StopRun(run, reason, reply) => {
-                self.serve(reply, GoAhead, |core, now| core.stop_run(now, &run, reason)).await?
+            Message::Stop(request, reply) => {
+                self.execute(reply, GoAhead, |state, now| stop::stop(state, now, &request)).await?
             }
-            Message::Drain(request, reply) => self.serve(reply, GoAhead, |core, now| core.drain(now, &request)).await?,
-            Message::ShutDown(budget, reply) => {
-                self.serve(reply, GoAhead, |core, now| core.shut_down(now, budget)).await?
+            Message::StopRun(id, reason, reply) => {
+                self.execute(reply, GoAhead, |state, now| stop::stop_run(state, now, &id, reason)).await?
             }
             Message::Restart(request, reply) => {
-                self.serve(reply, Refuse, |core, now| core.restart(now, &request)).await?
+                self.execute(reply, Refuse, |state, now| restart::restart(state, now, &request)).await?
             }
-            Message::Look(_, reply) => drop(reply.send(Ok(self.core.clone()))),
-            Message::Swept(failure) => self.leftovers.swept(self.ports.clock.now().at, failure),
+            Message::Drain(request, reply) => {
+                self.execute(reply, GoAhead, |state, now| drain::drain(state, now, &request)).await?
+            }
+            Message::ShutDown(budget, reply) => {
+                self.execute(reply, GoAhead, |state, now| drain::shut_down(state, now, budget)).await?
+            }
             Message::Resume(authority, reply) => {
-                self.serve(reply, Refuse, |core, _| Ok(core.resume(authority))).await?
+                self.execute(reply, Refuse, |state, _| Ok(drain::resume(state, authority))).await?
             }
-            Message::IsDriverPresent(name, reply) => drop(reply.send(Ok(self.core.presence(&name)))),
             Message::EnsureDriver(name, reply) => {
-                self.serve(reply, Refuse, |core, _| core.ensure_driver(&name)).await?
+                self.execute(reply, Refuse, |state, _| volume::ensure_driver(state, &name)).await?
             }
             Message::Volume(name, action, reply) => {
-                self.serve(reply, Refuse, |core, _| core.act_on_volume(&name, action)).await?
+                self.execute(reply, Refuse, |state, _| volume::act_on_volume(state, &name, action)).await?
             }
-            Message::MeasureVolumes(reply) => self.serve(reply, GoAhead, |core, _| core.measure_volumes()).await?,
-            Message::VolumeReported(name, report) => {
-                self.core_mut().volume_reported(&name, *report);
-                self.queue_reconcile();
+            Message::MeasureVolumes(reply) => {
+                self.execute(reply, GoAhead, |state, _| volume::measure_volumes(state)).await?
             }
+
+            Message::Query(_, reply) => send_reply(reply, Ok(self.state.clone())),
+            Message::IsDriverPresent(name, reply) => send_reply(reply, Ok(drivers::presence(&self.state, &name))),
+            Message::Attached(attached) => self.tasks.forward_attached(&self.ctx, attached),
+
             Message::Reported(report) => {
                 if report.has_unreleased_sandbox {
-                    self.leftovers.owed();
+                    self.sandbox_gc.schedule();
                 }
-                self.crew.heard_from(&report.run.task);
+                self.tasks.has_reported(&report.run.task);
                 let now = self.ports.clock.now();
-                self.core_mut().reported(now, *report);
+                self.state_mut().record_report(now, *report);
+                self.write_notices();
                 self.queue_reconcile();
             }
-            Message::Observed(news) => self.observed(news).await,
+            Message::VolumeReported(name, report) => {
+                self.state_mut().record_volume_report(&name, *report);
+                self.queue_reconcile();
+            }
+            Message::Observed(update) => self.observe(update).await,
+
+            Message::Reconcile => self.reconcile().await?,
+            Message::SaveEvents => {
+                let store = self.ports.store.clone();
+                let writes = self.events.log.begin_commit();
+                self.ctx.spawn(async move { Message::EventsSaved(store.commit(writes).await.is_ok()) });
+            }
+            Message::EventsSaved(has_succeeded) => {
+                self.events.log.end_commit(has_succeeded);
+                self.is_saving_events = false;
+                self.save_events_after(if has_succeeded { event_log::BATCH_DELAY } else { STORE_RETRY });
+            }
             Message::NetworkRemoved(result) => {
-                result.unwrap_or_else(|error| tracing::warn!("cannot remove the host's network: {error}"));
-                self.core_mut().network_removed();
+                if let Err(error) = result {
+                    tracing::warn!("cannot remove the host's network: {error}");
+                }
+                self.state_mut().set_network(Network::Gone);
                 self.queue_reconcile();
             }
-            Message::StrayRemoved(result) => result.unwrap_or_else(|error| tracing::debug!("a stray stays: {error}")),
-            Message::Chronicle => {
-                let (store, writes) = (self.ports.store.clone(), self.chronicle.writes());
-                self.ctx.spawn(async move { Message::Chronicled(store.commit(writes).await.is_ok()) });
-            }
-            Message::Chronicled(has_worked) => {
-                self.chronicle.saved(has_worked);
-                self.is_chronicling = false;
-                self.chronicle_after(if has_worked { event_log::GATHER } else { STORE_RETRY });
-            }
-            Message::Reconcile => {
-                self.reconcile_is_queued = false;
-                let now = self.ports.clock.now();
-                self.pace.passed(now.at, self.core.size());
-                self.core_mut().reconcile(now);
-                let stored = self.books.commit(&self.core, &*self.ports.store).await;
-                self.act(now, stored).await?;
-            }
+            Message::StrayRemoved(Ok(())) => {}
+            Message::StrayRemoved(Err(error)) => tracing::debug!("cannot remove a stray container: {error}"),
+            Message::SandboxesCollected(error) => self.sandbox_gc.finished(self.ports.clock.now().at, error),
         }
         Ok(())
     }
 
-    /// It goes to the back of the mailbox, so one pass and one commit serve all the reports that are waiting.
-    fn queue_reconcile(&mut self) {
-        if std::mem::replace(&mut self.reconcile_is_queued, true) {
-            return;
-        }
-        match self.pace.next.since(self.ports.clock.now().at) {
-            Duration::ZERO => self.ctx.send(self.ctx.me(), Message::Reconcile),
-            delay => drop(self.ctx.spawn(tokio::time::sleep(delay).map(|()| Message::Reconcile))),
-        }
-    }
-
-    /// A request that is refused, by the core or for want of a commit, leaves no trace.
-    async fn serve<T>(
+    /// Runs a command, and replies once its result is on disk. A command that is refused leaves no trace.
+    async fn execute<T>(
         &mut self,
         reply: Reply<T>,
-        unstored: Unstored,
-        request: impl FnOnce(&mut Core, Now) -> Result<T, RequestError>,
-    ) -> Result<(), ActorProcessingErr> {
-        let (now, before) = (self.ports.clock.now(), self.core.clone());
-        let mut answer = request(self.core_mut(), now);
-        let store = self.ports.store.clone();
-        // The store's reserve is for the work that is running already.
-        if answer.is_ok() && unstored == Unstored::Refuse && self.books.is_behind(&self.core) {
-            answer = store.has_room().await.map_err(|error| RequestError::Store(error.to_string())).and(answer);
-        }
-        if answer.is_ok() {
-            self.core_mut().reconcile(now);
-            match self.books.commit(&self.core, &*store).await {
-                Err(error) if unstored == Unstored::Refuse => answer = Err(RequestError::Store(error.to_string())),
-                stored => self.act(now, stored).await?,
+        if_store_fails: IfStoreFails,
+        command: impl FnOnce(&mut State, Now) -> Result<T, RequestError>,
+    ) -> Outcome {
+        let now = self.ports.clock.now();
+        let savepoint = self.state_mut().savepoint();
+        let answer = match command(self.state_mut(), now) {
+            Ok(answer) => answer,
+            Err(error) => {
+                self.state_mut().roll_back(savepoint);
+                send_reply(reply, Err(error));
+                return Ok(());
             }
+        };
+
+        let mut committed = Ok(());
+        self.collect_changes();
+        // The store's reserve is for the work that is running already, so new work needs room beyond it.
+        if if_store_fails == IfStoreFails::Refuse && self.checkpoint.is_behind(&self.state) {
+            committed = self.ports.store.has_room().await;
         }
-        if let Err(refusal) = &answer {
-            self.core = before;
-            if let RequestError::Store(error) = refusal {
-                self.note_store(Err(StoreError::Io(error.clone())));
+        if committed.is_ok() {
+            controllers::reconcile(self.state_mut(), now);
+            committed = self.commit().await;
+        }
+        match committed {
+            Err(error) if if_store_fails == IfStoreFails::Refuse => {
+                self.state_mut().roll_back(savepoint);
+                self.set_store_error(Some(&error));
                 self.publish(now);
                 self.queue_reconcile();
+                send_reply(reply, Err(RequestError::Store(error.to_string())));
+            }
+            committed => {
+                self.state_mut().release(savepoint);
+                self.act(now, committed).await?;
+                send_reply(reply, Ok(answer));
             }
         }
-        drop(reply.send(answer));
         Ok(())
     }
 
-    /// Says whether that is news.
-    fn note_store(&mut self, state: Result<(), StoreError>) -> bool {
-        let error = state.err().map(|error| format!("it takes no new work: {error}"));
-        match (&self.core.store_error, &error) {
-            (None, Some(error)) => tracing::warn!("the store is in trouble, and {error}"),
-            (Some(_), None) => tracing::info!("the store takes work again"),
-            _ => {}
+    /// Queues a pass at the back of the mailbox, so that one pass and one commit serve all the reports that are waiting.
+    fn queue_reconcile(&mut self) {
+        if self.is_reconcile_queued {
+            return;
         }
-        std::mem::replace(&mut self.core_mut().store_error, error) != self.core.store_error
+        self.is_reconcile_queued = true;
+        let delay = self.throttle.next_pass_at().since(self.ports.clock.now().at);
+        if delay.is_zero() {
+            self.ctx.send(self.ctx.me(), Message::Reconcile);
+        } else {
+            self.ctx.spawn(tokio::time::sleep(delay).map(|()| Message::Reconcile));
+        }
     }
 
-    async fn act(&mut self, now: Now, stored: Result<(), StoreError>) -> Result<(), ActorProcessingErr> {
-        // Workers get what is on disk. The one exception is a stop, which is harmless if it is later forgotten.
-        let assignments = self.books.stored.runs.iter().map(|(id, run)| match self.core.assignment(id) {
-            Some(assignment) if matches!(assignment.desired, DesiredState::Stop(_) | DesiredState::Kill(_)) => {
-                assignment
-            }
-            _ => &run.assignment,
-        });
-        self.crew.dispatch(&self.ctx, now.at, assignments.collect()).await?;
-        self.stewards.dispatch(&self.ports, &self.ctx, now.at, self.core.volume_orders().collect()).await?;
+    async fn reconcile(&mut self) -> Outcome {
+        self.is_reconcile_queued = false;
+        let now = self.ports.clock.now();
+        self.throttle.count_pass(now.at, self.state.runs().active_count());
+        controllers::reconcile(self.state_mut(), now);
+        let committed = self.commit().await;
+        self.act(now, committed).await
+    }
+
+    /// Tells each part that follows the runs which of them have changed.
+    fn collect_changes(&mut self) {
+        for (id, run) in self.state_mut().take_changed_runs() {
+            self.publisher.mark_changed(&run);
+            self.events.mark_changed(id.clone());
+            self.checkpoint.mark_changed(id);
+        }
+    }
+
+    async fn commit(&mut self) -> Result<(), StoreError> {
+        self.collect_changes();
+        self.tasks.mark_changed(self.checkpoint.changed_tasks());
+        self.checkpoint.commit(&self.state, &*self.ports.store).await
+    }
+
+    /// Carries out what a pass has decided, once the outcome of its commit is known.
+    async fn act(&mut self, now: Now, committed: Result<(), StoreError>) -> Outcome {
+        self.write_notices();
+        self.tasks.dispatch(&self.ports, &self.ctx, now.at, self.checkpoint.stored(), &self.state).await?;
+        self.volumes.dispatch(&self.ports, &self.ctx, now.at, &self.state).await?;
         if self.watcher.is_none() {
             self.start_watcher().await?;
         }
-        let needs_mount_root = self.core.needs_mount_root();
-        if std::mem::replace(&mut self.may_have_mount_root, needs_mount_root) && !needs_mount_root {
-            self.ports
-                .host
-                .release_mount_root()
-                .unwrap_or_else(|error| tracing::warn!("the mount root stays: {error}"));
-        }
-        if self.core_mut().take_network_removal() {
-            let runtime = self.ports.runtime.clone();
-            self.ctx.spawn(async move { Message::NetworkRemoved(runtime.remove_network().await) });
-        }
+        self.release_what_is_unused();
 
-        self.core_mut().is_durable = stored.is_ok();
-        let was_in_trouble = self.core.store_error.is_some();
-        self.note_store(if was_in_trouble && stored.is_ok() { self.ports.store.has_room().await } else { stored });
-        let retry = self.core.store_error.is_some().then_some(now.at + STORE_RETRY);
-        let wakes = [self.core.wake_at(), self.crew.wake_at(), self.stewards.wake_at(now.at), retry];
-        self.ctx.set_alarm(wakes.into_iter().flatten().min().map(|at| at.max(self.pace.next)), Message::Reconcile);
+        self.update_conditions(|conditions| conditions.has_unsaved_changes = committed.is_err());
+        let store_health = match committed {
+            // A commit can succeed on the reserve alone, so the store has recovered only if it has room again.
+            Ok(()) if self.state.conditions().store_error.is_some() => self.ports.store.has_room().await,
+            committed => committed,
+        };
+        self.set_store_error(store_health.as_ref().err());
+
+        let store_retry = store_health.is_err().then_some(now.at + STORE_RETRY);
+        let wakes = [self.state.next_wake(), self.tasks.next_restart(), self.volumes.next_restart(), store_retry];
+        let wake = wakes.into_iter().flatten().min().map(|moment| moment.max(self.throttle.next_pass_at()));
+        self.ctx.set_alarm(wake, Message::Reconcile);
         self.publish(now);
         Ok(())
     }
 
-    /// The history is never what fills the store's reserve.
-    fn chronicle_after(&mut self, pause: Duration) {
-        if !self.is_chronicling && !self.chronicle.is_saved() && self.core.store_error.is_none() {
-            self.is_chronicling = true;
-            self.ctx.spawn(tokio::time::sleep(pause).map(|()| Message::Chronicle));
+    /// Removes the shared mount root and the host's network when nothing needs them.
+    fn release_what_is_unused(&mut self) {
+        let needs_mount_root = drivers::needs_mount_root(&self.state);
+        if self.may_have_mount_root
+            && !needs_mount_root
+            && let Err(error) = self.ports.host.release_mount_root()
+        {
+            tracing::warn!("the mount root stays: {error}");
+        }
+        self.may_have_mount_root = needs_mount_root;
+
+        if controllers::begin_network_removal(self.state_mut()) {
+            let runtime = self.ports.runtime.clone();
+            self.ctx.spawn(async move { Message::NetworkRemoved(runtime.remove_network().await) });
         }
     }
 
     fn publish(&mut self, now: Now) {
-        let snapshot = self.core.snapshot(now);
-        if self.core.store_error.is_none() {
-            self.core.tell(now, &snapshot, &mut self.chronicle);
-            self.chronicle_after(event_log::GATHER);
+        self.collect_changes();
+        let host = status::host_status(&self.state, now);
+        // Events wait while the store is in trouble, so that they are never what fills its reserve.
+        if self.state.conditions().store_error.is_none() {
+            self.events.record(&self.state, now, &host);
+            self.save_events_after(event_log::BATCH_DELAY);
         }
-        self.publisher.send_if_modified(|published| {
-            let modified = **published != snapshot;
-            *published = Arc::new(snapshot);
-            modified
-        });
+        self.publisher.publish(&self.state, host);
     }
 
-    async fn start_watcher(&mut self) -> Result<(), ActorProcessingErr> {
+    fn save_events_after(&mut self, delay: Duration) {
+        if !self.is_saving_events && !self.events.log.is_saved() && self.state.conditions().store_error.is_none() {
+            self.is_saving_events = true;
+            self.ctx.spawn(tokio::time::sleep(delay).map(|()| Message::SaveEvents));
+        }
+    }
+
+    fn write_notices(&mut self) {
+        // A message goes into the log without the container's own output, which can hold its secrets.
+        let for_log = |message: &str| StopReason::without_quote(message).replace(char::is_control, " ");
+        for notice in self.state_mut().take_notices() {
+            match notice {
+                Notice::RunIsReady(run) => tracing::info!("{run} is ready"),
+                Notice::RunHasStopped(run, reason) => tracing::info!("{run} stopped: {}", for_log(&reason.message)),
+                Notice::RolledBack(workload, reason) => {
+                    tracing::warn!("{workload} is rolled back: {}", for_log(&reason))
+                }
+                Notice::StackDiffersFromFile(stack) => tracing::warn!(
+                    "stack {stack} differs from its file in the stacks directory; `longshore reload` applies the file"
+                ),
+            }
+        }
+    }
+
+    /// Changes the conditions, and returns whether they differ from before.
+    fn update_conditions(&mut self, change: impl FnOnce(&mut Conditions)) -> bool {
+        let mut conditions = self.state.conditions().clone();
+        change(&mut conditions);
+        let has_changed = conditions != *self.state.conditions();
+        if has_changed {
+            self.state_mut().set_conditions(conditions);
+        }
+        has_changed
+    }
+
+    /// Records what is wrong with the store, and returns whether that has changed.
+    fn set_store_error(&mut self, error: Option<&StoreError>) -> bool {
+        let error = error.map(|error| format!("it takes no new work: {error}"));
+        match (&self.state.conditions().store_error, &error) {
+            (None, Some(error)) => tracing::warn!("the store is in trouble, and {error}"),
+            (Some(_), None) => tracing::info!("the store takes work again"),
+            _ => {}
+        }
+        self.update_conditions(|conditions| conditions.store_error = error)
+    }
+
+    async fn start_watcher(&mut self) -> Outcome {
         let engine = self.ctx.me().clone();
-        let setup =
-            runtime_watcher::Setup { ports: self.ports.clone(), sender: self.ctx.sender(), engine: engine.clone() };
-        self.watcher = Some(Actor::spawn_linked(None, Watcher, setup, engine.get_cell()).await?.0.get_id());
+        let args =
+            runtime_watcher::Args { ports: self.ports.clone(), sender: self.ctx.sender(), engine: engine.clone() };
+        let (watcher, _) = Actor::spawn_linked(None, RuntimeWatcher::default(), args, engine.get_cell()).await?;
+        self.watcher = Some(watcher.get_id());
         Ok(())
     }
 
-    async fn observed(&mut self, news: RuntimeUpdate) {
-        let error = match news {
-            RuntimeUpdate::Happened(event) => return self.crew.pass_on(&self.ctx, event),
-            RuntimeUpdate::Listed(listed_containers) => {
-                if self.core_mut().survey(&listed_containers) {
-                    self.queue_reconcile();
-                }
-                self.remove_strays(&listed_containers);
-                self.leftovers.sweep(&self.ports, &self.core, &mut self.ctx);
-                self.crew.show(&self.ctx, listed_containers);
-                // The list is the engine's only clock on a settled host, so the disk is looked at by it too.
-                if self.core.store_error.is_none() && self.note_store(self.ports.store.has_room().await) {
-                    self.queue_reconcile();
-                }
+    /// Has the next pass restart a child that has ended without being told to.
+    fn child_ended(&mut self, child: ActorId, why: &str) {
+        let now = self.ports.clock.now().at;
+        if self.watcher == Some(child) {
+            tracing::error!("the watcher failed and is rebuilt: {why}");
+            self.watcher = None;
+        } else if let Some(task) = self.tasks.child_ended(child, now) {
+            tracing::error!("the worker of {task} failed and is rebuilt from its record: {why}");
+            self.state_mut().mark_status_unknown(&task);
+        } else if let Some(volume) = self.volumes.child_ended(child, now) {
+            tracing::error!("the actor of volume {volume} failed and is rebuilt from its record: {why}");
+        } else {
+            return;
+        }
+        self.queue_reconcile();
+    }
+
+    async fn observe(&mut self, update: RuntimeUpdate) {
+        let docker_error = match update {
+            RuntimeUpdate::Event(event) => return self.tasks.forward_event(&self.ctx, event),
+            RuntimeUpdate::Listed(containers) => {
+                self.observe_list(containers).await;
                 None
             }
             RuntimeUpdate::Slow => Some("it is slow to answer, or hung".to_owned()),
             RuntimeUpdate::Unreachable(error) => {
-                self.crew.blind(&self.ctx);
+                self.tasks.runtime_unreachable(&self.ctx);
                 Some(error.to_string())
             }
         };
-        if self.core.docker_error != error {
-            self.core_mut().docker_error = error;
+        if self.update_conditions(|conditions| conditions.docker_error = docker_error) {
             self.queue_reconcile();
         }
     }
 
-    /// A create that a dead agent sent can arrive after its run is forgotten. A stray that has ever run is not that,
-    /// and is left alone.
-    fn remove_strays(&mut self, listed_containers: &[ListedContainer]) {
-        let is_stray = |found: &&ListedContainer| {
-            found.seen == ListedState::Created && self.core.assignment(&found.identity.run).is_none()
-        };
-        for stray in listed_containers.iter().filter(is_stray) {
-            let (runtime, id) = (self.ports.runtime.clone(), stray.identity.id.clone());
-            self.ctx.spawn(async move { Message::StrayRemoved(runtime.remove_stray(&id).await) });
+    /// Takes in Docker's list. On a settled host it is the engine's only timer, so the periodic checks hang on it.
+    async fn observe_list(&mut self, containers: Vec<ListedContainer>) {
+        if self.state_mut().check_for_orphans(&containers) {
+            self.queue_reconcile();
+        }
+        orphans::remove_stray_containers(&self.ports, &self.state, &mut self.ctx, &containers);
+        self.sandbox_gc.collect_if_due(&self.ports, &self.state, &mut self.ctx);
+        self.tasks.forward_list(&self.ctx, containers);
+        if self.state.conditions().store_error.is_none() {
+            let room = self.ports.store.has_room().await;
+            if self.set_store_error(room.as_ref().err()) {
+                self.queue_reconcile();
+            }
+        }
+        if let Err(violation) = self.state.check_invariants() {
+            tracing::error!("the engine's state is inconsistent, which is a bug in Longshore: {violation}");
         }
     }
+}
+
+fn send_reply<T>(reply: Reply<T>, answer: Result<T, RequestError>) {
+    // The caller may have given up waiting.
+    let _ = reply.send(answer);
 }

@@ -1,4 +1,4 @@
-//! The way in: starts the engine, and asks things of it.
+//! The way into the engine: starts it, sends it commands, and runs queries on its state.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -9,12 +9,18 @@ use ractor::Actor;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
-use super::actor::{Engine, Setup};
-use super::checkpoint::LoadedState;
-use super::core::{Core, HostInfo, WorkloadRecord};
+use super::actor::{Args, EngineActor};
+use super::checkpoint::CheckpointWriter;
 use super::event_log::EventLog;
+use super::events::EventRecorder;
 use super::message::{Message, Reply};
-use super::mounts;
+use super::policy::drain_plan;
+use super::policy::selector::{self, Purpose};
+use super::publisher::Publisher;
+use super::queries::{containers, describe, images, status, views, why};
+use super::restore::{LoadedState, restore};
+use super::state::{HostInfo, State};
+use super::{commands, mounts};
 use crate::actor::{ActorName, Address, Sender, actor_span};
 use crate::base::clock::Now;
 use crate::model::{
@@ -26,8 +32,8 @@ use crate::ports::Ports;
 use crate::ports::store::StoreError;
 use crate::spec::{Config, Image, Name, Stack};
 
-/// How long a reader of the history waits for a slow disk.
-const CATCH_UP: Duration = Duration::from_secs(5);
+/// How long a reader of the events waits for a slow disk.
+const EVENT_COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -45,7 +51,7 @@ pub struct Options {
 
 impl Options {
     pub fn of(config: &Config) -> Options {
-        // The folder of a stack's source has no links in it either.
+        // The engine compares this with the folder of a stack's file, which has its links resolved too.
         let resolved = config.stacks_dir.as_ref().map(|dir| dir.canonicalize().unwrap_or_else(|_| dir.clone()));
         Options {
             stacks_dir: resolved.map(|dir| dir.to_string_lossy().into_owned()),
@@ -54,7 +60,7 @@ impl Options {
     }
 }
 
-/// A request that succeeds is on disk, and shows in every snapshot from then on.
+/// A command that succeeds is on disk, and shows in every snapshot from then on.
 #[derive(Clone)]
 pub struct EngineHandle {
     engine: Address<Message>,
@@ -69,38 +75,41 @@ impl EngineHandle {
     pub async fn start(
         ports: Ports,
         host_id: HostId,
-        Options { stacks_dir, port_address }: Options,
+        options: Options,
     ) -> Result<(EngineHandle, JoinHandle<()>), StartError> {
-        let (records, span) = (ports.store.scan(String::new()).await?, actor_span(&ActorName::named("engine")));
-        let mut contents = span.in_scope(|| LoadedState::of(&records));
-        if let Some((_, error)) = contents.unreadable.pop_first() {
+        let span = actor_span(&ActorName::named("engine"));
+        let records = ports.store.scan(String::new()).await?;
+        let mut loaded = span.in_scope(|| LoadedState::read(&records));
+        if let Some((_, error)) = loaded.unreadable.pop_first() {
             return Err(error.into());
         }
-        let (host, now) = (&ports.host, ports.clock.now());
-        let capabilities = ports.sandbox.capabilities();
-        let capacity = Capacity { gpus: u32::try_from(capabilities.gpus.len()).unwrap_or(u32::MAX), ..host.capacity() };
-        let setting = HostInfo {
-            host_id,
-            boot: host.boot_id(),
-            capacity,
-            capabilities,
-            stacks_dir,
-            port_address,
-            seed: host.entropy(),
-        };
-        let (ledger, mut core) = (contents.ledger.clone(), span.in_scope(|| Core::restore(now, setting, contents)));
-        let applied = ledger.workloads.values().flat_map(WorkloadRecord::specs).map(|spec| &**spec.task());
-        let tasks: Vec<_> = applied.chain(ledger.runs.values().map(|run| &*run.assignment.task)).collect();
-        core.learn_paths(&mounts::examine_paths(&ports, &tasks).await);
+        let events = EventRecorder::new(EventLog::restore(&records));
+        drop(records);
 
-        let (publisher, snapshots) = watch::channel(Arc::new(core.snapshot(now)));
+        let now = ports.clock.now();
+        let checkpoint = CheckpointWriter::new(loaded.checkpoint.clone());
+        let mut state = span.in_scope(|| restore(now, host_info(&ports, host_id, options), loaded));
+        let specs = state.workloads().values().flat_map(|workload| workload.specs());
+        let of_runs = state.runs().all().map(|run| &*run.assignment().task);
+        let tasks: Vec<_> = specs.map(|spec| &**spec.task()).chain(of_runs).collect();
+        let facts = mounts::examine_paths(&ports, &tasks).await;
+        state.record_mount_facts(&facts);
+
+        let publisher = Publisher::new(&state, status::host_status(&state, now));
+        let snapshots = publisher.subscribe();
+        let history = events.log.history();
         let sender = Sender::new(ports.clock.clone(), ports.tracer.clone());
-        let chronicle = EventLog::restore(&records);
-        let history = chronicle.history();
-        let setup = Setup { ports: ports.clone(), sender: sender.clone(), core, ledger, chronicle, publisher };
-        let (engine, running) = Actor::spawn(None, Engine, setup).await?;
+        let args = Args { ports: ports.clone(), sender: sender.clone(), state, checkpoint, events, publisher };
+        let (engine, running) = Actor::spawn(None, EngineActor, args).await?;
         Ok((EngineHandle { engine, ports, sender, snapshots, history }, running))
     }
+
+    /// Ends the engine and its children at once, as the death of the process would.
+    pub fn kill(&self) {
+        self.engine.kill();
+    }
+
+    // What the engine publishes.
 
     /// The latest status, and word of each change. Reading it never waits for the engine.
     pub fn snapshots(&self) -> watch::Receiver<Arc<Snapshot>> {
@@ -111,22 +120,28 @@ impl EngineHandle {
         self.snapshots.borrow().clone()
     }
 
-    /// Whoever has seen something happen expects to find its event, so this waits for those on their way to the disk.
+    /// The stored events. Whoever has seen something happen expects to find its event, so this first waits for the events
+    /// that are on their way to the disk.
     pub async fn history(&self) -> watch::Receiver<History> {
         let mut history = self.history.clone();
         if self.snapshot().host.store_error.is_none() {
-            let noted = history.borrow().noted;
-            drop(tokio::time::timeout(CATCH_UP, history.wait_for(|it| it.newest() >= noted)).await);
+            let emitted = history.borrow().noted;
+            let _ = tokio::time::timeout(EVENT_COMMIT_TIMEOUT, history.wait_for(|it| it.newest() >= emitted)).await;
         }
         history
     }
 
+    // Commands.
+
+    /// A dry run is the same command, on a copy of the state that is then dropped.
     pub async fn apply(&self, request: Apply) -> Result<ApplyResult, RequestError> {
-        let tasks: Vec<_> = request.stacks.iter().flat_map(Stack::workloads).map(|(_, it)| it.task().clone()).collect();
-        let tasks: Vec<_> = tasks.iter().map(|task| &**task).collect();
+        let specs: Vec<_> = request.stacks.iter().flat_map(Stack::workloads).map(|(_, spec)| spec).collect();
+        let tasks: Vec<_> = specs.iter().map(|spec| &**spec.task()).collect();
         let facts = mounts::examine(&self.ports, &tasks).await;
         if request.dry_run {
-            return self.look("Preview", |core, now| core.clone().apply(now, request, &facts)).await;
+            return self
+                .query("Preview", |state, now| commands::apply::apply(&mut state.clone(), now, request, &facts))
+                .await;
         }
         self.ask(|reply| Message::Apply(request, facts, reply)).await
     }
@@ -136,7 +151,8 @@ impl EngineHandle {
         self.ask(|reply| Message::Run(request, facts, reply)).await
     }
 
-    /// It is not stored and has no answer. A client repeats it for as long as the container awaits it.
+    /// Says that a client has attached to a container. This is not stored and has no answer, so the client repeats it for
+    /// as long as the container waits.
     pub fn attached(&self, attached: Attached) {
         self.sender.send(&self.engine, Message::Attached(attached));
     }
@@ -145,75 +161,30 @@ impl EngineHandle {
         self.ask(|reply| Message::Stop(request, reply)).await
     }
 
+    /// Stops one run alone, so that its daemon or service gets another.
     pub async fn stop_run(&self, run: RunId, reason: String) -> Result<(), RequestError> {
         self.ask(|reply| Message::StopRun(run, reason, reply)).await
-    }
-
-    pub async fn runs(&self, ids: Option<Vec<RunId>>) -> Result<Vec<RunView>, RequestError> {
-        self.look("Runs", move |core, _| Ok(core.run_views(ids.as_deref()))).await
-    }
-
-    pub async fn workload(&self, name: Name) -> Result<Option<WorkloadView>, RequestError> {
-        self.look("Workload", move |core, _| Ok(core.workload_view(&name))).await
-    }
-
-    pub async fn drain(&self, request: Drain) -> Result<(), RequestError> {
-        self.ask(|reply| Message::Drain(request, reply)).await
-    }
-
-    /// A drain for a host that is going down, and has `budget` for it.
-    pub async fn shut_down(&self, budget: Duration) -> Result<(), RequestError> {
-        self.ask(|reply| Message::ShutDown(budget, reply)).await
-    }
-
-    pub async fn drain_plan(&self) -> Result<DrainPlan, RequestError> {
-        self.look("PlanDrain", |core, _| Ok(core.drain_plan())).await
     }
 
     pub async fn restart(&self, request: Restart) -> Result<Selection, RequestError> {
         self.ask(|reply| Message::Restart(request, reply)).await
     }
 
-    pub async fn resolve(&self, target: String) -> Result<Selection, RequestError> {
-        self.look("Resolve", move |core, _| core.resolve(&target)).await
+    pub async fn drain(&self, request: Drain) -> Result<(), RequestError> {
+        self.ask(|reply| Message::Drain(request, reply)).await
     }
 
-    pub async fn why(&self, target: Option<String>) -> Result<Vec<Explanation>, RequestError> {
-        self.look("Why", move |core, now| core.why(now, target.as_deref())).await
+    /// Drains a host that is going down, and has `budget` for it.
+    pub async fn shut_down(&self, budget: Duration) -> Result<(), RequestError> {
+        self.ask(|reply| Message::ShutDown(budget, reply)).await
     }
 
-    pub async fn describe(&self, target: String) -> Result<Description, RequestError> {
-        self.look("Describe", move |core, now| core.describe(now, &target)).await
-    }
-
-    pub async fn exec_target(&self, target: String, container: Option<Name>) -> Result<RuntimeId, RequestError> {
-        self.look("Enter", move |core, _| core.exec_target(&target, container.as_ref())).await
-    }
-
-    /// An answer shows that the engine still takes its mail.
-    pub async fn ping(&self) -> Result<(), RequestError> {
-        self.look("Ping", |_, _| Ok(())).await
-    }
-
-    /// Ends the drain, unless its cause outranks `authority`. Says whether it did.
+    /// Ends the drain, unless its cause outranks `authority`. Returns whether it did.
     pub async fn resume(&self, authority: DrainCause) -> Result<bool, RequestError> {
         self.ask(|reply| Message::Resume(authority, reply)).await
     }
 
-    pub async fn log_sources(&self, selector: LogSelector) -> Result<LogSources, RequestError> {
-        self.look("LogSources", move |core, _| core.log_sources(&selector)).await
-    }
-
-    pub async fn needed_images(&self) -> Result<BTreeSet<Image>, RequestError> {
-        self.look("NeededImages", |core, _| Ok(core.needed_images())).await
-    }
-
-    /// Is this CSI driver present? Asking starts nothing.
-    pub async fn driver_presence(&self, name: Name) -> Result<Presence, RequestError> {
-        self.ask(|reply| Message::IsDriverPresent(name, reply)).await
-    }
-
-    /// Checks and starts in one step.
+    /// Starts the CSI driver unless it is present, and returns its presence.
     pub async fn ensure_driver(&self, name: Name) -> Result<Presence, RequestError> {
         self.ask(|reply| Message::EnsureDriver(name.clone(), reply)).await?;
         self.driver_presence(name).await
@@ -223,29 +194,88 @@ impl EngineHandle {
         self.ask(|reply| Message::Volume(name, action, reply)).await
     }
 
-    /// The usage shows in a later snapshot.
+    /// Has the usage of every published volume measured. The figures show in a later snapshot.
     pub async fn measure_volumes(&self) -> Result<(), RequestError> {
         self.ask(Message::MeasureVolumes).await
     }
 
-    /// Ends the engine and its children at once, as the death of the process would.
-    pub fn kill(&self) {
-        self.engine.kill();
+    // Queries.
+
+    /// Answers "is this CSI driver present?". Asking starts nothing.
+    pub async fn driver_presence(&self, name: Name) -> Result<Presence, RequestError> {
+        self.ask(|reply| Message::IsDriverPresent(name, reply)).await
+    }
+
+    /// The runs with these ids, or else all.
+    pub async fn runs(&self, ids: Option<Vec<RunId>>) -> Result<Vec<RunView>, RequestError> {
+        self.query("Runs", move |state, _| Ok(views::runs(state, ids.as_deref()))).await
+    }
+
+    pub async fn workload(&self, name: Name) -> Result<Option<WorkloadView>, RequestError> {
+        self.query("Workload", move |state, _| Ok(views::workload(state, &name))).await
+    }
+
+    pub async fn drain_plan(&self) -> Result<DrainPlan, RequestError> {
+        self.query("PlanDrain", |state, _| Ok(drain_plan::plan(state))).await
+    }
+
+    /// Finds what a target that the user has typed stands for.
+    pub async fn resolve(&self, target: String) -> Result<Selection, RequestError> {
+        self.query("Resolve", move |state, _| selector::resolve(state, &target, Purpose::Read)).await
+    }
+
+    pub async fn why(&self, target: Option<String>) -> Result<Vec<Explanation>, RequestError> {
+        self.query("Why", move |state, now| why::why(state, now, target.as_deref())).await
+    }
+
+    pub async fn describe(&self, target: String) -> Result<Description, RequestError> {
+        self.query("Describe", move |state, now| describe::describe(state, now, &target)).await
+    }
+
+    pub async fn exec_target(&self, target: String, container: Option<Name>) -> Result<RuntimeId, RequestError> {
+        self.query("Enter", move |state, _| containers::exec_target(state, &target, container.as_ref())).await
+    }
+
+    pub async fn log_sources(&self, selector: LogSelector) -> Result<LogSources, RequestError> {
+        self.query("LogSources", move |state, _| containers::log_sources(state, &selector)).await
+    }
+
+    pub async fn needed_images(&self) -> Result<BTreeSet<Image>, RequestError> {
+        self.query("NeededImages", |state, _| Ok(images::needed_images(state))).await
+    }
+
+    /// Succeeds if the engine still handles its messages.
+    pub async fn ping(&self) -> Result<(), RequestError> {
+        self.query("Ping", |_, _| Ok(())).await
     }
 
     /// Runs a query in the caller's task, so that a panic in it ends that task and not the engine.
-    pub(crate) async fn look<T>(
+    pub(crate) async fn query<T>(
         &self,
         name: &'static str,
-        query: impl FnOnce(&Core, Now) -> Result<T, RequestError>,
+        query: impl FnOnce(&State, Now) -> Result<T, RequestError>,
     ) -> Result<T, RequestError> {
-        let core = self.ask(|reply| Message::Look(name, reply)).await?;
-        query(&core, self.ports.clock.now())
+        let state = self.ask(|reply| Message::Query(name, reply)).await?;
+        query(&state, self.ports.clock.now())
     }
 
     async fn ask<T>(&self, message: impl FnOnce(Reply<T>) -> Message) -> Result<T, RequestError> {
         let (reply, answer) = oneshot::channel();
         self.sender.send(&self.engine, message(reply));
         answer.await.unwrap_or(Err(RequestError::Gone))
+    }
+}
+
+fn host_info(ports: &Ports, host_id: HostId, Options { stacks_dir, port_address }: Options) -> HostInfo {
+    let capabilities = ports.sandbox.capabilities();
+    let gpus = u32::try_from(capabilities.gpus.len()).unwrap_or(u32::MAX);
+    HostInfo {
+        host_id,
+        boot: ports.host.boot_id(),
+        capacity: Capacity { gpus, ..ports.host.capacity() },
+        capabilities,
+        stacks_dir,
+        port_address,
+        seed: ports.host.entropy(),
     }
 }

@@ -1,12 +1,12 @@
-//! What the engine can be told.
+//! The messages that the engine's actor takes.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::core::{Core, MountFacts};
 use super::runtime_watcher::RuntimeUpdate;
+use super::state::{MountFacts, State};
 use crate::actor::Traced;
 use crate::base::text::listed;
 use crate::model::{
@@ -20,33 +20,39 @@ pub type Reply<T> = oneshot::Sender<Result<T, RequestError>>;
 
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
+    // Commands, from the engine's handle.
     Apply(Apply, MountFacts, Reply<ApplyResult>),
     Run(RunTask, MountFacts, Reply<TaskId>),
-    Attached(Attached),
     Stop(Stop, Reply<Selection>),
     StopRun(RunId, String, Reply<()>),
+    Restart(Restart, Reply<Selection>),
     Drain(Drain, Reply<()>),
     ShutDown(Duration, Reply<()>),
-    Restart(Restart, Reply<Selection>),
     Resume(DrainCause, Reply<bool>),
-    /// Asks for the present state, for the query of this name. The caller runs the query itself.
-    Look(&'static str, Reply<Arc<Core>>),
-    IsDriverPresent(Name, Reply<Presence>),
     EnsureDriver(Name, Reply<()>),
     Volume(Name, VolumeAction, Reply<()>),
     MeasureVolumes(Reply<()>),
+
+    // Other messages from the handle.
+    /// Asks for the present state, for the query with this name. The caller runs the query itself.
+    Query(&'static str, Reply<Arc<State>>),
+    IsDriverPresent(Name, Reply<Presence>),
+    Attached(Attached),
+
+    // From the engine's children.
     Reported(Box<RunReport>),
     VolumeReported(Name, Box<VolumeReport>),
     Observed(RuntimeUpdate),
+
+    // From the engine itself: its timers, and the outcomes of the work that it has spawned.
+    Reconcile,
+    SaveEvents,
+    /// With whether the commit has succeeded.
+    EventsSaved(bool),
     NetworkRemoved(runtime::Result<()>),
     StrayRemoved(runtime::Result<()>),
-    /// With why a leftover is still there.
-    Swept(Option<String>),
-    /// It is time to write the history.
-    Chronicle,
-    /// With whether that has worked.
-    Chronicled(bool),
-    Reconcile,
+    /// With the error, if a sandbox could not be released.
+    SandboxesCollected(Option<String>),
 }
 
 impl From<RunReport> for Message {
@@ -61,59 +67,70 @@ impl From<(Name, VolumeReport)> for Message {
     }
 }
 
+impl From<RuntimeUpdate> for Message {
+    fn from(update: RuntimeUpdate) -> Message {
+        Message::Observed(update)
+    }
+}
+
 impl Traced for Message {
     fn kind(&self) -> &'static str {
-        if let Message::Look(question, _) = self { question } else { self.into() }
+        if let Message::Query(name, _) = self { name } else { self.into() }
     }
 
     fn detail(&self) -> String {
         match self {
             Message::Apply(request, ..) => listed(request.stacks.iter().map(|stack| &stack.name)),
-            Message::Attached(attached) => format!("{} {}", attached.task, attached.container),
-            Message::StopRun(run, ..) => run.to_string(),
             Message::Run(request, ..) => request.task.family.to_string(),
             Message::Stop(Stop { target, .. }, _) | Message::Restart(Restart { target, .. }, _) => {
                 format!("{:.64}", target.escape_default().to_string())
             }
+            Message::StopRun(run, ..) => run.to_string(),
             Message::IsDriverPresent(name, _) | Message::EnsureDriver(name, _) | Message::Volume(name, ..) => {
                 name.to_string()
             }
-            Message::VolumeReported(_, report) => {
-                listed([report.state.to_string()].into_iter().chain(report.doing.clone()))
-            }
-            Message::Reported(report) => {
-                let flags =
-                    [(report.ready, "ready"), (report.status_unknown, "unseen")].into_iter().filter(|(is, _)| *is);
-                let waiting = report.waiting.as_ref().map(|waiting| format!("waits for {}", waiting.code));
-                let stage = format!("attempt {} {}", report.run.attempt, report.stage);
-                listed([stage].into_iter().chain(flags.map(|(_, flag)| flag.to_owned())).chain(waiting))
-            }
-            Message::Observed(RuntimeUpdate::Happened(event)) => event.to_string(),
-            Message::Observed(RuntimeUpdate::Listed(listed_containers)) => {
-                format!("{} listed", listed_containers.len())
-            }
+            Message::Attached(attached) => format!("{} {}", attached.task, attached.container),
+            Message::Reported(report) => report_detail(report),
+            Message::VolumeReported(_, report) => match &report.doing {
+                Some(call) => format!("{}, {call}", report.state),
+                None => report.state.to_string(),
+            },
+            Message::Observed(RuntimeUpdate::Event(event)) => event.to_string(),
+            Message::Observed(RuntimeUpdate::Listed(containers)) => format!("{} listed", containers.len()),
             Message::Observed(RuntimeUpdate::Slow) => "Docker is slow".to_owned(),
             Message::Observed(RuntimeUpdate::Unreachable(_)) => "Docker is unreachable".to_owned(),
-            Message::NetworkRemoved(result) | Message::StrayRemoved(result) => {
-                result.as_ref().map_or_else(<&str>::from, |()| "done").to_owned()
-            }
-            Message::MeasureVolumes(_)
-            | Message::Drain(..)
+            Message::NetworkRemoved(Ok(())) | Message::StrayRemoved(Ok(())) => "done".to_owned(),
+            Message::NetworkRemoved(Err(error)) | Message::StrayRemoved(Err(error)) => <&str>::from(error).to_owned(),
+            Message::Drain(..)
             | Message::ShutDown(..)
-            | Message::Look(..)
-            | Message::Swept(_)
             | Message::Resume(..)
-            | Message::Chronicle
-            | Message::Chronicled(_)
-            | Message::Reconcile => String::new(),
+            | Message::MeasureVolumes(_)
+            | Message::Query(..)
+            | Message::Reconcile
+            | Message::SaveEvents
+            | Message::EventsSaved(_)
+            | Message::SandboxesCollected(_) => String::new(),
         }
     }
 
     fn task(&self) -> Option<TaskId> {
-        if let Message::Observed(RuntimeUpdate::Happened(event)) = self {
-            Some(event.identity.run.task.clone())
-        } else {
-            None
+        match self {
+            Message::Observed(RuntimeUpdate::Event(event)) => Some(event.identity.run.task.clone()),
+            _ => None,
         }
     }
+}
+
+fn report_detail(report: &RunReport) -> String {
+    let mut detail = format!("attempt {} {}", report.run.attempt, report.stage);
+    if report.ready {
+        detail += ", ready";
+    }
+    if report.status_unknown {
+        detail += ", unseen";
+    }
+    if let Some(waiting) = &report.waiting {
+        detail += &format!(", waits for {}", waiting.code);
+    }
+    detail
 }

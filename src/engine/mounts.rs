@@ -1,4 +1,5 @@
-//! Asks the host and Docker about the mounts of a request, before the engine sees it: the engine never waits for either.
+//! Asks the host and Docker about the mounts of a request. This runs in the caller's task, before the engine sees the
+//! request, because the engine never waits for either.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -6,28 +7,28 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::core::MountFacts;
+use super::state::MountFacts;
 use crate::ports::Ports;
 use crate::spec::TaskDefinition;
 
-/// A request is taken while Docker is away, and is then checked against the stored definitions alone.
-const DOCKER_PATIENCE: Duration = Duration::from_secs(3);
+/// A request is accepted while Docker is away, and its volumes are then checked against the stored definitions alone.
+const DOCKER_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// Finds out about the tasks' shared Docker volumes and their host paths.
 pub async fn examine(ports: &Ports, tasks: &[&TaskDefinition]) -> MountFacts {
     let names: BTreeSet<_> = tasks.iter().flat_map(|task| task.shared_volumes()).map(|(name, _)| name).collect();
     let mut questions = Vec::new();
     for name in names {
         questions.push(async move {
-            let volume = tokio::time::timeout(DOCKER_PATIENCE, ports.runtime.shared_volume(name)).await.ok()?.ok()?;
+            let volume = tokio::time::timeout(DOCKER_TIMEOUT, ports.runtime.shared_volume(name)).await.ok()?.ok()?;
             Some((name.clone(), volume))
         });
     }
-    MountFacts {
-        volumes: join_all(questions).await.into_iter().flatten().collect(),
-        ..examine_paths(ports, tasks).await
-    }
+    let volumes = join_all(questions).await.into_iter().flatten().collect();
+    MountFacts { volumes, ..examine_paths(ports, tasks).await }
 }
 
+/// Finds out which of the tasks' host paths are sockets or devices.
 pub async fn examine_paths(ports: &Ports, tasks: &[&TaskDefinition]) -> MountFacts {
     let paths: BTreeSet<_> = tasks.iter().flat_map(|task| task.host_paths()).collect();
     let mut questions = Vec::new();

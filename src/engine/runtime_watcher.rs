@@ -1,30 +1,31 @@
-//! The actor that listens to the runtime's events, and lists the host's containers to make up for those it misses.
+//! The actor that follows Docker's events, and lists the host's containers to make up for any event that it misses.
 
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use ractor::{Actor, ActorProcessingErr};
 use tokio::task::AbortHandle;
 
-use super::message;
 use crate::actor::{ActorContext, ActorName, Address, Envelope, Sender, Traced};
+use crate::base::backoff::Backoff;
 use crate::base::clock::{Moment, Roughly};
 use crate::model::TaskId;
-use crate::ports::runtime::{Event, ListedContainer, RuntimeError};
-use crate::ports::{Ports, runtime};
+use crate::ports::Ports;
+use crate::ports::runtime::{self, Event, ListedContainer, RuntimeError};
 use crate::telemetry::metrics;
 
 /// The longest that a lost event goes unnoticed.
 const LIST_INTERVAL: Duration = Duration::from_secs(10);
-/// Even a busy Docker lists its containers sooner.
+/// Even a busy Docker lists its containers sooner than this.
 const LIST_IS_SLOW: Duration = Duration::from_secs(3);
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(3);
+const RECONNECT_BACKOFF: Backoff = Backoff::doubling(Duration::from_millis(100), Duration::from_secs(3));
 
+/// What the watcher tells the engine.
 pub enum RuntimeUpdate {
-    Happened(Event),
+    Event(Event),
     Listed(Vec<ListedContainer>),
-    /// A list is overdue. Nothing is concluded from that, but the status should show it.
+    /// A list is overdue. Nothing is concluded from that, but the status shows it.
     Slow,
     Unreachable(RuntimeError),
 }
@@ -44,7 +45,7 @@ impl Traced for Message {
 
     fn detail(&self) -> String {
         match self {
-            Message::Listed(Ok(listed_containers)) => format!("{} listed", listed_containers.len()),
+            Message::Listed(Ok(containers)) => format!("{} listed", containers.len()),
             Message::Listed(Err(error)) => <&str>::from(error).to_owned(),
             Message::Happened(event) => event.to_string(),
             Message::Wake | Message::EventsEnded => String::new(),
@@ -56,147 +57,173 @@ impl Traced for Message {
     }
 }
 
-pub struct Watcher;
+/// `E` is the engine's message type.
+pub struct RuntimeWatcher<E>(PhantomData<fn(E)>);
 
-pub struct Setup {
-    pub ports: Ports,
-    pub sender: Sender,
-    pub engine: Address<message::Message>,
+impl<E> Default for RuntimeWatcher<E> {
+    fn default() -> RuntimeWatcher<E> {
+        RuntimeWatcher(PhantomData)
+    }
 }
 
-pub struct State {
+pub struct Args<E> {
+    pub ports: Ports,
+    pub sender: Sender,
+    pub engine: Address<E>,
+}
+
+pub struct Watcher<E> {
     ports: Ports,
     ctx: ActorContext<Message>,
-    engine: Address<message::Message>,
-    /// The subscription to events, and when it was made.
-    events: Option<(AbortHandle, Moment)>,
+    engine: Address<E>,
+    subscription: Option<Subscription>,
+    /// When the list that is under way was asked for.
     listing_since: Option<Moment>,
-    outage: Streak,
-    broken_streams: Streak,
-    retry: Duration,
+    failed_lists: FailureStreak,
+    broken_streams: FailureStreak,
+    /// How often the watcher has reconnected since a subscription last held.
+    reconnects: u32,
+}
+
+struct Subscription {
+    task: AbortHandle,
+    since: Moment,
 }
 
 /// A failure that repeats. It is logged when it begins, and once more, with its count, when it is over.
 #[derive(Default)]
-struct Streak(Option<(Moment, u64)>);
+struct FailureStreak {
+    since: Moment,
+    count: u64,
+}
 
-impl Streak {
-    /// Says whether this is the first.
+impl FailureStreak {
+    /// Counts a failure, and returns whether it is the first.
     fn count(&mut self, now: Moment) -> bool {
-        let (_, count) = self.0.get_or_insert((now, 0));
-        *count += 1;
-        *count == 1
+        if self.count == 0 {
+            self.since = now;
+        }
+        self.count += 1;
+        self.count == 1
     }
 
+    /// Ends the streak, and returns its length and its count if there was one.
     fn end(&mut self, now: Moment) -> Option<(Roughly, u64)> {
-        self.0.take().map(|(since, count)| (Roughly(now.since(since)), count))
+        let FailureStreak { since, count } = std::mem::take(self);
+        (count > 0).then_some((Roughly(now.since(since)), count))
     }
 }
 
-impl Actor for Watcher {
+impl<E: From<RuntimeUpdate> + Send + 'static> Actor for RuntimeWatcher<E> {
     type Msg = Envelope<Message>;
-    type State = State;
-    type Arguments = Setup;
+    type State = Watcher<E>;
+    type Arguments = Args<E>;
 
-    async fn pre_start(&self, me: Address<Message>, setup: Setup) -> Result<State, ActorProcessingErr> {
-        let Setup { ports, sender, engine } = setup;
-        let ctx = ActorContext::new(sender, ActorName::named("watcher"), me);
-        let (outage, broken_streams) = Default::default();
-        let mut state =
-            State { ports, ctx, engine, events: None, listing_since: None, outage, broken_streams, retry: FIRST_RETRY };
-        state.look();
-        Ok(state)
+    async fn pre_start(&self, me: Address<Message>, args: Args<E>) -> Result<Watcher<E>, ActorProcessingErr> {
+        let mut watcher = Watcher {
+            ports: args.ports,
+            ctx: ActorContext::new(args.sender, ActorName::named("watcher"), me),
+            engine: args.engine,
+            subscription: None,
+            listing_since: None,
+            failed_lists: FailureStreak::default(),
+            broken_streams: FailureStreak::default(),
+            reconnects: 0,
+        };
+        watcher.subscribe_and_list();
+        Ok(watcher)
     }
 
     async fn handle(
         &self,
         _: Address<Message>,
         envelope: Envelope<Message>,
-        state: &mut State,
+        watcher: &mut Watcher<E>,
     ) -> Result<(), ActorProcessingErr> {
-        let (message, handling) = state.ctx.open(envelope);
+        let (message, handling) = watcher.ctx.open(envelope);
         handling.span.in_scope(|| match message {
-            Message::Wake => state.wake(),
-            Message::Listed(result) => state.listed(result),
-            Message::Happened(event) => state.tell(RuntimeUpdate::Happened(event)),
-            Message::EventsEnded => state.events_ended(),
+            Message::Wake => watcher.wake(),
+            Message::Listed(result) => watcher.listed(result),
+            Message::Happened(event) => watcher.send(RuntimeUpdate::Event(event)),
+            Message::EventsEnded => watcher.events_ended(),
         });
         Ok(())
     }
 }
 
-impl State {
-    fn tell(&self, news: RuntimeUpdate) {
-        self.ctx.send(&self.engine, message::Message::Observed(news));
+impl<E: From<RuntimeUpdate> + Send + 'static> Watcher<E> {
+    fn send(&self, update: RuntimeUpdate) {
+        self.ctx.send(&self.engine, update.into());
     }
 
     fn wake(&mut self) {
-        let now = self.ports.clock.now().at;
-        match self.listing_since {
-            None => self.look(),
-            Some(since) if now.since(since) >= LIST_IS_SLOW && self.outage.0.is_none() => {
-                self.tell(RuntimeUpdate::Slow)
-            }
-            Some(_) => {}
+        let Some(since) = self.listing_since else { return self.subscribe_and_list() };
+        if self.ports.clock.now().at.since(since) >= LIST_IS_SLOW && self.failed_lists.count == 0 {
+            self.send(RuntimeUpdate::Slow);
         }
     }
 
-    fn look(&mut self) {
-        let (runtime, now) = (self.ports.runtime.clone(), self.ports.clock.now());
-        self.listing_since = Some(now.at);
-        if self.events.is_none() {
-            // From before the list, so that nothing falls between the two however late the stream connects.
+    fn subscribe_and_list(&mut self) {
+        let runtime = self.ports.runtime.clone();
+        let now = self.ports.clock.now();
+        if self.subscription.is_none() {
+            // The events are asked for from before the list, so none falls between the two however late the stream connects.
             let events = runtime.events(now.wall).take_while(|event| std::future::ready(event.is_ok()));
-            let events = events.filter_map(async |event| event.ok().map(Message::Happened));
-            self.events = Some((self.ctx.forward(events.chain(stream::iter([Message::EventsEnded]))), now.at));
+            let messages = events.filter_map(async |event| event.ok().map(Message::Happened));
+            let task = self.ctx.forward(messages.chain(stream::iter([Message::EventsEnded])));
+            self.subscription = Some(Subscription { task, since: now.at });
         }
+        self.listing_since = Some(now.at);
         self.ctx.spawn(async move { Message::Listed(runtime.list().await) });
         self.ctx.set_alarm(Some(now.at + LIST_IS_SLOW), Message::Wake);
     }
 
     fn events_ended(&mut self) {
-        self.events = None;
+        self.subscription = None;
         if self.broken_streams.count(self.ports.clock.now().at) {
             tracing::warn!("lost Docker's events, and will list the containers more often until they are back");
         }
-        self.look_again_soon();
+        // A list that is under way reconnects when it ends.
+        if self.listing_since.is_none() {
+            self.reconnect_soon();
+        }
     }
 
     fn listed(&mut self, result: runtime::Result<Vec<ListedContainer>>) {
         let now = self.ports.clock.now().at;
         self.listing_since = None;
         metrics::docker_called("list", result.as_ref().err().map(<&str>::from));
-        if let Err(error) = &result {
-            if self.outage.count(now) {
-                tracing::warn!("cannot reach Docker, and will keep trying: {error}");
-            }
-        } else if let Some((span, failures)) = self.outage.end(now) {
-            tracing::info!("Docker is back, after {failures} failed attempts in {span}");
-        }
-        // A stream to an engine that does not answer may be dead without ever ending.
-        if let Some((events, _)) = self.events.take_if(|_| result.is_err()) {
-            events.abort();
-        }
-        self.tell(result.map_or_else(RuntimeUpdate::Unreachable, RuntimeUpdate::Listed));
-        match self.events {
-            None => self.look_again_soon(),
-            Some((_, since)) => {
-                if now.since(since) >= LIST_INTERVAL {
-                    self.retry = FIRST_RETRY;
-                    if let Some((span, breaks)) = self.broken_streams.end(since) {
-                        tracing::info!("Docker's events are back, after {breaks} broken streams in {span}");
-                    }
+        match result {
+            Ok(containers) => {
+                if let Some((span, failures)) = self.failed_lists.end(now) {
+                    tracing::info!("Docker is back, after {failures} failed attempts in {span}");
                 }
-                self.ctx.set_alarm(Some(now + LIST_INTERVAL), Message::Wake);
+                self.send(RuntimeUpdate::Listed(containers));
+            }
+            Err(error) => {
+                if self.failed_lists.count(now) {
+                    tracing::warn!("cannot reach Docker, and will keep trying: {error}");
+                }
+                // A stream from a Docker that does not answer may be dead without ever ending.
+                if let Some(subscription) = self.subscription.take() {
+                    subscription.task.abort();
+                }
+                self.send(RuntimeUpdate::Unreachable(error));
             }
         }
+
+        let Some(Subscription { since, .. }) = self.subscription else { return self.reconnect_soon() };
+        if now.since(since) >= LIST_INTERVAL {
+            self.reconnects = 0;
+            if let Some((span, breaks)) = self.broken_streams.end(since) {
+                tracing::info!("Docker's events are back, after {breaks} broken streams in {span}");
+            }
+        }
+        self.ctx.set_alarm(Some(now + LIST_INTERVAL), Message::Wake);
     }
 
-    /// A list that is under way will see to this when it ends.
-    fn look_again_soon(&mut self) {
-        if self.listing_since.is_none() {
-            self.ctx.set_alarm(Some(self.ports.clock.now().at + self.retry), Message::Wake);
-            self.retry = (self.retry * 2).min(LONGEST_RETRY);
-        }
+    fn reconnect_soon(&mut self) {
+        self.ctx.set_alarm(Some(self.ports.clock.now().at + RECONNECT_BACKOFF.delay(self.reconnects)), Message::Wake);
+        self.reconnects = self.reconnects.saturating_add(1);
     }
 }

@@ -1,29 +1,34 @@
 //! Spaces out the engine's passes on a busy host.
 //!
-//! A pass looks at every run, and every run sends a few reports, so a pass for each report would cost the square of
-//! their number. Spaced in proportion to that number, passes take the same share of a core at any size.
+//! A pass can visit every run, and every run sends a few reports, so a pass for each report would cost the square of their
+//! number. When passes are spaced in proportion to that number, they take the same share of a core at any size.
 
 use std::time::Duration;
 
 use crate::base::clock::Moment;
 
-const PAUSE_PER_RUN: Duration = Duration::from_millis(1);
-/// So many may come without a pause, which is more than the life of one task takes.
+const INTERVAL_PER_RUN: Duration = Duration::from_millis(1);
+/// So many passes may come without a delay, which is more than the life of one task takes.
 const BURST: u32 = 12;
 
+/// A token bucket that holds [`BURST`] passes, and gains one in each interval.
 #[derive(Default)]
 pub struct ReconcileThrottle {
-    /// When the passes so far would have been over, had each taken its pause.
-    rested_at: Moment,
-    /// The earliest moment for the next.
-    pub next: Moment,
+    full_at: Moment,
+    next_pass_at: Moment,
 }
 
 impl ReconcileThrottle {
-    pub fn passed(&mut self, now: Moment, runs: usize) {
-        let pause = PAUSE_PER_RUN * u32::try_from(runs).unwrap_or(u32::MAX);
-        self.rested_at = (self.rested_at.max(now) + pause).min(now + pause * BURST);
-        self.next = now + self.rested_at.since(now).saturating_sub(pause * (BURST - 1));
+    /// Counts a pass over so many runs.
+    pub fn count_pass(&mut self, now: Moment, runs: usize) {
+        let interval = INTERVAL_PER_RUN * u32::try_from(runs).unwrap_or(u32::MAX);
+        self.full_at = (self.full_at.max(now) + interval).min(now + interval * BURST);
+        self.next_pass_at = now + self.full_at.since(now).saturating_sub(interval * (BURST - 1));
+    }
+
+    /// The earliest moment for the next pass.
+    pub fn next_pass_at(&self) -> Moment {
+        self.next_pass_at
     }
 }
 
@@ -32,14 +37,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_long_run_of_passes_is_slowed_and_a_rest_ends_that() {
-        let (mut pace, mut now, pause) = (ReconcileThrottle::default(), Moment::default(), PAUSE_PER_RUN * 500);
+    fn only_a_long_series_of_passes_is_slowed_and_a_rest_ends_that() {
+        let interval = INTERVAL_PER_RUN * 500;
+        let mut throttle = ReconcileThrottle::default();
+        let mut now = Moment::default();
         for pass in 1..100 {
-            pace.passed(now, 500);
-            assert_eq!(pace.next.since(now), if pass < BURST { Duration::ZERO } else { pause });
-            now = pace.next;
+            throttle.count_pass(now, 500);
+            assert_eq!(throttle.next_pass_at().since(now), if pass < BURST { Duration::ZERO } else { interval });
+            now = throttle.next_pass_at();
         }
-        pace.passed(now + pause, 500);
-        assert_eq!(pace.next, now + pause);
+        throttle.count_pass(now + interval, 500);
+        assert_eq!(throttle.next_pass_at(), now + interval);
     }
 }

@@ -87,6 +87,11 @@ pub struct RunId {
 }
 
 impl RunId {
+    /// The range in which every attempt of the task lies.
+    pub fn all_of(task: &TaskId) -> std::ops::RangeInclusive<RunId> {
+        RunId { task: task.clone(), attempt: 0 }..=RunId { task: task.clone(), attempt: u32::MAX }
+    }
+
     /// For the name of a file or a unit, in which a slash or a hyphen would mean something.
     pub fn flat(&self) -> String {
         format!("{}_{}", self.task, self.attempt)

@@ -136,7 +136,7 @@ impl StopCode {
     }
 
     /// Whether the run brought this on itself, so that a restart policy has a say in what follows.
-    pub fn is_own_doing(self) -> bool {
+    pub fn is_failure(self) -> bool {
         use StopCode::*;
         match self {
             Exited | OutOfMemory | Vanished | PullFailed | StartFailed | DependencyFailed | StartTimeout

@@ -1,6 +1,7 @@
 //! The status that the engine publishes. This is the JSON of `ps` and `status`: add to it, and change nothing.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use strum::Display;
@@ -14,12 +15,12 @@ use crate::spec::{Cpu, Image, Limit, Memory, Name, Protocol, Resources};
 pub struct Snapshot {
     pub host: HostStatus,
     /// Daemons, services, jobs and one-offs, in that order.
-    pub tasks: Vec<TaskStatus>,
+    pub tasks: Vec<Arc<TaskStatus>>,
 }
 
 impl Snapshot {
     pub fn task(&self, id: &TaskId) -> Option<&TaskStatus> {
-        self.tasks.iter().find(|task| task.id == *id)
+        self.tasks.iter().find(|task| task.id == *id).map(Arc::as_ref)
     }
 
     pub fn workload(&self, name: &Name) -> Option<&WorkloadStatus> {
@@ -33,7 +34,7 @@ impl Snapshot {
     /// The same without the workloads, the volumes and the other tasks.
     pub fn about(&self, task: &TaskId) -> Snapshot {
         let host = HostStatus { workloads: Vec::new(), volumes: Vec::new(), ..self.host.clone() };
-        Snapshot { host, tasks: self.task(task).into_iter().cloned().collect() }
+        Snapshot { host, tasks: self.tasks.iter().filter(|each| each.id == *task).cloned().collect() }
     }
 }
 

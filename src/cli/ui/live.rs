@@ -38,7 +38,10 @@ impl View {
     }
 
     pub fn update(&mut self, snapshot: &Arc<Snapshot>, hint: &'static str) {
-        self.narrator.news(&snapshot.host, snapshot.tasks.iter()).iter().for_each(|news| self.event(news));
+        self.narrator
+            .news(&snapshot.host, snapshot.tasks.iter().map(AsRef::as_ref))
+            .iter()
+            .for_each(|news| self.event(news));
         self.dashboard.iter_mut().for_each(|dashboard| dashboard.update(snapshot.clone(), hint));
     }
 

@@ -126,7 +126,7 @@ fn states(tasks: &[&TaskStatus]) -> String {
 fn reason(task: &TaskStatus) -> Option<(String, bool)> {
     use WaitCode::*;
     let is_routine = match (&task.stop_reason, &task.waiting) {
-        (Some(why), _) => !why.code.is_own_doing() && task.state != State::Stopped,
+        (Some(why), _) => !why.code.is_failure() && task.state != State::Stopped,
         (None, Some(waiting)) => {
             let codes =
                 [Secret, Image, Daemon, Service, Job, Network, Probe, Predecessor, Dependency, Health, Listening, Exit];

@@ -75,7 +75,7 @@ impl<F: Fn(&TaskStatus) -> bool> Watch<F> {
 
     fn tell(&mut self) {
         let Some(snapshot) = self.untold.take() else { return };
-        let tasks = || snapshot.tasks.iter().filter(|task| (self.matters)(task));
+        let tasks = || snapshot.tasks.iter().map(AsRef::as_ref).filter(|task| (self.matters)(task));
         self.narrator.news(&snapshot.host, tasks()).into_iter().for_each(|news| self.bars.tell(news));
         self.bars.show(tasks());
         self.tell_at = Instant::now() + PACE;

@@ -74,6 +74,6 @@ impl Api {
                 })?;
             Some(TaskUsage { id: task.id.clone(), at: SystemClock.now().wall, cpu_nanos, memory_bytes })
         };
-        join_all(self.engine.snapshot().tasks.iter().map(of)).await.into_iter().flatten().collect()
+        join_all(self.engine.snapshot().tasks.iter().map(|task| of(task))).await.into_iter().flatten().collect()
     }
 }

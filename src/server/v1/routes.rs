@@ -69,7 +69,13 @@ async fn status(State(api): State<Api>) -> Json<HostStatus> {
 async fn tasks(State(api): State<Api>, QueryParams(query): QueryParams<TasksQuery>) -> Answer<Vec<TaskStatus>> {
     let all = query.all;
     Ok(Json(
-        api.engine.snapshot().tasks.iter().filter(|task| all || task.state != model::State::Stopped).cloned().collect(),
+        api.engine
+            .snapshot()
+            .tasks
+            .iter()
+            .filter(|task| all || task.state != model::State::Stopped)
+            .map(|task| (**task).clone())
+            .collect(),
     ))
 }
 

@@ -337,7 +337,7 @@ fn a_query_that_panics_leaves_the_engine_running() {
         tokio::spawn(run::supervise(world.clone()));
         let agent = world.until(|state| state.agent.clone()).await;
         let asker = agent.clone();
-        let query = async move { asker.look::<()>("Bug", |_, _| std::panic::resume_unwind(Box::new("a bug"))).await };
+        let query = async move { asker.query::<()>("Bug", |_, _| std::panic::resume_unwind(Box::new("a bug"))).await };
         assert!(tokio::spawn(query).await.is_err_and(|error| error.is_panic()));
         assert!(agent.ping().await.is_ok());
     });

@@ -216,7 +216,10 @@ async fn ended(
             snapshots = client.watch(Some(id.clone()));
             continue;
         }
-        let Some(task) = snapshot?.and_then(|mut snapshot| snapshot.tasks.pop()) else { break };
+        let Some(task) = snapshot?.and_then(|mut snapshot| snapshot.tasks.pop()).map(std::sync::Arc::unwrap_or_clone)
+        else {
+            break;
+        };
         status.send_replace(Some(task.clone()));
         bars.show([&task].into_iter());
         if task.state == State::Stopped {

@@ -100,7 +100,7 @@ fn row(task: &TaskStatus, model: &Model, now: Timestamp) -> Row<'static> {
     let (state, color) = match task.state {
         State::Running if task.ready => ("ready".to_owned(), Color::Green),
         State::Stopped if task.exit_code == Some(0) => ("done".to_owned(), Color::DarkGray),
-        State::Stopped if task.stop_reason.as_ref().is_some_and(|why| !why.code.is_own_doing()) => {
+        State::Stopped if task.stop_reason.as_ref().is_some_and(|why| !why.code.is_failure()) => {
             (task.state.to_string(), Color::DarkGray)
         }
         State::Stopped | State::Unknown => (task.state.to_string(), Color::Red),

@@ -59,7 +59,7 @@ impl Model {
         let last_jobs: BTreeMap<_, _> =
             tasks().filter(|it| it.kind == Kind::Job).map(|it| (&it.name, &it.id)).collect();
         let stays = |task: &TaskStatus| task.kind == Kind::Daemon || last_jobs.get(&task.name) == Some(&&task.id);
-        tasks().filter(|task| task.state != State::Stopped || stays(task)).collect()
+        tasks().filter(|task| task.state != State::Stopped || stays(task)).map(AsRef::as_ref).collect()
     }
 
     fn select(&mut self, step: isize) {

@@ -1,0 +1,106 @@
+//! `restart`: replaces the runs of a daemon or a service as a changed definition would, and runs a job again.
+
+use super::feasibility;
+use crate::base::clock::Now;
+use crate::engine::policy::selector::{self, Purpose};
+use crate::engine::state::{State, WorkloadRecord};
+use crate::model::{Kind, RequestError, Restart, Selection, StopCode};
+use crate::spec::{Name, Problem, Problems};
+
+pub fn restart(state: &mut State, now: Now, request: &Restart) -> Result<Selection, RequestError> {
+    let targets: Vec<_> = [&request.target].into_iter().chain(&request.others).collect();
+    let selection = selector::resolve_all(state, &targets, Purpose::Restart)?;
+    if state.is_draining() {
+        return Err(RequestError::Drained);
+    }
+
+    let tasks: Vec<_> = state.runs().all().filter(|run| selection.tasks.contains(&run.id().task)).cloned().collect();
+    for task in tasks {
+        let label = task.label();
+        if task.is_one_off() {
+            return Err(invalid(format!(
+                "{label} is a one-off, which runs only once; start another with `longshore run`"
+            )));
+        }
+        if task.has_ended() || task.kind() == Kind::Job {
+            return Err(invalid(format!("restart {}, rather than {label}", task.name())));
+        }
+        state.stop_run(now, task.id(), StopCode::Requested.because("restarted by request"));
+    }
+
+    for name in &selection.workloads {
+        let workload = &state.workloads()[name];
+        if workload.is_being_removed() {
+            let message = format!("{} is being removed; apply its stack to keep it", workload.label());
+            return Err(RequestError::InUse(message));
+        }
+        // To restart a stack is not to migrate again, so a job that has succeeded runs only if it is named itself.
+        let is_finished_job = workload.kind() == Kind::Job && workload.status.is_stable;
+        let is_named = targets.iter().any(|target| target.trim_start_matches("job/") == name.as_str());
+        if is_named || !is_finished_job {
+            restart_workload(state, now, name)?;
+        }
+    }
+    Ok(selection)
+}
+
+fn invalid(message: String) -> RequestError {
+    Problems::from(Problem::new("", message)).into()
+}
+
+/// Begins a rollout of the definition in force, under a new generation.
+pub fn restart_workload(state: &mut State, now: Now, name: &Name) -> Result<(), RequestError> {
+    let mut next = WorkloadRecord::clone(&state.workloads()[name]);
+    next.desired.definition += u32::from(next.is_rolled_back());
+    next.begin_rollout(seems_to_work(state, &next));
+    next.desired.stop = None;
+    next.desired.revision += 1;
+    next.status.generation += 1;
+    next.demand();
+    try_again(state, now, &next, Retry::Everything);
+    state.put_workload(next.clone());
+    match feasibility::check(state, &next) {
+        Some(problem) => Err(Problems::from(problem.under(&next.spec().field(name))).into()),
+        None => Ok(()),
+    }
+}
+
+/// Whether a first definition has started and has never failed. Though not yet stable, it is better to roll back to than
+/// nothing.
+pub fn seems_to_work(state: &State, workload: &WorkloadRecord) -> bool {
+    if workload.is_rolling_out() || workload.kind() == Kind::Job {
+        return false;
+    }
+    let mut current = state.runs().of_workload(&workload.name).filter(|run| workload.is_current(run));
+    let has_started = current.clone().any(|run| run.is_live() && run.report.started_at.is_some());
+    has_started && !current.any(|run| run.has_failed() || run.record.history.failures > 0)
+}
+
+/// Which outcomes of a workload's ended runs stop counting when the user tries again.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Retry {
+    /// Only those of earlier definitions. The workload is ready, and keeps its history for `why`.
+    EarlierDefinitions,
+    /// Also the failures of the present definition. A job that has succeeded does not run again.
+    Failures,
+    Everything,
+}
+
+/// Ends the back-off of the workload's runs, and lets its restart policy start over.
+pub fn try_again(state: &mut State, now: Now, workload: &WorkloadRecord, retry: Retry) {
+    let runs: Vec<_> = state.runs().of_workload(&workload.name).cloned().collect();
+    for run in runs {
+        if run.has_ended() {
+            let is_ignored = match retry {
+                Retry::EarlierDefinitions => false,
+                Retry::Failures => !(run.kind() == Kind::Job && run.has_succeeded()),
+                Retry::Everything => true,
+            };
+            if is_ignored || !workload.is_current(&run) {
+                state.ignore_outcome(run.id());
+            }
+        } else if !run.is_serving() {
+            state.reset_failures(now, run.id());
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Creates the next run of a slot, for the replica and rollout controllers.
+
+use std::sync::Arc;
+
+use crate::base::clock::Now;
+use crate::engine::policy::{dependencies, drivers, restart, volumes};
+use crate::engine::state::{RunRecord, State, TrackedRun, WorkloadRecord, readiness};
+use crate::model::{AllocatedResources, Assignment, DesiredState, Kind, RunId, StopCode, StopReason};
+
+/// The workloads as they are now, for a controller that changes the state as it goes through them. Daemons come first, so
+/// that their runs are older than those of every task that is created in the same pass.
+pub fn daemons_first(state: &State) -> Vec<Arc<WorkloadRecord>> {
+    let mut workloads: Vec<_> = state.workloads().values().cloned().collect();
+    workloads.sort_by_key(|workload| workload.kind());
+    workloads
+}
+
+/// Adds a pending run to the replica's slot, unless the restart policy or the workload's status forbids one.
+pub fn create_run(state: &mut State, now: Now, workload: &WorkloadRecord, replica: u32) {
+    let spec = workload.spec();
+    let slot = state.runs().slot(&workload.name, replica);
+    let is_finished_job = workload.kind() == Kind::Job && workload.status.is_stable;
+    let is_replacement = slot.any(TrackedRun::is_live);
+    if is_finished_job || workload.status.is_incomplete || (drivers::is_idle(state, workload) && !is_replacement) {
+        return;
+    }
+    let Some(history) = restart::next_history(workload, slot) else { return };
+    let Some(volumes) = volumes::bind(state, spec.task(), spec.volumes()) else { return };
+
+    // A daemon keeps its id for life. A service's next task is a new task, as in ECS.
+    let id = match slot.newest(|_| true).map(|last| last.id().clone()) {
+        Some(last) if workload.kind() == Kind::Daemon => RunId { task: last.task, attempt: last.attempt + 1 },
+        _ => state.new_run_id(),
+    };
+    let assignment = Assignment {
+        run: id,
+        kind: workload.kind(),
+        name: workload.name.clone(),
+        task: spec.task().clone(),
+        readiness: readiness(spec),
+        workload_ref: Some(workload.reference(replica)),
+        driver: spec.driver().cloned(),
+        volumes,
+        allocated: AllocatedResources::default(),
+        attach: Vec::new(),
+        port_address: workload.status.uses_port_address.then_some(state.host_info().port_address),
+        desired: DesiredState::Wait,
+    };
+    let not_before = now.at + restart::delay(spec.restart(), history.failures, state.rng());
+    let (needs, peers) = dependencies::split_needs(state, spec.needs());
+    let record =
+        RunRecord { replica, needs, peers, not_before, history, ..RunRecord::new(now, assignment, state.next_seq()) };
+    state.add_run(now, record.into(), None);
+}
+
+/// The reason of a run that gives way to another definition.
+pub fn replaced() -> StopReason {
+    StopCode::Replaced.because("replaced by a new definition")
+}

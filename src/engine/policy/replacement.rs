@@ -1,0 +1,156 @@
+//! Whether a service's new task may start beside the old one, or the old one must stop first.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{capacity, volumes, writers};
+use crate::engine::state::{State, TrackedRun, WorkloadRecord};
+use crate::model::Kind;
+use crate::spec::{Name, Resources, Update};
+
+/// Why an old task has to exit before its replacement starts.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum StopsFirst {
+    /// The one-writer rule, with the data that both tasks write to.
+    #[error("only one can write to {0}")]
+    OneWriter(String),
+    #[error("it has `update: replace`")]
+    Requested,
+    /// A host port or an interface that both tasks claim.
+    #[error("only one can have {0}")]
+    ExclusiveResource(String),
+    #[error("only one can have volume {0}")]
+    ExclusiveVolume(Name),
+    #[error("maximumPercent allows no task beyond the count")]
+    NoSurgeAllowed,
+    /// The host cannot hold a task beyond the count. This holds what is lacking.
+    #[error("one more task {0}")]
+    NoCapacity(String),
+}
+
+/// The runs that a rollout has yet to tell to stop, in the order of their ids.
+pub fn outdated_runs<'a>(state: &'a State, workload: &WorkloadRecord) -> Vec<&'a TrackedRun> {
+    let mut runs: Vec<_> =
+        state.runs().of_workload(&workload.name).filter(|run| workload.needs_replacing(run)).collect();
+    runs.sort_by_key(|run| run.id());
+    runs
+}
+
+/// The services that have a live task of an earlier definition.
+pub fn services_in_rollout(state: &State) -> impl Iterator<Item = &WorkloadRecord> {
+    state
+        .workloads_of_kind(Kind::Service)
+        .filter(|service| state.runs().of_workload(&service.name).any(|run| run.is_live() && !service.is_current(run)))
+}
+
+/// Why the old task has to go before the new one starts, although the default minimum of healthy tasks would keep it.
+pub fn why_stops_first(state: &State, service: &WorkloadRecord, old: &TrackedRun) -> Option<StopsFirst> {
+    if let Some(why) = why_cannot_overlap(state, service, old) {
+        return Some(why);
+    }
+    // A minimum that the user has stated is kept even if the rollout then has to wait.
+    if service.spec().bounds().minimum_healthy_percent.is_some() {
+        return None;
+    }
+    why_cannot_surge(state, service, old)
+}
+
+/// How many of the service's tasks must stay healthy while `old` is replaced.
+pub fn minimum_healthy(state: &State, service: &WorkloadRecord, old: &TrackedRun) -> usize {
+    let minimum = service.spec().bounds().least(service.count());
+    if why_stops_first(state, service, old).is_some() {
+        minimum.min((service.count() as usize).saturating_sub(1))
+    } else {
+        minimum
+    }
+}
+
+/// Why the old task and the new one cannot run at the same time.
+fn why_cannot_overlap(state: &State, service: &WorkloadRecord, old: &TrackedRun) -> Option<StopsFirst> {
+    let spec = service.spec();
+    if let Some(data) = writers::guarded_data(state, service, old) {
+        return Some(StopsFirst::OneWriter(data.to_string()));
+    }
+    if spec.update() == Some(Update::Replace) {
+        return Some(StopsFirst::Requested);
+    }
+    let held = old.resources.exclusives().map(|resource| (resource, ())).collect();
+    if let Some(clash) = Resources::of(spec.task()).exclusives().find(|wanted| wanted.holder_in(&held).is_some()) {
+        return Some(StopsFirst::ExclusiveResource(clash.to_string()));
+    }
+    for new in volumes::bind(state, spec.task(), spec.volumes())?.into_values() {
+        let access = state.volumes()[&new.volume].record.spec.access;
+        if old.binding(&new.volume).is_some_and(|old| !access.allows_both([new.read_only, old.read_only])) {
+            return Some(StopsFirst::ExclusiveVolume(new.volume));
+        }
+    }
+    None
+}
+
+/// Why the service can never have a task beyond its count, even once the one-offs have ended.
+pub fn why_cannot_surge(state: &State, service: &WorkloadRecord, old: &TrackedRun) -> Option<StopsFirst> {
+    if service.spec().bounds().surge(service.count()) == 0 {
+        return Some(StopsFirst::NoSurgeAllowed);
+    }
+    let mut reserved = capacity::eventually_reserved_by_daemons(state, None);
+    for other in state.workloads_of_kind(Kind::Service).filter(|other| !other.is_stopped()) {
+        let mut each = Resources::of(other.spec().task());
+        if other.name == service.name {
+            each.cover(&old.resources);
+        }
+        reserved.add(other.label(), &each.times(other.count()));
+    }
+    // The larger of the two tasks is counted above, so the surge adds the smaller.
+    let new = Resources::of(service.spec().task());
+    let extra = Resources {
+        cpu: new.cpu.min(old.resources.cpu),
+        memory: new.memory.min(old.resources.memory),
+        gpus: new.gpus.min(old.resources.gpus),
+        ..Resources::default()
+    };
+    let shortage = capacity::find_shortage(state.host_info().capacity, &reserved.total, &extra)?;
+    Some(StopsFirst::NoCapacity(reserved.explain(shortage)))
+}
+
+/// Which new tasks may start beside an old one, for each service in a rollout.
+pub struct Surge(BTreeMap<Name, Allowance>);
+
+struct Allowance {
+    /// How many more tasks `maximumPercent` allows.
+    left: usize,
+    /// The replicas whose live tasks can all run beside a new one.
+    replicas: BTreeSet<u32>,
+}
+
+impl Surge {
+    pub fn of(state: &State) -> Surge {
+        Surge(services_in_rollout(state).map(|service| (service.name.clone(), allowance(state, service))).collect())
+    }
+
+    pub fn allows(&self, new: &TrackedRun) -> bool {
+        self.0.get(new.name()).is_some_and(|allowed| allowed.left > 0 && allowed.replicas.contains(&new.record.replica))
+    }
+
+    /// Counts a task that has just been admitted.
+    pub fn take(&mut self, new: &TrackedRun) {
+        if self.allows(new)
+            && let Some(allowance) = self.0.get_mut(new.name())
+        {
+            allowance.left -= 1;
+        }
+    }
+}
+
+fn allowance(state: &State, service: &WorkloadRecord) -> Allowance {
+    let mut allowance = Allowance { left: service.spec().bounds().surge(service.count()), replicas: BTreeSet::new() };
+    for (replica, slot) in state.runs().slots(service) {
+        let live: Vec<_> = slot.iter().filter(|run| run.is_live()).collect();
+        let within_count = usize::from(replica < service.count());
+        allowance.left = allowance.left.saturating_sub(live.len().saturating_sub(within_count));
+        let may_overlap =
+            |old: &&TrackedRun| !service.is_up_to_date(old) && why_cannot_overlap(state, service, old).is_none();
+        if !live.is_empty() && live.iter().all(may_overlap) {
+            allowance.replicas.insert(replica);
+        }
+    }
+    allowance
+}

@@ -1,0 +1,155 @@
+//! One run as the engine sees it: its record, its task actor's latest report, and the words for its states.
+//!
+//! ```text
+//!  pending ── admitted ──► live ─────────────────────────► ended ──► removed
+//!     │                    staying ── stop ──► leaving       ▲
+//!     └── stop ──► leaving ──────────────────────────────────┘
+//! ```
+
+use std::sync::Arc;
+
+use super::{Label, RunRecord, Wait};
+use crate::base::clock::Moment;
+use crate::model::{Assignment, Binding, DesiredState, Kind, RunId, RunReport, Selection, Stage, StopReason, Waiting};
+use crate::spec::{Name, Resources};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TrackedRun {
+    pub record: Arc<RunRecord>,
+    pub report: Arc<RunReport>,
+    /// What the run reserves while it is live.
+    pub resources: Resources,
+    /// Why the engine holds the run back. Each pass works this out again.
+    pub wait: Option<Wait>,
+    /// When this agent learned that the run had ended.
+    pub ended_at: Moment,
+    /// When this agent last saw the run become ready.
+    pub ready_at: Moment,
+    /// The run is ready, but has not yet been so for its `rollout.settle`.
+    pub is_settling: bool,
+}
+
+impl TrackedRun {
+    pub fn assignment(&self) -> &Assignment {
+        &self.record.assignment
+    }
+
+    pub fn id(&self) -> &RunId {
+        &self.assignment().run
+    }
+
+    /// The workload's name, or a one-off's family.
+    pub fn name(&self) -> &Name {
+        &self.assignment().name
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.assignment().kind
+    }
+
+    pub fn desired(&self) -> &DesiredState {
+        &self.assignment().desired
+    }
+
+    pub fn is_daemon(&self) -> bool {
+        self.kind() == Kind::Daemon
+    }
+
+    pub fn is_one_off(&self) -> bool {
+        self.kind() == Kind::Task
+    }
+
+    pub fn label(&self) -> Label {
+        match self.kind() {
+            Kind::Daemon | Kind::Job => Label::Workload(self.kind(), self.name().clone()),
+            Kind::Service | Kind::Task => Label::Task(self.name().clone(), self.id().task.clone()),
+        }
+    }
+
+    /// Whether the run waits to be admitted.
+    pub fn is_pending(&self) -> bool {
+        !self.record.admitted && !self.is_leaving() && !self.has_ended()
+    }
+
+    /// Whether the run is pending and has its images and secrets, so that it could be admitted now.
+    pub fn is_prepared(&self) -> bool {
+        self.is_pending() && *self.desired() == DesiredState::Prepare && self.report.stage == Stage::Prepared
+    }
+
+    /// Whether the run holds its resources and depends on its daemons. One that is stopping, or whose status is unknown,
+    /// still does.
+    pub fn is_live(&self) -> bool {
+        self.record.admitted && !self.has_ended()
+    }
+
+    /// Whether the run has been told to stop, or to be removed.
+    pub fn is_leaving(&self) -> bool {
+        self.desired().is_leaving()
+    }
+
+    /// Whether the run is live and has not been told to stop.
+    pub fn is_staying(&self) -> bool {
+        self.is_live() && !self.is_leaving()
+    }
+
+    /// Whether the run is ready and has not been told to stop.
+    pub fn is_serving(&self) -> bool {
+        matches!(self.desired(), DesiredState::Run) && self.report.ready
+    }
+
+    /// Whether none of the run's processes is left. Docker may not yet have freed what they held.
+    pub fn has_exited(&self) -> bool {
+        self.has_ended() || self.report.stopped_at.is_some()
+    }
+
+    /// Whether every exit is confirmed, so that all that the run held is free.
+    pub fn has_ended(&self) -> bool {
+        self.report.stage >= Stage::Stopped
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.has_ended() && self.report.exit_code == Some(0)
+    }
+
+    /// Whether the run has ended without being asked to, and that counts against its slot. For a daemon or a service,
+    /// even an exit with 0 does.
+    pub fn has_failed(&self) -> bool {
+        let is_failure = self.report.stop_reason.as_ref().is_some_and(|reason| reason.code.is_failure());
+        let is_finished_job = self.kind() == Kind::Job && self.has_succeeded();
+        self.has_ended() && is_failure && !self.record.is_outcome_ignored && !is_finished_job
+    }
+
+    /// Why the engine has told the run to stop, if it has.
+    pub fn requested_stop(&self) -> Option<&StopReason> {
+        match self.desired() {
+            DesiredState::Stop(reason) | DesiredState::Kill(reason) => Some(reason),
+            _ => None,
+        }
+    }
+
+    /// Why the run stops or has stopped: the task actor's reason, or else the engine's.
+    pub fn stop_reason(&self) -> Option<&StopReason> {
+        self.report.stop_reason.as_ref().or(self.requested_stop())
+    }
+
+    /// What the run waits for, in words: the engine's reason, or else the task actor's.
+    pub fn waiting(&self) -> Option<Waiting> {
+        match &self.wait {
+            Some(wait) => Some(wait.describe()),
+            None => self.report.waiting.clone(),
+        }
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.wait.is_some() || self.report.waiting.is_some()
+    }
+
+    /// How the run mounts the CSI volume of this name, if it does.
+    pub fn binding(&self, volume: &Name) -> Option<&Binding> {
+        self.assignment().volumes.values().find(|binding| binding.volume == *volume)
+    }
+
+    pub fn is_in(&self, selection: &Selection) -> bool {
+        selection.has(self.kind(), self.name(), &self.id().task)
+    }
+}

@@ -1,0 +1,353 @@
+//! A daemon, a service or a job: what the user asked for, and how that has fared.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::records::{FailedRollout, LastStable, StopRequest, StoredWorkload};
+use super::{Label, TrackedRun};
+use crate::base::clock::{Moment, Timestamp};
+use crate::model::{Assignment, Kind, Readiness, RunId, WorkloadRef};
+use crate::ports::store::Record;
+use crate::spec::{Daemon, Job, Name, Protocol, Ready, Service, Update, Workload};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredWorkload", into = "StoredWorkload")]
+pub struct WorkloadRecord {
+    pub name: Name,
+    pub stack: Name,
+    pub desired: Desired,
+    pub status: Status,
+}
+
+/// What the user has asked for. Commands write this, and no controller overwrites it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Desired {
+    /// The definition that was last applied, even if it has been rolled back since.
+    pub spec: Workload,
+    pub stop: Option<StopRequest>,
+    pub is_from_directory: bool,
+    /// Counts every change and restart, from 1. Events show it.
+    pub revision: u32,
+    /// Counts the requests that have replaced the task definition.
+    pub definition: u32,
+    /// The daemons and services whose data this one has taken over under a new name. It never runs beside them.
+    pub predecessors: Vec<Name>,
+    /// The count is 0 and was 1 before, so the one-writer rule still applies when the count is raised.
+    pub had_one_task: bool,
+    /// What the ECS API knows about the workload. The engine only stores this.
+    pub annotation: Option<Arc<serde_json::Value>>,
+}
+
+/// What has come of the request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// Every run has been ready and has stayed so. For a job, its run has succeeded.
+    pub is_stable: bool,
+    /// The last stable definition, which is kept for as long as the present one is not stable.
+    pub last_stable: Option<LastStable>,
+    pub rollback: Option<Rollback>,
+    /// The generation of the definition in force. `restart` raises it, which makes every run outdated.
+    pub generation: u32,
+    /// The host ports that Docker picks are published on `ports.address`. Otherwise they are on every address.
+    pub uses_port_address: bool,
+    /// The workload is a daemon that starts on demand, and something has needed it.
+    pub is_demanded: bool,
+    /// A repair could not recover the whole definition, so no run is created until it is applied again.
+    pub is_incomplete: bool,
+}
+
+/// The desired definition has failed, and an earlier one is in force until the next apply or restart.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rollback {
+    /// The earlier definition.
+    pub spec: Workload,
+    pub at: Timestamp,
+    pub reason: String,
+    /// The run that failed, which is kept for its logs.
+    pub run: Option<RunId>,
+}
+
+impl Record for WorkloadRecord {
+    const KIND: &str = "workload";
+}
+
+impl WorkloadRecord {
+    pub fn new(name: Name, stack: Name, spec: Workload) -> WorkloadRecord {
+        let desired = Desired {
+            spec,
+            stop: None,
+            is_from_directory: false,
+            revision: 1,
+            definition: 1,
+            predecessors: Vec::new(),
+            had_one_task: false,
+            annotation: None,
+        };
+        let status = Status {
+            is_stable: false,
+            last_stable: None,
+            rollback: None,
+            generation: 0,
+            uses_port_address: true,
+            is_demanded: false,
+            is_incomplete: false,
+        };
+        WorkloadRecord { name, stack, desired, status }
+    }
+
+    /// Rebuilds a minimal workload from a run's assignment, for when the workload's record is lost.
+    pub fn from_assignment(assignment: &Assignment) -> Option<WorkloadRecord> {
+        let WorkloadRef { stack, replica, needs, required, restart, ready, on_demand, update, generation } =
+            assignment.workload_ref.clone()?;
+        let task = assignment.task.clone();
+        let spec = match assignment.kind {
+            Kind::Daemon => Workload::Daemon(Daemon {
+                after: needs,
+                required,
+                restart,
+                ready,
+                on_demand,
+                update,
+                csi: assignment.driver.clone(),
+                ..Daemon::new(task)
+            }),
+            Kind::Job => Workload::Job(Job { task, needs, volumes: assignment.bindings() }),
+            Kind::Service | Kind::Task => Workload::Service(Service {
+                needs,
+                volumes: assignment.bindings(),
+                update: (update == Update::Overlap).then_some(update),
+                ..Service::new(task, replica + 1)
+            }),
+        };
+        let mut workload = WorkloadRecord::new(assignment.name.clone(), stack, spec);
+        workload.status.is_demanded = on_demand;
+        workload.status.generation = generation;
+        workload.status.uses_port_address = assignment.port_address.is_some();
+        Some(workload)
+    }
+
+    /// What a run's assignment records of this workload, so that [`Self::from_assignment`] can rebuild it.
+    pub fn reference(&self, replica: u32) -> WorkloadRef {
+        let spec = self.spec();
+        WorkloadRef {
+            stack: self.stack.clone(),
+            replica,
+            needs: spec.needs().to_vec(),
+            required: spec.daemon().is_some_and(|daemon| daemon.required),
+            restart: spec.restart(),
+            ready: spec.daemon().map(|daemon| daemon.ready).unwrap_or_default(),
+            on_demand: self.starts_on_demand(),
+            update: spec.update().unwrap_or_default(),
+            generation: self.status.generation,
+        }
+    }
+
+    /// The definition that is in force: the desired one, unless that has been rolled back.
+    pub fn spec(&self) -> &Workload {
+        match &self.status.rollback {
+            Some(rollback) => &rollback.spec,
+            None => &self.desired.spec,
+        }
+    }
+
+    /// The definition that is in force, and the one that a rollout under way may go back to.
+    pub fn specs(&self) -> impl Iterator<Item = &Workload> {
+        let last_stable = self.status.last_stable.as_ref().map(|last| &last.spec);
+        [self.spec()].into_iter().chain(last_stable)
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self.spec() {
+            Workload::Daemon(_) => Kind::Daemon,
+            Workload::Service(_) => Kind::Service,
+            Workload::Job(_) => Kind::Job,
+        }
+    }
+
+    pub fn count(&self) -> u32 {
+        self.spec().count()
+    }
+
+    pub fn label(&self) -> Label {
+        Label::Workload(self.kind(), self.name.clone())
+    }
+
+    pub fn starts_on_demand(&self) -> bool {
+        self.spec().daemon().is_some_and(|daemon| daemon.on_demand)
+    }
+
+    /// Whether tasks that name no daemon wait for this one.
+    pub fn is_required(&self) -> bool {
+        self.spec().daemon().is_some_and(|daemon| daemon.required) && !self.is_being_removed()
+    }
+
+    /// Whether the user has stopped or removed the workload. Its runs may not have ended yet.
+    pub fn is_stopped(&self) -> bool {
+        self.desired.stop.is_some()
+    }
+
+    pub fn is_being_removed(&self) -> bool {
+        self.desired.stop.as_ref().is_some_and(|stop| stop.remove)
+    }
+
+    pub fn is_rolled_back(&self) -> bool {
+        self.status.rollback.is_some()
+    }
+
+    /// Whether a changed definition has yet to become stable, and there is one to go back to.
+    pub fn is_rolling_out(&self) -> bool {
+        self.status.last_stable.is_some()
+    }
+
+    /// Whether the run is of the definition in force. The count, needs and policies can change without replacing a run.
+    pub fn is_current(&self, run: &TrackedRun) -> bool {
+        let assignment = run.assignment();
+        let spec = self.spec();
+        let volumes = assignment.volumes.iter().map(|(own, binding)| (own, &binding.volume));
+        assignment.task == *spec.task()
+            && assignment.readiness == readiness(spec)
+            && assignment.driver.as_ref() == spec.driver()
+            && volumes.eq(spec.volumes())
+            && assignment.workload_ref.as_ref().is_some_and(|of| of.generation == self.status.generation)
+    }
+
+    /// Whether the run is of an earlier definition, and has not been told to stop yet.
+    pub fn needs_replacing(&self, run: &TrackedRun) -> bool {
+        run.is_staying() && !self.is_current(run)
+    }
+
+    /// Whether the run is of the definition in force, and is live or waits to be admitted.
+    pub fn is_up_to_date(&self, run: &TrackedRun) -> bool {
+        (run.is_pending() || run.is_staying()) && self.is_current(run)
+    }
+
+    /// When a current run that serves will have done so for `rollout.settle`.
+    pub fn settles_at(&self, run: &TrackedRun) -> Option<Moment> {
+        if run.is_serving() && self.is_current(run) { Some(run.ready_at + self.spec().rollout().settle) } else { None }
+    }
+
+    /// Notes that something needs the workload, which matters only if it starts on demand.
+    pub fn demand(&mut self) {
+        self.status.is_demanded |= self.starts_on_demand();
+    }
+
+    /// Makes the definition in force the desired one, so that a rollback is over.
+    pub fn clear_rollback(&mut self) {
+        if let Some(rollback) = self.status.rollback.take() {
+            self.desired.spec = rollback.spec;
+        }
+    }
+
+    /// Marks the workload as not stable, ahead of a change. The definition in force becomes the one to go back to if it
+    /// is stable or `seems_to_work`. Otherwise an earlier one stays in that place.
+    pub fn begin_rollout(&mut self, seems_to_work: bool) {
+        self.clear_rollback();
+        if self.status.is_stable || seems_to_work {
+            self.status.last_stable = Some(LastStable {
+                spec: self.spec().clone(),
+                generation: self.status.generation,
+                uses_port_address: self.status.uses_port_address,
+            });
+        }
+        self.status.is_stable = false;
+    }
+
+    pub fn mark_stable(&mut self) {
+        self.status.is_stable = true;
+        self.status.last_stable = None;
+    }
+
+    /// Makes the runs of the last stable definition current again. The caller puts that definition in force.
+    pub fn return_to(&mut self, last_stable: &LastStable) {
+        self.status.generation = last_stable.generation;
+        self.status.uses_port_address = last_stable.uses_port_address;
+        self.mark_stable();
+    }
+}
+
+/// Whether a run of the one definition is also a run of the other, so that a change between them replaces nothing.
+pub fn runs_alike(one: &Workload, other: &Workload) -> bool {
+    one.task() == other.task()
+        && one.driver() == other.driver()
+        && one.volumes() == other.volumes()
+        && readiness(one) == readiness(other)
+}
+
+/// What makes a run of this definition ready.
+pub fn readiness(spec: &Workload) -> Readiness {
+    let Some(daemon) = spec.daemon() else { return Readiness::Healthy };
+    if daemon.csi.is_some() {
+        return Readiness::Probed;
+    }
+    let containers = &daemon.task.containers;
+    let is_checked = containers.iter().any(|container| container.essential && container.health_check.is_some());
+    let mut ports = containers.iter().flat_map(|container| &container.port_mappings);
+    match daemon.ready {
+        Ready::Auto if is_checked => Readiness::Healthy,
+        Ready::Auto if ports.any(|port| port.protocol == Protocol::Tcp) => Readiness::Listening,
+        Ready::Auto | Ready::Running => Readiness::Running,
+    }
+}
+
+impl From<StoredWorkload> for WorkloadRecord {
+    fn from(stored: StoredWorkload) -> WorkloadRecord {
+        let (spec, rollback) = match stored.failed_rollout {
+            Some(FailedRollout { rejected, at, reason, run }) => {
+                (rejected, Some(Rollback { spec: stored.spec, at, reason, run }))
+            }
+            None => (stored.spec, None),
+        };
+        let desired = Desired {
+            spec,
+            stop: stored.stop,
+            is_from_directory: stored.is_from_directory,
+            // A record may have been stored without a revision.
+            revision: stored.revision.max(1),
+            definition: stored.definition,
+            predecessors: stored.predecessors,
+            had_one_task: stored.had_one_task,
+            annotation: stored.annotation,
+        };
+        let status = Status {
+            is_stable: stored.is_stable,
+            last_stable: stored.last_stable,
+            rollback,
+            generation: stored.generation,
+            uses_port_address: stored.uses_port_address,
+            is_demanded: stored.is_demanded,
+            is_incomplete: stored.is_incomplete,
+        };
+        WorkloadRecord { name: stored.name, stack: stored.stack, desired, status }
+    }
+}
+
+impl From<WorkloadRecord> for StoredWorkload {
+    fn from(WorkloadRecord { name, stack, desired, status }: WorkloadRecord) -> StoredWorkload {
+        let (spec, failed_rollout) = match status.rollback {
+            Some(Rollback { spec, at, reason, run }) => {
+                (spec, Some(FailedRollout { rejected: desired.spec, at, reason, run }))
+            }
+            None => (desired.spec, None),
+        };
+        StoredWorkload {
+            name,
+            stack,
+            spec,
+            stop: desired.stop,
+            is_incomplete: status.is_incomplete,
+            is_demanded: status.is_demanded,
+            is_from_directory: desired.is_from_directory,
+            revision: desired.revision,
+            generation: status.generation,
+            is_stable: status.is_stable,
+            last_stable: status.last_stable,
+            failed_rollout,
+            definition: desired.definition,
+            uses_port_address: status.uses_port_address,
+            predecessors: desired.predecessors,
+            had_one_task: desired.had_one_task,
+            annotation: desired.annotation,
+        }
+    }
+}
