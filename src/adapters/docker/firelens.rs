@@ -188,3 +188,89 @@ fn lines(pairs: &[(String, String)]) -> String {
         text
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use expect_test::expect_file;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::adapters::docker::testing::container;
+    use crate::ports::secrets::ResolvedSecrets;
+
+    fn files_of(router: &Container) -> Vec<File> {
+        files(router, router.definition().firelens.as_ref().unwrap(), &Cluster::default())
+    }
+
+    fn config_of(router: &Container) -> String {
+        String::from_utf8(files_of(router).remove(0).content).unwrap()
+    }
+
+    /// A router for two containers: one with an output, filters and a secret, and one that names no output.
+    fn busy_router(kind: &str, plugin_key: &str) -> Container {
+        let include = json!({"config-file-type": "file", "config-file-value": "/extra.conf"});
+        let logs = json!({
+            "logDriver": "awsfirelens",
+            "options": {plugin_key: "http", "host": "logs.test", "blank": " ", "include-pattern": "^E", "exclude-pattern": "ping"},
+            "secretOptions": [{"name": "password", "valueFrom": "password"}],
+        });
+        let containers = [
+            json!({"firelensConfiguration": {"type": kind, "options": include}}),
+            json!({"logConfiguration": logs}),
+            json!({"logConfiguration": {"logDriver": "awsfirelens"}}),
+        ];
+        container(json!({}), &containers)
+    }
+
+    #[test]
+    fn each_router_gets_its_golden_configuration() {
+        expect_file![concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/docker/fluent-bit.conf")]
+            .assert_eq(&config_of(&busy_router("fluentbit", "Name")));
+        expect_file![concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/docker/fluentd.conf")]
+            .assert_eq(&config_of(&busy_router("fluentd", "@type")));
+    }
+
+    #[test]
+    fn the_router_listens_on_tcp_only_inside_a_network_of_the_tasks_own() {
+        for (mode, address) in
+            [("bridge", Some("0.0.0.0")), ("awsvpc", Some("127.0.0.1")), ("host", None), ("none", None)]
+        {
+            for (kind, key) in [("fluentbit", "Listen "), ("fluentd", "bind ")] {
+                let router = json!({"firelensConfiguration": {"type": kind}});
+                let config = config_of(&container(json!({"networkMode": mode}), &[router]));
+                assert_eq!(config.lines().find_map(|line| line.trim().strip_prefix(key)), address, "{mode} {kind}");
+            }
+        }
+    }
+
+    #[test]
+    fn fluent_bit_buffers_up_to_half_of_its_memory() {
+        let cases = [(Value::Null, Value::Null, 25), (json!(200), Value::Null, 100), (json!(200), json!(80), 40)];
+        for (memory, reservation, limit) in cases {
+            let router = json!({"firelensConfiguration": {"type": "fluentbit"}, "memory": memory, "memoryReservation": reservation});
+            let config = config_of(&container(json!({}), &[router]));
+            assert!(config.contains(&format!("Mem_Buf_Limit {limit}MB\n")), "{config}");
+        }
+    }
+
+    #[test]
+    fn a_fetched_file_is_mounted_and_included_and_metadata_can_be_turned_off() {
+        let options = json!({
+            "config-file-type": "s3",
+            "config-file-value": "arn:aws:s3:::shop/extra.conf",
+            "enable-ecs-log-metadata": "false",
+        });
+        for (kind, path) in [("fluentbit", "/fluent-bit/etc/external.conf"), ("fluentd", "/fluentd/etc/external.conf")]
+        {
+            let mut router =
+                container(json!({}), &[json!({"firelensConfiguration": {"type": kind, "options": options}})]);
+            router.resolved = Arc::new(ResolvedSecrets { router_file: Some(b"extra".to_vec()), ..Default::default() });
+            let fetched = files_of(&router).remove(1);
+            assert_eq!((fetched.target, &fetched.content[..]), (path, &b"extra"[..]));
+            let config = config_of(&router).to_lowercase();
+            assert!(config.contains(&format!("@include {path}\n")) && !config.contains("ecs_cluster"), "{config}");
+        }
+    }
+}

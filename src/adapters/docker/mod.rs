@@ -25,6 +25,8 @@ mod oom;
 mod peer;
 mod render;
 mod run_files;
+#[cfg(test)]
+mod testing;
 mod version;
 
 use std::collections::HashMap;

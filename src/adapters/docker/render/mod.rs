@@ -6,6 +6,8 @@ mod logs;
 mod mounts;
 mod network;
 mod sysctls;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
