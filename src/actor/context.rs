@@ -1,60 +1,25 @@
-//! How messages travel: each in an [`Envelope`] that says who sent it, when, and because of which other message.
+//! An actor's context, through which it receives and sends messages, spawns slow work and sets its alarm.
 //!
-//! An actor does all its sending and receiving through its [`ActorContext`], which is also how slow work and timers come back
-//! to it. So there is one place that sees every message.
+//! Since nothing bypasses the context, it is the one place that sees and traces every message.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, Stream, StreamExt};
-use ractor::ActorRef;
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::Span;
 
-use super::{ActorName, MessageId, TraceEntry, Traced, Tracer};
-use crate::base::clock::{Clock, Moment, Now};
+use super::envelope::{Address, Envelope, Sender};
+use super::trace::{ActorName, TraceEntry, Traced};
+use crate::base::clock::Moment;
 
-pub type Address<M> = ActorRef<Envelope<M>>;
-
-/// What a party's log lines are written in. It is a root span: nested in its cause's, a chain of messages would be a
-/// chain of spans without end.
-pub fn actor_span(actor_name: &ActorName) -> Span {
-    tracing::error_span!(parent: None, "actor", id = %actor_name)
+/// The span for an actor's log lines. It is a root span, because if each message's span were nested in that of its cause,
+/// a chain of messages would be a chain of spans without end.
+pub fn actor_span(name: &ActorName) -> Span {
+    tracing::error_span!(parent: None, "actor", id = %name)
 }
 
-pub struct Envelope<M> {
-    id: MessageId,
-    /// The message that the sender was handling.
-    cause: Option<MessageId>,
-    from: ActorName,
-    sent: Now,
-    message: M,
-}
-
-/// Stamps and sends envelopes in one party's name.
-#[derive(Clone)]
-pub struct Sender {
-    clock: Arc<dyn Clock>,
-    tracer: Arc<dyn Tracer>,
-    actor_name: ActorName,
-    cause: Option<MessageId>,
-}
-
-impl Sender {
-    /// The courier of whoever holds a handle to the engine.
-    pub fn new(clock: Arc<dyn Clock>, tracer: Arc<dyn Tracer>) -> Sender {
-        Sender { clock, tracer, actor_name: ActorName::named("client"), cause: None }
-    }
-
-    /// A message to an actor that has died is dropped: its successor starts from the store, not from the mail.
-    pub fn send<M: Send + 'static>(&self, to: &Address<M>, message: M) {
-        let (id, sent) = (self.tracer.next_id(), self.clock.now());
-        let _ = to.send_message(Envelope { id, cause: self.cause, from: self.actor_name.clone(), sent, message });
-    }
-}
-
-/// The handling of one message, which is traced when this is dropped, be it by a panic.
+/// Stands for the handling of one message. Dropping it, even by a panic, records the message in the trace.
 pub struct Handling {
     pub span: Span,
     sender: Sender,
@@ -74,7 +39,7 @@ fn micros(span: Duration) -> u64 {
     u64::try_from(span.as_micros()).unwrap_or(u64::MAX)
 }
 
-/// One actor's mail. Dropping it ends the work and the alarm that it has started.
+/// Dropping the context ends the work and the alarm that were started through it.
 pub struct ActorContext<M> {
     sender: Sender,
     me: Address<M>,
@@ -91,17 +56,17 @@ impl<M: Traced> ActorContext<M> {
         &self.me
     }
 
-    /// For a child, whose first messages then name their cause.
+    /// A sender to hand to a new child, whose first messages then name the message that caused it.
     pub fn sender(&self) -> Sender {
         self.sender.clone()
     }
 
-    /// For what the actor does outside any message.
+    /// The span for what the actor logs outside any message.
     pub fn span(&self) -> Span {
         actor_span(&self.sender.actor_name)
     }
 
-    /// Takes the message out. Keep the [`Handling`] until the handler is done.
+    /// Takes the message out of its envelope. Keep the [`Handling`] until the handler is done.
     pub fn open(&mut self, envelope: Envelope<M>) -> (M, Handling) {
         let Envelope { id, cause, from, sent, message } = envelope;
         self.sender.cause = Some(id);
@@ -127,7 +92,7 @@ impl<M: Traced> ActorContext<M> {
         self.sender.send(to, message);
     }
 
-    /// Does slow work beside the actor, and sends it the result.
+    /// Runs slow work in a task of its own, and sends the actor the result.
     pub fn spawn(&mut self, work: impl Future<Output = M> + Send + 'static) -> AbortHandle {
         self.forward(work.into_stream())
     }
@@ -141,15 +106,15 @@ impl<M: Traced> ActorContext<M> {
                 sender.send(&me, message);
                 std::future::ready(())
             });
-            // The actor would wait for ever for an answer. It dies with its work instead, and is rebuilt.
+            // After a panic in its work, the actor would wait for ever for the answer. It is killed and restarted instead.
             if AssertUnwindSafe(deliver).catch_unwind().await.is_err() {
                 me.kill();
             }
         })
     }
 
-    /// Sends the actor `message` at `moment`, in place of any earlier alarm. One that has already gone off cannot be
-    /// recalled, so the message must be harmless when it comes early. It must also be the same message every time.
+    /// Sends the actor `message` at `moment`, in place of any earlier alarm. An alarm that has already gone off
+    /// cannot be recalled, so the message must be harmless when it comes early. It must be the same message every time.
     pub fn set_alarm(&mut self, moment: Option<Moment>, message: M) {
         let now = self.sender.clock.now().at;
         if self.alarm.as_ref().is_some_and(|(set, _)| Some(*set) == moment && *set > now) {

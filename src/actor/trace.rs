@@ -1,4 +1,4 @@
-//! What is noted of each message that an actor handles, and the port that takes the notes.
+//! What is recorded about each message that an actor handles, and the trait that takes those records.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -11,7 +11,7 @@ use crate::base::clock::Timestamp;
 use crate::model::TaskId;
 use crate::spec::Name;
 
-/// A sender or a receiver: `client`, `engine`, `watcher`, a worker as `NAME/TASK`, or `volume:NAME`.
+/// A sender or a receiver: `client`, `engine`, `watcher`, `NAME/TASK` for a task actor, or `volume:NAME`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct ActorName(Arc<str>);
@@ -33,12 +33,12 @@ impl ActorName {
         &self.0
     }
 
-    /// What kind of actor it is.
+    /// The kind of actor, as the metrics label it.
     pub fn role(&self) -> &str {
         if self.as_worker().is_some() { "worker" } else { self.0.split(':').next().unwrap_or_default() }
     }
 
-    /// A worker's name and task id.
+    /// A task actor's name and task id.
     pub fn as_worker(&self) -> Option<(&str, &str)> {
         self.0.split_once('/')
     }
@@ -50,12 +50,12 @@ impl fmt::Display for ActorName {
     }
 }
 
-/// Unique within one life of the agent.
+/// Identifies a message, until the agent restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct MessageId(pub u64);
 
-/// One handled message. This is the JSON of `trace`: add to it, and change nothing.
+/// One handled message. It is the JSON of `trace`, so add fields and change none.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TraceEntry {
@@ -66,7 +66,7 @@ pub struct TraceEntry {
     pub receiver: ActorName,
     pub kind: Cow<'static, str>,
     pub detail: String,
-    /// The task that it is about, if neither party is that task's worker.
+    /// The task that the message is about, if neither its sender nor its receiver is that task's actor.
     pub task: Option<TaskId>,
     pub sent_at: Timestamp,
     pub queued_micros: u64,
@@ -84,8 +84,8 @@ impl TraceEntry {
 pub trait Traced: Send + 'static {
     fn kind(&self) -> &'static str;
 
-    /// Names, ids, numbers and our own words. Never a part of a definition, nor a text from Docker or a container:
-    /// any of those can hold a secret.
+    /// A summary of names, ids, numbers and Longshore's own words. It must never hold part of a definition, or any text
+    /// from Docker or a container, because each of those can hold a secret.
     fn detail(&self) -> String;
 
     fn task(&self) -> Option<TaskId> {
@@ -96,6 +96,6 @@ pub trait Traced: Send + 'static {
 pub trait Tracer: Send + Sync {
     fn next_id(&self) -> MessageId;
 
-    /// Called when the handler ends, so an entry can come after those of the messages that it caused.
+    /// Records a message when its handler ends, so its entry can come after those of the messages that it caused.
     fn record(&self, entry: TraceEntry);
 }

@@ -1,6 +1,7 @@
-//! Time, and the port that tells it.
+//! The two kinds of time, and the trait that reads them.
 //!
-//! Every deadline is a [`Moment`], so a step of the wall clock moves none of them. A [`Timestamp`] is for people.
+//! Every deadline is a [`Moment`], so a step of the wall clock moves none of them. A [`Timestamp`] is only for
+//! people to read.
 
 use std::fmt;
 use std::ops::Add;

@@ -1,4 +1,4 @@
-//! What ECS's clients and readers call things. They take these names apart, so each has the shape of an ARN.
+//! The ARNs and ids that ECS clients see. Clients take these apart, so each has the shape that it has in ECS.
 
 use std::fmt::Display;
 
@@ -14,7 +14,7 @@ impl Cluster {
         self.arn_of("cluster", &self.name)
     }
 
-    /// Of a task, a container, a service or the container instance.
+    /// The ARN of a task, a container, a service or the container instance.
     pub fn member(&self, kind: &str, id: impl Display) -> String {
         self.arn_of(kind, format_args!("{}/{id}", self.name))
     }

@@ -1,4 +1,6 @@
 //! What the engine wants of a run.
+//!
+//! An assignment is stored, and is also in each container's `longshore.order` label. Add a field only with a default.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -17,12 +19,13 @@ pub struct Assignment {
     pub name: Name,
     pub task: Arc<TaskDefinition>,
     pub readiness: Readiness,
-    /// A one-off has none.
+    /// The workload that the run belongs to. A one-off has none.
     #[serde(rename = "origin")]
     pub workload_ref: Option<WorkloadRef>,
     #[serde(default)]
+    /// The run is a CSI driver with these settings.
     pub driver: Option<Driver>,
-    /// By the names of the task's own volumes.
+    /// The run's CSI volumes, by the names that the task definition gives them.
     #[serde(default)]
     pub volumes: BTreeMap<Name, Binding>,
     #[serde(default, skip_serializing_if = "AllocatedResources::is_empty")]
@@ -31,7 +34,7 @@ pub struct Assignment {
     /// The containers that are started only once a client has attached to them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attach: Vec<Name>,
-    /// Where the host ports that Docker picks are published. Without one, on every address.
+    /// Where the host ports that Docker picks are published. Without an address, they are on every address.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port_address: Option<IpAddr>,
     #[serde(rename = "want")]
@@ -39,12 +42,12 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    /// In a CSI driver, the container that serves the socket: the first essential one.
+    /// The index of the container that serves a CSI driver's socket, which is the first essential one.
     pub fn driver_container(&self) -> Option<usize> {
         self.driver.as_ref().and(self.task.containers.iter().position(|container| container.essential))
     }
 
-    /// Whether plugins add to the network namespace of its pause container.
+    /// Whether CNI plugins or claimed interfaces must be added to the network namespace of the run's pause container.
     pub fn needs_attaching(&self) -> bool {
         self.allocated.cni || !self.task.interfaces.is_empty()
     }
@@ -60,7 +63,7 @@ impl Assignment {
     }
 }
 
-/// The daemon, service or job behind a run, as it was when the run was issued. A lost store is rebuilt from this.
+/// The daemon, service or job of a run, as it was when the run was created. A lost store is rebuilt from this.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkloadRef {
     pub stack: Name,
@@ -103,26 +106,27 @@ pub enum Readiness {
     Probed,
 }
 
-/// How far a run may go. It only moves down this list, except that a reboot sends an unstarted run back to the top.
+/// How far a run may go. A run only moves down this list, except that a reboot sends one that has not started back to
+/// the top.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum DesiredState {
     /// Do nothing yet.
     Wait,
-    /// Fetch the images.
+    /// Pull the images and read the secrets.
     Prepare,
     Run,
     /// Stop the containers in reverse order, each with its grace.
     Stop(StopReason),
     /// Stop them in the same order, without grace.
     Kill(StopReason),
-    /// It has ended: remove what is left of it.
+    /// Remove the containers and volumes of a run that has ended.
     Remove,
 }
 
 impl DesiredState {
-    /// Whether the run is to end, or has.
+    /// Whether the run is to end, or has ended.
     pub fn is_leaving(&self) -> bool {
         matches!(self, DesiredState::Stop(_) | DesiredState::Kill(_) | DesiredState::Remove)
     }

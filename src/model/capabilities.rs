@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::GpuId;
 use crate::spec::{Capability, Limit, Name};
 
-/// As found when the agent started.
+/// What the host can do, as the agent found when it started.
 #[derive(Clone, Debug, Default)]
 pub struct HostCapabilities {
     pub capabilities: Vec<CapabilityStatus>,
@@ -15,7 +15,7 @@ pub struct HostCapabilities {
     /// The CNI network has a plugin that maps ports.
     pub cni_maps_ports: bool,
     pub has_cgroup_v2: bool,
-    /// Docker accepts these and does not apply them, because the kernel lacks them.
+    /// The limits that Docker accepts and does not apply, because the kernel lacks them.
     pub ignored_limits: Vec<Limit>,
 }
 
@@ -28,7 +28,7 @@ pub struct CapabilityStatus {
 }
 
 impl HostCapabilities {
-    /// An error says why not.
+    /// Checks that the capability is on. The error says why it is off.
     pub fn has(&self, capability: Capability) -> Result<(), &str> {
         match self.capabilities.iter().find(|status| status.name == capability) {
             Some(status) if status.on => Ok(()),
@@ -37,15 +37,15 @@ impl HostCapabilities {
     }
 }
 
-/// Decided when the run is admitted, and held until it has ended.
+/// What a run is given when it is admitted. It holds this until it has ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AllocatedResources {
-    /// Its containers are in a cgroup of their own.
+    /// The run's containers are in a cgroup of their own.
     pub cgroup: bool,
-    /// Its address is from the CNI network, rather than from Docker.
+    /// The run's address is from the CNI network, rather than from Docker.
     pub cni: bool,
-    /// By container.
+    /// The GPUs of each container.
     pub gpus: BTreeMap<Name, Vec<GpuId>>,
 }
 

@@ -1,4 +1,4 @@
-//! The host's history. This is the JSON of `events`: add to it, and change nothing.
+//! The host's events. They are stored, and they are the JSON of `events`, so add fields and change none.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -29,11 +29,20 @@ pub struct Event {
 }
 
 impl Event {
-    /// Its cursor is given when it is noted.
+    /// An event without a message. The event log gives it its cursor.
     pub fn new(at: Timestamp, kind: Subject, name: Option<&Name>, run: Option<&RunId>, event: EventKind) -> Event {
         let (task, attempt) = run.map(|run| (run.task.clone(), run.attempt)).unzip();
-        let (name, message) = (name.cloned(), String::new());
-        Event { cursor: 0, at, kind, name, task, attempt, event, message, exit_code: None }
+        Event {
+            cursor: 0,
+            at,
+            kind,
+            name: name.cloned(),
+            task,
+            attempt,
+            event,
+            message: String::new(),
+            exit_code: None,
+        }
     }
 }
 
@@ -68,7 +77,7 @@ pub enum EventKind {
     Resumed,
     DockerLost,
     DockerBack,
-    /// It stands for events that are no longer kept.
+    /// Stands for events that are no longer kept.
     Gap,
 }
 
@@ -76,11 +85,12 @@ pub enum EventKind {
 #[derive(Default)]
 pub struct History {
     pub events: VecDeque<Arc<Event>>,
-    /// The cursor of the newest event, be it not yet on disk.
+    /// The cursor of the newest event, even if that is not on disk yet.
     pub noted: u64,
 }
 
 impl History {
+    /// The cursor of the newest event on disk.
     pub fn newest(&self) -> u64 {
         self.events.back().map_or(0, |event| event.cursor)
     }

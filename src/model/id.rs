@@ -1,4 +1,4 @@
-//! Identifiers.
+//! The identifiers of hosts, boots, tasks, runs, containers and GPUs.
 
 use std::fmt;
 use std::sync::Arc;
@@ -44,7 +44,7 @@ text_id! {
 }
 
 text_id! {
-    /// A task, or a daemon for as long as it is applied. It is held inline, as every pass compares thousands.
+    /// Identifies a task, or a daemon for as long as it is applied. The text is held inline, since tables are keyed by it.
     TaskId(CompactString)
 }
 
@@ -82,7 +82,7 @@ impl TaskId {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RunId {
     pub task: TaskId,
-    /// Counts from 1.
+    /// Counts a daemon's runs from 1. For any other run it is 1.
     pub attempt: u32,
 }
 
@@ -92,7 +92,7 @@ impl RunId {
         RunId { task: task.clone(), attempt: 0 }..=RunId { task: task.clone(), attempt: u32::MAX }
     }
 
-    /// For the name of a file or a unit, in which a slash or a hyphen would mean something.
+    /// The id as part of the name of a file or a systemd unit, in which a slash or a hyphen would mean something.
     pub fn flat(&self) -> String {
         format!("{}_{}", self.task, self.attempt)
     }

@@ -1,7 +1,7 @@
-//! What the actors say to each other, how it travels, and the status that they publish.
+//! The types that the parts of the agent exchange: commands, assignments, reports, events and the published status.
 //!
-//! The engine gives each run an [`Assignment`] and its worker answers with a [`RunReport`]. Both state a whole situation
-//! rather than a change, so either can be repeated at any time, which is all that recovery has to do.
+//! The engine gives each run an [`Assignment`], and the run's task actor answers with a [`RunReport`]. Both state a whole
+//! situation rather than a change, so either can be sent again at any time. Recovery from a crash needs nothing more.
 
 pub mod api_v1;
 mod arn;
@@ -18,23 +18,23 @@ mod status;
 mod views;
 mod volume;
 
-pub use assignment::{Assignment, DesiredState, Kind, Readiness, WorkloadRef};
-pub use capabilities::{AllocatedResources, CapabilityStatus, HostCapabilities};
-pub use event::{Event, EventKind, History};
-pub use exec::ExecCommand;
-pub use id::{BootId, GpuId, HostId, RunId, RuntimeId, TaskId};
-pub use output::{Output, Stream, Text};
-pub use reason::{StopCode, StopReason, Transfer, WaitCode, Waiting};
-pub use report::{Ending, RunReport, Stage};
-pub use request::{
+pub use self::assignment::{Assignment, DesiredState, Kind, Readiness, WorkloadRef};
+pub use self::capabilities::{AllocatedResources, CapabilityStatus, HostCapabilities};
+pub use self::event::{Event, EventKind, History};
+pub use self::exec::ExecCommand;
+pub use self::id::{BootId, GpuId, HostId, RunId, RuntimeId, TaskId};
+pub use self::output::{Output, Stream, Text};
+pub use self::reason::{StopCode, StopReason, Transfer, WaitCode, Waiting};
+pub use self::report::{Ending, RunReport, Stage};
+pub use self::request::{
     Apply, ApplyResult, ApplySource, Attached, Change, ChangeKind, Drain, DrainPlan, DrainStep, EcsTaskMetadata,
     LogSelector, LogSource, LogSources, RequestError, ResourceKind, Restart, RunTask, Runs, Selection, Stop, Subject,
 };
-pub use status::{
+pub use self::status::{
     Capacity, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding, Rollback,
     Snapshot, State, TaskStatus, WorkloadState, WorkloadStatus,
 };
-pub use views::{CheckResult, Description, Explanation, RunView, WorkloadView};
-pub use volume::{
+pub use self::views::{CheckResult, Description, Explanation, RunView, WorkloadView};
+pub use self::volume::{
     Binding, Instance, Presence, Usage, Use, VolumeAction, VolumeAssignment, VolumeReport, VolumeState, VolumeStatus,
 };

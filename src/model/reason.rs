@@ -15,7 +15,7 @@ pub struct Waiting {
     pub progress: Option<Transfer>,
 }
 
-/// In bytes. The total grows as Docker begins each layer.
+/// How far a pull has come, in bytes. The total grows as Docker begins each layer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Transfer {
     pub done: u64,
@@ -30,28 +30,28 @@ pub enum WaitCode {
     Backoff,
     Secret,
     Image,
-    /// A daemon that it needs is not ready.
+    /// A daemon that the run needs is not ready.
     Daemon,
-    /// Likewise a service.
+    /// A service that the run needs is not ready.
     Service,
-    /// A job that it needs has not succeeded.
+    /// A job that the run needs has not succeeded.
     Job,
-    /// CPU, memory or GPUs.
+    /// The host has too little CPU or memory, or too few GPUs.
     Room,
     Port,
-    /// One that it claims is held, or has not appeared.
+    /// An interface that the run claims is held by another, or has not appeared.
     Interface,
     /// A CNI plugin is at work.
     Network,
-    /// The host no longer has one that it needs.
+    /// The host no longer has a capability that the run needs.
     Capability,
     /// A CSI volume is not published yet, or is held by another task.
     Volume,
     /// A CSI driver has not answered its probe.
     Probe,
-    /// What it replaces has not exited.
+    /// The run that this one replaces has not exited.
     Predecessor,
-    /// A `dependsOn` condition.
+    /// A `dependsOn` condition is not met yet.
     Dependency,
     Health,
     Listening,
@@ -60,7 +60,7 @@ pub enum WaitCode {
     Client,
     /// A container has been told to stop and has not exited.
     Exit,
-    /// A daemon is to stop, and something still leans on it.
+    /// A daemon or a service is to stop, and something still depends on it.
     Users,
     Docker,
     Store,
@@ -109,7 +109,7 @@ pub enum StopCode {
     Vanished,
     /// The pause container has died, and with it the namespaces that the others shared.
     NamespaceLost,
-    /// It ran for its `maxRuntime`.
+    /// The run has reached its `maxRuntime`.
     MaxRuntime,
     SecretFailed,
     /// A CNI plugin failed, or an interface did not appear.
@@ -123,7 +123,7 @@ pub enum StopCode {
     /// A CSI volume was refused, or its mount was lost.
     VolumeFailed,
     Rebooted,
-    /// By `stop` or `remove`.
+    /// The user has run `stop`, `remove` or `restart`.
     Requested,
     Replaced,
     ScaledDown,
@@ -135,7 +135,7 @@ impl StopCode {
         StopReason { code: self, message: message.into() }
     }
 
-    /// Whether the run brought this on itself, so that a restart policy has a say in what follows.
+    /// Whether the run ended without being asked to, so that its restart policy decides what follows.
     pub fn is_failure(self) -> bool {
         use StopCode::*;
         match self {

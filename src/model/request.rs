@@ -52,7 +52,7 @@ impl ApplySource {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ApplyResult {
     pub changes: Vec<Change>,
-    /// Those notes of the stacks' sources that no earlier apply had.
+    /// The notes about the stacks' fields that no earlier apply has shown.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
 }
@@ -63,10 +63,10 @@ pub struct Change {
     pub name: Name,
     pub kind: Subject,
     pub change: ChangeKind,
-    /// The `definition` in its status once this is applied. A higher one means that something else has replaced it.
+    /// The `definition` in the workload's status after this apply. A higher number means that a later one has replaced it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub definition: Option<u32>,
-    /// The tasks of two definitions must not run at once, for this reason.
+    /// Why the old task must stop before the new one starts, if it must.
     #[serde(default, rename = "stopsFirst", skip_serializing_if = "Option::is_none")]
     pub stops_first: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -93,8 +93,16 @@ impl fmt::Display for Change {
 
 impl ChangeKind {
     pub fn of(self, kind: impl Into<Subject>, name: &Name) -> Change {
-        let (definition, stops_first, diff, stops, effect) = Default::default();
-        Change { name: name.clone(), kind: kind.into(), change: self, definition, stops_first, diff, stops, effect }
+        Change {
+            name: name.clone(),
+            kind: kind.into(),
+            change: self,
+            definition: None,
+            stops_first: None,
+            diff: Vec::new(),
+            stops: Vec::new(),
+            effect: None,
+        }
     }
 }
 
@@ -128,10 +136,10 @@ pub enum ChangeKind {
     Created,
     Changed,
     Unchanged,
-    /// It had been stopped, or its restart policy had given up.
+    /// The workload is unchanged, but had been stopped, or its restart policy had given up.
     Started,
     Pruned,
-    /// It is no longer in its stack, and was not pruned.
+    /// The workload or volume is no longer in its stack, and was not pruned.
     Left,
 }
 
@@ -153,11 +161,11 @@ pub struct RunTask {
 pub struct Attached {
     pub task: TaskId,
     pub container: Name,
-    /// As in the container's status. It tells which of its starts is meant.
+    /// The container's count of restarts, as in its status, which says which of its starts is meant.
     pub restarts: u32,
 }
 
-/// What an ECS client has said of a task. The engine only keeps it.
+/// What an ECS client has said about a task. The engine only stores this.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EcsTaskMetadata {
@@ -182,11 +190,11 @@ pub enum ResourceKind {
 pub struct Stop {
     /// A daemon, a service, a task family, a stack or the start of a task id.
     pub target: String,
-    /// More targets, for the same step.
+    /// More targets, which are handled in the same commit.
     pub others: Vec<String>,
     /// Stops a daemon although something live needs it.
     pub force: bool,
-    /// Forgets it afterwards, with its containers.
+    /// Forgets the targets once they have stopped, and removes their containers.
     pub remove: bool,
 }
 
@@ -199,7 +207,7 @@ impl Stop {
 #[derive(Clone, Debug)]
 pub struct Restart {
     pub target: String,
-    /// More targets, for the same step.
+    /// More targets, which are handled in the same commit.
     pub others: Vec<String>,
 }
 
@@ -213,7 +221,7 @@ pub struct Selection {
 #[derive(Clone, Debug)]
 pub struct Drain {
     pub cause: DrainCause,
-    /// From now. The default is the longest that an orderly stop can take.
+    /// How long from now the tasks are killed. The default is the longest that an orderly stop can take.
     pub deadline: Option<Duration>,
     pub keep_daemons: bool,
 }
@@ -227,17 +235,17 @@ pub struct DrainPlan {
     pub volumes: Duration,
     #[serde(with = "humantime_serde")]
     pub daemons: Duration,
-    /// In the order in which they begin.
+    /// The steps, in the order in which they begin.
     pub steps: Vec<DrainStep>,
 }
 
-/// The stop of all that has one name, at the worst.
+/// The stop of all the runs that have one name, if each takes all its time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DrainStep {
     pub name: Name,
     pub kind: Subject,
     pub count: u32,
-    /// Those of its own phase that must have exited first.
+    /// The steps of the same phase that must be over first.
     pub after: Vec<Name>,
     #[serde(with = "humantime_serde")]
     pub begins: Duration,
@@ -262,9 +270,9 @@ impl DrainPlan {
         self.tasks + self.volumes + self.daemons
     }
 
-    /// How long the tasks may take if all must be over within `budget`. What comes after them has up to half.
+    /// How long the tasks may take if all must be over within `budget`. Volumes and daemons get up to half.
     pub fn tasks_within(&self, budget: Duration) -> Duration {
-        /// For the kills to be confirmed and the last lines to arrive.
+        /// The time for the kills to be confirmed and for the last log lines to arrive.
         const SLACK: Duration = Duration::from_secs(5);
         budget - (self.volumes.min(SLACK * 2) + self.daemons + SLACK).min(budget / 2)
     }
@@ -272,7 +280,7 @@ impl DrainPlan {
 
 #[derive(Clone, Debug)]
 pub struct LogSelector {
-    /// Without one, the whole host.
+    /// Without a target, the whole host is meant.
     pub target: Option<String>,
     pub container: Option<Name>,
     pub runs: Runs,
@@ -281,9 +289,9 @@ pub struct LogSelector {
 /// Which runs of a daemon, a replica or a family are meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Runs {
-    /// Those that are live, or else the last.
+    /// The runs that are live, or else the last one.
     Latest,
-    /// The last that has ended.
+    /// The last run that has ended.
     Previous,
     All,
 }
@@ -292,7 +300,7 @@ pub enum Runs {
 #[derive(Clone, Debug, Default)]
 pub struct LogSources {
     pub sources: Vec<LogSource>,
-    /// Whether others may yet start.
+    /// Whether other containers that the selector stands for may yet start.
     pub more: bool,
 }
 
@@ -302,7 +310,7 @@ pub struct LogSource {
     pub name: Name,
     pub container: Name,
     pub id: RuntimeId,
-    /// `None` if it has no `restartPolicy`.
+    /// How often the container has been restarted, or `None` if it has no `restartPolicy`.
     pub restarts: Option<u32>,
     pub run_has_ended: bool,
 }

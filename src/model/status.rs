@@ -1,4 +1,4 @@
-//! The status that the engine publishes. This is the JSON of `ps` and `status`: add to it, and change nothing.
+//! The status that the engine publishes. It is the JSON of `ps` and `status`, so add fields and change none.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::spec::{Cpu, Image, Limit, Memory, Name, Protocol, Resources};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub host: HostStatus,
-    /// Daemons, services, jobs and one-offs, in that order.
+    /// The daemons, services, jobs and one-offs, in that order. Successive snapshots share the rows that have not changed.
     pub tasks: Vec<Arc<TaskStatus>>,
 }
 
@@ -31,7 +31,7 @@ impl Snapshot {
         self.host.volumes.iter().find(|volume| volume.name == *name)
     }
 
-    /// The same without the workloads, the volumes and the other tasks.
+    /// A snapshot of one task alone, without the workloads and the volumes.
     pub fn about(&self, task: &TaskId) -> Snapshot {
         let host = HostStatus { workloads: Vec::new(), volumes: Vec::new(), ..self.host.clone() };
         Snapshot { host, tasks: self.tasks.iter().filter(|each| each.id == *task).cloned().collect() }
@@ -77,23 +77,23 @@ pub struct WorkloadStatus {
     pub stack: Name,
     pub state: WorkloadState,
     pub count: u32,
-    /// How many run the present definition and are ready.
+    /// How many tasks run the present definition and are ready.
     pub ready: u32,
-    /// How many are ready, whichever definition they run.
+    /// How many tasks are ready, whichever definition they run.
     pub serving: u32,
     /// A task that is ready has yet to stay so for its `rollout.settle`.
     pub settling: bool,
-    /// Rises whenever its task definition is replaced by a request.
+    /// Rises whenever a request replaces the task definition.
     pub definition: u32,
-    /// Docker picks host ports for it on every address, as it was defined before `ports.address` applied.
+    /// The host ports that Docker picks are on every address, since the workload was stored without `ports.address`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub open_ports: bool,
     /// The longest present streak of failures among its replicas.
     pub failures: u32,
     pub last_failure: Option<StopReason>,
-    /// Tasks that name no daemon wait for it.
+    /// Tasks that name no daemon wait for this one.
     pub required: bool,
-    /// A changed definition has yet to prove itself.
+    /// A changed definition is not stable yet.
     pub rolling_out: bool,
     /// What was last applied has failed, and the definition before it is in force again.
     pub rollback: Option<Rollback>,
@@ -109,18 +109,18 @@ pub struct Rollback {
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum WorkloadState {
-    /// Exactly as applied.
+    /// The workload runs exactly as it was applied.
     Ready,
-    /// Nothing has called for it yet.
+    /// The workload starts on demand, and nothing has needed it yet.
     Idle,
-    /// On its way there.
+    /// The workload is starting, scaling or rolling out.
     Converging,
     Stopping,
-    /// By `stop` or by a drain.
+    /// `stop` or a drain has stopped the workload.
     Stopped,
-    /// It exited with 0, and its restart policy leaves it at that.
+    /// The last run exited with 0, and the restart policy wants no other.
     Finished,
-    /// It failed, and its restart policy has given up.
+    /// The last run failed, and the restart policy has given up.
     Failed,
     Removing,
 }
@@ -181,7 +181,7 @@ pub struct TaskStatus {
     pub started_at: Option<Timestamp>,
     pub stopping_at: Option<Timestamp>,
     pub stopped_at: Option<Timestamp>,
-    /// Those that it holds.
+    /// The GPUs that the task holds.
     pub gpus: Vec<GpuId>,
     pub containers: Vec<ContainerStatus>,
 }
@@ -195,11 +195,11 @@ pub enum State {
     Running,
     Stopping,
     Stopped,
-    /// It cannot be seen just now, so it is neither dead nor healthy.
+    /// Docker cannot be asked just now, so the task counts as neither dead nor healthy.
     Unknown,
 }
 
-/// From best to worst.
+/// The outcome of a health check. The variants sort from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -219,7 +219,7 @@ pub struct ContainerStatus {
     pub state: State,
     pub exit_code: Option<i32>,
     pub ports: Vec<PortBinding>,
-    /// While it runs, unless it shares the host's network or has none.
+    /// The container's address while it runs, unless it shares the host's network or has none.
     pub address: Option<IpAddr>,
     /// How often its `restartPolicy` has started it again.
     #[serde(default)]

@@ -1,4 +1,4 @@
-//! What the engine can tell beyond its status.
+//! The answers to the engine's queries, beyond its published status.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::spec::{Name, Workload};
 
 #[derive(Clone, Debug)]
 pub struct Explanation {
-    /// What it is about, and each thing that this leads to, down to the root.
+    /// The subject, and each thing that it waits for in turn, down to the root cause.
     pub chain: Vec<String>,
     pub message: String,
     /// The end of the output of the container at the root, if it has a part in it.
@@ -41,12 +41,12 @@ pub struct CheckResult {
     pub output: String,
 }
 
-/// A run, with what it was ordered to be.
+/// A run with its assignment.
 pub struct RunView {
     pub status: TaskStatus,
     pub assignment: Assignment,
     pub ecs_metadata: Option<Arc<EcsTaskMetadata>>,
-    /// It is of the present definition of its daemon or service.
+    /// The run is of the definition that is in force for its workload.
     pub is_current: bool,
 }
 
@@ -59,6 +59,6 @@ pub struct WorkloadView {
     pub revision: u32,
     pub is_held: bool,
     pub annotation: Option<Arc<serde_json::Value>>,
-    /// Those that have not ended.
+    /// The runs that have not ended.
     pub runs: Vec<RunView>,
 }

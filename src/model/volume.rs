@@ -10,26 +10,28 @@ use strum::Display;
 use super::{RunId, RuntimeId, TaskId};
 use crate::spec::{Access, CsiVolume, Device, Name, Role, Size, VolumeMode};
 
-/// Like a run's order, it states the whole situation.
+/// What the engine wants of a volume. Like a run's assignment, it states the whole situation.
 #[derive(Clone, Debug, PartialEq)]
 pub struct VolumeAssignment {
-    /// Counts the changes to this order.
+    /// Counts the changes to this assignment.
     pub seq: u64,
     pub name: Name,
-    /// What the driver knows it by, unless that is too long.
+    /// The name by which the driver knows the volume, unless it is too long and is shortened.
     pub csi_name: String,
     pub spec: Arc<CsiVolume>,
     /// Counts the user's requests. Each is also a "try again".
     pub revision: u64,
-    /// The newest ready instance of each side.
+    /// The newest ready instance of the plugin's node side. `controller` is the same for its controller side.
     pub node: Option<Instance>,
     pub controller: Option<Instance>,
+    /// A daemon for the controller side has been applied.
     pub declares_controller: bool,
+    /// The driver expects the agent to create each target folder.
     pub makes_target: bool,
     pub users: BTreeMap<RunId, Use>,
-    /// Create it now, rather than for its first user.
+    /// Create the volume now, rather than for its first user.
     pub provision: bool,
-    /// Keep it staged without a user.
+    /// Keep the volume staged while it has no user.
     pub pin: bool,
     pub device_patience: Duration,
     pub snapshots: BTreeSet<Name>,
@@ -59,15 +61,15 @@ pub struct Instance {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
-    /// It has no container yet, and waits for its target.
+    /// The run has no container yet, and waits for its target to be published.
     Wants { read_only: bool },
-    /// Its containers may run, so its target stays as it is.
+    /// The run's containers may be running, so its target stays as it is.
     Holds,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct VolumeReport {
-    /// Of the order that it answers.
+    /// The sequence number of the assignment that this answers.
     pub seq: Option<u64>,
     pub state: VolumeState,
     /// Something may be attached, staged or published.
@@ -78,6 +80,7 @@ pub struct VolumeReport {
     pub published: BTreeSet<RunId>,
     /// The users that cannot have it, or have lost it.
     pub failed: BTreeMap<RunId, String>,
+    /// The call that is under way or comes next, in words.
     pub doing: Option<String>,
     pub error: Option<String>,
     /// The driver has refused something that the user asked for.
@@ -86,7 +89,7 @@ pub struct VolumeReport {
     pub size: Option<Size>,
     pub usage: Option<Usage>,
     pub measured: u64,
-    /// With its id once it is ready.
+    /// Each snapshot, with its id once it is ready.
     pub snapshots: BTreeMap<Name, Option<String>>,
 }
 
@@ -94,17 +97,18 @@ pub struct VolumeReport {
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum VolumeState {
-    /// Its actor has not read its record yet.
+    // The event log stores these numbers.
+    /// The volume's actor has not read its record yet.
     #[default]
-    Unknown,
-    Removed,
-    /// It does not exist yet.
-    Declared,
-    Creating,
-    Created,
-    Attached,
-    Staged,
-    Published,
+    Unknown = 0,
+    Removed = 1,
+    /// The volume does not exist at its driver yet.
+    Declared = 2,
+    Creating = 3,
+    Created = 4,
+    Attached = 5,
+    Staged = 6,
+    Published = 7,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,7 +117,7 @@ pub struct Usage {
     pub total: Size,
 }
 
-/// A row of `volume ls`. Add to it, and change nothing.
+/// A row of `volume ls`. It is part of the API, so add fields and change none.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct VolumeStatus {
@@ -137,7 +141,7 @@ pub struct VolumeStatus {
     pub failed: bool,
 }
 
-/// Whether a driver is there. Only the last two count as not present.
+/// Whether a CSI driver is present. Only the last two variants count as absent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -159,7 +163,7 @@ impl Presence {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub enum VolumeAction {
-    /// Stages it and keeps it so. With `new`, it is defined first unless it is already.
+    /// Stages the volume and keeps it staged. With `new`, the volume is declared first unless it is already.
     Attach {
         new: Option<Box<CsiVolume>>,
         device: Option<Device>,

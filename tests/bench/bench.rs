@@ -56,6 +56,9 @@ enum Instead {
         /// Tasks on Docker
         #[arg(long, default_value_t = 500)]
         real: u32,
+        /// One-offs that are submitted to a full host, and wait
+        #[arg(long, default_value_t = 1_000)]
+        queued: u32,
         /// Tasks in the simulator
         #[arg(long, default_value_t = 10_000)]
         simulated: u32,
@@ -82,7 +85,7 @@ fn main() -> ExitCode {
     }
     let stage = stage::Stage::set();
     match args.instead {
-        Some(Instead::Growth { real, simulated }) => growth::run(&stage, real, simulated),
+        Some(Instead::Growth { real, queued, simulated }) => growth::run(&stage, real, queued, simulated),
         Some(Instead::Churn { duration }) => churn::run(&stage, duration),
         _ => {
             let figures = compare::run(&stage, &args);

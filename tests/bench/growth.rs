@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::contenders::{Agent, Contender, Longshore, Settings};
 use crate::figures::{Spread, digits, table};
@@ -23,15 +24,17 @@ struct Use {
 }
 
 /// What each phase took, beyond what an agent with no tasks takes.
-type Costs = [Use; 3];
+type Costs = Vec<Use>;
 
-pub fn run(stage: &Stage, real: u32, simulated: u32) {
+pub fn run(stage: &Stage, real: u32, queued: u32, simulated: u32) {
     let mut answers = Vec::new();
-    let mut rows = compare("Docker", real, |tasks| {
+    let mut rows = compare("Docker", &["submit"], real, |tasks| submit(stage, tasks, Admission::AtOnce));
+    rows.extend(compare("Docker, full host", &["submit"], queued, |tasks| submit(stage, tasks, Admission::OneAtATime)));
+    rows.extend(compare("Docker", &PHASES, real, |tasks| {
         answers.clear();
         on_docker(stage, tasks, &mut answers)
-    });
-    rows.extend(compare("simulator", simulated, |tasks| {
+    }));
+    rows.extend(compare("simulator", &PHASES, simulated, |tasks| {
         let mut itself = Command::new(std::env::current_exe().unwrap());
         serde_json::from_str(&succeed(itself.args(["simulate", &tasks.to_string()]))).unwrap()
     }));
@@ -42,7 +45,7 @@ pub fn run(stage: &Stage, real: u32, simulated: u32) {
     }
 }
 
-fn compare(place: &str, tasks: u32, mut measure: impl FnMut(u32) -> Costs) -> Vec<Vec<String>> {
+fn compare(place: &str, phases: &[&str], tasks: u32, mut measure: impl FnMut(u32) -> Costs) -> Vec<Vec<String>> {
     let tenth = tasks / 10;
     if tenth == 0 {
         return Vec::new();
@@ -57,7 +60,7 @@ fn compare(place: &str, tasks: u32, mut measure: impl FnMut(u32) -> Costs) -> Ve
         let (cpu, heap) = (cells(phase, |used| used.cpu * 1000.0), cells(phase, |used| used.heap / 1024.0));
         [&[format!("{tasks}, {place}: {name}")][..], &cpu, &heap].concat()
     };
-    PHASES.iter().enumerate().map(row).collect()
+    phases.iter().enumerate().map(row).collect()
 }
 
 struct Gauge(u32, CpuMeter);
@@ -91,7 +94,41 @@ fn on_docker(stage: &Stage, tasks: u32, answers: &mut Vec<f64>) -> Costs {
 
     let (gauge, restored) = restore(&mut longshore);
     asking(&longshore, answers, || succeed(&mut longshore.command(&["drain"])));
-    [beyond(started, empty.cpu, empty), beyond(restored, empty.cpu, empty), beyond(gauge.read(), restored.cpu, empty)]
+    vec![
+        beyond(started, empty.cpu, empty),
+        beyond(restored, empty.cpu, empty),
+        beyond(gauge.read(), restored.cpu, empty),
+    ]
+}
+
+#[derive(PartialEq)]
+enum Admission {
+    AtOnce,
+    /// Each task reserves all the memory, so the first runs and the others wait for it.
+    OneAtATime,
+}
+
+/// Submits one-offs that go on running, with one `run --detach` after another. The cost runs until each has been started,
+/// or waits for memory.
+fn submit(stage: &Stage, tasks: u32, admission: Admission) -> Costs {
+    eprintln!("{tasks} one-offs on Docker");
+    let mut longshore = Longshore::new(stage, Settings::Default);
+    let (gauge, empty) = restore(&mut longshore);
+    let mut task = longshore.task(Role::Task);
+    if admission == Admission::OneAtATime {
+        task["containerDefinitions"][0]["memory"] = longshore.ask(&["status"]).unwrap()["capacity"]["memory"].take();
+    }
+    let file = longshore.write("submitted", &task);
+    for _ in 0..tasks {
+        succeed(&mut longshore.command(&["run", "--detach", &file]));
+    }
+    until("every task to run or to wait", || {
+        pause(Duration::from_secs(1));
+        let rows = longshore.ask(&["ps"])?;
+        let is_there = |row: &&Value| row["state"] == "running" || row["waiting"]["code"] == "room";
+        (rows.as_array()?.iter().filter(is_there).count() == tasks as usize).then_some(())
+    });
+    vec![beyond(gauge.read(), empty.cpu, empty)]
 }
 
 fn restore(longshore: &mut Longshore<'_>) -> (Gauge, Use) {
@@ -128,6 +165,6 @@ fn asking<T>(longshore: &Longshore<'_>, answers: &mut Vec<f64>, work: impl FnOnc
 pub fn simulate(tasks: u32) {
     let (gauge, mut readings) = (Gauge::on(std::process::id()), Vec::new());
     longshore::sim::crowd(tasks, || readings.push(gauge.read()));
-    let costs: Costs = [1, 2, 3].map(|phase| beyond(readings[phase], readings[phase - 1].cpu, readings[0]));
+    let costs = [1, 2, 3].map(|phase| beyond(readings[phase], readings[phase - 1].cpu, readings[0]));
     println!("{}", serde_json::to_string(&costs).unwrap());
 }

@@ -52,17 +52,22 @@ impl Longshore<'_> {
         serde_json::from_slice(&self.command(args).arg("--json").output().unwrap().stdout).ok()
     }
 
-    fn task(&self, role: Role) -> Value {
+    pub fn task(&self, role: Role) -> Value {
         let labels = self.stage.labels(role);
         let container =
             json!({"name": "main", "image": image::name(), "command": role.command(), "dockerLabels": labels});
         json!({"family": role.to_string(), "containerDefinitions": [container]})
     }
 
-    fn apply(&self, name: &str, stack: &Value) {
+    /// Writes a definition where the commands find it, and returns the file's name.
+    pub fn write(&self, name: &str, definition: &Value) -> String {
         let file = format!("{name}.json");
-        fs::write(self.folder.join(&file), stack.to_string()).unwrap();
-        succeed(&mut self.command(&["apply", "--detach", &file]));
+        fs::write(self.folder.join(&file), definition.to_string()).unwrap();
+        file
+    }
+
+    fn apply(&self, name: &str, stack: &Value) {
+        succeed(&mut self.command(&["apply", "--detach", &self.write(name, stack)]));
     }
 }
 
