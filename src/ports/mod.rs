@@ -1,4 +1,6 @@
-//! Everything that the actors know of the outside world. Give them other ports and they run in another world.
+//! The traits through which the actors reach everything outside the process, and the data that those traits exchange.
+//!
+//! `adapters` implements each trait for a real host, and `sim` implements each for the simulator.
 
 pub mod csi;
 pub mod host;
@@ -18,14 +20,23 @@ use self::store::Store;
 use crate::actor::Tracer;
 use crate::base::clock::Clock;
 
+/// One implementation of each port that the actors use.
 #[derive(Clone)]
 pub struct Ports {
+    /// Creates, starts and watches containers.
     pub runtime: Arc<dyn Runtime>,
+    /// Calls CSI drivers, and looks at their mounts.
     pub csi: Arc<dyn Csi>,
+    /// Fetches the values of secrets.
     pub secrets: Arc<dyn Secrets>,
+    /// Keeps records across restarts of the agent.
     pub store: Arc<dyn Store>,
+    /// Tells the time.
     pub clock: Arc<dyn Clock>,
+    /// Answers questions about the machine.
     pub host: Arc<dyn Host>,
+    /// Sets up and releases a run's cgroup and network interfaces.
     pub sandbox: Arc<dyn Sandbox>,
+    /// Records the messages that the actors exchange.
     pub tracer: Arc<dyn Tracer>,
 }

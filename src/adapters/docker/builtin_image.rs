@@ -1,4 +1,4 @@
-//! Makes the built-in image from the running executable, its loader and its libraries. No registry is involved.
+//! Builds the built-in image from the running executable, its dynamic loader and its libraries, without a registry.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -15,22 +15,27 @@ use super::labels::Owner;
 use crate::ports::runtime::RuntimeError;
 use crate::spec::Image;
 
-/// Still leads to the running executable after an upgrade has replaced its file.
+/// This path opens the running executable even after an upgrade has replaced its file.
 const EXECUTABLE: &str = "/proc/self/exe";
+/// The directory in the image that holds the libraries.
 const LIBRARIES: &str = "/usr/local/lib";
 
-pub fn failed(error: io::Error) -> RuntimeError {
+/// Describes a failure to build the image.
+pub fn runtime_error(error: io::Error) -> RuntimeError {
     RuntimeError::Refused(format!("cannot make it from this executable: {error}"))
 }
 
-/// The tag differs from build to build, so that no agent runs another's code, and from host id to host id, so that
-/// each agent may remove its old ones. Images of one build share their one layer.
+/// Returns the image's name and tag.
+///
+/// The tag differs between builds, so that no agent runs another's code. It also differs between host ids, so that each
+/// agent can remove its own old images. The images of one build share their only layer.
 pub fn reference(owner: &Owner) -> io::Result<String> {
-    let (file, version) = (fs::metadata(EXECUTABLE)?, env!("CARGO_PKG_VERSION"));
+    let file = fs::metadata(EXECUTABLE)?;
+    let version = env!("CARGO_PKG_VERSION");
     Ok(format!("{}:{version}-{:x}-{:x}-{}", Image::BUILTIN, file.size(), file.mtime(), owner.host))
 }
 
-/// The request that imports the image, and the archive to send with it.
+/// Returns the request that imports the image, and the archive to send with it.
 pub async fn import(owner: &Owner) -> io::Result<(CreateImageOptions, impl Stream<Item = io::Result<Bytes>> + use<>)> {
     let files = tokio::task::spawn_blocking(files).await??;
     let options = CreateImageOptions {
@@ -43,26 +48,33 @@ pub async fn import(owner: &Owner) -> io::Result<(CreateImageOptions, impl Strea
         ],
         ..Default::default()
     };
-    // Streamed, so that the agent never holds a copy of itself in memory.
+    // The archive is streamed, so that the agent never holds a copy of itself in memory.
     let (writer, reader) = tokio::io::duplex(64 << 10);
     let writer = SyncIoBridge::new(writer);
     let packing = tokio::task::spawn_blocking(move || pack(&files, writer));
-    let outcome = futures::stream::once(packing)
-        .filter_map(async |packed| packed.unwrap_or_else(|panic| Err(panic.into())).err().map(Err));
-    Ok((options, ReaderStream::new(reader).chain(outcome)))
+    // If packing fails, the stream ends with that error, so that Docker does not import a truncated archive.
+    let packing_error = futures::stream::once(packing).filter_map(async |joined| match joined {
+        Ok(Ok(())) => None,
+        Ok(Err(error)) => Some(Err(error)),
+        Err(panic) => Some(Err(io::Error::from(panic))),
+    });
+    Ok((options, ReaderStream::new(reader).chain(packing_error)))
 }
 
-/// Each file on the host, with its path in the image.
+/// Lists the image's files, each as its path on the host and its path in the image.
 fn files() -> io::Result<Vec<(PathBuf, PathBuf)>> {
-    // This is how `ldd` asks. A static executable runs instead, and prints no path.
+    // This variable makes the loader list the libraries, as `ldd` does. A static executable ignores it and prints its
+    // version, which has no path in it.
     let linked = Command::new(EXECUTABLE).arg("--version").env("LD_TRACE_LOADED_OBJECTS", "1").output()?;
     let mut files = vec![(EXECUTABLE.into(), "/longshore".into())];
-    files.extend(String::from_utf8_lossy(&linked.stdout).lines().filter_map(|line| {
-        let (object, _address) = line.trim().rsplit_once(" (")?;
+    for line in String::from_utf8_lossy(&linked.stdout).lines() {
+        let Some((object, _address)) = line.trim().rsplit_once(" (") else { continue };
         let (name, path) = object.split_once(" => ").unwrap_or((object, object));
-        // The loader's name is an absolute path, which `join` keeps as it is.
-        path.starts_with('/').then(|| (path.into(), Path::new(LIBRARIES).join(name)))
-    }));
+        if path.starts_with('/') {
+            // The loader's name is an absolute path, which `join` keeps as it is.
+            files.push((path.into(), Path::new(LIBRARIES).join(name)));
+        }
+    }
     Ok(files)
 }
 

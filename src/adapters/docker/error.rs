@@ -1,4 +1,4 @@
-//! Deadlines for calls to Docker, and what its errors mean.
+//! Gives calls to Docker a timeout, and translates their errors into the port's.
 
 use std::error::Error as _;
 use std::io;
@@ -8,59 +8,67 @@ use bollard::errors::Error;
 
 use crate::base::clock::Roughly;
 use crate::ports::runtime::RuntimeError;
-pub use crate::ports::runtime::{QUICK, SLOW};
 
-pub enum Failure {
+/// A failed call to Docker, before it is classified as a [`RuntimeError`].
+///
+/// It has no `Debug` or `Display`, because bollard's error can hold a whole response, with a container's secrets.
+pub enum CallError {
     Client(Error),
     Timeout(Duration),
 }
 
-pub async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, Failure> {
-    tokio::time::timeout(deadline, call).await.map_err(|_| Failure::Timeout(deadline))?.map_err(Failure::Client)
+/// Runs a call to Docker, and gives up after `timeout`.
+pub async fn with_timeout<T>(timeout: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, CallError> {
+    match tokio::time::timeout(timeout, call).await {
+        Ok(result) => result.map_err(CallError::Client),
+        Err(_) => Err(CallError::Timeout(timeout)),
+    }
 }
 
-impl Failure {
+impl CallError {
+    /// Returns the HTTP status, if there was a response.
     pub fn status(&self) -> Option<u16> {
         match self {
-            Failure::Client(Error::DockerResponseServerError { status_code, .. }) => Some(*status_code),
+            CallError::Client(Error::DockerResponseServerError { status_code, .. }) => Some(*status_code),
             _ => None,
         }
     }
 
-    /// Whether Docker's message holds `words`. Many errors differ in nothing else.
-    pub fn says(&self, words: &str) -> bool {
+    /// Whether Docker's message contains `words`, which must be in lower case. Many of Docker's errors can be told
+    /// apart only by their message.
+    pub fn message_contains(&self, words: &str) -> bool {
         self.message().to_lowercase().contains(words)
     }
 
     fn io_error(&self) -> Option<&io::Error> {
-        let Failure::Client(error) = self else { return None };
+        let CallError::Client(error) = self else { return None };
         std::iter::successors(error.source(), |error| (*error).source()).find_map(|error| error.downcast_ref())
     }
 
     fn message(&self) -> String {
         match self {
-            Failure::Timeout(deadline) => format!("no answer within {}", Roughly(*deadline)),
-            Failure::Client(Error::DockerResponseServerError { message, .. }) => message.trim().to_owned(),
-            Failure::Client(Error::DockerStreamError { error }) => error.trim().to_owned(),
-            Failure::Client(Error::SocketNotFoundError(_)) => "there is no such socket".to_owned(),
-            // The parser's own message can quote a value.
-            Failure::Client(Error::JsonDataError { .. }) => "its answer cannot be understood".to_owned(),
-            Failure::Client(error) => self.io_error().map_or_else(|| error.to_string(), io::Error::to_string),
+            CallError::Timeout(timeout) => format!("no answer within {}", Roughly(*timeout)),
+            CallError::Client(Error::DockerResponseServerError { message, .. }) => message.trim().to_owned(),
+            CallError::Client(Error::DockerStreamError { error }) => error.trim().to_owned(),
+            CallError::Client(Error::SocketNotFoundError(_)) => "there is no such socket".to_owned(),
+            // The JSON parser's message is not shown, because it can quote a secret value.
+            CallError::Client(Error::JsonDataError { .. }) => "its answer cannot be understood".to_owned(),
+            CallError::Client(error) => self.io_error().map_or_else(|| error.to_string(), io::Error::to_string),
         }
     }
 }
 
-impl From<Failure> for RuntimeError {
-    fn from(failure: Failure) -> RuntimeError {
-        // 502 to 504 come from something between us and Docker, and say nothing of what Docker did.
-        let answered = failure.status().is_some_and(|status| !(502..=504).contains(&status))
-            || matches!(failure, Failure::Client(Error::DockerStreamError { .. }));
-        if answered { refusal(failure.message()) } else { RuntimeError::Unavailable(failure.message()) }
+impl From<CallError> for RuntimeError {
+    fn from(error: CallError) -> RuntimeError {
+        // Statuses 502 to 504 come from a proxy in front of Docker, so they do not say whether the call took effect.
+        let is_from_docker = error.status().is_some_and(|status| !(502..=504).contains(&status))
+            || matches!(error, CallError::Client(Error::DockerStreamError { .. }));
+        if is_from_docker { classify_message(error.message()) } else { RuntimeError::Unavailable(error.message()) }
     }
 }
 
-/// Sorts one of Docker's own messages.
-pub fn refusal(message: String) -> RuntimeError {
+/// Classifies an error message that Docker itself wrote.
+pub fn classify_message(message: String) -> RuntimeError {
     if message.contains("failed to initialize logging driver") {
         RuntimeError::LogDriver(message)
     } else {
@@ -68,17 +76,22 @@ pub fn refusal(message: String) -> RuntimeError {
     }
 }
 
-pub trait Tolerate {
-    /// Takes `status` for success: what was to be done is done already.
-    fn tolerate(self, status: u16) -> Self;
+/// Makes a call idempotent.
+pub trait IgnoreStatus {
+    /// Treats an error with this HTTP status as success, where the status means that the work is already done.
+    fn ignore_status(self, status: u16) -> Result<(), CallError>;
 }
 
-impl Tolerate for Result<(), Failure> {
-    fn tolerate(self, status: u16) -> Self {
-        self.or_else(|failure| if failure.status() == Some(status) { Ok(()) } else { Err(failure) })
+impl<T> IgnoreStatus for Result<T, CallError> {
+    fn ignore_status(self, status: u16) -> Result<(), CallError> {
+        match self {
+            Err(error) if error.status() != Some(status) => Err(error),
+            _ => Ok(()),
+        }
     }
 }
 
+/// Why Docker cannot be used at all. The message tells the user what to do.
 #[derive(Debug, thiserror::Error)]
 pub enum NoDocker {
     #[error("this user may not use Docker at {address}; join the docker group and log in again, or run as root")]
@@ -88,10 +101,54 @@ pub enum NoDocker {
 }
 
 impl NoDocker {
-    pub(super) fn new(address: String, failure: &Failure) -> NoDocker {
-        match failure.io_error().map(io::Error::kind) {
+    pub(super) fn new(address: &str, error: &CallError) -> NoDocker {
+        let address = address.to_owned();
+        match error.io_error().map(io::Error::kind) {
             Some(io::ErrorKind::PermissionDenied) => NoDocker::Forbidden { address },
-            _ => NoDocker::Unreachable { address, cause: failure.message() },
+            _ => NoDocker::Unreachable { address, cause: error.message() },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ports::runtime::RuntimeError::{LogDriver, Refused, Unavailable};
+
+    fn response(status_code: u16, message: &str) -> CallError {
+        CallError::Client(Error::DockerResponseServerError { status_code, message: message.to_owned() })
+    }
+
+    #[test]
+    fn an_error_is_final_only_if_docker_itself_gave_it() {
+        let no_collector = "failed to initialize logging driver: dial tcp";
+        let unparsed = Error::JsonDataError { message: "bad hunter2".into(), contents: "hunter2".into(), column: 1 };
+        let cases = [
+            (response(400, "bad limit\n"), Refused("bad limit".into())),
+            (response(500, "no such user"), Refused("no such user".into())),
+            (response(500, no_collector), LogDriver(no_collector.into())),
+            (CallError::Client(Error::DockerStreamError { error: "denied".into() }), Refused("denied".into())),
+            (response(502, "bad gateway"), Unavailable("bad gateway".into())),
+            (response(504, no_collector), Unavailable(no_collector.into())),
+            (CallError::Timeout(Duration::from_secs(15)), Unavailable("no answer within 15s".into())),
+            (CallError::Client(Error::SocketNotFoundError("/a".into())), Unavailable("there is no such socket".into())),
+            (CallError::Client(unparsed), Unavailable("its answer cannot be understood".into())),
+        ];
+        for (error, expected) in cases {
+            assert_eq!(RuntimeError::from(error), expected);
+        }
+    }
+
+    #[test]
+    fn only_the_named_status_is_ignored() {
+        let cases = [
+            (Ok(()), true),
+            (Err(response(404, "gone")), true),
+            (Err(response(409, "running")), false),
+            (Err(CallError::Timeout(Duration::ZERO)), false),
+        ];
+        for (index, (result, is_ok)) in cases.into_iter().enumerate() {
+            assert_eq!(result.ignore_status(404).is_ok(), is_ok, "case {index}");
         }
     }
 }

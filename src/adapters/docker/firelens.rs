@@ -1,192 +1,230 @@
-//! The configuration of a task's log router, at the paths and with the tags that FireLens uses.
-
-use std::fmt::Write;
+//! Generates the configuration of a task's log router, with the paths and tags that FireLens uses in ECS.
 
 use crate::ports::runtime::Container;
-use crate::spec::{Cluster, ContainerDefinition, Firelens, LogConfiguration, NetworkMode, Router, RouterFile};
+use crate::spec::{
+    Cluster, ContainerDefinition, Firelens, LogConfiguration, NetworkMode, Router, RouterFile, TaskDefinition,
+};
 
+/// The directory in the router's container that holds [`SOCKET`].
 pub const SOCKET_DIR: &str = "/var/run";
+/// The Unix socket to which Docker sends the output of the task's containers.
 pub const SOCKET: &str = "fluent.sock";
+/// The TCP port to which an application can send logs directly.
 pub const PORT: u16 = 24_224;
-/// Health checks of Fluent Bit send to this port.
+/// Fluent Bit's health checks send to this port.
 const HEALTH_PORT: &str = "8877";
 const HEALTH_TAG: &str = "firelens-healthcheck";
-/// For a router that states no memory.
-const BUFFER_MB: u32 = 25;
+/// The size of Fluent Bit's buffer if the router states no memory.
+const DEFAULT_BUFFER_MB: u32 = 25;
 
+/// A file that is mounted into the router's container.
 pub struct File {
-    /// On the host.
+    /// The file's name in the run's directory on the host.
     pub name: &'static str,
+    /// The file's path in the container.
     pub target: &'static str,
     pub content: Vec<u8>,
 }
 
-/// What the tag of a container's lines starts with.
-pub fn tag(container: &ContainerDefinition) -> String {
+/// Returns the start of the tag on a container's log records.
+pub fn tag_prefix(container: &ContainerDefinition) -> String {
     format!("{}-firelens", container.name)
 }
 
+/// Returns the router's generated configuration, followed by the user's own file if that was fetched.
 pub fn files(router: &Container, firelens: &Firelens, cluster: &Cluster) -> Vec<File> {
-    let (main, fetched) = match firelens.router {
+    let (main_path, fetched_path) = match firelens.router {
         Router::Fluentbit => ("/fluent-bit/etc/fluent-bit.conf", "/fluent-bit/etc/external.conf"),
         Router::Fluentd => ("/fluentd/etc/fluent.conf", "/fluentd/etc/external.conf"),
     };
-    let include =
-        firelens.include.as_ref().map(|file| if let RouterFile::Inside(path) = file { path } else { fetched });
-    let plan = Plan::of(router, firelens, include, cluster);
-    let content = if firelens.router == Router::Fluentbit { plan.fluent_bit() } else { plan.fluentd() }.into_bytes();
-    let fetched =
-        router.resolved.router_file.clone().map(|content| File { name: "external.conf", target: fetched, content });
-    [File { name: "router.conf", target: main, content }].into_iter().chain(fetched).collect()
+    let include = firelens.include.as_ref().map(|file| match file {
+        RouterFile::Inside(path) => path.as_str(),
+        _ => fetched_path,
+    });
+    let config = RouterConfig::new(router, firelens, include, cluster);
+    let text = match firelens.router {
+        Router::Fluentbit => config.to_fluent_bit(),
+        Router::Fluentd => config.to_fluentd(),
+    };
+    let mut files = vec![File { name: "router.conf", target: main_path, content: text.into_bytes() }];
+    if let Some(content) = &router.resolved.router_file {
+        files.push(File { name: "external.conf", target: fetched_path, content: content.clone() });
+    }
+    files
 }
 
-type Pairs = Vec<(String, String)>;
-
-/// What the router is to do, in neither's syntax.
-struct Plan<'a> {
-    /// The address of its TCP input, if it has one.
+/// What the router must do, independent of either router's syntax.
+struct RouterConfig<'a> {
+    /// The address of the TCP input, if there is one.
     listen: Option<&'static str>,
-    /// How much Fluent Bit holds for a destination that is down, before it stops reading the socket.
+    /// How much Fluent Bit buffers for a destination that is down, before it stops reading the socket.
     buffer_mb: u32,
-    metadata: Pairs,
+    /// The fields that are added to every record.
+    metadata: Vec<(&'static str, String)>,
+    /// The path of the user's own configuration file.
     include: Option<&'a str>,
     routes: Vec<Route<'a>>,
 }
 
+/// What the router does with the logs of one container.
 struct Route<'a> {
     tag: String,
-    keep: Option<&'a String>,
-    drop: Option<&'a String>,
-    /// Without one, the included file decides where the lines go.
-    plugin: Option<&'a String>,
-    options: Pairs,
+    include_pattern: Option<&'a str>,
+    exclude_pattern: Option<&'a str>,
+    /// The output plugin. Without one, the user's own file decides where the records go.
+    plugin: Option<&'a str>,
+    options: Vec<(&'a str, String)>,
 }
 
-impl<'a> Plan<'a> {
-    fn of(router: &'a Container, firelens: &Firelens, include: Option<&'a str>, cluster: &Cluster) -> Plan<'a> {
-        let (assignment, definition) = (&router.assignment, router.definition());
-        let (task, secrets) = (&assignment.task, assignment.task.router_secrets());
+impl<'a> Route<'a> {
+    /// Returns `None` for a container that does not log through the router.
+    fn new(task: &'a TaskDefinition, container: &'a ContainerDefinition, router: Router) -> Option<Route<'a>> {
+        let logs = container.routed_logs()?;
+        let mut plugin = None;
+        let mut options = Vec::new();
+        for (key, value) in logs.output_options() {
+            if key.eq_ignore_ascii_case(router.plugin_key()) {
+                plugin.get_or_insert(value.as_str());
+            } else {
+                options.push((key.as_str(), value.clone()));
+            }
+        }
+        // A secret's value is not written to the file. The router reads it from its own environment.
+        for (owner, key, variable, _) in task.router_secrets() {
+            if owner.name == container.name {
+                let reference = match router {
+                    Router::Fluentbit => format!("${{{variable}}}"),
+                    Router::Fluentd => format!("\"#{{ENV['{variable}']}}\""),
+                };
+                options.push((key.as_str(), reference));
+            }
+        }
+        Some(Route {
+            tag: tag_prefix(container),
+            include_pattern: logs.options.get(LogConfiguration::INCLUDE).map(String::as_str),
+            exclude_pattern: logs.options.get(LogConfiguration::EXCLUDE).map(String::as_str),
+            plugin,
+            options,
+        })
+    }
+}
+
+impl<'a> RouterConfig<'a> {
+    fn new(
+        router: &'a Container,
+        firelens: &Firelens,
+        include: Option<&'a str>,
+        cluster: &Cluster,
+    ) -> RouterConfig<'a> {
+        let task = &router.assignment.task;
+        let definition = router.definition();
         let memory = [definition.memory_reservation, definition.memory].into_iter().flatten();
-        let route = |container: &'a ContainerDefinition| {
-            let logs = container.routed_logs()?;
-            let (plugin, plain): (Vec<_>, Vec<_>) =
-                logs.output_options().partition(|(key, _)| key.eq_ignore_ascii_case(firelens.router.plugin_key()));
-            let secret =
-                secrets.iter().filter(|(owner, ..)| owner.name == container.name).map(|(_, key, variable, _)| {
-                    match firelens.router {
-                        Router::Fluentbit => ((*key).clone(), format!("${{{variable}}}")),
-                        Router::Fluentd => ((*key).clone(), format!("\"#{{ENV['{variable}']}}\"")),
-                    }
-                });
-            Some(Route {
-                tag: tag(container),
-                keep: logs.options.get(LogConfiguration::INCLUDE),
-                drop: logs.options.get(LogConfiguration::EXCLUDE),
-                plugin: plugin.first().map(|(_, plugin)| *plugin),
-                options: plain.into_iter().map(|(key, value)| (key.clone(), value.clone())).chain(secret).collect(),
-            })
+        let metadata = if firelens.adds_metadata {
+            vec![
+                ("ecs_cluster", cluster.name.to_string()),
+                ("ecs_task_arn", cluster.task(&router.assignment.run)),
+                ("ecs_task_definition", format!("{}:{}", task.family, task.revision)),
+            ]
+        } else {
+            Vec::new()
         };
-        let metadata = [
-            ("ecs_cluster", cluster.name.as_str()),
-            ("ecs_task_arn", &cluster.task(&assignment.run)),
-            ("ecs_task_definition", &format!("{}:{}", task.family, task.revision)),
-        ];
-        Plan {
+        RouterConfig {
             listen: match task.network_mode {
                 NetworkMode::Bridge => Some("0.0.0.0"),
                 NetworkMode::Awsvpc => Some("127.0.0.1"),
                 NetworkMode::Host | NetworkMode::None => None,
             },
-            buffer_mb: memory.map(|memory| memory.0 / 2).find(|half| *half > 0).unwrap_or(BUFFER_MB),
-            metadata: pairs(metadata).into_iter().filter(|_| firelens.adds_metadata).collect(),
-            routes: task.containers.iter().filter_map(route).collect(),
+            buffer_mb: memory.map(|memory| memory.0 / 2).find(|half| *half > 0).unwrap_or(DEFAULT_BUFFER_MB),
+            metadata,
             include,
+            routes: task
+                .containers
+                .iter()
+                .filter_map(|container| Route::new(task, container, firelens.router))
+                .collect(),
         }
     }
 
-    fn fluent_bit(&self) -> String {
-        let section =
-            |kind: &str, head: Pairs, rest: &[(String, String)]| format!("[{kind}]\n{}{}\n", lines(&head), lines(rest));
-        let (socket, limit) = (format!("{SOCKET_DIR}/{SOCKET}"), format!("{}MB", self.buffer_mb));
-        let mut text =
-            section("INPUT", pairs([("Name", "forward"), ("unix_path", &socket), ("Mem_Buf_Limit", &limit)]), &[]);
+    fn to_fluent_bit(&self) -> String {
+        let section = |kind: &str, body: String| format!("[{kind}]\n{body}\n");
+        let socket = format!("{SOCKET_DIR}/{SOCKET}");
+        let limit = format!("{}MB", self.buffer_mb);
+        let mut text = section(
+            "INPUT",
+            lines(&[("Name", "forward"), ("unix_path", socket.as_str()), ("Mem_Buf_Limit", limit.as_str())]),
+        );
         if let Some(address) = self.listen {
-            text +=
-                &section("INPUT", pairs([("Name", "forward"), ("Listen", address), ("Port", &PORT.to_string())]), &[]);
-            text += &section(
-                "INPUT",
-                pairs([("Name", "tcp"), ("Tag", HEALTH_TAG), ("Listen", "127.0.0.1"), ("Port", HEALTH_PORT)]),
-                &[],
-            );
+            text += &section("INPUT", lines(&[("Name", "forward"), ("Listen", address), ("Port", &PORT.to_string())]));
+            let health = [("Name", "tcp"), ("Tag", HEALTH_TAG), ("Listen", "127.0.0.1"), ("Port", HEALTH_PORT)];
+            text += &section("INPUT", lines(&health));
         }
-        for Route { tag, keep, drop, .. } in &self.routes {
-            for (rule, pattern) in
-                [("Regex", keep), ("Exclude", drop)].into_iter().filter_map(|(rule, it)| Some((rule, (*it)?)))
-            {
-                text += &section(
-                    "FILTER",
-                    pairs([("Name", "grep"), ("Match", &format!("{tag}*")), (rule, &format!("log {pattern}"))]),
-                    &[],
-                );
-            }
-        }
-        if !self.metadata.is_empty() {
-            let records: Pairs =
-                self.metadata.iter().map(|(key, value)| ("Record".to_owned(), format!("{key} {value}"))).collect();
-            text += &section("FILTER", pairs([("Name", "record_modifier"), ("Match", "*")]), &records);
-        }
-        text.extend(self.include.map(|path| format!("@INCLUDE {path}\n\n")));
-        text += &section("OUTPUT", pairs([("Name", "null"), ("Match", HEALTH_TAG)]), &[]);
-        for Route { tag, plugin, options, .. } in &self.routes {
-            text.extend(
-                plugin
-                    .map(|plugin| section("OUTPUT", pairs([("Name", plugin), ("Match", &format!("{tag}*"))]), options)),
-            );
-        }
-        text
-    }
-
-    fn fluentd(&self) -> String {
-        let block = |kind: &str, pattern: &str, body: String| {
-            format!("<{}>\n{body}</{kind}>\n", format!("{kind} {pattern}").trim_end())
-        };
-        let plugin = |name: &str, options: &[(String, String)]| lines(&pairs([("@type", name)])) + &lines(options);
-        let mut text = block("source", "", plugin("unix", &pairs([("path", &format!("{SOCKET_DIR}/{SOCKET}"))])));
-        if let Some(address) = self.listen {
-            text += &block("source", "", plugin("forward", &pairs([("bind", address), ("port", &PORT.to_string())])));
-        }
-        for Route { tag, keep, drop, .. } in &self.routes {
-            for (rule, pattern) in
-                [("regexp", keep), ("exclude", drop)].into_iter().filter_map(|(rule, it)| Some((rule, (*it)?)))
-            {
-                let rule = block(rule, "", lines(&pairs([("key", "log"), ("pattern", pattern)])));
-                text += &block("filter", &format!("{tag}**"), plugin("grep", &[]) + &rule);
-            }
-        }
-        if !self.metadata.is_empty() {
-            text +=
-                &block("filter", "**", plugin("record_transformer", &[]) + &block("record", "", lines(&self.metadata)));
-        }
-        text.extend(self.include.map(|path| format!("@include {path}\n")));
         for route in &self.routes {
-            text.extend(
-                route.plugin.map(|name| block("match", &format!("{}**", route.tag), plugin(name, &route.options))),
-            );
+            let tags = format!("{}*", route.tag);
+            for (rule, pattern) in [("Regex", route.include_pattern), ("Exclude", route.exclude_pattern)] {
+                let Some(pattern) = pattern else { continue };
+                text +=
+                    &section("FILTER", lines(&[("Name", "grep"), ("Match", &tags), (rule, &format!("log {pattern}"))]));
+            }
+        }
+        if !self.metadata.is_empty() {
+            let records: Vec<_> =
+                self.metadata.iter().map(|(key, value)| ("Record", format!("{key} {value}"))).collect();
+            text += &section("FILTER", lines(&[("Name", "record_modifier"), ("Match", "*")]) + &lines(&records));
+        }
+        if let Some(path) = self.include {
+            text += &format!("@INCLUDE {path}\n\n");
+        }
+        text += &section("OUTPUT", lines(&[("Name", "null"), ("Match", HEALTH_TAG)]));
+        for route in &self.routes {
+            if let Some(plugin) = route.plugin {
+                let tags = format!("{}*", route.tag);
+                text += &section("OUTPUT", lines(&[("Name", plugin), ("Match", &tags)]) + &lines(&route.options));
+            }
+        }
+        text
+    }
+
+    fn to_fluentd(&self) -> String {
+        let block = |kind: &str, body: String| format!("<{kind}>\n{body}</{kind}>\n");
+        let tagged_block = |kind: &str, tag: &str, body: String| format!("<{kind} {tag}**>\n{body}</{kind}>\n");
+        let mut text = block("source", lines(&[("@type", "unix"), ("path", &format!("{SOCKET_DIR}/{SOCKET}"))]));
+        if let Some(address) = self.listen {
+            text += &block("source", lines(&[("@type", "forward"), ("bind", address), ("port", &PORT.to_string())]));
+        }
+        for route in &self.routes {
+            for (rule, pattern) in [("regexp", route.include_pattern), ("exclude", route.exclude_pattern)] {
+                let Some(pattern) = pattern else { continue };
+                let rule = block(rule, lines(&[("key", "log"), ("pattern", pattern)]));
+                text += &tagged_block("filter", &route.tag, lines(&[("@type", "grep")]) + &rule);
+            }
+        }
+        if !self.metadata.is_empty() {
+            let record = block("record", lines(&self.metadata));
+            text += &tagged_block("filter", "", lines(&[("@type", "record_transformer")]) + &record);
+        }
+        if let Some(path) = self.include {
+            text += &format!("@include {path}\n");
+        }
+        for route in &self.routes {
+            if let Some(plugin) = route.plugin {
+                text += &tagged_block("match", &route.tag, lines(&[("@type", plugin)]) + &lines(&route.options));
+            }
         }
         text
     }
 }
 
-fn pairs<const N: usize>(pairs: [(&str, &str); N]) -> Pairs {
-    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
-}
-
-/// Fluent Bit refuses a key without a value.
-fn lines(pairs: &[(String, String)]) -> String {
-    pairs.iter().filter(|(_, value)| !value.trim().is_empty()).fold(String::new(), |mut text, (key, value)| {
-        let _ = writeln!(text, "    {key} {value}");
-        text
-    })
+/// Writes one indented `key value` line for each pair. A blank value is skipped, because Fluent Bit rejects a key
+/// without a value.
+fn lines<V: AsRef<str>>(pairs: &[(&str, V)]) -> String {
+    let mut text = String::new();
+    for (key, value) in pairs {
+        let value = value.as_ref();
+        if !value.trim().is_empty() {
+            text += &format!("    {key} {value}\n");
+        }
+    }
+    text
 }
 
 #[cfg(test)]
@@ -213,7 +251,13 @@ mod tests {
         let include = json!({"config-file-type": "file", "config-file-value": "/extra.conf"});
         let logs = json!({
             "logDriver": "awsfirelens",
-            "options": {plugin_key: "http", "host": "logs.test", "blank": " ", "include-pattern": "^E", "exclude-pattern": "ping"},
+            "options": {
+                plugin_key: "http",
+                "host": "logs.test",
+                "blank": " ",
+                "include-pattern": "^E",
+                "exclude-pattern": "ping",
+            },
             "secretOptions": [{"name": "password", "valueFrom": "password"}],
         });
         let containers = [
@@ -249,7 +293,11 @@ mod tests {
     fn fluent_bit_buffers_up_to_half_of_its_memory() {
         let cases = [(Value::Null, Value::Null, 25), (json!(200), Value::Null, 100), (json!(200), json!(80), 40)];
         for (memory, reservation, limit) in cases {
-            let router = json!({"firelensConfiguration": {"type": "fluentbit"}, "memory": memory, "memoryReservation": reservation});
+            let router = json!({
+                "firelensConfiguration": {"type": "fluentbit"},
+                "memory": memory,
+                "memoryReservation": reservation,
+            });
             let config = config_of(&container(json!({}), &[router]));
             assert!(config.contains(&format!("Mem_Buf_Limit {limit}MB\n")), "{config}");
         }

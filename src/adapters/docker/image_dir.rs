@@ -1,4 +1,4 @@
-//! Finds the folder in which Docker keeps images.
+//! Finds the directory in which Docker keeps images.
 
 use std::path::PathBuf;
 
@@ -9,16 +9,23 @@ const SNAPSHOTTER: &str = "io.containerd.snapshotter.v1";
 const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 const CONTAINERD_ROOT: &str = "/var/lib/containerd";
 
-/// With the containerd image store, that is containerd's root, whatever Docker's `data-root` says. Only a containerd
-/// that Docker has started itself has its root inside Docker's.
-pub fn folder(info: &SystemInfo) -> Option<PathBuf> {
-    let is_containerds = info.driver_status.iter().flatten().any(|pair| pair == &["driver-type", SNAPSHOTTER]);
+/// Returns Docker's `data-root`, unless the images are in the store of a separate containerd.
+///
+/// With the containerd image store, images are under containerd's root, whatever `data-root` says. That root is inside
+/// `data-root` only if Docker started containerd itself.
+pub fn find(info: &SystemInfo) -> Option<PathBuf> {
+    let uses_containerd_store = info.driver_status.iter().flatten().any(|pair| pair == &["driver-type", SNAPSHOTTER]);
     let address = info.containerd.as_ref().and_then(|containerd| containerd.address.as_deref());
-    let is_dockers_child = address.is_some_and(|address| address.ends_with("/docker/containerd/containerd.sock"));
-    let apart = (is_containerds && !is_dockers_child)
-        .then(|| containerd_root(&std::fs::read_to_string(CONTAINERD_CONFIG).unwrap_or_default()));
-    // Before API 1.46 Docker does not tell the address, and only the folder shows that there is such a containerd.
-    apart.filter(|root| address.is_some() || root.exists()).or(info.docker_root_dir.as_ref().map(PathBuf::from))
+    let is_started_by_docker = address.is_some_and(|address| address.ends_with("/docker/containerd/containerd.sock"));
+    if uses_containerd_store && !is_started_by_docker {
+        let root = containerd_root(&std::fs::read_to_string(CONTAINERD_CONFIG).unwrap_or_default());
+        // Before API 1.46 Docker does not report the address, so the directory is the only sign of a separate
+        // containerd.
+        if address.is_some() || root.exists() {
+            return Some(root);
+        }
+    }
+    info.docker_root_dir.as_ref().map(PathBuf::from)
 }
 
 fn containerd_root(config: &str) -> PathBuf {

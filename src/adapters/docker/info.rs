@@ -5,10 +5,10 @@ use bollard::models::{ContainerInspectResponse, ContainerStatsResponse};
 use bollard::query_parameters::StatsOptions;
 use futures::TryStreamExt;
 
-use super::error::{QUICK, within};
+use super::error::with_timeout;
 use super::{Docker, labels, observe};
 use crate::model::RuntimeId;
-use crate::ports::runtime::{ContainerDetails, ContainerInfo, MountDetails, ResourceUsage, Result};
+use crate::ports::runtime::{ContainerDetails, ContainerInfo, MountDetails, QUICK, ResourceUsage, Result};
 
 #[async_trait]
 impl ContainerInfo for Docker {
@@ -21,14 +21,14 @@ impl ContainerInfo for Docker {
     }
 
     async fn details(&self, id: &RuntimeId) -> Option<ContainerDetails> {
-        self.inspector.by_handle(id.as_str()).await.ok()?.map(details)
+        self.inspector.inspect(id.as_str()).await.ok()?.map(details)
     }
 }
 
 impl Docker {
     async fn sample(&self, id: &RuntimeId) -> Result<Option<ContainerStatsResponse>> {
         let mut samples = self.client.get()?.stats(id.as_str(), Some(StatsOptions { stream: false, one_shot: true }));
-        Ok(within(QUICK, samples.try_next()).await?)
+        Ok(with_timeout(QUICK, samples.try_next()).await?)
     }
 }
 
@@ -50,7 +50,7 @@ fn details(container: ContainerInspectResponse) -> ContainerDetails {
     ContainerDetails {
         name: container.name.unwrap_or_default().trim_start_matches('/').to_owned(),
         image_id: container.image.unwrap_or_default(),
-        labels: labels.into_iter().flatten().filter(|(label, _)| label != labels::ORDER).collect(),
+        labels: labels.into_iter().flatten().filter(|(label, _)| label != labels::ASSIGNMENT).collect(),
         created_at: observe::time(&container.created),
         started_at: observe::time(&state.started_at),
         finished_at: observe::time(&state.finished_at),

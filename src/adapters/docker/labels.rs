@@ -1,4 +1,6 @@
-//! The names and labels by which we know what is ours. A later release finds containers by these: change none.
+//! The names and labels that mark what the agent has created in Docker.
+//!
+//! A later release finds existing containers by these names and labels, so none of them may change.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -14,12 +16,12 @@ const KIND: &str = "longshore.kind";
 const NAME: &str = "longshore.name";
 const CONTAINER: &str = "longshore.container";
 const ATTEMPT: &str = "longshore.attempt";
-/// The order as JSON. Labels travel into events and metrics, so it is without its private values.
-pub const ORDER: &str = "longshore.order";
+/// The run's assignment as JSON. Private values are left out, because labels are copied into events and metrics.
+pub const ASSIGNMENT: &str = "longshore.order";
 
 pub type Labels = HashMap<String, String>;
 
-/// The agent that things are made for.
+/// The agent that owns a set of containers, volumes, networks and images. It provides their names and labels.
 #[derive(Clone)]
 pub struct Owner {
     pub host: HostId,
@@ -40,35 +42,37 @@ impl Owner {
         self.member_name(&container.assignment, container.index)
     }
 
+    /// Returns the name of the run's container with this index.
     pub fn member_name(&self, assignment: &Assignment, index: usize) -> String {
-        self.part_name(assignment, &assignment.task.member(index).name)
+        self.resource_name(assignment, &assignment.task.member(index).name)
     }
 
-    /// That of one of the run's containers or volumes.
-    pub fn part_name(&self, assignment: &Assignment, part: &Name) -> String {
-        // The run's name is only for people, and is cut short so that a volume's name fits in a file name.
+    /// Returns Docker's name for a container or a volume of the run, given its name in the task definition.
+    pub fn resource_name(&self, assignment: &Assignment, name: &Name) -> String {
+        // The workload's name is there only for people. It is truncated so that a volume's name fits in a file name.
         format!(
-            "longshore-{}-{:.40}-{}-{}-{part}",
+            "longshore-{}-{:.40}-{}-{}-{name}",
             self.host, assignment.name, assignment.run.task, assignment.run.attempt
         )
     }
 
-    /// That of the container from which Docker's defaults are read.
+    /// Returns the name of the sample container, from which `defaults` reads Docker's defaults.
     pub fn sample_name(&self) -> String {
         format!("longshore-{}-sample", self.host)
     }
 
-    /// The sample is part of no run, and no evidence of a state directory's use.
+    /// The sample has only the host label. It is part of no run, and must not count as a sign that the state directory
+    /// has been used.
     pub fn sample_labels(&self) -> Labels {
         Labels::from([(HOST.to_owned(), self.host.to_string())])
     }
 
-    /// The label on everything that is ours, as `key=value`.
+    /// Returns the label that is on everything this agent creates, as `key=value`.
     pub fn label(&self) -> String {
         format!("{HOST}={}", self.host)
     }
 
-    /// The filter that shows only what is ours.
+    /// Returns the filter that limits a list or an event stream to what this agent created.
     pub fn filter(&self) -> HashMap<String, Vec<String>> {
         HashMap::from([("label".to_owned(), vec![self.label()])])
     }
@@ -77,10 +81,12 @@ impl Owner {
         labels.get(HOST).is_some_and(|host| host == self.host.as_str())
     }
 
+    /// Returns the labels of a network or a volume.
     pub fn labels(&self) -> Labels {
         Labels::from([(HOST.to_owned(), self.host.to_string()), (STATE_DIR.to_owned(), self.state_dir.clone())])
     }
 
+    /// Returns a container's labels, from which its run can be identified and its record rebuilt.
     pub fn container_labels(&self, container: &Container) -> Labels {
         let Assignment { run, kind, name, task, .. } = &container.assignment;
         let own = [
@@ -89,8 +95,8 @@ impl Owner {
             (NAME, name.to_string()),
             (CONTAINER, container.definition().name.to_string()),
             (ATTEMPT, run.attempt.to_string()),
-            (ORDER, serde_json::to_string(&container.assignment.without_private_values()).unwrap_or_default()),
-            // Log and metric agents read these.
+            (ASSIGNMENT, serde_json::to_string(&container.assignment.without_private_values()).unwrap_or_default()),
+            // Agents that collect logs and metrics on ECS read these labels.
             ("com.amazonaws.ecs.cluster", self.cluster.name.to_string()),
             ("com.amazonaws.ecs.task-arn", self.cluster.task(run)),
             ("com.amazonaws.ecs.container-name", container.definition().name.to_string()),
@@ -101,37 +107,40 @@ impl Owner {
     }
 }
 
-/// The filter that shows what was made from a state directory, under any host id.
-pub fn made_from(state_dir: &Path) -> HashMap<String, Vec<String>> {
-    HashMap::from([("label".to_owned(), vec![format!("{STATE_DIR}={}", state_dir.to_string_lossy())])])
-}
-
+/// Reads the host id from the labels of a container.
 pub fn host(labels: &Labels) -> Option<HostId> {
     HostId::parse(labels.get(HOST)?)
 }
 
+/// Reads the run's assignment, which has no private values.
 pub fn assignment(labels: &Labels) -> Option<Assignment> {
-    serde_json::from_str(labels.get(ORDER)?).ok()
+    serde_json::from_str(labels.get(ASSIGNMENT)?).ok()
 }
 
+/// Reads which run and container the labels belong to. `id` is Docker's id for the container.
 pub fn identity(id: &str, labels: &Labels) -> Option<Identity> {
     let run = RunId { task: labels.get(TASK)?.as_str().into(), attempt: labels.get(ATTEMPT)?.parse().ok()? };
     Some(Identity { run, container: labels.get(CONTAINER)?.parse().ok()?, id: id.into() })
 }
 
-#[test]
-fn names_and_labels_keep_their_text() {
-    #[derive(serde::Deserialize)]
-    struct Golden {
-        name: String,
-        labels: Labels,
-    }
-    let owner = Owner::new("5171a7ed0000".into(), Path::new("/var/lib/longshore"), &Cluster::default());
-    for line in crate::base::golden::read("containers.jsonl").lines() {
-        let golden: Golden = serde_json::from_str(line).unwrap();
-        let assignment = assignment(&golden.labels).unwrap();
-        let container = Container { assignment, index: 0, id: None, resolved: Default::default(), cgroup: None };
-        assert_eq!(owner.container_name(&container), golden.name);
-        assert_eq!(owner.container_labels(&container), golden.labels);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_labels_keep_their_text() {
+        #[derive(serde::Deserialize)]
+        struct Golden {
+            name: String,
+            labels: Labels,
+        }
+        let owner = Owner::new("5171a7ed0000".into(), Path::new("/var/lib/longshore"), &Cluster::default());
+        for line in crate::base::golden::read("containers.jsonl").lines() {
+            let golden: Golden = serde_json::from_str(line).unwrap();
+            let assignment = assignment(&golden.labels).unwrap();
+            let container = Container { assignment, index: 0, id: None, resolved: Default::default(), cgroup: None };
+            assert_eq!(owner.container_name(&container), golden.name);
+            assert_eq!(owner.container_labels(&container), golden.labels);
+        }
     }
 }

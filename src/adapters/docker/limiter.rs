@@ -1,5 +1,7 @@
-//! The queue for creates and for starts. They are bound by CPU, so with more at once the last is done no sooner, the
-//! first much later, and each risks its deadline. Stops have no queue.
+//! Limits how many creates or starts Docker is given at once. Stops are not limited.
+//!
+//! These calls are bound by CPU. With more of them at once, the last finishes no sooner, the first finishes much later,
+//! and all of them risk their timeout.
 
 use std::num::NonZero;
 use std::pin::pin;
@@ -10,32 +12,38 @@ use tokio::time::timeout;
 
 use crate::model::{Assignment, Kind};
 
-const PER_CORE: usize = 4;
-/// A call that takes longer may hang, and so goes on without holding up the rest.
-const TURN: Duration = Duration::from_secs(5);
+const CALLS_PER_CORE: usize = 4;
+/// A call that takes longer than this may be hung, so it gives up its permit and continues without blocking the others.
+const PERMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A first-in, first-out queue for one kind of call.
 pub struct ConcurrencyLimiter(Semaphore);
 
 impl ConcurrencyLimiter {
     pub fn for_this_host() -> ConcurrencyLimiter {
-        ConcurrencyLimiter(Semaphore::new(PER_CORE * std::thread::available_parallelism().map_or(1, NonZero::get)))
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        ConcurrencyLimiter(Semaphore::new(CALLS_PER_CORE * cores))
     }
 
-    /// Daemons are first up. A task with volumes does not queue either, as its mounts have only just been looked at.
-    pub async fn take<T>(&self, assignment: &Assignment, call: impl Future<Output = T>) -> T {
+    /// Runs the call when a permit is free.
+    ///
+    /// A daemon skips the queue, because daemons must start first. So does a task with CSI volumes, because its mounts
+    /// have just been checked, and that check would go stale in the queue.
+    pub async fn run<T>(&self, assignment: &Assignment, call: impl Future<Output = T>) -> T {
         if assignment.kind == Kind::Daemon || !assignment.volumes.is_empty() {
             call.await
         } else {
-            self.queue(call).await
+            self.run_queued(call).await
         }
     }
 
-    async fn queue<T>(&self, call: impl Future<Output = T>) -> T {
-        let (turn, mut call) = (self.0.acquire().await, pin!(call));
-        if let Ok(answer) = timeout(TURN, &mut call).await {
-            return answer;
+    async fn run_queued<T>(&self, call: impl Future<Output = T>) -> T {
+        let permit = self.0.acquire().await;
+        let mut call = pin!(call);
+        if let Ok(result) = timeout(PERMIT_TIMEOUT, &mut call).await {
+            return result;
         }
-        drop(turn);
+        drop(permit);
         call.await
     }
 }
@@ -48,10 +56,11 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn calls_take_turns_and_one_that_hangs_gives_its_turn_up() {
-        let (turns, began) = (ConcurrencyLimiter(Semaphore::new(1)), Instant::now());
+    async fn calls_run_in_order_and_a_hung_call_gives_up_its_permit() {
+        let limiter = ConcurrencyLimiter(Semaphore::new(1));
+        let began = Instant::now();
         let call = async |seconds| {
-            turns.queue(async { sleep(Duration::from_secs(seconds)).await }).await;
+            limiter.run_queued(async { sleep(Duration::from_secs(seconds)).await }).await;
             began.elapsed().as_secs()
         };
         assert_eq!(join_all([1, 600, 1].map(call)).await, [1, 601, 7]);

@@ -1,4 +1,4 @@
-//! Joins two readings of one container's output, so that each piece comes once.
+//! Continues one read of a container's log with a second, so that each entry is delivered exactly once.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, UNIX_EPOCH};
@@ -9,45 +9,63 @@ use crate::base::clock::Timestamp;
 use crate::ports::runtime;
 use crate::ports::runtime::{Output, Result};
 
-/// Stdout and stderr are stamped apart, so a piece can be a little older than the one before it.
+/// The second read starts this long before the latest entry of the first. Docker stamps stdout and stderr separately,
+/// so an entry can be slightly older than the one before it.
 const OVERLAP: Duration = Duration::from_secs(1);
 
-/// How far one stream has been read. The parts of a long line share a stamp, so they are counted.
+/// How far stdout or stderr has been read.
 #[derive(Clone, Copy)]
-struct Mark {
+struct Position {
+    /// The timestamp of the latest entry.
     at: Option<Timestamp>,
-    parts: usize,
+    /// How many entries with that timestamp have been read. The parts of a long line all have the same one.
+    count: usize,
 }
 
-/// `first`, and then what it lacks of a reading that `again` makes from a given time. Nothing up to `left_out` is
-/// wanted from that, nor are its errors: the container may have been removed by then.
-pub fn with_the_rest<S: Stream<Item = Result<Output>>>(
+impl Position {
+    /// Moves past an entry of the first read.
+    fn advance(&mut self, entry: &Output) {
+        self.count = if self.at == entry.at { self.count.saturating_add(1) } else { 1 };
+        self.at = entry.at;
+    }
+
+    /// Whether the first read already had this entry of the second read. Each entry must be passed once, in order.
+    fn skip(&mut self, entry: &Output) -> bool {
+        if entry.at == self.at && self.count > 0 {
+            self.count -= 1;
+            return true;
+        }
+        entry.at < self.at
+    }
+}
+
+/// Yields `first`, then reopens the log from a given time with `reopen`, and yields the entries that `first` missed.
+///
+/// Entries up to `skip_until` do not count as missed, because the caller asked only for a tail. Errors of the second
+/// read are dropped, because the container may have been removed by then.
+pub fn resume<S: Stream<Item = Result<Output>>>(
     first: S,
-    left_out: Option<Timestamp>,
-    again: impl FnOnce(Timestamp) -> S,
+    skip_until: Option<Timestamp>,
+    reopen: impl FnOnce(Timestamp) -> S,
 ) -> impl Stream<Item = Result<Output>> {
-    let index = |piece: &Output| usize::from(piece.stream == runtime::Stream::Stderr);
-    let marks = Arc::new(Mutex::new([Mark { at: left_out, parts: usize::MAX }; 2]));
-    let noted = marks.clone();
-    let first = first.inspect(move |piece| {
-        let Ok(piece) = piece else { return };
-        let mark = &mut noted.lock().unwrap_or_else(PoisonError::into_inner)[index(piece)];
-        *mark = Mark { at: piece.at, parts: if mark.at == piece.at { mark.parts.saturating_add(1) } else { 1 } };
+    let index = |entry: &Output| usize::from(entry.stream == runtime::Stream::Stderr);
+    let positions = Arc::new(Mutex::new([Position { at: skip_until, count: usize::MAX }; 2]));
+    let recorded = positions.clone();
+    let first = first.map(move |result| {
+        if let Ok(entry) = &result {
+            recorded.lock().unwrap_or_else(PoisonError::into_inner)[index(entry)].advance(entry);
+        }
+        result
     });
-    let rest = async move {
-        let mut marks = *marks.lock().unwrap_or_else(PoisonError::into_inner);
-        let since = marks[0].at.max(marks[1].at).map_or(UNIX_EPOCH, |last| last.0 - OVERLAP);
-        again(Timestamp(since)).filter(move |piece| {
-            let is_new = piece.as_ref().is_ok_and(|piece| {
-                let mark = &mut marks[index(piece)];
-                let is_a_known_part = piece.at == mark.at && mark.parts > 0;
-                mark.parts -= usize::from(is_a_known_part);
-                piece.at >= mark.at && !is_a_known_part
-            });
-            std::future::ready(is_new)
+    // This block runs only when `first` has ended.
+    let second = async move {
+        let mut positions = *positions.lock().unwrap_or_else(PoisonError::into_inner);
+        let since = positions[0].at.max(positions[1].at).map_or(UNIX_EPOCH, |latest| latest.0 - OVERLAP);
+        reopen(Timestamp(since)).filter(move |result| {
+            std::future::ready(result.as_ref().is_ok_and(|entry| !positions[index(entry)].skip(entry)))
         })
     };
-    first.chain(stream::once(rest).flatten())
+    first.chain(stream::once(second).flatten())
 }
 
 #[cfg(test)]
@@ -60,24 +78,24 @@ mod tests {
     }
 
     fn log() -> Vec<Output> {
-        let pieces = [(Stdout, 0), (Stderr, 1), (Stdout, 2_000), (Stdout, 2_000), (Stderr, 1_999), (Stdout, 2_001)];
-        let piece = |(number, (stream, time)): (usize, _)| Output {
+        let entries = [(Stdout, 0), (Stderr, 1), (Stdout, 2_000), (Stdout, 2_000), (Stderr, 1_999), (Stdout, 2_001)];
+        let entry = |(number, (stream, time)): (usize, _)| Output {
             stream,
             text: number.to_string().as_str().into(),
             at: Some(at(time)),
         };
-        pieces.into_iter().enumerate().map(piece).collect()
+        entries.into_iter().enumerate().map(entry).collect()
     }
 
-    fn joined(first: &[Output], left_out: Option<Timestamp>) -> String {
-        let reading = |pieces: Vec<Output>| stream::iter(pieces.into_iter().map(Ok));
-        let again = |since| reading(log().into_iter().filter(|piece| piece.at > Some(since)).collect());
-        let whole = with_the_rest(reading(first.to_vec()), left_out, again);
-        futures::executor::block_on(whole.map(|piece| piece.unwrap().text.to_string()).collect())
+    fn joined(first: &[Output], skip_until: Option<Timestamp>) -> String {
+        let read = |entries: Vec<Output>| stream::iter(entries.into_iter().map(Ok));
+        let reopen = |since| read(log().into_iter().filter(|entry| entry.at > Some(since)).collect());
+        let whole = resume(read(first.to_vec()), skip_until, reopen);
+        futures::executor::block_on(whole.map(|entry| entry.unwrap().text.to_string()).collect())
     }
 
     #[test]
-    fn each_piece_comes_once_wherever_the_first_reading_ends() {
+    fn each_entry_comes_once_wherever_the_first_read_ends() {
         for end in 0..=log().len() {
             assert_eq!(joined(&log()[..end], None), "012345", "after {end}");
         }

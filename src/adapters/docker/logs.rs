@@ -1,4 +1,4 @@
-//! Reads a container's output.
+//! Reads a container's log, as `docker logs` does.
 
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -8,52 +8,53 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use tokio::sync::Mutex;
 use tokio_util::codec::FramedRead;
 
-use super::attach::frames::Frames;
-use super::attach::http;
+use super::frames::Frames;
 use super::inspector::Inspector;
-use super::log_resume::with_the_rest;
-use super::observe;
+use super::log_resume::resume;
+use super::{observe, raw_http};
 use crate::base::clock::Timestamp;
-use crate::model::RuntimeId;
+use crate::model::{RunId, RuntimeId};
 use crate::ports::runtime::{LogOptions, Output, Result, RuntimeError, Stream};
 
-type Pieces = BoxStream<'static, Result<Output>>;
+type Entries = BoxStream<'static, Result<Output>>;
 
 #[derive(Clone)]
 pub struct Logs {
     inspector: Inspector,
-    /// The containers of a task share one router, so one at a time has a stand-in.
-    stand_in_turn: Arc<Mutex<()>>,
+    /// The containers of a task share one router socket, so only one read at a time may put a placeholder there.
+    placeholder_lock: Arc<Mutex<()>>,
 }
 
 impl Logs {
     pub fn new(inspector: Inspector) -> Logs {
-        Logs { inspector, stand_in_turn: Arc::default() }
+        Logs { inspector, placeholder_lock: Arc::default() }
     }
 
-    /// A stream that follows a container can end without the lines that came just before the exit. So it is followed by
-    /// a plain reading of what it missed.
-    pub fn read(&self, id: &RuntimeId, reading: LogOptions) -> Pieces {
-        if !reading.follow {
-            return self.read_once(id, reading);
+    /// Streams the log. When Docker follows a log, it can end the stream without the lines that came just before the
+    /// container exited. So a followed read is continued by a plain read of whatever it missed.
+    pub fn read(&self, id: &RuntimeId, options: LogOptions) -> Entries {
+        if !options.follow {
+            return self.read_once(id, options);
         }
-        let left_out = reading.tail.map(|_| Timestamp(SystemTime::now()));
-        let followed = self.read_once(id, reading);
-        let (logs, id) = (self.clone(), id.clone());
-        let rest = move |since| {
+        let skip_until = if options.tail.is_some() { Some(Timestamp(SystemTime::now())) } else { None };
+        let followed = self.read_once(id, options);
+        let logs = self.clone();
+        let id = id.clone();
+        let reopen = move |since| {
             logs.read_once(
                 &id,
-                LogOptions { tail: None, follow: false, after: reading.after.max(Some(since)), ..reading },
+                LogOptions { tail: None, follow: false, after: options.after.max(Some(since)), ..options },
             )
         };
-        with_the_rest(followed, left_out, rest).boxed()
+        resume(followed, skip_until, reopen).boxed()
     }
 
-    fn read_once(&self, id: &RuntimeId, reading: LogOptions) -> Pieces {
-        let (logs, id) = (self.clone(), id.clone());
+    fn read_once(&self, id: &RuntimeId, options: LogOptions) -> Entries {
+        let logs = self.clone();
+        let id = id.clone();
         let opened = async move {
-            let (first, rest) = match logs.open(&id, reading).await {
-                (Some(Err(error)), _) => logs.retry(&id, reading, error).await,
+            let (first, rest) = match logs.open(&id, options).await {
+                (Some(Err(error)), _) => logs.recover(&id, options, error).await,
                 opened => opened,
             };
             stream::iter(first).chain(rest)
@@ -61,55 +62,76 @@ impl Logs {
         opened.flatten_stream().boxed()
     }
 
-    /// Docker keeps a copy of what it sends to a collector, yet shows it only while it can connect to that.
-    async fn retry(
+    /// Handles a read that failed at its start.
+    ///
+    /// Docker keeps a local copy of what it sends to a collector, but shows that copy only if it can connect to the
+    /// collector. So if the task's log router has exited, the read is repeated while a placeholder listens on the
+    /// router's socket. Any other error is redacted and passed on.
+    async fn recover(
         &self,
         id: &RuntimeId,
-        reading: LogOptions,
+        options: LogOptions,
         error: RuntimeError,
-    ) -> (Option<Result<Output>>, Pieces) {
-        let found = self.inspector.by_handle(id.as_str()).await.ok().flatten();
-        let owner = found.as_ref().and_then(observe::owner);
-        let routed = owner.filter(|(assignment, index)| assignment.task.member(*index).routed_logs().is_some());
-        if let Some((assignment, _)) = routed.filter(|_| error.to_string().contains("dial unix")) {
-            let _turn = self.stand_in_turn.lock().await;
-            if let Ok(_stand_in) = self.inspector.scratch.stand_in(&assignment.run) {
-                return self.open(id, reading).await;
+    ) -> (Option<Result<Output>>, Entries) {
+        if let Some(run) = self.routed_run(id).await
+            && error.to_string().contains("dial unix")
+        {
+            let _guard = self.placeholder_lock.lock().await;
+            if let Ok(_placeholder) = self.inspector.run_files.listen_for_router(&run) {
+                return self.open(id, options).await;
             }
         }
-        (Some(Err(self.inspector.veiled(id, error).await)), stream::empty().boxed())
+        (Some(Err(self.inspector.redact_error(id, error).await)), stream::empty().boxed())
     }
 
-    async fn open(&self, id: &RuntimeId, reading: LogOptions) -> (Option<Result<Output>>, Pieces) {
-        match self.request(id, reading).await {
-            Ok(pieces) => pieces.into_future().await,
+    /// Returns the container's run, if the container logs through that run's log router.
+    async fn routed_run(&self, id: &RuntimeId) -> Option<RunId> {
+        let response = self.inspector.inspect(id.as_str()).await.ok()??;
+        let (assignment, index) = observe::membership(&response)?;
+        if assignment.task.member(index).routed_logs().is_some() { Some(assignment.run) } else { None }
+    }
+
+    /// Returns the first item and the rest, because Docker can report a failure as the first item of the stream.
+    async fn open(&self, id: &RuntimeId, options: LogOptions) -> (Option<Result<Output>>, Entries) {
+        match self.request(id, options).await {
+            Ok(entries) => entries.into_future().await,
             Err(error) => (Some(Err(error)), stream::empty().boxed()),
         }
     }
 
-    async fn request(&self, id: &RuntimeId, LogOptions { tail, follow, after, before }: LogOptions) -> Result<Pieces> {
-        let config = self.inspector.by_handle(id.as_str()).await?.and_then(|found| found.config);
+    async fn request(&self, id: &RuntimeId, LogOptions { tail, follow, after, before }: LogOptions) -> Result<Entries> {
+        let config = self.inspector.inspect(id.as_str()).await?.and_then(|response| response.config);
         let is_terminal = config.is_some_and(|config| config.tty == Some(true));
         let frames = if is_terminal { Frames::TerminalLog { searched: 0 } } else { Frames::Multiplexed };
-        // Docker is asked for whole seconds around the span. To it, 0 is no limit.
+
+        // Docker is asked for whole seconds that cover the range, and the entries are filtered exactly below. To
+        // Docker, 0 means no limit.
         let seconds = |at: Timestamp| at.since(Timestamp(UNIX_EPOCH)).as_secs();
-        let (since, until) = (after.map_or(0, seconds), before.map_or(0, |at| seconds(at) + 1));
+        let since = after.map_or(0, seconds);
+        let until = before.map_or(0, |at| seconds(at) + 1);
         let tail = tail.map_or_else(|| "all".to_owned(), |lines| lines.to_string());
         let query = format!("stdout=1&stderr=1&timestamps=1&follow={follow}&tail={tail}&since={since}&until={until}");
-        let body = http::get(self.inspector.client.address(), &format!("/containers/{id}/logs?{query}")).await?;
-        let pieces = FramedRead::new(body, frames).map_err(http::unavailable);
-        let is_wanted = move |at| Some(at) > after && before.is_none_or(|before| at < before);
-        let pieces = pieces.map_ok(|(stream, entry)| output(stream, &entry));
-        Ok(pieces.try_filter(move |piece| std::future::ready(piece.at.is_none_or(is_wanted))).boxed())
+        let body = raw_http::get(self.inspector.client.address(), &format!("/containers/{id}/logs?{query}")).await?;
+
+        let is_in_range = move |at| Some(at) > after && before.is_none_or(|before| at < before);
+        Ok(FramedRead::new(body, frames)
+            .map_err(raw_http::unavailable)
+            .map_ok(|(stream, entry)| parse_entry(stream, &entry))
+            .try_filter(move |entry| std::future::ready(entry.at.is_none_or(is_in_range)))
+            .boxed())
+    }
+}
+
+fn parse_entry(stream: Stream, entry: &[u8]) -> Output {
+    match split_timestamp(entry) {
+        Some((at, text)) => Output { stream, text: text.to_vec().into(), at: Some(at) },
+        None => Output { stream, text: entry.to_vec().into(), at: None },
     }
 }
 
 /// An entry of the log begins with its timestamp and a space.
-fn output(stream: Stream, entry: &[u8]) -> Output {
-    let stamped = entry.iter().position(|byte| *byte == b' ').and_then(|space| {
-        let at = str::from_utf8(&entry[..space]).ok()?.parse::<jiff::Timestamp>().ok()?;
-        Some((Some(Timestamp(SystemTime::try_from(at).ok()?)), &entry[space + 1..]))
-    });
-    let (at, content) = stamped.unwrap_or((None, entry));
-    Output { stream, text: content.to_vec().into(), at }
+fn split_timestamp(entry: &[u8]) -> Option<(Timestamp, &[u8])> {
+    let space = entry.iter().position(|byte| *byte == b' ')?;
+    let at = str::from_utf8(&entry[..space]).ok()?.parse::<jiff::Timestamp>().ok()?;
+    Some((Timestamp(SystemTime::try_from(at).ok()?), &entry[space + 1..]))
 }

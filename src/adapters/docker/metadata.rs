@@ -1,130 +1,168 @@
-//! Where a container finds its task metadata. The URL is in its environment for life, so it has to hold through every
-//! restart of the agent: the port is chosen once, and the id is a MAC of the container's name, under a key that stays.
+//! Issues the URL at which a container finds its task metadata, and implements [`MetadataEndpoint`].
+//!
+//! The URL is in the container's environment for its whole life, so it must stay valid across restarts of the agent.
+//! The port is therefore chosen once and saved. The id in the URL names the run and the container, and ends in a MAC of
+//! that name, under a key that is saved with the port.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use backon::{ConstantBuilder, Retryable};
 use hmac::{Hmac, KeyInit, Mac};
+use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, Notify, OnceCell};
 
 use super::Connection;
-use super::error::{QUICK, within};
+use super::error::with_timeout;
 use crate::adapters::linux::{StateDir, own_address_in};
 use crate::model::RunId;
-use crate::ports::runtime::{Container, MetadataEndpoint, Result, RuntimeError};
+use crate::ports::runtime::{Container, MetadataEndpoint, QUICK, Result, RuntimeError};
 use crate::spec::MetadataConfig;
 
 const FILE: &str = "metadata.json";
-/// Above the ports that Linux gives out by itself.
-const PORTS: std::ops::RangeInclusive<u16> = 61_000..=65_535;
+/// These ports are above the ephemeral range, from which Linux assigns ports by itself.
+const PORTS: RangeInclusive<u16> = 61_000..=65_535;
+/// How many random ports are tried when none is configured or saved.
+const PORT_ATTEMPTS: usize = 20;
 const MAC_BYTES: usize = 16;
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY_FOREVER: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_secs(1)).without_max_times();
+/// The environment variables that hold the URL, each with its version of the metadata API.
+const VARIABLES: [(&str, &str); 2] = [("ECS_CONTAINER_METADATA_URI", "v3"), ("ECS_CONTAINER_METADATA_URI_V4", "v4")];
 
+/// The content of [`FILE`] in the state directory.
 #[derive(Serialize, Deserialize)]
-struct Saved {
+struct SavedEndpoint {
     port: u16,
     key: String,
 }
 
-struct Open {
+struct Endpoint {
     address: SocketAddr,
     key: Hmac<Sha256>,
 }
 
+/// Opens the metadata endpoint when the first container needs it, and issues and verifies its URLs.
 pub struct MetadataAccess {
     client: Connection,
     dir: StateDir,
     config: MetadataConfig,
-    /// With `None` if this host cannot serve it.
-    open: OnceCell<Option<Open>>,
-    /// From when it is opened until the server takes it.
+    /// This is set on first use. It holds `None` if this host cannot serve task metadata.
+    endpoint: OnceCell<Option<Endpoint>>,
+    /// Holds the listener from when it is bound until the server takes it.
     listener: Mutex<Option<TcpListener>>,
+    /// Wakes the server once `endpoint` is set.
     opened: Notify,
 }
 
 impl MetadataAccess {
     pub(super) fn new(client: Connection, dir: StateDir, config: &MetadataConfig) -> MetadataAccess {
-        let (open, listener, opened) = Default::default();
-        MetadataAccess { client, dir, config: config.clone(), open, listener, opened }
+        MetadataAccess {
+            client,
+            dir,
+            config: config.clone(),
+            endpoint: OnceCell::new(),
+            listener: Mutex::new(None),
+            opened: Notify::new(),
+        }
     }
 
-    /// The first container to need it opens the port.
+    /// Returns the environment variables with the container's URLs, or none if this host cannot serve task metadata.
     pub(super) async fn variables(&self, container: &Container) -> Result<BTreeMap<String, String>> {
-        let variables = self.open().await?.map(|Open { address, key }| {
-            let name = format!("{}-{}", container.assignment.run.long(), container.index);
-            let mac = hex::encode(&key.clone().chain_update(&name).finalize().into_bytes()[..MAC_BYTES]);
-            [("ECS_CONTAINER_METADATA_URI", "v3"), ("ECS_CONTAINER_METADATA_URI_V4", "v4")]
-                .map(|(variable, version)| (variable.to_owned(), format!("http://{address}/{version}/{name}-{mac}")))
-        });
-        Ok(variables.into_iter().flatten().collect())
+        let Some(Endpoint { address, key }) = self.endpoint().await? else { return Ok(BTreeMap::new()) };
+        let name = format!("{}-{}", container.assignment.run.long(), container.index);
+        let mac = hex::encode(&key.clone().chain_update(&name).finalize().into_bytes()[..MAC_BYTES]);
+        let url = |version| format!("http://{address}/{version}/{name}-{mac}");
+        Ok(VARIABLES.map(|(variable, version)| (variable.to_owned(), url(version))).into())
     }
 
-    async fn open(&self) -> Result<Option<&Open>> {
-        let open = self.open.get_or_try_init(async || {
-            let ip = match self.config.listen {
-                _ if self.config.is_off => return Ok(None),
-                Some(address) => Some(address.ip()),
-                None => self.bridge_address().await?,
-            };
-            let Some(ip) = ip else {
-                tracing::warn!(
-                    "containers get no task metadata, as Docker's bridge is not on this host; set [metadata] listen"
-                );
-                return Ok(None);
-            };
-            let unsaved = |error| RuntimeError::Unavailable(format!("cannot set up task metadata: {error}"));
-            self.bind(ip).await.map(Some).map_err(unsaved)
-        });
-        let open = open.await?;
+    /// Returns the endpoint, and opens it if this is the first call.
+    async fn endpoint(&self) -> Result<Option<&Endpoint>> {
+        let endpoint = self.endpoint.get_or_try_init(|| self.open()).await?;
         self.opened.notify_one();
-        Ok(open.as_ref())
+        Ok(endpoint.as_ref())
     }
 
-    /// Docker does not always say which address its bridge has, but it does say which subnet.
-    async fn bridge_address(&self) -> Result<Option<IpAddr>> {
-        let network = match within(QUICK, self.client.get()?.inspect_network("bridge", None)).await {
-            Err(failure) if failure.status().is_some_and(|status| status < 500) => return Ok(None),
-            network => network?,
+    async fn open(&self) -> Result<Option<Endpoint>> {
+        if self.config.is_off {
+            return Ok(None);
+        }
+        let ip = match self.config.listen {
+            Some(address) => Some(address.ip()),
+            None => self.bridge_address().await?,
         };
-        let subnets = network.ipam.and_then(|ipam| ipam.config).into_iter().flatten().filter_map(|it| it.subnet);
-        let parse = |text: &str| text.split_once('/').and_then(|(ip, prefix)| ip.parse().ok().zip(prefix.parse().ok()));
-        let Some((subnet, prefix)) = subnets.into_iter().find_map(|subnet| parse(&subnet)) else { return Ok(None) };
-        Ok(own_address_in(subnet, prefix).await.ok().flatten().map(IpAddr::V4))
+        let Some(ip) = ip else {
+            tracing::warn!(
+                "containers get no task metadata, as Docker's bridge is not on this host; set [metadata] listen"
+            );
+            return Ok(None);
+        };
+        match self.bind(ip).await {
+            Ok(endpoint) => Ok(Some(endpoint)),
+            Err(error) => Err(RuntimeError::Unavailable(format!("cannot set up task metadata: {error}"))),
+        }
     }
 
-    fn saved(&self) -> Option<Saved> {
+    /// Returns this host's IPv4 address on Docker's default bridge. Docker does not always report that address, so it
+    /// is found from the bridge's subnet.
+    async fn bridge_address(&self) -> Result<Option<IpAddr>> {
+        let network = match with_timeout(QUICK, self.client.get()?.inspect_network("bridge", None)).await {
+            Ok(network) => network,
+            Err(error) if error.status().is_some_and(|status| status < 500) => return Ok(None),
+            Err(error) => return Err(error.into()),
+        };
+        let ranges = network.ipam.and_then(|ipam| ipam.config).unwrap_or_default();
+        let Some(subnet) = ranges.into_iter().find_map(|range| range.subnet?.parse::<Ipv4Net>().ok()) else {
+            return Ok(None);
+        };
+        Ok(own_address_in(subnet.addr(), subnet.prefix_len().into()).await.ok().flatten().map(IpAddr::V4))
+    }
+
+    /// Binds the listener. If the port is in use, the endpoint keeps that address all the same, because existing
+    /// containers may have it, and [`MetadataEndpoint::listener`] keeps trying to bind it.
+    async fn bind(&self, ip: IpAddr) -> io::Result<Endpoint> {
+        let saved = self.load();
+        let ports = match (self.config.listen, &saved) {
+            (Some(address), _) => vec![address.port()],
+            (None, Some(saved)) => vec![saved.port],
+            (None, None) => (0..PORT_ATTEMPTS).map(|_| fastrand::u16(PORTS)).collect(),
+        };
+        let candidates: Vec<_> = ports.into_iter().map(|port| SocketAddr::new(ip, port)).collect();
+        let listener = TcpListener::bind(&candidates[..]).await;
+        let address = match &listener {
+            Ok(listener) => listener.local_addr()?,
+            Err(error) => {
+                let address = candidates[0];
+                tracing::warn!(
+                    "cannot serve task metadata on {address} ({error}), and will keep trying; or set [metadata] listen"
+                );
+                address
+            }
+        };
+        let saved = match saved {
+            Some(saved) => saved,
+            None => self.save_with_new_key(address.port())?,
+        };
+        *self.listener.lock().await = listener.ok();
+        Ok(Endpoint { address, key: Hmac::new_from_slice(saved.key.as_bytes()).map_err(io::Error::other)? })
+    }
+
+    fn load(&self) -> Option<SavedEndpoint> {
         serde_json::from_slice(&std::fs::read(self.dir.path().join(FILE)).ok()?).ok()
     }
 
-    async fn bind(&self, ip: IpAddr) -> io::Result<Open> {
-        let saved = self.saved();
-        let fixed = self.config.listen.map(|address| address.port()).or(saved.as_ref().map(|saved| saved.port));
-        let ports = fixed.map_or_else(|| (0..20).map(|_| fastrand::u16(PORTS)).collect(), |port| vec![port]);
-        let addresses: Vec<_> = ports.into_iter().map(|port| SocketAddr::new(ip, port)).collect();
-        let listener = TcpListener::bind(&addresses[..]).await;
-        let address = listener.as_ref().map_or(Ok(addresses[0]), TcpListener::local_addr)?;
-        if let Err(error) = &listener {
-            tracing::warn!(
-                "cannot serve task metadata on {address} ({error}), and will keep trying; or set [metadata] listen"
-            );
-        }
-        let key = match saved {
-            Some(saved) => saved.key,
-            None => {
-                let mut random = [0; 32];
-                rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
-                let saved = Saved { port: address.port(), key: hex::encode(random) };
-                self.dir.save(FILE, &serde_json::to_string(&saved)?).map(|()| saved.key)?
-            }
-        };
-        *self.listener.lock().await = listener.ok();
-        Ok(Open { address, key: Hmac::new_from_slice(key.as_bytes()).map_err(io::Error::other)? })
+    fn save_with_new_key(&self, port: u16) -> io::Result<SavedEndpoint> {
+        let mut random = [0; 32];
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
+        let saved = SavedEndpoint { port, key: hex::encode(random) };
+        self.dir.save(FILE, &serde_json::to_string(&saved)?)?;
+        Ok(saved)
     }
 }
 
@@ -133,22 +171,24 @@ impl MetadataEndpoint for MetadataAccess {
     fn owner(&self, id: &str) -> Option<(RunId, usize)> {
         let (name, mac) = id.rsplit_once('-')?;
         let mac = hex::decode(mac).ok().filter(|mac| mac.len() == MAC_BYTES)?;
-        self.open.get()?.as_ref()?.key.clone().chain_update(name).verify_truncated_left(&mac).ok()?;
+        let endpoint = self.endpoint.get()?.as_ref()?;
+        endpoint.key.clone().chain_update(name).verify_truncated_left(&mac).ok()?;
         let (run, index) = name.split_once('-')?;
-        RunId::from_long(run).zip(index.parse().ok())
+        Some((RunId::from_long(run)?, index.parse().ok()?))
     }
 
     async fn listener(&self, has_tasks: bool) -> Option<TcpListener> {
-        while has_tasks && self.saved().is_some() && self.open().await.is_err() {
-            tokio::time::sleep(RETRY).await;
+        // Containers of an earlier agent have a URL only if an endpoint was saved.
+        if has_tasks && self.load().is_some() {
+            let open = || self.endpoint();
+            let _ = open.retry(RETRY_FOREVER).when(|_| self.load().is_some()).await;
         }
         self.opened.notified().await;
-        let address = self.open().await.ok()??.address;
-        let mut listener = self.listener.lock().await.take();
-        while listener.is_none() {
-            tokio::time::sleep(RETRY).await;
-            listener = TcpListener::bind(address).await.ok();
+        let address = self.endpoint().await.ok()??.address;
+        if let Some(listener) = self.listener.lock().await.take() {
+            return Some(listener);
         }
-        listener
+        let bind = || TcpListener::bind(address);
+        bind.retry(RETRY_FOREVER).await.ok()
     }
 }

@@ -1,4 +1,4 @@
-//! This host's one Docker network, on which services and daemons are found by name.
+//! Manages the one Docker network of this host id, on which services and daemons find each other by name.
 
 use std::collections::HashMap;
 
@@ -7,56 +7,71 @@ use bollard::query_parameters::ListNetworksOptions;
 use tokio::sync::Mutex;
 
 use super::Connection;
-use super::error::{Failure, QUICK, SLOW, Tolerate, within};
+use super::error::{CallError, IgnoreStatus, with_timeout};
 use super::labels::Owner;
-use crate::ports::runtime::{Result, RuntimeError};
+use crate::ports::runtime::{QUICK, Result, RuntimeError, SLOW};
 
-pub struct Network {
+/// The bridge network that the agent creates for its containers.
+pub struct AgentNetwork {
     client: Connection,
     owner: Owner,
-    /// Older engines make a second network of the same name if asked to, so looking and making are one step.
+    /// The lock is held from looking for the network until it has been created, because older versions of Docker would
+    /// create a second network with the same name.
     is_known_to_exist: Mutex<bool>,
 }
 
-impl Network {
-    pub fn new(client: Connection, owner: Owner) -> Network {
-        Network { client, owner, is_known_to_exist: Mutex::default() }
+impl AgentNetwork {
+    pub fn new(client: Connection, owner: Owner) -> AgentNetwork {
+        AgentNetwork { client, owner, is_known_to_exist: Mutex::default() }
     }
 
-    async fn existing(&self) -> Result<Vec<String>> {
-        let options = ListNetworksOptions { filters: Some(self.owner.filter()) };
-        let networks = within(QUICK, self.client.get()?.list_networks(Some(options))).await?;
-        Ok(networks.into_iter().filter_map(|network| network.id).collect())
-    }
-
+    /// Creates the network, unless it exists.
     pub async fn ensure(&self) -> Result<()> {
         let mut is_known_to_exist = self.is_known_to_exist.lock().await;
-        if !*is_known_to_exist && self.existing().await?.is_empty() {
+        if !*is_known_to_exist && self.existing_ids().await?.is_empty() {
             self.create().await?;
         }
         *is_known_to_exist = true;
         Ok(())
     }
 
-    /// Makes a call, and makes it again if the network had gone. One without a running container can be pruned, or
-    /// removed by a call of an agent that has died.
-    pub async fn around<T, F>(&self, call: impl Fn() -> F) -> Result<Result<T, Failure>>
+    /// Makes a call. If Docker answers that the network is missing, this creates it and makes the call once more. A
+    /// network with no running container can be pruned, or be removed by a late call from an agent that has died.
+    ///
+    /// The outer error is from creating the network, and the inner result is the call's.
+    pub async fn retry_if_missing<T, F>(&self, call: impl Fn() -> F) -> Result<Result<T, CallError>>
     where
-        F: Future<Output = Result<T, Failure>>,
+        F: Future<Output = Result<T, CallError>>,
     {
         match call().await {
-            Err(failure) if failure.says(&format!("network {} not found", self.owner.network_name())) => {
+            Err(error) if error.message_contains(&format!("network {} not found", self.owner.network_name())) => {
                 *self.is_known_to_exist.lock().await = false;
                 self.ensure().await?;
                 Ok(call().await)
             }
-            answer => Ok(answer),
+            result => Ok(result),
         }
     }
 
+    /// Removes the network, if it exists.
+    pub async fn remove(&self) -> Result<()> {
+        let mut is_known_to_exist = self.is_known_to_exist.lock().await;
+        *is_known_to_exist = false;
+        for id in self.existing_ids().await? {
+            with_timeout(SLOW, self.client.get()?.remove_network(&id)).await.ignore_status(404)?;
+        }
+        Ok(())
+    }
+
+    async fn existing_ids(&self) -> Result<Vec<String>> {
+        let options = ListNetworksOptions { filters: Some(self.owner.filter()) };
+        let networks = with_timeout(QUICK, self.client.get()?.list_networks(Some(options))).await?;
+        Ok(networks.into_iter().filter_map(|network| network.id).collect())
+    }
+
     async fn create(&self) -> Result<()> {
-        // An agent that was killed may have a create under way. No two networks can share a bridge, so naming the
-        // bridge makes one of the two creates fail.
+        // Docker may still be working on the same request from an agent that was killed. No two networks can share a
+        // bridge, so naming the bridge makes one of the two requests fail.
         let bridge = ("com.docker.network.bridge.name".to_owned(), format!("br-{}", self.owner.host));
         let request = NetworkCreateRequest {
             name: self.owner.network_name(),
@@ -65,21 +80,12 @@ impl Network {
             labels: Some(self.owner.labels()),
             ..Default::default()
         };
-        match within(SLOW, self.client.get()?.create_network(request)).await {
+        match with_timeout(SLOW, self.client.get()?.create_network(request)).await {
             Ok(_) => Ok(()),
-            Err(failure) if failure.status() == Some(409) || failure.says("same bridge name") => {
+            Err(error) if error.status() == Some(409) || error.message_contains("same bridge name") => {
                 Err(RuntimeError::Unavailable("the network is still being made".to_owned()))
             }
-            Err(failure) => Err(failure.into()),
+            Err(error) => Err(error.into()),
         }
-    }
-
-    pub async fn remove(&self) -> Result<()> {
-        let mut is_known_to_exist = self.is_known_to_exist.lock().await;
-        *is_known_to_exist = false;
-        for id in self.existing().await? {
-            within(SLOW, self.client.get()?.remove_network(&id)).await.tolerate(404)?;
-        }
-        Ok(())
     }
 }

@@ -1,13 +1,14 @@
-//! The versions of Docker and of its parts.
+//! Parses the versions of Docker and of its components.
 
 use bollard::models::SystemVersion;
 
-/// Major, minor and patch.
+/// A version's major, minor and patch numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub [u32; 3]);
 
 impl Version {
-    /// Distributions add endings of their own, as in `1.6.20~ds1`, so this is not semver.
+    /// Reads the numbers at the start of the text. A semver parser would not do, because distributions add suffixes of
+    /// their own, as in `1.6.20~ds1`.
     pub fn parse(text: &str) -> Option<Version> {
         let numbers = text.trim_start_matches('v').split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
         let mut parts = numbers.split('.').map(|part| part.parse().ok());
@@ -15,6 +16,7 @@ impl Version {
     }
 }
 
+/// The parts of Docker's `/version` response on which this adapter's behaviour depends.
 pub struct Versions {
     pub api: Option<Version>,
     pub containerd: Option<Version>,
@@ -22,12 +24,12 @@ pub struct Versions {
 }
 
 impl From<SystemVersion> for Versions {
-    fn from(answer: SystemVersion) -> Versions {
-        let part = |name: &str| answer.components.iter().flatten().find(|part| part.name == name);
+    fn from(response: SystemVersion) -> Versions {
+        let component = |name: &str| response.components.iter().flatten().find(|component| component.name == name);
         Versions {
-            api: answer.api_version.as_deref().and_then(Version::parse),
-            containerd: part("containerd").and_then(|part| Version::parse(&part.version)),
-            is_podman: part("Podman Engine").is_some(),
+            api: response.api_version.as_deref().and_then(Version::parse),
+            containerd: component("containerd").and_then(|containerd| Version::parse(&containerd.version)),
+            is_podman: component("Podman Engine").is_some(),
         }
     }
 }

@@ -25,6 +25,7 @@ pub trait Exec: Send + Sync {
 
 /// A command that has been started.
 pub struct ExecSession {
+    /// The id that [`Exec::resize`] and [`Exec::exit_code`] take.
     pub id: String,
     /// Shutting this down closes the command's standard input.
     pub input: Pin<Box<dyn AsyncWrite + Send>>,

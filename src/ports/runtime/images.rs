@@ -37,7 +37,7 @@ pub struct Pull {
     pub image: Image,
     /// The id that the image's name has before the pull.
     pub replaced: Option<String>,
-    /// The pull waits until this is dropped.
+    /// The pull waits until this is dropped, so that the receiver can first record its intent in the store.
     pub hold: oneshot::Sender<()>,
     /// Receives a value when the runtime has ended the pull, and an error if the pull was cancelled.
     pub ended: oneshot::Receiver<()>,

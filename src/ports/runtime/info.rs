@@ -18,7 +18,8 @@ pub trait ContainerInfo: Send + Sync {
     /// Takes one sample in the JSON format of Docker's stats, which task metadata passes on.
     async fn stats(&self, id: &RuntimeId) -> Result<Option<serde_json::Value>>;
 
-    /// Gives `None` if the container does not exist or the runtime does not answer.
+    /// Reads the details that task metadata shows. Gives `None` if the container does not exist or the runtime does not
+    /// answer.
     async fn details(&self, id: &RuntimeId) -> Option<ContainerDetails>;
 }
 

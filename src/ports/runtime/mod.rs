@@ -1,8 +1,10 @@
-//! The container runtime port. [`docker`] is its real side.
+//! The container runtime port: [`Runtime`], and the data that it takes and returns.
 //!
-//! A runtime is bound to one host id and shows nothing that another has made. Every call has a deadline, and every
-//! call but `start` may be repeated without harm.
+//! `adapters::docker` implements it on Docker, and `sim` implements it in memory. The tests in `sim/contract.rs` run
+//! against both, and a new implementation should pass them too. The submodules hold smaller ports, which the servers,
+//! the CLI and the image garbage collector use.
 
+mod attach;
 mod exec;
 mod images;
 mod info;
@@ -12,15 +14,13 @@ mod metadata;
 use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use futures::stream::BoxStream;
-use tokio::io::AsyncWrite;
 
+pub use self::attach::Attach;
 pub use self::exec::{Exec, ExecSession};
 pub use self::images::{ImageStore, Pull};
 pub use self::info::{ContainerDetails, ContainerInfo, MountDetails, ResourceUsage};
@@ -34,151 +34,164 @@ use crate::model::{Assignment, Binding, Health, PortBinding, RunId, RuntimeId, T
 pub use crate::model::{Output, Stream};
 use crate::spec::{ContainerDefinition, DockerVolume, Image, MountPoint, Name, PrivateValues};
 
-/// The deadline of calls that only read.
+/// The timeout of a call that only reads.
 pub const QUICK: Duration = Duration::from_secs(15);
-/// The deadline of calls that change something, which take long on a busy host.
+/// The timeout of a call that changes something. Such calls take a long time on a busy host.
 pub const SLOW: Duration = Duration::from_secs(180);
 
 pub type Result<T, E = RuntimeError> = std::result::Result<T, E>;
 
-/// Sorted by what the caller can do about it.
+/// Why a call to the runtime failed. The variants are sorted by what the caller can do next.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum RuntimeError {
-    /// No answer came, so the call may or may not have taken effect. Look, then try again.
+    /// The runtime did not answer, so the call may or may not have taken effect. The caller should inspect the
+    /// container, and then retry.
     #[error("{0}")]
     Unavailable(String),
-    /// An earlier create of this very container got there first. Adopt it.
+    /// An earlier call has already created this container. The caller should adopt it.
     #[error("a container of this name exists already")]
     NameTaken,
+    /// The container cannot be created until its image has been pulled.
     #[error("the image is not on this host")]
     NoSuchImage,
-    /// The log collector is not there. It may well be in a moment.
+    /// The log driver could not reach its collector. The collector may be starting, so a retry can succeed.
     #[error("{0}")]
     LogDriver(String),
-    /// The runtime said no, and would again.
+    /// The runtime rejected the call, and would reject a retry too.
     #[error("{0}")]
     Refused(String),
 }
 
 impl RuntimeError {
+    /// Returns the same error with secrets removed from its message.
     pub fn redacted(self, redactor: &Redactor) -> RuntimeError {
         match self {
-            RuntimeError::Unavailable(why) => RuntimeError::Unavailable(redactor.redact(&why)),
-            RuntimeError::LogDriver(why) => RuntimeError::LogDriver(redactor.redact(&why)),
-            RuntimeError::Refused(why) => RuntimeError::Refused(redactor.redact(&why)),
+            RuntimeError::Unavailable(message) => RuntimeError::Unavailable(redactor.redact(&message)),
+            RuntimeError::LogDriver(message) => RuntimeError::LogDriver(redactor.redact(&message)),
+            RuntimeError::Refused(message) => RuntimeError::Refused(redactor.redact(&message)),
             RuntimeError::NameTaken | RuntimeError::NoSuchImage => self,
         }
     }
 }
 
+/// Runs the containers of one host. Every implementation must follow these rules:
+///
+/// - A runtime is bound to one host id, and never reports a container that was created under another.
+/// - Every call has a timeout, after which it fails with [`RuntimeError::Unavailable`].
+/// - Every call except [`start`](Runtime::start) is safe to repeat, because a caller that crashed or timed out cannot
+///   know whether its call took effect. Stopping, killing or removing something that is already gone succeeds.
+/// - No error message contains a container's secrets.
 #[async_trait]
 pub trait Runtime: Send + Sync {
-    /// Gets the container's image onto the host, as its pull policy says.
+    /// Makes sure that the container's image is on the host, pulling it if the pull policy requires that. The call may
+    /// take any length of time while the pull makes progress. Dropping the future cancels the pull, unless another
+    /// caller waits for it too.
     async fn ensure_image(&self, container: &Container) -> Result<()>;
 
-    /// How far a pull of the image has come, now and then, for as long as anyone listens.
-    fn pull_progress(&self, _: &Image) -> BoxStream<'static, Transfer> {
+    /// Reports from time to time how many bytes of the image have been transferred, until the stream is dropped. The
+    /// default reports nothing.
+    fn pull_progress(&self, _image: &Image) -> BoxStream<'static, Transfer> {
         Box::pin(futures::stream::empty())
     }
 
+    /// Returns the way in which the runtime manages cgroups, which decides the format of [`Container::cgroup`].
     async fn cgroup_driver(&self) -> Result<CgroupDriver> {
         Ok(CgroupDriver::Cgroupfs)
     }
 
-    /// Creates the container, and the network and volumes that it uses. Its name derives from what it is, so a second
-    /// create gives [`RuntimeError::NameTaken`] rather than a twin.
+    /// Creates the container, and the network and volumes that it uses, without starting it.
+    ///
+    /// The container's name must be derived from its run and its definition, so that a second call fails with
+    /// [`RuntimeError::NameTaken`] and makes no duplicate.
     async fn create(&self, container: &Container) -> Result<RuntimeId>;
 
-    /// Only for a container that has never run: an exited one would run again.
+    /// Starts a created container. A container that has exited would run again, so the caller must not repeat this
+    /// call without inspecting first. The runtime may use `assignment` to decide which starts go first.
     async fn start(&self, id: &RuntimeId, assignment: &Assignment) -> Result<()>;
 
-    /// `None` means that the container certainly does not exist.
+    /// Returns the container's current state. The container is found by its id if that is known, and otherwise by its
+    /// name. `None` means that it certainly does not exist, so any doubt must be reported as an error.
     async fn inspect(&self, container: &Container) -> Result<Option<Inspection>>;
 
-    /// Sends the stop signal, and kills after `grace`, even if the caller has gone by then.
+    /// Sends the container its stop signal, and returns when it has exited. The runtime kills it after `grace`, even
+    /// if the agent has died by then.
     async fn stop(&self, id: &RuntimeId, grace: Duration) -> Result<()>;
 
+    /// Sends the container SIGKILL. The call succeeds if the container is not running.
     async fn kill(&self, id: &RuntimeId) -> Result<()>;
 
-    /// Refuses a container that runs.
+    /// Removes the container and its anonymous volumes. A running container gives [`RuntimeError::Refused`].
     async fn remove(&self, container: &Container) -> Result<()>;
 
-    /// Removes a container that no run accounts for. Refuses one that runs.
+    /// Does the same as [`remove`](Runtime::remove), for a container that belongs to no known run.
     async fn remove_stray(&self, id: &RuntimeId) -> Result<()>;
 
-    /// Runs a command in the container, and says whether it exited with 0 in time.
+    /// Runs a health check's command in the container, and returns whether it exited with 0. A command that outlasts
+    /// `timeout` gives [`RuntimeError::Unavailable`], and a container that is not running gives
+    /// [`RuntimeError::Refused`].
     async fn succeeds(&self, id: &RuntimeId, argv: Vec<String>, timeout: Duration) -> Result<bool>;
 
-    /// Removes the secret files and the log router's files of a run that has ended.
-    fn release(&self, _: &RunId) {}
+    /// Removes the secret files and the log router's files that [`create`](Runtime::create) wrote for a run. The
+    /// caller does this once the run has ended.
+    fn release(&self, _run: &RunId) {}
 
-    /// Takes the container's secrets out of something that it has said.
-    async fn redact(&self, _: &RuntimeId, text: String) -> String {
+    /// Removes the container's secrets from text that it printed. This must also work for a container that an earlier
+    /// agent process created.
+    async fn redact(&self, _id: &RuntimeId, text: String) -> String {
         text
     }
 
-    /// Removes the volumes that were made for this run alone.
+    /// Removes the run's task-scoped volumes. Shared volumes are kept.
     async fn remove_volumes(&self, assignment: &Assignment) -> Result<()>;
 
+    /// Removes the network that this host's containers share. A later [`create`](Runtime::create) makes it again.
     async fn remove_network(&self) -> Result<()>;
 
-    /// The shared volume of this name as it really is, or `None` if there is none.
-    async fn shared_volume(&self, _: &Name) -> Result<Option<DockerVolume>> {
+    /// Returns the actual driver, options and labels of a shared volume, or `None` if no volume has this name.
+    async fn shared_volume(&self, _name: &Name) -> Result<Option<DockerVolume>> {
         Err(RuntimeError::Unavailable("this runtime does not describe volumes".to_owned()))
     }
 
-    /// Every container of this host. It can lag behind the events.
+    /// Lists every container of this host, whether or not it is running. The list may be older than the latest event.
     async fn list(&self) -> Result<Vec<ListedContainer>>;
 
-    /// Every container of this host, with what it can tell of the run that it is part of.
+    /// Reads back what each container of this host records about its run, so that a lost store can be rebuilt. The
+    /// call fails if any container's record is unreadable.
     async fn recovered_containers(&self) -> Result<Vec<RecoveredContainer>>;
 
-    /// Events from `since` on. They can be lost, late or repeated, and the stream can end at any time.
+    /// Streams the events of this host's containers, from `since` on. Events may be lost, late or repeated, and the
+    /// stream may end at any time, so an event is only a reason to inspect.
     fn events(&self, since: Timestamp) -> BoxStream<'static, Result<Event>>;
 
-    fn logs(&self, id: &RuntimeId, reading: LogOptions) -> BoxStream<'static, Result<Output>>;
+    /// Streams the container's output. A long line may come in several pieces, which [`Lines`] joins.
+    fn logs(&self, id: &RuntimeId, options: LogOptions) -> BoxStream<'static, Result<Output>>;
 }
 
-/// The streams of a container, for a client that holds them itself. They close at its exit, and if its start fails.
-#[async_trait]
-pub trait Attach: Send + Sync {
-    /// All that it prints from now on. It is held up while this is not read.
-    async fn output(&self, id: &RuntimeId, is_terminal: bool) -> Result<BoxStream<'static, Result<(Stream, Bytes)>>>;
-
-    /// Shutting this down ends the container's input, unless it has a terminal.
-    async fn input(&self, id: &RuntimeId) -> Result<Pin<Box<dyn AsyncWrite + Send>>>;
-
-    /// `None` if it does not exist.
-    async fn status(&self, id: &RuntimeId) -> Result<Option<Status>>;
-
-    /// Gives its terminal so many rows and columns.
-    async fn resize(&self, id: &RuntimeId, size: [u16; 2]) -> Result<()>;
-}
-
-/// Which part of a container's output to read. The default is all that there is so far.
+/// Which part of a container's output to read. The default is everything that has been written so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LogOptions {
-    /// Only the last so many lines.
+    /// Reads only this many of the latest lines.
     pub tail: Option<u32>,
-    /// Also whatever comes until it exits.
+    /// Keeps reading until the container exits.
     pub follow: bool,
-    /// Only what was written later.
+    /// Reads only what was written after this time.
     pub after: Option<Timestamp>,
-    /// Only what was written earlier.
+    /// Reads only what was written before this time.
     pub before: Option<Timestamp>,
 }
 
-/// One container of a run, which may or may not exist.
+/// One container of a run. It may or may not exist in the runtime.
 #[derive(Clone, Debug)]
 pub struct Container {
     pub assignment: Assignment,
+    /// The container's position among the task's members. The pause container, if there is one, is the last.
     pub index: usize,
-    /// If it is known. It outlasts a rename.
+    /// The runtime's id, if it is known. Unlike the name, the id still finds a container that someone has renamed.
     pub id: Option<RuntimeId>,
-    /// Empty, except to get its image and to create it.
+    /// The values of the container's secrets. They are filled in only for `ensure_image` and `create`.
     pub resolved: Arc<ResolvedSecrets>,
-    /// To create it in.
+    /// The parent cgroup in which `create` puts the container.
     pub cgroup: Option<String>,
 }
 
@@ -187,82 +200,107 @@ impl Container {
         self.assignment.task.member(self.index)
     }
 
-    /// Each of its mount points that is a CSI volume, with where that is published.
+    /// Returns each mount point that is bound to a CSI volume, with the host path at which the volume is published.
     pub fn csi_mounts(&self, layout: &Layout) -> Vec<(&MountPoint, &Binding, PathBuf)> {
-        let bound = self
-            .definition()
-            .mount_points
-            .iter()
-            .filter_map(|mount| Some((mount, self.assignment.volumes.get(&mount.source_volume)?)));
-        bound.map(|(mount, it)| (mount, it, layout.target(&it.plugin, &it.volume, &self.assignment.run))).collect()
+        let mut mounts = Vec::new();
+        for mount_point in &self.definition().mount_points {
+            if let Some(binding) = self.assignment.volumes.get(&mount_point.source_volume) {
+                let target = layout.target(&binding.plugin, &binding.volume, &self.assignment.run);
+                mounts.push((mount_point, binding, target));
+            }
+        }
+        mounts
     }
 }
 
-/// What a container holds of its run: enough to rebuild a lost record.
+/// What an existing container records about its run. This is enough to rebuild a lost record.
 #[derive(Clone, Debug)]
 pub struct RecoveredContainer {
-    /// Without its private values. Each container has only its own, in `values`.
+    /// The run's assignment, with its private values (such as those of environment variables) left empty.
     pub assignment: Assignment,
+    /// This container's own private values. The other containers of the run have the rest.
     pub values: PrivateValues,
+    /// The container's name in the task definition.
     pub container: Name,
     pub id: RuntimeId,
     pub is_running: bool,
     pub created_at: Timestamp,
 }
 
-/// Which container an event or a list entry is about, by its labels.
+/// Identifies the container that an event or a list entry is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub run: RunId,
+    /// The container's name in the task definition.
     pub container: Name,
     pub id: RuntimeId,
 }
 
+/// The result of [`Runtime::inspect`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inspection {
     pub id: RuntimeId,
     pub status: Status,
 }
 
+/// The exit code of a container that SIGKILL has ended: 128 plus the signal's number.
+pub const KILLED: i32 = 137;
+
+/// The state of a container that exists.
 #[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Status {
-    /// It has never run. `failure` is why its last start failed.
+    /// The container has never run.
     Created {
+        /// Why the latest start failed, if one was tried.
         failure: Option<RuntimeError>,
     },
+    /// The container has a process, which may be paused.
     Running(RunningInfo),
-    /// `oom` says that the kernel killed some process in it, not necessarily the main one.
+    /// The container's main process has ended.
     Exited {
         code: i32,
+        /// Whether the kernel killed a process in the container for lack of memory. It need not be the main process.
         oom: bool,
         at: Option<Timestamp>,
         ran_for: Duration,
     },
 }
 
+/// The details of a running container.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RunningInfo {
     pub is_paused: bool,
     pub pid: Option<u32>,
-    /// What its health checks have concluded, if anything yet.
+    /// The verdict of the health checks, or `None` until there is one.
     pub health: Option<Health>,
-    /// Whether it has a health check, be it that of its image.
+    /// Whether the container has a health check, either from its definition or from its image.
     pub is_checked: bool,
-    /// When the latest check ended, and what it printed.
+    /// When the latest health check ended.
     pub checked_at: Option<Timestamp>,
+    /// What the latest health check printed, with secrets removed.
     pub health_output: String,
-    /// Its own address, unless it shares the host's network or has none.
+    /// The container's own address. It has none if it shares the host's network or has no network.
     pub address: Option<IpAddr>,
+    /// The host ports on which the container's ports are published.
     pub ports: Vec<PortBinding>,
 }
 
+impl RunningInfo {
+    /// Returns the state that [`Runtime::list`] would report for this container.
+    pub fn seen(&self) -> ListedState {
+        if self.is_paused { ListedState::Paused } else { ListedState::Running(self.health) }
+    }
+}
+
+/// One entry of [`Runtime::list`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ListedContainer {
     pub identity: Identity,
     pub seen: ListedState,
 }
 
+/// A container's state in a list, which has less detail than a [`Status`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ListedState {
     Created,
@@ -277,13 +315,7 @@ impl ListedState {
     }
 }
 
-impl RunningInfo {
-    /// How a list would show it.
-    pub fn seen(&self) -> ListedState {
-        if self.is_paused { ListedState::Paused } else { ListedState::Running(self.health) }
-    }
-}
-
+/// One item of [`Runtime::events`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub identity: Identity,
@@ -296,14 +328,15 @@ impl fmt::Display for Event {
     }
 }
 
+/// What happened to a container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Change {
+    /// The runtime sent the container a signal, at the request of the agent or of anyone else.
     Signalled,
-    Died {
-        code: Option<i32>,
-    },
-    /// It started, its health changed, or it was paused, unpaused or removed.
+    /// The container's main process exited.
+    Died { code: Option<i32> },
+    /// The container started, its health changed, or it was paused, unpaused or removed.
     #[strum(to_string = "changed")]
     Other,
 }

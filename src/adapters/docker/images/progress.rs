@@ -1,4 +1,4 @@
-//! Follows Docker's reports of a transfer, and tells when it has stalled.
+//! Follows Docker's progress reports for a pull, load or import, and detects when one has stalled.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -9,19 +9,20 @@ use bollard::models::CreateImageInfo;
 use futures::{Stream, TryStreamExt};
 use tokio::time::{Instant, timeout_at};
 
-use crate::adapters::docker::error::Failure;
+use crate::adapters::docker::error::CallError;
 use crate::base::clock::Roughly;
 use crate::model::Transfer;
 use crate::ports::runtime::{Result, RuntimeError};
 
-/// The containerd image store does not say how far it has come with unpacking a layer.
-const UNPACKING: Duration = Duration::from_secs(3600);
+/// The least stall timeout once every layer is downloaded. The containerd image store reports no progress while it
+/// unpacks a layer.
+const UNPACK_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Default, PartialEq)]
 struct Layer {
     status: String,
     download: Transfer,
-    unpacked: u64,
+    unpacked_bytes: u64,
 }
 
 impl Layer {
@@ -30,25 +31,29 @@ impl Layer {
     }
 }
 
-/// Each layer that Docker has named.
+/// The layers that Docker has reported on so far, by id.
 #[derive(Default)]
 struct Layers(BTreeMap<String, Layer>);
 
 impl Layers {
-    /// Says whether anything has changed. The containerd image store repeats its reports ten times a second.
-    fn add(&mut self, info: CreateImageInfo) -> bool {
-        // This report has the tag in the place of a layer's id.
-        let status = info.status.filter(|status| !status.starts_with("Pulling from"));
-        let (Some(id), Some(status)) = (info.id, status) else { return true };
-        let (layer, detail) = (self.0.entry(id).or_default(), info.progress_detail.unwrap_or_default());
-        let (before, bytes) = (layer.clone(), |count: Option<i64>| count.unwrap_or(0).try_into().unwrap_or(0));
+    /// Applies a report, and returns whether it shows progress. A report may show none, because the containerd image
+    /// store repeats its reports ten times a second.
+    fn update(&mut self, report: CreateImageInfo) -> bool {
+        let (Some(id), Some(status)) = (report.id, report.status) else { return true };
+        // In this report the id is the image's tag, not a layer.
+        if status.starts_with("Pulling from") {
+            return true;
+        }
+        let detail = report.progress_detail.unwrap_or_default();
+        let bytes = |count: Option<i64>| u64::try_from(count.unwrap_or(0)).unwrap_or(0);
+        let (current, total) = (bytes(detail.current), bytes(detail.total));
+
+        let layer = self.0.entry(id).or_default();
+        let before = layer.clone();
         match status.as_str() {
-            "Downloading" => {
-                layer.download =
-                    Transfer { done: bytes(detail.current), total: bytes(detail.total.max(detail.current)) }
-            }
-            // Without a total it counts seconds, which pass in a stall too.
-            "Extracting" if bytes(detail.total) > 0 => layer.unpacked = bytes(detail.current),
+            "Downloading" => layer.download = Transfer { done: current, total: total.max(current) },
+            // Without a total, `current` counts seconds, which also pass during a stall.
+            "Extracting" if total > 0 => layer.unpacked_bytes = current,
             _ => {}
         }
         layer.status = status;
@@ -59,8 +64,10 @@ impl Layers {
     }
 
     fn sum(&self) -> Transfer {
-        let all = self.0.values().map(|layer| layer.download);
-        Transfer { done: all.clone().map(|it| it.done).sum(), total: all.map(|it| it.total).sum() }
+        Transfer {
+            done: self.0.values().map(|layer| layer.download.done).sum(),
+            total: self.0.values().map(|layer| layer.download.total).sum(),
+        }
     }
 
     fn are_downloaded(&self) -> bool {
@@ -68,40 +75,47 @@ impl Layers {
     }
 }
 
-/// A pull may take any time at all, so long as some layer moves on within each `stall`.
-pub async fn finish_pull(
-    reports: impl Stream<Item = std::result::Result<CreateImageInfo, Error>>,
-    stall: Duration,
-    mut tell: impl FnMut(Transfer),
+/// Waits for a pull to end. It may take any length of time, provided that some layer advances within each
+/// `stall_timeout`.
+pub async fn follow_pull(
+    reports: impl Stream<Item = Result<CreateImageInfo, Error>>,
+    stall_timeout: Duration,
+    mut on_progress: impl FnMut(Transfer),
 ) -> Result<()> {
     let mut layers = Layers::default();
-    let judge = |report| {
-        layers.add(report).then(|| {
-            tell(layers.sum());
-            if layers.are_downloaded() { stall.max(UNPACKING) } else { stall }
-        })
+    let next_timeout = |report| {
+        if !layers.update(report) {
+            return None;
+        }
+        on_progress(layers.sum());
+        Some(if layers.are_downloaded() { stall_timeout.max(UNPACK_TIMEOUT) } else { stall_timeout })
     };
-    follow(reports, stall, judge).await
+    follow(reports, stall_timeout, next_timeout).await
 }
 
-/// A load or an import may take any time at all, so long as Docker has something to report within each `stall`.
-pub async fn finish<T>(reports: impl Stream<Item = std::result::Result<T, Error>>, stall: Duration) -> Result<()> {
-    follow(reports, stall, |_| Some(stall)).await
+/// Waits for a load or an import to end. It may take any length of time, provided that Docker reports something within
+/// each `stall_timeout`.
+pub async fn follow_load<T>(reports: impl Stream<Item = Result<T, Error>>, stall_timeout: Duration) -> Result<()> {
+    follow(reports, stall_timeout, |_| Some(stall_timeout)).await
 }
 
-/// For a report that shows progress, `judge` gives the time within which there must be more.
+/// Reads the reports to their end. For a report that shows progress, `next_timeout` returns the time within which
+/// there must be more. For any other it returns `None`, and the present deadline stands.
 async fn follow<T>(
-    reports: impl Stream<Item = std::result::Result<T, Error>>,
-    mut patience: Duration,
-    mut judge: impl FnMut(T) -> Option<Duration>,
+    reports: impl Stream<Item = Result<T, Error>>,
+    mut timeout: Duration,
+    mut next_timeout: impl FnMut(T) -> Option<Duration>,
 ) -> Result<()> {
-    let (mut reports, mut since) = (pin!(reports), Instant::now());
+    let mut reports = pin!(reports);
+    let mut progressed_at = Instant::now();
     loop {
-        let stalled = |_| RuntimeError::Refused(format!("it made no progress for {}", Roughly(patience)));
-        let next = timeout_at(since + patience, reports.try_next()).await.map_err(stalled)?;
-        let Some(report) = next.map_err(Failure::Client)? else { return Ok(()) };
-        if let Some(renewed) = judge(report) {
-            (patience, since) = (renewed, Instant::now());
+        let Ok(next) = timeout_at(progressed_at + timeout, reports.try_next()).await else {
+            return Err(RuntimeError::Refused(format!("it made no progress for {}", Roughly(timeout))));
+        };
+        let Some(report) = next.map_err(CallError::Client)? else { return Ok(()) };
+        if let Some(renewed) = next_timeout(report) {
+            timeout = renewed;
+            progressed_at = Instant::now();
         }
     }
 }
@@ -117,12 +131,12 @@ mod tests {
         json!({"id": id, "status": status, "progressDetail": {"current": current, "total": total}})
     }
 
-    /// Gives the error, if any. The reports come `seconds` apart.
+    /// Follows a pull whose reports come `seconds` apart, and returns its error, if any.
     async fn pull(seconds: u64, reports: impl IntoIterator<Item = Value>) -> Option<String> {
         let late = |report| {
             tokio::time::sleep(Duration::from_secs(seconds)).map(|()| Ok(serde_json::from_value(report).unwrap()))
         };
-        let finished = finish_pull(stream::iter(reports).then(late), Duration::from_secs(300), drop).await;
+        let finished = follow_pull(stream::iter(reports).then(late), Duration::from_secs(300), drop).await;
         finished.err().map(|error| error.to_string())
     }
 

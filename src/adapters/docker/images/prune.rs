@@ -7,59 +7,65 @@ use bollard::query_parameters::{ListContainersOptions, RemoveImageOptions};
 use tokio::sync::mpsc;
 
 use super::Images;
-use crate::adapters::docker::error::{QUICK, SLOW, Tolerate, within};
+use crate::adapters::docker::error::{IgnoreStatus, with_timeout};
 use crate::adapters::docker::{image_dir, lenient};
-use crate::ports::runtime::{ImageStore, Pull, Result};
+use crate::ports::runtime::{ImageStore, Pull, QUICK, Result, SLOW};
 use crate::spec::{Image, Size};
 
 #[async_trait]
 impl ImageStore for Images {
     fn pulls(&self) -> mpsc::UnboundedReceiver<Pull> {
         let (sender, receiver) = mpsc::unbounded_channel();
-        let _ = self.pulls.set(sender);
+        let _ = self.pull_listener.set(sender);
         receiver
     }
 
     async fn id_of(&self, reference: &str) -> Result<Option<String>> {
-        match within(QUICK, self.client.get()?.inspect_image(reference)).await {
+        match with_timeout(QUICK, self.client.get()?.inspect_image(reference)).await {
             Ok(found) => Ok(Some(found.id.unwrap_or_default())),
-            Err(failure) if failure.status() == Some(404) => Ok(None),
-            Err(failure) => Err(failure.into()),
+            Err(error) if error.status() == Some(404) => Ok(None),
+            Err(error) => Err(error.into()),
         }
     }
 
     async fn in_use(&self) -> Result<BTreeSet<String>> {
         let options = ListContainersOptions { all: true, ..Default::default() };
-        let containers = lenient::list(within(QUICK, self.client.get()?.list_containers(Some(options))).await)?;
+        let containers = lenient::list(with_timeout(QUICK, self.client.get()?.list_containers(Some(options))).await)?;
         Ok(containers.into_iter().filter_map(|container| container.image_id).collect())
     }
 
     async fn free_space(&self) -> Result<Option<Size>> {
-        let root = match self.config.disk.clone() {
-            None => image_dir::folder(&within(QUICK, self.client.get()?.info()).await?),
-            stated => stated,
+        let root = match &self.config.disk {
+            Some(disk) => Some(disk.clone()),
+            None => image_dir::find(&with_timeout(QUICK, self.client.get()?.info()).await?),
         };
         let disk = root.and_then(|root| rustix::fs::statvfs(root).ok());
         Ok(disk.and_then(|disk| disk.f_bavail.saturating_mul(disk.f_frsize).try_into().ok()).map(Size))
     }
 
     async fn pulled_id(&self, image: &Image) -> Result<Option<String>> {
-        match within(QUICK, self.client.get()?.inspect_image(&image.tagged())).await {
-            Ok(found) => Ok(found.id.filter(|_| found.repo_digests.is_some_and(|digests| !digests.is_empty()))),
-            Err(failure) if failure.status() == Some(404) => Ok(None),
-            Err(failure) => Err(failure.into()),
+        match with_timeout(QUICK, self.client.get()?.inspect_image(&image.tagged())).await {
+            // An image without a repository digest did not come from a registry.
+            Ok(found) if found.repo_digests.as_ref().is_none_or(Vec::is_empty) => Ok(None),
+            Ok(found) => Ok(found.id),
+            Err(error) if error.status() == Some(404) => Ok(None),
+            Err(error) => Err(error.into()),
         }
     }
 
     async fn remove(&self, image: &Image, id: &str) -> Result<()> {
-        let (client, name) = (self.client.get()?, image.tagged());
-        let handle = if self.id_of(&name).await?.as_deref() == Some(id) {
+        let client = self.client.get()?;
+        let name = image.tagged();
+        // While the name still refers to this image, only the name is removed, so any other name keeps the image. Once
+        // a later pull has moved the name, the image is removed by its id, unless it has another name.
+        let target = if self.id_of(&name).await?.as_deref() == Some(id) {
             &name
-        } else if within(QUICK, client.inspect_image(id)).await?.repo_tags.unwrap_or_default().is_empty() {
+        } else if with_timeout(QUICK, client.inspect_image(id)).await?.repo_tags.unwrap_or_default().is_empty() {
             id
         } else {
             return Ok(());
         };
-        Ok(within(SLOW, client.remove_image(handle, None::<RemoveImageOptions>, None)).await.map(drop).tolerate(404)?)
+        let remove = client.remove_image(target, None::<RemoveImageOptions>, None);
+        Ok(with_timeout(SLOW, remove).await.ignore_status(404)?)
     }
 }

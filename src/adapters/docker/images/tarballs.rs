@@ -1,4 +1,5 @@
-//! The images folder: what `docker save` wrote, plain or gzipped, for a host with no registry.
+//! Loads images from the images directory, for a host that has no registry. The directory holds the output of
+//! `docker save`, plain or gzipped.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -14,131 +15,158 @@ use tokio::sync::watch;
 use tokio_util::io::ReaderStream;
 
 use super::Images;
-use super::progress::finish;
+use super::progress::follow_load;
 use crate::model::Transfer;
 use crate::ports::runtime::{Result, RuntimeError};
 use crate::spec::Image;
 
-const GZIP: [u8; 2] = [0x1F, 0x8B];
-const MANIFEST_MAX: u64 = 4 << 20;
-/// Docker says nothing while it reads, so a load has this long for each GiB, on top of the stall timeout.
-const PER_GIB: Duration = Duration::from_secs(300);
+const GZIP_MAGIC: [u8; 2] = [0x1F, 0x8B];
+const MANIFEST_MAX_BYTES: u64 = 4 << 20;
+/// Docker reports nothing while it reads a tarball, so each GiB adds this much to the stall timeout.
+const TIMEOUT_PER_GIB: Duration = Duration::from_secs(300);
 
-/// The id that Docker gave an image when it last loaded it. In the containerd image store that is the digest of a
-/// manifest, which Docker may have written itself.
-type LoadedAs = Arc<Mutex<Option<String>>>;
+/// The id that Docker gave an image when it last loaded it. With the containerd image store, the id cannot be read from
+/// the tarball: it is the digest of a manifest, which Docker may have written itself.
+type LoadedId = Arc<Mutex<Option<String>>>;
 
+/// One image in a tarball's `manifest.json`.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Entry {
-    /// `DIGEST.json` or `blobs/sha256/DIGEST`.
+struct ManifestEntry {
+    /// The path of the image's configuration, which is `DIGEST.json` or `blobs/sha256/DIGEST`.
     config: String,
     repo_tags: Option<Vec<String>>,
     #[serde(skip)]
-    loaded_as: LoadedAs,
+    loaded_id: LoadedId,
 }
 
-/// A file by its time, size and path, with what is in it. Finding that out can take reading it all.
-type Index = BTreeMap<(Option<SystemTime>, u64, PathBuf), Vec<Entry>>;
+impl ManifestEntry {
+    fn has_name(&self, name: &str) -> bool {
+        self.repo_tags.iter().flatten().any(|tag| tag.parse().is_ok_and(|image: Image| image.familiar() == name))
+    }
+}
 
+/// Identifies one version of a file. The time is the first field, so that files sort from oldest to newest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct FileVersion {
+    modified: Option<SystemTime>,
+    size: u64,
+    path: PathBuf,
+}
+
+/// The images directory.
 #[derive(Clone)]
 pub struct Tarballs {
     dir: PathBuf,
-    index: Arc<Mutex<Index>>,
+    /// Caches each file's manifest, because finding one can take reading the whole file.
+    manifests: Arc<Mutex<BTreeMap<FileVersion, Vec<ManifestEntry>>>>,
 }
 
-pub struct Found {
-    pub file: PathBuf,
-    /// The image's id in Docker's classic store.
+/// An image that is in a tarball.
+pub struct TarballImage {
+    path: PathBuf,
+    /// Docker's classic image store uses this as the image's id.
     config_digest: String,
-    loaded_as: LoadedAs,
+    loaded_id: LoadedId,
 }
 
-impl Found {
-    pub fn is(&self, id: &str) -> bool {
-        self.config_digest == id || self.loaded_as.lock().unwrap_or_else(PoisonError::into_inner).as_deref() == Some(id)
-    }
-
-    pub fn was_loaded_as(&self, id: String) {
-        *self.loaded_as.lock().unwrap_or_else(PoisonError::into_inner) = Some(id);
+impl TarballImage {
+    /// Whether Docker's image with this id is the one in the tarball.
+    pub fn has_id(&self, id: &str) -> bool {
+        self.config_digest == id || self.loaded_id.lock().unwrap_or_else(PoisonError::into_inner).as_deref() == Some(id)
     }
 }
 
 impl Tarballs {
     pub fn new(dir: PathBuf) -> Tarballs {
-        Tarballs { dir, index: Arc::default() }
+        Tarballs { dir, manifests: Arc::default() }
     }
 
     pub fn dir(&self) -> &Path {
         &self.dir
     }
 
-    /// The newest file that has the image.
-    pub async fn find(&self, image: &Image) -> Option<Found> {
-        let (tarballs, name) = (self.clone(), image.familiar());
-        tokio::task::spawn_blocking(move || tarballs.look_for(&name)).await.ok()?
+    /// Finds the newest tarball that has the image.
+    pub async fn find(&self, image: &Image) -> Option<TarballImage> {
+        let tarballs = self.clone();
+        let name = image.familiar();
+        tokio::task::spawn_blocking(move || tarballs.find_blocking(&name)).await.ok()?
     }
 
-    fn look_for(&self, name: &str) -> Option<Found> {
-        let mut index = self.index.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut known = std::mem::take(&mut *index);
+    fn find_blocking(&self, name: &str) -> Option<TarballImage> {
+        let mut manifests = self.manifests.lock().unwrap_or_else(PoisonError::into_inner);
+        // The cache is rebuilt from the directory, which drops the files that have changed or gone.
+        let mut cached = std::mem::take(&mut *manifests);
         for path in fs::read_dir(&self.dir).ok()?.flatten().map(|file| file.path()) {
-            let Some(file) = path.metadata().ok().filter(fs::Metadata::is_file) else { continue };
-            let key = (file.modified().ok(), file.len(), path.clone());
-            let entries = known.remove(&key).unwrap_or_else(|| {
-                manifest(&path)
-                    .inspect_err(|error| {
-                        tracing::warn!("{path:?} is passed over, as it is not from `docker save`: {error}")
-                    })
-                    .unwrap_or_default()
-            });
-            index.insert(key, entries);
+            let Some(metadata) = path.metadata().ok().filter(fs::Metadata::is_file) else { continue };
+            let version = FileVersion { modified: metadata.modified().ok(), size: metadata.len(), path };
+            let entries = cached.remove(&version).unwrap_or_else(|| manifest_or_warn(&version.path));
+            manifests.insert(version, entries);
         }
-        let has_it = |entry: &&Entry| {
-            entry.repo_tags.iter().flatten().any(|tag| tag.parse().is_ok_and(|it: Image| it.familiar() == name))
-        };
-        index.iter().rev().find_map(|((.., file), entries)| {
-            let Entry { config, loaded_as, .. } = entries.iter().find(has_it)?;
-            let config_digest = format!("sha256:{}", Path::new(config).file_stem()?.to_string_lossy());
-            Some(Found { file: file.clone(), config_digest, loaded_as: loaded_as.clone() })
+        manifests.iter().rev().find_map(|(file, entries)| {
+            let entry = entries.iter().find(|entry| entry.has_name(name))?;
+            let config_digest = format!("sha256:{}", Path::new(&entry.config).file_stem()?.to_string_lossy());
+            Some(TarballImage { path: file.path.clone(), config_digest, loaded_id: entry.loaded_id.clone() })
         })
     }
 }
 
-fn manifest(path: &Path) -> io::Result<Vec<Entry>> {
-    fn among<R: Read>(mut files: tar::Entries<'_, R>) -> io::Result<Vec<Entry>> {
-        let is_it = |file: &tar::Entry<'_, R>| matches!(&*file.path_bytes(), b"manifest.json" | b"./manifest.json");
-        let file = files.find(|file| file.as_ref().map_or(true, is_it)).and_then(io::Result::ok);
-        Ok(serde_json::from_reader(
-            file.ok_or_else(|| io::Error::other("it has no manifest.json"))?.take(MANIFEST_MAX),
-        )?)
-    }
-    let (mut file, mut start) = (File::open(path)?, [0; 2]);
-    file.read_exact(&mut start)?;
+fn manifest_or_warn(path: &Path) -> Vec<ManifestEntry> {
+    read_manifest(path).unwrap_or_else(|error| {
+        tracing::warn!("{path:?} is passed over, as it is not from `docker save`: {error}");
+        Vec::new()
+    })
+}
+
+fn read_manifest(path: &Path) -> io::Result<Vec<ManifestEntry>> {
+    let mut file = File::open(path)?;
+    let mut magic = [0; 2];
+    file.read_exact(&mut magic)?;
     file.rewind()?;
-    if start == GZIP {
-        among(tar::Archive::new(flate2::read::MultiGzDecoder::new(file)).entries()?)
+    if magic == GZIP_MAGIC {
+        find_manifest(tar::Archive::new(flate2::read::MultiGzDecoder::new(file)).entries()?)
     } else {
-        among(tar::Archive::new(file).entries_with_seek()?)
+        find_manifest(tar::Archive::new(file).entries_with_seek()?)
     }
 }
 
+fn find_manifest<R: Read>(files: tar::Entries<'_, R>) -> io::Result<Vec<ManifestEntry>> {
+    for file in files.map_while(io::Result::ok) {
+        if matches!(&*file.path_bytes(), b"manifest.json" | b"./manifest.json") {
+            return Ok(serde_json::from_reader(file.take(MANIFEST_MAX_BYTES))?);
+        }
+    }
+    Err(io::Error::other("it has no manifest.json"))
+}
+
 impl Images {
-    /// Gives the image's id.
-    pub(super) async fn load(&self, image: &Image, path: &Path, progress: &watch::Sender<Transfer>) -> Result<String> {
-        let failed = |why: String| RuntimeError::Refused(format!("cannot load {path:?}: {why}"));
-        let _turn = self.turns.acquire().await;
-        let file = tokio::fs::File::open(path).await.map_err(|error| failed(error.to_string()))?;
-        let (total, progress) = (file.metadata().await.map_or(0, |file| file.len()), progress.clone());
-        let bytes = ReaderStream::with_capacity(file, 256 << 10);
-        let bytes = bytes.inspect_ok(move |chunk| {
-            progress.send_modify(|it| *it = Transfer { done: it.done + chunk.len() as u64, total })
+    /// Sends the tarball to Docker, as `docker load` does.
+    pub(super) async fn load(
+        &self,
+        image: &Image,
+        tarball: &TarballImage,
+        progress: &watch::Sender<Transfer>,
+    ) -> Result<()> {
+        let path = &tarball.path;
+        let cannot_load = |why: String| RuntimeError::Refused(format!("cannot load {path:?}: {why}"));
+        let _permit = self.transfer_permits.acquire().await;
+        let file = tokio::fs::File::open(path).await.map_err(|error| cannot_load(error.to_string()))?;
+        let total = file.metadata().await.map_or(0, |metadata| metadata.len());
+
+        let progress = progress.clone();
+        let chunks = ReaderStream::with_capacity(file, 256 << 10).inspect_ok(move |chunk| {
+            progress.send_modify(|transfer| *transfer = Transfer { done: transfer.done + chunk.len() as u64, total })
         });
-        let loading = self.client.get()?.import_image_stream(ImportImageOptions::default(), bytes, None);
-        let patience = self.config.stall_timeout + PER_GIB.mul_f64(total as f64 / f64::from(1 << 30));
-        match self.proof(&image.tagged(), finish(loading, patience).await).await {
-            Err(RuntimeError::Refused(why)) => Err(failed(why)),
-            loaded => loaded,
+        let reports = self.client.get()?.import_image_stream(ImportImageOptions::default(), chunks, None);
+        let timeout = self.config.stall_timeout + TIMEOUT_PER_GIB.mul_f64(total as f64 / f64::from(1 << 30));
+        let streamed = follow_load(reports, timeout).await;
+        match self.verify_transfer(&image.tagged(), streamed).await {
+            Ok(id) => {
+                *tarball.loaded_id.lock().unwrap_or_else(PoisonError::into_inner) = Some(id);
+                Ok(())
+            }
+            Err(RuntimeError::Refused(why)) => Err(cannot_load(why)),
+            Err(error) => Err(error),
         }
     }
 }

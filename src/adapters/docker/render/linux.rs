@@ -1,41 +1,52 @@
-//! A container's limits, rights and shared namespaces.
+//! Renders a container's resource limits, privileges, devices and shared namespaces.
 
 use bollard::models::{DeviceRequest, HostConfig, ResourcesUlimits};
 
-use super::{Setting, unless_empty};
+use super::{RenderContext, unless_empty};
 use crate::model::GpuId;
 use crate::ports::runtime::Container;
 use crate::spec::{Cpu, DeviceMapping, IpcMode, Memory, PidMode, Tmpfs, Ulimit};
 
 const CPU_PERIOD_US: i64 = 100_000;
+// The kernel accepts no quota or shares outside these bounds.
+const CPU_QUOTA_MIN_US: i64 = 1_000;
+const CPU_SHARES_MIN: i64 = 2;
+const CPU_SHARES_MAX: i64 = 262_144;
 
-pub fn config(container: &Container, Setting { owner, defaults, .. }: &Setting<'_>) -> HostConfig {
-    let (task, definition) = (&container.assignment.task, container.definition());
+/// Builds the container's `HostConfig`, without its network, mounts and log driver.
+pub fn host_config(container: &Container, RenderContext { owner, defaults, .. }: &RenderContext<'_>) -> HostConfig {
+    let task = &container.assignment.task;
     if task.pause() == Some(container.index) {
         return HostConfig {
-            ipc_mode: (task.ipc_mode == Some(IpcMode::Task)).then(|| "shareable".to_owned()),
+            ipc_mode: if task.ipc_mode == Some(IpcMode::Task) { Some("shareable".to_owned()) } else { None },
             cap_drop: unless_empty(["ALL"]),
             readonly_rootfs: Some(true),
             ..Default::default()
         };
     }
-    let (linux, memory) = (&definition.linux, definition.memory.or(task.memory).map(Memory::bytes));
-    // Docker's default is as much swap again, which would get past the task's cap.
-    let swap = linux.max_swap.or(task.memory.and(Some(Memory(0))));
+    let definition = container.definition();
+    let linux = &definition.linux;
+    let memory = definition.memory.or(task.memory).map(Memory::bytes);
+    // By default Docker allows as much swap as memory, with which a container could exceed its task's memory limit.
+    let default_swap = if task.memory.is_some() { Some(Memory(0)) } else { None };
+    let swap = linux.max_swap.or(default_swap);
     let pause = task.pause().map(|pause| format!("container:{}", owner.member_name(&container.assignment, pause)));
-    let open_files = defaults.open_files.iter().filter(|ours| linux.ulimits.iter().all(|it| it.name != ours.name));
+    let default_ulimits =
+        defaults.open_files.iter().filter(|default| linux.ulimits.iter().all(|stated| stated.name != default.name));
     HostConfig {
-        // A container's CPU is a weight, within the kernel's bounds. The task's is a cap, which is
-        // also its own: programs size themselves by the limits that they see, and there may be no cgroup for the task.
-        cpu_shares: Some(shares(container).clamp(2, 262_144)),
+        // A container's `cpu` is a weight. The task's `cpu` is a limit, and is set on each container as well, because
+        // programs size themselves by the limits that they can see, and because the task may have no cgroup.
+        cpu_shares: Some(cpu_shares(container).clamp(CPU_SHARES_MIN, CPU_SHARES_MAX)),
         cpu_period: task.cpu.map(|_| CPU_PERIOD_US),
-        cpu_quota: task.cpu.map(|cpu| (i64::from(cpu.0) * CPU_PERIOD_US / i64::from(Cpu::CORE.0)).max(1_000)),
+        cpu_quota: task
+            .cpu
+            .map(|cpu| (i64::from(cpu.0) * CPU_PERIOD_US / i64::from(Cpu::CORE.0)).max(CPU_QUOTA_MIN_US)),
         memory,
         memory_reservation: definition.memory_reservation.map(Memory::bytes),
         memory_swap: memory.zip(swap).map(|(memory, swap)| memory + swap.bytes()),
         memory_swappiness: linux.swappiness.map(i64::from),
         shm_size: linux.shared_memory.map(Memory::bytes),
-        ulimits: Some(linux.ulimits.iter().chain(open_files).map(ulimit).collect()),
+        ulimits: Some(linux.ulimits.iter().chain(default_ulimits).map(ulimit).collect()),
         sysctls: Some(linux.sysctls.clone().into_iter().collect()),
         privileged: Some(definition.privileged),
         cap_add: unless_empty(&linux.add_capabilities),
@@ -47,26 +58,40 @@ pub fn config(container: &Container, Setting { owner, defaults, .. }: &Setting<'
         devices: Some(definition.devices.iter().map(device).collect()),
         device_requests: container.assignment.allocated.gpus.get(&definition.name).map(|ids| vec![gpus(ids)]),
         cgroup_parent: container.cgroup.clone(),
-        pid_mode: task
-            .pid_mode
-            .and_then(|mode| if mode == PidMode::Task { pause.clone() } else { Some(mode.to_string()) }),
-        ipc_mode: task.ipc_mode.and_then(|mode| if mode == IpcMode::Task { pause } else { Some(mode.to_string()) }),
+        pid_mode: match task.pid_mode {
+            Some(PidMode::Task) => pause.clone(),
+            mode => mode.map(|mode| mode.to_string()),
+        },
+        ipc_mode: match task.ipc_mode {
+            Some(IpcMode::Task) => pause,
+            mode => mode.map(|mode| mode.to_string()),
+        },
         ..Default::default()
     }
 }
 
-/// In a task's cgroup, a container is weighed only against its siblings. Without one it is weighed against the whole
-/// host, so the containers divide the task's `cpu`: those that state none share what the others leave.
-fn shares(container: &Container) -> i64 {
-    let (task, units) = (&container.assignment.task, |cpu: Option<Cpu>| i64::from(cpu.unwrap_or_default().0));
-    let (own, whole) = (units(container.definition().cpu), units(task.cpu));
-    let all = task.containers.iter().map(|any| units(any.cpu));
-    let (stated, unstated) = (all.clone().sum::<i64>(), all.map(|any| i64::from(any == 0)).sum::<i64>());
-    match (own, unstated) {
-        _ if (container.cgroup.is_some() && task.containers.len() > 1) || whole <= stated => own,
-        (_, 0) => own.saturating_mul(whole) / stated,
-        (0, _) => (whole - stated) / unstated,
-        _ => own,
+/// Returns the container's CPU weight.
+///
+/// Inside its task's cgroup, a container competes only with its siblings, so its own `cpu` is its weight. Without that
+/// cgroup it competes with the whole host, so the weights of a task's containers must add up to the task's `cpu`.
+/// Containers that state no `cpu` share what the others leave. If all state one, they are scaled up in proportion.
+fn cpu_shares(container: &Container) -> i64 {
+    let task = &container.assignment.task;
+    let units = |cpu: Option<Cpu>| i64::from(cpu.unwrap_or_default().0);
+    let own = units(container.definition().cpu);
+    let task_total = units(task.cpu);
+    let stated_total: i64 = task.containers.iter().map(|definition| units(definition.cpu)).sum();
+    let unstated_count = task.containers.iter().filter(|definition| units(definition.cpu) == 0).count() as i64;
+
+    let competes_only_with_siblings = container.cgroup.is_some() && task.containers.len() > 1;
+    if competes_only_with_siblings || task_total <= stated_total {
+        own
+    } else if unstated_count == 0 {
+        own.saturating_mul(task_total) / stated_total
+    } else if own == 0 {
+        (task_total - stated_total) / unstated_count
+    } else {
+        own
     }
 }
 
@@ -79,13 +104,17 @@ fn ulimit(ulimit: &Ulimit) -> ResourcesUlimits {
 }
 
 fn tmpfs(Tmpfs { container_path, size, mount_options }: &Tmpfs) -> (String, String) {
-    (container_path.clone(), [&[format!("size={}m", size.0)], &mount_options[..]].concat().join(","))
+    let mut options = vec![format!("size={}m", size.0)];
+    options.extend_from_slice(mount_options);
+    (container_path.clone(), options.join(","))
 }
 
 fn device(device: &DeviceMapping) -> bollard::models::DeviceMapping {
-    let DeviceMapping { host_path, container_path, permissions } = device.clone();
-    let (path_on_host, path_in_container) = (Some(host_path), Some(container_path));
-    bollard::models::DeviceMapping { path_on_host, path_in_container, cgroup_permissions: Some(permissions) }
+    bollard::models::DeviceMapping {
+        path_on_host: Some(device.host_path.clone()),
+        path_in_container: Some(device.container_path.clone()),
+        cgroup_permissions: Some(device.permissions.clone()),
+    }
 }
 
 fn gpus(ids: &[GpuId]) -> DeviceRequest {

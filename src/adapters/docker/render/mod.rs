@@ -1,4 +1,6 @@
-//! Turns a container's definition into Docker's request to create it.
+//! Translates a container's definition into Docker's create request.
+//!
+//! Rendering does no I/O. Everything that it needs to know about the host is in the [`RenderContext`].
 
 mod csi;
 mod linux;
@@ -15,8 +17,8 @@ use std::time::Duration;
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, RestartPolicy, RestartPolicyNameEnum};
 
 pub use self::logs::Routing;
-pub use self::mounts::mounted;
-pub use self::network::{has_a_network, joins_host_network};
+pub use self::mounts::non_csi_mounts;
+pub use self::network::{joins_agent_network, needs_task_metadata};
 use super::defaults::Defaults;
 use super::labels::Owner;
 use super::run_files::RunFiles;
@@ -25,80 +27,95 @@ use crate::ports::csi::Layout;
 use crate::ports::runtime::Container;
 use crate::spec::{HealthCheck, Name};
 
-/// AWS's SDKs read one or the other.
+/// Some of AWS's SDKs read the first of these variables, and others read the second.
 pub const REGION_VARIABLES: [&str; 2] = ["AWS_REGION", "AWS_DEFAULT_REGION"];
 
-/// What a request depends on, beside the container.
-pub struct Setting<'a> {
+/// Everything that a create request depends on, apart from the container itself.
+pub struct RenderContext<'a> {
     pub owner: &'a Owner,
     pub layout: &'a Layout,
-    pub scratch: &'a RunFiles,
-    /// What Docker calls the image.
+    pub run_files: &'a RunFiles,
+    /// The name by which Docker knows the container's image.
     pub image: String,
+    /// Whether the `awslogs` driver is passed to Docker. If not, a local log replaces it.
     pub passes_awslogs: bool,
     pub routing: Routing,
-    /// The variables that lead to its task metadata.
+    /// The environment variables that hold the container's task metadata URLs.
     pub metadata: BTreeMap<String, String>,
     pub defaults: &'a Defaults,
-    /// For a container that names none itself.
+    /// The AWS region to give the container, unless its environment sets one.
     pub region: Option<&'a Name>,
 }
 
-pub fn container(container: &Container, setting: &Setting<'_>) -> ContainerCreateBody {
+/// Builds the request that creates the container.
+pub fn container(container: &Container, context: &RenderContext<'_>) -> ContainerCreateBody {
     let definition = container.definition();
-    let labels = definition.docker_labels.clone().into_iter().chain(setting.owner.container_labels(container));
+    // The agent's labels come last, so that a user's label cannot replace one.
+    let labels = definition.docker_labels.clone().into_iter().chain(context.owner.container_labels(container));
     let mut body = ContainerCreateBody {
-        image: Some(setting.image.clone()),
+        image: Some(context.image.clone()),
         entrypoint: unless_empty(&definition.entry_point),
         cmd: unless_empty(&definition.command),
         working_dir: definition.working_directory.clone(),
         user: definition.user.clone(),
-        env: Some(environment(container, setting)),
+        env: Some(environment(container, context)),
         labels: Some(labels.collect()),
         healthcheck: definition.health_check.as_ref().map(health_check),
         stop_timeout: Some(whole_seconds(definition.grace()).into()),
         open_stdin: Some(definition.linux.has_stdin),
-        // The end of `run`'s input is the end of the task's.
+        // A one-off task's input is closed when the input of `longshore run` ends.
         stdin_once: Some(definition.linux.has_stdin && container.assignment.kind == Kind::Task),
         tty: Some(definition.linux.has_terminal),
         host_config: Some(HostConfig {
-            log_config: logs::config(container, setting),
-            // Docker's own restarts would start things out of order at boot.
+            log_config: logs::log_config(container, context),
+            // The agent restarts containers itself. Docker would start them in the wrong order at boot.
             restart_policy: Some(RestartPolicy { name: Some(RestartPolicyNameEnum::NO), maximum_retry_count: None }),
-            ..linux::config(container, setting)
+            ..linux::host_config(container, context)
         }),
         ..Default::default()
     };
-    network::equip(&mut body, container, setting.owner);
-    sysctls::move_to_endpoint(&mut body, setting.defaults.api);
-    mounts::equip(body.host_config.get_or_insert_default(), container, setting);
-    csi::equip(&mut body, container, setting.layout, &setting.owner.host);
+    network::apply(&mut body, container, context.owner);
+    sysctls::move_to_endpoint(&mut body, context.defaults.api);
+    mounts::apply(body.host_config.get_or_insert_default(), container, context);
+    csi::apply(&mut body, container, context.layout, &context.owner.host);
     body
 }
 
+/// Rounds up to whole seconds, which is the unit of Docker's stop timeout.
 pub fn whole_seconds(span: Duration) -> i32 {
     i32::try_from(span.as_millis().div_ceil(1_000)).unwrap_or(i32::MAX)
 }
 
-/// To Docker, an empty list is not the same as none: it takes the place of the image's or the daemon's.
+/// Turns an empty list into none. Docker treats the two differently: an empty list overrides the image's or the
+/// daemon's value.
 fn unless_empty<T: ToString>(items: impl IntoIterator<Item = T>) -> Option<Vec<String>> {
-    Some(items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>()).filter(|items| !items.is_empty())
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.is_empty() { None } else { Some(items) }
 }
 
-/// Each source outranks those before it.
-fn environment(container: &Container, setting: &Setting<'_>) -> Vec<String> {
-    let (ours, resolved) = (logs::variables(container), &container.resolved);
-    let sources =
-        [&setting.metadata, &ours, &resolved.defaults, &container.definition().environment, &resolved.variables];
-    let mut variables: BTreeMap<_, _> = sources.into_iter().flatten().map(|(k, v)| (k.as_str(), v.as_str())).collect();
-    if let Some(region) = setting.region.filter(|_| !REGION_VARIABLES.iter().any(|it| variables.contains_key(it))) {
+/// Merges the container's environment variables into `NAME=value` strings, sorted by name.
+fn environment(container: &Container, context: &RenderContext<'_>) -> Vec<String> {
+    let router_variables = logs::variables(container);
+    // Each source overrides those before it.
+    let sources = [
+        &context.metadata,
+        &router_variables,
+        &container.resolved.defaults,
+        &container.definition().environment,
+        &container.resolved.variables,
+    ];
+    let mut variables: BTreeMap<_, _> =
+        sources.into_iter().flatten().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+    if let Some(region) = context.region
+        && !REGION_VARIABLES.iter().any(|name| variables.contains_key(name))
+    {
         variables.extend(REGION_VARIABLES.map(|name| (name, region.as_str())));
     }
     variables.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 
 fn health_check(check: &HealthCheck) -> HealthConfig {
-    // Docker takes nothing between zero and a millisecond.
+    // Docker rejects a time between zero and one millisecond, so times are rounded up to whole milliseconds.
     let nanos = |span: Duration| i64::try_from(span.as_nanos().next_multiple_of(1_000_000)).ok();
     HealthConfig {
         test: Some(check.command.clone()),

@@ -1,73 +1,92 @@
-//! A container's volumes, those that it takes from another, and the run's own files.
+//! Renders a container's mounts, apart from CSI volumes: its task's volumes, `volumesFrom`, and the run's own files.
 
 use std::path::Path;
 
 use bollard::models::{HostConfig, Mount, MountType, MountVolumeOptions, MountVolumeOptionsDriverConfig};
 
-use super::{Owner, Setting, unless_empty};
+use super::{Owner, RenderContext, unless_empty};
 use crate::adapters::docker::firelens;
 use crate::ports::runtime::Container;
 use crate::spec::{DockerVolume, MountPoint, SecretRefs, Volume, VolumeSource};
 
-pub fn equip(host: &mut HostConfig, container: &Container, Setting { owner, scratch, .. }: &Setting<'_>) {
-    let (assignment, definition) = (&container.assignment, container.definition());
+/// Sets the request's binds, mounts and `VolumesFrom`.
+pub fn apply(host: &mut HostConfig, container: &Container, RenderContext { owner, run_files, .. }: &RenderContext<'_>) {
+    let definition = container.definition();
+    let run = &container.assignment.run;
     let (binds, mut mounts) = volumes(container, owner);
+
     let read_only = |source: &Path, target| Mount { read_only: Some(true), ..bind(source, target) };
     if !definition.secrets.files.is_empty() {
-        mounts.push(read_only(&scratch.secrets(&assignment.run, container.index), SecretRefs::FOLDER));
+        mounts.push(read_only(&run_files.secrets_dir(run, container.index), SecretRefs::FOLDER));
     }
     if let Some(router) = &definition.firelens {
-        mounts.push(bind(&scratch.sockets(&assignment.run), firelens::SOCKET_DIR));
-        let files = firelens::files(container, router, &scratch.cluster);
-        mounts.extend(files.into_iter().map(|file| read_only(&scratch.file(&assignment.run, file.name), file.target)));
+        mounts.push(bind(&run_files.socket_dir(run), firelens::SOCKET_DIR));
+        for file in firelens::files(container, router, &run_files.cluster) {
+            mounts.push(read_only(&run_files.path(run, file.name), file.target));
+        }
     }
+    host.binds = Some(binds);
+    host.mounts = Some(mounts);
     host.volumes_from = unless_empty(definition.volumes_from.iter().map(|from| {
-        format!("{}{}", owner.part_name(assignment, &from.source_container), if from.read_only { ":ro" } else { "" })
+        let source = owner.resource_name(&container.assignment, &from.source_container);
+        if from.read_only { format!("{source}:ro") } else { source }
     }));
-    (host.binds, host.mounts) = (Some(binds), Some(mounts));
 }
 
-/// Unlike one of Docker's `Binds`, this fails if its source is missing, rather than give an empty folder.
+/// Makes a bind mount that fails if its source is missing. An entry of `Binds` would mount an empty directory instead.
 pub fn bind(source: &Path, target: &str) -> Mount {
     let source = Some(source.to_string_lossy().into_owned());
     Mount { typ: Some(MountType::BIND), source, target: Some(target.to_owned()), ..Default::default() }
 }
 
-/// Each of the container's mount points that is not bound to a CSI volume, with its volume.
-pub fn mounted(container: &Container) -> Vec<(&MountPoint, &Volume)> {
-    let volume = |mount: &MountPoint| container.assignment.task.volumes.iter().find(|v| v.name == mount.source_volume);
-    let own = container
-        .definition()
-        .mount_points
-        .iter()
-        .filter(|it| !container.assignment.volumes.contains_key(&it.source_volume));
-    own.filter_map(|mount| Some((mount, volume(mount)?))).collect()
+/// Returns each of the container's mount points that is not bound to a CSI volume, with the task's volume that it
+/// names.
+pub fn non_csi_mounts(container: &Container) -> Vec<(&MountPoint, &Volume)> {
+    let assignment = &container.assignment;
+    let mut mounts = Vec::new();
+    for mount_point in &container.definition().mount_points {
+        let name = &mount_point.source_volume;
+        if !assignment.volumes.contains_key(name)
+            && let Some(volume) = assignment.task.volumes.iter().find(|volume| volume.name == *name)
+        {
+            mounts.push((mount_point, volume));
+        }
+    }
+    mounts
 }
 
-/// Docker makes the missing source of a bind and refuses that of a mount. A bind cannot hold a colon.
+/// Renders the task's volumes as Docker's `Binds` and `Mounts`.
+///
+/// A host path goes into `Binds`, because Docker creates the missing source of a bind, and rejects that of a mount. But
+/// the syntax of a bind cannot express a path with a colon, so such a path goes into `Mounts`.
 fn volumes(container: &Container, owner: &Owner) -> (Vec<String>, Vec<Mount>) {
-    let (mut binds, mut mounts) = (Vec::new(), Vec::new());
-    for (MountPoint { container_path: target, read_only, .. }, volume) in mounted(container) {
-        let (kind, source, docker) = match &volume.source {
-            VolumeSource::Host { path } if !path.contains(':') && !target.contains(':') => {
-                binds.push(format!("{path}:{target}:{}", if *read_only { "ro" } else { "rw" }));
-                continue;
-            }
-            VolumeSource::Host { path } | VolumeSource::Beside { path, .. } => (MountType::BIND, path.clone(), None),
-            VolumeSource::AtLaunch => continue,
-            VolumeSource::Shared { docker, .. } => (MountType::VOLUME, volume.name.to_string(), Some(docker)),
-            VolumeSource::Task { docker } => {
-                (MountType::VOLUME, owner.part_name(&container.assignment, &volume.name), Some(docker))
-            }
-        };
-        mounts.push(Mount {
+    let mut binds = Vec::new();
+    let mut mounts = Vec::new();
+    for (MountPoint { container_path: target, read_only, .. }, volume) in non_csi_mounts(container) {
+        let mount = |kind, source, volume_options| Mount {
             typ: Some(kind),
             source: Some(source),
             target: Some(target.clone()),
             read_only: Some(*read_only),
-            volume_options: docker.map(|docker| volume_options(docker, owner)),
+            volume_options,
             ..Default::default()
-        });
+        };
+        match &volume.source {
+            VolumeSource::Host { path } if !path.contains(':') && !target.contains(':') => {
+                binds.push(format!("{path}:{target}:{}", if *read_only { "ro" } else { "rw" }));
+            }
+            VolumeSource::Host { path } | VolumeSource::Beside { path, .. } => {
+                mounts.push(mount(MountType::BIND, path.clone(), None));
+            }
+            VolumeSource::Shared { docker, .. } => {
+                mounts.push(mount(MountType::VOLUME, volume.name.to_string(), Some(volume_options(docker, owner))));
+            }
+            VolumeSource::Task { docker } => {
+                let name = owner.resource_name(&container.assignment, &volume.name);
+                mounts.push(mount(MountType::VOLUME, name, Some(volume_options(docker, owner))));
+            }
+            VolumeSource::AtLaunch => {}
+        }
     }
     (binds, mounts)
 }

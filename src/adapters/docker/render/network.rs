@@ -1,59 +1,78 @@
-//! A container's network: its ports, its names and its name servers. In an `awsvpc` task, the pause container has
-//! those of all the others.
+//! Renders a container's network: what it attaches to, its published ports, its DNS names and its name servers.
+//!
+//! The containers of an `awsvpc` task share the network namespace of its pause container, so all their network settings
+//! go into the request for that container.
 
 use std::collections::HashMap;
 
 use bollard::models::{ContainerCreateBody, EndpointSettings, NetworkingConfig, PortBinding, PortMap};
+use itertools::Itertools;
 
 use super::{Owner, logs, unless_empty};
 use crate::model::Kind;
 use crate::ports::runtime::Container;
 use crate::spec::{ContainerDefinition, NetworkMode, Publication};
 
+/// The network that Docker attaches a container to.
 enum Attachment {
-    /// This host's Docker network.
-    Ours,
-    /// On any other, Docker's own resolver would stand in front of the `dnsServers`.
+    /// The bridge network that the agent creates for its host id.
+    AgentNetwork,
+    /// Docker's default bridge, for a task that states `dnsServers`. On any other network, Docker's embedded resolver
+    /// would sit between the container and those servers.
     DefaultBridge,
     Host,
     None,
-    /// That of the member at this place.
+    /// The network namespace of the task's member with this index.
     Joined(usize),
 }
 
 fn attachment(container: &Container) -> Attachment {
-    let (task, owner) = (&container.assignment.task, container.assignment.task.network_owner(container.index));
-    let holds_only_processes = task.pause() == Some(container.index) && task.network_mode != NetworkMode::Awsvpc;
+    let task = &container.assignment.task;
+    // Outside `awsvpc` mode, a pause container holds only the task's PID or IPC namespace.
+    let is_pause_without_network = task.pause() == Some(container.index) && task.network_mode != NetworkMode::Awsvpc;
+    if is_pause_without_network || container.definition().network.is_disabled {
+        return Attachment::None;
+    }
+    let owner = task.network_owner(container.index);
+    if owner != container.index {
+        return Attachment::Joined(owner);
+    }
+    // CNI plugins add the interface once the container runs.
+    if container.assignment.allocated.cni {
+        return Attachment::None;
+    }
+    let states_dns_servers = task.containers.iter().any(|definition| !definition.network.dns_servers.is_empty());
     match task.network_mode {
-        _ if holds_only_processes || container.definition().network.is_disabled => Attachment::None,
-        _ if owner != container.index => Attachment::Joined(owner),
-        _ if container.assignment.allocated.cni => Attachment::None,
         NetworkMode::None => Attachment::None,
         NetworkMode::Host => Attachment::Host,
-        _ if task.containers.iter().any(|any| !any.network.dns_servers.is_empty()) => Attachment::DefaultBridge,
-        NetworkMode::Bridge | NetworkMode::Awsvpc => Attachment::Ours,
+        NetworkMode::Bridge | NetworkMode::Awsvpc if states_dns_servers => Attachment::DefaultBridge,
+        NetworkMode::Bridge | NetworkMode::Awsvpc => Attachment::AgentNetwork,
     }
 }
 
-/// Whether it is the user's, and can reach the host.
-pub fn has_a_network(container: &Container) -> bool {
+/// Whether the container gets task metadata URLs: it must be one of the user's, and be able to reach the host.
+pub fn needs_task_metadata(container: &Container) -> bool {
     !matches!(attachment(container), Attachment::None) && container.assignment.task.pause() != Some(container.index)
 }
 
-pub fn joins_host_network(container: &Container) -> bool {
-    matches!(attachment(container), Attachment::Ours)
+/// Whether the container is on the agent's network, which must then exist before the container is created.
+pub fn joins_agent_network(container: &Container) -> bool {
+    matches!(attachment(container), Attachment::AgentNetwork)
 }
 
-/// The containers whose settings this one's network has.
-fn represented(container: &Container) -> impl Iterator<Item = (usize, &ContainerDefinition)> + Clone {
+/// Returns the definitions whose network namespace this container owns, each with its index. That is usually just its
+/// own. In an `awsvpc` task it is all of them for the pause container, and none for the others.
+fn namespace_users(container: &Container) -> impl Iterator<Item = (usize, &ContainerDefinition)> {
     let task = &container.assignment.task;
     task.containers.iter().enumerate().filter(move |(index, _)| task.network_owner(*index) == container.index)
 }
 
-pub fn equip(body: &mut ContainerCreateBody, container: &Container, owner: &Owner) {
-    let (host, attachment) = (body.host_config.get_or_insert_default(), attachment(container));
+/// Adds the container's network settings to the request.
+pub fn apply(body: &mut ContainerCreateBody, container: &Container, owner: &Owner) {
+    let host = body.host_config.get_or_insert_default();
+    let attachment = attachment(container);
     host.network_mode = Some(match attachment {
-        Attachment::Ours => owner.network_name(),
+        Attachment::AgentNetwork => owner.network_name(),
         Attachment::DefaultBridge => "bridge".to_owned(),
         Attachment::Host => "host".to_owned(),
         Attachment::None => "none".to_owned(),
@@ -61,59 +80,77 @@ pub fn equip(body: &mut ContainerCreateBody, container: &Container, owner: &Owne
     });
     body.network_disabled = container.definition().network.is_disabled.then_some(true);
 
-    let settings = represented(container).map(|(_, definition)| &definition.network);
-    body.hostname = settings.clone().find_map(|network| network.hostname.clone());
-    host.dns = distinct(settings.clone().flat_map(|network| &network.dns_servers));
-    host.dns_search = distinct(settings.clone().flat_map(|network| &network.dns_search_domains));
+    let settings = || namespace_users(container).map(|(_, definition)| &definition.network);
+    body.hostname = settings().find_map(|network| network.hostname.clone());
+    host.dns = distinct(settings().flat_map(|network| &network.dns_servers));
+    host.dns_search = distinct(settings().flat_map(|network| &network.dns_search_domains));
     host.extra_hosts =
-        distinct(settings.flat_map(|network| &network.extra_hosts).map(|(name, ip)| format!("{name}:{ip}")));
+        distinct(settings().flat_map(|network| &network.extra_hosts).map(|(name, ip)| format!("{name}:{ip}")));
+
     match attachment {
-        Attachment::Ours => {
-            let (aliases, links) = (Some(aliases(container)), links(container, owner));
-            let endpoint = (owner.network_name(), EndpointSettings { aliases, links, ..Default::default() });
-            body.networking_config = Some(NetworkingConfig { endpoints_config: Some(HashMap::from([endpoint])) });
+        Attachment::AgentNetwork => {
+            let endpoint = EndpointSettings {
+                aliases: Some(aliases(container)),
+                links: links(container, owner),
+                ..Default::default()
+            };
+            let endpoints = HashMap::from([(owner.network_name(), endpoint)]);
+            body.networking_config = Some(NetworkingConfig { endpoints_config: Some(endpoints) });
         }
         Attachment::DefaultBridge => host.links = links(container, owner),
+        // Only a container on a bridge has links and published ports.
         Attachment::Host | Attachment::None | Attachment::Joined(_) => return,
     }
-    let ports = ports(container);
-    (body.exposed_ports, host.port_bindings) = (Some(ports.keys().cloned().collect()), Some(ports));
+    let ports = port_bindings(container);
+    body.exposed_ports = Some(ports.keys().cloned().collect());
+    host.port_bindings = Some(ports);
 }
 
 fn distinct<T: ToString>(items: impl Iterator<Item = T>) -> Option<Vec<String>> {
-    let mut seen = std::collections::BTreeSet::new();
-    unless_empty(items.map(|item| item.to_string()).filter(|item| seen.insert(item.clone())))
+    unless_empty(items.map(|item| item.to_string()).unique())
 }
 
+/// Returns the links that the definition states, and the link to the task's log router.
 fn links(container: &Container, owner: &Owner) -> Option<Vec<String>> {
     let stated = container.definition().network.links.iter().map(|link| (&link.container, link.alias.as_str()));
     let links = stated.chain(logs::linked_router(container).map(|router| (router, router.as_str())));
-    distinct(links.map(|(to, alias)| format!("{}:{alias}", owner.part_name(&container.assignment, to))))
+    distinct(links.map(|(target, alias)| format!("{}:{alias}", owner.resource_name(&container.assignment, target))))
 }
 
-/// A service's or daemon's name leads to its containers that map ports, or else to its first essential one.
-/// `CONTAINER.NAME` leads to any of them.
+/// Returns the container's DNS names. A one-off task has none.
+///
+/// `CONTAINER.WORKLOAD` resolves to that container. `WORKLOAD` resolves to the containers that map ports, or to the
+/// first essential container if none does.
 fn aliases(container: &Container) -> Vec<String> {
-    let (assignment, all) = (&container.assignment, &container.assignment.task.containers);
+    let assignment = &container.assignment;
     if assignment.kind == Kind::Task {
         return Vec::new();
     }
-    let serves =
-        represented(container).any(|(index, definition)| match all.iter().any(|any| !any.port_mappings.is_empty()) {
-            true => !definition.port_mappings.is_empty(),
-            false => all.iter().position(|any| any.essential) == Some(index),
-        });
-    let each = represented(container).map(|(_, definition)| format!("{}.{}", definition.name, assignment.name));
-    each.chain(serves.then(|| assignment.name.to_string())).collect()
+    let all = &assignment.task.containers;
+    let has_workload_name = if all.iter().any(|definition| !definition.port_mappings.is_empty()) {
+        namespace_users(container).any(|(_, definition)| !definition.port_mappings.is_empty())
+    } else {
+        let first_essential = all.iter().position(|definition| definition.essential);
+        namespace_users(container).any(|(index, _)| Some(index) == first_essential)
+    };
+    let mut aliases: Vec<_> =
+        namespace_users(container).map(|(_, definition)| format!("{}.{}", definition.name, assignment.name)).collect();
+    if has_workload_name {
+        aliases.push(assignment.name.to_string());
+    }
+    aliases
 }
 
-/// A port that Docker picks is on the order's address. A stated one is on every address, unless it names one.
-fn ports(Container { assignment, index, .. }: &Container) -> PortMap {
+/// A host port that Docker picks is published on the assignment's `port_address`, and a stated host port on every
+/// address. A publication that names its own address overrides both.
+fn port_bindings(Container { assignment, index, .. }: &Container) -> PortMap {
     let mut ports = PortMap::new();
     for Publication { address, host_port, container_port, protocol } in assignment.task.publications(*index) {
-        let address = address.or(assignment.port_address.filter(|_| host_port.is_none()));
-        let binding =
-            PortBinding { host_ip: address.map(|it| it.to_string()), host_port: host_port.map(|it| it.to_string()) };
+        let default_address = if host_port.is_none() { assignment.port_address } else { None };
+        let binding = PortBinding {
+            host_ip: address.or(default_address).map(|address| address.to_string()),
+            host_port: host_port.map(|port| port.to_string()),
+        };
         ports.entry(format!("{container_port}/{protocol}")).or_default().get_or_insert_default().push(binding);
     }
     ports

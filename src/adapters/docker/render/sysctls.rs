@@ -1,5 +1,7 @@
-//! The sysctls of a container's own network interface. From API 1.46 on they are options of its endpoint, and from 1.48
-//! on Docker refuses them among the others.
+//! Moves the sysctls of a container's own network interface to where Docker expects them.
+//!
+//! From API 1.46 on, Docker takes them as options of the network endpoint. From API 1.48 on, it rejects them among the
+//! container's other sysctls.
 
 use bollard::models::ContainerCreateBody;
 use itertools::Itertools;
@@ -9,12 +11,14 @@ use crate::adapters::docker::version::Version;
 const FIRST_API: Version = Version([1, 46, 0]);
 const OPTION: &str = "com.docker.network.endpoint.sysctls";
 
+/// Moves each `net.*.*.eth0.*` sysctl into the endpoint's options. The request must already have its network mode.
 pub fn move_to_endpoint(body: &mut ContainerCreateBody, api: Option<Version>) {
     let host = body.host_config.get_or_insert_default();
-    let has_endpoint = |mode: &String| !["host", "none"].contains(&mode.as_str()) && !mode.starts_with("container:");
-    let Some(network) = host.network_mode.clone().filter(has_endpoint).filter(|_| api >= Some(FIRST_API)) else {
+    let Some(network) = host.network_mode.clone() else { return };
+    let has_endpoint = network != "host" && network != "none" && !network.starts_with("container:");
+    if !has_endpoint || api < Some(FIRST_API) {
         return;
-    };
+    }
     let mut moved = Vec::new();
     host.sysctls.get_or_insert_default().retain(|key, value| {
         let Some(("net", protocol, table, "eth0", name)) = key.splitn(5, '.').collect_tuple() else { return true };

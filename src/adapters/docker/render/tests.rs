@@ -46,10 +46,10 @@ impl Default for Host {
 impl Host {
     fn render(&self, container: &Container) -> Value {
         let owner = owner();
-        let context = Setting {
+        let context = RenderContext {
             owner: &owner,
             layout: &Layout::new(Path::new(STATE_DIR)),
-            scratch: &RunFiles::new(&owner.host, &Cluster::default()),
+            run_files: &RunFiles::new(&owner.host, &Cluster::default()),
             image: container.definition().image.tagged(),
             passes_awslogs: self.passes_awslogs,
             routing: self.routing,
@@ -406,7 +406,13 @@ fn namespaces_that_a_task_shares_are_those_of_its_pause_container() {
 fn times_are_rounded_up_to_what_docker_accepts() {
     const MS: i64 = 1_000_000;
     let mut app = single(json!({"healthCheck": {"command": ["CMD", "true"]}}));
-    let check = json!({"Test": ["CMD", "true"], "Interval": 30_000 * MS, "Timeout": 5_000 * MS, "Retries": 3, "StartPeriod": 0});
+    let check = json!({
+        "Test": ["CMD", "true"],
+        "Interval": 30_000 * MS,
+        "Timeout": 5_000 * MS,
+        "Retries": 3,
+        "StartPeriod": 0,
+    });
     assert_eq!(render(&app)["Healthcheck"], check);
 
     let definition = &mut Arc::make_mut(&mut app.assignment.task).containers[0];

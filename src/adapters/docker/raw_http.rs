@@ -1,5 +1,7 @@
-//! The requests to Docker whose answer is a container's output. bollard guesses from the output itself whether that
-//! has frames, and so garbles a terminal's, which it also searches for a newline from the start after each read.
+//! Sends the requests whose response is a container's output, without bollard.
+//!
+//! bollard guesses from the output itself whether it has frames, and so garbles the output of a terminal. It also
+//! searches that output for a newline from the start after every read.
 
 use std::io;
 
@@ -17,41 +19,48 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::io::StreamReader;
 
-use crate::adapters::docker::error::Failure;
+use super::error::CallError;
 use crate::base::clock::Roughly;
 use crate::ports::runtime::{Result, RuntimeError, SLOW};
 
+/// The body of one of Docker's error responses.
+#[derive(Deserialize)]
+struct ErrorBody {
+    message: String,
+}
+
+/// Reports a transport error.
 pub fn unavailable(error: impl ToString) -> RuntimeError {
     RuntimeError::Unavailable(error.to_string())
 }
 
+/// Sends a GET request, and returns the body of the response.
 pub async fn get(address: &str, path: &str) -> Result<impl AsyncRead + Send + use<>> {
     let body = send(address, Request::get(path)).await?.into_body();
     Ok(StreamReader::new(TryStreamExt::map_err(body.into_data_stream(), io::Error::other)))
 }
 
+/// Sends a POST request that upgrades the connection to a raw stream, and returns that stream.
 pub async fn upgrade(address: &str, path: &str) -> Result<TokioIo<Upgraded>> {
     let request = Request::post(path).header(header::CONNECTION, "Upgrade").header(header::UPGRADE, "tcp");
     hyper::upgrade::on(send(address, request).await?).await.map(TokioIo::new).map_err(unavailable)
 }
 
 async fn send(address: &str, request: Builder) -> Result<Response<Incoming>> {
-    #[derive(Deserialize)]
-    struct RequestError {
-        message: String,
-    }
     let exchange = async {
         let request = request.header(header::HOST, "docker").body(Empty::new()).map_err(unavailable)?;
-        let answer = connect(address).await.map_err(unavailable)?.send_request(request).await.map_err(unavailable)?;
-        let status = answer.status();
+        let response = connect(address).await.map_err(unavailable)?.send_request(request).await.map_err(unavailable)?;
+        let status = response.status();
         if status.is_success() || status.is_informational() {
-            return Ok(answer);
+            return Ok(response);
         }
-        let body = answer.into_body().collect().await.map_err(unavailable)?.to_bytes();
-        let message = serde_json::from_slice(&body)
-            .map_or_else(|_| String::from_utf8_lossy(&body).into_owned(), |RequestError { message }| message);
+        let body = response.into_body().collect().await.map_err(unavailable)?.to_bytes();
+        let message = match serde_json::from_slice(&body) {
+            Ok(ErrorBody { message }) => message,
+            Err(_) => String::from_utf8_lossy(&body).into_owned(),
+        };
         let error = bollard::errors::Error::DockerResponseServerError { status_code: status.as_u16(), message };
-        Err(Failure::Client(error).into())
+        Err(CallError::Client(error).into())
     };
     tokio::time::timeout(SLOW, exchange)
         .await
@@ -60,13 +69,15 @@ async fn send(address: &str, request: Builder) -> Result<Response<Incoming>> {
 
 async fn connect(address: &str) -> io::Result<SendRequest<Empty<Bytes>>> {
     match address.split_once("://") {
-        Some(("unix", path)) => speak(UnixStream::connect(path).await?).await,
-        Some(("tcp" | "http", host)) => speak(TcpStream::connect(host.trim_end_matches('/')).await?).await,
+        Some(("unix", path)) => start_http(UnixStream::connect(path).await?).await,
+        Some(("tcp" | "http", host)) => start_http(TcpStream::connect(host.trim_end_matches('/')).await?).await,
         _ => Err(io::Error::other(format!("{address} is neither a unix:// nor a tcp:// address"))),
     }
 }
 
-async fn speak(socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<SendRequest<Empty<Bytes>>> {
+async fn start_http(
+    socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> io::Result<SendRequest<Empty<Bytes>>> {
     let (sender, connection) = handshake(TokioIo::new(socket)).await.map_err(io::Error::other)?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender)

@@ -1,4 +1,4 @@
-//! The forms in which Docker sends a container's output.
+//! Decodes the three formats in which Docker sends a container's output.
 
 use std::io;
 
@@ -7,16 +7,24 @@ use tokio_util::codec::Decoder;
 
 use crate::ports::runtime::Stream;
 
-const HEADER: usize = 8;
+const HEADER_BYTES: usize = 8;
+// The first byte of a header. The values 0 and 1 both mean stdout.
+const KIND_STDERR: u8 = 2;
+const KIND_DOCKER_ERROR: u8 = 3;
 
+/// Splits Docker's response into pieces of output, each with its stream.
 pub enum Frames {
-    /// Each frame has a header: a byte for its stream, three of padding, and four for its length.
+    /// The output of a container without a terminal. Each frame has a header: one byte for its stream, three bytes of
+    /// padding, and four bytes for its length.
     Multiplexed,
-    /// Plain bytes.
+    /// The attached output of a terminal, which is plain bytes.
     Terminal,
-    /// The log of a terminal has no frames. Each entry begins with a timestamp and a space, and ends with a newline or,
-    /// in a long line, where the same timestamp comes again. So many bytes of the present one have been searched.
-    TerminalLog { searched: usize },
+    /// The log of a terminal, which has no frames. Each entry begins with a timestamp and a space. It ends at a newline
+    /// or, within a long line, where the same timestamp appears again.
+    TerminalLog {
+        /// How many bytes of the present entry have already been searched for its end.
+        searched: usize,
+    },
 }
 
 impl Decoder for Frames {
@@ -26,50 +34,60 @@ impl Decoder for Frames {
     fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<(Stream, Bytes)>> {
         let length = match self {
             Frames::Multiplexed => return multiplexed(buffer),
-            Frames::Terminal => Some(buffer.len()).filter(|length| *length > 0),
+            Frames::Terminal if buffer.is_empty() => None,
+            Frames::Terminal => Some(buffer.len()),
             Frames::TerminalLog { searched } => entry_length(buffer, searched),
         };
         Ok(length.map(|length| (Stream::Stdout, buffer.split_to(length).freeze())))
     }
 
     fn decode_eof(&mut self, buffer: &mut BytesMut) -> io::Result<Option<(Stream, Bytes)>> {
-        match (self.decode(buffer)?, self) {
-            (None, _) if buffer.is_empty() => Ok(None),
-            (None, Frames::Multiplexed) => Err(io::Error::other("the output ends within a frame")),
-            (None, _) => Ok(Some((Stream::Stdout, buffer.split().freeze()))),
-            (frame, _) => Ok(frame),
+        let frame = self.decode(buffer)?;
+        if frame.is_some() || buffer.is_empty() {
+            return Ok(frame);
+        }
+        match self {
+            Frames::Multiplexed => Err(io::Error::other("the output ends within a frame")),
+            Frames::Terminal | Frames::TerminalLog { .. } => Ok(Some((Stream::Stdout, buffer.split().freeze()))),
         }
     }
 }
 
 fn multiplexed(buffer: &mut BytesMut) -> io::Result<Option<(Stream, Bytes)>> {
-    let Some(&[kind, _, _, _, a, b, c, d]) = buffer.first_chunk::<HEADER>() else { return Ok(None) };
+    let Some(&[kind, _, _, _, a, b, c, d]) = buffer.first_chunk::<HEADER_BYTES>() else { return Ok(None) };
     let length = u32::from_be_bytes([a, b, c, d]) as usize;
-    if kind > 3 {
+    if kind > KIND_DOCKER_ERROR {
         return Err(io::Error::other("the output is not in frames"));
     }
-    if buffer.len() < HEADER + length {
+    if buffer.len() < HEADER_BYTES + length {
         return Ok(None);
     }
-    buffer.advance(HEADER);
+    buffer.advance(HEADER_BYTES);
     let content = buffer.split_to(length).freeze();
     match kind {
-        2 => Ok(Some((Stream::Stderr, content))),
-        // Docker's own error.
-        3 => Err(io::Error::other(String::from_utf8_lossy(&content).trim().to_owned())),
+        KIND_STDERR => Ok(Some((Stream::Stderr, content))),
+        KIND_DOCKER_ERROR => Err(io::Error::other(String::from_utf8_lossy(&content).trim().to_owned())),
         _ => Ok(Some((Stream::Stdout, content))),
     }
 }
 
+/// Returns the length of the first entry of a terminal's log, or `None` if its end has not arrived.
 fn entry_length(buffer: &[u8], searched: &mut usize) -> Option<usize> {
     let stamp = &buffer[..=buffer.iter().position(|byte| *byte == b' ')?];
-    let length = (stamp.len().max(*searched)..buffer.len()).find_map(|at| match buffer[at] {
-        b'\n' => Some(at + 1),
-        byte => (byte == stamp[0] && buffer[at..].starts_with(stamp)).then_some(at),
-    });
-    // The next timestamp may have arrived in part.
-    *searched = if length.is_some() { 0 } else { buffer.len() - stamp.len() };
-    length
+    for at in stamp.len().max(*searched)..buffer.len() {
+        let length = if buffer[at] == b'\n' {
+            at + 1
+        } else if buffer[at] == stamp[0] && buffer[at..].starts_with(stamp) {
+            at
+        } else {
+            continue;
+        };
+        *searched = 0;
+        return Some(length);
+    }
+    // The last few bytes are searched again, because they may be the start of the next timestamp.
+    *searched = buffer.len() - stamp.len();
+    None
 }
 
 #[cfg(test)]
@@ -77,7 +95,8 @@ mod tests {
     use super::*;
 
     fn decoded(mut frames: Frames, all: &[u8], size: usize) -> io::Result<Vec<(Stream, Bytes)>> {
-        let (mut buffer, mut found) = (BytesMut::new(), Vec::new());
+        let mut buffer = BytesMut::new();
+        let mut found = Vec::new();
         for chunk in all.chunks(size) {
             buffer.extend_from_slice(chunk);
             while let Some(frame) = frames.decode(&mut buffer)? {

@@ -1,0 +1,127 @@
+//! Creates a container: prepares what it depends on, gathers what `render` needs, and sends the request.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::FileTypeExt;
+use std::time::Duration;
+
+use bollard::models::ContainerCreateBody;
+use bollard::query_parameters::CreateContainerOptions;
+
+use super::Docker;
+use super::error::with_timeout;
+use super::render::{self, RenderContext, Routing};
+use crate::model::RuntimeId;
+use crate::ports::runtime::{Container, Result, Runtime, RuntimeError, SLOW};
+use crate::spec::{LogConfiguration, Name, VolumeSource};
+
+/// How long the creation of a container waits for the task's log router to listen.
+const ROUTER_TIMEOUT: Duration = Duration::from_secs(10);
+const ROUTER_POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+impl Docker {
+    pub(super) async fn create_container(&self, container: &Container) -> Result<RuntimeId> {
+        self.require_shared_volumes(container).await?;
+        if render::joins_agent_network(container) {
+            self.network.ensure().await?;
+        }
+        self.run_files.write(container).map_err(|error| RuntimeError::Refused(error.to_string()))?;
+        self.log_awslogs_fallback(container);
+        let body = self.create_request(container).await?;
+
+        let options = CreateContainerOptions { name: Some(self.owner.container_name(container)), ..Default::default() };
+        let client = self.client.get()?;
+        let create = || with_timeout(SLOW, client.create_container(Some(options.clone()), body.clone()));
+        match self.create_limiter.run(&container.assignment, self.network.retry_if_missing(create)).await? {
+            Ok(created) => {
+                // Docker ignores a limit that the kernel does not support, and reports that only in these warnings.
+                for warning in &created.warnings {
+                    tracing::warn!(
+                        "Docker says of container {} of {}: {}",
+                        container.definition().name,
+                        container.assignment.name,
+                        container.resolved.redactor().redact(warning)
+                    );
+                }
+                Ok(created.id.as_str().into())
+            }
+            Err(error) if error.status() == Some(409) => Err(RuntimeError::NameTaken),
+            Err(error) if error.message_contains("no such image") => Err(RuntimeError::NoSuchImage),
+            Err(error) => Err(RuntimeError::from(error).redacted(&container.resolved.redactor())),
+        }
+    }
+
+    async fn create_request(&self, container: &Container) -> Result<ContainerCreateBody> {
+        let image = self.images.reference(&container.definition().image)?;
+        let routing = self.wait_for_router(container).await;
+        let metadata = if render::needs_task_metadata(container) {
+            self.metadata.variables(container).await?
+        } else {
+            BTreeMap::new()
+        };
+        let defaults = self.defaults.get(&image).await?;
+        let region = self.region_for(&image).await?;
+        let context = RenderContext {
+            owner: &self.owner,
+            layout: &self.layout,
+            run_files: &self.run_files,
+            image,
+            passes_awslogs: self.passes_awslogs,
+            routing,
+            metadata,
+            defaults: &defaults,
+            region,
+        };
+        Ok(render::container(container, &context))
+    }
+
+    /// Fails if a shared volume without `autoprovision` does not exist. Docker would otherwise create it.
+    async fn require_shared_volumes(&self, container: &Container) -> Result<()> {
+        for (_, volume) in render::non_csi_mounts(container) {
+            let name = &volume.name;
+            if matches!(volume.source, VolumeSource::Shared { autoprovision: false, .. })
+                && self.shared_volume(name).await?.is_none()
+            {
+                let message = format!("there is no Docker volume {name}; create it, or set autoprovision");
+                return Err(RuntimeError::Refused(message));
+            }
+        }
+        Ok(())
+    }
+
+    fn log_awslogs_fallback(&self, container: &Container) {
+        if let Some(logs) = &container.definition().log_configuration
+            && logs.log_driver == LogConfiguration::AWSLOGS
+            && !self.passes_awslogs
+        {
+            self.awslogs_notice.call_once(|| {
+                tracing::info!("awslogs falls back to rotated local logs; [logs] awslogs = true passes it to Docker")
+            });
+        }
+    }
+
+    /// Waits for the socket of the log router that the container starts after, so that Docker need not queue the
+    /// container's output. ECS always queues, and so loses the last lines of a short task.
+    async fn wait_for_router(&self, container: &Container) -> Routing {
+        if container.assignment.task.awaited_router(container.index).is_none() {
+            return Routing::Queued;
+        }
+        let socket = self.run_files.router_socket(&container.assignment.run);
+        let listening = async {
+            while !socket.metadata().is_ok_and(|file| file.file_type().is_socket()) {
+                tokio::time::sleep(ROUTER_POLL_INTERVAL).await;
+            }
+        };
+        match tokio::time::timeout(ROUTER_TIMEOUT, listening).await {
+            Ok(()) => Routing::Direct,
+            Err(_) => Routing::Queued,
+        }
+    }
+
+    /// Returns the configured AWS region, unless the image sets a region of its own.
+    async fn region_for(&self, image: &str) -> Result<Option<&Name>> {
+        let Some(region) = &self.region else { return Ok(None) };
+        let names = self.images.variable_names(image).await?;
+        let image_has_region = names.iter().any(|name| render::REGION_VARIABLES.contains(&name.as_str()));
+        Ok(if image_has_region { None } else { Some(region) })
+    }
+}
