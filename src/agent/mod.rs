@@ -1,4 +1,4 @@
-//! The running agent: the engine on the real ports, behind its API socket.
+//! Starts the agent: checks the host, opens the store, connects the engine to the real adapters and runs the servers.
 
 mod image_gc;
 pub mod preflight;
@@ -24,7 +24,7 @@ use tracing::Instrument;
 
 use self::image_gc::ImageGc;
 use self::preflight::{Finding, Level, Preflight};
-use self::recovery::{Claim, RecoveryError};
+use self::recovery::{HostLock, RecoveryError};
 use crate::actor::{ActorName, actor_span};
 use crate::adapters::csi::Grpc;
 use crate::adapters::docker::{Connection, Docker};
@@ -46,22 +46,23 @@ use crate::spec::Config;
 use crate::telemetry::metrics;
 use crate::telemetry::trace::Ring;
 
-/// How long the first answers are held back for the workers to look at their containers. A container that Docker
-/// will not show by then is reported as unknown.
-const FIRST_LOOK: Duration = Duration::from_millis(750);
+/// How long the API's first responses wait for the task actors to inspect their containers. A container that Docker has
+/// not shown by then is reported as unknown.
+const FIRST_OBSERVATION_TIMEOUT: Duration = Duration::from_millis(750);
 
+/// Why the agent cannot start, or cannot go on.
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
     #[error(transparent)]
     Recovery(#[from] RecoveryError),
     #[error("cannot learn about this host ({0}); check that /proc is mounted")]
     Host(#[source] io::Error),
-    #[error("{0}")]
-    Unfit(String),
+    #[error("{}: {}", .0.check, .0.message)]
+    Preflight(Finding),
     #[error("cannot listen on {address} ({error}); free it, or change it under [{section}]")]
     Listen { section: &'static str, address: SocketAddr, error: io::Error },
     #[error("the agent's {0} has failed; the containers run on, and starting the agent again takes them up")]
-    Part(&'static str),
+    ComponentEnded(&'static str),
 }
 
 impl AgentError {
@@ -69,8 +70,8 @@ impl AgentError {
     pub fn is_retryable(&self) -> bool {
         match self {
             AgentError::Recovery(error) => error.is_retryable(),
-            AgentError::Host(_) | AgentError::Unfit(_) => false,
-            AgentError::Listen { .. } | AgentError::Part(_) => true,
+            AgentError::Host(_) | AgentError::Preflight(_) => false,
+            AgentError::Listen { .. } | AgentError::ComponentEnded(_) => true,
         }
     }
 }
@@ -79,58 +80,62 @@ impl AgentError {
 #[derive(Clone, Copy, PartialEq)]
 pub enum WithoutDocker {
     Fail,
-    /// If it has containers to look after. At boot, the agent may well be up before Docker.
+    /// Starts anyway if the store has runs to manage, because at boot the agent may be up before Docker.
     Wait,
 }
 
+/// A running agent. Dropping it ends its servers and releases its locks.
 pub struct Agent {
     pub engine: EngineHandle,
+    /// The warnings of the preflight checks.
     pub warnings: Vec<Finding>,
-    parts: Parts,
-    /// Each has its listener, and is yet to be started.
+    components: Components,
+    /// The servers that [`Agent::listen`] starts. Their listeners are bound already.
     servers: Vec<(&'static str, BoxFuture<'static, ()>)>,
-    began: Instant,
-    _locks: (File, Claim),
+    started_at: Instant,
+    _locks: (File, HostLock),
 }
 
 impl Agent {
-    /// Restores the engine, which at once takes up its containers. Clients that connect wait for [`Agent::listen`].
+    /// Restores the engine, which adopts its containers at once. Clients that connect wait for [`Agent::listen`].
     pub async fn start(dir: &StateDir, config: &Config, without_docker: WithoutDocker) -> Result<Agent, AgentError> {
-        let began = Instant::now();
-        keep_files_private();
-        allow_many_connections();
-        // A write beyond a limit on file size then fails like one to a full disk, rather than kill the agent.
+        let started_at = Instant::now();
+        set_private_umask();
+        raise_open_file_limit();
+        // With SIGXFSZ handled, a write beyond the file size limit fails as on a full disk, and does not kill the
+        // agent.
         let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()));
         let docker = Connection::from_environment();
-        let needs_docker = || match StoreFile(dir.store()).read() {
-            Ok(records) => !engine::has_runs(&records),
-            Err(error) => error == StoreError::Missing,
-        };
-        if without_docker == WithoutDocker::Fail || needs_docker() {
+        if without_docker == WithoutDocker::Fail || has_no_runs(dir) {
+            // This call only checks that Docker answers.
             docker.hosts_of(dir.path()).await.map_err(RecoveryError::from)?;
         }
         let preflight = Preflight::run(config, dir, &docker).await;
         if let Some(finding) = preflight.fatal().next() {
-            return Err(AgentError::Unfit(format!("{}: {}", finding.check, finding.message)));
+            return Err(AgentError::Preflight(finding.clone()));
         }
         let Preflight { findings, capabilities, network } = preflight;
         let unusable = |error| RecoveryError::from(dir.unusable(error));
-        let lock = dir.lock().map_err(RecoveryError::from)?;
-        let (host_id, database, claim) = recovery::open(dir, &docker).await?;
+
+        let dir_lock = dir.lock().map_err(RecoveryError::from)?;
+        let (host_id, database, host_lock) = recovery::open(dir, &docker).await?;
         let host = Linux::inspect(config, dir.path()).map_err(AgentError::Host)?;
-        let monitor = bind("metrics", config.metrics_listen).await?;
-        let (ecs, introspection) =
-            (bind("ecs", config.ecs.listen).await?, bind("metadata", config.metadata.introspection).await?);
+        let metrics_listener = bind("metrics", config.metrics_listen).await?;
+        let ecs_listener = bind("ecs", config.ecs.listen).await?;
+        let introspection_listener = bind("metadata", config.metadata.introspection).await?;
         let listener = dir.listen().map_err(unusable)?;
+
         let ring = Arc::new(Ring::default());
         let docker_address = docker.address().into();
         let docker = Arc::new(Docker::new(docker, host_id.clone(), dir.path(), config));
-        let (images, pulls) = (docker.images(), docker.images().pulls());
-        let mut parts = Parts::default();
+        let images = docker.images();
+        // The subscription comes before the engine starts, so that the image collector misses no pull.
+        let pulls = images.pulls();
+        let mut components = Components::default();
         let (store, store_thread) = Writer::start(database).map_err(unusable)?;
-        parts.spawn("store", store_thread);
-        let kernel = LinuxSandbox::new(&host_id, dir.path(), capabilities, Plugins::new(&config.cni), network);
-        if let Err(error) = kernel.adopt_slices().await {
+        components.spawn("store", store_thread);
+        let sandbox = LinuxSandbox::new(&host_id, dir.path(), capabilities, Plugins::new(&config.cni), network);
+        if let Err(error) = sandbox.adopt_slices().await {
             tracing::warn!("a shutdown may stop tasks before the drain ({error}); run `systemctl daemon-reload`");
         }
         let ports = Ports {
@@ -140,7 +145,7 @@ impl Agent {
             store: Arc::new(store),
             clock: Arc::new(SystemClock),
             host: Arc::new(host),
-            sandbox: Arc::new(kernel),
+            sandbox: Arc::new(sandbox),
             tracer: ring.clone(),
         };
 
@@ -148,12 +153,13 @@ impl Agent {
             .await
             .map_err(|error| match error {
                 StartError::Store(error) => RecoveryError::store(dir, error).into(),
-                StartError::Spawn(_) => AgentError::Part("engine"),
+                StartError::Spawn(_) => AgentError::ComponentEnded("engine"),
             })?;
-        parts.spawn("engine", running.map(drop));
-        let collector =
+        components.spawn("engine", running.map(drop));
+        let image_gc =
             ImageGc { images, store: ports.store.clone(), engine: engine.clone(), config: config.images.clone() };
-        parts.spawn("image collector", collector.run(pulls).instrument(actor_span(&ActorName::named("collector"))));
+        components.spawn("image collector", image_gc.run(pulls).instrument(actor_span(&ActorName::named("collector"))));
+
         let metadata =
             MetadataSource { engine: engine.clone(), containers: docker.clone(), cluster: config.ecs.cluster.clone() };
         let api = Api {
@@ -170,41 +176,45 @@ impl Agent {
             ("metadata server", task_endpoint::serve(metadata.clone(), docker.metadata_endpoint()).boxed()),
         ];
         let on_tcp = [
-            ("introspection server", introspection, introspection::routes(metadata)),
-            ("ECS API", ecs, ecs::routes(engine.clone(), ports.store, &config.ecs)),
-            ("metrics server", monitor, v1::monitor_routes(engine.clone())),
+            ("introspection server", introspection_listener, introspection::routes(metadata)),
+            ("ECS API", ecs_listener, ecs::routes(engine.clone(), ports.store, &config.ecs)),
+            ("metrics server", metrics_listener, v1::monitor_routes(engine.clone())),
         ];
         for (name, listener, routes) in on_tcp {
-            servers.extend(listener.map(|listener| (name, serve(listener, routes, Limits::TCP).boxed())));
+            if let Some(listener) = listener {
+                servers.push((name, serve(listener, routes, Limits::TCP).boxed()));
+            }
         }
         let warnings = findings.into_iter().filter(|finding| finding.level == Level::Warning).collect();
-        Ok(Agent { engine, warnings, parts, servers, began, _locks: (lock, claim) })
+        Ok(Agent { engine, warnings, components, servers, started_at, _locks: (dir_lock, host_lock) })
     }
 
-    /// Begins to answer on the socket.
+    /// Starts the servers, once every task has been observed or a short timeout has passed.
     pub async fn listen(&mut self) {
         let mut snapshots = self.engine.snapshots();
-        let seen = snapshots.wait_for(|snapshot| {
+        let all_observed = snapshots.wait_for(|snapshot| {
             snapshot.host.docker_error.is_some() || snapshot.tasks.iter().all(|task| task.state != State::Unknown)
         });
-        drop(tokio::time::timeout(FIRST_LOOK, seen).await);
-        metrics::restored(self.began.elapsed());
-        self.servers.drain(..).for_each(|(name, server)| self.parts.spawn(name, server.in_current_span()));
+        let _ = tokio::time::timeout(FIRST_OBSERVATION_TIMEOUT, all_observed).await;
+        metrics::restored(self.started_at.elapsed());
+        for (name, server) in self.servers.drain(..) {
+            self.components.spawn(name, server.in_current_span());
+        }
     }
 
-    /// Ends only if a part of the agent does.
+    /// Waits until one of the agent's components ends, which is always a failure.
     pub async fn failure(&mut self) -> AgentError {
-        AgentError::Part(self.parts.first_to_end().await)
+        AgentError::ComponentEnded(self.components.first_to_end().await)
     }
 }
 
-/// The tasks that must run for as long as the agent does. An agent without one of them would look healthy and not work.
+/// The tokio tasks that must run for as long as the agent does. Without one, the agent would look healthy and not work.
 #[derive(Default)]
-struct Parts(JoinSet<&'static str>);
+struct Components(JoinSet<&'static str>);
 
-impl Parts {
-    fn spawn(&mut self, name: &'static str, part: impl Future<Output = ()> + Send + 'static) {
-        self.0.spawn(AssertUnwindSafe(part).catch_unwind().map(move |_| name));
+impl Components {
+    fn spawn(&mut self, name: &'static str, component: impl Future<Output = ()> + Send + 'static) {
+        self.0.spawn(AssertUnwindSafe(component).catch_unwind().map(move |_| name));
     }
 
     async fn first_to_end(&mut self) -> &'static str {
@@ -212,18 +222,29 @@ impl Parts {
     }
 }
 
+/// Whether the store is known to hold no run. A store that cannot be read may hold some.
+fn has_no_runs(dir: &StateDir) -> bool {
+    match StoreFile(dir.store()).read() {
+        Ok(records) => !engine::has_runs(&records),
+        Err(error) => error == StoreError::Missing,
+    }
+}
+
+/// Binds the address that this section of the configuration sets, if it sets one.
 async fn bind(section: &'static str, address: Option<SocketAddr>) -> Result<Option<TcpListener>, AgentError> {
     let Some(address) = address else { return Ok(None) };
     TcpListener::bind(address).await.map(Some).map_err(|error| AgentError::Listen { section, address, error })
 }
 
-/// The socket grants root on the host, and the store holds every task's environment.
-pub fn keep_files_private() {
+/// Makes new files private to this user, because the socket grants root on the host and the store holds every task's
+/// environment.
+pub fn set_private_umask() {
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
 }
 
-/// Each stop and each followed log holds a connection to Docker. If this is refused, the usual limit stands.
-fn allow_many_connections() {
+/// Raises the soft limit on open files to the hard limit, because each stop and each followed log holds a connection to
+/// Docker. If the kernel refuses, the soft limit stays.
+fn raise_open_file_limit() {
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
@@ -233,12 +254,12 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_part_that_panics_or_returns_is_named() {
-        let mut parts = Parts::default();
-        parts.spawn("engine", std::future::pending());
-        parts.spawn("store", async { std::panic::resume_unwind(Box::new("a bug")) });
-        assert_eq!(parts.first_to_end().await, "store");
-        parts.spawn("API", async {});
-        assert_eq!(parts.first_to_end().await, "API");
+    async fn a_component_that_panics_or_returns_is_named() {
+        let mut components = Components::default();
+        components.spawn("engine", std::future::pending());
+        components.spawn("store", async { std::panic::resume_unwind(Box::new("a bug")) });
+        assert_eq!(components.first_to_end().await, "store");
+        components.spawn("API", async {});
+        assert_eq!(components.first_to_end().await, "API");
     }
 }

@@ -1,4 +1,4 @@
-//! How a command ends when it does not succeed: an exit code, and what to say.
+//! Turns each kind of error into a command's exit code and error messages.
 
 use std::io;
 
@@ -8,21 +8,25 @@ use crate::model::RequestError;
 use crate::model::api_v1::ErrorCode;
 use crate::spec::Problems;
 
+/// The result of a command, or of a step in one.
 pub type Outcome<T = ()> = Result<T, Failure>;
 
+/// The ways in which a command can end early. Each has an exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Failed,
     BadInput,
+    /// The agent cannot be reached.
     Unreachable,
-    /// Also for a drain that had to kill.
+    /// A wait timed out, or a drain had to kill tasks.
     TimedOut,
     /// The agent cannot start, and starting it again will not help.
-    Hopeless,
-    /// A failure of `run` or `exec` itself, whose other codes are the container's.
-    NotTheTask,
+    Unrecoverable,
+    /// `run` or `exec` itself has failed. All their other exit codes are the container's.
+    OwnFailure,
+    /// The container or the command in it exited with this code.
     Task(u8),
-    /// Whoever read the output has had enough, as `head` does.
+    /// The reader of the output has closed the pipe, as `head` does.
     PipeClosed,
 }
 
@@ -34,21 +38,24 @@ impl Exit {
             Exit::BadInput => 2,
             Exit::Unreachable => 3,
             Exit::TimedOut => 4,
-            Exit::Hopeless => 78,
-            Exit::NotTheTask => 125,
+            Exit::Unrecoverable => 78,
+            Exit::OwnFailure => 125,
             Exit::Task(code) => code,
         }
     }
 
+    /// A failure with one error message.
     pub fn because(self, message: impl ToString) -> Failure {
         Failure { exit: self, messages: vec![message.to_string()] }
     }
 
+    /// A failure with no message, for a command that has reported the problem already.
     pub fn silently(self) -> Failure {
         Failure { exit: self, messages: Vec::new() }
     }
 }
 
+/// An exit code, and the messages to print on stderr.
 #[derive(Debug)]
 pub struct Failure {
     pub exit: Exit,
@@ -64,10 +71,10 @@ impl From<Problems> for Failure {
 impl From<ClientError> for Failure {
     fn from(error: ClientError) -> Failure {
         let exit = match &error {
-            ClientError::Refused(refusal) if !refusal.problems.is_empty() => {
-                return Problems(refusal.problems.clone()).into();
+            ClientError::Refused(response) if !response.problems.is_empty() => {
+                return Problems(response.problems.clone()).into();
             }
-            ClientError::Refused(refusal) => match refusal.code {
+            ClientError::Refused(response) => match response.code {
                 ErrorCode::Invalid | ErrorCode::NotFound | ErrorCode::TooLarge => Exit::BadInput,
                 ErrorCode::Drained | ErrorCode::InUse | ErrorCode::Store | ErrorCode::Docker => Exit::Failed,
                 ErrorCode::TooSlow | ErrorCode::Unavailable => Exit::Unreachable,
@@ -80,14 +87,15 @@ impl From<ClientError> for Failure {
 }
 
 impl From<RequestError> for Failure {
-    fn from(refusal: RequestError) -> Failure {
-        ClientError::Refused(refusal.into()).into()
+    fn from(error: RequestError) -> Failure {
+        ClientError::Refused(error.into()).into()
     }
 }
 
 impl From<AgentError> for Failure {
     fn from(error: AgentError) -> Failure {
-        if error.is_retryable() { Exit::Failed } else { Exit::Hopeless }.because(error)
+        let exit = if error.is_retryable() { Exit::Failed } else { Exit::Unrecoverable };
+        exit.because(error)
     }
 }
 

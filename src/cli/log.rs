@@ -1,7 +1,7 @@
-//! The agent's own log. Each line names the actor that wrote it.
+//! Sets up the agent's own log. Each line names the actor that wrote it.
 //!
-//! Logging only puts a line in a queue, so a reader that stalls never stalls the agent. A line that finds the queue full
-//! is dropped and counted.
+//! Logging only puts a line in a queue, so a reader that stalls never stalls the agent. A line that finds the queue
+//! full is dropped and counted.
 
 use std::backtrace::Backtrace;
 use std::fmt::Display;
@@ -23,7 +23,7 @@ use crate::telemetry::metrics;
 
 const QUEUED_LINES_MAX: usize = 1_024;
 /// How long the last lines have to reach the reader when the command ends.
-const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
@@ -31,17 +31,17 @@ pub enum Format {
     Json,
 }
 
-/// The queue's end for writers. The formatter writes each line in one call.
+/// The writing end of the queue. The formatter writes each line in one call.
 struct Queue {
     lines: mpsc::Sender<Vec<u8>>,
-    /// Since the last line that was queued.
+    /// How many lines were dropped since the last one that was queued.
     dropped: AtomicU64,
     format: Format,
 }
 
 impl Write for &Queue {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let Ok(place) = self.lines.try_reserve() else {
+        let Ok(permit) = self.lines.try_reserve() else {
             self.dropped.fetch_add(1, Ordering::Relaxed);
             metrics::log_line_dropped();
             return Ok(line.len());
@@ -53,7 +53,7 @@ impl Write for &Queue {
                 format!(r#"{{"level":"WARN","message":"lines were dropped","dropped":{count}}}"#) + "\n"
             }
         };
-        place.send([notice.as_bytes(), line].concat());
+        permit.send([notice.as_bytes(), line].concat());
         Ok(line.len())
     }
 
@@ -62,38 +62,44 @@ impl Write for &Queue {
     }
 }
 
-/// Writes the log to stderr. Dropping it waits a moment for the lines that are queued.
-pub struct ToStderr {
+/// Waits briefly for the queued lines to be written when it is dropped.
+pub struct FlushGuard {
     queue: Arc<Queue>,
     flushed: std::sync::mpsc::Receiver<()>,
 }
 
-impl Drop for ToStderr {
+impl Drop for FlushGuard {
     fn drop(&mut self) {
-        // The thread answers an empty line, which the formatter never writes.
-        drop(self.queue.lines.try_send(Vec::new()));
-        let _ = self.flushed.recv_timeout(FLUSH_PATIENCE);
+        // An empty line asks the writing thread for a confirmation. The formatter never writes one.
+        let _ = self.queue.lines.try_send(Vec::new());
+        let _ = self.flushed.recv_timeout(FLUSH_TIMEOUT);
     }
 }
 
-pub fn to_stderr(format: Format, level: LevelFilter) -> Outcome<ToStderr> {
-    // Through a descriptor of its own, a blocked write does not hold the lock of `io::stderr`.
+/// Writes the log to stderr, from a thread of its own.
+pub fn to_stderr(format: Format, level: LevelFilter) -> Outcome<FlushGuard> {
+    // The thread has its own descriptor, so that a blocked write does not hold the lock of `io::stderr`.
     let mut stderr = File::from(io::stderr().as_fd().try_clone_to_owned()?);
-    let ((queue, mut lines), (has_flushed, flushed)) = (start(format, level)?, std::sync::mpsc::channel());
+    let (queue, mut lines) = start(format, level)?;
+    let (confirm_flush, flushed) = std::sync::mpsc::channel();
     std::thread::Builder::new().name("log".to_owned()).spawn(move || {
         while let Some(line) = lines.blocking_recv() {
-            if line.is_empty() { has_flushed.send(()).unwrap_or_default() } else { drop(stderr.write_all(&line)) }
+            if line.is_empty() {
+                let _ = confirm_flush.send(());
+            } else {
+                let _ = stderr.write_all(&line);
+            }
         }
     })?;
     std::panic::set_hook(Box::new(|panic| log_panic(panic)));
-    Ok(ToStderr { queue, flushed })
+    Ok(FlushGuard { queue, flushed })
 }
 
 /// Logs a panic with its backtrace, whether or not `RUST_BACKTRACE` is set.
 ///
 /// This replaces the default panic hook, which writes to stderr from the thread that panicked and so could block it.
 fn log_panic(panic: impl Display) {
-    tracing::error!(backtrace = %Backtrace::force_capture(), "{}", output::plain(panic));
+    tracing::error!(backtrace = %Backtrace::force_capture(), "{}", output::escape(panic));
 }
 
 /// Gives the log's lines to a caller that shows them itself.
@@ -101,18 +107,20 @@ pub fn to_caller(format: Format, level: LevelFilter) -> Outcome<mpsc::Receiver<V
     Ok(start(format, level)?.1)
 }
 
-/// `RUST_LOG` replaces `level`. It cannot open a library's log: Docker's client would write every task's environment.
+/// Installs the global subscriber. `RUST_LOG` replaces `level`, but never enables a library's log, because Docker's
+/// client would log every task's environment.
 fn start(format: Format, level: LevelFilter) -> Outcome<(Arc<Queue>, mpsc::Receiver<Vec<u8>>)> {
     let (sender, receiver) = mpsc::channel(QUEUED_LINES_MAX);
     let queue = Arc::new(Queue { lines: sender, dropped: AtomicU64::new(0), format });
-    let wanted: Targets = match std::env::var("RUST_LOG").ok().filter(|wanted| !wanted.is_empty()) {
-        None => Targets::new().with_default(level),
-        Some(wanted) => wanted
+    let targets: Targets = match std::env::var("RUST_LOG") {
+        Ok(text) if !text.is_empty() => text
             .parse()
             .map_err(|error| Exit::BadInput.because(format!("RUST_LOG: {error}; write a level, as in debug")))?,
+        _ => Targets::new().with_default(level),
     };
-    let filter = filter_fn(move |it| {
-        it.target().starts_with("longshore") && (it.is_span() || wanted.would_enable(it.target(), it.level()))
+    let filter = filter_fn(move |metadata| {
+        metadata.target().starts_with("longshore")
+            && (metadata.is_span() || targets.would_enable(metadata.target(), metadata.level()))
     });
     let lines =
         tracing_subscriber::fmt::layer().with_writer(queue.clone()).with_target(false).log_internal_errors(false);

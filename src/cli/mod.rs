@@ -4,6 +4,8 @@ mod commands;
 mod failure;
 mod log;
 mod settings;
+#[cfg(test)]
+mod testing;
 mod ui;
 
 use std::io::Write;
@@ -104,11 +106,11 @@ enum Command {
 /// Runs the command that the process's arguments name, and gives its exit code.
 pub fn main() -> ExitCode {
     let Cli { state_dir, command } = Cli::parse();
-    // A command runs on this thread and an agent's actors on the other, so a stalled terminal holds up no decision.
+    // The command runs on this thread and the agent's actors on the other, so a stalled terminal cannot block them.
     let outcome = match tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build() {
         Ok(runtime) => {
             let outcome = runtime.block_on(dispatch(command, &StateDir::new(state_dir)));
-            // Nothing is saved at exit, so nothing is waited for.
+            // No state is saved at exit, so there is no task to wait for.
             runtime.shutdown_background();
             outcome
         }
@@ -116,7 +118,7 @@ pub fn main() -> ExitCode {
     };
     let Err(failure) = outcome else { return ExitCode::SUCCESS };
     for message in &failure.messages {
-        output::tell(format!("error: {message}"));
+        output::eprint(format!("error: {message}"));
     }
     failure.exit.code().into()
 }
@@ -149,8 +151,8 @@ async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
         Command::Restart(args) => restart::run(args, client).await,
         Command::Wait(args) => wait::run(args, client).await,
         Command::Logs(args) => logs::run(args, client).await,
-        Command::Stop(args) => stop::run(args, stop::Then::Keep, client).await,
-        Command::Remove(args) => stop::run(args, stop::Then::Remove, client).await,
+        Command::Stop(args) => stop::run(args, stop::Action::Stop, client).await,
+        Command::Remove(args) => stop::run(args, stop::Action::Remove, client).await,
         Command::Drain(args) => drain::run(args, client).await,
         Command::Resume(args) => resume::run(args, client).await,
         Command::Volume(args) => volume::run(args, client).await,

@@ -1,4 +1,4 @@
-//! Where the configuration comes from: flags over the environment, over the file.
+//! Reads the agent's configuration. Flags override the environment, which overrides the file.
 
 use std::path::{Path, PathBuf};
 
@@ -20,36 +20,56 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Whether `--config` or `--set` was given.
     pub fn has_flags(&self) -> bool {
         self.config.is_some() || !self.settings.is_empty()
     }
 
-    /// A second agent, with a state directory of its own, must not take up the host's stacks.
+    /// Builds and checks the configuration for the agent of this state directory.
     pub fn read(&self, dir: &StateDir) -> Outcome<Config> {
-        let system = |name| Some(Path::new(SYSTEM_DIR).join(name)).filter(|_| dir.is_system());
-        let mut config = Config { stacks_dir: system("stacks"), ..Config::default() };
-        config.cni.list = system("cni.conflist").filter(|path| path.exists());
-        let named = std::env::var_os("LONGSHORE_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let file = self.config.clone().or(named).or(system("config.toml").filter(|path| path.exists()));
-        let source = file.as_deref().map(input::shown);
-        if let Some(file) = file {
-            config = input::config(&file, config)?;
+        let mut config = Config { stacks_dir: system_path(dir, "stacks"), ..Config::default() };
+        config.cni.list = system_path(dir, "cni.conflist").filter(|path| path.exists());
+        let file = self.file(dir);
+        if let Some(file) = &file {
+            config = input::config(file, config)?;
         }
         for (name, value) in std::env::vars_os() {
-            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
-            let place = name.strip_prefix("LONGSHORE_").map(str::to_lowercase).unwrap_or_default();
-            if let Some((section, key)) = place.split_once('_').filter(|(section, _)| input::SECTIONS.contains(section))
+            let name = name.to_string_lossy();
+            let Some(setting) = name.strip_prefix("LONGSHORE_").map(str::to_lowercase) else { continue };
+            if let Some((section, key)) = setting.split_once('_')
+                && input::SECTIONS.contains(&section)
             {
-                config = input::setting(&name, section, key, &value, config)?;
+                config = input::setting(&name, section, key, &value.to_string_lossy(), config)?;
             }
         }
         for setting in &self.settings {
-            let parts = setting.split_once('=').and_then(|(place, value)| Some((place.trim().split_once('.')?, value)));
-            let ((section, key), value) = parts.ok_or_else(|| {
-                Exit::BadInput.because(format!("--set {setting}: write SECTION.KEY=VALUE, as in images.pull=never"))
-            })?;
+            let Some((section, key, value)) = split_setting(setting) else {
+                let message = format!("--set {setting}: write SECTION.KEY=VALUE, as in images.pull=never");
+                return Err(Exit::BadInput.because(message));
+            };
             config = input::setting("--set", section, key, value, config)?;
         }
-        config.check().map_or(Ok(config), |problem| Err(Problems::from(problem.in_file(source.as_deref())).into()))
+        match config.check() {
+            None => Ok(config),
+            Some(problem) => Err(Problems::from(problem.in_file(file.as_deref().map(input::shown).as_deref())).into()),
+        }
     }
+
+    /// The configuration file: that of `--config`, else that of `LONGSHORE_CONFIG`, else the system's if it exists.
+    fn file(&self, dir: &StateDir) -> Option<PathBuf> {
+        let from_environment = std::env::var_os("LONGSHORE_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
+        self.config.clone().or(from_environment).or(system_path(dir, "config.toml").filter(|path| path.exists()))
+    }
+}
+
+/// A path in `/etc/longshore`, for the system's agent only. A second agent must not take over the host's stacks.
+fn system_path(dir: &StateDir, name: &str) -> Option<PathBuf> {
+    if dir.is_system() { Some(Path::new(SYSTEM_DIR).join(name)) } else { None }
+}
+
+/// Splits `SECTION.KEY=VALUE` into its three parts.
+fn split_setting(setting: &str) -> Option<(&str, &str, &str)> {
+    let (name, value) = setting.split_once('=')?;
+    let (section, key) = name.trim().split_once('.')?;
+    Some((section, key, value))
 }

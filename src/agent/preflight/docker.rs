@@ -1,12 +1,13 @@
-//! Whether Docker is there, is one that the agent can work with, and what it cannot do.
+//! Checks that Docker answers and is recent enough, and reports what it cannot do.
 
-use super::{Finding, Level};
+use super::Finding;
 use crate::adapters::docker::{Facts, NoDocker, Version};
 use crate::base::text::listed;
 use crate::spec::Limit;
 
-pub const REACH: &str = "docker";
-/// That of Docker 20.10.
+/// The name of the check that Docker answers.
+pub const REACHABILITY_CHECK: &str = "docker";
+/// The API version of Docker 20.10.
 const OLDEST_API: Version = Version([1, 41, 0]);
 const PODMAN: &str = "this is Podman, which Longshore is not tested with. Its API has what plain tasks, services and \
     daemons need. It has no `links`, and of Docker's log drivers only json-file, journald and none, so FireLens, logging \
@@ -15,41 +16,60 @@ const ROOTLESS: &str = "tasks, services, daemons, published ports and Docker's v
     drivers, CNI and interfaces do not, host ports below 1024 need net.ipv4.ip_unprivileged_port_start, and task metadata \
     needs [metadata] listen. A daemon with a TCP port needs a health check or `ready: running`";
 
+/// Judges what Docker says about itself.
 pub fn check(facts: &Result<Facts, NoDocker>) -> Vec<Finding> {
     let facts = match facts {
         Ok(facts) => facts,
-        Err(error) => return vec![Level::Error.of(REACH, error)],
+        Err(error) => return vec![Finding::error(REACHABILITY_CHECK, error)],
     };
-    let Facts { version, api_version, cgroup_driver, .. } = facts;
+    let Facts { version, cgroup_driver, .. } = facts;
     let mut findings = vec![
-        Level::Ok.of(REACH, format!("version {version}, with the cgroup driver {cgroup_driver}")),
-        match Version::parse(api_version).is_some_and(|api| api < OLDEST_API) {
-            true => Level::Error.of("docker api", format!("version {api_version} is too old; upgrade Docker to 20.10 or later")),
-            false => Level::Ok.of("docker api", format!("version {api_version}")),
-        },
-        match facts.has_live_restore {
-            _ if facts.is_podman => Level::Skipped.of("live-restore", "Podman has no such setting"),
-            true => Level::Ok.of("live-restore", "containers outlive a restart of Docker"),
-            false => Level::Warning.of("live-restore", "a restart of Docker stops every container, in no order; set \"live-restore\": true in /etc/docker/daemon.json"),
-        },
-        limits(facts),
+        Finding::ok(REACHABILITY_CHECK, format!("version {version}, with the cgroup driver {cgroup_driver}")),
+        check_api_version(&facts.api_version),
+        check_live_restore(facts),
+        check_limits(facts),
     ];
-    findings.extend(facts.is_podman.then(|| Level::Warning.of("podman", PODMAN)));
-    findings.extend(facts.is_rootless.then(|| Level::Warning.of("rootless", ROOTLESS)));
+    if facts.is_podman {
+        findings.push(Finding::warning("podman", PODMAN));
+    }
+    if facts.is_rootless {
+        findings.push(Finding::warning("rootless", ROOTLESS));
+    }
     findings
 }
 
-/// Every host with cgroup v2 lacks swappiness and none can mend that, so it is told without a warning.
-fn limits(Facts { ignored_limits, is_rootless, .. }: &Facts) -> Finding {
+fn check_api_version(version: &str) -> Finding {
+    if Version::parse(version).is_some_and(|parsed| parsed < OLDEST_API) {
+        Finding::error("docker api", format!("version {version} is too old; upgrade Docker to 20.10 or later"))
+    } else {
+        Finding::ok("docker api", format!("version {version}"))
+    }
+}
+
+fn check_live_restore(facts: &Facts) -> Finding {
+    if facts.is_podman {
+        Finding::skipped("live-restore", "Podman has no such setting")
+    } else if facts.has_live_restore {
+        Finding::ok("live-restore", "containers outlive a restart of Docker")
+    } else {
+        let message = "a restart of Docker stops every container, in no order; set \"live-restore\": true in \
+            /etc/docker/daemon.json";
+        Finding::warning("live-restore", message)
+    }
+}
+
+/// Reports the limits that Docker ignores. Swappiness alone is no warning, as no host with cgroup v2 can have it.
+fn check_limits(Facts { ignored_limits, is_rootless, .. }: &Facts) -> Finding {
     let lacks_swappiness = ignored_limits.contains(&Limit::Swappiness);
     let swappiness = if lacks_swappiness { "; swappiness has no effect with cgroup v2" } else { "" };
     let dropped_limits: Vec<_> = ignored_limits.iter().filter(|limit| **limit != Limit::Swappiness).collect();
     if dropped_limits.is_empty() {
-        return Level::Ok.of("limits", format!("Docker applies limits on CPU and memory{swappiness}"));
+        return Finding::ok("limits", format!("Docker applies limits on CPU and memory{swappiness}"));
     }
-    let fix = match is_rootless {
-        true => "use cgroup v2, and have systemd delegate the cpu and memory controllers to Docker's user",
-        false => "boot with the cgroup controllers cpu and memory, and with swapaccount=1",
+    let fix = if *is_rootless {
+        "use cgroup v2, and have systemd delegate the cpu and memory controllers to Docker's user"
+    } else {
+        "boot with the cgroup controllers cpu and memory, and with swapaccount=1"
     };
-    Level::Warning.of("limits", format!("Docker does not apply {}{swappiness}; {fix}", listed(dropped_limits)))
+    Finding::warning("limits", format!("Docker does not apply {}{swappiness}; {fix}", listed(dropped_limits)))
 }

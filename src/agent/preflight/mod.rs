@@ -1,4 +1,4 @@
-//! The checks of the host, which the agent makes at its start and `doctor` shows.
+//! Checks the host. The agent runs these checks when it starts, and `doctor` shows their results.
 
 mod capabilities;
 mod docker;
@@ -15,85 +15,112 @@ use crate::adapters::linux::{Hierarchy, NetworkList, StateDir};
 use crate::model::HostCapabilities;
 use crate::spec::{Config, ImagesConfig, Size};
 
-/// An agent with containers to look after does not wait for a Docker that hangs.
-const DOCKER_PATIENCE: Duration = Duration::from_secs(2);
+/// This is short, because an agent that has containers to manage must start even if Docker hangs.
+const DOCKER_TIMEOUT: Duration = Duration::from_secs(2);
 const STATE_MIN_FREE: Size = Size(64 << 20);
 
+/// How serious a [`Finding`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Level {
     Ok,
-    /// The configuration says so, or it does not apply.
+    /// The configuration turns the check off, or the check does not apply to this host.
     Skipped,
     Warning,
     Error,
 }
 
+/// The result of one check.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub check: &'static str,
     pub level: Level,
-    /// What was found, and for a fault how to mend it.
+    /// What the check found, and how to fix it if it is a problem.
     pub message: String,
 }
 
-impl Level {
-    pub fn of(self, check: &'static str, message: impl ToString) -> Finding {
-        Finding { check, level: self, message: message.to_string() }
+impl Finding {
+    pub fn ok(check: &'static str, message: impl ToString) -> Finding {
+        Finding { check, level: Level::Ok, message: message.to_string() }
+    }
+
+    pub fn skipped(check: &'static str, message: impl ToString) -> Finding {
+        Finding { check, level: Level::Skipped, message: message.to_string() }
+    }
+
+    pub fn warning(check: &'static str, message: impl ToString) -> Finding {
+        Finding { check, level: Level::Warning, message: message.to_string() }
+    }
+
+    pub fn error(check: &'static str, message: impl ToString) -> Finding {
+        Finding { check, level: Level::Error, message: message.to_string() }
     }
 }
 
+/// The results of all the checks, and what they learned that the agent needs.
 pub struct Preflight {
     pub findings: Vec<Finding>,
     pub capabilities: HostCapabilities,
+    /// The CNI network for `awsvpc` tasks, if CNI is usable.
     pub network: Option<NetworkList>,
 }
 
 impl Preflight {
+    /// Runs every check. None of them changes the host.
     pub async fn run(config: &Config, dir: &StateDir, docker: &Connection) -> Preflight {
         let (facts, docker_pid, units) =
-            futures::join!(docker.facts(DOCKER_PATIENCE), docker.process(), units::check(config, dir));
+            futures::join!(docker.facts(DOCKER_TIMEOUT), docker.process(), units::check(config, dir));
         let capabilities = HostCapabilities {
             has_cgroup_v2: Hierarchy::of_this_host() == Hierarchy::V2,
             ignored_limits: facts.as_ref().map(|facts| facts.ignored_limits.clone()).unwrap_or_default(),
             ..HostCapabilities::default()
         };
         let mut preflight = Preflight { findings: docker::check(&facts), capabilities, network: None };
-        preflight.findings.push(capabilities::init());
-        preflight.find_capabilities(config, facts.as_ref().ok(), docker_pid).await;
-        preflight.findings.extend(free_disk("state disk", dir.path(), STATE_MIN_FREE));
-        preflight.findings.extend(facts.iter().flat_map(|facts| dockers_disks(facts, &config.images)));
+        preflight.findings.push(capabilities::check_init());
+        preflight.detect_capabilities(config, facts.as_ref().ok(), docker_pid).await;
+        preflight.findings.extend(check_free_space("state disk", dir.path(), STATE_MIN_FREE));
+        if let Ok(facts) = &facts {
+            preflight.findings.extend(check_free_space(
+                "docker disk",
+                Path::new(&facts.root_dir),
+                config.images.min_free,
+            ));
+            preflight.findings.extend(check_image_disk(facts, &config.images));
+        }
         preflight.findings.push(units);
         preflight
     }
 
-    /// What keeps the agent from starting, now and at any retry. Docker may yet come, and so is not among them.
+    /// The errors that keep the agent from starting at any retry. An unreachable Docker is not one, as it may come up.
     pub fn fatal(&self) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().filter(|finding| finding.level == Level::Error && finding.check != docker::REACH)
+        self.findings
+            .iter()
+            .filter(|finding| finding.level == Level::Error && finding.check != docker::REACHABILITY_CHECK)
     }
 }
 
-/// Logs and volumes are in Docker's root folder. Images can be elsewhere.
-fn dockers_disks(facts: &Facts, config: &ImagesConfig) -> Vec<Finding> {
-    let root = Path::new(&facts.root_dir);
-    let images = match config.disk.as_ref().or(facts.images_dir.as_ref()).filter(|folder| *folder != root) {
-        Some(folder) if !folder.exists() => Some(Level::Warning.of(
-            "image disk",
-            format!("there is no {folder:?}, so min_free cannot act; set [images] disk to where Docker keeps images"),
-        )),
-        folder => folder.and_then(|folder| free_disk("image disk", folder, config.min_free)),
-    };
-    free_disk("docker disk", root, config.min_free).into_iter().chain(images).collect()
+/// Checks the disk of Docker's images, unless they are in Docker's root folder with the logs and the volumes.
+fn check_image_disk(facts: &Facts, config: &ImagesConfig) -> Option<Finding> {
+    let folder = config.disk.as_ref().or(facts.images_dir.as_ref())?;
+    if folder == Path::new(&facts.root_dir) {
+        return None;
+    }
+    if !folder.exists() {
+        let message =
+            format!("there is no {folder:?}, so min_free cannot act; set [images] disk to where Docker keeps images");
+        return Some(Finding::warning("image disk", message));
+    }
+    check_free_space("image disk", folder, config.min_free)
 }
 
-fn free_disk(check: &'static str, path: &Path, least: Size) -> Option<Finding> {
+/// Checks the disk that holds `path`, or that would hold it. Gives `None` if the disk cannot be measured.
+fn check_free_space(check: &'static str, path: &Path, min_free: Size) -> Option<Finding> {
     let disk = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok())?;
     let free = Size(disk.f_bavail.saturating_mul(disk.f_frsize).try_into().unwrap_or(i64::MAX));
-    Some(match free >= least {
-        true => Level::Ok.of(check, format!("{free} free for {path:?}")),
-        false => {
-            Level::Warning.of(check, format!("only {free} is free for {path:?}; make room, to have at least {least}"))
-        }
+    Some(if free >= min_free {
+        Finding::ok(check, format!("{free} free for {path:?}"))
+    } else {
+        Finding::warning(check, format!("only {free} is free for {path:?}; make room, to have at least {min_free}"))
     })
 }

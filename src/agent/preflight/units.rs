@@ -1,10 +1,10 @@
-//! Whether systemd will drain the host when it shuts down, and stop neither Docker nor a container before that.
+//! Checks that systemd drains the host at shutdown, and stops neither Docker nor a container before the drain.
 
 use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
-use super::{Finding, Level};
+use super::Finding;
 use crate::adapters::linux::systemd::Unit;
 use crate::adapters::linux::{StateDir, systemd};
 use crate::base::text::listed;
@@ -16,124 +16,137 @@ const CONTAINERS_CHECK: &str = "task units";
 const SHOW_FAILS: &str = "`systemctl show` fails; run it by hand to see why";
 const AGENT: &str = "longshore.service";
 const DRAIN: &str = "longshore-drain.service";
-const PATIENCE: Duration = Duration::from_secs(2);
+const SHOW_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Checks the units of the agent and of the drain.
 pub async fn check(config: &Config, dir: &StateDir) -> Finding {
     if !sd_notify::booted().unwrap_or(false) || !dir.is_system() {
-        return Level::Skipped
-            .of(CHECK, "systemd does not run this agent; have the host's shutdown run `longshore shutdown`");
+        return Finding::skipped(
+            CHECK,
+            "systemd does not run this agent; have the host's shutdown run `longshore shutdown`",
+        );
     }
     let show = systemd::show(&[AGENT, DRAIN], "LoadState,ActiveState,UnitFileState,After,TimeoutStopUSec");
-    match tokio::time::timeout(PATIENCE, show).await {
-        Ok(Ok(units)) => match fault(&units, config.shutdown_budget()) {
-            None => Level::Ok.of(CHECK, "a shutdown drains the host before Docker stops"),
-            Some(fault) => Level::Warning.of(CHECK, fault),
+    match tokio::time::timeout(SHOW_TIMEOUT, show).await {
+        Ok(Ok(units)) => match find_problem(&units, config.shutdown_budget()) {
+            None => Finding::ok(CHECK, "a shutdown drains the host before Docker stops"),
+            Some(problem) => Finding::warning(CHECK, problem),
         },
-        _ => Level::Warning.of(CHECK, SHOW_FAILS),
+        _ => Finding::warning(CHECK, SHOW_FAILS),
     }
 }
 
-fn fault(units: &[Unit], budget: Duration) -> Option<String> {
+fn find_problem(units: &[Unit], budget: Duration) -> Option<String> {
     let [agent, drain] = units else { return Some(SHOW_FAILS.to_owned()) };
-    for (name, unit, before) in [(AGENT, agent, &["docker.service"][..]), (DRAIN, drain, &["docker.service", AGENT])] {
+    for (name, unit, dependencies) in
+        [(AGENT, agent, &["docker.service"][..]), (DRAIN, drain, &["docker.service", AGENT])]
+    {
         if unit.get("LoadState") != "loaded" {
             return Some(format!(
                 "{name} is not installed, so a shutdown does not drain the host; install the package or its units"
             ));
         } else if unit.get("UnitFileState") == "disabled" {
             return Some(format!("{name} does not start at boot; run `systemctl enable --now {name}`"));
-        } else if let Some(other) = before.iter().find(|other| !unit.lists("After", other)) {
+        } else if let Some(other) = dependencies.iter().find(|other| !unit.lists("After", other)) {
             return Some(format!("{name} could be stopped after {other}; give it After={other}"));
         }
     }
-    // It starts after the agent, so only `doctor` can expect it to have.
+    // The drain's unit starts after the agent's, so it is expected to be active only once the agent's is.
     if agent.get("ActiveState") == "active" && drain.get("ActiveState") != "active" {
         return Some(format!(
             "{DRAIN} is not active, so a shutdown does not drain the host; run `systemctl start {DRAIN}`"
         ));
     }
-    let timeout = humantime::parse_duration(drain.get("TimeoutStopUSec")).ok();
-    timeout
-        .filter(|timeout| *timeout < budget)
-        .map(|_| format!("{DRAIN} is killed before [shutdown] budget is over; raise its TimeoutStopSec"))
+    if humantime::parse_duration(drain.get("TimeoutStopUSec")).is_ok_and(|timeout| timeout < budget) {
+        return Some(format!("{DRAIN} is killed before [shutdown] budget is over; raise its TimeoutStopSec"));
+    }
+    None
 }
 
-/// Looks at the units that the running containers are really in. `None` if systemd manages none of them.
+/// Checks the scope units that the running containers are in. Gives `None` if systemd manages none of them.
 pub async fn check_containers(tasks: &[TaskStatus]) -> Option<Finding> {
     if !sd_notify::booted().unwrap_or(false) {
         return None;
     }
-    let scopes = tasks.iter().flat_map(|task| {
-        let ids = task.containers.iter().filter_map(|container| container.runtime_id.as_ref());
-        ids.map(|id| (task.name.as_str(), format!("docker-{id}.scope")))
-    });
-    let (names, scopes): (Vec<_>, Vec<_>) = scopes.unzip();
-    let Ok((scopes, slices)) = with_their_slices(&scopes).await else {
-        return Some(Level::Warning.of(CONTAINERS_CHECK, SHOW_FAILS));
+    let mut names = Vec::new();
+    let mut scopes = Vec::new();
+    for task in tasks {
+        for id in task.containers.iter().filter_map(|container| container.runtime_id.as_ref()) {
+            names.push(task.name.as_str());
+            scopes.push(format!("docker-{id}.scope"));
+        }
+    }
+    let Ok((scopes, slices)) = show_with_slices(&scopes).await else {
+        return Some(Finding::warning(CONTAINERS_CHECK, SHOW_FAILS));
     };
-    judge_containers(&names, &scopes, &slices)
+    evaluate_containers(&names, &scopes, &slices)
 }
 
-async fn with_their_slices(scopes: &[String]) -> io::Result<(Vec<Unit>, Vec<Unit>)> {
+async fn show_with_slices(scopes: &[String]) -> io::Result<(Vec<Unit>, Vec<Unit>)> {
     let scopes = systemd::show(scopes, "Id,ActiveState,Slice,Conflicts").await?;
-    let slices: BTreeSet<_> = scopes.iter().flat_map(slices_above).collect();
+    let slices: BTreeSet<_> = scopes.iter().flat_map(enclosing_slices).collect();
     let slices = systemd::show(&Vec::from_iter(slices), "Id,Conflicts").await?;
     Ok((scopes, slices))
 }
 
-/// A unit stops with any slice that it is in, and `a-b.slice` is in `a.slice`.
-fn slices_above(scope: &Unit) -> Vec<String> {
+/// Lists the slices that contain a scope, as stopping any of them stops the scope. `a-b.slice` is inside `a.slice`.
+fn enclosing_slices(scope: &Unit) -> Vec<String> {
     let Some(path) = scope.get("Slice").strip_suffix(".slice").filter(|path| *path != "-") else { return Vec::new() };
     let ends = path.match_indices('-').map(|(end, _)| end).chain([path.len()]);
     ends.map(|end| format!("{}.slice", &path[..end])).collect()
 }
 
-/// `names` has, for each of the `scopes`, the daemon, service, job or family that its container is part of.
-fn judge_containers(names: &[&str], scopes: &[Unit], slices: &[Unit]) -> Option<Finding> {
+/// Finds the containers that a shutdown would stop. `names` has the workload or task family of each of the `scopes`.
+fn evaluate_containers(names: &[&str], scopes: &[Unit], slices: &[Unit]) -> Option<Finding> {
     let stopped: BTreeSet<_> =
         scopes.iter().chain(slices).filter(|unit| unit.stops_at_shutdown()).map(|unit| unit.get("Id")).collect();
-    let (mut running, mut victims, mut causes) = (0, BTreeSet::new(), BTreeSet::new());
+    let mut running = 0;
+    let mut affected = BTreeSet::new();
+    let mut causes = BTreeSet::new();
     for (name, scope) in names.iter().zip(scopes).filter(|(_, scope)| scope.get("ActiveState") == "active") {
         running += 1;
-        for unit in slices_above(scope).into_iter().chain([scope.get("Id").to_owned()]) {
+        for unit in enclosing_slices(scope).into_iter().chain([scope.get("Id").to_owned()]) {
             if stopped.contains(unit.as_str()) {
-                victims.insert(name);
+                affected.insert(name);
                 causes.insert(unit);
             }
         }
     }
     if running == 0 {
         None
-    } else if victims.is_empty() {
-        Some(Level::Ok.of(CONTAINERS_CHECK, "a shutdown leaves every running container to the drain"))
+    } else if affected.is_empty() {
+        Some(Finding::ok(CONTAINERS_CHECK, "a shutdown leaves every running container to the drain"))
     } else {
-        let (victims, causes) = (listed(victims), listed(causes));
+        let affected = listed(affected);
+        let causes = listed(causes);
         let message = format!(
-            "a shutdown would stop {victims} before the drain and in no order, because it stops {causes}; see that each of \
+            "a shutdown would stop {affected} before the drain and in no order, because it stops {causes}; see that each of \
              those units has DefaultDependencies=no, and run `systemctl daemon-reload`"
         );
-        Some(Level::Warning.of(CONTAINERS_CHECK, message))
+        Some(Finding::warning(CONTAINERS_CHECK, message))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::agent::preflight::Level;
 
     #[test]
-    fn each_fault_of_the_units_is_named() {
+    fn each_problem_of_the_units_is_named() {
         let good = "LoadState=loaded\nActiveState=active\nUnitFileState=enabled\nAfter=a.target docker.service\n\n\
             TimeoutStopUSec=30min\nLoadState=loaded\nAfter=longshore.service docker.service\nActiveState=active\nId=drain";
-        let fault =
-            |from, to| fault(&Unit::parse_all(&good.replace(from, to)), Duration::from_secs(120)).unwrap_or_default();
-        assert_eq!(fault("30min", "infinity"), "");
-        assert!(fault("30min", "1min 30s").contains("raise its TimeoutStopSec"));
+        let problem = |from, to| {
+            find_problem(&Unit::parse_all(&good.replace(from, to)), Duration::from_secs(120)).unwrap_or_default()
+        };
+        assert_eq!(problem("30min", "infinity"), "");
+        assert!(problem("30min", "1min 30s").contains("raise its TimeoutStopSec"));
         assert!(
-            fault("longshore.service docker.service", "longshore.service").contains("give it After=docker.service")
+            problem("longshore.service docker.service", "longshore.service").contains("give it After=docker.service")
         );
-        assert!(fault("active\nId", "inactive").contains("is not active"));
-        assert!(fault("enabled", "disabled").contains("does not start at boot"));
-        assert!(fault("loaded", "not-found").contains("is not installed"));
+        assert!(problem("active\nId", "inactive").contains("is not active"));
+        assert!(problem("enabled", "disabled").contains("does not start at boot"));
+        assert!(problem("loaded", "not-found").contains("is not installed"));
     }
 
     #[test]
@@ -143,11 +156,11 @@ mod tests {
              Id=docker-2.scope\nActiveState=active\nSlice=apps-b.slice\nConflicts=\n\n\
              Id=docker-3.scope\nActiveState=inactive\nSlice=\nConflicts=",
         );
-        assert_eq!(slices_above(&scopes[1]), ["apps.slice", "apps-b.slice"]);
-        let judged = |slices| judge_containers(&["web", "db", "job"], &scopes, &Unit::parse_all(slices)).unwrap();
-        assert_eq!(judged("Id=apps.slice\nConflicts=").level, Level::Ok);
-        let message = judged("Id=system-a.slice\nConflicts=\n\nId=apps.slice\nConflicts=shutdown.target").message;
+        assert_eq!(enclosing_slices(&scopes[1]), ["apps.slice", "apps-b.slice"]);
+        let evaluate = |slices| evaluate_containers(&["web", "db", "job"], &scopes, &Unit::parse_all(slices)).unwrap();
+        assert_eq!(evaluate("Id=apps.slice\nConflicts=").level, Level::Ok);
+        let message = evaluate("Id=system-a.slice\nConflicts=\n\nId=apps.slice\nConflicts=shutdown.target").message;
         assert!(message.contains("would stop db before") && message.contains("stops apps.slice;"), "{message}");
-        assert!(judge_containers(&["job"], &scopes[2..], &[]).is_none());
+        assert!(evaluate_containers(&["job"], &scopes[2..], &[]).is_none());
     }
 }

@@ -1,16 +1,15 @@
-//! Opens the state directory's store, and mends it. The rule is that a loss is never taken for a fresh start: that
-//! would double every daemon that still runs.
+//! Opens the store of a state directory, or repairs it. A lost store is never taken for a fresh start, because a fresh
+//! start would run a second copy of every daemon that still runs.
 
-mod claim;
+mod host_lock;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
-pub use self::claim::Claim;
-use self::claim::Copy;
-use super::image_gc::PulledImage;
+use self::host_lock::CopyError;
+pub use self::host_lock::HostLock;
 use crate::adapters::docker::{Connection, Docker, NoDocker};
 use crate::adapters::linux::{StateDir, StateDirError};
 use crate::adapters::redb::{Database, FORMAT_KEY, StoreFile};
@@ -20,9 +19,10 @@ use crate::engine;
 use crate::engine::Repaired;
 use crate::model::{BootId, HostId};
 use crate::ports::runtime::{Runtime, RuntimeError};
-use crate::ports::store::{Record, Records, StoreError, Write};
+use crate::ports::store::{Records, StoreError, Write};
 use crate::spec::Config;
 
+/// Why the store cannot be opened or repaired.
 #[derive(Debug, thiserror::Error)]
 pub enum RecoveryError {
     #[error(transparent)]
@@ -30,8 +30,8 @@ pub enum RecoveryError {
     #[error(transparent)]
     StateDir(#[from] StateDirError),
     #[error(transparent)]
-    Copy(#[from] Copy),
-    #[error("cannot use the store {path:?}: {error}; {}", remedy(error))]
+    Copy(#[from] CopyError),
+    #[error("cannot use the store {path:?}: {error}; {}", suggested_fix(error))]
     Store { path: PathBuf, error: StoreError },
     #[error(
         "Docker has containers that were made from {0:?}, but it has no store; nothing was changed. Run `longshore \
@@ -44,7 +44,7 @@ pub enum RecoveryError {
     Containers(#[from] RuntimeError),
 }
 
-fn remedy(error: &StoreError) -> &'static str {
+fn suggested_fix(error: &StoreError) -> &'static str {
     match error {
         StoreError::Io(_) => "check the disk and the file's permissions",
         StoreError::Missing | StoreError::Damaged(_) => {
@@ -55,6 +55,7 @@ fn remedy(error: &StoreError) -> &'static str {
 }
 
 impl RecoveryError {
+    /// Adds the path of the directory's store to an error.
     pub fn store(dir: &StateDir, error: StoreError) -> RecoveryError {
         RecoveryError::Store { path: dir.store(), error }
     }
@@ -66,42 +67,49 @@ impl RecoveryError {
     }
 }
 
-/// For the holder of the directory's lock.
-pub async fn open(dir: &StateDir, docker: &Connection) -> Result<(HostId, Database, Claim), RecoveryError> {
-    let (file, failed) = (StoreFile(dir.store()), |error| RecoveryError::store(dir, error));
+/// Opens the store, or creates it if the directory is new. The caller must hold the directory's lock.
+pub async fn open(dir: &StateDir, docker: &Connection) -> Result<(HostId, Database, HostLock), RecoveryError> {
+    let file = StoreFile(dir.store());
+    let store_error = |error| RecoveryError::store(dir, error);
     let host_id = match (file.read(), dir.host_id().map_err(|error| dir.unusable(error))?) {
         (Ok(_), Some(host_id)) => host_id,
         (Ok(records), None) if records.keys().any(|key| key != FORMAT_KEY) => {
-            return Err(failed(StoreError::Damaged("the host-id file beside it is missing or garbled".to_owned())));
+            return Err(store_error(StoreError::Damaged(
+                "the host-id file beside it is missing or garbled".to_owned(),
+            )));
         }
-        // The id is written after the store is made and before it is used, so nothing has ever run from here.
+        // The host id is written between creating the store and using it, so this directory has never run anything.
         (Ok(_) | Err(StoreError::Missing), None) => {
             if !docker.hosts_of(dir.path()).await?.is_empty() {
                 return Err(RecoveryError::Orphans(dir.path().to_owned()));
             }
             let host_id = HostId::random(&mut fastrand::Rng::new());
-            save(dir, &host_id, &[]).map_err(|error| failed(StoreError::Io(error.to_string())))?;
+            save_store(dir, &host_id, &[]).map_err(|error| store_error(StoreError::Io(error.to_string())))?;
             host_id
         }
-        (Err(error), _) => return Err(failed(error)),
+        (Err(error), _) => return Err(store_error(error)),
     };
-    let claim = Claim::take(dir, docker, &host_id).await?;
-    Ok((host_id, Database::open(file).map_err(failed)?, claim))
+    let host_lock = HostLock::acquire(dir, docker, &host_id).await?;
+    Ok((host_id, Database::open(file).map_err(store_error)?, host_lock))
 }
 
-fn save(dir: &StateDir, host_id: &HostId, writes: &[Write]) -> io::Result<()> {
+/// Replaces the store atomically with one that holds `writes`, and then writes the host id.
+fn save_store(dir: &StateDir, host_id: &HostId, writes: &[Write]) -> io::Result<()> {
     dir.save_store(|draft| {
         Database::create(StoreFile(draft.to_owned())).and_then(|mut new| new.commit(writes)).map_err(io::Error::other)
     })?;
     dir.save_host_id(host_id)
 }
 
-/// Says what it did. It changes no container, and keeps the old file beside the new.
+/// Rebuilds the store from its readable records and from the containers, and gives a note for each thing that it did.
+///
+/// No container is changed, and the old file is kept beside the new one.
 pub async fn repair(dir: &StateDir, docker: Connection, boot: &BootId) -> Result<Vec<String>, RecoveryError> {
     if !dir.path().exists() && docker.hosts_of(dir.path()).await?.is_empty() {
         return Err(dir.unusable(io::ErrorKind::NotFound.into()).into());
     }
-    let (_lock, unusable) = (dir.lock()?, |error| dir.unusable(error));
+    let _lock = dir.lock()?;
+    let unusable = |error| dir.unusable(error);
     let mut notes = Vec::new();
     let records = match StoreFile(dir.store()).read() {
         Ok(records) => records,
@@ -112,17 +120,15 @@ pub async fn repair(dir: &StateDir, docker: Connection, boot: &BootId) -> Result
         Err(error) => return Err(RecoveryError::store(dir, error)),
     };
     let labelled = docker.hosts_of(dir.path()).await?;
-    let host_id = dir.host_id().map_err(unusable)?.map_or_else(|| lost_host_id(labelled, &mut notes), Ok)?;
+    let host_id = match dir.host_id().map_err(unusable)? {
+        Some(host_id) => host_id,
+        None => recover_host_id(labelled, &mut notes)?,
+    };
 
-    let (now, recovered_containers) = (
-        SystemClock.now(),
-        Docker::new(docker, host_id.clone(), dir.path(), &Config::default()).recovered_containers().await?,
-    );
-    let Repaired { mut writes, notes: repairs } = engine::repair(now, boot, &records, &recovered_containers);
-    let images = records
-        .into_iter()
-        .filter(|(key, json)| key.starts_with(&PulledImage::key("")) && PulledImage::read(key, json).is_ok());
-    writes.extend(images.map(|(key, json)| Write { key, json: Some(json) }));
+    let now = SystemClock.now();
+    let docker = Docker::new(docker, host_id.clone(), dir.path(), &Config::default());
+    let containers = docker.recovered_containers().await?;
+    let Repaired { writes, notes: repairs } = engine::repair(now, boot, &records, &containers);
     notes.extend(repairs);
     if notes.is_empty() {
         return Ok(notes);
@@ -130,14 +136,16 @@ pub async fn repair(dir: &StateDir, docker: Connection, boot: &BootId) -> Result
     if dir.store().exists() {
         let kept =
             dir.store().with_extension(format!("redb.damaged-{}", now.wall.since(Timestamp(UNIX_EPOCH)).as_millis()));
+        // A link needs no space on the disk, but not every file system has links.
         fs::hard_link(dir.store(), &kept).or_else(|_| fs::copy(dir.store(), &kept).map(drop)).map_err(unusable)?;
         notes.push(format!("the old file is kept as {kept:?}"));
     }
-    save(dir, &host_id, &writes).map_err(unusable)?;
+    save_store(dir, &host_id, &writes).map_err(unusable)?;
     Ok(notes)
 }
 
-fn lost_host_id(mut labelled: BTreeSet<HostId>, notes: &mut Vec<String>) -> Result<HostId, RecoveryError> {
+/// Takes the host id from the containers' labels, or makes a new one if there are no containers.
+fn recover_host_id(mut labelled: BTreeSet<HostId>, notes: &mut Vec<String>) -> Result<HostId, RecoveryError> {
     if labelled.len() > 1 {
         return Err(RecoveryError::SeveralHosts(listed(labelled)));
     }

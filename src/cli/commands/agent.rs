@@ -1,4 +1,5 @@
-//! `agent`: runs the agent until it is signalled. That is not a drain: the containers run on.
+//! `agent`: runs the agent until it gets a signal. Stopping the agent does not drain the host, so the containers run
+//! on.
 
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Instrument;
@@ -31,7 +32,8 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
 }
 
 async fn until_signalled(config: &Config, dir: &StateDir) -> Outcome {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     tokio::select! {
         failure = serve(config, dir) => return failure,
         _ = terminate.recv() => {}
@@ -48,6 +50,7 @@ async fn serve(config: &Config, dir: &StateDir) -> Outcome {
     for finding in &agent.warnings {
         tracing::warn!("{}: {}", finding.check, finding.message);
     }
+    // This ends a drain that Ctrl-C began in `up`, and no other.
     if let Err(error) = engine.resume(DrainCause::Interrupt).await {
         tracing::warn!("{error}");
     }
@@ -87,6 +90,6 @@ async fn serve(config: &Config, dir: &StateDir) -> Outcome {
 /// A bad stack file is logged and does not end the agent, because the tasks that run already still need the agent.
 fn log_stacks_error(error: &RequestError) {
     for line in error.to_string().lines() {
-        tracing::error!("the stacks directory is not applied: {}", output::plain(line));
+        tracing::error!("the stacks directory is not applied: {}", output::escape(line));
     }
 }

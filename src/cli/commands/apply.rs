@@ -1,11 +1,12 @@
 //! `apply`: sends stacks to the agent, and waits until the host runs them.
 
+use std::io;
 use std::path::PathBuf;
 
-use super::converge::converged;
+use super::readiness::wait_until_ready;
 use crate::base::text::listed;
 use crate::cli::failure::Outcome;
-use crate::cli::ui::progress::Wait;
+use crate::cli::ui::progress::WaitFlags;
 use crate::cli::ui::{notes, output};
 use crate::client::Client;
 use crate::input;
@@ -13,11 +14,11 @@ use crate::model::api_v1::ApplyRequest;
 use crate::model::{Apply, ApplyResult, Change, ChangeKind};
 use crate::spec::{Difference, ImageChoice, Problems};
 
-/// For each daemon, service or job. A dry run shows them all.
+/// How many changed fields are shown for each daemon, service or job. A dry run shows them all.
 const DIFFERENCES_MAX: usize = 5;
 
 #[derive(clap::Args)]
-pub struct Stacks {
+pub struct StackFlags {
     /// Stack files, or folders with a longshore.yaml
     #[arg(required_unless_present = "files")]
     paths: Vec<PathBuf>,
@@ -32,11 +33,16 @@ pub struct Stacks {
     prune: bool,
 }
 
-impl Stacks {
+impl StackFlags {
+    /// Reads the files into a request, or fails with the problems of all of them.
     pub fn read(&self) -> Outcome<Apply> {
-        let (mut found, mut problems) = (Vec::new(), Vec::new());
+        let mut found = Vec::new();
+        let mut problems = Vec::new();
         for path in self.paths.iter().chain(&self.files) {
-            input::stack(path).map_or_else(|wrong| problems.extend(wrong.0), |stack| found.push(stack));
+            match input::stack(path) {
+                Ok(stack) => found.push(stack),
+                Err(error) => problems.extend(error.0),
+            }
         }
         Problems::none(problems)?;
         let mut stacks: Vec<_> = found.into_iter().map(notes::attach).collect();
@@ -48,15 +54,15 @@ impl Stacks {
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    stacks: Stacks,
+    stacks: StackFlags,
     #[command(flatten)]
-    report: Report,
+    report: ReportFlags,
 }
 
 #[derive(clap::Args)]
-pub struct Report {
+pub struct ReportFlags {
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitFlags,
     /// Show what would change and what would restart, and change nothing
     #[arg(long, conflicts_with = "detach")]
     dry_run: bool,
@@ -72,54 +78,134 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
     send(args.stacks.read()?, &args.report, client).await
 }
 
-pub async fn send(request: Apply, report: &Report, client: &Client) -> Outcome {
+/// Sends the request, prints its changes, and waits until the host runs them.
+pub async fn send(request: Apply, report: &ReportFlags, client: &Client) -> Outcome {
     let request = ApplyRequest { dry_run: report.dry_run, show_values: report.show_values, ..request.into() };
     let ApplyResult { changes, notes } = client.apply(&request).await?;
-    notes.iter().for_each(output::tell);
-    if let Ok(host) = client.status().await {
-        notes::warn_of_stacks_limits(&request.stacks, &host.ignored_limits);
+    for note in notes {
+        output::eprint(note);
     }
-    let printed = match report.json {
-        true => output::print_json(&changes),
-        false if report.dry_run => changes.iter().flat_map(previewed).try_for_each(output::print),
-        false => changes.iter().try_for_each(|change| {
-            output::print(change)?;
-            details(change).iter().for_each(output::tell);
-            Ok(())
-        }),
-    };
+    if let Ok(host) = client.status().await {
+        notes::warn_of_ignored_limits_in_stacks(&request.stacks, &host.ignored_limits);
+    }
+    // A failure to print is returned last, so that a closed pipe does not cut the wait short.
+    let printed = print_changes(&changes, report);
     if report.dry_run {
-        output::tell("this was a dry run; nothing has changed");
+        output::eprint("this was a dry run; nothing has changed");
     } else {
-        report.wait.for_it(converged(&changes, client)).await?;
+        report.wait.wait_for(wait_until_ready(&changes, client)).await?;
     }
     Ok(printed?)
 }
 
-fn previewed(change: &Change) -> Vec<String> {
-    let Change { name, kind, diff, stops, effect, .. } = change;
-    let head = match change.change {
-        ChangeKind::Unchanged | ChangeKind::Left => change.to_string(),
-        other => format!("{kind} {name} would be {other}"),
-    };
-    let diff = diff.iter().map(difference);
-    let stops = if stops.is_empty() { String::new() } else { format!(" (stops {})", listed(stops)) };
-    [head].into_iter().chain(diff).chain(effect.iter().map(|effect| format!("  {effect}{stops}"))).collect()
+fn print_changes(changes: &[Change], report: &ReportFlags) -> io::Result<()> {
+    if report.json {
+        return output::print_json(&changes);
+    }
+    if report.dry_run {
+        return output::print_lines(changes.iter().flat_map(dry_run_lines));
+    }
+    for change in changes {
+        output::print(change)?;
+        for line in detail_lines(change) {
+            output::eprint(line);
+        }
+    }
+    Ok(())
 }
 
-/// What a change is made of: its images first, as those are what a deploy is about.
-fn details(Change { diff, stops_first, .. }: &Change) -> Vec<String> {
-    let (images, others): (Vec<_>, Vec<_>) = diff.iter().partition(|it| it.field.ends_with(".image"));
-    let mut lines: Vec<_> = images.into_iter().chain(others).take(DIFFERENCES_MAX).map(difference).collect();
-    lines.extend((diff.len() > lines.len()).then(|| format!("  and {} more", diff.len() - lines.len())));
-    lines.extend(stops_first.iter().map(|why| format!("  the old task stops first, as {why}")));
+fn dry_run_lines(change: &Change) -> Vec<String> {
+    let Change { name, kind, diff, stops, effect, .. } = change;
+    let mut lines = vec![match change.change {
+        ChangeKind::Unchanged | ChangeKind::Left => change.to_string(),
+        other => format!("{kind} {name} would be {other}"),
+    }];
+    lines.extend(diff.iter().map(difference_line));
+    if let Some(effect) = effect {
+        let stops = if stops.is_empty() { String::new() } else { format!(" (stops {})", listed(stops)) };
+        lines.push(format!("  {effect}{stops}"));
+    }
     lines
 }
 
-fn difference(Difference { field, from, to }: &Difference) -> String {
-    match (from.is_null(), to.is_null()) {
-        (true, _) => format!("  + {field}: {to}"),
-        (_, true) => format!("  - {field}: {from}"),
-        _ => format!("  ~ {field}: {from} -> {to}"),
+/// Lists the fields that a change alters. Images come first, because most deploys are about them.
+fn detail_lines(Change { diff, stops_first, .. }: &Change) -> Vec<String> {
+    let (images, others): (Vec<_>, Vec<_>) = diff.iter().partition(|difference| difference.field.ends_with(".image"));
+    let mut lines: Vec<_> = images.into_iter().chain(others).take(DIFFERENCES_MAX).map(difference_line).collect();
+    if diff.len() > DIFFERENCES_MAX {
+        lines.push(format!("  and {} more", diff.len() - DIFFERENCES_MAX));
+    }
+    if let Some(why) = stops_first {
+        lines.push(format!("  the old task stops first, as {why}"));
+    }
+    lines
+}
+
+fn difference_line(Difference { field, from, to }: &Difference) -> String {
+    if from.is_null() {
+        format!("  + {field}: {to}")
+    } else if to.is_null() {
+        format!("  - {field}: {from}")
+    } else {
+        format!("  ~ {field}: {from} -> {to}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// A change to the service `web`, with these further fields.
+    fn change(kind: &str, mut fields: Value) -> Change {
+        fields["name"] = json!("web");
+        fields["kind"] = json!("service");
+        fields["change"] = json!(kind);
+        serde_json::from_value(fields).unwrap()
+    }
+
+    #[test]
+    fn a_dry_run_shows_every_difference_and_the_effect() {
+        let diff = json!([
+            {"field": "count", "from": 1, "to": 2},
+            {"field": "cpu", "from": null, "to": 256},
+            {"field": "memory", "from": 64, "to": null},
+        ]);
+        let cases: [(_, &[&str]); 5] = [
+            (change("unchanged", json!({})), &["service web unchanged"]),
+            (change("left", json!({})), &["service web is no longer in its stack; --prune removes it"]),
+            (change("created", json!({"effect": "1 starts"})), &["service web would be created", "  1 starts"]),
+            (
+                change("pruned", json!({"effect": "1 stops", "stops": ["0123456789ab"]})),
+                &["service web would be pruned", "  1 stops (stops 0123456789ab)"],
+            ),
+            (
+                change("changed", json!({"diff": diff})),
+                &["service web would be changed", "  ~ count: 1 -> 2", "  + cpu: 256", "  - memory: 64"],
+            ),
+        ];
+        for (change, expected) in cases {
+            assert_eq!(dry_run_lines(&change), expected);
+        }
+    }
+
+    #[test]
+    fn an_apply_shows_five_differences_with_the_images_first() {
+        let cases: [(&[&str], _, &[&str]); 4] = [
+            (&[], None, &[]),
+            (&["a"], Some("it has a port"), &["+ a: 1", "the old task stops first, as it has a port"]),
+            (&["a", "b", "c", "d", "e"], None, &["+ a: 1", "+ b: 1", "+ c: 1", "+ d: 1", "+ e: 1"]),
+            (
+                &["a", "b", "c", "d", "e", "f.image"],
+                None,
+                &["+ f.image: 1", "+ a: 1", "+ b: 1", "+ c: 1", "+ d: 1", "and 1 more"],
+            ),
+        ];
+        for (fields, stops_first, expected) in cases {
+            let diff: Vec<_> = fields.iter().map(|field| json!({"field": field, "from": null, "to": 1})).collect();
+            let lines = detail_lines(&change("changed", json!({"diff": diff, "stopsFirst": stops_first})));
+            assert_eq!(lines.iter().map(|line| line.trim_start()).collect::<Vec<_>>(), expected);
+        }
     }
 }

@@ -31,18 +31,21 @@ struct Checked {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let (mut checked, mut problems) = (Vec::new(), Vec::new());
+    let mut checked = Vec::new();
+    let mut problems = Vec::new();
     for path in &args.files {
         match input::definition(path) {
             Ok(read) => checked.push(Checked { file: input::shown(path), read }),
             Err(found) => problems.extend(found.0),
         }
     }
-    let stacks: Vec<_> = checked.iter().filter_map(|each| each.read.value.stack().cloned()).collect();
-    checked.retain(|each| {
-        let unknown = each.read.value.stack().map(|stack| unknown_needs(stack, &stacks)).unwrap_or_default();
-        problems.extend(unknown.iter().cloned());
-        unknown.is_empty()
+    let stacks: Vec<_> = checked.iter().filter_map(|file| file.read.value.stack().cloned()).collect();
+    checked.retain(|file| {
+        let Some(stack) = file.read.value.stack() else { return true };
+        let found = check_references(stack, &stacks);
+        let is_valid = found.is_empty();
+        problems.extend(found);
+        is_valid
     });
 
     if args.json {
@@ -58,26 +61,29 @@ pub fn run(args: &Args) -> Outcome {
     Ok(Problems::none(problems)?)
 }
 
-/// This is the one limit whose absence shows without asking Docker.
+/// Warns if swappiness is set and has no effect. No other limit can be checked without asking Docker.
 fn warn_of_swappiness(definition: &Definition) {
     if Hierarchy::of_this_host() == Hierarchy::V2 {
-        notes::warn_of_stacks_limits(definition.stack(), &[Limit::Swappiness]);
+        notes::warn_of_ignored_limits_in_stacks(definition.stack(), &[Limit::Swappiness]);
         if let Definition::Task(task) = definition {
-            notes::warn_of_limits(&task.family, task, &[Limit::Swappiness]);
+            notes::warn_of_ignored_limits(&task.family, task, &[Limit::Swappiness]);
         }
     }
 }
 
-/// The stacks may be alternatives that never meet, so each borrows only what it names and lacks.
-fn unknown_needs(stack: &Stack, all: &[Stack]) -> Vec<Problem> {
-    let named: BTreeSet<_> = stack.workloads().flat_map(|(_, workload)| workload.needs().to_vec()).collect();
+/// Checks a stack together with the workloads and volumes that it uses from the other stacks.
+///
+/// The stacks may be alternatives that never share a host, so a stack borrows only the workloads that it needs and
+/// lacks.
+fn check_references(stack: &Stack, all: &[Stack]) -> Vec<Problem> {
+    let needed: BTreeSet<_> = stack.workloads().flat_map(|(_, workload)| workload.needs().to_vec()).collect();
     let own: BTreeSet<_> = stack.workloads().map(|(name, _)| name).collect();
     let plugins: BTreeSet<_> = stack.volumes.values().map(|volume| &volume.driver).collect();
-    let serves = |csi: &Driver| plugins.contains(&csi.plugin);
-    let lacks = |(name, workload): &(&Name, Workload)| {
-        (named.contains(*name) || workload.driver().is_some_and(serves)) && !own.contains(name)
+    let is_used_driver = |csi: &Driver| plugins.contains(&csi.plugin);
+    let is_missing = |(name, workload): &(&Name, Workload)| {
+        (needed.contains(*name) || workload.driver().is_some_and(is_used_driver)) && !own.contains(name)
     };
-    let borrowed: Vec<(_, Workload)> = all.iter().flat_map(Stack::workloads).filter(lacks).collect();
+    let borrowed: Vec<(_, Workload)> = all.iter().flat_map(Stack::workloads).filter(is_missing).collect();
     let others = borrowed.iter().map(|(name, workload)| (*name, workload)).collect();
     Stack::check(
         std::slice::from_ref(stack),
@@ -91,7 +97,8 @@ fn summary(definition: &Definition) -> String {
         Definition::Config(_) => "a configuration".to_owned(),
         Definition::EnvironmentFile(_) => "an environment file".to_owned(),
         Definition::Stack(Stack { name, daemons, services, jobs, .. }) => {
-            let (daemons, services) = (counted(daemons.len(), "daemon"), counted(services.len(), "service"));
+            let daemons = counted(daemons.len(), "daemon");
+            let services = counted(services.len(), "service");
             match jobs.len() {
                 0 => format!("stack {name} with {daemons} and {services}"),
                 jobs => format!("stack {name} with {daemons}, {services} and {}", counted(jobs, "job")),

@@ -1,4 +1,4 @@
-//! `csi present` and `csi ensure`.
+//! `csi present` and `csi ensure`: ask whether a CSI driver is running, and start one on demand.
 
 use serde_json::json;
 
@@ -27,10 +27,11 @@ pub struct Args {
 pub async fn run(command: Command, client: &Client) -> Outcome {
     let (Command::Present(args) | Command::Ensure(args)) = &command;
     let state = client.driver(&args.name, matches!(command, Command::Ensure(_))).await?;
-    match state.is_present() {
-        present if args.json => output::print_json(&json!({"name": args.name, "present": present, "state": state})),
-        true => output::print(format!("present ({state})")),
-        false => output::print(format!("absent ({state})")),
-    }?;
-    if state.is_present() { Ok(()) } else { Err(Exit::Failed.silently()) }
+    let is_present = state.is_present();
+    if args.json {
+        output::print_json(&json!({"name": args.name, "present": is_present, "state": state}))?;
+    } else {
+        output::print(format!("{} ({state})", if is_present { "present" } else { "absent" }))?;
+    }
+    if is_present { Ok(()) } else { Err(Exit::Failed.silently()) }
 }

@@ -1,18 +1,20 @@
-//! `describe`: all that is known of a target.
+//! `describe`: prints everything that the agent knows about a target.
 
+use std::fmt::Display;
 use std::io;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::{events, ps, status, volume};
-use crate::base::clock::{Roughly, Timestamp};
+use crate::base::clock::Timestamp;
 use crate::base::text::listed;
 use crate::cli::failure::Outcome;
+use crate::cli::ui::output::or_empty;
 use crate::cli::ui::{output, summary};
 use crate::client::Client;
 use crate::model::api_v1::DescribeResponse;
 use crate::model::{CheckResult, ContainerStatus, Kind, TaskStatus, WorkloadStatus};
 
-/// `events` has the rest.
+/// How many of the latest events are shown. The `events` command shows the rest.
 const TIMELINE_MAX: usize = 40;
 
 #[derive(clap::Args)]
@@ -25,91 +27,97 @@ pub struct Args {
 }
 
 pub async fn run(Args { target, json }: Args, client: &Client) -> Outcome {
-    let found = client.describe(target).await?;
-    Ok(if json { output::print_json(&found) } else { print(&found) }?)
+    let description = client.describe(target).await?;
+    if json {
+        return Ok(output::print_json(&description)?);
+    }
+    Ok(print(&description)?)
 }
 
-fn print(found: &DescribeResponse) -> io::Result<()> {
-    found.why.iter().try_for_each(|why| output::print(format!("{}.", why.message)))?;
-    for workload in &found.workloads {
-        section(&format!("{} {}", workload.kind, workload.name), workload_facts(workload))?;
+fn print(description: &DescribeResponse) -> io::Result<()> {
+    for explanation in &description.why {
+        output::print(format!("{}.", explanation.message))?;
     }
-    for found_volume in &found.volumes {
-        section(&format!("volume {}", found_volume.name), volume::facts(found_volume).into_iter().skip(1))?;
+    for workload in &description.workloads {
+        print_section(&format!("{} {}", workload.kind, workload.name), output::fields(workload_fields(workload)))?;
     }
-    for task in found.tasks.iter().rev() {
+    for volume in &description.volumes {
+        // The first field is the name, which the title has already.
+        print_section(&format!("volume {}", volume.name), output::fields(volume::fields(volume).into_iter().skip(1)))?;
+    }
+    for task in description.tasks.iter().rev() {
+        let mut fields = Vec::from(task_fields(task));
+        for container in &task.containers {
+            let is_its_check = |check: &&CheckResult| check.task == task.id && check.container == container.name;
+            fields.extend(container_fields(container, description.health_checks.iter().find(is_its_check)));
+        }
         let attempt = if task.kind == Kind::Daemon { format!(", attempt {}", task.attempt) } else { String::new() };
-        let checks = found.health_checks.iter().filter(|check| check.task == task.id);
-        let containers = task
-            .containers
-            .iter()
-            .flat_map(|it| container_facts(it, checks.clone().find(|check| check.container == it.name)));
-        section(
-            &format!("task {} of {}{attempt}", task.id, task.name),
-            task_facts(task).into_iter().chain(containers),
-        )?;
+        print_section(&format!("task {} of {}{attempt}", task.id, task.name), output::fields(fields))?;
     }
-    for why in found.why.iter().filter(|why| !why.last_lines.is_empty()) {
-        output::print("")?;
-        output::print(format!("last lines of {}", why.chain.last().map_or("", String::as_str)))?;
-        why.last_lines.iter().try_for_each(|line| output::print(format!("  {}", console::strip_ansi_codes(line))))?;
+    for explanation in description.why.iter().filter(|explanation| !explanation.last_lines.is_empty()) {
+        let title = format!("last lines of {}", or_empty(explanation.chain.last()));
+        print_section(&title, explanation.last_lines.iter().map(|line| console::strip_ansi_codes(line)))?;
     }
-    let recent = &found.events[found.events.len().saturating_sub(TIMELINE_MAX)..];
-    output::print("")?;
-    output::print("timeline")?;
-    output::table(recent.iter().map(events::columns)).iter().try_for_each(|line| output::print(format!("  {line}")))
+    let recent = &description.events[description.events.len().saturating_sub(TIMELINE_MAX)..];
+    print_section("timeline", output::align(recent.iter().map(events::columns)))
 }
 
-fn section(title: &str, facts: impl IntoIterator<Item = (&'static str, String)>) -> io::Result<()> {
-    let rows = facts.into_iter().filter(|(_, fact)| !fact.is_empty()).map(|(label, fact)| [format!("  {label}"), fact]);
-    output::print("")?;
-    output::print(title)?;
-    output::print_table(rows)
+/// Prints a blank line, the title, and the lines indented under it.
+fn print_section(title: &str, lines: impl IntoIterator<Item = impl Display>) -> io::Result<()> {
+    output::print_lines(["", title])?;
+    output::print_lines(lines.into_iter().map(|line| format!("  {line}")))
 }
 
-fn when(at: Option<Timestamp>) -> String {
-    let ago = |at| Roughly(Duration::from_secs(Timestamp(SystemTime::now()).since(at).as_secs()));
-    at.map(|at| format!("{} ({} ago)", humantime::format_rfc3339_seconds(at.0), ago(at))).unwrap_or_default()
+/// Gives a time, with how long ago it was.
+fn time_and_age(at: Timestamp) -> String {
+    let age = summary::in_seconds(Timestamp(SystemTime::now()).since(at));
+    format!("{} ({age} ago)", humantime::format_rfc3339_seconds(at.0))
 }
 
-fn workload_facts(workload: &WorkloadStatus) -> [(&'static str, String); 5] {
-    let rollback = workload.rollback.as_ref().map(|it| format!("{}: {}", when(Some(it.at)), it.reason));
+fn workload_fields(workload: &WorkloadStatus) -> [(&'static str, String); 5] {
+    let rollback =
+        workload.rollback.as_ref().map(|rollback| format!("{}: {}", time_and_age(rollback.at), rollback.reason));
     [
         ("Stack", workload.stack.to_string()),
         ("State", format!("{}{}", workload.state, if workload.rolling_out { ", in a rollout" } else { "" })),
         ("Ready", status::readiness(workload)),
-        ("Last failure", workload.last_failure.as_ref().map(|it| it.message.clone()).unwrap_or_default()),
-        ("Rolled back", rollback.unwrap_or_default()),
+        ("Last failure", or_empty(workload.last_failure.as_ref().map(|failure| &failure.message))),
+        ("Rolled back", or_empty(rollback)),
     ]
 }
 
-fn task_facts(task: &TaskStatus) -> [(&'static str, String); 6] {
+fn task_fields(task: &TaskStatus) -> [(&'static str, String); 6] {
     [
         ("State", format!("{}{}", task.state, if task.ready { ", ready" } else { "" })),
-        ("Why", summary::why(task).unwrap_or_default()),
+        ("Why", or_empty(summary::why(task))),
         ("Restarts", if task.restarts > 0 { task.restarts.to_string() } else { String::new() }),
-        ("Started", when(task.started_at)),
-        ("Stopped", when(task.stopped_at)),
+        ("Started", or_empty(task.started_at.map(time_and_age))),
+        ("Stopped", or_empty(task.stopped_at.map(time_and_age))),
         ("GPUs", listed(&task.gpus)),
     ]
 }
 
-fn container_facts(it: &ContainerStatus, check: Option<&CheckResult>) -> [(&'static str, String); 5] {
-    let state = [
-        Some(it.state.to_string()),
-        it.health.map(|health| format!("health {health}")),
-        it.exit_code.map(|code| format!("exit code {code}")),
-        it.oom_killed.then(|| "OOM-killed".to_owned()),
-        it.reason.clone(),
-        (it.restarts > 0).then(|| output::counted(it.restarts as usize, "restart")),
-    ];
-    let check = check.filter(|_| it.health.is_some());
-    let check = check.map(|check| format!("{} printed {:?}", when(Some(check.at)), check.output.trim()));
+fn container_fields(container: &ContainerStatus, check: Option<&CheckResult>) -> [(&'static str, String); 5] {
+    let mut state = vec![container.state.to_string()];
+    state.extend(container.health.map(|health| format!("health {health}")));
+    state.extend(container.exit_code.map(|code| format!("exit code {code}")));
+    if container.oom_killed {
+        state.push("OOM-killed".to_owned());
+    }
+    state.extend(container.reason.clone());
+    if container.restarts > 0 {
+        state.push(output::counted(container.restarts as usize, "restart"));
+    }
+    let last_check = match (check, container.health) {
+        (Some(check), Some(_)) => format!("{} printed {:?}", time_and_age(check.at), check.output.trim()),
+        _ => String::new(),
+    };
+    let network = container.address.iter().map(ToString::to_string).chain(container.ports.iter().map(ps::port));
     [
-        ("Container", format!("{}: {}", it.name, listed(state.into_iter().flatten()))),
-        ("  Image", it.image.to_string()),
-        ("  Docker id", it.runtime_id.as_ref().map(|id| format!("{id:.12}")).unwrap_or_default()),
-        ("  Network", listed(it.address.iter().map(ToString::to_string).chain(it.ports.iter().map(ps::port)))),
-        ("  Health check", check.unwrap_or_default()),
+        ("Container", format!("{}: {}", container.name, listed(state))),
+        ("  Image", container.image.to_string()),
+        ("  Docker id", or_empty(container.runtime_id.as_ref().map(|id| format!("{id:.12}")))),
+        ("  Network", listed(network)),
+        ("  Health check", last_check),
     ]
 }

@@ -1,4 +1,4 @@
-//! `doctor`: the agent's own checks of the host, each with how to mend it.
+//! `doctor`: runs the agent's preflight checks and checks the running agent, and says how to fix each problem.
 
 use crate::adapters::docker::Connection;
 use crate::adapters::linux::StateDir;
@@ -10,6 +10,7 @@ use crate::cli::failure::{Exit, Outcome};
 use crate::cli::settings::Settings;
 use crate::cli::ui::output;
 use crate::client::Client;
+use crate::model::{DrainPlan, HostCapabilities, HostStatus};
 use crate::spec::Config;
 
 #[derive(clap::Args)]
@@ -26,47 +27,70 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     let Preflight { mut findings, capabilities, .. } =
         Preflight::run(&config, dir, &Connection::from_environment()).await;
     let client = Client::new(dir.path());
-    findings.push(match client.status().await {
-        Err(error) => Level::Skipped.of("agent", error),
-        Ok(host) => {
-            let missed = host.capabilities.iter().filter(|it| !it.on && capabilities.has(it.name).is_ok());
-            match missed.map(|it| format!("{} ({})", it.name, it.detail)).collect::<Vec<_>>() {
-                none if none.is_empty() => Level::Ok.of("agent", format!("version {} runs", host.version)),
-                missed => {
-                    Level::Warning.of("agent", format!("it lacks {}; restart it if that is mended", listed(missed)))
-                }
-            }
-        }
+    let status = client.status().await;
+    findings.push(match &status {
+        Ok(host) => check_agent(host, &capabilities),
+        Err(error) => Finding::skipped("agent", error),
     });
     if let Ok(tasks) = client.tasks(false).await {
         findings.extend(preflight::check_containers(&tasks).await);
     }
-    findings.extend(budget(&config, &client).await);
-    findings.extend(open_ports(&client).await);
+    if let Ok(plan) = client.drain_plan().await {
+        findings.push(check_shutdown_budget(&plan, &config));
+    }
+    if let Ok(host) = &status {
+        findings.extend(check_open_ports(host));
+    }
 
     if args.json {
         output::print_json(&findings)?;
     } else {
-        output::print_table(findings.iter().map(|it| [it.level.to_string(), it.check.to_owned(), it.message.clone()]))?;
+        let row = |finding: &Finding| [finding.level.to_string(), finding.check.to_owned(), finding.message.clone()];
+        output::print_lines(output::align(findings.iter().map(row)))?;
     }
     if findings.iter().any(|finding| finding.level == Level::Error) { Err(Exit::Failed.silently()) } else { Ok(()) }
 }
 
-async fn budget(config: &Config, client: &Client) -> Option<Finding> {
-    let (plan, budget) = (client.drain_plan().await.ok()?, config.shutdown_budget());
-    let (tasks, daemons, allowed) = (Roughly(plan.tasks), Roughly(plan.daemons), Roughly(budget));
-    Some(match plan.tasks <= plan.tasks_within(budget) && plan.tasks + plan.daemons <= budget {
-        true => Level::Ok.of("shutdown", format!("{allowed} is time enough for what runs now")),
-        false => Level::Warning.of("shutdown", format!("tasks may take {tasks} to stop and daemons {daemons}, and {allowed} would cut that short; raise [shutdown] budget")),
-    })
+/// Warns of the capabilities that the host has now, and that the running agent did not find when it started.
+fn check_agent(host: &HostStatus, available: &HostCapabilities) -> Finding {
+    let missed: Vec<_> = host
+        .capabilities
+        .iter()
+        .filter(|capability| !capability.on && available.has(capability.name).is_ok())
+        .map(|capability| format!("{} ({})", capability.name, capability.detail))
+        .collect();
+    if missed.is_empty() {
+        Finding::ok("agent", format!("version {} runs", host.version))
+    } else {
+        Finding::warning("agent", format!("it lacks {}; restart it if that is mended", listed(missed)))
+    }
 }
 
-async fn open_ports(client: &Client) -> Option<Finding> {
-    let host = client.status().await.ok()?;
-    let open = listed(host.workloads.iter().filter(|it| it.open_ports).map(|it| format!("{} {}", it.kind, it.name)));
+/// Warns if a shutdown would not leave enough time to stop what runs now in order.
+fn check_shutdown_budget(plan: &DrainPlan, config: &Config) -> Finding {
+    let budget = config.shutdown_budget();
+    if plan.tasks <= plan.tasks_within(budget) && plan.tasks + plan.daemons <= budget {
+        return Finding::ok("shutdown", format!("{} is time enough for what runs now", Roughly(budget)));
+    }
+    let message = format!(
+        "tasks may take {} to stop and daemons {}, and {} would cut that short; raise [shutdown] budget",
+        Roughly(plan.tasks),
+        Roughly(plan.daemons),
+        Roughly(budget)
+    );
+    Finding::warning("shutdown", message)
+}
+
+/// Warns of the workloads whose stored definition publishes ports on every address.
+fn check_open_ports(host: &HostStatus) -> Option<Finding> {
+    let workloads = host.workloads.iter().filter(|workload| workload.open_ports);
+    let open = listed(workloads.map(|workload| format!("{} {}", workload.kind, workload.name)));
+    if open.is_empty() {
+        return None;
+    }
     let message = format!(
         "the host ports that Docker picks for {open} are open on every address, as they were defined before [ports] \
          address applied; any change to a task definition closes them, and `publish` states who may reach them"
     );
-    (!open.is_empty()).then(|| Level::Warning.of("ports", message))
+    Some(Finding::warning("ports", message))
 }

@@ -1,4 +1,4 @@
-//! `drain`: stops everything in order, and waits until it has.
+//! `drain`: stops everything in order, and waits until all of it has stopped.
 
 use std::io;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use crate::base::clock::Roughly;
 use crate::base::text::listed;
 use crate::cli::failure::{Exit, Outcome};
 use crate::cli::ui::output;
-use crate::cli::ui::progress::{Watch, is_durable};
+use crate::cli::ui::progress::{HostWatch, require_durable};
 use crate::client::Client;
 use crate::model::api_v1::DrainRequest;
 use crate::model::{DrainPlan, DrainState, DrainStatus, DrainStep, Subject};
@@ -39,26 +39,30 @@ pub async fn run(Args { deadline, keep_daemons, plan, detach, json }: Args, clie
             plan.steps.retain(|step| step.kind != Subject::Daemon);
             plan.daemons = Duration::ZERO;
         }
-        return Ok(if json { output::print_json(&plan) } else { draw(&plan, deadline) }?);
+        let printed = if json { output::print_json(&plan) } else { print_plan(&plan, deadline) };
+        return Ok(printed?);
     }
     let mut host = client.drain(&DrainRequest { deadline, keep_daemons }).await?;
-    let mut watch = Watch::new(client, |_| true);
+    let mut watch = HostWatch::new(client, |_| true);
     while !detach && host.drain.as_ref().is_some_and(|drain| drain.state == DrainState::Draining) {
         host = watch.next().await?.host;
     }
     let drain = host.drain.clone().ok_or_else(|| Exit::Failed.because("the drain was ended by `longshore resume`"))?;
-    let printed = match json {
-        true => output::print_json(&drain),
-        false => output::print(format!("{}; the host takes no work until `longshore resume`", drain.state)),
+    // A failure to print is returned last, so that a closed pipe does not hide a failed drain.
+    let printed = if json {
+        output::print_json(&drain)
+    } else {
+        output::print(format!("{}; the host takes no work until `longshore resume`", drain.state))
     };
-    is_durable(&host)?;
+    require_durable(&host)?;
     if !detach {
-        verdict(&drain)?;
+        require_orderly(&drain)?;
     }
     Ok(printed?)
 }
 
-fn draw(plan: &DrainPlan, deadline: Option<Duration>) -> io::Result<()> {
+/// Prints the plan as a table, with a bar that shows when each step may run.
+fn print_plan(plan: &DrainPlan, deadline: Option<Duration>) -> io::Result<()> {
     const WIDTH: f64 = 30.0;
     if plan.steps.is_empty() {
         return output::print("Nothing runs, so a drain is over at once.");
@@ -67,26 +71,40 @@ fn draw(plan: &DrainPlan, deadline: Option<Duration>) -> io::Result<()> {
     let row = |step: &DrainStep| {
         let count = if step.count > 1 { format!(" ×{}", step.count) } else { String::new() };
         let bar = "·".repeat(column(step.begins)) + &"█".repeat((column(step.ends()) - column(step.begins)).max(1));
-        let after = match step.kind {
-            _ if !step.after.is_empty() => listed(&step.after),
-            Subject::Volume => "its users".to_owned(),
-            Subject::Daemon if !plan.volumes.is_zero() => "every task and volume".to_owned(),
-            Subject::Daemon if !plan.tasks.is_zero() => "every task".to_owned(),
-            _ => String::new(),
-        };
-        let (begins, takes) = (Roughly(step.begins).to_string(), Roughly(step.takes).to_string());
-        [format!("{} {}{count}", step.kind, step.name), begins, takes, bar, after]
+        [
+            format!("{} {}{count}", step.kind, step.name),
+            Roughly(step.begins).to_string(),
+            Roughly(step.takes).to_string(),
+            bar,
+            waits_for(step, plan),
+        ]
     };
-    let header = ["STOPS", "BY", "WITHIN", "", "AFTER"].map(String::from);
-    output::print_table([header].into_iter().chain(plan.steps.iter().map(row)))?;
+    output::print_lines(output::table(["STOPS", "BY", "WITHIN", "", "AFTER"], plan.steps.iter().map(row)))?;
     output::print("")?;
     output::print(format!("At worst it takes {}. Nothing has been stopped.", Roughly(plan.longest())))?;
-    let cut = deadline.filter(|deadline| *deadline < plan.tasks);
-    cut.iter().try_for_each(|it| output::print(format!("Tasks that are left after {} would be killed.", Roughly(*it))))
+    if let Some(deadline) = deadline
+        && deadline < plan.tasks
+    {
+        output::print(format!("Tasks that are left after {} would be killed.", Roughly(deadline)))?;
+    }
+    Ok(())
 }
 
-/// Whether a drain that has come to rest was an orderly one.
-pub fn verdict(drain: &DrainStatus) -> Outcome {
+/// Says what must stop before this step begins.
+fn waits_for(step: &DrainStep, plan: &DrainPlan) -> String {
+    if !step.after.is_empty() {
+        return listed(&step.after);
+    }
+    match step.kind {
+        Subject::Volume => "its users".to_owned(),
+        Subject::Daemon if !plan.volumes.is_zero() => "every task and volume".to_owned(),
+        Subject::Daemon if !plan.tasks.is_zero() => "every task".to_owned(),
+        _ => String::new(),
+    }
+}
+
+/// Fails if a drain that is over or stuck had to kill a task, or could not stop something.
+pub fn require_orderly(drain: &DrainStatus) -> Outcome {
     let mut failure = Exit::TimedOut.silently();
     if !drain.killed.is_empty() {
         failure.messages.push(format!("killed at the deadline: {}", listed(&drain.killed)));

@@ -1,4 +1,4 @@
-//! `events`: the host's history, and what comes of it next.
+//! `events`: prints the host's past events, and can follow new ones.
 
 use futures::TryStreamExt;
 
@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(long, visible_alias = "cursor", value_name = "CURSOR")]
     after: Option<u64>,
     /// Only those since so long ago, as in 10m, or since a time, as in 2030-01-31T08:00:00Z
-    #[arg(long, value_parser = logs::moment, value_name = "WHEN")]
+    #[arg(long, value_parser = logs::parse_time, value_name = "WHEN")]
     since: Option<Timestamp>,
     /// Print each as a line of JSON
     #[arg(long)]
@@ -34,27 +34,27 @@ pub async fn run(Args { target, follow, after, since, json }: Args, client: &Cli
         if json {
             output::print_json_line(&event)?;
         } else {
-            let [at, about, what] = columns(&event);
-            output::print(format!("{:>5}  {at}  {about:<28}  {what}", event.cursor))?;
+            let [at, subject, message] = columns(&event);
+            output::print(format!("{:>5}  {at}  {subject:<28}  {message}", event.cursor))?;
         }
     }
     Ok(())
 }
 
-/// When, to what, and what.
+/// Gives the time of an event, its subject and its message.
 pub fn columns(event: &Event) -> [String; 3] {
-    let Event { kind, event: what, message, .. } = event;
-    let about = match (&event.name, event.task.as_ref().zip(event.attempt)) {
+    let Event { kind, event: event_kind, message, .. } = event;
+    let subject = match (&event.name, event.task.as_ref().zip(event.attempt)) {
         (None, _) => kind.to_string(),
         (Some(name), None) => format!("{kind} {name}"),
         (Some(name), Some((_, attempt))) if *kind == Subject::Daemon => format!("{kind} {name} #{attempt}"),
         (Some(name), Some((id, _))) => format!("{kind} {name} {id:.6}"),
     };
-    let what = match what {
+    let message = match event_kind {
         EventKind::Applied | EventKind::RolledBack | EventKind::Stopping | EventKind::Stopped => {
-            format!("{what}: {message}")
+            format!("{event_kind}: {message}")
         }
         _ => message.clone(),
     };
-    [humantime::format_rfc3339_millis(event.at.0).to_string(), about, what]
+    [humantime::format_rfc3339_millis(event.at.0).to_string(), subject, message]
 }

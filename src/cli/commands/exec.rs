@@ -1,18 +1,15 @@
-//! `exec`: a command in a running container, attached to as if it were a local one.
-
-use std::io::{self, Write};
+//! `exec`: runs a command in a running container, and connects it to this process's input and output.
 
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt, TryStreamExt};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::failure::{Exit, Failure, Outcome};
-use crate::cli::ui::terminal;
 use crate::cli::ui::terminal::{RawMode, size};
+use crate::cli::ui::{printer, terminal};
 use crate::client::{Client, ExecChannel};
 use crate::model::ExecCommand;
 use crate::model::api_v1::{ExecRequest, Frame};
-use crate::ports::runtime::Stream;
 use crate::spec::Name;
 
 #[derive(clap::Args)]
@@ -33,7 +30,7 @@ pub struct Args {
     #[arg(short, long, value_name = "DIR")]
     workdir: Option<String>,
     /// Set a variable
-    #[arg(short, long = "env", value_name = "NAME=VALUE", value_parser = variable)]
+    #[arg(short, long = "env", value_name = "NAME=VALUE", value_parser = parse_variable)]
     environment: Vec<String>,
     /// A daemon, service, job, task family, or the start of a task id
     target: String,
@@ -42,27 +39,29 @@ pub struct Args {
     command: Vec<String>,
 }
 
-fn variable(text: &str) -> Result<String, &'static str> {
-    text.contains('=').then(|| text.to_owned()).ok_or("write NAME=VALUE")
+fn parse_variable(text: &str) -> Result<String, &'static str> {
+    if text.contains('=') { Ok(text.to_owned()) } else { Err("write NAME=VALUE") }
 }
 
 pub async fn run(args: Args, client: &Client) -> Outcome {
-    match attached(args, client).await {
+    match run_attached(args, client).await {
         Ok(0) | Err(Failure { exit: Exit::PipeClosed, .. }) => Ok(()),
-        Ok(code) => Err(u8::try_from(code).map_or(Exit::NotTheTask, Exit::Task).silently()),
-        Err(failure) => Err(Failure { exit: Exit::NotTheTask, ..failure }),
+        Ok(code) => Err(u8::try_from(code).map_or(Exit::OwnFailure, Exit::Task).silently()),
+        Err(failure) => Err(Failure { exit: Exit::OwnFailure, ..failure }),
     }
 }
 
-async fn attached(args: Args, client: &Client) -> Outcome<i32> {
+/// Runs the command, and gives its exit code.
+async fn run_attached(args: Args, client: &Client) -> Outcome<i32> {
     let Args { interactive, tty, container, user, workdir, environment, target, command: argv } = args;
     if interactive && tty {
         terminal::require()?;
     }
     let command = ExecCommand { argv, stdin: interactive, terminal: tty.then(size), user, workdir, environment };
     let channel = client.exec(&ExecRequest { target, container, command }).await?;
-    let _raw = (interactive && tty).then(RawMode::enter).transpose()?;
-    let (mut terminate, mut hangup) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+    let _raw_mode = if interactive && tty { Some(RawMode::enter()?) } else { None };
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
     tokio::select! {
         code = relay(channel, interactive, tty) => code,
         _ = terminate.recv() => Err(Exit::Failed.silently()),
@@ -70,28 +69,32 @@ async fn attached(args: Args, client: &Client) -> Outcome<i32> {
     }
 }
 
+/// Copies input and window sizes to the agent, and output from it, until the command exits.
 async fn relay(channel: ExecChannel, interactive: bool, tty: bool) -> Outcome<i32> {
-    let ((mut to_agent, mut from_agent), mut resized) = (channel.split(), signal(SignalKind::window_change())?);
-    let mut typed = interactive.then(terminal::input);
-    // The command can end with input unread, so a failure to send is not the end.
-    let inward = async {
+    let (mut to_agent, mut from_agent) = channel.split();
+    let mut resized = signal(SignalKind::window_change())?;
+    let mut stdin = interactive.then(terminal::input);
+    let send_input = async {
         loop {
-            let _ = tokio::select! {
-                Some(piece) = async { Some(typed.as_mut()?.recv().await) } => {
-                    typed.take_if(|_| piece.is_none());
-                    to_agent.send(Frame::Input(piece.unwrap_or(Ok(Bytes::new()))?)).await
-                }
-                _ = resized.recv() => if tty { to_agent.send(Frame::Resize(size())).await } else { Ok(()) },
+            let frame = tokio::select! {
+                Some(chunk) = async { Some(stdin.as_mut()?.recv().await) } => match chunk {
+                    Some(chunk) => Frame::Input(chunk?),
+                    // An empty frame marks the end of the input.
+                    None => {
+                        stdin = None;
+                        Frame::Input(Bytes::new())
+                    }
+                },
+                _ = resized.recv() => if tty { Frame::Resize(size()) } else { continue },
             };
+            // The command can exit with input unread, so a failure to send does not end the relay.
+            let _ = to_agent.send(frame).await;
         }
     };
-    let outward = async {
+    let print_output = async {
         loop {
             match from_agent.try_next().await.ok().flatten() {
-                Some(Frame::Output(Stream::Stdout, bytes)) => {
-                    io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush())?
-                }
-                Some(Frame::Output(Stream::Stderr, bytes)) => io::stderr().write_all(&bytes)?,
+                Some(Frame::Output(stream, bytes)) => printer::write(stream, &bytes)?,
                 Some(Frame::Exit(code)) => return Ok(code),
                 Some(Frame::Failed(why)) => return Err(Exit::Failed.because(format!("lost the command: {why}"))),
                 _ => return Err(Exit::Unreachable.because("lost the agent; the command may still be running")),
@@ -99,7 +102,7 @@ async fn relay(channel: ExecChannel, interactive: bool, tty: bool) -> Outcome<i3
         }
     };
     tokio::select! {
-        failure = inward => failure,
-        code = outward => code,
+        failure = send_input => failure,
+        code = print_output => code,
     }
 }

@@ -24,12 +24,14 @@ pub async fn run(Args { dir }: &Args, client: &Client) -> Outcome {
     if let Some(taken) = FILES.iter().map(|(name, _)| dir.join(name)).find(|path| path.exists()) {
         return Err(Exit::BadInput.because(format!("{taken:?} exists already; name another folder")));
     }
-    let written = fs::create_dir_all(dir)
-        .and_then(|()| FILES.iter().try_for_each(|(name, content)| fs::write(dir.join(name), content)));
-    written.map_err(|error| Exit::Failed.because(format!("cannot write to {dir:?}: {error}")))?;
-    let (shown, host) = (dir.display(), client.status().await);
+    let cannot_write = |error| Exit::Failed.because(format!("cannot write to {dir:?}: {error}"));
+    fs::create_dir_all(dir).map_err(cannot_write)?;
+    for (name, content) in FILES {
+        fs::write(dir.join(name), content).map_err(cannot_write)?;
+    }
+    let shown = dir.display();
     let parent = dir.canonicalize().ok().and_then(|dir| dir.parent().map(Path::to_owned));
-    let next_step = match host.map(|host| host.stacks_dir.map(PathBuf::from)) {
+    let next_step = match client.status().await.map(|host| host.stacks_dir.map(PathBuf::from)) {
         Ok(Some(stacks_dir)) if Some(&stacks_dir) == parent.as_ref() => "apply it with `longshore reload`".to_owned(),
         Ok(_) => format!("give it to the agent with `longshore apply {shown}`"),
         Err(_) => format!("run it with `longshore up {shown}`"),

@@ -1,4 +1,4 @@
-//! `logs`: the output of containers, each line to the stream that it was written to.
+//! `logs`: prints the output of containers, each line to the stream that it was written to.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -27,10 +27,10 @@ pub struct Args {
     #[arg(short = 'n', long, value_name = "LINES")]
     tail: Option<u32>,
     /// Only since so long ago, as in 10m, or since a time, as in 2030-01-31T08:00:00Z; also from runs that have ended
-    #[arg(long, value_parser = moment, value_name = "WHEN")]
+    #[arg(long, value_parser = parse_time, value_name = "WHEN")]
     since: Option<Timestamp>,
     /// Only until so long ago, or until a time; also from runs that have ended
-    #[arg(long, value_parser = moment, value_name = "WHEN", conflicts_with = "follow")]
+    #[arg(long, value_parser = parse_time, value_name = "WHEN", conflicts_with = "follow")]
     until: Option<Timestamp>,
     /// Show when each line was written
     #[arg(short, long)]
@@ -49,7 +49,7 @@ pub struct Args {
 pub async fn run(args: Args, client: &Client) -> Outcome {
     let Args { targets, follow, tail, since, until, timestamps, previous, container, json } = args;
     let label = match &targets[..] {
-        [target] => label(target, container.is_some(), since.or(until).is_some(), &client.tasks(true).await?),
+        [target] => choose_label(target, container.is_some(), since.or(until).is_some(), &client.tasks(true).await?),
         _ => Label::Everything,
     };
     let targets = if targets.is_empty() { vec![None] } else { targets.into_iter().map(Some).collect() };
@@ -61,14 +61,17 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
         if follow { stream::select_all(numbered).boxed() } else { stream::iter(numbered).flatten().boxed() };
 
     let mut printer = Printer::new(Style { label, timestamps, json, is_trusted: false });
-    // Targets can overlap, so each container is shown from the first that has given a line of it.
-    let (mut shown_from, mut outcome) = (BTreeMap::new(), Ok(()));
+    // Targets can overlap, so each container is shown only from the first target that yields one of its lines.
+    let mut target_by_container = BTreeMap::new();
+    let mut outcome = Ok(());
     while let Some((number, line)) = lines.try_next().await? {
+        if *target_by_container.entry(line.runtime_id.clone()).or_insert(number) != number {
+            continue;
+        }
         match &line.error {
-            _ if *shown_from.entry(line.runtime_id.clone()).or_insert(number) != number => {}
             Some(error) => {
                 outcome = Err(Exit::Failed.silently());
-                output::tell(format!("cannot read the output of {} in {}: {error}", line.container, line.name));
+                output::eprint(format!("cannot read the output of {} in {}: {error}", line.container, line.name));
             }
             None => printer.print(&line)?,
         }
@@ -77,8 +80,8 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
     outcome
 }
 
-/// A time, or how long ago.
-pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
+/// Parses a duration as so long ago, or else a time. A time without a zone is in UTC.
+pub fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
     let ago = duration(text).ok().map(|ago| SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH));
     let zoned = || text.parse::<jiff::Timestamp>().ok().and_then(|at| at.try_into().ok());
     let at = ago.or_else(zoned).or_else(|| humantime::parse_rfc3339_weak(text).ok());
@@ -86,15 +89,15 @@ pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
         .ok_or("write how long ago, as in 10m, or a time, as in 2030-01-31T08:00:00Z")
 }
 
-/// The least that tells the target's containers apart.
-fn label(target: &str, one_container: bool, has_ended_runs: bool, tasks: &[TaskStatus]) -> Label {
-    let is_meant = |task: &&TaskStatus| task.name.as_str() == target || task.id.as_str().starts_with(target);
-    let meant: Vec<_> = tasks.iter().filter(is_meant).collect();
-    let at_once = meant.iter().filter(|task| has_ended_runs || task.state != State::Stopped).count();
-    let names: BTreeSet<_> = meant.iter().map(|task| &task.name).collect();
-    if names.len() != 1 || at_once > 1 {
+/// Chooses the shortest label that tells the target's containers apart.
+fn choose_label(target: &str, one_container: bool, includes_ended_runs: bool, tasks: &[TaskStatus]) -> Label {
+    let is_selected = |task: &&TaskStatus| task.name.as_str() == target || task.id.as_str().starts_with(target);
+    let selected: Vec<_> = tasks.iter().filter(is_selected).collect();
+    let shown_together = selected.iter().filter(|task| includes_ended_runs || task.state != State::Stopped).count();
+    let names: BTreeSet<_> = selected.iter().map(|task| &task.name).collect();
+    if names.len() != 1 || shown_together > 1 {
         Label::Everything
-    } else if one_container || meant.iter().all(|task| task.containers.len() == 1) {
+    } else if one_container || selected.iter().all(|task| task.containers.len() == 1) {
         Label::None
     } else {
         Label::Container

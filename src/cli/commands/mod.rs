@@ -1,9 +1,8 @@
-//! The subcommands, one to a module. `converge` is the wait that `apply`, `reload` and `restart` share.
+//! The subcommands, one to a module. `readiness` is the wait that `apply`, `reload` and `restart` share.
 
 pub mod agent;
 pub mod apply;
 pub mod check;
-mod converge;
 pub mod csi;
 pub mod describe;
 pub mod doctor;
@@ -13,6 +12,7 @@ pub mod exec;
 pub mod init;
 pub mod logs;
 pub mod ps;
+mod readiness;
 pub mod reload;
 pub mod restart;
 pub mod resume;

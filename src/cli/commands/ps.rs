@@ -1,4 +1,4 @@
-//! `ps`: a row for each task and daemon.
+//! `ps`: prints a row for each task and daemon.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -31,31 +31,36 @@ pub struct Args {
 
 pub async fn run(args: Args, client: &Client) -> Outcome {
     let mut tasks = client.tasks(args.all).await?;
-    if let Some(selection) = selection(&args.targets, client).await? {
+    if let Some(selection) = resolve_targets(&args.targets, client).await? {
         tasks.retain(|task| selection.has(task.kind, &task.name, &task.id));
     }
     if args.quiet {
-        return Ok(tasks.iter().try_for_each(|task| output::print(&task.id))?);
+        output::print_lines(tasks.iter().map(|task| &task.id))?;
+    } else if args.json {
+        output::print_json(&tasks)?;
+    } else {
+        output::print_lines(table(&tasks, Timestamp(SystemTime::now())))?;
     }
-    Ok(if args.json { output::print_json(&tasks) } else { output::print_table(rows(tasks.iter())) }?)
+    Ok(())
 }
 
-/// All that the targets stand for, or `None` if there are none.
-pub async fn selection(targets: &[String], client: &Client) -> Outcome<Option<Selection>> {
+/// Asks the agent what the targets select together. Gives `None` if no target is given.
+pub async fn resolve_targets(targets: &[String], client: &Client) -> Outcome<Option<Selection>> {
+    if targets.is_empty() {
+        return Ok(None);
+    }
     let mut all = Selection::default();
     for target in targets {
         let Selection { workloads, tasks } = client.resolve(target.clone()).await?;
         all.workloads.extend(workloads);
         all.tasks.extend(tasks);
     }
-    Ok(Some(all).filter(|_| !targets.is_empty()))
+    Ok(Some(all))
 }
 
-fn rows<'a>(tasks: impl Iterator<Item = &'a TaskStatus>) -> impl Iterator<Item = [String; 11]> {
-    let now = Timestamp(SystemTime::now());
-    let header = ["ID", "NAME", "KIND", "STATE", "READY", "RESTARTS", "AGE", "IMAGE", "ADDRESS", "PORTS", "WHY"]
-        .map(String::from);
-    [header].into_iter().chain(tasks.map(move |task| row(task, now)))
+fn table(tasks: &[TaskStatus], now: Timestamp) -> Vec<String> {
+    let header = ["ID", "NAME", "KIND", "STATE", "READY", "RESTARTS", "AGE", "IMAGE", "ADDRESS", "PORTS", "WHY"];
+    output::table(header, tasks.iter().map(|task| row(task, now)))
 }
 
 fn row(task: &TaskStatus, now: Timestamp) -> [String; 11] {
@@ -71,18 +76,72 @@ fn row(task: &TaskStatus, now: Timestamp) -> [String; 11] {
         listed(task.containers.iter().map(|container| container.image.as_str()).unique()),
         listed(addresses),
         listed(task.containers.iter().flat_map(|container| &container.ports).map(port)),
-        summary::why_and_how_long(task, now),
+        summary::why_with_progress(task, now),
     ]
 }
 
+/// Formats a port as Docker does, as in `127.0.0.1:8080->80/tcp`.
 pub fn port(port: &PortBinding) -> String {
     format!("{}->{}/{}", SocketAddr::new(port.host_address, port.host_port), port.container_port, port.protocol)
 }
 
 fn readiness(task: &TaskStatus) -> &'static str {
-    match task.health {
-        _ if task.ready => "yes",
-        Some(Health::Unhealthy) => "unhealthy",
-        _ => "no",
+    if task.ready {
+        "yes"
+    } else if task.health == Some(Health::Unhealthy) {
+        "unhealthy"
+    } else {
+        "no"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use expect_test::expect;
+
+    use super::*;
+    use crate::cli::testing;
+    use crate::model::{State, Transfer, WaitCode, Waiting};
+    use crate::spec::Protocol;
+
+    #[test]
+    fn each_row_shows_the_state_of_its_task_and_why() {
+        let mut tasks = testing::tasks();
+        let start = tasks[0].started_at.unwrap();
+        let after = |seconds| Timestamp(start.0 + Duration::from_secs(seconds));
+        for task in &mut tasks {
+            task.created_at = start;
+            task.started_at = None;
+        }
+        let waiting = |code, message: &str, seconds, progress| {
+            Some(Waiting { code, message: message.to_owned(), until: Some(after(seconds)), progress })
+        };
+        let [unhealthy, restarting, serving, pulling, _] = &mut tasks[..] else { panic!("expected five tasks") };
+        unhealthy.ready = false;
+        unhealthy.health = Some(Health::Unhealthy);
+        restarting.ready = false;
+        restarting.state = State::Pending;
+        restarting.restarts = 2;
+        restarting.waiting = waiting(WaitCode::Backoff, "it exited", 94, None);
+        serving.started_at = Some(after(85));
+        serving.containers.push(serving.containers[0].clone());
+        serving.containers[0].ports.push(PortBinding {
+            container_port: 80,
+            host_address: "::1".parse().unwrap(),
+            host_port: 8080,
+            protocol: Protocol::Tcp,
+        });
+        pulling.ready = false;
+        pulling.state = State::Starting;
+        pulling.waiting = waiting(WaitCode::Image, "pulling", 120, Some(Transfer { done: 10, total: 2048 }));
+        expect![[r#"
+            ID            NAME   KIND     STATE     READY      RESTARTS  AGE     IMAGE    ADDRESS   PORTS               WHY
+            e0a972fd963e  logs   daemon   running   unhealthy  0         1m 30s  sink:2
+            c6a6017e59e6  proxy  daemon   pending   no         2         1m 30s  proxy:1                                it exited; restarts in 4s
+            b26f1a129025  web    service  running   yes        0         5s      app:1    10.0.0.2  [::1]:8080->80/tcp
+            7bf34ae4ee48  web    service  starting  no         0         1m 30s  app:1    10.0.0.3                      pulling; 10 B of 2.00 KiB; at most 30s more
+            70cd2a1c64b2  web    service  stopped   no         0         1m 30s  app:1                                  the service was scaled down"#]].assert_eq(&table(&tasks, after(90)).join("\n"));
     }
 }

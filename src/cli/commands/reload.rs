@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::apply;
-use super::apply::Report;
+use super::apply::ReportFlags;
 use crate::cli::failure::{Exit, Outcome};
 use crate::cli::ui::notes;
 use crate::client::Client;
@@ -16,15 +16,15 @@ pub struct Args {
     #[arg(long)]
     prune: bool,
     #[command(flatten)]
-    report: Report,
+    report: ReportFlags,
 }
 
 pub async fn run(Args { prune, report }: Args, client: &Client) -> Outcome {
-    let none = || {
-        Exit::BadInput
-            .because("this agent has no stacks directory; set [stacks] dir in its configuration, and restart it")
+    let Some(dir) = client.status().await?.stacks_dir else {
+        let message = "this agent has no stacks directory; set [stacks] dir in its configuration, and restart it";
+        return Err(Exit::BadInput.because(message));
     };
-    let found = input::stacks_in(Path::new(&client.status().await?.stacks_dir.ok_or_else(none)?))?;
+    let found = input::stacks_in(Path::new(&dir))?;
     let stacks = found.into_iter().map(notes::attach).collect();
     apply::send(Apply { stacks, prune, source: ApplySource::Reload, ..Apply::default() }, &report, client).await
 }

@@ -1,9 +1,9 @@
-//! `restart`: a rollout of the same definition.
+//! `restart`: replaces a workload's tasks in a rollout of the same definition.
 
-use super::converge::converged;
+use super::readiness::wait_until_ready;
 use crate::cli::failure::Outcome;
 use crate::cli::ui::output;
-use crate::cli::ui::progress::Wait;
+use crate::cli::ui::progress::WaitFlags;
 use crate::client::Client;
 use crate::model::api_v1::RestartRequest;
 use crate::model::{Change, ChangeKind, Kind};
@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(value_name = "TARGET")]
     others: Vec<String>,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitFlags,
     /// Print what the target stood for as JSON
     #[arg(long)]
     json: bool,
@@ -26,22 +26,33 @@ pub struct Args {
 pub async fn run(Args { target, others, wait, json }: Args, client: &Client) -> Outcome {
     let request = RestartRequest { target, others };
     let selection = client.restart(&request).await?;
-    let (host, tasks) = (client.status().await?, client.tasks(true).await?);
+    let host = client.status().await?;
+    let tasks = client.tasks(true).await?;
     let has_a_task = |name: &Name| tasks.iter().any(|task| task.name == *name && selection.tasks.contains(&task.id));
-    let mut meant: Vec<_> =
-        host.workloads.iter().filter(|it| selection.workloads.contains(&it.name) || has_a_task(&it.name)).collect();
-    let changes: Vec<_> = meant
+    let mut restarted: Vec<_> = host
+        .workloads
         .iter()
-        .map(|it| Change { definition: Some(it.definition), ..ChangeKind::Started.of(it.kind, &it.name) })
+        .filter(|workload| selection.workloads.contains(&workload.name) || has_a_task(&workload.name))
         .collect();
-    wait.for_it(converged(&changes, client)).await?;
+    let changes: Vec<_> = restarted
+        .iter()
+        .map(|workload| Change {
+            definition: Some(workload.definition),
+            ..ChangeKind::Started.of(workload.kind, &workload.name)
+        })
+        .collect();
+    wait.wait_for(wait_until_ready(&changes, client)).await?;
     if json {
         return Ok(output::print_json(&selection)?);
     }
     let is_named = |job: &Name| {
-        [&request.target].into_iter().chain(&request.others).any(|it| it.trim_start_matches("job/") == job.as_str())
+        [&request.target]
+            .into_iter()
+            .chain(&request.others)
+            .any(|target| target.trim_start_matches("job/") == job.as_str())
     };
-    meant.retain(|it| it.kind != Kind::Job || is_named(&it.name));
+    // A job is listed only if a target names it, and not if only its stack was named.
+    restarted.retain(|workload| workload.kind != Kind::Job || is_named(&workload.name));
     let done = if wait.detach { "is restarting" } else { "restarted" };
-    Ok(meant.iter().try_for_each(|it| output::print(format!("{} {done}", it.name)))?)
+    Ok(output::print_lines(restarted.iter().map(|workload| format!("{} {done}", workload.name)))?)
 }

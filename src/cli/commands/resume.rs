@@ -12,10 +12,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, client: &Client) -> Outcome {
-    let printed = match client.resume().await? {
-        resumed if args.json => output::print_json(&serde_json::json!({"resumed": resumed})),
-        true => output::print("resumed"),
-        false => output::print("the host was not drained"),
-    };
-    Ok(printed?)
+    let resumed = client.resume().await?;
+    if args.json {
+        return Ok(output::print_json(&serde_json::json!({"resumed": resumed}))?);
+    }
+    Ok(output::print(if resumed { "resumed" } else { "the host was not drained" })?)
 }

@@ -1,4 +1,5 @@
-//! `shutdown`: the drain of a host that is going down. Nothing restarts a dead agent by then, so this becomes one.
+//! `shutdown`: drains a host that is going down. Nothing restarts a dead agent by then, so this command runs one itself
+//! if it has to.
 
 use std::time::Duration;
 
@@ -16,9 +17,9 @@ use crate::client::Client;
 use crate::model::{DrainState, DrainStatus};
 use crate::spec::{Config, Mode};
 
-const POLL: Duration = Duration::from_millis(50);
-/// An agent that hangs is soon killed by its watchdog, and its place is then free.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// This is short, because the watchdog soon kills an agent that hangs, and this command must then take its place.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,54 +33,62 @@ pub struct Args {
 pub async fn run(Args { cancel, agent: args }: Args, dir: &StateDir) -> Outcome {
     if cancel {
         let ended = Client::new(dir.path()).cancel_shutdown().await?;
-        return Ok(output::print(if ended {
-            "the host takes work again"
-        } else {
-            "no shutdown has drained the host"
-        })?);
+        let message = if ended { "the host takes work again" } else { "no shutdown has drained the host" };
+        return Ok(output::print(message)?);
     }
     if dir.is_unused() {
         return Ok(output::print("no agent was ever started here, so there is nothing to drain")?);
     }
     let config = args.settings.read(dir).unwrap_or_else(|failure| {
-        failure.messages.iter().for_each(|message| output::tell(format!("warning: the defaults are used: {message}")));
+        for message in failure.messages {
+            output::eprint(format!("warning: the defaults are used: {message}"));
+        }
         Config::default()
     });
     let _log = log::to_stderr(args.log_format, LevelFilter::INFO)?;
     let budget = config.shutdown_budget();
-    let late =
-        |_| Exit::TimedOut.because(format!("the host is not drained after {}, and its time is up", Roughly(budget)));
-    drain::verdict(&timeout(budget, drained(&config, dir)).await.map_err(late)??)?;
+    let Ok(drain) = timeout(budget, drain_host(&config, dir)).await else {
+        let message = format!("the host is not drained after {}, and its time is up", Roughly(budget));
+        return Err(Exit::TimedOut.because(message));
+    };
+    drain::require_orderly(&drain?)?;
     Ok(output::print("drained; the host takes work again at its next boot")?)
 }
 
-async fn drained(config: &Config, dir: &StateDir) -> Outcome<DrainStatus> {
-    let (client, end, mut is_asked) = (Client::new(dir.path()), Instant::now() + config.shutdown_budget(), false);
-    let mut stand_in = None;
+/// Requests the drain, and polls until it is over or stuck. Starts an agent in this process whenever none runs.
+async fn drain_host(config: &Config, dir: &StateDir) -> Outcome<DrainStatus> {
+    let client = Client::new(dir.path());
+    let deadline = Instant::now() + config.shutdown_budget();
+    let mut is_draining = false;
+    let mut own_agent = None;
     loop {
-        if stand_in.is_none() && dir.lock_if_free().is_some() {
-            output::tell("no agent is running, so this command does its work");
-            // The capabilities that it lacks are no reason to leave the host undrained.
-            let lenient = Config {
-                capabilities: config.capabilities.clone().into_iter().filter(|(_, mode)| *mode != Mode::On).collect(),
-                ..config.clone().without_listeners()
-            };
-            match Agent::start(dir, &lenient, WithoutDocker::Wait).await {
-                Ok(agent) => {
-                    let agent = stand_in.insert(agent);
-                    agent.engine.shut_down(end - Instant::now()).await?;
-                    agent.listen().await;
-                }
-                // Another has just taken the lock.
-                Err(_) if dir.lock_if_free().is_none() => {}
-                Err(error) => return Err(error.into()),
-            }
+        if own_agent.is_none() && dir.lock_if_free().is_some() {
+            own_agent = start_draining_agent(config, dir, deadline).await?;
         }
-        let ask = async { if is_asked { client.status().await } else { client.shut_down(end - Instant::now()).await } };
-        match timeout(ANSWER_TIMEOUT, ask).await.ok().and_then(Result::ok).and_then(|host| host.drain) {
+        let request = async {
+            if is_draining { client.status().await } else { client.shut_down(deadline - Instant::now()).await }
+        };
+        match timeout(REQUEST_TIMEOUT, request).await.ok().and_then(Result::ok).and_then(|host| host.drain) {
             Some(drain) if drain.state != DrainState::Draining => return Ok(drain),
-            drain => is_asked = drain.is_some(),
+            drain => is_draining = drain.is_some(),
         }
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// Starts an agent, and begins its drain. Gives `None` if another agent has taken the state directory meanwhile.
+async fn start_draining_agent(config: &Config, dir: &StateDir, deadline: Instant) -> Outcome<Option<Agent>> {
+    output::eprint("no agent is running, so this command does its work");
+    let mut config = config.clone().without_listeners();
+    // A required capability that is missing is no reason to leave the host undrained.
+    config.capabilities.retain(|_, mode| *mode != Mode::On);
+    match Agent::start(dir, &config, WithoutDocker::Wait).await {
+        Ok(mut agent) => {
+            agent.engine.shut_down(deadline - Instant::now()).await?;
+            agent.listen().await;
+            Ok(Some(agent))
+        }
+        Err(_) if dir.lock_if_free().is_none() => Ok(None),
+        Err(error) => Err(error.into()),
     }
 }

@@ -1,4 +1,4 @@
-//! `status`: the host as a whole.
+//! `status`: prints the state of the host, and a row for each daemon, service and job.
 
 use super::ps;
 use crate::base::text::listed;
@@ -19,69 +19,151 @@ pub struct Args {
 
 pub async fn run(args: Args, client: &Client) -> Outcome {
     let mut host = client.status().await?;
-    if let Some(selection) = ps::selection(&args.targets, client).await? {
+    if let Some(selection) = ps::resolve_targets(&args.targets, client).await? {
         let tasks = client.tasks(true).await?;
-        let has_a_task = |it: &WorkloadStatus| {
-            tasks
-                .iter()
-                .any(|task| (task.kind, &task.name) == (it.kind, &it.name) && selection.tasks.contains(&task.id))
+        let has_a_task = |workload: &WorkloadStatus| {
+            tasks.iter().any(|task| {
+                (task.kind, &task.name) == (workload.kind, &workload.name) && selection.tasks.contains(&task.id)
+            })
         };
-        host.workloads.retain(|it| selection.workloads.contains(&it.name) || has_a_task(it));
+        host.workloads.retain(|workload| selection.workloads.contains(&workload.name) || has_a_task(workload));
     }
     if args.json {
         return Ok(output::print_json(&host)?);
     }
-    output::print_table(facts(&host).map(|(label, fact)| [label.to_owned(), fact]))?;
-    if !host.workloads.is_empty() {
-        let header = ["NAME", "KIND", "STACK", "STATE", "READY", "LAST FAILURE"].map(String::from);
-        output::print("")?;
-        output::print_table([header].into_iter().chain(host.workloads.iter().map(row)))?;
-    }
-    Ok(())
+    Ok(output::print_lines(lines(&host))?)
 }
 
-fn facts(host: &HostStatus) -> impl Iterator<Item = (&'static str, String)> {
+fn lines(host: &HostStatus) -> Vec<String> {
+    let mut lines = output::fields(host_fields(host));
+    if !host.workloads.is_empty() {
+        let header = ["NAME", "KIND", "STACK", "STATE", "READY", "LAST FAILURE"];
+        lines.push(String::new());
+        lines.extend(output::table(header, host.workloads.iter().map(row)));
+    }
+    lines
+}
+
+fn host_fields(host: &HostStatus) -> [(&'static str, String); 10] {
     let HostStatus { capacity, reserved, .. } = host;
-    let facts = [
+    let gpus =
+        if capacity.gpus > 0 { format!("{} of {} reserved", reserved.gpus, capacity.gpus) } else { String::new() };
+    let capabilities =
+        host.capabilities.iter().map(|status| format!("{} {}", status.name, if status.on { "on" } else { "off" }));
+    [
         ("Host", format!("{} (Longshore {})", host.host_id, host.version)),
         ("State", summary::host_state(host)),
         ("Docker", host.docker_error.as_ref().map_or("ok".to_owned(), |why| format!("cannot be reached: {why}"))),
         ("Store", host.store_error.clone().unwrap_or("ok".to_owned())),
         ("CPU", format!("{} of {} reserved", reserved.cpu.0, capacity.cpu)),
         ("Memory", format!("{} of {} reserved", reserved.memory.0, capacity.memory)),
-        (
-            "GPUs",
-            if capacity.gpus > 0 { format!("{} of {} reserved", reserved.gpus, capacity.gpus) } else { String::new() },
-        ),
+        ("GPUs", gpus),
         ("Ports", listed(&reserved.ports)),
         ("Interfaces", listed(&reserved.interfaces)),
-        (
-            "Capabilities",
-            listed(host.capabilities.iter().map(|it| format!("{} {}", it.name, if it.on { "on" } else { "off" }))),
-        ),
-    ];
-    facts.into_iter().filter(|(_, fact)| !fact.is_empty())
+        ("Capabilities", listed(capabilities)),
+    ]
 }
 
-/// As in "3/3", or in a rollout "3/3 (1 new)".
+/// Says how many replicas are ready, as in `3/3`, or `3/3 (1 new)` in a rollout. This is empty for a job.
 pub fn readiness(WorkloadStatus { kind, serving, ready, count, .. }: &WorkloadStatus) -> String {
-    match kind {
-        Kind::Job => String::new(),
-        _ if serving == ready => format!("{serving}/{count}"),
-        _ => format!("{serving}/{count} ({ready} new)"),
+    if *kind == Kind::Job {
+        String::new()
+    } else if serving == ready {
+        format!("{serving}/{count}")
+    } else {
+        format!("{serving}/{count} ({ready} new)")
     }
 }
 
 fn row(workload: &WorkloadStatus) -> [String; 6] {
+    let last_failure = match (&workload.last_failure, &workload.rollback) {
+        (Some(failure), _) => failure.message.clone(),
+        (None, Some(rollback)) => format!("rolled back: {}", rollback.reason),
+        (None, None) => String::new(),
+    };
     [
         workload.name.to_string(),
         workload.kind.to_string(),
         workload.stack.to_string(),
         workload.state.to_string(),
         readiness(workload),
-        match (&workload.rollback, &workload.last_failure) {
-            (Some(rollback), None) => format!("rolled back: {}", rollback.reason),
-            (_, failure) => failure.as_ref().map(|failure| failure.message.clone()).unwrap_or_default(),
-        },
+        last_failure,
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use expect_test::expect;
+
+    use super::*;
+    use crate::base::clock::Now;
+    use crate::cli::testing;
+    use crate::model::{DrainCause, DrainState, DrainStatus, Rollback, StopCode};
+
+    #[test]
+    fn the_host_comes_above_its_workloads_and_their_last_failures() {
+        let mut host = testing::ready_host().host;
+        let rollback = Some(Rollback { at: Now::at_ms(0).wall, reason: "too slow".to_owned() });
+        let [rolled_back, failed, in_rollout] = &mut host.workloads[..] else { panic!("expected three workloads") };
+        rolled_back.rollback = rollback.clone();
+        failed.kind = Kind::Job;
+        failed.rollback = rollback;
+        failed.last_failure = Some(StopCode::Exited.because("exit 1"));
+        in_rollout.ready = 1;
+        expect![[r#"
+            Host          5171a7ed0000 (Longshore 0.2.0)
+            State         taking work
+            Docker        ok
+            Store         ok
+            CPU           20 of 1024 CPU units reserved
+            Memory        300 of 650 MiB reserved
+            GPUs          0 of 2 reserved
+            Ports         80/tcp
+            Capabilities  cgroups on, mounts on, cni on, interfaces on, gpus on
+
+            NAME   KIND     STACK  STATE  READY        LAST FAILURE
+            logs   daemon   shop   ready  1/1          rolled back: too slow
+            proxy  job      shop   ready               exit 1
+            web    service  shop   ready  2/2 (1 new)"#]]
+        .assert_eq(&lines(&host).join("\n"));
+    }
+
+    #[test]
+    fn a_degraded_host_with_no_gpus_and_no_workloads_has_no_empty_rows() {
+        let mut host = testing::ready_host().host;
+        host.docker_error = Some("connection refused".to_owned());
+        host.capacity.gpus = 0;
+        host.capabilities.clear();
+        host.workloads.clear();
+        expect![[r#"
+            Host    5171a7ed0000 (Longshore 0.2.0)
+            State   degraded
+            Docker  cannot be reached: connection refused
+            Store   ok
+            CPU     20 of 1024 CPU units reserved
+            Memory  300 of 650 MiB reserved
+            Ports   80/tcp"#]]
+        .assert_eq(&lines(&host).join("\n"));
+    }
+
+    #[test]
+    fn the_state_of_a_drained_host_says_who_drained_it_and_what_is_left() {
+        let cases = [
+            (DrainState::Drained, DrainCause::Operator, "drained by `longshore drain`; `longshore resume` ends that"),
+            (DrainState::Draining, DrainCause::Shutdown, "being drained by a shutdown; yet to stop: web"),
+            (DrainState::Stuck, DrainCause::Interrupt, "being drained by Ctrl-C, and stuck on web"),
+        ];
+        for (state, cause, expected) in cases {
+            let mut host = testing::ready_host().host;
+            host.drain = Some(DrainStatus {
+                state,
+                cause,
+                deadline: Now::at_ms(0).wall,
+                keep_daemons: false,
+                killed: Vec::new(),
+                remaining: vec!["web".to_owned()],
+            });
+            assert_eq!(host_fields(&host)[1], ("State", expected.to_owned()));
+        }
+    }
 }

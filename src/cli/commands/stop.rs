@@ -1,8 +1,8 @@
-//! `stop` and `remove`.
+//! `stop` and `remove`: stop tasks and workloads, and wait until they have stopped or are gone.
 
 use crate::cli::failure::{Exit, Outcome};
 use crate::cli::ui::output;
-use crate::cli::ui::progress::{Wait, Watch, is_durable};
+use crate::cli::ui::progress::{HostWatch, WaitFlags, require_durable};
 use crate::client::Client;
 use crate::model::api_v1::StopRequest;
 use crate::model::{Kind, Selection, Snapshot, State, WorkloadState};
@@ -18,50 +18,54 @@ pub struct Args {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitFlags,
     /// Print what the target stood for as JSON
     #[arg(long)]
     json: bool,
 }
 
+/// Which of the two commands is running.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Then {
-    Keep,
+pub enum Action {
+    Stop,
     Remove,
 }
 
-pub async fn run(Args { target, others, force, wait, json }: Args, then: Then, client: &Client) -> Outcome {
-    let selection = client.stop(&StopRequest { target, others, force, remove: then == Then::Remove }).await?;
+pub async fn run(Args { target, others, force, wait, json }: Args, action: Action, client: &Client) -> Outcome {
+    let selection = client.stop(&StopRequest { target, others, force, remove: action == Action::Remove }).await?;
     let Selection { workloads, tasks } = &selection;
     let stopped = async {
-        let mut watch = Watch::new(client, |task| {
+        let mut watch = HostWatch::new(client, |task| {
             tasks.contains(&task.id) || (task.kind != Kind::Task && workloads.contains(&task.name))
         });
-        while !is_done(&selection, then, &watch.next().await?)? {}
+        while !is_done(&selection, action, &watch.next().await?)? {}
         Ok(())
     };
-    wait.for_it(stopped).await?;
-    is_durable(&client.status().await?)?;
+    wait.wait_for(stopped).await?;
+    require_durable(&client.status().await?)?;
     if json {
         return Ok(output::print_json(&selection)?);
     }
-    let done = match (then, wait.detach) {
-        (Then::Keep, false) => "stopped",
-        (Then::Keep, true) => "is stopping",
-        (Then::Remove, false) => "removed",
-        (Then::Remove, true) => "is being removed",
+    let done = match (action, wait.detach) {
+        (Action::Stop, false) => "stopped",
+        (Action::Stop, true) => "is stopping",
+        (Action::Remove, false) => "removed",
+        (Action::Remove, true) => "is being removed",
     };
     let names = workloads.iter().map(|name| name.as_str()).chain(tasks.iter().map(|id| id.as_str()));
-    Ok(names.into_iter().try_for_each(|name| output::print(format!("{name} {done}")))?)
+    Ok(output::print_lines(names.map(|name| format!("{name} {done}")))?)
 }
 
-fn is_done(selection: &Selection, then: Then, snapshot: &Snapshot) -> Outcome<bool> {
+/// Whether everything selected has stopped, or is gone for `remove`. Fails if a workload was applied again.
+fn is_done(selection: &Selection, action: Action, snapshot: &Snapshot) -> Outcome<bool> {
     let mut tasks = selection.tasks.iter().filter_map(|id| snapshot.task(id));
-    let tasks_are_done = tasks.all(|task| then == Then::Keep && task.state == State::Stopped);
-    let mut workloads = selection.workloads.iter().filter_map(|name| snapshot.workload(name));
-    workloads.try_fold(tasks_are_done, |done, workload| match (workload.state, then) {
-        (WorkloadState::Stopped | WorkloadState::Finished | WorkloadState::Failed, Then::Keep) => Ok(done),
-        (WorkloadState::Stopping | WorkloadState::Removing, _) => Ok(false),
-        _ => Err(Exit::Failed.because(format!("{} was applied again meanwhile", workload.name))),
-    })
+    let mut is_done = tasks.all(|task| action == Action::Stop && task.state == State::Stopped);
+    for workload in selection.workloads.iter().filter_map(|name| snapshot.workload(name)) {
+        match workload.state {
+            WorkloadState::Stopped | WorkloadState::Finished | WorkloadState::Failed if action == Action::Stop => {}
+            WorkloadState::Stopping | WorkloadState::Removing => is_done = false,
+            _ => return Err(Exit::Failed.because(format!("{} was applied again meanwhile", workload.name))),
+        }
+    }
+    Ok(is_done)
 }

@@ -1,7 +1,8 @@
-//! `store export` and `store repair`, which work on the state directory itself.
+//! `store export` and `store repair`: read or rebuild the store directly, without going through an agent.
 
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use serde_json::{Value, json};
 
 use crate::adapters::docker::Connection;
@@ -16,9 +17,11 @@ use crate::ports::host::Host;
 use crate::ports::store::{Records, StoreError};
 use crate::spec::Config;
 
-/// A copy that is taken while an agent commits looks damaged, and the next one does not.
-const READS: u32 = 5;
-const PAUSE: Duration = Duration::from_millis(50);
+/// A read is retried, because a store that is copied while an agent commits looks damaged, and the next copy does not.
+const READ_BACKOFF: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(4);
+/// The fields whose object holds values that may be private.
+const PRIVATE_MAPS: [&str; 6] = ["environment", "options", "driverOpts", "parameters", "context", "publish_context"];
+const HIDDEN: &str = "(hidden)";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -60,31 +63,35 @@ async fn export(dir: &StateDir, with_values: bool) -> Outcome {
 
 async fn read(dir: &StateDir) -> Result<Records, StoreError> {
     let file = StoreFile(dir.store());
-    for _ in 1..READS {
-        match file.read() {
-            Err(StoreError::Damaged(_)) => tokio::time::sleep(PAUSE).await,
-            settled => return settled,
-        }
-    }
-    file.read()
+    (|| async { file.read() }).retry(READ_BACKOFF).when(|error| matches!(error, StoreError::Damaged(_))).await
 }
 
-/// An export tends to end up in a bug report.
+/// Hides every value that may be private, because an export tends to end up in a bug report.
 fn hide_values(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(hide_values),
+        Value::Array(items) => {
+            for item in items {
+                hide_values(item);
+            }
+        }
         Value::Object(fields) => {
-            fields.get_mut("mountFlags").into_iter().for_each(|flags| *flags = "(hidden)".into());
-            // As ECS has them: a list of names and values.
-            let listed = fields.get_mut("environment").and_then(Value::as_array_mut).into_iter().flatten();
-            listed.filter_map(|variable| variable.get_mut("value")).for_each(|value| *value = "(hidden)".into());
+            if let Some(flags) = fields.get_mut("mountFlags") {
+                *flags = HIDDEN.into();
+            }
+            // A definition in ECS's own format has its environment as a list of names and values.
+            if let Some(Value::Array(variables)) = fields.get_mut("environment") {
+                for value in variables.iter_mut().filter_map(|variable| variable.get_mut("value")) {
+                    *value = HIDDEN.into();
+                }
+            }
             for (key, field) in fields {
-                match field.as_object_mut().filter(|_| {
-                    ["environment", "options", "driverOpts", "parameters", "context", "publish_context"]
-                        .contains(&key.as_str())
-                }) {
-                    Some(private) => private.values_mut().for_each(|value| *value = "(hidden)".into()),
-                    None => hide_values(field),
+                match field {
+                    Value::Object(map) if PRIVATE_MAPS.contains(&key.as_str()) => {
+                        for value in map.values_mut() {
+                            *value = HIDDEN.into();
+                        }
+                    }
+                    _ => hide_values(field),
                 }
             }
         }
@@ -95,16 +102,15 @@ fn hide_values(value: &mut Value) {
 
 async fn repair(dir: &StateDir, json: bool) -> Outcome {
     let boot = Linux::inspect(&Config::default(), dir.path())?.boot_id();
-    crate::agent::keep_files_private();
-    let notes =
-        recovery::repair(dir, Connection::from_environment(), &boot).await.map_err(|e| Exit::Failed.because(e))?;
+    crate::agent::set_private_umask();
+    let notes = recovery::repair(dir, Connection::from_environment(), &boot)
+        .await
+        .map_err(|error| Exit::Failed.because(error))?;
     if json {
         return Ok(output::print_json(&json!({"repaired": !notes.is_empty(), "notes": notes}))?);
     }
-    notes.iter().try_for_each(output::print)?;
-    Ok(output::print(if notes.is_empty() {
-        "the store is whole; nothing was changed"
-    } else {
-        "repaired; start the agent"
-    })?)
+    output::print_lines(&notes)?;
+    let summary =
+        if notes.is_empty() { "the store is whole; nothing was changed" } else { "repaired; start the agent" };
+    Ok(output::print(summary)?)
 }

@@ -1,4 +1,4 @@
-//! `up`: an agent, an apply and a live view in one process. Ctrl-C drains the host, and the next start resumes.
+//! `up`: runs an agent, an apply and a live view in one process. Ctrl-C drains the host, and the next start resumes it.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 use tracing::level_filters::LevelFilter;
 
-use super::top::TAIL;
+use super::top::TAIL_LINES;
 use super::{agent, apply, drain};
 use crate::adapters::linux::StateDir;
 use crate::agent::{Agent, WithoutDocker};
@@ -16,24 +16,24 @@ use crate::cli::failure::{Exit, Outcome};
 use crate::cli::log;
 use crate::cli::ui::live::View;
 use crate::cli::ui::notes;
-use crate::cli::ui::progress::PACE;
+use crate::cli::ui::progress::REPORT_INTERVAL;
 use crate::client::Client;
 use crate::engine::EngineHandle;
 use crate::model::api_v1::LogQuery;
 use crate::model::{Apply, ApplyResult, ApplySource, Drain, DrainCause, DrainState, RequestError};
 
-/// A container's last lines can arrive just after the news of its exit.
-const LAST_LINES: Duration = Duration::from_millis(100);
+/// How long to wait for more output after a drain, because a container's last lines can arrive just after its exit.
+const LAST_LINES_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    stacks: apply::Stacks,
+    stacks: apply::StackFlags,
     #[command(flatten)]
     agent: agent::Args,
 }
 
-/// Each Ctrl-C moves one down.
+/// Each Ctrl-C moves on to the next phase.
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Running,
@@ -58,44 +58,44 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     let mut agent = Agent::start(dir, &config, WithoutDocker::Fail).await?;
     let view = &mut View::new(&Client::new(dir.path()));
     if !agent.warnings.is_empty() {
-        view.event(&format!(
-            "`longshore doctor` has warnings about {}.",
-            listed(agent.warnings.iter().map(|it| it.check))
-        ));
+        let checks = listed(agent.warnings.iter().map(|finding| finding.check));
+        view.event(&format!("`longshore doctor` has warnings about {checks}."));
     }
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let (engine, mut phase) = (agent.engine.clone(), Phase::Running);
-    notes::warn_of_stacks_limits(&request.stacks, &engine.snapshot().host.ignored_limits);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let engine = agent.engine.clone();
+    let mut phase = Phase::Running;
+    notes::warn_of_ignored_limits_in_stacks(&request.stacks, &engine.snapshot().host.ignored_limits);
     let mut unapplied = try_to_apply(&engine, request, view).await?;
     agent.listen().await;
-    let everything = LogQuery { tail: Some(TAIL), follow: true, ..LogQuery::default() };
+    let everything = LogQuery { tail: Some(TAIL_LINES), follow: true, ..LogQuery::default() };
     let mut lines = Client::new(dir.path()).logs(everything).await?.fuse();
     let mut snapshots = engine.snapshots();
     snapshots.mark_changed();
 
     let drain = loop {
         tokio::select! {
-                    Some(line) = lines.next() => {
-                        view.output(&line?);
-                        continue;
-                    }
-                    Some(warning) = warnings.recv() => view.event(String::from_utf8_lossy(&warning).trim_end()),
-                    Ok(()) = snapshots.changed() => {}
-        () = tokio::time::sleep(PACE), if view.has_more_to_say() => {}
-                    () = view.interrupted() => phase = interrupted(&engine, phase, view).await?,
-                    _ = interrupt.recv() => phase = interrupted(&engine, phase, view).await?,
-                    _ = terminate.recv() => {
-                        view.event("The agent stops, and the containers run on.");
-                        return Ok(());
-                    }
-                    failure = agent.failure() => return Err(failure.into()),
-                }
+            Some(line) = lines.next() => {
+                view.output(&line?);
+                continue;
+            }
+            Some(warning) = warnings.recv() => view.event(String::from_utf8_lossy(&warning).trim_end()),
+            Ok(()) = snapshots.changed() => {}
+            () = tokio::time::sleep(REPORT_INTERVAL), if view.has_deferred_line() => {}
+            () = view.interrupted() => phase = handle_interrupt(&engine, phase, view).await?,
+            _ = interrupt.recv() => phase = handle_interrupt(&engine, phase, view).await?,
+            _ = terminate.recv() => {
+                view.event("The agent stops, and the containers run on.");
+                return Ok(());
+            }
+            failure = agent.failure() => return Err(failure.into()),
+        }
         let snapshot = snapshots.borrow_and_update().clone();
         view.update(&snapshot, phase.hint());
         match &snapshot.host.drain {
             Some(drain) if phase != Phase::Running && drain.state != DrainState::Draining => break drain.clone(),
             Some(_) => {}
-            // Someone has run `resume`.
+            // There was no drain, or someone has run `resume`.
             None => {
                 phase = Phase::Running;
                 if let Some(request) = unapplied.take() {
@@ -105,31 +105,35 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
         }
     };
     while drain.state == DrainState::Drained
-        && let Ok(Some(Ok(line))) = timeout(LAST_LINES, lines.next()).await
+        && let Ok(Some(Ok(line))) = timeout(LAST_LINES_TIMEOUT, lines.next()).await
     {
         view.output(&line);
     }
-    drain::verdict(&drain)?;
+    drain::require_orderly(&drain)?;
     view.event("Drained.");
     Ok(())
 }
 
-/// Gives the request back if an operator's drain stands in its way. Only a running agent can be told to resume.
+/// Applies the request, or gives it back if an operator has drained the host. That is not an error, because the agent
+/// has to keep running for the operator to resume it.
 async fn try_to_apply(engine: &EngineHandle, request: Apply, view: &mut View) -> Outcome<Option<Apply>> {
     match engine.apply(request.clone()).await {
+        Ok(ApplyResult { changes, notes }) => {
+            for line in notes.into_iter().chain(changes.iter().map(ToString::to_string)) {
+                view.event(&line);
+            }
+            Ok(None)
+        }
         Err(RequestError::Drained) => {
             view.event("The host was drained by `longshore drain`; waiting for `longshore resume`.");
-            return Ok(Some(request));
+            Ok(Some(request))
         }
-        applied => {
-            let ApplyResult { changes, notes } = applied?;
-            notes.into_iter().chain(changes.iter().map(ToString::to_string)).for_each(|line| view.event(&line));
-        }
+        Err(error) => Err(error.into()),
     }
-    Ok(None)
 }
 
-async fn interrupted(engine: &EngineHandle, phase: Phase, view: &mut View) -> Outcome<Phase> {
+/// Acts on a Ctrl-C, and gives the next phase.
+async fn handle_interrupt(engine: &EngineHandle, phase: Phase, view: &mut View) -> Outcome<Phase> {
     let (next, deadline) = match phase {
         Phase::Running => (Phase::Draining, None),
         Phase::Draining => (Phase::Forcing, Some(Duration::ZERO)),

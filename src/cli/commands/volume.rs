@@ -1,11 +1,13 @@
-//! `volume`: looks at CSI volumes, and acts on one.
+//! `volume`: lists CSI volumes, describes one, or acts on one.
 
 use futures::TryStreamExt;
+use itertools::Itertools;
 
 use crate::base::text::{listed, suggestion};
 use crate::cli::failure::{Exit, Outcome};
 use crate::cli::ui::output;
-use crate::cli::ui::progress::Wait;
+use crate::cli::ui::output::or_empty;
+use crate::cli::ui::progress::WaitFlags;
 use crate::client::Client;
 use crate::model::{VolumeAction, VolumeStatus};
 use crate::spec::{CsiVolume, Device, Name, Size, VolumeMode, duration};
@@ -60,7 +62,7 @@ enum Command {
 struct Target {
     name: Name,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitFlags,
 }
 
 #[derive(clap::Args)]
@@ -93,16 +95,8 @@ struct Attach {
 pub async fn run(Args { command, json }: Args, client: &Client) -> Outcome {
     let (Target { name, wait }, action) = match command {
         Command::Ls => return list(&client.volumes().await?, json),
-        Command::Describe { name } => {
-            let volumes = client.volumes().await?;
-            let unknown = || {
-                let fix = suggestion(name.as_str(), volumes.iter().map(|volume| volume.name.as_str()));
-                let fix = fix.as_deref().unwrap_or("`longshore volume ls` shows what there is");
-                Exit::BadInput.because(format!("there is no volume {name}; {fix}"))
-            };
-            return describe(volumes.iter().find(|volume| volume.name == name).ok_or_else(unknown)?, json);
-        }
-        Command::Attach(attach) => attachment(attach),
+        Command::Describe { name } => return describe(&name, &client.volumes().await?, json),
+        Command::Attach(attach) => attach_action(attach),
         Command::Detach(target) => (target, VolumeAction::Detach),
         Command::Expand { target, size } => (target, VolumeAction::Expand(size)),
         Command::Snapshot { target, snapshot, remove: true, .. } => (target, VolumeAction::RemoveSnapshot(snapshot)),
@@ -112,104 +106,113 @@ pub async fn run(Args { command, json }: Args, client: &Client) -> Outcome {
         Command::Forget(target) => (target, VolumeAction::Forget),
     };
     client.act_on_volume(&name, &action).await?;
-    wait.for_it(settled(&name, client)).await?;
+    wait.wait_for(wait_until_done(&name, client)).await?;
     let volume = client.status().await?.volumes.into_iter().find(|volume| volume.name == name);
     if let (VolumeAction::Expand(asked), Some(volume)) = (&action, &volume)
         && volume.waiting.is_none()
         && volume.size < Some(*asked)
     {
-        output::tell(format!(
+        output::eprint(format!(
             "note: its driver expands only mounted volumes, so {name} grows to {asked} at its next use"
         ));
     }
+    if json {
+        return Ok(output::print_json(&volume)?);
+    }
     match volume {
-        volume if json => Ok(output::print_json(&volume)?),
         Some(volume) => list(&[volume], false),
         None if matches!(action, VolumeAction::Forget) => Ok(output::print(format!("{name} forgotten"))?),
         None => Ok(output::print(format!("{name} removed"))?),
     }
 }
 
-fn attachment(
-    Attach { target, serial, device, deadline, driver, id, fs_type, block }: Attach,
-) -> (Target, VolumeAction) {
+fn attach_action(attach: Attach) -> (Target, VolumeAction) {
+    let Attach { target, serial, device, deadline, driver, id, fs_type, block } = attach;
     let id = id.or(serial.clone()).or(Some(target.name.to_string()));
     let form = if block { VolumeMode::Block } else { VolumeMode::Filesystem };
     let new = driver.map(|driver| Box::new(CsiVolume { id, fs_type, form, ..CsiVolume::of(driver) }));
     (target, VolumeAction::Attach { new, device: serial.map(Device::Serial).or(device.map(Device::Path)), deadline })
 }
 
-async fn settled(name: &Name, client: &Client) -> Outcome {
-    let (mut snapshots, mut told) = (client.watch(None), None);
+/// Waits until the volume is gone or has nothing left to do, and meanwhile prints what it waits for.
+async fn wait_until_done(name: &Name, client: &Client) -> Outcome {
+    let mut snapshots = client.watch(None);
+    let mut last_line = String::new();
     while let Some(snapshot) = snapshots.try_next().await? {
-        match snapshot.volume(name) {
-            Some(volume) if !is_done(volume)? => {
-                let line = format!("{name}: {}", why(volume));
-                if told.as_ref() != Some(&line) {
-                    output::tell(told.insert(line));
-                }
-            }
-            _ => break,
+        let Some(volume) = snapshot.volume(name) else { break };
+        if is_done(volume)? {
+            break;
+        }
+        let line = format!("{name}: {}", why(volume));
+        if line != last_line {
+            output::eprint(&line);
+            last_line = line;
         }
     }
     Ok(())
 }
 
-/// Fails if it never will be.
+/// Whether the volume has nothing left to do. Fails if the agent has given up on it.
 pub fn is_done(volume: &VolumeStatus) -> Outcome<bool> {
-    let failed =
-        || Exit::Failed.because(format!("volume {}: {}", volume.name, volume.error.as_deref().unwrap_or_default()));
-    if volume.failed && volume.waiting.is_none() { Err(failed()) } else { Ok(volume.waiting.is_none()) }
+    if volume.waiting.is_some() {
+        Ok(false)
+    } else if volume.failed {
+        Err(Exit::Failed.because(format!("volume {}: {}", volume.name, or_empty(volume.error.as_ref()))))
+    } else {
+        Ok(true)
+    }
 }
 
 fn why(volume: &VolumeStatus) -> String {
-    volume.waiting.iter().chain(&volume.error).cloned().collect::<Vec<_>>().join("; ")
-}
-
-fn shown(value: Option<impl ToString>) -> String {
-    value.map(|value| value.to_string()).unwrap_or_default()
+    volume.waiting.iter().chain(&volume.error).join("; ")
 }
 
 fn list(volumes: &[VolumeStatus], json: bool) -> Outcome {
-    let header = ["NAME", "DRIVER", "STATE", "SIZE", "USED", "USERS", "WHY"].map(String::from);
-    let row = |it: &VolumeStatus| {
-        let used = shown(it.usage.map(|usage| usage.used));
-        [
-            it.name.to_string(),
-            it.driver.to_string(),
-            it.state.to_string(),
-            shown(it.size),
-            used,
-            listed(&it.users),
-            why(it),
-        ]
-    };
-    Ok(if json {
-        output::print_json(&volumes)
-    } else {
-        output::print_table([header].into_iter().chain(volumes.iter().map(row)))
-    }?)
+    if json {
+        return Ok(output::print_json(&volumes)?);
+    }
+    let header = ["NAME", "DRIVER", "STATE", "SIZE", "USED", "USERS", "WHY"];
+    Ok(output::print_lines(output::table(header, volumes.iter().map(row)))?)
 }
 
-pub fn facts(volume: &VolumeStatus) -> [(&'static str, String); 12] {
+fn row(volume: &VolumeStatus) -> [String; 7] {
     [
-        ("Name", volume.name.to_string()),
-        ("Stack", shown(volume.stack.as_ref())),
-        ("Driver", volume.driver.to_string()),
-        ("Id", shown(volume.id.as_ref())),
-        ("State", volume.state.to_string()),
-        ("Access", format!("{}, {}", volume.access, volume.form)),
-        ("Size", shown(volume.size)),
-        ("Used", shown(volume.usage.map(|usage| usage.used))),
-        ("Users", listed(&volume.users)),
-        ("Snapshots", listed(&volume.snapshots)),
-        ("Now", shown(volume.waiting.as_ref())),
-        ("Error", shown(volume.error.as_ref())),
+        volume.name.to_string(),
+        volume.driver.to_string(),
+        volume.state.to_string(),
+        or_empty(volume.size),
+        or_empty(volume.usage.map(|usage| usage.used)),
+        listed(&volume.users),
+        why(volume),
     ]
 }
 
-fn describe(volume: &VolumeStatus, json: bool) -> Outcome {
-    let rows =
-        facts(volume).into_iter().filter(|(_, fact)| !fact.is_empty()).map(|(label, fact)| [label.to_owned(), fact]);
-    Ok(if json { output::print_json(volume) } else { output::print_table(rows) }?)
+/// The labels and values that describe a volume, beginning with its name.
+pub fn fields(volume: &VolumeStatus) -> [(&'static str, String); 12] {
+    [
+        ("Name", volume.name.to_string()),
+        ("Stack", or_empty(volume.stack.as_ref())),
+        ("Driver", volume.driver.to_string()),
+        ("Id", or_empty(volume.id.as_ref())),
+        ("State", volume.state.to_string()),
+        ("Access", format!("{}, {}", volume.access, volume.form)),
+        ("Size", or_empty(volume.size)),
+        ("Used", or_empty(volume.usage.map(|usage| usage.used))),
+        ("Users", listed(&volume.users)),
+        ("Snapshots", listed(&volume.snapshots)),
+        ("Now", or_empty(volume.waiting.as_ref())),
+        ("Error", or_empty(volume.error.as_ref())),
+    ]
+}
+
+fn describe(name: &Name, volumes: &[VolumeStatus], json: bool) -> Outcome {
+    let Some(volume) = volumes.iter().find(|volume| volume.name == *name) else {
+        let fix = suggestion(name.as_str(), volumes.iter().map(|volume| volume.name.as_str()));
+        let fix = fix.as_deref().unwrap_or("`longshore volume ls` shows what there is");
+        return Err(Exit::BadInput.because(format!("there is no volume {name}; {fix}")));
+    };
+    if json {
+        return Ok(output::print_json(volume)?);
+    }
+    Ok(output::print_lines(output::fields(fields(volume)))?)
 }

@@ -1,4 +1,4 @@
-//! `wait`: until a task has ended, or until a daemon or a service is ready.
+//! `wait`: waits until a task has ended, or until a daemon or a service is ready.
 
 use std::time::Duration;
 
@@ -8,8 +8,8 @@ use crate::base::clock::Roughly;
 use crate::cli::failure::{Exit, Outcome};
 use crate::cli::ui::output;
 use crate::client::Client;
-use crate::model::{Selection, Snapshot, State, TaskStatus, WorkloadState};
-use crate::spec::duration;
+use crate::model::{Selection, Snapshot, State, TaskId, TaskStatus, WorkloadState};
+use crate::spec::{Name, duration};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,56 +34,81 @@ enum Goal {
 
 pub async fn run(Args { target, goal, timeout, json }: Args, client: &Client) -> Outcome {
     let mut selection = client.resolve(target.clone()).await?;
-    // A family stands for its tasks that have yet to end, or else for its last.
-    let (unended, last) = (client.tasks(false).await?, selection.tasks.last().cloned());
-    selection.tasks.retain(|id| unended.iter().any(|task| task.id == *id));
-    selection.tasks.extend(last.filter(|_| selection.tasks.is_empty()));
+    // A task family selects those of its tasks that have not ended, or else its last task.
+    let live_tasks = client.tasks(false).await?;
+    let last_task = selection.tasks.last().cloned();
+    selection.tasks.retain(|id| live_tasks.iter().any(|task| task.id == *id));
+    if selection.tasks.is_empty() {
+        selection.tasks.extend(last_task);
+    }
 
-    let waiting = async {
-        let mut snapshots = client.watch(None);
-        loop {
-            let snapshot = snapshots.try_next().await?.ok_or(Exit::Unreachable.silently())?;
-            if is_met(&selection, goal, &snapshot)? {
-                return Outcome::Ok(snapshot);
-            }
-        }
+    let timeout = timeout.unwrap_or(Duration::MAX);
+    let Ok(snapshot) = tokio::time::timeout(timeout, wait_until_met(&selection, goal, client)).await else {
+        return Err(Exit::TimedOut.because(format!("not after {}; see `longshore why {target}`", Roughly(timeout))));
     };
-    let patience = timeout.unwrap_or(Duration::MAX);
-    let late = |_| Exit::TimedOut.because(format!("not after {}; see `longshore why {target}`", Roughly(patience)));
-    let Snapshot { host, mut tasks } = tokio::time::timeout(patience, waiting).await.map_err(late)??;
+    let Snapshot { host, mut tasks } = snapshot?;
     tasks.retain(|task| selection.has(task.kind, &task.name, &task.id));
-    let own = || tasks.iter().filter(|task| selection.tasks.contains(&task.id));
+    let awaited_tasks: Vec<_> = tasks.iter().filter(|task| selection.tasks.contains(&task.id)).collect();
     if json {
         output::print_json(&tasks)?;
     } else {
-        let mut workloads = host.workloads.iter().filter(|it| selection.workloads.contains(&it.name));
-        workloads.try_for_each(|it| output::print(format!("{} {}", it.name, it.state)))?;
-        own().try_for_each(|task| output::print(format!("{} {}", task.id, ending(task))))?;
+        for workload in host.workloads.iter().filter(|workload| selection.workloads.contains(&workload.name)) {
+            output::print(format!("{} {}", workload.name, workload.state))?;
+        }
+        for task in &awaited_tasks {
+            output::print(format!("{} {}", task.id, final_state(task)))?;
+        }
     }
-    if goal.is_none() && own().any(|task| task.exit_code != Some(0)) { Err(Exit::Failed.silently()) } else { Ok(()) }
+    if goal.is_none() && awaited_tasks.iter().any(|task| task.exit_code != Some(0)) {
+        return Err(Exit::Failed.silently());
+    }
+    Ok(())
 }
 
-fn ending(task: &TaskStatus) -> String {
+fn final_state(task: &TaskStatus) -> String {
     task.stop_reason.as_ref().map_or("ready".to_owned(), |why| format!("stopped: {}", why.message))
 }
 
-/// Fails if it never will be.
-fn is_met(selection: &Selection, goal: Option<Goal>, snapshot: &Snapshot) -> Outcome<bool> {
-    use WorkloadState::{Failed, Finished, Idle, Ready, Stopped};
-    let tasks = selection.tasks.iter().map(|id| match (snapshot.task(id), goal) {
+/// Gives the first snapshot in which everything selected meets the goal. Fails as soon as something never can.
+async fn wait_until_met(selection: &Selection, goal: Option<Goal>, client: &Client) -> Outcome<Snapshot> {
+    let mut snapshots = client.watch(None);
+    loop {
+        let snapshot = snapshots.try_next().await?.ok_or(Exit::Unreachable.silently())?;
+        let mut is_met = true;
+        for id in &selection.tasks {
+            is_met &= task_meets(goal, id, &snapshot)?;
+        }
+        for name in &selection.workloads {
+            is_met &= workload_meets(goal.unwrap_or(Goal::Ready), name, &snapshot)?;
+        }
+        if is_met {
+            return Ok(snapshot);
+        }
+    }
+}
+
+/// Without a goal, a task must stop and still be on record, because its exit code is needed.
+fn task_meets(goal: Option<Goal>, id: &TaskId, snapshot: &Snapshot) -> Outcome<bool> {
+    match (snapshot.task(id), goal) {
         (None, Some(Goal::Stopped)) => Ok(true),
-        (None, _) => Err(format!("task {id} was removed")),
-        (Some(task), Some(Goal::Ready)) if task.state == State::Stopped => Err(format!("task {id} {}", ending(task))),
+        (None, _) => Err(Exit::Failed.because(format!("task {id} was removed"))),
+        (Some(task), Some(Goal::Ready)) if task.state == State::Stopped => {
+            Err(Exit::Failed.because(format!("task {id} {}", final_state(task))))
+        }
         (Some(task), Some(Goal::Ready)) => Ok(task.ready),
         (Some(task), _) => Ok(task.state == State::Stopped),
-    });
-    let workloads = selection.workloads.iter().map(|name| match (snapshot.workload(name).map(|it| it.state), goal) {
-        (state, Some(Goal::Stopped)) => Ok(matches!(state, None | Some(Stopped | Finished | Failed | Idle))),
-        (None, _) => Err(format!("{name} was removed")),
-        (Some(Failed), _) => Err(format!("{name} has failed; see `longshore why {name}`")),
-        (Some(state), _) => {
-            Ok(matches!(state, Ready | Finished | Idle) && snapshot.workload(name).is_some_and(|it| !it.settling))
+    }
+}
+
+fn workload_meets(goal: Goal, name: &Name, snapshot: &Snapshot) -> Outcome<bool> {
+    use WorkloadState::{Failed, Finished, Idle, Ready, Stopped};
+    match (snapshot.workload(name), goal) {
+        (None, Goal::Stopped) => Ok(true),
+        (Some(workload), Goal::Stopped) => Ok(matches!(workload.state, Stopped | Finished | Failed | Idle)),
+        (None, Goal::Ready) => Err(Exit::Failed.because(format!("{name} was removed"))),
+        (Some(workload), Goal::Ready) if workload.state == Failed => {
+            Err(Exit::Failed.because(format!("{name} has failed; see `longshore why {name}`")))
         }
-    });
-    tasks.chain(workloads).try_fold(true, |all, one| Ok(one.map_err(|why| Exit::Failed.because(why))? && all))
+        (Some(workload), Goal::Ready) => Ok(matches!(workload.state, Ready | Finished | Idle) && !workload.settling),
+    }
 }

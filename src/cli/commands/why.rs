@@ -1,4 +1,4 @@
-//! `why`: a sentence that leads from something to the root of what it waits for.
+//! `why`: prints the chain of causes that leads from a target to what it waits for or what made it fail.
 
 use crate::cli::failure::Outcome;
 use crate::cli::ui::output;
@@ -15,10 +15,12 @@ pub struct Args {
 
 pub async fn run(Args { target, json }: Args, client: &Client) -> Outcome {
     let explanations = client.why(target).await?;
-    let printed = match &explanations[..] {
-        _ if json => output::print_json(&explanations),
-        [] => output::print("Nothing waits, and nothing has failed."),
-        all => all.iter().try_for_each(|explanation| output::print(format!("{}.", explanation.message))),
-    };
-    Ok(printed?)
+    if json {
+        output::print_json(&explanations)?;
+    } else if explanations.is_empty() {
+        output::print("Nothing waits, and nothing has failed.")?;
+    } else {
+        output::print_lines(explanations.iter().map(|explanation| format!("{}.", explanation.message)))?;
+    }
+    Ok(())
 }

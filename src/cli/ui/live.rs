@@ -1,12 +1,13 @@
-//! The view of `up`: the dashboard on a terminal, and otherwise lines.
+//! Shows the host for `up`: as the dashboard on a terminal, and otherwise as lines.
 //!
-//! It ignores errors in writing. Ctrl-C also ends whatever the output is piped to, and the drain must go on.
+//! Write errors are ignored, because Ctrl-C also ends the program that the output is piped to, and the drain must go
+//! on.
 
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use super::changes::ChangeReporter;
 use super::dashboard::{Dashboard, Key};
-use super::narrator::Narrator;
 use super::printer::Label;
 use super::{dashboard, output};
 use crate::client::Client;
@@ -15,45 +16,51 @@ use crate::model::api_v1::LogLine;
 
 pub struct View {
     dashboard: Option<Dashboard>,
-    narrator: Narrator,
+    reporter: ChangeReporter,
 }
 
 impl View {
     pub fn new(client: &Client) -> View {
-        View { dashboard: Dashboard::open(client), narrator: Narrator::default() }
+        View { dashboard: Dashboard::open(client), reporter: ChangeReporter::default() }
     }
 
+    /// Shows a message from Longshore itself.
     pub fn event(&mut self, text: &str) {
         match &mut self.dashboard {
             Some(dashboard) => dashboard.event(text),
-            None => output::tell(text),
+            None => output::eprint(text),
         }
     }
 
+    /// Shows a line of a container's output.
     pub fn output(&mut self, line: &LogLine) {
         match &mut self.dashboard {
             Some(dashboard) => dashboard.output(line),
-            None => drop(writeln!(io::stdout(), "{}{}", Label::Everything.of(line), dashboard::shown(line))),
+            None => {
+                let _ = writeln!(io::stdout(), "{}{}", Label::Everything.of(line), dashboard::safe_text(line));
+            }
         }
     }
 
+    /// Shows what has changed. `hint` tells the dashboard's user what Ctrl-C does.
     pub fn update(&mut self, snapshot: &Arc<Snapshot>, hint: &'static str) {
-        self.narrator
-            .news(&snapshot.host, snapshot.tasks.iter().map(AsRef::as_ref))
-            .iter()
-            .for_each(|news| self.event(news));
-        self.dashboard.iter_mut().for_each(|dashboard| dashboard.update(snapshot.clone(), hint));
+        for line in self.reporter.update(&snapshot.host, snapshot.tasks.iter().map(AsRef::as_ref)) {
+            self.event(&line);
+        }
+        if let Some(dashboard) = &mut self.dashboard {
+            dashboard.update(snapshot.clone(), hint);
+        }
     }
 
-    /// Whether another update would be told of, even if nothing changed.
-    pub fn has_more_to_say(&self) -> bool {
-        self.narrator.has_more_to_say()
+    /// Whether a later update could show a line, even with the same snapshot.
+    pub fn has_deferred_line(&self) -> bool {
+        self.reporter.has_deferred_line()
     }
 
-    /// In the dashboard, Ctrl-C is a key and sends no signal.
+    /// Runs the dashboard until the user presses Ctrl-C, which is a key there and sends no signal.
     pub async fn interrupted(&mut self) {
         match &mut self.dashboard {
-            Some(dashboard) => while !matches!(dashboard.attend().await, Key::Interrupt) {},
+            Some(dashboard) => while !matches!(dashboard.run_until_key().await, Key::Interrupt) {},
             None => std::future::pending().await,
         }
     }
@@ -61,6 +68,8 @@ impl View {
 
 impl Drop for View {
     fn drop(&mut self) {
-        self.dashboard.take().into_iter().flat_map(Dashboard::close).for_each(|line| drop(output::print(line)));
+        if let Some(dashboard) = self.dashboard.take() {
+            let _ = output::print_lines(dashboard.close());
+        }
     }
 }

@@ -1,9 +1,9 @@
 //! What the commands show on a terminal: tables, progress, the output of containers and the live dashboard.
 
 pub mod bars;
+pub mod changes;
 pub mod dashboard;
 pub mod live;
-pub mod narrator;
 pub mod notes;
 pub mod output;
 pub mod printer;

@@ -7,12 +7,13 @@ use crate::model::RuntimeId;
 use crate::model::api_v1::LogLine;
 use crate::ports::runtime::Stream;
 
-/// What stands before each line.
+/// The prefix of each line, which says where the line came from.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Label {
     #[default]
     None,
     Container,
+    /// The task's name, the task's id and the container's name.
     Everything,
 }
 
@@ -26,12 +27,13 @@ impl Label {
     }
 }
 
+/// How lines are printed.
 #[derive(Clone, Copy, Default)]
 pub struct Style {
     pub label: Label,
     pub timestamps: bool,
     pub json: bool,
-    /// The user has given the container the terminal, so it may steer it.
+    /// The user has given the terminal to the container, so its control characters are passed on.
     pub is_trusted: bool,
 }
 
@@ -41,17 +43,21 @@ impl Style {
         self.json || self.timestamps || self.label != Label::None
     }
 
-    /// A pipe gets the bytes as they are. A terminal gets nothing that could steer it.
+    /// Whether control characters are filtered out of this stream. A pipe gets the bytes as they are.
     pub fn filters(self, stream: Stream) -> bool {
-        !self.is_trusted
-            && if stream == Stream::Stdout { io::stdout().is_terminal() } else { io::stderr().is_terminal() }
+        let is_terminal = match stream {
+            Stream::Stdout => io::stdout().is_terminal(),
+            Stream::Stderr => io::stderr().is_terminal(),
+        };
+        is_terminal && !self.is_trusted
     }
 }
 
+/// Prints lines in a [`Style`]. Its arrays are indexed by [`Stream`].
 pub struct Printer {
     style: Style,
     is_filtered: [bool; 2],
-    /// For each stream, the container whose line has a prefix and no end yet.
+    /// The container whose line has been begun with a prefix, and has not ended yet.
     unfinished: [Option<RuntimeId>; 2],
 }
 
@@ -65,36 +71,48 @@ impl Printer {
         if self.style.json {
             return output::print_json_line(line);
         }
-        let (mut shown, is_complete) = (Vec::new(), line.text.ends_with('\n'));
+        let is_complete = line.text.ends_with('\n');
+        let mut bytes = Vec::new();
         if self.style.needs_lines() {
-            let next = (!is_complete).then(|| line.runtime_id.clone());
-            match std::mem::replace(&mut self.unfinished[line.stream as usize], next) {
-                Some(writer) if writer == line.runtime_id => {}
-                other => {
-                    shown.extend(other.map(|_| b'\n'));
-                    shown.extend(self.style.label.of(line).bytes());
-                    if let Some(at) = line.at.filter(|_| self.style.timestamps) {
-                        write!(shown, "{} ", humantime::format_rfc3339_nanos(at.0))?;
-                    }
+            let unfinished = &mut self.unfinished[line.stream as usize];
+            let continues_line = unfinished.as_ref() == Some(&line.runtime_id);
+            if !continues_line {
+                if unfinished.is_some() {
+                    bytes.push(b'\n');
+                }
+                bytes.extend(self.style.label.of(line).bytes());
+                if self.style.timestamps
+                    && let Some(at) = line.at
+                {
+                    write!(bytes, "{} ", humantime::format_rfc3339_nanos(at.0))?;
                 }
             }
+            *unfinished = if is_complete { None } else { Some(line.runtime_id.clone()) };
         }
         if self.is_filtered[line.stream as usize] {
-            shown.extend(output::plain_output(&line.text).bytes().chain(is_complete.then_some(b'\n')));
+            bytes.extend(output::sanitize_log_line(&line.text).bytes());
+            if is_complete {
+                bytes.push(b'\n');
+            }
         } else {
-            shown.extend_from_slice(line.text.exact());
+            bytes.extend_from_slice(line.text.exact());
         }
-        write(line.stream, &shown)
+        write(line.stream, &bytes)
     }
 
     /// Ends the lines that have a prefix and no newline.
     pub fn finish(self) -> io::Result<()> {
-        let mut streams = [Stream::Stdout, Stream::Stderr].into_iter().zip(self.unfinished);
-        streams.try_for_each(|(stream, writer)| writer.map_or(Ok(()), |_| write(stream, b"\n")))
+        for stream in [Stream::Stdout, Stream::Stderr] {
+            if self.unfinished[stream as usize].is_some() {
+                write(stream, b"\n")?;
+            }
+        }
+        Ok(())
     }
 }
 
-fn write(stream: Stream, bytes: &[u8]) -> io::Result<()> {
+/// Writes the bytes as they are, and flushes them.
+pub fn write(stream: Stream, bytes: &[u8]) -> io::Result<()> {
     match stream {
         Stream::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
         Stream::Stderr => io::stderr().write_all(bytes),

@@ -1,23 +1,24 @@
-//! Waits for the host to reach some state, and meanwhile says what it is doing.
+//! Waits for the host to reach some state, and meanwhile reports what the host is doing.
 
 use std::time::Duration;
 
 use futures::stream::{BoxStream, TryStreamExt};
 use tokio::time::{Instant, sleep_until};
 
-use super::bars::Bars;
-use super::narrator::Narrator;
+use super::bars::PullBars;
+use super::changes::ChangeReporter;
 use crate::base::clock::Roughly;
 use crate::cli::failure::{Exit, Outcome};
 use crate::client::{Client, ClientError};
 use crate::model::{HostStatus, Snapshot, TaskStatus};
 use crate::spec::duration;
 
-pub const PACE: Duration = Duration::from_millis(500);
+/// The shortest time between two reports of progress, so that they can be read.
+pub const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The flags of a command that waits.
 #[derive(clap::Args)]
-pub struct Wait {
+pub struct WaitFlags {
     /// Return as soon as the agent has recorded the request
     #[arg(short, long)]
     pub detach: bool,
@@ -26,65 +27,83 @@ pub struct Wait {
     timeout: Duration,
 }
 
-impl Wait {
-    pub async fn for_it(&self, waiting: impl Future<Output = Outcome>) -> Outcome {
+impl WaitFlags {
+    /// Waits for `done` until the timeout, or not at all with `--detach`.
+    pub async fn wait_for(&self, done: impl Future<Output = Outcome>) -> Outcome {
         if self.detach {
             return Ok(());
         }
-        tokio::time::timeout(self.timeout, waiting).await.unwrap_or_else(|_| {
+        tokio::time::timeout(self.timeout, done).await.unwrap_or_else(|_| {
             let waited = Roughly(self.timeout);
             Err(Exit::TimedOut.because(format!("not done after {waited}; the agent carries on, see `longshore why`")))
         })
     }
 }
 
-/// A stop goes ahead even if it cannot be stored, and the user has to know.
-pub fn is_durable(host: &HostStatus) -> Outcome {
+/// Fails if the agent could not store a stop or a drain. Those go ahead anyway, so the user has to be told.
+pub fn require_durable(host: &HostStatus) -> Outcome {
+    if host.durable {
+        return Ok(());
+    }
     let why = host.store_error.as_deref().unwrap_or_default();
     let message = format!("this is not durable, and a restart of the agent would undo it; mend the store, where {why}");
-    if host.durable { Ok(()) } else { Err(Exit::Failed.because(message)) }
+    Err(Exit::Failed.because(message))
 }
 
-/// The host's snapshots, narrated at a pace that can be read. The last is always told.
-pub struct Watch<F: Fn(&TaskStatus) -> bool> {
+/// Follows the host's snapshots, and prints what changes on stderr. The last snapshot is reported when this is dropped.
+pub struct HostWatch<F: Fn(&TaskStatus) -> bool> {
     snapshots: BoxStream<'static, Result<Snapshot, ClientError>>,
-    untold: Option<Snapshot>,
-    tell_at: Instant,
-    narrator: Narrator,
-    bars: Bars,
-    matters: F,
+    unreported: Option<Snapshot>,
+    next_report_at: Instant,
+    reporter: ChangeReporter,
+    bars: PullBars,
+    is_relevant: F,
 }
 
-impl<F: Fn(&TaskStatus) -> bool> Watch<F> {
-    pub fn new(client: &Client, matters: F) -> Watch<F> {
-        let (untold, narrator, bars) = Default::default();
-        Watch { snapshots: client.watch(None), untold, tell_at: Instant::now(), narrator, bars, matters }
+impl<F: Fn(&TaskStatus) -> bool> HostWatch<F> {
+    /// Reports only on the tasks for which `is_relevant` holds.
+    pub fn new(client: &Client, is_relevant: F) -> HostWatch<F> {
+        HostWatch {
+            snapshots: client.watch(None),
+            unreported: None,
+            next_report_at: Instant::now(),
+            reporter: ChangeReporter::default(),
+            bars: PullBars::default(),
+            is_relevant,
+        }
     }
 
+    /// Waits for the next snapshot, and meanwhile reports the last one when that is due.
     pub async fn next(&mut self) -> Outcome<Snapshot> {
         loop {
             tokio::select! {
                 biased;
-                () = sleep_until(self.tell_at), if self.untold.is_some() => self.tell(),
+                () = sleep_until(self.next_report_at), if self.unreported.is_some() => self.report(),
                 snapshot = self.snapshots.try_next() => {
-                    return Ok(self.untold.insert(snapshot?.ok_or(Exit::Unreachable.silently())?).clone());
+                    let snapshot = snapshot?.ok_or(Exit::Unreachable.silently())?;
+                    self.unreported = Some(snapshot.clone());
+                    return Ok(snapshot);
                 }
             }
         }
     }
 
-    fn tell(&mut self) {
-        let Some(snapshot) = self.untold.take() else { return };
-        let tasks = || snapshot.tasks.iter().map(AsRef::as_ref).filter(|task| (self.matters)(task));
-        self.narrator.news(&snapshot.host, tasks()).into_iter().for_each(|news| self.bars.tell(news));
+    fn report(&mut self) {
+        let Some(snapshot) = self.unreported.take() else { return };
+        let tasks = || snapshot.tasks.iter().map(AsRef::as_ref).filter(|task| (self.is_relevant)(task));
+        for line in self.reporter.update(&snapshot.host, tasks()) {
+            self.bars.eprint(line);
+        }
         self.bars.show(tasks());
-        self.tell_at = Instant::now() + PACE;
-        self.untold = Some(snapshot).filter(|_| self.narrator.has_more_to_say());
+        self.next_report_at = Instant::now() + REPORT_INTERVAL;
+        if self.reporter.has_deferred_line() {
+            self.unreported = Some(snapshot);
+        }
     }
 }
 
-impl<F: Fn(&TaskStatus) -> bool> Drop for Watch<F> {
+impl<F: Fn(&TaskStatus) -> bool> Drop for HostWatch<F> {
     fn drop(&mut self) {
-        self.tell();
+        self.report();
     }
 }

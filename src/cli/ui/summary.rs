@@ -8,7 +8,8 @@ use crate::base::clock::{Roughly, Timestamp};
 use crate::base::text::listed;
 use crate::model::{DrainCause, DrainState, DrainStatus, HostStatus, State, TaskStatus, WaitCode};
 
-fn in_seconds(span: Duration) -> Roughly {
+/// Rounds a duration down to whole seconds, for display.
+pub fn in_seconds(span: Duration) -> Roughly {
     Roughly(Duration::from_secs(span.as_secs()))
 }
 
@@ -18,17 +19,20 @@ pub fn age(task: &TaskStatus, now: Timestamp) -> String {
 }
 
 /// The same as [`why`], with the progress of an image pull and the time until a deadline.
-pub fn why_and_how_long(task: &TaskStatus, now: Timestamp) -> String {
-    let deadline =
-        task.waiting.as_ref().and_then(|waiting| Some((waiting.code, in_seconds(waiting.until?.since(now)))));
-    let deadline = match deadline {
-        Some((WaitCode::Backoff, left)) => format!("; restarts in {left}"),
-        Some((_, left)) => format!("; at most {left} more"),
-        None => String::new(),
-    };
-    let pulled = task.waiting.as_ref().and_then(|waiting| waiting.progress);
-    let pulled = pulled.map(|it| format!("; {} of {}", HumanBytes(it.done), HumanBytes(it.total))).unwrap_or_default();
-    format!("{}{pulled}{deadline}", why(task).unwrap_or_default())
+pub fn why_with_progress(task: &TaskStatus, now: Timestamp) -> String {
+    let mut text = why(task).unwrap_or_default();
+    let Some(waiting) = &task.waiting else { return text };
+    if let Some(transfer) = waiting.progress {
+        text += &format!("; {} of {}", HumanBytes(transfer.done), HumanBytes(transfer.total));
+    }
+    if let Some(until) = waiting.until {
+        let left = in_seconds(until.since(now));
+        text += &match waiting.code {
+            WaitCode::Backoff => format!("; restarts in {left}"),
+            _ => format!("; at most {left} more"),
+        };
+    }
+    text
 }
 
 /// Why the task waits or has stopped. Gives `None` if it is simply running.
@@ -42,11 +46,14 @@ pub fn why(task: &TaskStatus) -> Option<String> {
 
 /// Whether the host takes work, and how far its drain has come.
 pub fn host_state(host: &HostStatus) -> String {
-    let state = if host.docker_error.is_some() || host.store_error.is_some() { "degraded" } else { "taking work" };
-    host.drain.as_ref().map_or_else(|| state.to_owned(), drain)
+    match &host.drain {
+        Some(drain) => drain_state(drain),
+        None if host.docker_error.is_some() || host.store_error.is_some() => "degraded".to_owned(),
+        None => "taking work".to_owned(),
+    }
 }
 
-fn drain(drain: &DrainStatus) -> String {
+fn drain_state(drain: &DrainStatus) -> String {
     let cause = match drain.cause {
         DrainCause::Operator => "`longshore drain`",
         DrainCause::Shutdown => "a shutdown",

@@ -1,4 +1,4 @@
-//! The user's side of `exec` and `run`: standard input, and the terminal.
+//! Reads standard input and controls the user's terminal, for `exec` and `run`.
 
 use std::io::{self, IsTerminal, Read};
 
@@ -8,26 +8,29 @@ use tokio::sync::mpsc;
 
 use crate::cli::failure::{Exit, Outcome};
 
-/// Refuses `-it` on a pipe, whose bytes a terminal would change.
+/// Fails unless standard input is a terminal. `-it` is refused on a pipe, because a terminal would change its bytes.
 pub fn require() -> Outcome {
-    let problem = || Exit::BadInput.because("standard input is not a terminal; leave out -t");
-    if io::stdin().is_terminal() { Ok(()) } else { Err(problem()) }
+    if io::stdin().is_terminal() {
+        Ok(())
+    } else {
+        Err(Exit::BadInput.because("standard input is not a terminal; leave out -t"))
+    }
 }
 
-/// Standard input, read on a thread of its own and no faster than it is taken. The channel closes at its end.
+/// Reads standard input on a thread of its own, no faster than the receiver takes it. The channel closes at its end.
 pub fn input() -> mpsc::Receiver<io::Result<Bytes>> {
     let (sender, receiver) = mpsc::channel(4);
     std::thread::spawn(move || {
         let mut buffer = vec![0; 32 << 10];
         loop {
-            let piece = match io::stdin().read(&mut buffer) {
+            let chunk = match io::stdin().read(&mut buffer) {
                 Ok(0) => return,
                 Ok(length) => Ok(Bytes::copy_from_slice(&buffer[..length])),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 Err(error) => Err(io::Error::other(format!("cannot read standard input: {error}"))),
             };
-            let has_failed = piece.is_err();
-            if sender.blocking_send(piece).is_err() || has_failed {
+            let has_failed = chunk.is_err();
+            if sender.blocking_send(chunk).is_err() || has_failed {
                 return;
             }
         }
@@ -35,11 +38,15 @@ pub fn input() -> mpsc::Receiver<io::Result<Bytes>> {
     receiver
 }
 
-/// Rows and columns.
+/// Gives the terminal's rows and columns, or 24 by 80 if they are not known.
 pub fn size() -> [u16; 2] {
-    terminal::window_size().ok().filter(|size| size.rows > 0).map_or([24, 80], |size| [size.rows, size.columns])
+    match terminal::window_size() {
+        Ok(size) if size.rows > 0 => [size.rows, size.columns],
+        _ => [24, 80],
+    }
 }
 
+/// Keeps the terminal in raw mode until it is dropped.
 pub struct RawMode;
 
 impl RawMode {

@@ -1,4 +1,4 @@
-//! `run`: a one-off task, attached to as if it were a local program.
+//! `run`: runs a one-off task, and connects it to this process's input, output and signals.
 
 mod attach;
 mod overrides;
@@ -10,7 +10,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
@@ -20,7 +20,7 @@ use self::overrides::Overrides;
 use crate::adapters::linux::StateDir;
 use crate::cli::failure::{Exit, Failure, Outcome};
 use crate::cli::settings::Settings;
-use crate::cli::ui::bars::Bars;
+use crate::cli::ui::bars::PullBars;
 use crate::cli::ui::{notes, output};
 use crate::client::{Client, ClientError};
 use crate::input;
@@ -28,7 +28,8 @@ use crate::model::api_v1::{RunRequest, RunResponse};
 use crate::model::{State, StopCode, TaskId, TaskStatus, WaitCode};
 use crate::spec::Name;
 
-const WORTH_TELLING: Duration = Duration::from_secs(1);
+/// How long a task must wait for something before the wait is reported.
+const WAIT_REPORT_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,7 +44,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     needs: Vec<Name>,
     /// Bind one of the task's volumes to a CSI volume
-    #[arg(long = "volume", value_name = "NAME=VOLUME", value_parser = binding)]
+    #[arg(long = "volume", value_name = "NAME=VOLUME", value_parser = parse_binding)]
     volumes: Vec<(Name, Name)>,
     /// If a task with this token is still on record, attach to it rather than start another
     #[arg(long)]
@@ -62,36 +63,31 @@ pub struct Args {
 
 pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     if args.detach {
-        if args.settings.has_flags() {
-            return Err(Exit::BadInput
-                .because("--config and --set are for a throwaway agent, and --detach needs a lasting one"));
-        }
-        let id = start(&args, &request(&args)?.0, &Client::new(dir.path())).await?.id;
-        return Ok(if args.json { output::print_json(&serde_json::json!({"id": id})) } else { output::print(id) }?);
+        return run_detached(&args, dir).await;
     }
-    let ended = to_its_end(&args, dir).await.map_err(|failure| Failure { exit: Exit::NotTheTask, ..failure })?;
-    let reason = ended.stop_reason.as_ref();
-    let said = format!("task {} stopped: {}", ended.id, reason.map_or("", |reason| &reason.message));
-    match ended.exit_code.and_then(|code| u8::try_from(code).ok()) {
+    let task = run_to_end(&args, dir).await.map_err(|failure| Failure { exit: Exit::OwnFailure, ..failure })?;
+    let reason = task.stop_reason.as_ref();
+    let message = format!("task {} stopped: {}", task.id, reason.map_or("", |reason| &reason.message));
+    match task.exit_code.and_then(|code| u8::try_from(code).ok()) {
         Some(0) => Ok(()),
         Some(code) if reason.is_some_and(|reason| reason.code == StopCode::Exited) => Err(Exit::Task(code).silently()),
-        Some(code) => Err(Exit::Task(code).because(said)),
-        None => Err(Exit::NotTheTask.because(said)),
+        Some(code) => Err(Exit::Task(code).because(message)),
+        None => Err(Exit::OwnFailure.because(message)),
     }
 }
 
-fn binding(text: &str) -> Result<(Name, Name), &'static str> {
+fn parse_binding(text: &str) -> Result<(Name, Name), &'static str> {
     text.split_once('=').and_then(|(own, volume)| own.parse().ok().zip(volume.parse().ok())).ok_or("write NAME=VOLUME")
 }
 
-/// With the container that a command, `-i` and `-t` are for.
-fn request(args: &Args) -> Outcome<(RunRequest, Option<Name>)> {
+/// Reads the task and applies the overrides. Also gives the container that a command, `-i` and `-t` are for.
+fn build_request(args: &Args) -> Outcome<(RunRequest, Option<Name>)> {
     if args.streams.interactive && args.file == Path::new("-") {
         return Err(Exit::BadInput.because("-i needs standard input for the task; put the definition in a file"));
     }
     let mut task = input::task(&args.file)?;
     let main = args.overrides.apply(&mut task.value, args.streams.interactive || args.streams.tty)?;
-    notes::tell(&task.notes);
+    notes::report(&task.notes);
     let token = args.token.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
     let request = RunRequest {
         task: Arc::new(task.value),
@@ -103,132 +99,163 @@ fn request(args: &Args) -> Outcome<(RunRequest, Option<Name>)> {
     Ok((request, main))
 }
 
-async fn start(args: &Args, request: &RunRequest, client: &Client) -> Outcome<RunResponse> {
-    let mut answer = client.run(request).await;
-    if let Err(ClientError::Refused(refusal)) = &mut answer {
-        refusal.problems.iter_mut().for_each(|problem| problem.file = Some(input::shown(&args.file)));
+/// Sends the request. The agent does not know the task's file, so its name is added to any problems here.
+async fn submit(args: &Args, request: &RunRequest, client: &Client) -> Outcome<RunResponse> {
+    let mut result = client.run(request).await;
+    if let Err(ClientError::Refused(error)) = &mut result {
+        for problem in &mut error.problems {
+            problem.file = Some(input::shown(&args.file));
+        }
     }
-    let started = answer?;
-    notes::warn_of_limits(&request.task.family, &request.task, &started.ignored_limits);
-    Ok(started)
+    let response = result?;
+    notes::warn_of_ignored_limits(&request.task.family, &request.task, &response.ignored_limits);
+    Ok(response)
 }
 
-async fn to_its_end(args: &Args, dir: &StateDir) -> Outcome<TaskStatus> {
-    let (mut request, main) = request(args)?;
+async fn run_detached(args: &Args, dir: &StateDir) -> Outcome {
+    if args.settings.has_flags() {
+        let message = "--config and --set are for a throwaway agent, and --detach needs a lasting one";
+        return Err(Exit::BadInput.because(message));
+    }
+    let (request, _) = build_request(args)?;
+    let id = submit(args, &request, &Client::new(dir.path())).await?.id;
+    if args.json {
+        return Ok(output::print_json(&serde_json::json!({"id": id}))?);
+    }
+    Ok(output::print(id)?)
+}
+
+/// Runs the task under the host's agent or a throwaway one, and gives its last status.
+async fn run_to_end(args: &Args, dir: &StateDir) -> Outcome<TaskStatus> {
+    let (mut request, main) = build_request(args)?;
     let plan = Plan::new(&args.streams, main.as_ref(), args.json, Arc::make_mut(&mut request.task))?;
     request.attach = plan.containers();
-    let wants_an_agent = !args.needs.is_empty() || !args.volumes.is_empty() || args.token.is_some();
-    let is_standalone = args.standalone || (dir.is_unused() && !wants_an_agent);
-    let signals = signals()?;
-    match (is_standalone, args.settings.has_flags()) {
-        (false, false)
-            if !wants_an_agent && dir.connect().await.is_err_and(|it| it.kind() != ErrorKind::PermissionDenied) =>
-        {
-            Err(Exit::Unreachable.because(format!("{}; or add --standalone", ClientError::NoAgent(dir.path().into()))))
-        }
-        (false, false) => attached(args, &request, plan, signals, &Client::new(dir.path())).await,
-        (false, true) => Err(Exit::BadInput
-            .because("--config and --set are for a throwaway agent, and this host has its own; add --standalone")),
-        (true, _) => {
-            let config = args.settings.read(dir)?;
-            standalone::with_agent(dir, config, &request.task, async |client| {
-                attached(args, &request, plan, signals, client).await
-            })
-            .await
-        }
+    let needs_host_agent = !args.needs.is_empty() || !args.volumes.is_empty() || args.token.is_some();
+    let is_standalone = args.standalone || (dir.is_unused() && !needs_host_agent);
+    let signals = stop_signals()?;
+    if is_standalone {
+        let config = args.settings.read(dir)?;
+        let work = async |client: &Client| run_attached(args, &request, plan, signals, client).await;
+        return standalone::with_agent(dir, config, &request.task, work).await;
     }
+    if args.settings.has_flags() {
+        let message = "--config and --set are for a throwaway agent, and this host has its own; add --standalone";
+        return Err(Exit::BadInput.because(message));
+    }
+    if !needs_host_agent && dir.connect().await.is_err_and(|error| error.kind() != ErrorKind::PermissionDenied) {
+        let no_agent = ClientError::NoAgent(dir.path().into());
+        return Err(Exit::Unreachable.because(format!("{no_agent}; or add --standalone")));
+    }
+    run_attached(args, &request, plan, signals, &Client::new(dir.path())).await
 }
 
-fn signals() -> Outcome<impl Stream<Item = ()> + Unpin> {
+/// Yields for each SIGINT and SIGTERM, and for the first SIGHUP.
+fn stop_signals() -> Outcome<impl Stream<Item = ()> + Unpin> {
     let listen = |kind| signal(kind).map(|mut signal| stream::poll_fn(move |context| signal.poll_recv(context)));
-    // A terminal that closes can send two, and they are no call to leave without waiting.
+    // A terminal that closes can send two hangups, and the second must not count as a request to leave at once.
     let hangups = if ignores_hangups() { None } else { Some(listen(SignalKind::hangup())?.take(1)) };
-    let asked = stream::select(listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    Ok(stream::select(asked, stream::iter(hangups).flatten()))
+    let others = stream::select(listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    Ok(stream::select(others, stream::iter(hangups).flatten()))
 }
 
-/// Whether this process was started under `nohup`, which a handler would undo.
+/// Whether this process was started under `nohup`, which installing a handler would undo.
 fn ignores_hangups() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     mask.is_some_and(|mask| mask & (1 << (SignalKind::hangup().as_raw_value() - 1)) != 0)
 }
 
-/// The first signal stops the task, and the second leaves without waiting.
-async fn attached(
+/// Submits the task, and relays its streams until it ends. The first signal stops the task, and the second leaves
+/// without waiting.
+async fn run_attached(
     args: &Args,
     request: &RunRequest,
     plan: Plan,
     mut signals: impl Stream<Item = ()> + Unpin,
     client: &Client,
 ) -> Outcome<TaskStatus> {
-    let (RunResponse { id, docker, .. }, (status, statuses)) =
-        (start(args, request, client).await?, watch::channel(None));
+    let RunResponse { id, docker, .. } = submit(args, request, client).await?;
+    let (status_sender, statuses) = watch::channel(None);
     let session = Session::new(plan, client.clone(), docker, statuses);
     let mut finished = pin!(async {
-        let (ended, relayed) = tokio::join!(ended(&id, &session, status, client), session.relay());
-        let ended = ended?;
-        relayed.map_err(|mut failure| {
-            let how = ended.stop_reason.as_ref().map(|reason| format!("task {id} stopped: {}", reason.message));
-            failure.messages.extend(how);
-            failure
-        })?;
-        Ok(ended)
+        let (task, relayed) = tokio::join!(watch_task(&id, &session, status_sender, client), session.relay());
+        let task = task?;
+        if let Err(mut failure) = relayed {
+            if let Some(reason) = &task.stop_reason {
+                failure.messages.push(format!("task {id} stopped: {}", reason.message));
+            }
+            return Err(failure);
+        }
+        Ok(task)
     });
     tokio::select! {
         finished = &mut finished => return finished,
         _ = signals.next() => {}
     }
-    let stop = client.stop_task(&id).inspect_ok(|()| {
-        output::tell(format!("stopping task {id}; press Ctrl-C again to leave without waiting"));
-    });
+    let stop = async {
+        client.stop_task(&id).await?;
+        output::eprint(format!("stopping task {id}; press Ctrl-C again to leave without waiting"));
+        Outcome::Ok(())
+    };
     tokio::select! {
         finished = finished => finished,
-        Err(error) = stop => Err(error.into()),
+        Err(failure) = stop => Err(failure),
         _ = signals.next() => Err(Exit::Failed.because(format!("left before task {id} had stopped"))),
     }
 }
 
-/// Passes on each status of the task. It says only what holds the task up for a while, so that a task which just runs
-/// prints just its output.
-async fn ended(
+/// Sends each status of the task to the session, and gives the last one.
+///
+/// Only a wait that lasts is reported, so that a task which simply runs prints nothing but its output.
+async fn watch_task(
     id: &TaskId,
     session: &Session,
-    status: watch::Sender<Option<TaskStatus>>,
+    status_sender: watch::Sender<Option<TaskStatus>>,
     client: &Client,
 ) -> Outcome<TaskStatus> {
-    let (mut snapshots, mut bars, mut told) = (client.watch(Some(id.clone())), Bars::default(), None);
+    let mut snapshots = client.watch(Some(id.clone()));
+    let mut bars = PullBars::default();
+    // What the task waits for and since when, and the last wait that was reported.
     let mut waiting: Option<(String, Instant)> = None;
+    let mut reported = None;
     loop {
-        let untold = waiting.as_ref().filter(|(why, _)| told.as_ref() != Some(why));
-        let snapshot = match untold {
-            None => snapshots.try_next().await,
-            Some((why, since)) => match timeout_at(*since + WORTH_TELLING, snapshots.try_next()).await {
-                Ok(snapshot) => snapshot,
-                Err(_) => {
-                    bars.tell(format!("task {id}: {}", told.insert(why.clone())));
+        let snapshot = match &waiting {
+            Some((message, since)) if reported.as_ref() != Some(message) => {
+                let Ok(snapshot) = timeout_at(*since + WAIT_REPORT_DELAY, snapshots.try_next()).await else {
+                    bars.eprint(format!("task {id}: {message}"));
+                    reported = Some(message.clone());
                     continue;
-                }
-            },
+                };
+                snapshot
+            }
+            _ => snapshots.try_next().await,
         };
-        // The output does not depend on the agent, so that is waited for as long as there may be more.
+        // The output comes straight from Docker, so a lost agent is waited for as long as a container is attached.
         if matches!(snapshot, Err(ClientError::Lost(_))) && session.is_attached() {
             snapshots = client.watch(Some(id.clone()));
             continue;
         }
-        let Some(task) = snapshot?.and_then(|mut snapshot| snapshot.tasks.pop()).map(std::sync::Arc::unwrap_or_clone)
-        else {
-            break;
+        let Some(task) = snapshot?.and_then(|mut snapshot| snapshot.tasks.pop()).map(Arc::unwrap_or_clone) else {
+            return Err(Exit::Failed.because(format!("task {id} was removed")));
         };
-        status.send_replace(Some(task.clone()));
+        status_sender.send_replace(Some(task.clone()));
         bars.show([&task].into_iter());
         if task.state == State::Stopped {
             return Ok(task);
         }
-        let is_its_own_affair =
-            |code| matches!(code, WaitCode::Dependency | WaitCode::Health | WaitCode::Exit | WaitCode::Client);
-        let why = task.waiting.filter(|why| !is_its_own_affair(why.code)).map(|why| why.message);
-        waiting = why.map(|why| waiting.filter(|(last, _)| *last == why).unwrap_or_else(|| (why, Instant::now())));
+        waiting = match (external_wait(task), waiting) {
+            (Some(message), Some((previous, since))) if message == previous => Some((message, since)),
+            (Some(message), _) => Some((message, Instant::now())),
+            (None, _) => None,
+        };
     }
-    Err(Exit::Failed.because(format!("task {id} was removed")))
+}
+
+/// What the task waits for, unless that is one of its own containers or this client.
+fn external_wait(task: TaskStatus) -> Option<String> {
+    let waiting = task.waiting?;
+    match waiting.code {
+        WaitCode::Dependency | WaitCode::Health | WaitCode::Exit | WaitCode::Client => None,
+        _ => Some(waiting.message),
+    }
 }

@@ -1,4 +1,4 @@
-//! The flags of `run` that change the task from how it is in its file.
+//! Applies the flags of `run` that override the task's file.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -39,15 +39,21 @@ pub struct Overrides {
 }
 
 impl Overrides {
-    /// Gives the container that a command is for. With `has_streams`, there are flags for that container's streams.
+    /// Changes the task, and gives its main container, which a command, `-i` and `-t` are for. `has_streams` says
+    /// whether `-i` or `-t` was given.
     pub fn apply(&self, task: &mut TaskDefinition, has_streams: bool) -> Outcome<Option<Name>> {
         let mut change = Override::default();
         for variable in &self.environment {
-            let given = variable.split_once('=').map(|(name, value)| (name, value.to_owned()));
-            let unset =
-                || Exit::BadInput.because(format!("--env {variable}: it is not set here; write {variable}=VALUE"));
-            let (name, value) =
-                given.or_else(|| Some((variable.as_str(), std::env::var(variable).ok()?))).ok_or_else(unset)?;
+            let (name, value) = match variable.split_once('=') {
+                Some((name, value)) => (name, value.to_owned()),
+                None => match std::env::var(variable) {
+                    Ok(value) => (variable.as_str(), value),
+                    Err(_) => {
+                        let message = format!("--env {variable}: it is not set here; write {variable}=VALUE");
+                        return Err(Exit::BadInput.because(message));
+                    }
+                },
+            };
             change.environment.insert(name.to_owned(), value);
         }
         // As with `docker run`, the last file wins.
@@ -56,10 +62,10 @@ impl Overrides {
             notes::warn(&file.notes);
             change.environment_files.push(file.value);
         }
-        let commanded = self.commanded(task, has_streams)?;
+        let main = self.main_container(task, has_streams)?;
         for container in &mut task.containers {
             container.pull_policy = self.pull.or(container.pull_policy);
-            let command = if commanded.as_ref() == Some(&container.name) { self.command.clone() } else { Vec::new() };
+            let command = if main.as_ref() == Some(&container.name) { self.command.clone() } else { Vec::new() };
             if self.container.as_ref().is_none_or(|chosen| *chosen == container.name) {
                 Override { command, ..change.clone() }.apply(container);
             }
@@ -67,15 +73,16 @@ impl Overrides {
         task.publish.clone_from(&self.publish);
         task.interfaces.clone_from(&self.interfaces);
         task.max_runtime = self.max_runtime.or(task.max_runtime).filter(|span| !span.is_zero());
-        Ok(commanded)
+        Ok(main)
     }
 
-    /// The container that a command is for.
-    fn commanded(&self, task: &TaskDefinition, has_streams: bool) -> Outcome<Option<Name>> {
+    /// Chooses the container that `--container` names, or else the only essential one that is not a log router.
+    fn main_container(&self, task: &TaskDefinition, has_streams: bool) -> Outcome<Option<Name>> {
         let names = listed(task.containers.iter().map(|container| &container.name));
-        let needs_one = has_streams || !self.command.is_empty();
-        let changes_nothing = !needs_one && self.environment.is_empty() && self.environment_files.is_empty();
-        let essential: Vec<_> = task.containers.iter().filter(|it| it.essential && it.firelens.is_none()).collect();
+        let needs_main = has_streams || !self.command.is_empty();
+        let changes_nothing = !needs_main && self.environment.is_empty() && self.environment_files.is_empty();
+        let essential: Vec<_> =
+            task.containers.iter().filter(|container| container.essential && container.firelens.is_none()).collect();
         let problem = match (&self.container, &essential[..]) {
             (Some(name), _) if !task.containers.iter().any(|container| container.name == *name) => {
                 format!("--container: the task has no container {name}; choose among {names}")
@@ -85,7 +92,7 @@ impl Overrides {
             }
             (Some(name), _) => return Ok(Some(name.clone())),
             (None, [only]) => return Ok(Some(only.name.clone())),
-            (None, _) if !needs_one => return Ok(None),
+            (None, _) if !needs_main => return Ok(None),
             (None, _) => {
                 let what = if self.command.is_empty() { "-i or -t" } else { "the command" };
                 format!("it is not clear which container {what} is for; add --container with one of {names}")

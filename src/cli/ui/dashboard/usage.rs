@@ -1,4 +1,4 @@
-//! Samples what tasks use, for as long as the stream is read.
+//! Samples the CPU and memory that each task uses.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,41 +7,53 @@ use futures::{Stream, stream};
 use indicatif::HumanBytes;
 use serde::Serialize;
 
+use crate::cli::ui::output::or_empty;
 use crate::client::Client;
 use crate::model::TaskId;
 use crate::model::api_v1::TaskUsage;
 
-const PAUSE: Duration = Duration::from_secs(1);
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
+/// What one task uses now.
 #[derive(Clone, Copy, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Load {
-    /// Of one core. It takes two samples.
+    /// The percentage of one core. It is known from the second sample on.
     cpu_percent: Option<f64>,
     memory_bytes: Option<u64>,
 }
 
 impl Load {
+    fn between(previous: Option<&TaskUsage>, current: &TaskUsage) -> Load {
+        let mut cpu_percent = None;
+        if let Some(previous) = previous
+            && previous.at < current.at
+            && let Some(used) = current.cpu_nanos.checked_sub(previous.cpu_nanos)
+        {
+            cpu_percent = Some(Duration::from_nanos(used).div_duration_f64(current.at.since(previous.at)) * 100.0);
+        }
+        Load { cpu_percent, memory_bytes: Some(current.memory_bytes) }
+    }
+
+    /// The cells of the CPU and MEMORY columns.
     pub fn columns(self) -> [String; 2] {
-        [self.cpu_percent.map(|it| format!("{it:.1}%")), self.memory_bytes.map(|it| HumanBytes(it).to_string())]
-            .map(Option::unwrap_or_default)
+        [
+            or_empty(self.cpu_percent.map(|percent| format!("{percent:.1}%"))),
+            or_empty(self.memory_bytes.map(HumanBytes)),
+        ]
     }
 }
 
+/// Yields the load of every task at once, and then each second. A sample that fails is empty.
 pub fn samples(client: Client) -> impl Stream<Item = BTreeMap<TaskId, Load>> {
-    stream::unfold((client, None), async |(client, last): (Client, Option<BTreeMap<TaskId, TaskUsage>>)| {
-        if last.is_some() {
-            tokio::time::sleep(PAUSE).await;
+    stream::unfold((client, None), async |(client, previous): (Client, Option<BTreeMap<TaskId, TaskUsage>>)| {
+        if previous.is_some() {
+            tokio::time::sleep(SAMPLE_INTERVAL).await;
         }
-        let next: BTreeMap<_, _> = client.usage().await.into_iter().flatten().map(|it| (it.id.clone(), it)).collect();
-        let load = |now: &TaskUsage| {
-            let before = last.as_ref().and_then(|last| last.get(&now.id)).filter(|before| before.at < now.at);
-            let share = before.and_then(|before| {
-                let used = Duration::from_nanos(now.cpu_nanos.checked_sub(before.cpu_nanos)?);
-                Some(used.div_duration_f64(now.at.since(before.at)))
-            });
-            Load { cpu_percent: share.map(|share| share * 100.0), memory_bytes: Some(now.memory_bytes) }
-        };
-        Some((next.iter().map(|(id, usage)| (id.clone(), load(usage))).collect(), (client, Some(next))))
+        let previous = previous.unwrap_or_default();
+        let usages = client.usage().await.unwrap_or_default();
+        let current: BTreeMap<_, _> = usages.into_iter().map(|usage| (usage.id.clone(), usage)).collect();
+        let loads = current.iter().map(|(id, usage)| (id.clone(), Load::between(previous.get(id), usage))).collect();
+        Some((loads, (client, Some(current))))
     })
 }

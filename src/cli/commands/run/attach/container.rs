@@ -1,4 +1,4 @@
-//! Attaches to one container before each of its starts. If it has started without that, its log is shown instead.
+//! Attaches to one container before each of its starts. If the container starts unattached, its log is shown instead.
 
 use std::io;
 use std::pin::Pin;
@@ -12,8 +12,8 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::backlog::Backlog;
-use super::{Session, find, relay};
+use super::output_queue::OutputQueue;
+use super::{Session, find_container, relay};
 use crate::base::clock::Timestamp;
 use crate::cli::ui::{output, terminal};
 use crate::client::ClientError;
@@ -23,60 +23,74 @@ use crate::ports::runtime;
 use crate::ports::runtime::{Lines, Output, RuntimeError, Status, Stream};
 use crate::spec::{ContainerDefinition, Name};
 
-const RETRY: Duration = Duration::from_millis(100);
-/// A log under this size has been neither rotated nor overrun, unless its own options say otherwise.
-const SMALL_LOG: usize = 1 << 20;
-/// About what Docker stores beside each line.
-const LOG_OVERHEAD: usize = 80;
-/// To a terminal, Ctrl-D sends an unfinished line on, and a second one is the end of the input.
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// A log under this size has not been rotated and has dropped no lines, unless its options set a smaller limit.
+const SMALL_LOG_BYTES: usize = 1 << 20;
+/// Roughly how many bytes Docker stores beside each line.
+const LOG_LINE_OVERHEAD: usize = 80;
+/// On a terminal, the first Ctrl-D flushes an unfinished line, and the second ends the input.
 const END_OF_INPUT: &[u8] = b"\x04\x04";
 
+/// Standard input, once it is being read. It is kept across restarts of the container.
 type Input = Option<mpsc::Receiver<io::Result<Bytes>>>;
 
+/// Relays the streams of one container.
 pub struct Container {
     session: Arc<Session>,
     definition: ContainerDefinition,
-    backlog: Backlog,
+    queue: OutputQueue,
 }
 
-/// What came of one attachment.
-enum Attachment {
-    /// It saw no start.
-    Unused,
-    /// It lasted from a start to the exit.
-    Whole,
-    /// It ended before the container did.
+/// How one attachment ended.
+enum AttachOutcome {
+    /// The attachment saw no start of the container.
+    NotStarted,
+    /// The attachment lasted from a start to the exit.
+    Complete,
+    /// The attachment ended before the container did.
     Broken,
 }
 
 impl Container {
-    pub fn new(session: Arc<Session>, definition: ContainerDefinition, backlog: Backlog) -> Container {
-        Container { session, definition, backlog }
+    pub fn new(session: Arc<Session>, definition: ContainerDefinition, queue: OutputQueue) -> Container {
+        Container { session, definition, queue }
     }
 
-    /// Ends with the task, and says what can have been lost.
-    pub async fn attend(self) -> Vec<String> {
-        let (mut losses, mut input, mut has_warned) = (Vec::new(), None, false);
+    /// Relays until the task ends, and gives a message for each thing that may have been lost.
+    pub async fn run(self) -> Vec<String> {
+        let mut losses = Vec::new();
+        let mut input = None;
+        let mut has_warned = false;
         // How many times the container has run while attached, and when the last attachment ended.
-        let (mut runs, mut since) = (0, None);
-        let is_due = |container: &ContainerStatus, runs| container.awaits_client && container.restarts == runs;
-        while let Some((task, container)) = self.when(|it| is_due(it, runs) || has_started(it, runs)).await {
+        let mut runs = 0;
+        let mut since = None;
+        let awaits_attach = |container: &ContainerStatus, runs| container.awaits_client && container.restarts == runs;
+        while let Some((task, container)) =
+            self.wait_until(|status| awaits_attach(status, runs) || has_started(status, runs)).await
+        {
             let Some(id) = container.runtime_id.clone() else { break };
-            let blank = LogLine::blank(task.id, task.name, container.name.clone(), id);
-            if !is_due(&container, runs) {
-                losses.extend(self.show_log(&blank, since).await.err());
+            let template = LogLine::blank(task.id, task.name, container.name.clone(), id);
+            if !awaits_attach(&container, runs) {
+                losses.extend(self.show_log(&template, since).await.err());
                 break;
             }
-            match self.attach(&blank, runs, &mut input, &mut losses).await {
-                Ok(Attachment::Whole) => (runs, since) = (runs + 1, Some(now())),
-                Ok(Attachment::Broken) => {
-                    losses.extend(self.show_log(&blank, Some(now())).await.err());
+            match self.attach(&template, runs, &mut input, &mut losses).await {
+                Ok(AttachOutcome::Complete) => {
+                    runs += 1;
+                    since = Some(now());
+                }
+                Ok(AttachOutcome::Broken) => {
+                    losses.extend(self.show_log(&template, Some(now())).await.err());
                     break;
                 }
-                Err(RuntimeError::Unavailable(why)) if !std::mem::replace(&mut has_warned, true) => {
-                    output::tell(format!("cannot attach to {} yet, for Docker cannot be reached: {why}", self.name()));
+                Err(RuntimeError::Unavailable(why)) if !has_warned => {
+                    has_warned = true;
+                    output::eprint(format!(
+                        "cannot attach to {} yet, for Docker cannot be reached: {why}",
+                        self.name()
+                    ));
                 }
-                Ok(Attachment::Unused) | Err(_) => sleep(RETRY).await,
+                Ok(AttachOutcome::NotStarted) | Err(_) => sleep(RETRY_INTERVAL).await,
             }
         }
         losses
@@ -86,23 +100,26 @@ impl Container {
         &self.definition.name
     }
 
-    /// Waits until this holds of the container. `None` if the task ends first.
-    async fn when(&self, holds: impl Fn(&ContainerStatus) -> bool) -> Option<(TaskStatus, ContainerStatus)> {
+    /// Waits until the container's status meets `condition`. Gives `None` if the task ends first.
+    async fn wait_until(&self, condition: impl Fn(&ContainerStatus) -> bool) -> Option<(TaskStatus, ContainerStatus)> {
         let mut statuses = self.session.statuses.clone();
         let has_ended = |task: &Option<TaskStatus>| task.as_ref().is_some_and(|task| task.state == State::Stopped);
-        let task =
-            statuses.wait_for(|task| find(task, self.name()).is_some_and(&holds) || has_ended(task)).await.ok()?;
-        task.clone().zip(find(&task, self.name()).filter(|it| holds(it)).cloned())
+        let matching =
+            |task: &Option<TaskStatus>| find_container(task, self.name()).filter(|status| condition(status)).cloned();
+        let task = statuses.wait_for(|task| matching(task).is_some() || has_ended(task)).await.ok()?;
+        task.clone().zip(matching(&task))
     }
 
+    /// Attaches, lets the agent start the container, and relays its streams until they close.
     async fn attach(
         &self,
-        blank: &LogLine,
+        template: &LogLine,
         restarts: u32,
         input: &mut Input,
         losses: &mut Vec<String>,
-    ) -> runtime::Result<Attachment> {
-        let (docker, id) = (&*self.session.docker, &blank.runtime_id);
+    ) -> runtime::Result<AttachOutcome> {
+        let docker = &*self.session.docker;
+        let id = &template.runtime_id;
         let chunks = docker.output(id, self.definition.linux.has_terminal).await?;
         let is_reader = self.session.plan.input.as_ref() == Some(self.name());
         let writer = if is_reader { Some(docker.input(id).await?) } else { None };
@@ -110,82 +127,84 @@ impl Container {
         let last_exit = match docker.status(id).await? {
             Some(Status::Created { .. }) => None,
             Some(Status::Exited { at, .. }) if restarts > 0 => at,
-            _ => return Ok(Attachment::Unused),
+            _ => return Ok(AttachOutcome::NotStarted),
         };
         let is_unstarted = |status: &runtime::Result<Option<Status>>| match status {
             Ok(Some(Status::Exited { at, .. })) => *at == last_exit,
             other => matches!(other, Ok(None | Some(Status::Created { .. }))),
         };
-        let never_runs = async {
-            self.when(|it| it.state == State::Stopped && it.runtime_id.is_none()).await;
+        let never_starts = async {
+            self.wait_until(|status| status.state == State::Stopped && status.runtime_id.is_none()).await;
             if !is_unstarted(&docker.status(id).await) {
                 std::future::pending().await
             }
         };
         let mut lines = Lines::default();
-        let deliver = |stream, bytes| self.deliver(blank, self.cut(&mut lines, stream, bytes));
-        let beside = async {
-            let (_, fed) = tokio::join!(self.confirm(blank, restarts), self.feed(writer, restarts, input, losses));
-            fed
+        let deliver = |stream, bytes| self.deliver(template, self.split_output(&mut lines, stream, bytes));
+        let confirm_and_forward = async {
+            tokio::join!(
+                self.confirm_attached(template, restarts),
+                self.forward_input(writer, restarts, input, losses)
+            );
+            // The end of the input is not the end of the output.
+            std::future::pending().await
         };
         self.session.attached.fetch_add(1, Ordering::Relaxed);
-        let ended = tokio::select! {
-            ended = relay::output((docker, id), chunks, &self.backlog, deliver, never_runs) => ended,
-            never = beside => never,
+        let summary = tokio::select! {
+            summary = relay::read_output(docker, id, chunks, &self.queue, deliver, never_starts) => summary,
+            never = confirm_and_forward => never,
         };
         self.session.attached.fetch_sub(1, Ordering::Relaxed);
-        self.deliver(blank, lines.finish());
+        self.deliver(template, lines.finish());
 
-        let (closed_at, status) = (now(), docker.status(id).await);
+        let closed_at = now();
+        let status = docker.status(id).await;
         let lost = |why: &str| format!("some output of {} may be lost: {why}", self.name());
-        Ok(match status {
-            Ok(Some(Status::Exited { at: Some(at), .. }))
-                if Some(at) != last_exit && at <= closed_at && ended.error.is_none() =>
-            {
-                let why = "it was not read within the two seconds that Docker allows after an exit";
-                losses.extend(ended.was_too_late_for(at).then(|| lost(why)));
-                Attachment::Whole
+        if let Ok(Some(Status::Exited { at: Some(exited_at), .. })) = status
+            && Some(exited_at) != last_exit
+            && exited_at <= closed_at
+            && summary.error.is_none()
+        {
+            if summary.was_too_late_for(exited_at) {
+                losses.push(lost("it was not read within the two seconds that Docker allows after an exit"));
             }
-            _ if ended.is_empty() => Attachment::Unused,
-            _ if is_unstarted(&status) && ended.error.is_none() => {
-                if status == Ok(None) {
-                    Attachment::Whole
-                } else {
-                    Attachment::Unused
-                }
-            }
-            _ => {
-                losses.push(lost("the connection to Docker broke"));
-                Attachment::Broken
-            }
-        })
+            return Ok(AttachOutcome::Complete);
+        }
+        if summary.is_empty() {
+            return Ok(AttachOutcome::NotStarted);
+        }
+        if is_unstarted(&status) && summary.error.is_none() {
+            // A container that gave output and is gone has run and been removed.
+            return Ok(if status == Ok(None) { AttachOutcome::Complete } else { AttachOutcome::NotStarted });
+        }
+        losses.push(lost("the connection to Docker broke"));
+        Ok(AttachOutcome::Broken)
     }
 
-    /// Tells the agent that it may start the container, whenever it asks. A new agent asks again.
-    async fn confirm(&self, blank: &LogLine, restarts: u32) {
-        let attached = AttachedRequest { task: blank.task.clone(), container: self.name().clone(), restarts };
-        while self.when(|it| it.awaits_client && it.restarts == restarts).await.is_some() {
+    /// Tells the agent that it may start the container, each time that it asks. A restarted agent asks again.
+    async fn confirm_attached(&self, template: &LogLine, restarts: u32) {
+        let attached = AttachedRequest { task: template.task.clone(), container: self.name().clone(), restarts };
+        while self.wait_until(|status| status.awaits_client && status.restarts == restarts).await.is_some() {
             let _ = self.session.client.attached(&attached).await;
-            let _ = timeout(RETRY, self.when(|it| !it.awaits_client)).await;
+            let _ = timeout(RETRY_INTERVAL, self.wait_until(|status| !status.awaits_client)).await;
         }
     }
 
-    /// Passes standard input on once the container runs: Docker drops what it has taken if the start then fails. It
-    /// never ends, because the end of the input is not that of the output.
-    async fn feed<T>(
+    /// Forwards standard input once the container runs, because Docker drops what it has read if the start fails.
+    async fn forward_input(
         &self,
         writer: Option<Pin<Box<dyn AsyncWrite + Send>>>,
         restarts: u32,
         input: &mut Input,
         losses: &mut Vec<String>,
-    ) -> T {
-        let Some(mut writer) = writer else { return std::future::pending().await };
-        self.when(|it| has_started(it, restarts)).await;
+    ) {
+        let Some(mut writer) = writer else { return };
+        self.wait_until(|status| has_started(status, restarts)).await;
         let input = input.get_or_insert_with(terminal::input);
-        // A write fails if the container has exited with input unread, which is its own affair.
+        // A failed write is ignored, because a container may exit with input unread.
         let _: io::Result<()> = async {
-            while let Some(piece) = input.recv().await {
-                match piece {
+            while let Some(chunk) = input.recv().await {
+                match chunk {
                     Ok(bytes) => writer.write_all(&bytes).await?,
                     Err(error) => losses.push(error.to_string()),
                 }
@@ -197,12 +216,14 @@ impl Container {
             }
         }
         .await;
+        // The connection stays open until the attachment ends.
         std::future::pending().await
     }
 
-    /// Holds back no more of the output than it must, so that a prompt shows at once.
-    fn cut(&self, lines: &mut Lines, stream: Stream, bytes: Bytes) -> Vec<Output> {
-        let (style, at) = (self.session.plan.style, Some(now()));
+    /// Splits output into what can be printed now. It holds back as little as it can, so that a prompt shows at once.
+    fn split_output(&self, lines: &mut Lines, stream: Stream, bytes: Bytes) -> Vec<Output> {
+        let style = self.session.plan.style;
+        let at = Some(now());
         if style.needs_lines() {
             lines.push(stream, &bytes, at)
         } else if style.filters(stream) {
@@ -212,35 +233,38 @@ impl Container {
         }
     }
 
-    fn deliver(&self, blank: &LogLine, pieces: Vec<Output>) {
-        self.backlog.push(pieces.into_iter().map(|piece| blank.with(piece)).collect());
+    fn deliver(&self, template: &LogLine, chunks: Vec<Output>) {
+        self.queue.push(chunks.into_iter().map(|chunk| template.with(chunk)).collect());
     }
 
-    /// A log can lack output or have changed it, and does not say so. Only a small one of plain text is trusted.
-    async fn show_log(&self, blank: &LogLine, since: Option<Timestamp>) -> Result<(), String> {
+    /// Prints the container's log in place of its output. A log can silently drop or alter output, so this reports a
+    /// possible loss unless the log is small and plain text.
+    async fn show_log(&self, template: &LogLine, since: Option<Timestamp>) -> Result<(), String> {
         let name = self.name();
         if self.session.plan.input.as_ref() == Some(name) {
-            output::tell(format!("{name} was started without this command, and gets no input from it"));
+            output::eprint(format!("{name} was started without this command, and gets no input from it"));
         }
-        let target = Some(blank.task.to_string());
+        let target = Some(template.task.to_string());
         let query = LogQuery { target, container: Some(name.clone()), follow: true, since, ..LogQuery::default() };
         let unreadable = |error: &dyn ToString| format!("cannot read the output of {name}: {}", error.to_string());
         let lost = |error: ClientError| unreadable(&error);
-        let (mut lines, mut size, mut is_changed) = (self.session.client.logs(query).await.map_err(lost)?, 0, false);
+        let mut lines = self.session.client.logs(query).await.map_err(lost)?;
+        let mut size = 0;
+        let mut is_changed = false;
         while let Some(line) = lines.try_next().await.map_err(lost)? {
             if let Some(error) = &line.error {
                 return Err(unreadable(error));
             }
-            size += line.text.len() + LOG_OVERHEAD;
+            size += line.text.len() + LOG_LINE_OVERHEAD;
             is_changed |=
                 str::from_utf8(line.text.exact()).is_ok_and(|text| text.contains(char::REPLACEMENT_CHARACTER));
-            self.backlog.push(vec![line]);
-            self.backlog.below(relay::READ_AHEAD).await;
+            self.queue.push(vec![line]);
+            self.queue.wait_until_below(relay::READ_AHEAD).await;
         }
         let mut options = self.definition.log_configuration.iter().flat_map(|logs| logs.options.keys());
         let has_own_limit =
             options.any(|key| ["max-size", "max-buffer-size", "cache-max-size"].contains(&key.as_str()));
-        if size < SMALL_LOG && !is_changed && !has_own_limit {
+        if size < SMALL_LOG_BYTES && !is_changed && !has_own_limit {
             return Ok(());
         }
         Err(format!(
@@ -249,7 +273,7 @@ impl Container {
     }
 }
 
-/// Whether the container has been started more often than this.
+/// Whether the container has been started more than `runs` times.
 fn has_started(container: &ContainerStatus, runs: u32) -> bool {
     let is_past_start = matches!(container.state, State::Running | State::Stopping | State::Stopped);
     container.runtime_id.is_some() && container.restarts.saturating_add(is_past_start.into()) > runs

@@ -1,10 +1,10 @@
-//! The input and output of an attached `run`.
+//! Relays the input and output of an attached `run`.
 //!
-//! The agent holds each start of a container until this client has attached to it. The connections are to Docker
-//! itself, so they outlast the agent, and what they carry has not passed through a log driver.
+//! The agent delays each start of a container until this client has attached to it. The client connects to Docker
+//! itself, so its connections outlast the agent, and the output does not pass through a log driver.
 
-mod backlog;
 mod container;
+mod output_queue;
 mod plan;
 mod relay;
 
@@ -15,8 +15,8 @@ use futures::future::join_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use self::backlog::Backlog;
 use self::container::Container;
+use self::output_queue::OutputQueue;
 pub use self::plan::{Flags, Plan};
 use crate::adapters::docker::Docker;
 use crate::cli::failure::{Exit, Failure, Outcome};
@@ -27,10 +27,10 @@ use crate::model::{ContainerStatus, State, TaskStatus};
 use crate::ports::runtime::Attach;
 use crate::spec::Name;
 
-/// The task as the agent last showed it.
+/// The task's latest status from the agent.
 type Statuses = watch::Receiver<Option<TaskStatus>>;
 
-/// What the containers of one task have in common.
+/// The state that the attachments to one task's containers share.
 pub struct Session {
     plan: Plan,
     client: Client,
@@ -46,43 +46,52 @@ impl Session {
         Arc::new(Session { plan, client, docker, statuses, attached: AtomicUsize::new(0) })
     }
 
+    /// Whether any container is attached now.
     pub fn is_attached(&self) -> bool {
         self.attached.load(Ordering::Relaxed) > 0
     }
 
-    /// Ends when the task has ended and its output is written. It fails if anything can have been lost.
+    /// Relays until the task has ended and its output is written. Fails if any input or output may have been lost.
     pub async fn relay(self: &Arc<Session>) -> Outcome {
-        let (backlog, printed) = Backlog::start(self.plan.style);
-        // Each has a task of its own, because this thread can be held up in writing to the terminal.
-        let containers =
-            self.plan.shown.iter().map(|definition| {
-                tokio::spawn(Container::new(self.clone(), definition.clone(), backlog.clone()).attend())
-            });
+        let (queue, printed) = OutputQueue::start(self.plan.style);
+        // Each container gets a tokio task, because this thread can block in writing to the terminal.
+        let containers = self
+            .plan
+            .shown
+            .iter()
+            .map(|definition| tokio::spawn(Container::new(self.clone(), definition.clone(), queue.clone()).run()));
         let containers = join_all(containers);
-        drop(backlog);
+        // The writer ends only when every clone of the queue is gone.
+        drop(queue);
         let all = async { (containers.await, printed.await) };
         let (losses, printed) = tokio::select! {
             all = all => all,
-            Err(failure) = self.lend_terminal() => return Err(failure),
+            Err(failure) = self.share_terminal() => return Err(failure),
         };
-        let mut messages: Vec<_> =
-            losses.into_iter().flat_map(|it| it.unwrap_or_else(|bug| vec![bug.to_string()])).collect();
-        messages.extend(printed.err().map(|error| format!("cannot write the task's output: {error}")));
-        if messages.is_empty() { Ok(()) } else { Err(Failure { exit: Exit::NotTheTask, messages }) }
+        let mut messages = Vec::new();
+        for result in losses {
+            messages.extend(result.unwrap_or_else(|panic| vec![panic.to_string()]));
+        }
+        if let Err(error) = printed {
+            messages.push(format!("cannot write the task's output: {error}"));
+        }
+        if messages.is_empty() { Ok(()) } else { Err(Failure { exit: Exit::OwnFailure, messages }) }
     }
 
-    /// Until the container runs the terminal is left as it is, so that Ctrl-C works during a pull.
-    async fn lend_terminal(&self) -> Outcome {
+    /// Keeps the container's terminal the size of the user's. Raw mode begins only once the container runs, so that
+    /// Ctrl-C works during a pull.
+    async fn share_terminal(&self) -> Outcome {
         let Some(name) = &self.plan.terminal else { return Ok(()) };
-        let (mut statuses, mut resized) = (self.statuses.clone(), signal(SignalKind::window_change())?);
-        let mut raw = None;
+        let mut statuses = self.statuses.clone();
+        let mut resized = signal(SignalKind::window_change())?;
+        let mut raw_mode = None;
         loop {
-            let running = find(&statuses.borrow_and_update(), name).filter(|it| it.state == State::Running).cloned();
-            if let Some(id) = running.and_then(|container| container.runtime_id) {
-                if raw.is_none() && self.plan.input.as_ref() == Some(name) {
-                    raw = Some(RawMode::enter()?);
+            let container = find_container(&statuses.borrow_and_update(), name).cloned();
+            if let Some(ContainerStatus { state: State::Running, runtime_id: Some(id), .. }) = container {
+                if raw_mode.is_none() && self.plan.input.as_ref() == Some(name) {
+                    raw_mode = Some(RawMode::enter()?);
                 }
-                // It fails for a container that has just exited, which is no matter.
+                // An error is ignored, because the container may have just exited.
                 let _ = self.docker.resize(&id, terminal::size()).await;
             }
             tokio::select! {
@@ -93,6 +102,6 @@ impl Session {
     }
 }
 
-fn find<'a>(task: &'a Option<TaskStatus>, name: &Name) -> Option<&'a ContainerStatus> {
+fn find_container<'a>(task: &'a Option<TaskStatus>, name: &Name) -> Option<&'a ContainerStatus> {
     task.as_ref()?.containers.iter().find(|container| container.name == *name)
 }

@@ -1,8 +1,9 @@
-//! Reads an attached container's output no faster than it is written, and loses none at its exit.
+//! Reads an attached container's output no faster than it is written, and loses none at the container's exit.
 //!
-//! A slow reader holds the container up. But once its process has exited, Docker waits only two seconds for the last
-//! of the output, and then drops it without a word. So while the reader is behind, Docker is asked whether the container
-//! still runs, and whenever it does not say so at once, all that it can be holding is read ahead.
+//! A slow reader blocks the container. But once the container's process has exited, Docker waits only two seconds for
+//! the rest of the output to be read, and then drops it silently. So while the reader is behind, this module keeps
+//! asking Docker whether the container still runs. Unless Docker says yes at once, it reads ahead all that Docker can
+//! be holding.
 
 use std::collections::VecDeque;
 use std::pin::pin;
@@ -13,46 +14,48 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use tokio::time::{sleep, timeout};
 
-use super::backlog::Backlog;
+use super::output_queue::OutputQueue;
 use crate::base::clock::Timestamp;
 use crate::model::RuntimeId;
 use crate::ports::runtime;
 use crate::ports::runtime::{Attach, RuntimeError, Status, Stream};
 
-/// How far the reader may be behind before the container is held up.
+/// How many bytes the reader may be behind before the container is blocked.
 pub const READ_AHEAD: usize = 1 << 20;
-/// More than Docker and its pipes hold of both streams together.
-const HELD_BY_DOCKER: usize = 6 << 20;
-/// The backlog grows beyond this for nothing, not even a Docker that is always slow to answer.
-const BACKLOG_MAX: usize = 1 << 30;
-/// Docker answers nothing about a container while it handles its exit. These two add up to well under [`EXIT_GRACE`].
+/// An upper bound on the bytes that Docker and its pipes hold of both streams together.
+const DOCKER_HOLDS_MAX: usize = 6 << 20;
+/// The queue never grows beyond this, even if Docker is always slow to answer.
+const QUEUE_MAX: usize = 1 << 30;
+/// Docker does not answer about a container while it handles that container's exit, so a timeout may mean an exit. The
+/// interval and the timeout add up to well under [`EXIT_GRACE`].
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
-const CHECK_PATIENCE: Duration = Duration::from_millis(400);
+const CHECK_TIMEOUT: Duration = Duration::from_millis(400);
 /// How long after an exit Docker goes on copying.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
-/// Docker's copying is held up only while it has this much that we have not read.
+/// Docker's copying blocks only while it holds this many unread bytes.
 const DOCKER_BUFFER: usize = 1_000_000;
 
-/// How an attachment has ended.
+/// How the reading of an attachment went.
 #[derive(Default)]
-pub struct Ended {
+pub struct Summary {
     pub error: Option<RuntimeError>,
     /// When the last [`DOCKER_BUFFER`] bytes arrived, and how many each time.
     arrivals: VecDeque<(Timestamp, usize)>,
     bytes: usize,
 }
 
-impl Ended {
+impl Summary {
+    /// Whether no output has arrived.
     pub fn is_empty(&self) -> bool {
         self.bytes == 0
     }
 
-    /// Whether Docker was still held up when it stopped copying, as when this process was suspended.
+    /// Whether Docker was still blocked when it stopped copying, as happens if this process is suspended.
     pub fn was_too_late_for(&self, exit: Timestamp) -> bool {
         self.bytes >= DOCKER_BUFFER && self.arrivals.front().is_some_and(|(at, _)| at.since(exit) >= EXIT_GRACE)
     }
 
-    fn arrived(&mut self, now: Timestamp, bytes: usize) {
+    fn record_arrival(&mut self, now: Timestamp, bytes: usize) {
         self.bytes += bytes;
         match self.arrivals.back_mut() {
             // Small arrivals are counted together, at the later time.
@@ -65,44 +68,49 @@ impl Ended {
     }
 }
 
-/// `deliver` adds to the backlog. `never_runs` ends the wait for a container that has printed nothing.
-pub async fn output(
-    (docker, id): (&dyn Attach, &RuntimeId),
+/// Reads the output until it ends, and passes it to `deliver`, which adds it to the queue. If `never_starts` completes
+/// before any output has arrived, that ends the reading too.
+pub async fn read_output(
+    docker: &dyn Attach,
+    id: &RuntimeId,
     mut chunks: BoxStream<'static, runtime::Result<(Stream, Bytes)>>,
-    backlog: &Backlog,
+    queue: &OutputQueue,
     mut deliver: impl FnMut(Stream, Bytes),
-    never_runs: impl Future<Output = ()>,
-) -> Ended {
-    let (mut ended, mut allowance) = (Ended::default(), 0_usize);
-    let (mut checks, mut never_runs) = (checks(docker, id), pin!(never_runs));
+    never_starts: impl Future<Output = ()>,
+) -> Summary {
+    let mut summary = Summary::default();
+    // How many more bytes may be read ahead of a slow reader, because the container may have exited.
+    let mut allowance = 0_usize;
+    let mut checks = liveness_checks(docker, id);
+    let mut never_starts = pin!(never_starts);
     loop {
-        let is_behind = backlog.bytes() >= READ_AHEAD && (allowance == 0 || backlog.bytes() >= BACKLOG_MAX);
+        let is_behind = queue.bytes() >= READ_AHEAD && (allowance == 0 || queue.bytes() >= QUEUE_MAX);
         tokio::select! {
             biased;
             chunk = chunks.next(), if !is_behind => match chunk {
                 Some(Ok((stream, bytes))) => {
                     allowance = allowance.saturating_sub(bytes.len());
-                    ended.arrived(Timestamp(SystemTime::now()), bytes.len());
+                    summary.record_arrival(Timestamp(SystemTime::now()), bytes.len());
                     deliver(stream, bytes);
                 }
-                Some(Err(error)) => return Ended { error: Some(error), ..ended },
-                None => return ended,
+                Some(Err(error)) => return Summary { error: Some(error), ..summary },
+                None => return summary,
             },
-            () = backlog.below(READ_AHEAD), if is_behind => {}
-            Some(runs) = checks.next(), if is_behind => allowance = if runs { 0 } else { HELD_BY_DOCKER },
-            () = &mut never_runs, if ended.is_empty() => return ended,
+            () = queue.wait_until_below(READ_AHEAD), if is_behind => {}
+            Some(is_alive) = checks.next(), if is_behind => allowance = if is_alive { 0 } else { DOCKER_HOLDS_MAX },
+            () = &mut never_starts, if summary.is_empty() => return summary,
         }
     }
 }
 
-/// Says again and again whether the container is known not to have exited.
-fn checks<'a>(docker: &'a dyn Attach, id: &'a RuntimeId) -> BoxStream<'a, bool> {
+/// Keeps asking Docker about the container, and yields whether the container is known not to have exited.
+fn liveness_checks<'a>(docker: &'a dyn Attach, id: &'a RuntimeId) -> BoxStream<'a, bool> {
     let ask = move |()| {
         let is_alive = |status| matches!(status, Ok(Some(Status::Running(_) | Status::Created { .. })));
         let answer = docker.status(id).map(is_alive).shared();
-        let prompt = timeout(CHECK_PATIENCE, answer.clone()).map(|answer| answer.unwrap_or(false));
+        let in_time = timeout(CHECK_TIMEOUT, answer.clone()).map(|answer| answer.unwrap_or(false));
         // A late answer is waited for, so that a hung Docker is not asked over and over.
-        prompt.into_stream().chain(answer.into_stream())
+        in_time.into_stream().chain(answer.into_stream())
     };
     stream::repeat(CHECK_INTERVAL).then(sleep).flat_map(ask).boxed()
 }
@@ -116,10 +124,14 @@ mod tests {
     fn output_is_in_doubt_only_if_a_full_buffer_was_read_after_dockers_grace() {
         let at = |ms| Now::at_ms(ms).wall;
         let is_in_doubt = |late_bytes: usize| {
-            let mut ended = Ended::default();
-            (0..300).for_each(|_| ended.arrived(at(1_000), 10_000));
-            (0..late_bytes / 100).for_each(|_| ended.arrived(at(9_000), 100));
-            [5_000, 8_000].map(|exit| ended.was_too_late_for(at(exit)))
+            let mut summary = Summary::default();
+            for _ in 0..300 {
+                summary.record_arrival(at(1_000), 10_000);
+            }
+            for _ in 0..late_bytes / 100 {
+                summary.record_arrival(at(9_000), 100);
+            }
+            [5_000, 8_000].map(|exit| summary.was_too_late_for(at(exit)))
         };
         assert_eq!([is_in_doubt(900_000), is_in_doubt(1_000_000)], [[false, false], [true, false]]);
     }

@@ -1,5 +1,9 @@
 //! Applies the stacks directory when the agent starts.
 
+#[cfg(test)]
+#[cfg(feature = "sim")]
+mod tests;
+
 use std::path::Path;
 
 use crate::engine::EngineHandle;
