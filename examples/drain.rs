@@ -5,5 +5,7 @@ use longshore::sim::{Failure, Scenario};
 fn main() -> Result<(), Failure> {
     let report = Scenario::drain().run();
     print!("{}", report.timeline());
-    report.verdict().inspect(|()| println!("Every promise was kept."))
+    report.verdict()?;
+    println!("Every promise was kept.");
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use longshore::sim::{Scenario, TraceFormat, explore};
+use longshore::sim::{Report, Scenario, TraceFormat, explore};
 
 #[derive(Parser)]
 struct Args {
@@ -17,8 +17,11 @@ struct Args {
     /// Crash at every effect of each standard workload instead
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     sweep: bool,
+    /// Print the fingerprint of each standard workload and of each seed instead
+    #[arg(long, conflicts_with = "sweep")]
+    fingerprints: bool,
     /// Replay one scenario, and print its timeline
-    #[arg(long, conflicts_with_all = ["seeds", "from", "sweep"])]
+    #[arg(long, conflicts_with_all = ["seeds", "from", "sweep", "fingerprints"])]
     seed: Option<Scenario>,
     /// Add every call, commit and message to the timeline
     #[arg(long, requires = "seed")]
@@ -30,20 +33,48 @@ struct Args {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    let (text, has_failed) = match &args.seed {
-        Some(scenario) => {
-            let report = scenario.run();
-            let timeline = || if args.verbose { report.journal() } else { report.timeline() };
-            let text = args.trace.map_or_else(timeline, |format| report.trace(format));
-            (text, report.verdict().inspect_err(|failure| eprintln!("{failure}")).is_err())
-        }
-        None => {
-            let seeds = args.from..args.from.saturating_add(args.seeds);
-            let found = if args.sweep { explore(Scenario::sweep()) } else { explore(seeds.map(Scenario::from_seed)) };
-            (format!("{found}\n"), !found.failures().is_empty())
-        }
+    let seeds = (args.from..args.from.saturating_add(args.seeds)).map(Scenario::from_seed);
+    let has_passed = if let Some(scenario) = &args.seed {
+        replay(scenario, &args)
+    } else if args.fingerprints {
+        print_fingerprints(Scenario::standard().into_iter().chain(seeds))
+    } else {
+        let found = if args.sweep { explore(Scenario::sweep()) } else { explore(seeds) };
+        print(&format!("{found}\n"));
+        found.failures().is_empty()
     };
-    // Whoever reads it may stop early, as `head` does.
+    if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn replay(scenario: &Scenario, args: &Args) -> bool {
+    let report = scenario.run();
+    print(&match args.trace {
+        Some(format) => report.trace(format),
+        None if args.verbose => report.journal(),
+        None => report.timeline(),
+    });
+    has_passed(&report)
+}
+
+/// Comparing this output between two commits shows whether a change has altered behaviour.
+fn print_fingerprints(scenarios: impl Iterator<Item = Scenario>) -> bool {
+    let mut all_passed = true;
+    for scenario in scenarios {
+        let report = scenario.run();
+        print(&format!("{} {}\n", scenario.name(), report.fingerprint()));
+        all_passed &= has_passed(&report);
+    }
+    all_passed
+}
+
+/// Prints the failure, if there is one.
+fn has_passed(report: &Report) -> bool {
+    let Err(failure) = report.verdict() else { return true };
+    eprintln!("{failure}");
+    false
+}
+
+/// Unlike `print!`, this does not panic if the reader has stopped early, as `head` does.
+fn print(text: &str) {
     let _ = io::stdout().write_all(text.as_bytes());
-    ExitCode::from(u8::from(has_failed))
 }

@@ -1,4 +1,4 @@
-//! Runs many scenarios, on every core.
+//! Runs many scenarios on every core, and sums up what came of them.
 
 use std::collections::BTreeMap;
 use std::num::NonZero;
@@ -8,30 +8,37 @@ use std::{fmt, thread};
 
 use strum::VariantArray;
 
+use super::check::{Check, Counts};
 use super::fault::{Crash, Fault};
 use super::journal::Entry;
 use super::report::{Failure, Report};
+use super::run;
 use super::scenarios::Scenario;
-use super::{run, scenarios};
 
-/// What many scenarios came to. It prints as a summary.
+const FAILURES_SHOWN: usize = 20;
+
+/// What many scenarios came to. It prints how often each check ran, how often each fault happened, and the failures.
 #[derive(Default)]
 pub struct Exploration {
     runs: u64,
     simulated: Duration,
-    /// How often each kind of fault went off.
+    /// How often each check was evaluated, which is whenever it applied and no exemption covered it.
+    pub(super) checks: Counts,
+    /// How often each kind of fault happened.
     pub(super) faults: BTreeMap<String, u64>,
     failures: Vec<Failure>,
 }
 
-/// Runs them all, whatever fails.
+/// Runs all the scenarios, even if some fail.
 pub fn explore(scenarios: impl IntoIterator<Item = Scenario, IntoIter: Send>) -> Exploration {
-    let (scenarios, exploration) = (Mutex::new(scenarios.into_iter()), Mutex::new(Exploration::default()));
+    let scenarios = Mutex::new(scenarios.into_iter());
+    let exploration = Mutex::new(Exploration::default());
     let next = || scenarios.lock().unwrap_or_else(PoisonError::into_inner).next();
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
             scope.spawn(|| {
-                for report in std::iter::from_fn(next).map(|scenario| scenario.run()) {
+                while let Some(scenario) = next() {
+                    let report = scenario.run();
                     exploration.lock().unwrap_or_else(PoisonError::into_inner).add(&report);
                 }
             });
@@ -40,8 +47,24 @@ pub fn explore(scenarios: impl IntoIterator<Item = Scenario, IntoIter: Send>) ->
     exploration.into_inner().unwrap_or_else(PoisonError::into_inner)
 }
 
+impl Scenario {
+    /// Every standard workload, once for each way of crashing at each of its effects.
+    pub fn sweep() -> Vec<Scenario> {
+        Scenario::standard().iter().flat_map(Scenario::with_every_crash).collect()
+    }
+
+    /// Plays this scenario to count its effects, and returns one copy for each way of crashing at each of them.
+    pub(super) fn with_every_crash(&self) -> Vec<Scenario> {
+        let mut scenarios = Vec::new();
+        for effect in 0..run::play(self).effects {
+            scenarios.extend(Crash::VARIANTS.iter().map(|crash| self.with_crash(effect, *crash)));
+        }
+        scenarios
+    }
+}
+
 impl Exploration {
-    /// In no particular order.
+    /// The failures, in no particular order.
     pub fn failures(&self) -> &[Failure] {
         &self.failures
     }
@@ -50,11 +73,14 @@ impl Exploration {
         self.runs += 1;
         self.simulated += report.journal.last().map(|line| line.at).unwrap_or_default();
         self.failures.extend(report.verdict().err());
+        for (check, count) in &report.checks {
+            *self.checks.entry(*check).or_default() += count;
+        }
         for line in &report.journal {
             let kind = match &line.entry {
                 Entry::Fault(Fault::Crash(crash)) => crash.to_string(),
                 Entry::Fault(fault) => <&str>::from(fault).to_owned(),
-                Entry::Event(fate) => format!("event-{fate}"),
+                Entry::Event(fault) => format!("event-{fault}"),
                 _ => continue,
             };
             *self.faults.entry(kind).or_default() += 1;
@@ -64,23 +90,18 @@ impl Exploration {
 
 impl fmt::Display for Exploration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 20;
-        self.faults.iter().try_for_each(|(kind, count)| writeln!(f, "{count:>9} × {kind}"))?;
-        self.failures.iter().take(SHOWN).try_for_each(|failure| writeln!(f, "{failure}"))?;
+        writeln!(f, "Checks:")?;
+        for check in Check::VARIANTS {
+            writeln!(f, "{:>9} × {check}", self.checks.get(check).unwrap_or(&0))?;
+        }
+        writeln!(f, "Faults:")?;
+        for (kind, count) in &self.faults {
+            writeln!(f, "{count:>9} × {kind}")?;
+        }
+        for failure in self.failures.iter().take(FAILURES_SHOWN) {
+            writeln!(f, "{failure}")?;
+        }
         let hours = self.simulated.as_secs() / 3_600;
         write!(f, "{} runs, {hours} simulated hours, {} failed", self.runs, self.failures.len())
-    }
-}
-
-impl Scenario {
-    /// Every standard workload, once for each way of crashing at each of its effects.
-    pub fn sweep() -> Vec<Scenario> {
-        let crashes = |workload: Scenario| {
-            let effects = 0..run::play(&workload).effects;
-            effects
-                .flat_map(|effect| Crash::VARIANTS.iter().map(move |crash| (effect, *crash)))
-                .map(move |crash| workload.with_crash(crash))
-        };
-        scenarios::workloads().into_iter().flat_map(crashes).collect()
     }
 }

@@ -1,48 +1,51 @@
-//! What can go wrong, and how each is brought about.
+//! The kinds of fault that a simulation can inject. `world::inject` brings them about.
 
 use std::fmt;
 use std::time::Duration;
 
-/// A fault that lies in wait for one effect: a call on Docker, or a commit.
+/// A way to interrupt the agent at one effect, which is a commit or a call to the outside world.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Crash {
     KillBefore,
-    /// A commit is cut short. A call is slow, and lands when the next agent is at work.
+    /// The kill cuts a commit short. A call is delayed, so that it takes effect while the next agent is at work.
     KillDuring,
-    /// It has taken effect, and its answer has not arrived.
+    /// The kill comes after the effect, and before its answer.
     KillAfter,
     PanicBefore,
     PanicAfter,
-    /// In a commit, or just after a call.
+    /// The power fails in the middle of a commit, or just after a call.
     PowerLoss,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Fault {
-    /// For the next effect.
+    /// Interrupts the next effect.
     Crash(Crash),
     KillAgent,
     Reboot,
     DockerDown(Duration),
     DockerHung(Duration),
     DockerSlow(Duration),
-    /// With or without its containers surviving.
+    /// Docker restarts. With live-restore, its containers keep running.
     DockerRestart {
         live_restore: bool,
     },
     /// Events are lost, late or repeated.
     GarbledEvents(Duration),
+    /// Docker's calls on one container hang, and the container does not exit by itself.
     Freeze(Target, Duration),
     KillContainer(Target),
     RemoveContainer(Target),
+    /// A container begins to fail its health check.
     Sicken(Target),
+    /// A CSI driver accepts calls, and answers none.
     HangDriver,
     Disk(DiskSpace, Duration),
-    /// The store is lost with the agent, and `store repair` is run before the next.
+    /// The agent dies and its store is lost. `store repair` is run before the next agent starts.
     LoseStore,
-    /// By so many hours.
+    /// The wall clock jumps by this many hours.
     ClockJump(i32),
 }
 
@@ -81,6 +84,7 @@ impl fmt::Display for Fault {
     }
 }
 
+/// The state of the disk under the store.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum DiskSpace {
     #[default]
@@ -89,6 +93,6 @@ pub enum DiskSpace {
     Reserve,
     /// Writes fail.
     None,
-    /// Writes seem to work, and then the last sync of each commit fails: it may or may not have taken effect.
+    /// Writes seem to work, but the last sync of each commit fails, so the commit may or may not have taken effect.
     Unsure,
 }

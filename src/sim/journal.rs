@@ -6,64 +6,77 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::fault::Fault;
-use super::program::DATA;
+use super::program::DATA_PATH;
 use super::script::Request;
 use crate::actor::TraceEntry;
 use crate::base::text::listed;
 use crate::model::{Assignment, Kind, RunId, RuntimeId, Snapshot, TaskId};
 use crate::ports::csi::{Call, CsiError, Rpc};
 use crate::ports::store::Write;
-use crate::spec::ContainerDefinition;
+use crate::spec::{ContainerDefinition, Name};
 
+#[derive(Clone)]
 pub struct Line {
-    /// Since the simulation began.
+    /// The time since the simulation began.
     pub at: Duration,
     pub entry: Entry,
 }
 
+#[derive(Clone)]
 pub enum Entry {
+    /// The client sends a request.
     Asked(Request),
-    /// To the last request.
+    /// The client gets the answer to its last request.
     Answered(Answer),
     /// The script waited for something that never came.
     GaveUp(String),
-    Fault(Fault),
-    /// A fault that lasts is over.
-    Healed(Fault),
-    /// The status shows a drain that has neither ended nor said what it is stuck on.
+    /// The status shows a drain that has neither ended nor said what blocks it.
     StillDraining,
+
+    Fault(Fault),
+    /// A fault with a duration is over.
+    Healed(Fault),
+    /// A fault has hit one of Docker's events.
+    Event(EventFault),
+
     AgentStarted,
     AgentDied,
     /// The agent could not start, or its engine ended.
     AgentFailed(String),
     Rebooted,
-    /// By the agent, on Docker.
-    Called(DockerCall, Option<Arc<ContainerRef>>),
+    /// An actor has handled a message.
+    Message(TraceEntry),
     Committed(Vec<Write>, Durability),
-    Happened(Arc<ContainerRef>, Transition),
-    /// A driver's socket folder is made, or removed.
-    Plugged(RunId),
-    Unplugged(RunId),
+
+    /// The agent makes a call on Docker.
+    Called(DockerCall, Option<Arc<ContainerInfo>>),
+    /// Something happens to a container, whether or not the agent learns of it.
+    Happened(Arc<ContainerInfo>, Transition),
+
+    /// The agent makes the folder in which a CSI driver's run will listen.
+    SocketDirMade(RunId),
+    SocketDirRemoved(RunId),
     /// A driver has answered that it is ready.
     Probed(RunId),
     CsiCalled(RunId, Arc<Call>),
     CsiAnswered(Arc<Call>, Result<(), CsiError>),
     MountDied(PathBuf),
     /// The agent removes a staging folder or a target.
-    Cleared(PathBuf),
-    /// The agent begins to attach a run, or to release it.
+    PathRemoved(PathBuf),
+
+    /// The agent begins to attach a run to the network, through the pause container with this id.
     Attaching(RunId, RuntimeId),
+    /// The agent begins to release a run's resources.
     Releasing(RunId),
     Taken(RunId, Resource),
     Freed(RunId, Resource),
-    /// What became of one of Docker's events.
-    Event(EventFate),
-    Message(TraceEntry),
-    /// The script is done, every fault has healed, and the host has had its time. With the status, and the size of the
-    /// store's file.
+
+    /// The script is done, every fault has healed, and the host has had time to converge. The entry holds the status,
+    /// and the size of the store's file.
     Settled(Option<Arc<Snapshot>>, usize),
 }
 
+/// Something of the host that a run can hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Resource {
     #[strum(to_string = "its cgroup")]
@@ -74,7 +87,7 @@ pub enum Resource {
     Interface,
 }
 
-/// Whether a commit is on disk.
+/// Whether a commit is on disk. Fingerprints include the names of these variants.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Durability {
     Sure,
@@ -86,10 +99,10 @@ pub enum Durability {
 pub enum Answer {
     Done,
     Started(TaskId),
-    /// It goes ahead, but could not be stored.
+    /// The request goes ahead, but could not be stored.
     NotDurable,
     Refused(String),
-    /// The agent died first.
+    /// The agent died before it answered.
     Lost,
 }
 
@@ -100,97 +113,136 @@ pub enum DockerCall {
     Create,
     Start,
     Inspect,
+    /// Runs a health check's command in the container.
     Probe,
     Stop,
     Kill,
     Remove,
-    Sweep,
+    /// Removes a task's volumes or the host's network.
+    #[strum(to_string = "sweep")]
+    CleanUp,
     List,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum EventFate {
+pub enum EventFault {
     Lost,
     Late,
     Repeated,
 }
 
 /// A container, as the agent described it to Docker.
-#[derive(Debug)]
-pub struct ContainerRef {
+#[derive(Clone, Debug)]
+pub struct ContainerInfo {
     pub assignment: Assignment,
+    /// Its position in the task. The pause container comes after those of the definition.
     pub index: usize,
-    /// `None` in the call that creates it.
+    /// Docker's id, which is `None` in the call that creates the container.
     pub id: Option<RuntimeId>,
 }
 
-impl ContainerRef {
+impl ContainerInfo {
     pub fn run(&self) -> &RunId {
         &self.assignment.run
+    }
+
+    /// The name of its workload, or the family of its one-off.
+    pub fn name(&self) -> &Name {
+        &self.assignment.name
     }
 
     pub fn definition(&self) -> &ContainerDefinition {
         self.assignment.task.member(self.index)
     }
 
-    pub fn is_pause(&self) -> bool {
-        self.index == self.assignment.task.containers.len()
+    pub fn replica(&self) -> Option<u32> {
+        self.assignment.workload_ref.as_ref().map(|workload| workload.replica)
     }
 
-    pub fn writes_data(&self) -> bool {
-        self.assignment.task.host_paths().any(|path| path == DATA) && !self.definition().mount_points.is_empty()
+    /// What its workload lists in `needs` or `after`.
+    pub fn named_needs(&self) -> &[Name] {
+        self.assignment.workload_ref.as_ref().map_or(&[], |workload| &workload.needs)
+    }
+
+    pub fn is_pause(&self) -> bool {
+        self.index == self.assignment.task.containers.len()
     }
 
     pub fn is_daemon(&self) -> bool {
         self.assignment.kind == Kind::Daemon
     }
+
+    /// Whether it mounts [`DATA_PATH`].
+    pub fn writes_data(&self) -> bool {
+        self.assignment.task.host_paths().any(|path| path == DATA_PATH) && !self.definition().mount_points.is_empty()
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// A change in the state of a container.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 pub enum Transition {
+    #[strum(to_string = "is created")]
     Created,
+    #[strum(to_string = "starts")]
     Started,
+    #[strum(to_string = "fails to start")]
     FailedToStart,
-    /// Its caller has died.
+    /// Docker has cancelled the start, because its caller has died.
+    #[strum(to_string = "has its start cancelled")]
     StartCancelled,
-    /// A client has attached to it.
+    /// A client has attached to the container's streams.
+    #[strum(to_string = "is attached to")]
     Attached,
-    /// It has run for long enough to pass its health check, or has none.
+    /// The program has run for long enough to pass its health check, or has none.
+    #[strum(to_string = "is healthy")]
     Serving,
+    #[strum(to_string = "is unhealthy")]
     Unhealthy,
+    #[strum(to_string = "gets SIGTERM")]
     Signalled,
+    #[strum(to_string = "exits with {0}")]
     Exited(i32),
+    #[strum(to_string = "is removed")]
     Removed,
+    /// Docker's calls on the container hang from here on.
+    #[strum(to_string = "is frozen")]
+    Frozen,
+    #[strum(to_string = "is thawed")]
+    Thawed,
 }
 
-impl fmt::Display for ContainerRef {
+impl fmt::Display for ContainerInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Assignment { kind, name, run, task, .. } = &self.assignment;
         match kind {
             Kind::Daemon => write!(f, "daemon {name} (attempt {})", run.attempt)?,
             Kind::Service | Kind::Job | Kind::Task => write!(f, "{kind} {name} ({:.4})", run.task)?,
         }
-        if task.members().count() > 1 { write!(f, ", container {}", self.definition().name) } else { Ok(()) }
+        if task.members().count() > 1 {
+            write!(f, ", container {}", self.definition().name)?;
+        }
+        Ok(())
     }
 }
 
 impl Entry {
-    /// Whether it belongs in the timeline, which leaves out how the agent works and shows what comes of it.
+    /// Whether the entry belongs in the timeline, which shows what comes of the agent's work and not how it works.
     pub fn is_in_timeline(&self) -> bool {
         match self {
             Entry::Called(..) | Entry::Committed(..) | Entry::Message(_) | Entry::Answered(Answer::Done) => false,
-            Entry::StillDraining | Entry::Probed(_) | Entry::CsiCalled(..) | Entry::Cleared(_) => false,
+            Entry::StillDraining | Entry::Probed(_) | Entry::CsiCalled(..) | Entry::PathRemoved(_) => false,
             Entry::Attaching(..) | Entry::Releasing(_) => false,
             Entry::CsiAnswered(call, _) => !matches!(call.rpc, Rpc::Describe(_)),
-            Entry::Happened(subject, Transition::Serving) => {
-                subject.definition().health_check.is_some() || subject.assignment.driver.is_some()
+            Entry::Happened(container, Transition::Serving) => {
+                container.definition().health_check.is_some() || container.assignment.driver.is_some()
             }
             _ => true,
         }
     }
 
-    /// Whether the host is still on the move. Listing it and probing its drivers is all that an idle agent does.
+    /// Whether the entry shows that the host is not idle. An idle agent only lists the containers and probes its
+    /// drivers.
     pub fn is_activity(&self) -> bool {
         !matches!(self, Entry::Called(DockerCall::List, _) | Entry::Probed(_) | Entry::Message(_) | Entry::Settled(..))
     }
@@ -213,25 +265,25 @@ impl fmt::Display for Line {
             Entry::AgentDied => ("agent", "is dead".to_owned()),
             Entry::AgentFailed(why) => ("agent", format!("fails: {why}")),
             Entry::Rebooted => ("host", "boots again".to_owned()),
-            Entry::Called(verb, None) => ("call", verb.to_string()),
-            Entry::Called(verb, Some(subject)) => ("call", format!("{verb} {subject}")),
+            Entry::Called(call, None) => ("call", call.to_string()),
+            Entry::Called(call, Some(container)) => ("call", format!("{call} {container}")),
             Entry::Committed(writes, outcome) => {
                 ("commit", format!("{} ({outcome:?})", listed(writes.iter().map(|write| &write.key))))
             }
-            Entry::Happened(subject, transition) => ("docker", format!("{subject} {}", said(*transition))),
-            Entry::Plugged(run) => ("agent", format!("makes the socket folder of attempt {}", run.attempt)),
-            Entry::Unplugged(run) => ("agent", format!("removes the socket folder of attempt {}", run.attempt)),
+            Entry::Happened(container, transition) => ("docker", format!("{container} {transition}")),
+            Entry::SocketDirMade(run) => ("agent", format!("makes the socket folder of attempt {}", run.attempt)),
+            Entry::SocketDirRemoved(run) => ("agent", format!("removes the socket folder of attempt {}", run.attempt)),
             Entry::Probed(run) => ("csi", format!("{run} answers its probe")),
-            Entry::CsiCalled(run, call) => ("call", format!("{} on {run}", titled(call))),
-            Entry::CsiAnswered(call, Ok(())) => ("csi", titled(call)),
-            Entry::CsiAnswered(call, Err(error)) => ("csi", format!("{} fails: {error}", titled(call))),
+            Entry::CsiCalled(run, call) => ("call", format!("{} on {run}", describe(call))),
+            Entry::CsiAnswered(call, Ok(())) => ("csi", describe(call)),
+            Entry::CsiAnswered(call, Err(error)) => ("csi", format!("{} fails: {error}", describe(call))),
             Entry::MountDied(path) => ("host", format!("the mount at {} dies", path.display())),
-            Entry::Cleared(path) => ("call", format!("remove {}", path.display())),
+            Entry::PathRemoved(path) => ("call", format!("remove {}", path.display())),
             Entry::Attaching(run, _) => ("call", format!("attach {run}")),
             Entry::Releasing(run) => ("call", format!("release {run}")),
             Entry::Taken(run, resource) => ("host", format!("{run} gets {resource}")),
             Entry::Freed(run, resource) => ("host", format!("{run} no longer has {resource}")),
-            Entry::Event(fate) => ("FAULT", format!("an event is {fate}")),
+            Entry::Event(fault) => ("FAULT", format!("an event is {fault}")),
             Entry::Message(entry) => {
                 ("message", format!("{} -> {}: {} {}", entry.sender, entry.receiver, entry.kind, entry.detail))
             }
@@ -241,22 +293,7 @@ impl fmt::Display for Line {
     }
 }
 
-fn titled(call: &Call) -> String {
+/// The RPC, and the volume by its name in the stack.
+fn describe(call: &Call) -> String {
     format!("{} {}", <&str>::from(&call.rpc), call.name.rsplit('-').next().unwrap_or_default())
-}
-
-fn said(transition: Transition) -> String {
-    match transition {
-        Transition::Created => "is created",
-        Transition::Started => "starts",
-        Transition::FailedToStart => "fails to start",
-        Transition::StartCancelled => "has its start cancelled",
-        Transition::Attached => "is attached to",
-        Transition::Serving => "is healthy",
-        Transition::Unhealthy => "is unhealthy",
-        Transition::Signalled => "gets SIGTERM",
-        Transition::Exited(code) => return format!("exits with {code}"),
-        Transition::Removed => "is removed",
-    }
-    .to_owned()
 }

@@ -1,14 +1,22 @@
 //! A deterministic simulator: the real actors and the real store, against a simulated Docker and disk, on paused time.
 //!
 //! ```text
-//!  client ─ requests ─► engine and workers ─ calls ─► life ─► simulated Docker, redb on a simulated disk
-//!    │                                                 │  ▲        │
-//!    └──────────────────► journal ◄────────────────────┘  faults ──┘
-//!                            └─► checker
+//!  script ─► client ─ requests ─► engine and actors ─ calls ─► world::ports ─► simulated Docker, CSI driver and disk
+//!              │                                                  │   ▲              │   ▲
+//!              │                                                  │   └─── faults ───┼───┘
+//!              └────────────────────► journal ◄───────────────────┴──────────────────┘
+//!                                        └─► check ─► report
 //! ```
 //!
 //! A [`Scenario`] is a script of requests and a plan of faults. Running it gives a [`Report`], whose verdict rests on
-//! the journal alone. One scenario always gives one report, byte for byte.
+//! the journal alone. One scenario always gives the same report, byte for byte.
+//!
+//! | To find | Look in |
+//! |---|---|
+//! | the standard workloads, and how a seed becomes a scenario | `scenarios/` |
+//! | how Docker, the CSI driver, the kernel and the disk behave, and how a fault is injected | `world/` |
+//! | what must hold of every run | `check/` |
+//! | a running engine for a unit test in another module | `testing.rs` |
 //!
 //! ```
 //! let report = longshore::sim::Scenario::from_seed(7).run();

@@ -1,4 +1,4 @@
-//! What runs in a simulated container, and definitions made of such containers.
+//! The programs that run in simulated containers, and builders for definitions that are made of them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,38 +12,48 @@ use crate::spec::{
     VolumeSource,
 };
 
-/// Every container has this in its environment, and no trace may show it.
-pub const SECRET: &str = "s3cr3t-canary";
-/// What every reference leads to. It belongs in CSI calls and in the creation of a container, and nowhere else.
+/// The value of an environment variable in every container. No trace may show it.
+pub const PRIVATE_VALUE: &str = "s3cr3t-canary";
+/// The value of every secret. It belongs in CSI calls and in the creation of a container, and nowhere else.
 pub const FETCHED_SECRET: &str = "k3y-canary";
-/// The daemon without which a container that uses the `fluentd` driver cannot start.
+/// The name of the one stack that scripts apply.
+pub const STACK: &str = "shop";
+/// The daemon without which a container that uses the `fluentd` log driver cannot start.
 pub const LOG_DAEMON: &str = "logs";
-
+/// An image whose name contains this cannot be pulled.
+pub const ABSENT_IMAGE: &str = "absent";
+/// A container with this entry point cannot start.
+pub const ABSENT_PROGRAM: &str = "/absent";
 /// The address of the host's one spare network interface.
 pub const MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
-/// The folder of the host that only one container may write to at a time.
-pub const DATA: &str = "/srv/data";
+/// The folder of the host to which only one container may write at a time.
+pub const DATA_PATH: &str = "/srv/data";
 
-/// All times are milliseconds.
+/// How the process in a container behaves. All times are in milliseconds.
+///
+/// A program travels as JSON in the container's variable `PROGRAM`, so fingerprints include the names of its fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Program {
-    /// When it exits by itself, and with which code.
+    /// When the program exits by itself, and with which code.
     pub exits: Option<(u64, i32)>,
-    /// How long after the stop signal it exits with 0. `None` ignores the signal.
+    /// How long after the stop signal the program exits with 0. With `None`, it ignores the signal.
     pub stops_in: Option<u64>,
     /// When its health check begins to pass.
     pub serves_after: u64,
-    /// So many of its first containers exit with 1 at once.
+    /// This many of the workload's first containers exit with 1 at once.
     pub fails_first: usize,
-    /// So many of its first containers never serve.
-    pub deaf_first: usize,
-    /// Changes nothing but the definition.
+    /// This many of the workload's first containers never serve.
+    #[serde(rename = "deaf_first")]
+    pub unresponsive_first: usize,
+    /// Changes the definition and the image's tag, but not the behaviour.
     pub version: u32,
-    /// In a one-off, whoever runs it asks to attach to it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// If this is set in a one-off, the client that runs the task asks to attach to the container.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<Client>,
 }
 
+/// What the client does after it has asked to attach.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Client {
     Attaches,
@@ -51,6 +61,7 @@ pub enum Client {
 }
 
 impl Program {
+    /// Runs until the stop signal, and exits `stops_in` milliseconds after it.
     pub fn server(stops_in: u64) -> Program {
         Program { stops_in: Some(stops_in), ..Program::default() }
     }
@@ -59,16 +70,18 @@ impl Program {
         Program::default()
     }
 
+    /// Exits with `code` after `takes` milliseconds.
     pub fn job(takes: u64, code: i32) -> Program {
         Program { exits: Some((takes, code)), ..Program::server(10) }
     }
 
+    /// The program of a container. One that names none, such as a pause container, runs until it is stopped.
     pub fn of(container: &ContainerDefinition) -> Program {
-        let pause = Program::server(5);
-        container.environment.get("PROGRAM").and_then(|json| serde_json::from_str(json).ok()).unwrap_or(pause)
+        let named = container.environment.get("PROGRAM").and_then(|json| serde_json::from_str(json).ok());
+        named.unwrap_or(Program::server(5))
     }
 
-    /// The same behaviour on real Docker. It prints a line once it is set up.
+    /// A shell script that behaves like this program on real Docker. It prints a line once it handles the stop signal.
     fn script(self) -> String {
         let seconds = |ms: u64| Duration::from_millis(ms).as_secs_f64();
         let on_signal = self.stops_in.map(|ms| format!("sleep {}; exit 0", seconds(ms))).unwrap_or_default();
@@ -76,8 +89,9 @@ impl Program {
         format!("trap '{on_signal}' TERM; echo up; sleep {} & wait $!; exit {code}", seconds(ms))
     }
 
+    /// A container of this name that runs the program.
     pub fn container(self, container: &str) -> ContainerDefinition {
-        let environment = [("PROGRAM", serde_json::json!(self).to_string()), ("SECRET", SECRET.to_owned())];
+        let environment = [("PROGRAM", serde_json::json!(self).to_string()), ("SECRET", PRIVATE_VALUE.to_owned())];
         let image = format!("{container}:{}", self.version).parse().expect("a name is a valid repository");
         ContainerDefinition {
             command: ["sh", "-c", &self.script()].map(String::from).into(),
@@ -88,7 +102,7 @@ impl Program {
     }
 }
 
-/// Ways to vary a container.
+/// Chainable changes to the definition of a container.
 pub trait ContainerBuilder: Sized {
     fn with(self, change: impl FnOnce(&mut ContainerDefinition)) -> Self;
 
@@ -96,6 +110,7 @@ pub trait ContainerBuilder: Sized {
         self.with(|container| container.essential = false)
     }
 
+    /// Adds a `dependsOn`.
     fn after(self, other: &str, condition: Condition) -> Self {
         self.with(|container| container.depends_on.push(Dependency { container_name: name(other), condition }))
     }
@@ -104,6 +119,7 @@ pub trait ContainerBuilder: Sized {
         self.with(|container| container.memory = Some(Memory(mebibytes)))
     }
 
+    /// Maps a port to the same port of the host.
     fn port(self, port: u16) -> Self {
         let mapping = PortMapping { container_port: port, host_port: Some(port), ..PortMapping::default() };
         self.with(|container| container.port_mappings.push(mapping))
@@ -121,6 +137,7 @@ pub trait ContainerBuilder: Sized {
         self.with(|container| container.health_check = Some(check))
     }
 
+    /// Makes the container unable to start unless [`LOG_DAEMON`] serves.
     fn log_to_fluentd(self) -> Self {
         let logs = LogConfiguration {
             log_driver: "fluentd".to_owned(),
@@ -146,17 +163,19 @@ pub fn task(family: &str, containers: impl Into<Vec<ContainerDefinition>>) -> Ar
     Arc::new(TaskDefinition::new(name(family), containers.into()))
 }
 
-/// The same in one namespace and one cgroup. Its first container has a secret, and a `restartPolicy` for when it is killed.
+/// Puts the task in one network namespace and one cgroup. Its first container also gets a secret, and a `restartPolicy`
+/// that applies if it is killed.
 pub fn with_awsvpc(mut task: Arc<TaskDefinition>) -> Arc<TaskDefinition> {
     let TaskDefinition { network_mode, cpu, containers, .. } = Arc::make_mut(&mut task);
-    (*network_mode, *cpu) = (NetworkMode::Awsvpc, Some(Cpu(10)));
+    *network_mode = NetworkMode::Awsvpc;
+    *cpu = Some(Cpu(10));
     containers[0].secrets.variables.insert("KEY".to_owned(), "key".parse().expect("a valid name"));
     containers[0].restart_policy =
         Some(ContainerRestartPolicy { ignored_exit_codes: [0, 1, 2].into(), attempt_period: Duration::from_secs(1) });
     task
 }
 
-/// The same with a folder of the host, which its first container writes to.
+/// Gives the task's first container a folder of the host to write to.
 pub fn with_host_path(mut task: Arc<TaskDefinition>, path: &str) -> Arc<TaskDefinition> {
     let TaskDefinition { containers, volumes, .. } = Arc::make_mut(&mut task);
     volumes.push(Volume { name: name("folder"), source: VolumeSource::Host { path: path.to_owned() } });
@@ -165,11 +184,13 @@ pub fn with_host_path(mut task: Arc<TaskDefinition>, path: &str) -> Arc<TaskDefi
     task
 }
 
-/// The same with so many GPUs, and perhaps the host's one spare interface.
+/// Gives the task `awsvpc` networking, some GPUs, and optionally the host's one spare interface.
 pub fn with_devices(task: Arc<TaskDefinition>, gpus: u32, has_interface: bool) -> Arc<TaskDefinition> {
     let mut task = Arc::unwrap_or_clone(with_awsvpc(task));
     task.containers[0].linux.gpus = Some(Gpus::Count(gpus));
-    task.interfaces.extend(has_interface.then_some(Interface { mac: MAC, address: None, timeout: None }));
+    if has_interface {
+        task.interfaces.push(Interface { mac: MAC, address: None, timeout: None });
+    }
     Arc::new(task)
 }
 
@@ -181,11 +202,11 @@ pub fn service(task: Arc<TaskDefinition>, count: u32) -> Service {
     Service::new(task, count)
 }
 
-/// Each is named after its task's family.
+/// The stack [`STACK`], in which each workload is named after its task's family.
 pub fn stack(daemons: impl IntoIterator<Item = Daemon>, services: impl IntoIterator<Item = Service>) -> Stack {
     Stack {
         daemons: daemons.into_iter().map(|daemon| (daemon.task.family.clone(), daemon)).collect(),
         services: services.into_iter().map(|service| (service.task.family.clone(), service)).collect(),
-        ..Stack::empty(name("shop"))
+        ..Stack::empty(name(STACK))
     }
 }

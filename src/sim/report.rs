@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 
 use sha2::{Digest, Sha256};
 
+use super::check::{Counts, Violation};
 use super::journal::{Entry, Line};
 use super::run::Played;
 use super::scenarios::Scenario;
@@ -11,23 +12,24 @@ use super::{check, run};
 use crate::telemetry::trace::{Renderer, TraceFormat};
 
 impl Scenario {
-    /// Plays it. Do not call this from inside a tokio runtime: it makes its own.
+    /// Plays the scenario and checks its journal. Do not call this from inside a tokio runtime, as it makes its own.
     pub fn run(&self) -> Report {
         let Played { journal, .. } = run::play(self);
-        let broken = check::broken(self, &journal);
-        Report { failure: broken.map(|what| Failure { scenario: self.name.clone(), what }), journal }
+        let (verdict, checks) = check::judge(self, &journal);
+        let failure = verdict.err().map(|violation| Failure { scenario: self.name.clone(), violation });
+        Report { journal, checks, failure }
     }
 }
 
 /// A broken promise, with the command that replays it.
 #[derive(Clone, thiserror::Error)]
-#[error("seed {scenario}: {what}\n  replay it with: cargo run --example explore -- --seed {scenario}")]
+#[error("seed {scenario}: {} [{}]\n  replay it with: cargo run --example explore -- --seed {scenario}", .violation.message, .violation.check)]
 pub struct Failure {
     scenario: String,
-    what: String,
+    violation: Violation,
 }
 
-/// The same as its message, so that it reads well when `main` or a test ends with it.
+/// Shows the message, so that a failure reads well when `main` or a test ends with it.
 impl fmt::Debug for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
@@ -37,16 +39,21 @@ impl fmt::Debug for Failure {
 /// All that happened in one run of a scenario.
 pub struct Report {
     pub(super) journal: Vec<Line>,
+    pub(super) checks: Counts,
     failure: Option<Failure>,
 }
 
 impl Report {
     /// Whether every promise was kept, the work was done and the faults went off.
     pub fn verdict(&self) -> Result<(), Failure> {
-        self.failure.clone().map_or(Ok(()), Err)
+        match &self.failure {
+            Some(failure) => Err(failure.clone()),
+            None => Ok(()),
+        }
     }
 
-    /// The requests, the faults and what became of the containers, a line each. It is for people, and may change.
+    /// The requests, the faults and what became of the containers, one to a line. The format is for people, and may
+    /// change.
     pub fn timeline(&self) -> String {
         self.lines(Entry::is_in_timeline)
     }
@@ -87,9 +94,10 @@ impl Report {
     }
 
     fn lines(&self, is_wanted: fn(&Entry) -> bool) -> String {
-        self.journal.iter().filter(|line| is_wanted(&line.entry)).fold(String::new(), |mut text, line| {
+        let mut text = String::new();
+        for line in self.journal.iter().filter(|line| is_wanted(&line.entry)) {
             let _ = writeln!(text, "{line}");
-            text
-        })
+        }
+        text
     }
 }

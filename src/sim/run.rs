@@ -1,4 +1,4 @@
-//! Plays a scenario: its script and its faults, then time to settle, then time in which nothing may happen.
+//! Plays a scenario: its script and its faults, then time to settle, and then time in which nothing may happen.
 
 use std::time::Duration;
 
@@ -11,19 +11,20 @@ use super::client::STEP_TIMEOUT;
 use super::journal::{Entry, Line};
 use super::scenarios::Scenario;
 use super::world::ports::FaultPorts;
-use super::world::{State, World};
+use super::world::{HOST_ID, State, World};
 use crate::engine;
 use crate::engine::EngineHandle;
 use crate::model::DrainState;
 use crate::ports::store::Records;
 
-/// Longer than any back-off, grace or deadline of a call.
-const QUIET: Duration = Duration::from_secs(200);
-const STILL: Duration = Duration::from_secs(200);
+/// The host has settled once it has been idle for this long, which is longer than any back-off, grace or timeout.
+const SETTLE_TIME: Duration = Duration::from_secs(200);
+/// How long the simulation then goes on, to show that the host stays idle.
+const IDLE_TIME: Duration = Duration::from_secs(200);
 
 pub struct Played {
     pub journal: Vec<Line>,
-    /// How many effects there were until the script was done.
+    /// How many effects the agents had begun when the script was done.
     pub effects: u32,
 }
 
@@ -38,7 +39,7 @@ pub fn play(scenario: &Scenario) -> Played {
         let world = World::new(scenario.seed);
         world.change(|state| {
             state.pending_crashes.extend(scenario.crash);
-            state.storage.driver_behavior = scenario.driver_behavior;
+            state.csi.behavior = scenario.driver_behavior;
             state.kernel.failing_releases = scenario.failing_releases;
             state.docker.cancels_starts = scenario.cancels_starts;
             state.keeps_messages = scenario.keeps_messages;
@@ -49,23 +50,25 @@ pub fn play(scenario: &Scenario) -> Played {
         join(client::play(&world, &scenario.script), join_all(faults)).await;
         let effects = world.state().effects;
 
-        let _ = tokio::time::timeout(STEP_TIMEOUT, quiet(&world)).await;
-        let (snapshot, store_size) = (client::snapshot(&world), world.state().disk.size());
+        // A host that never settles fails the check that it stays idle.
+        let _ = tokio::time::timeout(STEP_TIMEOUT, wait_until_settled(&world)).await;
+        let snapshot = client::snapshot(&world);
+        let store_size = world.state().disk.size();
         world.note(Entry::Settled(snapshot, store_size));
-        sleep(STILL).await;
+        sleep(IDLE_TIME).await;
         let journal = std::mem::take(&mut world.state().journal);
-        // The agent's handle leads back to the world.
+        // The world and the agent's handle refer to each other, so neither would be freed otherwise.
         world.change(State::kill_agent);
         Played { journal, effects }
     })
 }
 
-async fn quiet(world: &World) {
+async fn wait_until_settled(world: &World) {
     loop {
         let left = {
             let state = world.state();
             let last = state.journal.iter().rfind(|line| line.entry.is_activity()).map(|line| line.at);
-            (last.unwrap_or_default() + QUIET).saturating_sub(state.elapsed())
+            (last.unwrap_or_default() + SETTLE_TIME).saturating_sub(state.elapsed())
         };
         if left.is_zero() {
             return;
@@ -74,48 +77,26 @@ async fn quiet(world: &World) {
     }
 }
 
-/// A drain that has said what blocks it may move again when that has passed.
+/// Journals a drain that goes on. A drain that has shown as stuck is left alone, as it may move again once it is freed.
 async fn watch_drains(world: World) {
-    let mut has_said_why = false;
+    let mut was_stuck = false;
     loop {
         sleep(Duration::from_secs(10)).await;
         match client::snapshot(&world).and_then(|it| it.host.drain.as_ref().map(|drain| drain.state)) {
-            Some(DrainState::Draining) if !has_said_why => world.note(Entry::StillDraining),
-            Some(state) => has_said_why |= state == DrainState::Stuck,
-            None => has_said_why = false,
+            Some(DrainState::Draining) if !was_stuck => world.note(Entry::StillDraining),
+            Some(state) => was_stuck |= state == DrainState::Stuck,
+            None => was_stuck = false,
         }
     }
 }
 
-/// Starts the agent, and again whenever it dies, as an init system does.
+/// Starts the agent, and starts it again whenever it dies, as an init system does.
 pub async fn supervise(world: World) {
     loop {
         if std::mem::take(&mut world.state().needs_repair) {
             repair(&world).await;
         }
-        let life = world.state().life;
-        let killed = Box::pin(world.until(|state| (state.life != life).then_some(())));
-        let started = async {
-            EngineHandle::start(
-                FaultPorts::begin(&world)?,
-                "5171a7ed0000".into(),
-                engine::Options::of(&Default::default()),
-            )
-            .await
-        };
-        let failure = match started.await {
-            Err(error) => Some(error.to_string()),
-            Ok((agent, ended)) => {
-                world.change(|state| {
-                    state.agent = Some(agent.clone());
-                    state.note(Entry::AgentStarted);
-                });
-                let has_failed = matches!(select(killed, ended).await, Either::Right(_));
-                agent.kill();
-                has_failed.then(|| "its engine has ended".to_owned())
-            }
-        };
-        if let Some(why) = failure {
+        if let Err(why) = run_agent(&world).await {
             world.change(|state| {
                 state.note(Entry::AgentFailed(why));
                 state.kill_agent();
@@ -125,13 +106,30 @@ pub async fn supervise(world: World) {
     }
 }
 
+/// Runs one agent until a fault kills it. It is an error if the agent cannot start, or ends by itself.
+async fn run_agent(world: &World) -> Result<(), String> {
+    let agent_number = world.state().agent_number;
+    let ports = FaultPorts::begin(world).map_err(|error| error.to_string())?;
+    let started = EngineHandle::start(ports, HOST_ID.into(), engine::Options::of(&Default::default())).await;
+    let (agent, ended) = started.map_err(|error| error.to_string())?;
+    world.change(|state| {
+        state.agent = Some(agent.clone());
+        state.note(Entry::AgentStarted);
+    });
+    let killed = Box::pin(world.wait_until(move |state| state.agent_number != agent_number));
+    let has_ended = matches!(select(killed, ended).await, Either::Right(_));
+    agent.kill();
+    if has_ended { Err("its engine has ended".to_owned()) } else { Ok(()) }
+}
+
+/// Does what `longshore store repair` does.
 async fn repair(world: &World) {
-    // By the time that someone has typed the command, the dead agent's calls have landed.
+    // By the time that someone has typed the command, the dead agent's calls have taken effect.
     sleep(Duration::from_secs(10)).await;
     let ports = FaultPorts::begin(world).expect("a new store opens");
-    let recovered_containers =
+    let containers =
         ports.runtime.recovered_containers().await.expect("no scenario loses the store and Docker at once");
-    let repaired = engine::repair(ports.clock.now(), &ports.host.boot_id(), &Records::new(), &recovered_containers);
+    let repaired = engine::repair(ports.clock.now(), &ports.host.boot_id(), &Records::new(), &containers);
     ports.store.commit(repaired.writes).await.expect("a new disk has room");
     world.state().disk.close();
 }

@@ -1,4 +1,4 @@
-//! Very many tasks, for the benchmark. Nothing is journalled or checked, as that would be most of the cost.
+//! Runs very many tasks for the growth benchmark. Nothing is journalled or checked, as that would be most of the cost.
 
 use super::client;
 use super::program::{Program, service, stack, task};
@@ -8,7 +8,7 @@ use super::script::Step::{Ask, Await};
 use super::script::{Goal, Request, Step};
 use super::world::{State, World};
 
-/// Calls `read` with only a daemon up, and again after each of: the start of the tasks, a restore, and a drain.
+/// Calls `read` four times: with only a daemon up, after the tasks have started, after a restore, and after a drain.
 pub fn crowd(tasks: u32, mut read: impl FnMut()) {
     let apply = |count| {
         let crowd = service(task("crowd", [Program::server(100).container("main")]), count);

@@ -9,25 +9,30 @@ use crate::base::text::listed;
 use crate::model::{DrainState, Kind, Snapshot, State, VolumeAction, WorkloadState};
 use crate::spec::{Name, Stack, TaskDefinition};
 
+/// The volume to which the client binds any unbound volume of a one-off.
+pub const ONE_OFF_VOLUME: &str = "cache";
+
 #[derive(Clone, Debug)]
 pub enum Step {
+    /// Sends a request again and again, until the answer is final.
     Ask(Request),
-    /// Whatever the answer is, the request is not sent again.
+    /// Sends a request once, whatever the answer is.
     #[cfg(test)]
     AskOnce(Request),
     Pause(Duration),
+    /// Waits until the status shows that the goal is met.
     Await(Goal),
-    /// The script goes on while the fault lasts.
+    /// Begins a fault. The script goes on while the fault lasts.
     Inject(Fault),
 }
 
 #[derive(Clone, Debug)]
 pub enum Request {
-    /// With `--prune`.
+    /// Applies a stack with `--prune`.
     Apply(Stack),
-    /// With a token. A volume of its that is not bound is bound to `cache`.
+    /// Runs a one-off, with this number as its token.
     Run(Arc<TaskDefinition>, usize),
-    /// With `--force`.
+    /// Stops or removes a workload, a family or the stack, with `--force`.
     Stop {
         target: Name,
         remove: bool,

@@ -38,8 +38,8 @@ pub use super::fault::{Crash, DiskSpace, Fault};
 use super::journal::Entry;
 pub use super::program::{ContainerBuilder, FETCHED_SECRET, Program, daemon, name, service, stack, task};
 use super::script::Goal;
-use super::world::World;
 use super::world::ports::FaultPorts;
+use super::world::{HOST_ID, World};
 use crate::engine::{EngineHandle, Options};
 use crate::model::{Apply, Capacity, Snapshot};
 use crate::ports::Ports;
@@ -102,7 +102,7 @@ impl TestHost {
     /// Makes every running container of this workload or task family exit with `code`.
     pub fn exit(&self, name: &str, code: i32) {
         self.world.change(|state| {
-            let containers = state.docker.running().filter(|(_, it)| it.subject.assignment.name.as_str() == name);
+            let containers = state.docker.running().filter(|(_, it)| it.info.assignment.name.as_str() == name);
             for id in containers.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
                 state.exit(&id, code);
             }
@@ -112,8 +112,8 @@ impl TestHost {
     /// The workload or task family of each container that Docker runs, sorted, without pause containers.
     pub fn running(&self) -> Vec<String> {
         let state = self.world.state();
-        let containers = state.docker.running().filter(|(_, it)| !it.subject.is_pause());
-        let mut names: Vec<_> = containers.map(|(_, it)| it.subject.assignment.name.to_string()).collect();
+        let containers = state.docker.running().filter(|(_, it)| !it.info.is_pause());
+        let mut names: Vec<_> = containers.map(|(_, it)| it.info.assignment.name.to_string()).collect();
         names.sort();
         names
     }
@@ -154,13 +154,13 @@ impl TestHost {
 
 async fn start_agent(world: &World, config: &Config) -> (EngineHandle, Ports) {
     let ports = FaultPorts::begin(world).expect("the store opens");
-    let started = EngineHandle::start(ports.clone(), "5171a7ed0000".into(), Options::of(config)).await;
+    let started = EngineHandle::start(ports.clone(), HOST_ID.into(), Options::of(config)).await;
     let (engine, _) = started.expect("the engine starts");
     // When a fault kills the agent, its open requests must fail and not hang.
     let (world, doomed) = (world.clone(), engine.clone());
-    let life = world.state().life;
+    let agent_number = world.state().agent_number;
     tokio::spawn(async move {
-        world.until(|state| (state.life != life).then_some(())).await;
+        world.wait_until(|state| state.agent_number != agent_number).await;
         doomed.kill();
     });
     (engine, ports)

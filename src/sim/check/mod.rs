@@ -1,52 +1,112 @@
-//! The judge of a simulation. It reads only the journal, and shares no state and no logic with the engine.
+//! Judges a simulation from its journal alone. The checker shares no state and no logic with the engine.
 //!
-//! [`seen`] follows the journal, [`safety`] holds each line to the promises as it comes, and [`outcome`] judges where
-//! the host came to rest. [`volumes`] does both for CSI, and [`resources`] for what else a run holds.
-//! [`rollouts`] holds them to their bounds.
+//! ```text
+//!  journal ─► each line ─► agent, starts, stops, resources, rollouts, volumes ─► the first violation, if any
+//!                 │        outcome (at the line that says that the host has settled)
+//!                 │             ▲
+//!                 └─► observed ─┘   what the earlier lines show, with the exemptions that are in force
+//! ```
+//!
+//! To add a check, name it in [`Check`], state it with `ensure!`, and give it a journal that trips it in
+//! `tests/cases.rs`. Return early where the check does not apply, so that its count shows how often it really ran.
 
+mod agent;
+mod catalog;
+mod exemptions;
 mod observed;
 mod outcome;
 mod resources;
 mod rollouts;
-mod safety;
+mod starts;
+mod stops;
+#[cfg(test)]
+mod tests;
 mod volumes;
 
+use std::collections::BTreeMap;
+
+pub use self::catalog::Check;
 use self::observed::Observed;
-use super::journal::{Entry, Line};
+use self::resources::Resources;
+use self::rollouts::Rollouts;
+use self::volumes::Volumes;
+use super::journal::Line;
 use super::scenarios::Scenario;
-use super::script::Step;
 
-type Verdict = Result<(), String>;
+/// A check that failed.
+#[derive(Clone, Debug)]
+pub struct Violation {
+    pub check: Check,
+    pub message: String,
+}
 
+type Verdict = Result<(), Violation>;
+
+/// How often each check was evaluated.
+pub type Counts = BTreeMap<Check, u64>;
+
+/// Counts one evaluation of a check, and returns its violation from the calling function if the condition is false.
 macro_rules! ensure {
-    ($holds:expr, $($message:tt)*) => {
-        if !$holds {
-            return Err(format!($($message)*));
+    ($observed:expr, $check:ident, $condition:expr, $($message:tt)*) => {{
+        let check = $crate::sim::check::Check::$check;
+        $observed.count(check);
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::sim::check::Violation { check, message: format!($($message)*) });
         }
-    };
+    }};
 }
 use ensure;
 
-/// The first promise that was broken.
-pub fn broken(scenario: &Scenario, journal: &[Line]) -> Option<String> {
-    let (mut observed, mut volumes) = (Observed::default(), volumes::Volumes::default());
-    let (mut resources, mut rollouts) = (resources::Resources::default(), rollouts::Rollouts::default());
-    for line in journal {
-        let verdict = match &line.entry {
-            Entry::Settled(snapshot, store_size) => outcome::check(&observed, snapshot.as_deref(), *store_size),
-            _ => safety::check(&observed, line),
-        };
-        let verdict = verdict.and_then(|()| resources.check_and_follow(&observed, &line.entry));
-        let verdict = verdict.and_then(|()| rollouts.check_and_follow(&observed, line));
-        if let Err(what) = verdict.and_then(|()| volumes.check_and_follow(&observed, &line.entry)) {
-            return Some(format!("{what}\n  at {}", line.to_string().trim_start()));
+/// Checks a journal up to its first violation.
+pub fn judge(scenario: &Scenario, journal: &[Line]) -> (Verdict, Counts) {
+    let mut checker = Checker::default();
+    let verdict = checker.check_journal(scenario, journal);
+    (verdict, checker.observed.counts.into_inner())
+}
+
+#[derive(Default)]
+struct Checker {
+    observed: Observed,
+    resources: Resources,
+    rollouts: Rollouts,
+    volumes: Volumes,
+}
+
+impl Checker {
+    fn check_journal(&mut self, scenario: &Scenario, journal: &[Line]) -> Verdict {
+        for line in journal {
+            if let Err(Violation { check, message }) = self.check_line(line) {
+                return Err(Violation { check, message: format!("{message}\n  at {}", line.to_string().trim_start()) });
+            }
         }
-        observed.follow(line);
+        if self.observed.has_settled {
+            self.check_scenario(scenario, journal)?;
+        }
+        Ok(())
     }
-    let scripted = scenario.script.iter().filter(|step| matches!(step, Step::Inject(_))).count();
-    let planned = scripted + scenario.faults.len() + scenario.crash.iter().len();
-    if observed.faults.len() != planned {
-        return Some(format!("{} of its {planned} faults went off", observed.faults.len()));
+
+    /// Each check sees the state before the line, and the time of the line.
+    fn check_line(&mut self, Line { at, entry }: &Line) -> Verdict {
+        self.observed.now = *at;
+        agent::check(&self.observed, entry)?;
+        starts::check(&self.observed, entry)?;
+        stops::check(&self.observed, entry)?;
+        outcome::check(&self.observed, entry)?;
+        self.resources.check_and_follow(&self.observed, entry)?;
+        self.rollouts.check_and_follow(&self.observed, entry)?;
+        self.volumes.check_and_follow(&self.observed, entry)?;
+        self.observed.follow(entry);
+        Ok(())
     }
-    scenario.expectation?(journal)
+
+    fn check_scenario(&self, scenario: &Scenario, journal: &[Line]) -> Verdict {
+        let (happened, planned) = (self.observed.faults, scenario.planned_faults());
+        ensure!(self.observed, FaultsHappen, happened == planned, "{happened} of its {planned} faults went off");
+        if let Some(expectation) = scenario.expectation {
+            let problem = expectation(journal);
+            ensure!(self.observed, ExpectationIsMet, problem.is_none(), "{}", problem.unwrap_or_default());
+        }
+        Ok(())
+    }
 }

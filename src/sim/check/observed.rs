@@ -1,148 +1,255 @@
-//! What someone who has read the journal so far knows: what was asked for, and what is in Docker.
+//! What the journal has shown so far: what the client asked for, what is in Docker, and what is in the store.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::exemptions::{Exemptions, is_path_of};
+use super::{Check, Counts};
 use crate::model::{Assignment, Kind, RunId, RuntimeId, TaskId};
 use crate::ports::store::Write;
-use crate::sim::fault::{DiskSpace, Fault};
-use crate::sim::journal::{Answer, ContainerRef, DockerCall, Durability, Entry, Line, Transition};
+use crate::sim::fault::Fault;
+use crate::sim::journal::{Answer, ContainerInfo, DockerCall, Durability, Entry, Transition};
+use crate::sim::program::STACK;
 use crate::sim::script::Request;
-use crate::spec::{Name, Service, Workload};
+use crate::spec::{Name, Service, Stack, TaskDefinition, Workload};
+
+/// A drain that is given no deadline has at least this long.
+const SHORTEST_DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
+
+type Workloads = BTreeMap<Name, Workload>;
 
 #[derive(Default)]
 pub struct Observed {
+    /// The time of the line that is being checked.
+    pub now: Duration,
+    pub exemptions: Exemptions,
+    pub counts: RefCell<Counts>,
+
     /// What the client has asked for, whether or not it has had an answer.
-    pub wanted: BTreeMap<Name, Workload>,
-    /// The same as of the last answer. Until the next, either may be in force.
-    confirmed: BTreeMap<Name, Workload>,
-    /// What has been put back in the place of what was asked for.
-    pub fallbacks: BTreeMap<Name, Workload>,
-    pub has_rolled_back: bool,
-    /// The highest count ever asked for, and the most that a rollout was ever allowed.
-    pub most: BTreeMap<Name, u32>,
-    pub most_in_rollout: BTreeMap<Name, u32>,
-    /// The daemons that were ever asked for.
-    pub daemons: BTreeMap<Name, Workload>,
-    pub drain: Option<Drain>,
-    pub drains: u32,
-    /// When the last drain was asked for, or else the agent last started, whichever is later.
-    pub drain_counts_from: Duration,
+    pub wanted: Workloads,
+    /// What the client had asked for at its last acknowledged request. Until the next answer, either may be in force.
+    confirmed: Option<Workloads>,
+    /// The definitions that a rollback has put in the place of those that were asked for.
+    pub fallbacks: Workloads,
+    /// The highest count that each workload has ever had.
+    pub highest_counts: BTreeMap<Name, u32>,
+    /// The last definition of each daemon that was ever asked for.
+    pub daemons: Workloads,
+    /// The one-off tasks that the agent has acknowledged.
+    pub one_offs: BTreeMap<TaskId, OneOff>,
+    /// When the client first sent each token.
+    submitted_at: BTreeMap<usize, Duration>,
     last_request: Option<Request>,
-    /// The one-off tasks that were acknowledged, each with its family.
-    pub one_offs: BTreeMap<TaskId, Name>,
-    pub stopped: BTreeSet<Name>,
-    pub removed: BTreeSet<Name>,
+    pub drain: Option<Drain>,
+    drains: u32,
+    /// When a drain was last asked for or the agent last started, whichever is later.
+    pub drain_counts_from: Duration,
 
     pub runs: BTreeMap<RunId, Run>,
-    /// The containers that exist, and those of them that run.
     pub existing: BTreeSet<RuntimeId>,
-    pub running: BTreeMap<RuntimeId, Arc<ContainerRef>>,
+    pub running: BTreeMap<RuntimeId, Arc<ContainerInfo>>,
     /// The daemons and services that have been ready in this boot, and have not been drained since.
     pub have_served: BTreeSet<Name>,
-    /// When each daemon failed, unless something has happened since that may cut its back-off short.
+    /// When each daemon failed, unless something has happened since that may end its back-off.
     pub failed_at: BTreeMap<Name, Duration>,
+
     /// All the JSON that has been on disk under each key, one version after another.
     pub stored: BTreeMap<String, String>,
-    /// Of commits that failed. Only an actor that reads the store anew may find that they did take effect.
+    /// The writes of commits that failed. Only an actor that reads the store anew may find that they took effect.
     doubtful: Vec<(String, String)>,
 
-    pub faults: Vec<Fault>,
-    pub is_disk_failing: bool,
-    pub panics: usize,
-    pub has_csi_failed: bool,
-    pub has_rebooted: bool,
+    /// How many faults have happened.
+    pub faults: usize,
+    /// Whether the next removal of a container is a fault, and not the agent's doing.
+    is_outside_removal_next: bool,
+    /// What the script waited for in vain.
+    pub gave_up_on: Option<String>,
     pub has_settled: bool,
 }
 
 #[derive(Clone, Copy)]
 pub struct Drain {
     pub number: u32,
-    pub keeps_daemons: bool,
-    pub is_durable: bool,
+    pub asked_at: Duration,
+    /// The earliest time at which a deadline that the client gave can pass.
+    pub deadline: Option<Duration>,
+    keeps_daemons: bool,
+    is_durable: bool,
+}
+
+pub struct OneOff {
+    pub task: Arc<TaskDefinition>,
+    pub submitted_at: Duration,
+    /// What the client has asked for since it submitted this task.
+    pub is_stopped: bool,
+    pub is_removed: bool,
+    pub is_drained: bool,
 }
 
 /// A run that the agent has begun to create.
 pub struct Run {
     pub assignment: Assignment,
-    pub containers: BTreeMap<usize, Container>,
-    /// The first drain that concerned it.
+    pub created_at: Duration,
+    pub containers: BTreeMap<usize, ContainerHistory>,
+    pub bounds: Bounds,
+    /// The number of the drain that may stop it.
     pub drained_by: Option<u32>,
+    /// From this time on, the deadline of a drain may cut its grace short.
+    pub drain_deadline: Option<Duration>,
     /// The user has stopped, replaced or scaled away its workload.
     pub is_unwanted: bool,
-    /// One of its containers has failed it.
+    /// One of its containers or mounts has failed.
     pub has_failed: bool,
+    /// Something other than the agent has removed one of its containers.
+    pub has_vanished: bool,
+    /// The agent has made a call to stop it, or one of its containers has exited.
+    is_ending: bool,
+}
+
+/// The loosest bounds on the number of a workload's tasks that have been in force during the life of one run.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    /// How many other tasks must stay healthy when this run is stopped.
+    pub minimum_healthy: u32,
+    pub count: u32,
+    pub maximum_in_rollout: u32,
 }
 
 #[derive(Default)]
-pub struct Container {
+pub struct ContainerHistory {
+    pub created_at: Duration,
+    started_at: Duration,
     pub has_started: bool,
     pub has_served: bool,
-    pub has_failed_to_start: bool,
     pub signalled_at: Option<Duration>,
     pub exit_code: Option<i32>,
-    pub created_at: Duration,
-    /// A client holds its streams, which close at each exit and each start that fails.
+    /// A client holds its streams, which close at each exit and at each start that fails.
     pub is_attached: bool,
-    started_at: Duration,
     /// It has exited in a way that its `restartPolicy` covers.
-    pub may_rerun: bool,
+    pub may_restart: bool,
+}
+
+impl Run {
+    pub fn has_served(&self) -> bool {
+        self.containers.values().any(|container| container.has_served)
+    }
+}
+
+impl Bounds {
+    /// Loosens the bounds of this replica to allow whatever `workload` allows. `None` is a workload that is stopped.
+    fn allow(&mut self, workload: Option<&Workload>, replica: u32) {
+        self.count = self.count.max(workload.map_or(0, Workload::count));
+        let mut minimum_healthy = 0;
+        if let Some(Workload::Service(Service { count, bounds, .. })) = workload {
+            self.maximum_in_rollout = self.maximum_in_rollout.max(count * bounds.maximum_percent.unwrap_or(200) / 100);
+            if replica < *count {
+                minimum_healthy = (count * bounds.minimum_healthy_percent.unwrap_or(100)).div_ceil(100);
+            }
+        }
+        self.minimum_healthy = self.minimum_healthy.min(minimum_healthy);
+    }
 }
 
 impl Observed {
-    pub fn follow(&mut self, Line { at, entry }: &Line) {
-        if matches!(entry, Entry::AgentStarted | Entry::Asked(Request::Drain { .. })) {
-            self.drain_counts_from = *at;
-        }
-        if matches!(entry, Entry::AgentDied | Entry::Fault(Fault::Crash(_))) {
-            self.doubtful.drain(..).for_each(|(key, json)| self.stored.entry(key).or_default().push_str(&json));
-        }
-        match entry {
-            Entry::Asked(request) => self.asked(request),
-            Entry::Answered(answer) => self.answered(answer),
-            Entry::Called(DockerCall::Create, Some(subject)) => self.creating(subject),
-            Entry::Called(DockerCall::Stop, Some(subject))
-                if subject.is_daemon() && self.is_only_drained(subject) && self.drain.is_some_and(|d| d.is_durable) =>
-            {
-                self.have_served.remove(&subject.assignment.name);
+    pub fn count(&self, check: Check) {
+        *self.counts.borrow_mut().entry(check).or_default() += 1;
+    }
+
+    /// The definition that should run under a name.
+    pub fn in_force(&self, name: &Name) -> Option<&Workload> {
+        self.wanted.get(name).map(|wanted| self.fallbacks.get(name).unwrap_or(wanted))
+    }
+
+    pub fn history(&self, container: &ContainerInfo, index: usize) -> Option<&ContainerHistory> {
+        self.runs[container.run()].containers.get(&index)
+    }
+
+    pub fn is_running(&self, container: &ContainerInfo) -> bool {
+        container.id.as_ref().is_some_and(|id| self.running.contains_key(id))
+    }
+
+    pub fn has_running_container(&self, run: &RunId) -> bool {
+        self.running.values().any(|container| container.run() == run)
+    }
+
+    /// Whether any version of the record under `key` has held `text`.
+    pub fn has_stored(&self, key: &str, text: &str) -> bool {
+        self.stored.get(key).is_some_and(|json| json.contains(text))
+    }
+
+    /// Whether the agent may have an outdated view of this container's workload, or may be acting on it late.
+    pub fn may_lag(&self, container: &ContainerInfo) -> bool {
+        self.exemptions.may_lag(container.name(), self.now)
+    }
+
+    /// Whether the container is a CSI driver that has never answered, or has stopped answering.
+    pub fn is_unresponsive_driver(&self, container: &ContainerInfo) -> bool {
+        let run = &self.runs[container.run()];
+        container.assignment.driver.is_some() && (run.has_failed || !run.has_served())
+    }
+
+    /// Whether the drain under way is the only reason to stop this container.
+    pub fn is_only_drained(&self, container: &ContainerInfo) -> bool {
+        let run = &self.runs[container.run()];
+        !self.is_unresponsive_driver(container)
+            && !run.is_unwanted
+            && !run.has_failed
+            && self.drain.is_some_and(|drain| run.drained_by == Some(drain.number))
+    }
+
+    /// The workloads that a container's run needs: those that it names, and every required daemon unless it is a
+    /// daemon.
+    pub fn needs<'a>(&'a self, container: &'a ContainerInfo) -> BTreeSet<&'a Name> {
+        let mut needs: BTreeSet<_> = container.named_needs().iter().collect();
+        for (name, workload) in &self.daemons {
+            if !container.is_daemon() && workload.daemon().is_some_and(|daemon| daemon.required) {
+                needs.insert(name);
             }
-            Entry::Happened(subject, transition) => self.happened(*at, subject, *transition),
+        }
+        needs
+    }
+
+    pub fn follow(&mut self, entry: &Entry) {
+        self.exemptions.follow(self.now, entry);
+        match entry {
+            Entry::Asked(request) => self.follow_request(request),
+            Entry::Answered(answer) => self.follow_answer(answer),
+            Entry::GaveUp(what) => self.gave_up_on = Some(what.clone()),
+            Entry::Called(DockerCall::Create, Some(container)) => self.follow_create(container),
+            Entry::Called(call @ (DockerCall::Stop | DockerCall::Kill), Some(container)) => {
+                self.follow_stop(*call, container)
+            }
+            Entry::Happened(container, transition) => self.follow_transition(container, *transition),
             Entry::Committed(writes, durability) => {
-                writes.iter().for_each(|write| self.committed(write, *durability));
-                let puts = writes.iter().filter_map(|write| Some((write.key.clone(), write.json.as_ref()?)));
-                let puts = puts.map(|(key, json)| (key, String::from_utf8_lossy(json).into_owned()));
-                match durability {
-                    Durability::Sure => {
-                        puts.for_each(|(key, json)| self.stored.entry(key).or_default().push_str(&json))
-                    }
-                    Durability::Unsure => self.doubtful.extend(puts),
-                    Durability::None => {}
+                for write in writes {
+                    self.follow_write(write, *durability);
                 }
             }
             Entry::Fault(fault) => {
-                self.faults.push(*fault);
-                self.is_disk_failing |= matches!(fault, Fault::Disk(DiskSpace::None | DiskSpace::Unsure, _));
+                self.faults += 1;
+                match fault {
+                    Fault::Crash(_) => self.trust_doubtful_writes(),
+                    Fault::RemoveContainer(_) => self.is_outside_removal_next = true,
+                    _ => {}
+                }
             }
-            Entry::AgentDied if self.drain.is_some_and(|drain| !drain.is_durable) => {
-                // The drain may have died with it, and the next is then a new one.
-                self.drains += 1;
-                self.drain.iter_mut().for_each(|drain| drain.number = self.drains);
-            }
-            Entry::AgentFailed(_) if !self.is_disk_failing => self.panics += 1,
-            Entry::Message(message) => {
-                self.panics += usize::from(message.panicked && message.receiver.as_str() != "engine")
+            Entry::AgentStarted => self.drain_counts_from = self.now,
+            Entry::AgentDied => {
+                self.trust_doubtful_writes();
+                // A drain that was not stored may have died with the agent, and the client's retry is then a new one.
+                if let Some(drain) = self.drain.as_mut().filter(|drain| !drain.is_durable) {
+                    self.drains += 1;
+                    drain.number = self.drains;
+                }
             }
             Entry::MountDied(path) => {
-                self.has_csi_failed = true;
-                let users = self.runs.values_mut().filter(|run| {
-                    path.iter().any(|part| run.assignment.volumes.values().any(|it| part == it.volume.as_str()))
-                });
-                users.for_each(|run| run.has_failed = true);
+                for run in self.runs.values_mut() {
+                    run.has_failed |= run.assignment.volumes.values().any(|binding| is_path_of(path, &binding.volume));
+                }
             }
-            Entry::CsiAnswered(_, Err(_)) => self.has_csi_failed = true,
             Entry::Rebooted => {
-                self.has_rebooted = true;
                 self.have_served.clear();
                 self.failed_at.clear();
             }
@@ -151,176 +258,284 @@ impl Observed {
         }
     }
 
-    fn committed(&mut self, write: &Write, durability: Durability) {
-        if let Some((name, back, _)) = rolled_back(write) {
-            self.has_rolled_back = true;
+    fn follow_write(&mut self, write: &Write, durability: Durability) {
+        if let Some(Rollback { name, restored, .. }) = Rollback::of(write) {
             self.failed_at.remove(&name);
-            self.fallbacks.insert(name, back);
-            self.runs.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| self.weigh(id));
-        } else if let Some(name) = write.key.strip_prefix("workload/").filter(|_| durability == Durability::Sure) {
+            self.fallbacks.insert(name, restored);
+            self.review_runs();
+        } else if let Some(name) = write.key.strip_prefix("workload/")
+            && durability == Durability::Sure
+        {
             self.fallbacks.remove(name);
         }
-    }
-
-    /// What should run under a name.
-    pub fn in_force(&self, name: &Name) -> Option<&Workload> {
-        self.wanted.get(name).map(|wanted| self.fallbacks.get(name).unwrap_or(wanted))
-    }
-
-    /// Whether it is a CSI driver that has never answered, or no longer does.
-    pub fn is_deaf_driver(&self, subject: &ContainerRef) -> bool {
-        let run = &self.runs[subject.run()];
-        subject.assignment.driver.is_some()
-            && (run.has_failed || !run.containers.values().any(|container| container.has_served))
-    }
-
-    /// Whether the drain under way is the only reason to stop this container.
-    pub fn is_only_drained(&self, subject: &ContainerRef) -> bool {
-        let run = &self.runs[subject.run()];
-        !self.is_deaf_driver(subject)
-            && !run.is_unwanted
-            && !run.has_failed
-            && self.drain.is_some_and(|drain| run.drained_by == Some(drain.number))
-    }
-
-    fn asked(&mut self, request: &Request) {
-        self.last_request = Some(request.clone());
-        self.failed_at.clear();
-        match request {
-            Request::Apply(stack) => {
-                self.wanted = stack.workloads().map(|(name, workload)| (name.clone(), workload)).collect();
-                for (name, workload) in &self.wanted {
-                    self.most
-                        .entry(name.clone())
-                        .and_modify(|most| *most = workload.count().max(*most))
-                        .or_insert(workload.count());
-                    let in_rollout = self.most_in_rollout.entry(name.clone()).or_default();
-                    if let Workload::Service(Service { count, bounds, .. }) = workload {
-                        *in_rollout = (count * bounds.maximum_percent.unwrap_or(200) / 100).max(*in_rollout);
-                    }
-                    self.daemons.extend(workload.daemon().map(|_| (name.clone(), workload.clone())));
-                }
-            }
-            Request::Stop { target, remove } => {
-                self.wanted.retain(|name, _| name != target && target.as_str() != "shop");
-                self.stopped.insert(target.clone());
-                self.removed.extend(remove.then(|| target.clone()));
-            }
-            Request::Drain { keep_daemons, .. } if self.drain.is_none() => {
-                self.drains += 1;
-                self.drain = Some(Drain { number: self.drains, keeps_daemons: *keep_daemons, is_durable: false });
-            }
-            Request::Run(..) | Request::Attach(_) | Request::Volume(..) => return,
-            Request::Drain { .. } | Request::Resume => {}
+        let Some(json) = write.json.as_deref().map(String::from_utf8_lossy) else { return };
+        match durability {
+            Durability::Sure => self.stored.entry(write.key.clone()).or_default().push_str(&json),
+            Durability::Unsure => self.doubtful.push((write.key.clone(), json.into_owned())),
+            Durability::None => {}
         }
-        let ids: Vec<_> = self.runs.keys().cloned().collect();
-        ids.iter().for_each(|id| self.weigh(id));
     }
 
-    fn answered(&mut self, answer: &Answer) {
+    fn trust_doubtful_writes(&mut self) {
+        for (key, json) in self.doubtful.drain(..) {
+            self.stored.entry(key).or_default().push_str(&json);
+        }
+    }
+
+    fn follow_request(&mut self, request: &Request) {
+        self.last_request = Some(request.clone());
+        match request {
+            Request::Apply(stack) => self.follow_apply(stack),
+            Request::Stop { target, remove } => self.follow_stop_request(target, *remove),
+            Request::Drain { deadline, keep_daemons } => self.follow_drain(*deadline, *keep_daemons),
+            Request::Resume => self.failed_at.clear(),
+            Request::Run(_, token) => {
+                self.submitted_at.entry(*token).or_insert(self.now);
+                return;
+            }
+            Request::Attach(_) | Request::Volume(..) => return,
+        }
+        self.review_runs();
+    }
+
+    fn follow_apply(&mut self, stack: &Stack) {
+        self.failed_at.clear();
+        let wanted = stack.workloads().map(|(name, workload)| (name.clone(), workload)).collect();
+        for name in std::mem::replace(&mut self.wanted, wanted).into_keys() {
+            if !self.wanted.contains_key(&name) {
+                self.exemptions.note_removed(name);
+            }
+        }
+        for (name, workload) in &self.wanted {
+            let highest = self.highest_counts.entry(name.clone()).or_default();
+            *highest = workload.count().max(*highest);
+            if workload.daemon().is_some() {
+                self.daemons.insert(name.clone(), workload.clone());
+            }
+        }
+    }
+
+    fn follow_stop_request(&mut self, target: &Name, remove: bool) {
+        for name in self.highest_counts.keys().filter(|name| *name == target || target.as_str() == STACK) {
+            self.wanted.remove(name);
+            self.failed_at.remove(name);
+            if remove {
+                self.exemptions.note_removed(name.clone());
+            }
+        }
+        for one_off in self.one_offs.values_mut().filter(|one_off| one_off.task.family == *target) {
+            one_off.is_stopped = true;
+            one_off.is_removed |= remove;
+        }
+    }
+
+    fn follow_drain(&mut self, deadline: Option<Duration>, keeps_daemons: bool) {
+        self.drain_counts_from = self.now;
+        self.failed_at.clear();
+        if self.drain.is_none() {
+            self.drains += 1;
+        }
+        let first = Drain { number: self.drains, asked_at: self.now, deadline: None, keeps_daemons, is_durable: false };
+        let drain = self.drain.get_or_insert(first);
+        if let Some(deadline) = deadline {
+            drain.deadline = Some(earlier(drain.deadline, self.now + deadline));
+        }
+        for one_off in self.one_offs.values_mut() {
+            one_off.is_drained = true;
+        }
+    }
+
+    fn follow_answer(&mut self, answer: &Answer) {
         if *answer == Answer::Done {
-            self.confirmed.clone_from(&self.wanted);
+            self.confirmed = Some(self.wanted.clone());
         }
         match (&self.last_request, answer) {
-            (Some(Request::Resume), Answer::Done) => self.drain = None,
-            (Some(Request::Drain { .. }), Answer::Done) => {
-                self.drain.iter_mut().for_each(|drain| drain.is_durable = true)
+            (Some(Request::Apply(_)), Answer::Done) => {
+                for name in self.wanted.keys() {
+                    self.exemptions.note_applied(name);
+                }
+                self.reset_spared_runs(|run| run.is_unwanted = false);
             }
-            (Some(Request::Run(task, _)), Answer::Started(id)) => {
-                drop(self.one_offs.insert(id.clone(), task.family.clone()))
+            (Some(Request::Resume), Answer::Done) => {
+                self.drain = None;
+                self.reset_spared_runs(|run| (run.drained_by, run.drain_deadline) = (None, None));
+            }
+            (Some(Request::Drain { .. }), Answer::Done) => {
+                if let Some(drain) = &mut self.drain {
+                    drain.is_durable = true;
+                }
+            }
+            (Some(Request::Run(task, token)), Answer::Started(id)) => {
+                let one_off = OneOff {
+                    task: task.clone(),
+                    submitted_at: self.submitted_at[token],
+                    is_stopped: false,
+                    is_removed: false,
+                    is_drained: self.drain.is_some(),
+                };
+                self.one_offs.insert(id.clone(), one_off);
             }
             _ => {}
         }
     }
 
-    /// Notes the reasons that the user has given for stopping a run.
-    fn weigh(&mut self, id: &RunId) {
+    /// Ends an exemption for the runs that the agent had not decided to stop when the user took the reason back.
+    ///
+    /// An acknowledged request is committed together with every earlier decision, so the store shows which those are.
+    fn reset_spared_runs(&mut self, reset: fn(&mut Run)) {
+        for (id, run) in &mut self.runs {
+            // Of the desired states, only a stop and a kill are stored as an object.
+            let is_told_to_stop =
+                self.stored.get(&format!("run/{id}")).is_some_and(|json| json.contains(r#""want":{"#));
+            if !run.is_ending && !is_told_to_stop {
+                reset(run);
+            }
+        }
+        self.review_runs();
+    }
+
+    fn review_runs(&mut self) {
+        for id in self.runs.keys().cloned().collect::<Vec<_>>() {
+            self.review_run(&id);
+        }
+    }
+
+    /// Notes the reasons that the user has given for stopping a run, and the bounds that may be in force for it.
+    fn review_run(&mut self, id: &RunId) {
         let Some(run) = self.runs.get_mut(id) else { return };
         let Assignment { kind, name, task, workload_ref, .. } = &run.assignment;
-        let is_wanted = |wanted: &Workload| {
-            wanted.task() == task && workload_ref.as_ref().is_some_and(|o| o.replica < wanted.count())
-        };
-        run.is_unwanted |= if *kind == Kind::Task {
-            self.stopped.contains(name)
+        if let Some(workload_ref) = workload_ref {
+            let mut definitions = vec![self.wanted.get(name)];
+            definitions.extend(self.confirmed.as_ref().map(|confirmed| confirmed.get(name)));
+            definitions.extend(self.fallbacks.get(name).map(Some));
+            for definition in definitions {
+                run.is_unwanted |= !definition.is_some_and(|it| it.task() == task && workload_ref.replica < it.count());
+                run.bounds.allow(definition, workload_ref.replica);
+            }
         } else {
-            ![&self.wanted, &self.confirmed]
-                .iter()
-                .all(|all| (all.is_empty() && self.stopped.is_empty()) || all.get(name).is_some_and(is_wanted))
-        };
-        run.is_unwanted |= *kind != Kind::Task && self.fallbacks.get(name).is_some_and(|back| !is_wanted(back));
-        let drain = self.drain.filter(|drain| *kind != Kind::Daemon || !drain.keeps_daemons);
-        run.drained_by = run.drained_by.or(drain.map(|drain| drain.number));
+            run.is_unwanted |= self.one_offs.get(&id.task).is_some_and(|one_off| one_off.is_stopped);
+        }
+        if let Some(drain) = self.drain
+            && !(*kind == Kind::Daemon && drain.keeps_daemons)
+        {
+            run.drained_by.get_or_insert(drain.number);
+            let deadline = earlier(drain.deadline, drain.asked_at + SHORTEST_DEFAULT_DEADLINE);
+            run.drain_deadline = Some(earlier(run.drain_deadline, deadline));
+        }
     }
 
-    fn creating(&mut self, subject: &ContainerRef) {
-        let (assignment, containers) = (subject.assignment.clone(), BTreeMap::new());
-        let run = Run { assignment, containers, drained_by: None, is_unwanted: false, has_failed: false };
-        self.runs.entry(subject.run().clone()).or_insert(run);
-        self.weigh(subject.run());
+    fn follow_create(&mut self, container: &ContainerInfo) {
+        self.runs.entry(container.run().clone()).or_insert_with(|| Run {
+            assignment: container.assignment.clone(),
+            created_at: self.now,
+            containers: BTreeMap::new(),
+            bounds: Bounds { minimum_healthy: u32::MAX, count: 0, maximum_in_rollout: 0 },
+            drained_by: None,
+            drain_deadline: None,
+            is_unwanted: false,
+            has_failed: false,
+            has_vanished: false,
+            is_ending: false,
+        });
+        self.review_run(container.run());
     }
 
-    fn happened(&mut self, at: Duration, subject: &Arc<ContainerRef>, transition: Transition) {
-        let (Some(run), Some(id)) = (self.runs.get_mut(subject.run()), subject.id.clone()) else { return };
-        let (container, is_essential) =
-            (run.containers.entry(subject.index).or_default(), subject.definition().essential);
-        container.is_attached &=
-            !matches!(transition, Transition::FailedToStart | Transition::StartCancelled | Transition::Exited(_));
+    fn follow_stop(&mut self, call: DockerCall, container: &ContainerInfo) {
+        if call == DockerCall::Stop
+            && container.is_daemon()
+            && self.is_only_drained(container)
+            && self.drain.is_some_and(|drain| drain.is_durable)
+        {
+            self.have_served.remove(container.name());
+        }
+        if let Some(run) = self.runs.get_mut(container.run()) {
+            run.is_ending = true;
+        }
+    }
+
+    fn follow_transition(&mut self, container: &Arc<ContainerInfo>, transition: Transition) {
+        let (Some(run), Some(id)) = (self.runs.get_mut(container.run()), container.id.clone()) else { return };
+        let history = run.containers.entry(container.index).or_default();
         match transition {
             Transition::Created => {
-                container.created_at = at;
+                history.created_at = self.now;
                 self.existing.insert(id);
             }
-            Transition::Attached => container.is_attached = true,
-            Transition::StartCancelled => {}
-            Transition::Started => {
-                (container.has_started, container.started_at, container.may_rerun) = (true, at, false);
-                self.running.insert(id, subject.clone());
+            Transition::Attached => history.is_attached = true,
+            Transition::StartCancelled => history.is_attached = false,
+            Transition::FailedToStart => {
+                history.is_attached = false;
+                run.has_failed = true;
             }
-            Transition::FailedToStart => (container.has_failed_to_start, run.has_failed) = (true, true),
+            Transition::Started => {
+                history.has_started = true;
+                history.started_at = self.now;
+                history.may_restart = false;
+                self.running.insert(id, container.clone());
+            }
             Transition::Serving => {
-                container.has_served = true;
-                let all = 0..run.assignment.task.members().count();
-                if subject.assignment.kind != Kind::Task
-                    && all.into_iter().all(|index| run.containers.get(&index).is_some_and(|c| c.has_served))
-                {
-                    self.have_served.insert(run.assignment.name.clone());
+                history.has_served = true;
+                let serving = run.containers.values().filter(|history| history.has_served).count();
+                if container.assignment.kind != Kind::Task && serving == run.assignment.task.members().count() {
+                    self.have_served.insert(container.name().clone());
                 }
             }
             Transition::Unhealthy => run.has_failed = true,
-            Transition::Signalled => drop(container.signalled_at.get_or_insert(at)),
+            Transition::Signalled => {
+                history.signalled_at.get_or_insert(self.now);
+            }
             Transition::Exited(code) => {
-                container.exit_code = Some(code);
                 self.running.remove(&id);
-                let policy = subject.definition().restart_policy.as_ref().filter(|_| container.signalled_at.is_none());
-                container.may_rerun = policy.is_some_and(|it| {
-                    !it.ignored_exit_codes.contains(&code) && at >= container.started_at + it.attempt_period
-                });
-                let has_failed = container.signalled_at.is_none()
-                    && !container.may_rerun
-                    && (code != 0 || (is_essential && subject.assignment.kind != Kind::Job));
-                if has_failed
-                    && subject.is_daemon()
-                    && !run.has_failed
-                    && !run.is_unwanted
-                    && run.drained_by.is_none()
-                    && self.drain.is_none()
-                {
-                    self.failed_at.insert(run.assignment.name.clone(), at);
+                let has_failed = history.note_exit(container, code, self.now);
+                let is_expected = run.has_failed || run.is_unwanted || run.drained_by.is_some() || self.drain.is_some();
+                if has_failed && container.is_daemon() && !is_expected {
+                    self.failed_at.insert(container.name().clone(), self.now);
                 }
                 run.has_failed |= has_failed;
+                run.is_ending = true;
             }
             Transition::Removed => {
                 run.has_failed = true;
+                run.has_vanished |= std::mem::take(&mut self.is_outside_removal_next);
                 self.existing.remove(&id);
             }
+            Transition::Frozen | Transition::Thawed => {}
         }
     }
 }
 
-/// The name, what is put back and what is rejected, if this is the record of a rollback.
-pub fn rolled_back(write: &Write) -> Option<(Name, Workload, Workload)> {
-    let name = write.key.strip_prefix("workload/")?.parse().ok()?;
-    let mut record: serde_json::Value = serde_json::from_slice(write.json.as_ref()?).ok()?;
-    let rejected = serde_json::from_value(record.get_mut("setback")?["rejected"].take()).ok()?;
-    Some((name, serde_json::from_value(record["spec"].take()).ok()?, rejected))
+impl ContainerHistory {
+    /// Returns whether this exit fails the container's run.
+    fn note_exit(&mut self, container: &ContainerInfo, code: i32, now: Duration) -> bool {
+        let definition = container.definition();
+        let is_unasked = self.signalled_at.is_none();
+        let policy_applies = definition.restart_policy.as_ref().is_some_and(|policy| {
+            !policy.ignored_exit_codes.contains(&code) && now >= self.started_at + policy.attempt_period
+        });
+        self.exit_code = Some(code);
+        self.is_attached = false;
+        self.may_restart = is_unasked && policy_applies;
+        let must_keep_running = definition.essential && container.assignment.kind != Kind::Job;
+        is_unasked && !policy_applies && (code != 0 || must_keep_running)
+    }
+}
+
+fn earlier(known: Option<Duration>, time: Duration) -> Duration {
+    known.map_or(time, |known| known.min(time))
+}
+
+/// A rollback, as the stored record of a workload shows it.
+pub struct Rollback {
+    pub name: Name,
+    pub restored: Workload,
+    pub rejected: Workload,
+}
+
+impl Rollback {
+    pub fn of(write: &Write) -> Option<Rollback> {
+        let name = write.key.strip_prefix("workload/")?.parse().ok()?;
+        let mut record: serde_json::Value = serde_json::from_slice(write.json.as_ref()?).ok()?;
+        let rejected = serde_json::from_value(record.get_mut("setback")?["rejected"].take()).ok()?;
+        Some(Rollback { name, restored: serde_json::from_value(record["spec"].take()).ok()?, rejected })
+    }
 }

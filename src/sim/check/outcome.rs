@@ -1,146 +1,194 @@
-//! What must hold once the faults are over: the host is as it was asked to be, its status is true, and nothing piles up.
+//! Checks on the host once it has settled: it runs what was asked for, its status is true, and nothing has piled up.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::observed::Observed;
+use super::observed::{Observed, OneOff};
 use super::{Verdict, ensure};
+use crate::base::text::listed;
 use crate::model::{DrainState, Kind, RunId, Snapshot, State, StopCode, TaskStatus};
-use crate::sim::fault::Fault;
+use crate::sim::journal::Entry;
 use crate::sim::program::Program;
+use crate::sim::script::ONE_OFF_VOLUME;
 use crate::spec::{Name, Workload};
 
-/// As the manual says.
+/// How many ended one-offs the manual says that the agent keeps.
 const ONE_OFFS_KEPT: usize = 50;
-const STORE_MAX: usize = 3 << 20;
+/// A slot may keep this many runs: the last that ended, the last that has logs, and the one that caused a rollback.
+const RUNS_KEPT_PER_SLOT: usize = 3;
+const STORE_BYTES_MAX: usize = 3 << 20;
 
-pub fn check(observed: &Observed, snapshot: Option<&Snapshot>, store_size: usize) -> Verdict {
-    let snapshot = snapshot.ok_or("no agent is running")?;
-    runs_what_was_asked(observed)?;
-    status_is_true(observed, snapshot)?;
-    one_offs_are_accounted_for(observed, snapshot)?;
+pub fn check(observed: &Observed, entry: &Entry) -> Verdict {
+    let Entry::Settled(snapshot, store_size) = entry else { return Ok(()) };
+    ensure!(
+        observed,
+        ScriptFinishes,
+        observed.gave_up_on.is_none(),
+        "the work is not done: it never came about that {}",
+        listed(&observed.gave_up_on)
+    );
+    ensure!(observed, AgentIsRunning, snapshot.is_some(), "no agent is running");
+    if observed.drain.is_some() {
+        let running = observed.running.values();
+        ensure!(observed, DrainedHostIsEmpty, running.len() == 0, "{} still runs on a drained host", listed(running));
+    } else {
+        check_containers_are_wanted(observed)?;
+        check_workloads_run(observed)?;
+    }
+    if let Some(snapshot) = snapshot {
+        check_status(observed, snapshot)?;
+        check_one_offs(observed, snapshot)?;
+    }
+    check_leftovers(observed, *store_size)
+}
 
-    // Each daemon or replica may keep two ended runs beside its live one, and a run has at most three containers.
-    let runs = 3 * observed.most.values().sum::<u32>() as usize + observed.one_offs.len().min(ONE_OFFS_KEPT);
-    let kept = observed.existing.iter().filter(|id| !observed.running.contains_key(*id)).count();
-    let widest = observed.runs.values().map(|run| run.assignment.task.members().count()).max().unwrap_or_default();
-    ensure!(kept <= runs * widest, "{kept} stopped containers are kept");
-    ensure!(store_size <= STORE_MAX, "the store has grown to {store_size} bytes");
+fn check_containers_are_wanted(observed: &Observed) -> Verdict {
+    for container in observed.running.values() {
+        let assignment = &container.assignment;
+        let is_wanted = if assignment.kind == Kind::Task {
+            observed.one_offs.get(&assignment.run.task).is_some_and(|task| !task.is_drained && !task.is_stopped)
+        } else {
+            let wanted = observed.in_force(&assignment.name);
+            wanted.is_some_and(|it| *it.task() == assignment.task && it.driver() == assignment.driver.as_ref())
+        };
+        ensure!(observed, OnlyWantedContainersRun, is_wanted, "{container} still runs, and is not what was asked for");
+    }
     Ok(())
 }
 
-fn runs_what_was_asked(observed: &Observed) -> Verdict {
-    let mut live: BTreeMap<&RunId, usize> = BTreeMap::new();
-    for subject in observed.running.values() {
-        *live.entry(subject.run()).or_default() += 1;
-        ensure!(observed.drain.is_none(), "{subject} still runs on a drained host");
-        let is_wanted = match subject.assignment.kind {
-            Kind::Task => {
-                observed.one_offs.contains_key(&subject.run().task) && observed.runs[subject.run()].drained_by.is_none()
-            }
-            _ => observed.in_force(&subject.assignment.name).is_some_and(|wanted| {
-                *wanted.task() == subject.assignment.task && wanted.driver() == subject.assignment.driver.as_ref()
-            }),
-        };
-        ensure!(is_wanted, "{subject} still runs, and is not what was asked for");
+fn check_workloads_run(observed: &Observed) -> Verdict {
+    let mut running_containers: BTreeMap<&RunId, usize> = BTreeMap::new();
+    for container in observed.running.values() {
+        *running_containers.entry(container.run()).or_default() += 1;
     }
-    let in_force = observed.wanted.keys().filter_map(|name| Some((name, observed.in_force(name)?)));
-    for (name, wanted) in in_force.filter(|_| observed.drain.is_none()) {
+    for (name, wanted) in observed.wanted.keys().filter_map(|name| Some((name, observed.in_force(name)?))) {
         if let Workload::Job(job) = wanted {
             let has_run = observed.runs.values().any(|run| run.assignment.task == job.task);
-            ensure!(has_run, "job {name} has never run");
+            ensure!(observed, JobHasRun, has_run, "job {name} has never run");
             continue;
         }
-        let whole = live.iter().filter(|(run, count)| {
+        let complete_runs = running_containers.iter().filter(|(run, count)| {
             observed.runs[**run].assignment.name == *name && **count == wanted.task().members().count()
         });
-        let (whole, count) = (whole.count(), wanted.count() as usize);
-        let may_be_idle = whole == 0 && wanted.daemon().is_some_and(|daemon| daemon.on_demand);
-        ensure!(
-            whole == count || may_be_idle || wanted.needs().iter().any(|it| has_failed(observed, it)),
-            "{name} has {whole} running, and should have {count}"
-        );
+        let (running, count) = (complete_runs.count(), wanted.count() as usize);
+        let is_idle = running == 0 && wanted.daemon().is_some_and(|daemon| daemon.on_demand);
+        if !is_idle && !needs_failed_job(observed, name) {
+            ensure!(
+                observed,
+                ReplicaCountIsMet,
+                running == count,
+                "{name} has {running} running, and should have {count}"
+            );
+        }
     }
     Ok(())
 }
 
-/// A job that has failed is not run again by itself, so what needs it may wait for good.
-fn has_failed(observed: &Observed, job: &Name) -> bool {
-    observed.runs.values().any(|run| run.assignment.kind == Kind::Job && run.assignment.name == *job && run.has_failed)
+/// Whether the workload needs a job whose last run has failed. Such a job waits for the next apply, and so may its
+/// users.
+fn needs_failed_job(observed: &Observed, workload: &Name) -> bool {
+    observed.in_force(workload).map(Workload::needs).unwrap_or_default().iter().any(|job| {
+        let runs = observed.runs.values().filter(|run| run.assignment.kind == Kind::Job && run.assignment.name == *job);
+        runs.max_by_key(|run| run.created_at).is_some_and(|last| last.has_failed)
+    })
 }
 
-fn status_is_true(observed: &Observed, Snapshot { host, tasks }: &Snapshot) -> Verdict {
-    let trouble = host.docker_error.as_ref().or(host.store_error.as_ref());
-    ensure!(trouble.is_none(), "the status still shows trouble: {trouble:?}");
-    let drain = host.drain.as_ref().map(|drain| drain.state);
-    ensure!(drain == observed.drain.map(|_| DrainState::Drained), "the status shows the drain as {drain:?}");
+fn check_status(observed: &Observed, Snapshot { host, tasks }: &Snapshot) -> Verdict {
+    let error = host.docker_error.as_ref().or(host.store_error.as_ref());
+    ensure!(observed, StatusShowsNoError, error.is_none(), "the status still shows trouble: {error:?}");
+    let shown = host.drain.as_ref().map(|drain| drain.state);
+    let expected = observed.drain.map(|_| DrainState::Drained);
+    ensure!(observed, StatusShowsDrain, shown == expected, "the status shows the drain as {shown:?}");
     for task in tasks {
-        // As in ECS, an unhealthy one-off is left running.
-        let is_at_rest =
-            task.state == State::Stopped || (task.state == State::Running && (task.ready || task.kind == Kind::Task));
-        let needs = observed.in_force(&task.name).map(Workload::needs).unwrap_or_default();
-        let is_blocked = task.state == State::Pending && needs.iter().any(|need| has_failed(observed, need));
-        ensure!(is_at_rest || is_blocked, "{} ({}) is still {}: {:?}", task.name, task.id, task.state, task.waiting);
+        let TaskStatus { name, id, kind, state, ready, waiting, .. } = &**task;
+        let is_at_rest = match state {
+            State::Stopped => true,
+            // As in ECS, an unhealthy one-off is left running.
+            State::Running => *ready || *kind == Kind::Task,
+            State::Pending => needs_failed_job(observed, name),
+            _ => false,
+        };
+        ensure!(observed, StatusShowsTasksAtRest, is_at_rest, "{name} ({id}) is still {state}: {waiting:?}");
     }
-    let containers =
-        tasks.iter().flat_map(|task| &task.containers).filter(|container| container.state == State::Running);
+    let containers = tasks.iter().flat_map(|task| &task.containers).filter(|it| it.state == State::Running);
     let shown: BTreeSet<_> = containers.filter_map(|container| container.runtime_id.as_ref()).collect();
+    let real: BTreeSet<_> = observed.running.iter().filter(|(_, it)| !it.is_pause()).map(|(id, _)| id).collect();
     ensure!(
-        shown.iter().copied().eq(observed.running.iter().filter(|(_, subject)| !subject.is_pause()).map(|(id, _)| id)),
+        observed,
+        StatusShowsRunningContainers,
+        shown == real,
         "the status shows {shown:?} running, and Docker runs others"
     );
     Ok(())
 }
 
-fn one_offs_are_accounted_for(observed: &Observed, snapshot: &Snapshot) -> Verdict {
+fn check_one_offs(observed: &Observed, snapshot: &Snapshot) -> Verdict {
     for run in observed.runs.values().filter(|run| run.assignment.kind == Kind::Task) {
-        let Some(id) = Some(&run.assignment.run.task).filter(|_| observed.removed.is_empty()) else { break };
-        ensure!(observed.one_offs.contains_key(id), "task {id} was begun, and is no task that the client was told of");
+        let id = &run.assignment.run.task;
+        let is_known = observed.one_offs.contains_key(id);
+        ensure!(
+            observed,
+            OneOffWasAcknowledged,
+            is_known,
+            "task {id} was begun, and is no task that the client was told of"
+        );
     }
-    for (id, family) in &observed.one_offs {
-        match snapshot.task(id) {
-            Some(task) => end_is_true(observed, task)?,
-            None if observed.removed.contains(family) => {}
-            None => {
-                let has_run = observed.runs.contains_key(&RunId { task: id.clone(), attempt: 1 });
-                ensure!(has_run && observed.one_offs.len() > ONE_OFFS_KEPT, "task {id} is forgotten");
-            }
+    for (id, one_off) in &observed.one_offs {
+        let status = snapshot.task(id);
+        let has_run = observed.runs.contains_key(&RunId { task: id.clone(), attempt: 1 });
+        let may_be_forgotten = one_off.is_removed || (has_run && observed.one_offs.len() > ONE_OFFS_KEPT);
+        if !may_be_forgotten {
+            ensure!(observed, OneOffIsRemembered, status.is_some(), "task {id} is forgotten");
+        }
+        if let Some(status) = status {
+            check_ending(observed, one_off, status)?;
         }
     }
     Ok(())
 }
 
-fn end_is_true(observed: &Observed, task: &TaskStatus) -> Verdict {
-    let run = observed.runs.get(&RunId { task: task.id.clone(), attempt: 1 });
-    let containers = || run.into_iter().flat_map(|run| &run.containers);
-    for (index, shown) in task.containers.iter().enumerate() {
-        let real = containers().find(|(at, _)| **at == index).and_then(|(_, container)| container.exit_code);
-        ensure!(
-            shown.exit_code.is_none() || shown.exit_code == real,
-            "task {} shows the exit code {:?} for {real:?}",
-            task.id,
-            shown.exit_code
-        );
+/// A one-off has ended if its program ends, and its status gives the exit codes and the reason that it really had.
+fn check_ending(observed: &Observed, one_off: &OneOff, status: &TaskStatus) -> Verdict {
+    let (id, task) = (&status.id, &one_off.task);
+    let run = observed.runs.get(&RunId { task: id.clone(), attempt: 1 });
+    let real_exit_code = |index: usize| run?.containers.get(&index)?.exit_code;
+    for (index, container) in status.containers.iter().enumerate() {
+        let (shown, real) = (container.exit_code, real_exit_code(index));
+        if shown.is_some() {
+            ensure!(observed, ExitCodeIsTrue, shown == real, "task {id} shows the exit code {shown:?} for {real:?}");
+        }
     }
-    let Some(reason) = &task.stop_reason else {
-        let is_endless = run.is_some_and(|run| {
-            Program::of(&run.assignment.task.containers[0]).exits.is_none() && run.assignment.task.max_runtime.is_none()
-        });
-        ensure!(is_endless, "task {} has not ended", task.id);
-        return Ok(());
-    };
+    if run.is_none() || Program::of(&task.containers[0]).exits.is_some() || task.max_runtime.is_some() {
+        ensure!(observed, OneOffEnds, status.stop_reason.is_some(), "task {id} has not ended");
+    }
+    let Some(reason) = &status.stop_reason else { return Ok(()) };
+    let exemptions = &observed.exemptions;
     let is_true = match reason.code {
-        StopCode::Exited => task.exit_code.is_some() && containers().any(|(_, real)| real.exit_code == task.exit_code),
-        StopCode::Drained => observed.drains > 0,
-        StopCode::Requested => observed.stopped.contains(&task.name),
-        StopCode::VolumeFailed => observed.has_csi_failed,
-        StopCode::Rebooted => observed.has_rebooted,
-        StopCode::Vanished => observed.faults.iter().any(|fault| matches!(fault, Fault::RemoveContainer(_))),
-        StopCode::MaxRuntime => run.is_some_and(|run| run.assignment.task.max_runtime.is_some()),
+        StopCode::Exited => {
+            status.exit_code.is_some() && (0..task.members().count()).any(|it| real_exit_code(it) == status.exit_code)
+        }
+        StopCode::Drained => one_off.is_drained,
+        StopCode::Requested => one_off.is_stopped,
+        StopCode::VolumeFailed => {
+            !task.volumes.is_empty() && exemptions.has_volume_failed_since(ONE_OFF_VOLUME, one_off.submitted_at)
+        }
+        StopCode::Rebooted => exemptions.has_rebooted_since(one_off.submitted_at),
+        StopCode::Vanished => run.is_some_and(|run| run.has_vanished),
+        StopCode::MaxRuntime => run.is_some() && task.max_runtime.is_some(),
         StopCode::NamespaceLost | StopCode::NetworkFailed | StopCode::StartFailed | StopCode::DependencyFailed => {
             run.is_some_and(|run| run.has_failed)
         }
         _ => false,
     };
-    ensure!(is_true, "task {} shows a reason that is not true: {}", task.id, reason.message);
+    ensure!(observed, StopReasonIsTrue, is_true, "task {id} shows a reason that is not true: {}", reason.message);
+    Ok(())
+}
+
+fn check_leftovers(observed: &Observed, store_size: usize) -> Verdict {
+    let slots = observed.highest_counts.values().sum::<u32>() as usize;
+    let runs = RUNS_KEPT_PER_SLOT * slots + observed.one_offs.len().min(ONE_OFFS_KEPT);
+    let widest = observed.runs.values().map(|run| run.assignment.task.members().count()).max().unwrap_or_default();
+    let kept = observed.existing.iter().filter(|id| !observed.running.contains_key(*id)).count();
+    ensure!(observed, StoppedContainersAreBounded, kept <= runs * widest, "{kept} stopped containers are kept");
+    ensure!(observed, StoreIsBounded, store_size <= STORE_BYTES_MAX, "the store has grown to {store_size} bytes");
     Ok(())
 }

@@ -1,185 +1,222 @@
-//! What must hold of rollouts, of jobs, and of needs between services.
+//! Checks on rollouts, on jobs, and on needs between services.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::observed::{Observed, Run, rolled_back};
+use super::exemptions::RECOVERY;
+use super::observed::{Observed, Rollback};
 use super::{Verdict, ensure};
 use crate::model::{Kind, RunId};
 use crate::sim::fault::Fault;
-use crate::sim::journal::{ContainerRef, DockerCall, Entry, Line, Transition};
-use crate::sim::program::DATA;
+use crate::sim::journal::{ContainerInfo, DockerCall, Entry, Transition};
+use crate::sim::program::{ABSENT_IMAGE, DATA_PATH};
 use crate::sim::script::Request;
-use crate::spec::{Name, Resources, Service, Stack, TaskDefinition, Workload};
+use crate::spec::{Name, Resources, Stack, TaskDefinition};
 
-/// With nothing going wrong, the agent knows of whatever has served for this long.
-const NOTICE: Duration = Duration::from_secs(2);
-/// A task that has died can pass for healthy until the next list.
-const STALE: Duration = Duration::from_secs(25);
-/// The least `rollout.timeout`.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// If no fault intervenes, the agent knows of every task that has served for this long.
+const NOTICE_DELAY: Duration = Duration::from_secs(2);
+/// A task that has died can pass for healthy for this long, if its event is lost and a list has to show it.
+const STALE_HEALTH: Duration = Duration::from_secs(25);
+/// The shortest `rollout.timeout` of any simulated workload.
+const ROLLOUT_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct Rollouts {
+    /// Every stack that the client has sent, with the time.
     applied: Vec<(Duration, Stack)>,
-    /// The tasks of services that serve, and that the agent has not begun to stop.
-    healthy: BTreeMap<RunId, Healthy>,
-    /// The runs of jobs that have.
-    succeeded: Vec<(RunId, Arc<TaskDefinition>)>,
-    /// How many stacks had been applied when each run began.
-    begun: BTreeMap<RunId, usize>,
-    calm_since: Option<Duration>,
-    has_deadline: bool,
+    /// The tasks of services that have served, and that the agent has not begun to stop.
+    healthy: BTreeMap<RunId, HealthyTask>,
+    /// The runs of jobs that have succeeded, oldest first.
+    successes: Vec<JobSuccess>,
+    /// When the present agent started or met its last fault. It is `None` while no agent runs.
+    undisturbed_since: Option<Duration>,
 }
 
-struct Healthy {
+struct HealthyTask {
     since: Duration,
+    /// The agent must know by now that the task is healthy.
     is_known: bool,
     died_at: Option<Duration>,
 }
 
+struct JobSuccess {
+    run: RunId,
+    task: Arc<TaskDefinition>,
+    at: Duration,
+    /// The host rebooted before the agent was sure to have stored the success, or the store was lost afterwards.
+    may_be_lost: bool,
+}
+
 impl Rollouts {
-    pub fn check_and_follow(&mut self, observed: &Observed, Line { at, entry }: &Line) -> Verdict {
-        for task in self.healthy.values_mut() {
-            task.is_known |= self.calm_since.is_some_and(|calm| *at >= calm.max(task.since) + NOTICE);
+    pub fn check_and_follow(&mut self, observed: &Observed, entry: &Entry) -> Verdict {
+        if let Some(undisturbed_since) = self.undisturbed_since {
+            for task in self.healthy.values_mut() {
+                task.is_known |= observed.now >= undisturbed_since.max(task.since) + NOTICE_DELAY;
+            }
         }
         match entry {
-            Entry::Asked(Request::Apply(stack)) => self.applied.push((*at, stack.clone())),
-            Entry::Asked(Request::Drain { deadline, .. }) => self.has_deadline |= deadline.is_some(),
-            Entry::AgentStarted => self.calm_since = Some(*at),
-            Entry::AgentDied => self.calm_since = None,
-            Entry::Fault(_) => self.calm_since = self.calm_since.map(|_| *at),
-            Entry::Called(DockerCall::Create, Some(subject)) if !self.begun.contains_key(subject.run()) => {
-                self.begun.insert(subject.run().clone(), self.applied.len());
-                self.follows_its_jobs(subject)?;
-                self.is_not_a_repeat(observed, subject)?;
+            Entry::Called(DockerCall::Create, Some(container)) if !observed.runs.contains_key(container.run()) => {
+                self.check_jobs_came_first(observed, container)?;
+                self.check_job_is_no_repeat(observed, container)?;
             }
-            Entry::Called(DockerCall::Stop | DockerCall::Kill, Some(subject))
-                if subject.assignment.kind == Kind::Service =>
-            {
-                let was_healthy = self.healthy.remove(subject.run());
-                if was_healthy.is_some_and(|it| it.is_known && it.died_at.is_none()) {
-                    self.leaves_enough(observed, *at, subject)?;
-                    self.outlives_its_users(observed, subject)?;
+            Entry::Called(DockerCall::Stop | DockerCall::Kill, Some(container)) => {
+                let task = self.healthy.remove(container.run());
+                if task.is_some_and(|task| task.is_known && task.died_at.is_none()) && !observed.may_lag(container) {
+                    self.check_minimum(observed, container)?;
+                    check_users_have_exited(observed, container)?;
                 }
-            }
-            Entry::Happened(subject, Transition::Serving)
-                if subject.assignment.kind == Kind::Service && !subject.is_pause() =>
-            {
-                let serves = Healthy { since: *at, is_known: false, died_at: None };
-                self.healthy.insert(subject.run().clone(), serves);
-            }
-            Entry::Happened(subject, Transition::Exited(0)) if subject.assignment.kind == Kind::Job => {
-                let is_its_own = observed.runs[subject.run()].containers[&subject.index].signalled_at.is_none();
-                self.succeeded.extend(is_its_own.then(|| (subject.run().clone(), subject.assignment.task.clone())));
-            }
-            Entry::Happened(subject, Transition::Exited(_) | Transition::Unhealthy) => {
-                self.healthy.get_mut(subject.run()).into_iter().for_each(|task| task.died_at = Some(*at));
             }
             Entry::Committed(writes, _) => {
-                for (name, _, rejected) in writes.iter().filter_map(rolled_back) {
-                    ensure!(self.has_failed(observed, *at, &name, &rejected), "{name} is rolled back for no reason");
+                // A record shows its rollback again each time that it is written.
+                for rollback in writes.iter().filter_map(Rollback::of) {
+                    if observed.fallbacks.get(&rollback.name) != Some(&rollback.restored) {
+                        let has_reason = self.explains(observed, &rollback);
+                        ensure!(
+                            observed,
+                            RollbackHasReason,
+                            has_reason,
+                            "{} is rolled back for no reason",
+                            rollback.name
+                        );
+                    }
                 }
+            }
+            _ => self.follow(observed, entry),
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, observed: &Observed, entry: &Entry) {
+        let now = observed.now;
+        match entry {
+            Entry::Asked(Request::Apply(stack)) => self.applied.push((now, stack.clone())),
+            Entry::AgentStarted => self.undisturbed_since = Some(now),
+            Entry::AgentDied => self.undisturbed_since = None,
+            Entry::Fault(fault) => {
+                if self.undisturbed_since.is_some() {
+                    self.undisturbed_since = Some(now);
+                }
+                for success in &mut self.successes {
+                    success.may_be_lost |= *fault == Fault::LoseStore;
+                }
+            }
+            Entry::Rebooted => {
+                for success in &mut self.successes {
+                    let job = &observed.runs[&success.run].assignment.name;
+                    success.may_be_lost |= now <= success.at + RECOVERY || observed.exemptions.may_lag(job, now);
+                }
+            }
+            Entry::Happened(container, transition) => self.follow_transition(observed, container, *transition),
+            _ => {}
+        }
+    }
+
+    fn follow_transition(&mut self, observed: &Observed, container: &ContainerInfo, transition: Transition) {
+        let (run, now) = (container.run(), observed.now);
+        match (container.assignment.kind, transition) {
+            (Kind::Service, Transition::Serving) if !container.is_pause() => {
+                self.healthy.insert(run.clone(), HealthyTask { since: now, is_known: false, died_at: None });
+            }
+            (Kind::Service, Transition::Exited(_) | Transition::Unhealthy) => {
+                if let Some(task) = self.healthy.get_mut(run) {
+                    task.died_at = Some(now);
+                }
+            }
+            (Kind::Job, Transition::Exited(0))
+                if observed.runs[run].containers[&container.index].signalled_at.is_none() =>
+            {
+                let task = container.assignment.task.clone();
+                self.successes.push(JobSuccess { run: run.clone(), task, at: now, may_be_lost: false });
             }
             _ => {}
         }
-        Ok(())
     }
 
-    fn versions<'a>(&'a self, name: &'a Name, from: usize) -> impl Iterator<Item = Option<&'a Service>> {
-        self.applied[from..].iter().map(move |(_, stack)| stack.services.get(name))
-    }
-
-    fn leaves_enough(&self, observed: &Observed, at: Duration, subject: &ContainerRef) -> Verdict {
-        let (assignment, run) = (&subject.assignment, &observed.runs[subject.run()]);
-        let stops_first = Resources::of(&assignment.task).exclusives().next().is_some()
+    /// Stopping a healthy task leaves its service's minimum healthy, unless the task cannot run beside its successor.
+    fn check_minimum(&self, observed: &Observed, container: &ContainerInfo) -> Verdict {
+        let (assignment, run) = (&container.assignment, &observed.runs[container.run()]);
+        let must_stop_first = Resources::of(&assignment.task).exclusives().next().is_some()
             || !assignment.volumes.is_empty()
-            || assignment.task.host_paths().any(|path| path == DATA);
-        if stops_first
-            || run.has_failed
-            || run.drained_by.is_some()
-            || !observed.stopped.is_empty()
-            || is_blinded(observed)
-        {
+            || assignment.task.host_paths().any(|path| path == DATA_PATH);
+        let minimum = run.bounds.minimum_healthy as usize;
+        if must_stop_first || run.has_failed || run.drained_by.is_some() || minimum == 0 {
             return Ok(());
         }
-        let replica = assignment.workload_ref.as_ref().map_or(0, |workload_ref| workload_ref.replica);
-        let least = |service: Option<&Service>| {
-            let service = service.filter(|service| replica < service.count);
-            service.map_or(0, |it| (it.count * it.bounds.minimum_healthy_percent.unwrap_or(100)).div_ceil(100))
-        };
-        // A rollback can bring back the count of any earlier stack.
-        let from = if observed.has_rolled_back { 0 } else { self.begun[subject.run()].saturating_sub(2) };
-        let least = self.versions(&assignment.name, from).map(least).min().unwrap_or_default() as usize;
         let others = self.healthy.iter().filter(|(id, _)| observed.runs[*id].assignment.name == assignment.name);
-        let left = others.filter(|(_, task)| task.died_at.is_none_or(|died| at < died + STALE)).count();
-        ensure!(left >= least, "stopping {subject} leaves {left} healthy, and the minimum is {least}");
+        let left = others.filter(|(_, task)| task.died_at.is_none_or(|at| observed.now < at + STALE_HEALTH)).count();
+        ensure!(
+            observed,
+            MinimumStaysHealthy,
+            left >= minimum,
+            "stopping {container} leaves {left} healthy, and the minimum is {minimum}"
+        );
         Ok(())
     }
 
-    fn outlives_its_users(&self, observed: &Observed, subject: &ContainerRef) -> Verdict {
-        if !observed.is_only_drained(subject) || self.has_deadline || is_blinded(observed) || observed.has_rebooted {
-            return Ok(());
-        }
-        let needs_it = |user: &&Arc<ContainerRef>| {
-            user.assignment.workload_ref.iter().any(|it| it.needs.contains(&subject.assignment.name))
+    /// A new version of a service waits for the job that came with it, or for a later version of that job.
+    fn check_jobs_came_first(&self, observed: &Observed, container: &ContainerInfo) -> Verdict {
+        let has_this_version = |(_, stack): &(Duration, Stack)| {
+            stack.services.get(container.name()).is_some_and(|service| service.task == container.assignment.task)
         };
-        observed
-            .running
-            .values()
-            .find(needs_it)
-            .map_or(Ok(()), |user| Err(format!("{subject} is drained while {user} runs")))
-    }
-
-    /// A new version waits for the job that came with it, or for a later one.
-    fn follows_its_jobs(&self, subject: &ContainerRef) -> Verdict {
-        let assignment = &subject.assignment;
-        let first = self.versions(&assignment.name, 0).position(|it| it.is_some_and(|it| it.task == assignment.task));
-        let Some(stacks) = first.map(|first| &self.applied[first..]) else { return Ok(()) };
-        for job in
-            assignment.workload_ref.iter().flat_map(|it| &it.needs).filter(|need| stacks[0].1.jobs.contains_key(*need))
-        {
-            let mut tasks = stacks.iter().filter_map(|(_, stack)| Some(&stack.jobs.get(job)?.task));
-            let has_succeeded = tasks.any(|task| self.succeeded.iter().any(|(_, done)| done == task));
-            ensure!(has_succeeded, "{subject} goes ahead before job {job} has succeeded");
+        let Some(first) = self.applied.iter().position(has_this_version) else { return Ok(()) };
+        let stacks = &self.applied[first..];
+        for job in container.named_needs().iter().filter(|need| stacks[0].1.jobs.contains_key(*need)) {
+            let mut versions = stacks.iter().filter_map(|(_, stack)| stack.jobs.get(job));
+            let has_succeeded = versions.any(|version| self.successes.iter().any(|it| it.task == version.task));
+            ensure!(observed, JobSucceedsFirst, has_succeeded, "{container} goes ahead before job {job} has succeeded");
         }
         Ok(())
     }
 
-    fn is_not_a_repeat(&self, observed: &Observed, subject: &ContainerRef) -> Verdict {
-        let Some((earlier, _)) = self.succeeded.last().filter(|(_, task)| *task == subject.assignment.task) else {
+    /// The version of a job that succeeded last does not run again, unless its success may not have counted.
+    fn check_job_is_no_repeat(&self, observed: &Observed, container: &ContainerInfo) -> Verdict {
+        let Some(success) = self.successes.last() else { return Ok(()) };
+        if container.assignment.kind != Kind::Job {
             return Ok(());
-        };
-        let run = &observed.runs[earlier];
-        let may_be_unknown = observed.has_rebooted || run.drained_by.is_some() || !observed.stopped.is_empty();
-        let was_lost =
-            observed.faults.iter().any(|fault| matches!(fault, Fault::RemoveContainer(_) | Fault::LoseStore));
-        ensure!(may_be_unknown || was_lost || run.is_unwanted, "{subject} has succeeded already");
+        }
+        let run = &observed.runs[&success.run];
+        let may_not_count = success.may_be_lost || run.has_vanished || run.drained_by.is_some() || run.is_unwanted;
+        let may_run = success.task != container.assignment.task || may_not_count;
+        ensure!(observed, JobSucceedsOnce, may_run, "{container} has succeeded already");
         Ok(())
     }
 
-    fn has_failed(&self, observed: &Observed, at: Duration, name: &Name, rejected: &Workload) -> bool {
-        let fails = |name: &Name, task: &TaskDefinition| {
-            let is_bad = |run: &Run| run.has_failed || !run.containers.values().any(|it| it.has_served);
-            task.containers.iter().any(|container| container.image.as_str() == "absent")
-                || observed
-                    .runs
-                    .values()
-                    .any(|run| run.assignment.name == *name && *run.assignment.task == *task && is_bad(run))
-        };
-        let jobs = self.applied.iter().flat_map(|(_, stack)| &stack.jobs);
-        let has_it = |stack: &Stack| stack.workloads().any(|(_, it)| it.task() == rejected.task());
-        let jobs: BTreeSet<_> = jobs.filter(|(job, spec)| fails(job, &spec.task)).map(|(job, _)| job).collect();
-        fails(name, rejected.task())
-            || rejected.needs().iter().any(|need| jobs.contains(need))
-            || self.applied.iter().any(|(applied_at, stack)| has_it(stack) && at >= *applied_at + PATIENCE)
-            || (observed.has_csi_failed && !rejected.volumes().is_empty())
+    /// Whether the rejected definition has failed, has run out of time, or depends on a job or a volume that has
+    /// failed.
+    fn explains(&self, observed: &Observed, Rollback { name, rejected, .. }: &Rollback) -> bool {
+        let has_it = |stack: &Stack| stack.workloads().any(|(_, workload)| workload.task() == rejected.task());
+        let last_applies = self.applied.iter().rev().skip_while(|(_, stack)| !has_it(stack));
+        let Some(&(applied_at, _)) = last_applies.take_while(|(_, stack)| has_it(stack)).last() else { return false };
+        let mut jobs = self.applied.iter().flat_map(|(_, stack)| &stack.jobs);
+        let mut volumes = rejected.volumes().values();
+        has_failed(observed, name, rejected.task())
+            || observed.now >= applied_at + ROLLOUT_TIMEOUT
+            || jobs.any(|(name, job)| rejected.needs().contains(name) && has_failed(observed, name, &job.task))
+            || volumes.any(|volume| observed.exemptions.has_volume_failed_since(volume.as_str(), applied_at))
     }
 }
 
-/// Whether the agent may have acted long after it decided, or on old news.
-fn is_blinded(observed: &Observed) -> bool {
-    use Fault::{Disk, DockerDown, DockerHung, DockerSlow, Freeze};
-    observed.faults.iter().any(|it| matches!(it, DockerDown(_) | DockerHung(_) | DockerSlow(_) | Freeze(..) | Disk(..)))
+/// Whether this version of a workload cannot be pulled, or has a run that has failed or has never served.
+fn has_failed(observed: &Observed, name: &Name, task: &TaskDefinition) -> bool {
+    let mut runs = observed.runs.values().filter(|run| run.assignment.name == *name && *run.assignment.task == *task);
+    task.containers.iter().any(|container| container.image.as_str() == ABSENT_IMAGE)
+        || runs.any(|run| run.has_failed || !run.has_served())
+}
+
+/// Until the deadline of a drain, a service outlives the tasks that need it.
+fn check_users_have_exited(observed: &Observed, container: &ContainerInfo) -> Verdict {
+    let Some(drain) = observed.drain else { return Ok(()) };
+    if !observed.is_only_drained(container) || drain.deadline.is_some_and(|deadline| observed.now >= deadline) {
+        return Ok(());
+    }
+    for (id, user) in &observed.runs {
+        let needs_it = user.assignment.workload_ref.iter().any(|it| it.needs.contains(container.name()));
+        // A user that the agent may be unable to stop lets the default deadline pass.
+        if needs_it && !observed.exemptions.may_lag(&user.assignment.name, observed.now) {
+            let (runs, user) = (observed.has_running_container(id), &user.assignment.name);
+            ensure!(observed, ServiceOutlivesUsers, !runs, "{container} is drained while {user} ({id}) runs");
+        }
+    }
+    Ok(())
 }

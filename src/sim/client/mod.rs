@@ -1,4 +1,4 @@
-//! The user: follows a script, and sends each request again until it is sure of the outcome.
+//! The simulated user, who follows a script and sends each request again until the outcome is certain.
 
 mod attach;
 
@@ -9,81 +9,87 @@ use tokio::time::{sleep, timeout};
 
 use super::journal::{Answer, Entry};
 use super::program::{Program, name};
-use super::script::{Goal, Request, Step};
+use super::script::{Goal, ONE_OFF_VOLUME, Request, Step};
 use super::world::World;
 use crate::engine::EngineHandle;
 use crate::model::{Apply, Drain, DrainCause, RequestError, RunTask, Snapshot, Stop, VolumeAction};
 use crate::spec::{Name, TaskDefinition, VolumeSource};
 
-/// Far longer than any fault and any back-off.
+/// How long one step may take, which is far longer than any fault and any back-off.
 pub const STEP_TIMEOUT: Duration = Duration::from_secs(1_800);
-const POLL: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
+/// Follows the script, and returns when the faults that it began are over. A step that times out ends the script.
 pub async fn play(world: &World, script: &[Step]) {
     let mut faults = Vec::new();
-    if script.iter().any(|step| matches!(step, Step::Ask(Request::Run(task, _)) if !attached(task).is_empty())) {
-        tokio::spawn(attach::attend(world.clone()));
+    if script.iter().any(|step| matches!(step, Step::Ask(Request::Run(task, _)) if !to_attach(task).is_empty())) {
+        tokio::spawn(attach::attach_when_awaited(world.clone()));
     }
     for step in script.iter().cloned() {
-        let (what, done) = match step {
-            Step::Ask(request) => (format!("it {request}"), timeout(STEP_TIMEOUT, insist(world, &request)).await),
+        match step {
+            Step::Ask(request) => {
+                if timeout(STEP_TIMEOUT, ask_until_final(world, &request)).await.is_err() {
+                    world.note(Entry::GaveUp(format!("it {request}")));
+                    break;
+                }
+            }
             #[cfg(test)]
             Step::AskOnce(request) => {
                 ask(world, &request).await;
-                continue;
             }
-            Step::Await(goal) => (goal.to_string(), timeout(STEP_TIMEOUT, reach(world, goal)).await),
-            Step::Pause(span) => {
-                sleep(span).await;
-                continue;
+            Step::Await(goal) => {
+                if timeout(STEP_TIMEOUT, wait_for(world, goal)).await.is_err() {
+                    world.note(Entry::GaveUp(goal.to_string()));
+                    break;
+                }
             }
+            Step::Pause(span) => sleep(span).await,
             Step::Inject(fault) => {
                 let world = world.clone();
                 faults.push(tokio::spawn(async move { fault.inject(&world).await }));
                 tokio::task::yield_now().await;
-                continue;
             }
-        };
-        if done.is_err() {
-            world.note(Entry::GaveUp(what));
-            break;
         }
     }
     futures::future::join_all(faults).await;
 }
 
-fn attached(task: &TaskDefinition) -> Vec<Name> {
+/// The containers to which the client asks to attach.
+fn to_attach(task: &TaskDefinition) -> Vec<Name> {
     task.containers.iter().filter(|it| Program::of(it).client.is_some()).map(|it| it.name.clone()).collect()
 }
 
+/// The latest status, or `None` while no agent runs.
 pub fn snapshot(world: &World) -> Option<Arc<Snapshot>> {
-    world.state().agent.as_ref().map(|agent| agent.snapshots().borrow().clone())
+    world.state().agent.as_ref().map(EngineHandle::snapshot)
 }
 
-async fn reach(world: &World, goal: Goal) {
+async fn wait_for(world: &World, goal: Goal) {
     while !snapshot(world).is_some_and(|snapshot| goal.is_met(&snapshot)) {
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
-async fn insist(world: &World, request: &Request) {
+async fn ask_until_final(world: &World, request: &Request) {
     while !ask(world, request).await {
         world.random_delay(500..=3_000).await;
     }
-    // Nobody types two commands in one instant.
+    // A user does not send two requests in one instant.
     world.random_delay(50..=100).await;
 }
 
-/// Says whether the answer is final.
+/// Sends the request once an agent runs, and returns whether the answer is final.
 async fn ask(world: &World, request: &Request) -> bool {
-    let (agent, life) = world.until(|state| Some((state.agent.clone()?, state.life))).await;
+    let (agent, agent_number) = world.until(|state| Some((state.agent.clone()?, state.agent_number))).await;
     world.note(Entry::Asked(request.clone()));
-    let answer = send(&agent, request.clone()).await;
-    let (answer, is_final) = match answer {
-        _ if world.state().life != life => (Answer::Lost, false),
+    let mut result = send(&agent, request.clone()).await;
+    if world.state().agent_number != agent_number {
+        result = Err(RequestError::Gone);
+    }
+    let (answer, is_final) = match result {
         Err(RequestError::Gone) => (Answer::Lost, false),
-        Err(refusal) => (Answer::Refused(refusal.to_string()), !matches!(refusal, RequestError::Store(_))),
-        Ok(_) if !agent.snapshots().borrow().host.durable => (Answer::NotDurable, false),
+        Err(error) => (Answer::Refused(error.to_string()), !matches!(error, RequestError::Store(_))),
+        Ok(_) if !agent.snapshot().host.durable => (Answer::NotDurable, false),
         Ok(answer) => (answer, true),
     };
     world.note(Entry::Answered(answer));
@@ -93,14 +99,14 @@ async fn ask(world: &World, request: &Request) -> bool {
 async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, RequestError> {
     match request {
         Request::Apply(stack) => {
-            drop(agent.apply(Apply { stacks: vec![stack], prune: true, ..Apply::default() }).await?)
+            agent.apply(Apply { stacks: vec![stack], prune: true, ..Apply::default() }).await?;
         }
         Request::Run(task, token) => {
             let unbound = task.volumes.iter().filter(|own| own.source == VolumeSource::AtLaunch);
-            let volumes = unbound.map(|own| (own.name.clone(), name("cache"))).collect();
+            let volumes = unbound.map(|own| (own.name.clone(), name(ONE_OFF_VOLUME))).collect();
             return agent
                 .run(RunTask {
-                    attach: attached(&task),
+                    attach: to_attach(&task),
                     task,
                     needs: Vec::new(),
                     volumes,
@@ -110,7 +116,9 @@ async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, RequestE
                 .await
                 .map(Answer::Started);
         }
-        Request::Stop { target, remove } => drop(agent.stop(Stop { force: true, remove, ..Stop::of(target) }).await?),
+        Request::Stop { target, remove } => {
+            agent.stop(Stop { force: true, remove, ..Stop::of(target) }).await?;
+        }
         Request::Drain { deadline, keep_daemons } => {
             agent.drain(Drain { cause: DrainCause::Operator, deadline, keep_daemons }).await?;
         }
@@ -118,7 +126,9 @@ async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, RequestE
             agent.act_on_volume(volume, VolumeAction::Attach { new: None, device: None, deadline: None }).await?
         }
         Request::Volume(volume, action) => agent.act_on_volume(volume, action).await?,
-        Request::Resume => drop(agent.resume(DrainCause::Operator).await?),
+        Request::Resume => {
+            agent.resume(DrainCause::Operator).await?;
+        }
     }
     Ok(Answer::Done)
 }

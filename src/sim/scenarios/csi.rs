@@ -4,54 +4,58 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Scenario;
-use super::standard::{DRAIN, seconds, times};
+use super::standard::{DRAIN, seconds, times_of};
 use crate::model::VolumeAction;
 use crate::ports::csi::Rpc;
 use crate::sim::fault::Fault;
 use crate::sim::journal::{Entry, Line, Transition};
 use crate::sim::program::{ContainerBuilder, Program, daemon, name, service, stack, task};
 use crate::sim::script::Step::{Ask, Await, Inject, Pause};
-use crate::sim::script::{Goal, Request};
+use crate::sim::script::{Goal, ONE_OFF_VOLUME, Request};
 use crate::sim::world::csi::DriverBehavior;
 use crate::spec::{
     Access, CsiVolume, Daemon, Driver, MountPoint, Role, Service, Size, Stack, TaskDefinition, Update, Volume,
     VolumeSource,
 };
 
-pub const DISKS: &str = "disks";
+/// The name of the CSI driver's daemon, and of its plugin.
+pub const DRIVER: &str = "disks";
 
 pub fn workloads() -> Vec<Scenario> {
     vec![csi_restore(), stale_socket(), deaf_plugin(), upgrade()]
 }
 
-pub fn disks(program: Program) -> Daemon {
+/// The CSI driver, which listens 400 ms after it starts.
+pub fn driver(program: Program) -> Daemon {
     let csi =
-        Driver { role: Role::Both, plugin: name(DISKS), hold_upgrade: false, keep_hung: false, make_target: false };
-    let driver = Program { serves_after: 400, ..program }.container("driver");
-    Daemon { csi: Some(csi), required: false, ..daemon(task(DISKS, [driver]), &[]) }
+        Driver { role: Role::Both, plugin: name(DRIVER), hold_upgrade: false, keep_hung: false, make_target: false };
+    let container = Program { serves_after: 400, ..program }.container("driver");
+    Daemon { csi: Some(csi), required: false, ..daemon(task(DRIVER, [container]), &[]) }
 }
 
 /// A task with one volume, `data`, that is yet to be bound.
-pub fn user(family: &str, program: Program, read_only: bool) -> Arc<TaskDefinition> {
+pub fn volume_user(family: &str, program: Program, read_only: bool) -> Arc<TaskDefinition> {
     let mount = MountPoint { source_volume: name("data"), container_path: "/data".to_owned(), read_only };
     let mut task = task(family, [program.container("main").with(|main| main.mount_points.push(mount))]);
     Arc::make_mut(&mut task).volumes.push(Volume { name: name("data"), source: VolumeSource::AtLaunch });
     task
 }
 
+/// A service of one task that writes to the volume `pgdata`.
 pub fn db(program: Program) -> Service {
-    Service { volumes: [(name("data"), name("pgdata"))].into(), ..service(user("db", program, false), 1) }
+    Service { volumes: [(name("data"), name("pgdata"))].into(), ..service(volume_user("db", program, false), 1) }
 }
 
 /// Adds `pgdata`, which is for one writer, and `cache`, which is for many.
 pub fn with_volumes(stack: Stack) -> Stack {
     let secrets = [("key".to_owned(), "disks-key".parse().expect("a valid name"))].into();
-    let volume = CsiVolume { size: Some(Size(1 << 30)), secrets, ..CsiVolume::of(name(DISKS)) };
+    let volume = CsiVolume { size: Some(Size(1 << 30)), secrets, ..CsiVolume::of(name(DRIVER)) };
     let shared = CsiVolume { access: Access::MultiNodeMultiWriter, ..volume.clone() };
-    Stack { volumes: [(name("pgdata"), volume), (name("cache"), shared)].into(), ..stack }
+    Stack { volumes: [(name("pgdata"), volume), (name(ONE_OFF_VOLUME), shared)].into(), ..stack }
 }
 
-pub fn succeeded(journal: &[Line], is: impl Fn(&Rpc) -> bool) -> Vec<Duration> {
+/// The times at which the driver answered a matching call with success.
+pub fn successful_calls(journal: &[Line], is: impl Fn(&Rpc) -> bool) -> Vec<Duration> {
     journal
         .iter()
         .filter(|line| matches!(&line.entry, Entry::CsiAnswered(call, Ok(())) if is(&call.rpc)))
@@ -59,12 +63,12 @@ pub fn succeeded(journal: &[Line], is: impl Fn(&Rpc) -> bool) -> Vec<Duration> {
         .collect()
 }
 
-fn starts(journal: &[Line], of: &str) -> usize {
-    times(journal, of, |transition| transition == Transition::Started).len()
+fn count_starts(journal: &[Line], of: &str) -> usize {
+    times_of(journal, of, |transition| transition == Transition::Started).len()
 }
 
 pub fn csi_restore() -> Scenario {
-    let stack = with_volumes(stack([Daemon { on_demand: true, ..disks(Program::server(100)) }], []));
+    let stack = with_volumes(stack([Daemon { on_demand: true, ..driver(Program::server(100)) }], []));
     let script = vec![
         Ask(Request::Apply(stack)),
         Ask(Request::Attach(name("pgdata"))),
@@ -74,10 +78,8 @@ pub fn csi_restore() -> Scenario {
         seconds(15),
     ];
     let one_driver = |journal: &[Line]| {
-        let (drivers, staged) = (
-            times(journal, DISKS, |transition| transition == Transition::Created).len(),
-            succeeded(journal, |rpc| *rpc == Rpc::Stage).len(),
-        );
+        let drivers = times_of(journal, DRIVER, |it| it == Transition::Created).len();
+        let staged = successful_calls(journal, |rpc| *rpc == Rpc::Stage).len();
         ((drivers, staged) != (1, 2))
             .then(|| format!("one driver should stage both volumes, and {drivers} staged {staged}"))
     };
@@ -86,7 +88,7 @@ pub fn csi_restore() -> Scenario {
 
 pub fn stale_socket() -> Scenario {
     let script = vec![
-        Ask(Request::Apply(with_volumes(stack([disks(Program::server(100))], [db(Program::server(500))])))),
+        Ask(Request::Apply(with_volumes(stack([driver(Program::server(100))], [db(Program::server(500))])))),
         Await(Goal::Ready),
         Inject(Fault::Reboot),
         seconds(1),
@@ -97,17 +99,19 @@ pub fn stale_socket() -> Scenario {
     let all_over_again = |journal: &[Line]| {
         let mut sockets: Vec<_> = journal
             .iter()
-            .filter_map(|line| if let Entry::Plugged(run) = &line.entry { Some(run) } else { None })
+            .filter_map(|line| if let Entry::SocketDirMade(run) = &line.entry { Some(run) } else { None })
             .collect();
         sockets.dedup();
         if has_stored(journal, "its mount is gone") {
             return Some("the database should be stopped by the reboot, not by the loss of its mount".to_owned());
         }
-        let counts = [sockets.len(), succeeded(journal, |rpc| *rpc == Rpc::Stage).len(), starts(journal, "db")];
+        let counts =
+            [sockets.len(), successful_calls(journal, |rpc| *rpc == Rpc::Stage).len(), count_starts(journal, "db")];
         (counts != [2; 3])
             .then(|| format!("each boot should have a socket, a stage and a database of its own, not {counts:?}"))
     };
-    let driver_behavior = DriverBehavior { unpublish_lies: true, counts_twice: true, ..DriverBehavior::default() };
+    let driver_behavior =
+        DriverBehavior { unpublish_fails_once: true, counts_publishes: true, ..DriverBehavior::default() };
     Scenario { expectation: Some(all_over_again), driver_behavior, ..Scenario::new("stale-socket", script) }
 }
 
@@ -120,7 +124,7 @@ fn has_stored(journal: &[Line], text: &str) -> bool {
 }
 
 pub fn deaf_plugin() -> Scenario {
-    let driver = disks(Program { deaf_first: 1, ..Program::ignoring_sigterm() });
+    let driver = driver(Program { unresponsive_first: 1, ..Program::ignoring_sigterm() });
     let script = vec![
         Ask(Request::Apply(with_volumes(stack([driver], [db(Program::server(500))])))),
         Await(Goal::Ready),
@@ -128,17 +132,18 @@ pub fn deaf_plugin() -> Scenario {
         seconds(40),
     ];
     let replaced_twice = |journal: &[Line]| {
-        let counts = [starts(journal, DISKS), starts(journal, "db")];
+        let counts = [count_starts(journal, DRIVER), count_starts(journal, "db")];
         (counts != [3, 1]).then(|| format!("three drivers should serve one database, not {counts:?}"))
     };
     Scenario { expectation: Some(replaced_twice), ..Scenario::new("deaf-plugin", script) }
 }
 
-/// The driver is upgraded with overlap while a single writer hands over to its successor. Then a volume's whole life.
+/// The driver is upgraded with overlap while a single writer hands over to its successor. Then a volume is
+/// expanded, copied to a snapshot and removed.
 fn upgrade() -> Scenario {
     let shop = |version| {
         let program = Program { version, ..Program::server(300) };
-        Ask(Request::Apply(with_volumes(stack([Daemon { update: Update::Overlap, ..disks(program) }], [db(program)]))))
+        Ask(Request::Apply(with_volumes(stack([Daemon { update: Update::Overlap, ..driver(program) }], [db(program)]))))
     };
     let actions = [
         VolumeAction::Expand(Size(2 << 30)),
@@ -152,14 +157,15 @@ fn upgrade() -> Scenario {
     );
     let whole_life = |journal: &[Line]| {
         let (ready, stopped) = (
-            times(journal, DISKS, |f| f == Transition::Serving).pop(),
-            times(journal, DISKS, |f| f == Transition::Signalled).pop(),
+            times_of(journal, DRIVER, |it| it == Transition::Serving).pop(),
+            times_of(journal, DRIVER, |it| it == Transition::Signalled).pop(),
         );
         let calls =
-            succeeded(journal, |rpc| matches!(rpc, Rpc::Expand | Rpc::DeleteSnapshot { .. } | Rpc::Delete)).len();
+            successful_calls(journal, |rpc| matches!(rpc, Rpc::Expand | Rpc::DeleteSnapshot { .. } | Rpc::Delete))
+                .len();
         (stopped <= ready || calls != 3)
             .then(|| "the old driver should stop after the new one serves, and each request be done once".to_owned())
     };
-    let driver_behavior = DriverBehavior { unstage_lies: true, stages_once: true, ..DriverBehavior::default() };
+    let driver_behavior = DriverBehavior { unstage_fails_once: true, stages_once: true, ..DriverBehavior::default() };
     Scenario { expectation: Some(whole_life), driver_behavior, ..Scenario::new("upgrade", script) }
 }

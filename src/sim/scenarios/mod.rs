@@ -1,4 +1,5 @@
-//! What to simulate, and what came of it.
+//! What to simulate. [`standard`], [`csi`] and [`releases`] hold the standard workloads, and [`random`] makes a
+//! scenario from a seed.
 
 pub mod csi;
 mod random;
@@ -13,7 +14,7 @@ use super::journal::Line;
 use super::script::Step;
 use super::world::csi::DriverBehavior;
 
-/// Says what is wrong, if anything.
+/// A check of one scenario's own. It returns what is wrong with the journal, if anything.
 pub type Expectation = fn(&[Line]) -> Option<String>;
 
 /// A script of requests, and a plan of faults.
@@ -25,16 +26,18 @@ pub struct Scenario {
     pub(super) name: String,
     pub(super) seed: u64,
     pub(super) script: Vec<Step>,
-    /// Each with its time.
+    /// The faults beside those of the script, each with its time.
     pub(super) faults: Vec<(Duration, Fault)>,
-    /// With the number of its effect.
+    /// The one crash of a sweep, with the number of its effect.
     pub(super) crash: Option<(u32, Crash)>,
     pub(super) driver_behavior: DriverBehavior,
+    /// This many of the first releases of a run's resources fail.
     pub(super) failing_releases: u32,
-    /// Docker cancels a start whose caller has died, as it does from 24.
+    /// Docker cancels a start whose caller has died, as it does from version 24.
     pub(super) cancels_starts: bool,
+    /// Whether the journal gets the actors' messages.
     pub(super) keeps_messages: bool,
-    /// What must hold of this one, beyond what must hold of all.
+    /// What must hold of this scenario, beyond what must hold of all.
     pub(super) expectation: Option<Expectation>,
 }
 
@@ -55,7 +58,17 @@ impl Scenario {
         }
     }
 
-    /// The seed picks the workload, the faults and every delay.
+    /// The name from which the scenario can be parsed.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The standard workloads, which the sweep crashes at every effect.
+    pub fn standard() -> Vec<Scenario> {
+        [standard::workloads(), csi::workloads(), releases::workloads()].concat()
+    }
+
+    /// A random scenario. The seed picks the workload, the faults and every delay.
     pub fn from_seed(seed: u64) -> Scenario {
         random::scenario(seed)
     }
@@ -90,7 +103,14 @@ impl Scenario {
         csi::deaf_plugin()
     }
 
-    pub(super) fn with_crash(&self, (effect, crash): (u32, Crash)) -> Scenario {
+    /// How many faults must happen in a run of this scenario.
+    pub(super) fn planned_faults(&self) -> usize {
+        let scripted = self.script.iter().filter(|step| matches!(step, Step::Inject(_))).count();
+        scripted + self.faults.len() + usize::from(self.crash.is_some())
+    }
+
+    /// The same scenario with a crash at one effect. The crash may change the outcome, so the expectation is dropped.
+    pub(super) fn with_crash(&self, effect: u32, crash: Crash) -> Scenario {
         Scenario {
             name: format!("{}:{effect}:{crash}", self.name),
             crash: Some((effect, crash)),
@@ -109,17 +129,12 @@ impl FromStr for Scenario {
     type Err = UnknownScenario;
 
     fn from_str(name: &str) -> Result<Scenario, UnknownScenario> {
-        let workload = |name: &str| workloads().into_iter().find(|workload| workload.name == name);
+        let workload = |name: &str| Scenario::standard().into_iter().find(|workload| workload.name == name);
         let found = || match name.split(':').collect::<Vec<_>>()[..] {
             [name] => name.parse().ok().map(Scenario::from_seed).or_else(|| workload(name)),
-            [name, effect, crash] => Some(workload(name)?.with_crash((effect.parse().ok()?, crash.parse().ok()?))),
+            [name, effect, crash] => Some(workload(name)?.with_crash(effect.parse().ok()?, crash.parse().ok()?)),
             _ => None,
         };
         found().ok_or_else(|| UnknownScenario(name.to_owned()))
     }
-}
-
-/// The standard workloads, which the sweep crashes at every effect.
-pub fn workloads() -> Vec<Scenario> {
-    [standard::workloads(), csi::workloads(), releases::workloads()].concat()
 }

@@ -1,4 +1,6 @@
 //! Makes a scenario from a seed.
+//!
+//! The order in which random numbers are drawn is part of what a seed means. Changing it changes every fingerprint.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,13 +9,14 @@ use std::time::Duration;
 use fastrand::Rng;
 use strum::VariantArray;
 
-use super::csi::{DISKS, db, disks, user, with_volumes};
+use super::csi::{DRIVER, db, driver, volume_user, with_volumes};
 use super::releases::MIGRATE;
-use super::standard::{DRAIN, logs, migration, proxy, web};
+use super::standard::{DRAIN, chained_task, logs, proxy, web};
 use super::{Scenario, releases};
 use crate::sim::fault::{Crash, DiskSpace, Fault};
 use crate::sim::program::{
-    Client, ContainerBuilder, LOG_DAEMON, Program, daemon, name, service, stack, task, with_awsvpc, with_devices,
+    ABSENT_IMAGE, ABSENT_PROGRAM, Client, ContainerBuilder, LOG_DAEMON, Program, STACK, daemon, name, service, stack,
+    task, with_awsvpc, with_devices,
 };
 use crate::sim::script::Step::{Ask, Await, Pause};
 use crate::sim::script::{Goal, Request, Step};
@@ -22,13 +25,14 @@ use crate::spec::{Condition, Daemon, DeploymentLimits, Restart, Service, Stack, 
 
 pub fn scenario(seed: u64) -> Scenario {
     let mut rng = Rng::with_seed(seed);
-    let mut storage = Rng::with_seed(!seed);
-    let (has_volumes, driver_behavior) = (seed.is_multiple_of(2), DriverBehavior::random(&mut storage));
-    let mut user = User {
+    let mut csi_rng = Rng::with_seed(!seed);
+    let has_volumes = seed.is_multiple_of(2);
+    let driver_behavior = DriverBehavior::random(&mut csi_rng);
+    let mut writer = ScriptWriter {
         shape: rng.u64(..),
         versions: [1; 7],
         has_volumes,
-        has_groups: matches!(seed % 5, 1 | 3),
+        uses_awsvpc: matches!(seed % 5, 1 | 3),
         has_job: seed.is_multiple_of(3),
         has_database: seed % 4 == 1,
         bounds: [(None, None), (Some(50), Some(100)), (Some(100), Some(150)), (Some(0), None)][(seed / 3 % 4) as usize],
@@ -36,28 +40,31 @@ pub fn scenario(seed: u64) -> Scenario {
         rng: rng.fork(),
         script: Vec::new(),
     };
-    let span = user.write_script();
+    let span = writer.write_script();
     // Each seed has its own few kinds of fault, so that they meet each other more often than they would among all.
-    let kinds: Vec<_> = (0..rng.usize(1..=5)).map(|_| rng.usize(..KINDS)).collect();
+    let kinds: Vec<_> = (0..rng.usize(1..=5)).map(|_| rng.usize(..FAULT_KINDS)).collect();
     let faults = (0..rng.usize(1..=8)).map(|_| {
         let (at, kind) = (span.mul_f64(rng.f64()), kinds[rng.usize(..kinds.len())]);
         (at, fault(kind, &mut rng))
     });
     let mut faults: Vec<_> = faults.collect();
-    let on_driver =
-        [Fault::HangDriver, Fault::KillContainer(Some(DISKS))].into_iter().filter(|_| has_volumes && storage.bool());
-    faults.extend(on_driver.map(|fault| (span.mul_f64(rng.f64()), fault)));
+    for fault in [Fault::HangDriver, Fault::KillContainer(Some(DRIVER))] {
+        if has_volumes && csi_rng.bool() {
+            faults.push((span.mul_f64(rng.f64()), fault));
+        }
+    }
     Scenario {
         seed,
         faults,
         driver_behavior,
         failing_releases: if seed % 10 == 3 { 2 } else { 0 },
         cancels_starts: seed % 7 < 3,
-        ..Scenario::new(seed, user.script)
+        ..Scenario::new(seed, writer.script)
     }
 }
 
-const KINDS: usize = 17;
+/// The kinds beyond those that [`fault`] lists are all crashes, which makes those more frequent.
+const FAULT_KINDS: usize = 17;
 
 fn fault(kind: usize, rng: &mut Rng) -> Fault {
     let span = Duration::from_millis(if rng.bool() { rng.u64(100..5_000) } else { rng.u64(5_000..200_000) });
@@ -79,24 +86,27 @@ fn fault(kind: usize, rng: &mut Rng) -> Fault {
     }
 }
 
-struct User {
+/// Writes the script of a user who applies one stack, and then changes it, runs one-offs, stops things and drains.
+struct ScriptWriter {
     rng: Rng,
-    /// Decides what stays the same through all versions of the stack.
+    /// The seed of everything that stays the same through all versions of the stack.
     shape: u64,
+    /// The versions of `logs`, `proxy`, `stats`, `web`, `api`, the CSI driver and `db`.
     versions: [u32; 7],
     has_volumes: bool,
-    has_groups: bool,
+    uses_awsvpc: bool,
     has_job: bool,
-    /// It writes to a folder of the host, changes with `web`, and is renamed with every second change.
+    /// The database writes to a folder of the host, changes with `web`, and is renamed with every second change.
     has_database: bool,
-    /// The least and the most of `web`, in percent.
+    /// The `minimumHealthyPercent` and the `maximumPercent` of `web`.
     bounds: (Option<u32>, Option<u32>),
+    /// The count of `web`.
     count: u32,
     script: Vec<Step>,
 }
 
-impl User {
-    /// Says about how long the script takes.
+impl ScriptWriter {
+    /// Writes the script, and returns about how long it takes, so that the faults can be spread over that time.
     fn write_script(&mut self) -> Duration {
         let mut span = Duration::from_secs(8);
         self.apply();
@@ -113,14 +123,14 @@ impl User {
                     self.apply();
                 }
                 6 => {
-                    let target = name([LOG_DAEMON, "proxy", "web", "job", "shop"][self.rng.usize(..5)]);
+                    let target = name([LOG_DAEMON, "proxy", "web", "job", STACK][self.rng.usize(..5)]);
                     self.script.push(Ask(Request::Stop { target, remove: self.rng.bool() }));
                     span += self.pause();
                     self.apply();
                 }
                 7 => self.script.push(Await(Goal::Ready)),
                 8 => {
-                    self.script.push(Ask(Request::Apply(broken(self.stack(), &mut self.rng))));
+                    self.script.push(Ask(Request::Apply(break_one_workload(self.stack(), &mut self.rng))));
                     span += self.pause();
                     self.apply();
                 }
@@ -128,13 +138,17 @@ impl User {
                     let deadline = self.rng.bool().then(|| Duration::from_secs(self.rng.u64(0..4)));
                     self.script.push(Ask(Request::Drain { deadline, keep_daemons: self.rng.u8(..4) == 0 }));
                     span += self.pause();
-                    self.script.extend(self.rng.bool().then_some(Await(Goal::Drained)));
+                    if self.rng.bool() {
+                        self.script.push(Await(Goal::Drained));
+                    }
                     self.script.push(Ask(Request::Resume));
                 }
             }
         }
         span += self.pause();
-        self.script.extend(self.rng.bool().then_some(DRAIN));
+        if self.rng.bool() {
+            self.script.push(DRAIN);
+        }
         span
     }
 
@@ -149,8 +163,8 @@ impl User {
     }
 
     fn stack(&self) -> Stack {
-        let (mut shape, [v_logs, v_proxy, v_stats, v_web, v_api, v_disks, v_db]) =
-            (Rng::with_seed(self.shape), self.versions);
+        let mut shape = Rng::with_seed(self.shape);
+        let [v_logs, v_proxy, v_stats, v_web, v_api, v_disks, v_db] = self.versions;
         let program = |shape: &mut Rng, version| Program { version, ..server(shape) };
         let restart = Restart { delay: Duration::from_secs(shape.u64(0..=2)), ..Restart::default() };
         let exporter = program(&mut shape, v_stats).container("exporter");
@@ -170,7 +184,7 @@ impl User {
         let api = shape.bool().then(|| service(api, 1));
         let (minimum_healthy_percent, maximum_percent) = if self.count > 1 { self.bounds } else { (None, None) };
         let bounds = DeploymentLimits { minimum_healthy_percent, maximum_percent };
-        let mut web = Service { task: self.shaped(web.task.clone()), bounds, ..web };
+        let mut web = Service { task: self.maybe_awsvpc(web.task.clone()), bounds, ..web };
         let mut jobs = BTreeMap::new();
         if self.has_job {
             let needs = if api.is_some() { &["api"][..] } else { &[] };
@@ -180,26 +194,27 @@ impl User {
         }
         let family = if v_web / 2 % 2 == 0 { "store" } else { "archive" };
         let database = self.has_database.then(|| releases::database(family, program(&mut shape, v_web)));
-        let (daemons, services) = (daemons.into_iter().flatten(), [web].into_iter().chain(api).chain(database));
+        let daemons = daemons.into_iter().flatten();
+        let services = [web].into_iter().chain(api).chain(database);
         if !self.has_volumes {
             return Stack { jobs, ..stack(daemons, services) };
         }
         let update = if shape.bool() { Update::Overlap } else { Update::Replace };
-        let disks = Daemon { on_demand: shape.bool(), update, ..disks(program(&mut shape, v_disks)) };
-        with_volumes(Stack { jobs, ..stack(daemons.chain([disks]), services.chain([db(program(&mut shape, v_db))])) })
+        let driver = Daemon { on_demand: shape.bool(), update, ..driver(program(&mut shape, v_disks)) };
+        with_volumes(Stack { jobs, ..stack(daemons.chain([driver]), services.chain([db(program(&mut shape, v_db))])) })
     }
 
     fn run(&mut self, token: usize) {
         let job = Program::job(self.rng.u64(50..8_000), self.rng.i32(0..=2));
         let job = Program { client: (token % 2 == 1).then_some(Client::Attaches), ..job };
         let task = match self.rng.u8(..4) {
-            0 | 2 if self.has_volumes => user("job", job, self.rng.bool()),
-            0 => migration("job", job),
-            1 => migration("job", server(&mut self.rng)),
+            0 | 2 if self.has_volumes => volume_user("job", job, self.rng.bool()),
+            0 => chained_task("job", job),
+            1 => chained_task("job", server(&mut self.rng)),
             _ => task("job", [job.container("main").memory(150).port(9000)]),
         };
-        let task = self.shaped(task);
-        // One that never ends would keep the next waiting for ever.
+        let task = self.maybe_awsvpc(task);
+        // A task that never ends gets no devices, because it would keep the next task waiting for ever.
         let ends = Program::of(&task.containers[0]).exits.is_some();
         let task = if ends && task.pause().is_some() {
             with_devices(task, 1 + token as u32 % 2, !token.is_multiple_of(3))
@@ -209,20 +224,20 @@ impl User {
         self.script.push(Ask(Request::Run(task, token)));
     }
 
-    fn shaped(&self, task: Arc<TaskDefinition>) -> Arc<TaskDefinition> {
+    fn maybe_awsvpc(&self, task: Arc<TaskDefinition>) -> Arc<TaskDefinition> {
         let maps_ports = task.containers.iter().any(|container| !container.port_mappings.is_empty());
-        if self.has_groups && !maps_ports { with_awsvpc(task) } else { task }
+        if self.uses_awsvpc && !maps_ports { with_awsvpc(task) } else { task }
     }
 }
 
-/// One of its daemons, services or jobs cannot be pulled, cannot start, or soon exits.
-fn broken(mut stack: Stack, rng: &mut Rng) -> Stack {
+/// Changes one daemon, service or job so that it cannot be pulled, cannot start, or soon exits.
+fn break_one_workload(mut stack: Stack, rng: &mut Rng) -> Stack {
     let tasks: Vec<_> = stack.tasks_mut().map(|(_, task)| task).collect();
     if let Some(task) = rng.choice(tasks) {
         let container = &mut Arc::make_mut(task).containers[0];
         match rng.u8(..3) {
-            0 => container.image = "absent".parse().expect("a valid name"),
-            1 => container.entry_point = vec!["/absent".to_owned()],
+            0 => container.image = ABSENT_IMAGE.parse().expect("a valid name"),
+            1 => container.entry_point = vec![ABSENT_PROGRAM.to_owned()],
             _ => container.environment = Program::job(rng.u64(50..2_000), 1).container("main").environment,
         }
     }

@@ -1,13 +1,14 @@
 //! The standard workloads of an application that is released again and again.
 
 use super::Scenario;
-use super::standard::{DRAIN, seconds, times};
+use super::standard::{DRAIN, seconds, times_of};
 use crate::sim::journal::{Entry, Line, Transition};
-use crate::sim::program::{DATA, Program, name, service, stack, task, with_host_path};
+use crate::sim::program::{DATA_PATH, Program, name, service, stack, task, with_host_path};
 use crate::sim::script::Step::{Ask, Await};
 use crate::sim::script::{Goal, Request};
 use crate::spec::{DeploymentLimits, Job, Service, Stack};
 
+/// The name of the job that [`migration`] makes.
 pub const MIGRATE: &str = "migrate";
 
 pub fn workloads() -> Vec<Scenario> {
@@ -26,10 +27,10 @@ fn plain(family: &str, program: Program, count: u32) -> Service {
 /// The versions that were started, in order.
 fn versions(journal: &[Line], of: &str) -> Vec<u32> {
     let started = journal.iter().filter_map(|line| match &line.entry {
-        Entry::Happened(subject, Transition::Started) if subject.assignment.name.as_str() == of => Some(subject),
+        Entry::Happened(info, Transition::Started) if info.name().as_str() == of => Some(info),
         _ => None,
     });
-    started.map(|subject| Program::of(subject.definition()).version).collect()
+    started.map(|info| Program::of(info.definition()).version).collect()
 }
 
 /// A database, a migration and a service. The second release works, and the migration of the third fails.
@@ -44,14 +45,14 @@ fn release() -> Scenario {
     let script = releases.into_iter().flat_map(|apply| [apply, Await(Goal::Ready), seconds(3)]);
     let in_order = |journal: &[Line]| {
         let started = (versions(journal, MIGRATE), versions(journal, "web"));
-        let last_exit = |of| times(journal, of, |transition| matches!(transition, Transition::Exited(_))).pop();
+        let last_exit = |of| times_of(journal, of, |transition| matches!(transition, Transition::Exited(_))).pop();
         (started != (vec![1, 2, 3], vec![1, 2]) || last_exit("db") < last_exit("web"))
             .then(|| format!("each migration should run once, and the third keep its service back, not {started:?}"))
     };
     Scenario { expectation: Some(in_order), ..Scenario::new("release", script.chain([DRAIN]).collect()) }
 }
 
-/// A service with no room to surge is given a version that crashes.
+/// A service whose bounds allow no extra task is given a version that crashes.
 fn rollback() -> Scenario {
     let bounds = DeploymentLimits { minimum_healthy_percent: Some(50), maximum_percent: Some(100) };
     let apply = |program| Ask(Request::Apply(stack([], [Service { bounds, ..plain("web", program, 2) }])));
@@ -64,8 +65,9 @@ fn rollback() -> Scenario {
     Scenario { expectation: Some(back), ..Scenario::new("rollback", script) }
 }
 
+/// A service of one task that writes to [`DATA_PATH`].
 pub fn database(family: &str, program: Program) -> Service {
-    service(with_host_path(task(family, [program.container("main")]), DATA), 1)
+    service(with_host_path(task(family, [program.container("main")]), DATA_PATH), 1)
 }
 
 /// A database that is slow to stop is changed, rolled back, and renamed while a service needs it.

@@ -1,4 +1,4 @@
-//! The standard workloads. The examples print them, and the sweep crashes each at every one of its effects.
+//! The standard workloads of daemons, services and one-offs, and the parts from which other scenarios are built.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,8 @@ use super::Scenario;
 use crate::sim::fault::{Crash, Fault};
 use crate::sim::journal::{Entry, Line, Transition};
 use crate::sim::program::{
-    Client, ContainerBuilder, LOG_DAEMON, Program, daemon, name, service, stack, task, with_awsvpc, with_devices,
+    ABSENT_PROGRAM, Client, ContainerBuilder, LOG_DAEMON, Program, daemon, name, service, stack, task, with_awsvpc,
+    with_devices,
 };
 use crate::sim::script::Step::{Ask, Await, Inject, Pause};
 use crate::sim::script::{Goal, Request, Step};
@@ -19,28 +20,30 @@ pub fn workloads() -> Vec<Scenario> {
     vec![restart(), drain(), crash_loop(), rollout(), one_offs(), group(), resources(), attached()]
 }
 
+/// A pause in a script.
 pub fn seconds(seconds: u64) -> Step {
     Pause(Duration::from_secs(seconds))
 }
 
-/// It takes a moment to be healthy, and long before Docker says so.
+/// A log daemon that serves after a moment, but whose health check takes Docker 10 s to run.
 pub fn logs(version: u32) -> Daemon {
     let sink = Program { serves_after: 600, version, ..Program::server(300) }.container("sink");
     daemon(task(LOG_DAEMON, [sink.health_check(Duration::from_secs(10)).memory(50)]), &[])
 }
 
-/// It is ready when it listens.
+/// A daemon that comes after the log daemon, and is ready when it listens.
 pub fn proxy(version: u32) -> Daemon {
     let proxy = Program { serves_after: 300, version, ..Program::server(800) }.container("proxy");
     daemon(task("proxy", [proxy.port(80).memory(50).log_to_fluentd()]), &[LOG_DAEMON])
 }
 
+/// A service that cannot start without the log daemon.
 pub fn web(program: Program, count: u32) -> Service {
     service(task("web", [program.container("app").memory(100).log_to_fluentd()]), count)
 }
 
-/// A preparation, a sidecar and the main container, each waiting for the one before.
-pub fn migration(family: &str, main: Program) -> Arc<TaskDefinition> {
+/// A task of a preparation, a sidecar and the main container, each of which waits for the one before.
+pub fn chained_task(family: &str, main: Program) -> Arc<TaskDefinition> {
     let prepare = Program::job(400, 0).container("prepare").non_essential();
     let tunnel =
         Program { serves_after: 200, ..Program::server(500) }.container("tunnel").health_check(Duration::from_secs(2));
@@ -48,9 +51,9 @@ pub fn migration(family: &str, main: Program) -> Arc<TaskDefinition> {
     task(family, [main, tunnel.after("prepare", Condition::Success), prepare])
 }
 
-/// When each container of this name had such a thing happen.
-pub fn times(journal: &[Line], of: &str, is: impl Fn(Transition) -> bool) -> Vec<Duration> {
-    let matters = |line: &&Line| matches!(&line.entry, Entry::Happened(subject, transition) if is(*transition) && subject.assignment.name.as_str() == of);
+/// The times at which a container of the workload or family `of` made a matching transition.
+pub fn times_of(journal: &[Line], of: &str, is: impl Fn(Transition) -> bool) -> Vec<Duration> {
+    let matters = |line: &&Line| matches!(&line.entry, Entry::Happened(info, transition) if is(*transition) && info.name().as_str() == of);
     journal.iter().filter(matters).map(|line| line.at).collect()
 }
 
@@ -62,7 +65,7 @@ pub fn restart() -> Scenario {
     script.extend([Await(Goal::Ready), seconds(20), Inject(Fault::Reboot), seconds(1), Await(Goal::Ready)]);
     let once_in_each_boot = |journal: &[Line]| {
         let created = [LOG_DAEMON, "proxy", "web"]
-            .map(|name| times(journal, name, |transition| transition == Transition::Created).len());
+            .map(|name| times_of(journal, name, |transition| transition == Transition::Created).len());
         (created != [2, 2, 4]).then(|| format!("each container should be created once in each boot, not {created:?}"))
     };
     Scenario { expectation: Some(once_in_each_boot), ..Scenario::new("restart", script) }
@@ -71,7 +74,7 @@ pub fn restart() -> Scenario {
 pub fn drain() -> Scenario {
     let script = vec![
         Ask(Request::Apply(stack([logs(1), proxy(1)], [web(Program::ignoring_sigterm(), 1)]))),
-        Ask(Request::Run(migration("report", Program::ignoring_sigterm()), 1)),
+        Ask(Request::Run(chained_task("report", Program::ignoring_sigterm()), 1)),
         seconds(15),
         DRAIN,
         Inject(Fault::KillContainer(Some(LOG_DAEMON))),
@@ -81,10 +84,10 @@ pub fn drain() -> Scenario {
     ];
     let last_down = |journal: &[Line]| {
         let exits = ["web", "report", "proxy"]
-            .map(|name| times(journal, name, |transition| matches!(transition, Transition::Exited(_))).pop());
+            .map(|name| times_of(journal, name, |transition| matches!(transition, Transition::Exited(_))).pop());
         let (starts, signal) = (
-            times(journal, LOG_DAEMON, |f| f == Transition::Started),
-            times(journal, LOG_DAEMON, |f| f == Transition::Signalled),
+            times_of(journal, LOG_DAEMON, |it| it == Transition::Started),
+            times_of(journal, LOG_DAEMON, |it| it == Transition::Signalled),
         );
         let is_right = starts.len() == 2 && exits.iter().all(|exit| exit.is_some() && exit.as_ref() < signal.first());
         (!is_right).then(|| "the log daemon should be restarted, and be signalled after all else has exited".to_owned())
@@ -98,8 +101,8 @@ pub fn crash_loop() -> Scenario {
     let apply = Ask(Request::Apply(stack([logs], [web(Program::server(100), 1)])));
     let doubling = |journal: &[Line]| {
         let (exits, starts) = (
-            times(journal, LOG_DAEMON, |f| f == Transition::Exited(1)),
-            times(journal, LOG_DAEMON, |f| f == Transition::Started),
+            times_of(journal, LOG_DAEMON, |it| it == Transition::Exited(1)),
+            times_of(journal, LOG_DAEMON, |it| it == Transition::Started),
         );
         let waits: Vec<_> =
             exits.iter().zip(starts.iter().skip(1)).map(|(exit, start)| (*start - *exit).as_secs_f64()).collect();
@@ -112,7 +115,7 @@ pub fn crash_loop() -> Scenario {
     Scenario { expectation: Some(doubling), ..Scenario::new("crash-loop", script) }
 }
 
-/// A daemon and a service are replaced, and then the one is pruned and the other scaled down.
+/// A daemon and a service are replaced. Then the daemon is pruned, and the service is scaled down.
 fn rollout() -> Scenario {
     let web = |version, count| web(Program { version, ..Program::server(500) }, count);
     let stacks = [
@@ -133,7 +136,7 @@ fn one_offs() -> Scenario {
         Ask(Request::Apply(stack([logs(1)], []))),
         Ask(Request::Run(big("slow", Program::server(2_000)), 1)),
         Ask(Request::Run(big("next", Program::job(100, 3)), 2)),
-        Ask(Request::Run(migration("migrate", Program::job(1_000, 0)), 3)),
+        Ask(Request::Run(chained_task("migrate", Program::job(1_000, 0)), 3)),
         seconds(6),
         Ask(Request::Stop { target: name("slow"), remove: true }),
         Await(Goal::Finished),
@@ -149,7 +152,7 @@ fn group() -> Scenario {
     Arc::make_mut(&mut job).max_runtime = Some(Duration::from_secs(6));
     let restarted = |journal: &[Line]| {
         let counts = [Transition::Created, Transition::Started]
-            .map(|wanted| times(journal, "job", |transition| transition == wanted).len());
+            .map(|wanted| times_of(journal, "job", |transition| transition == wanted).len());
         (counts[0] != 3 || counts[1] < 5)
             .then(|| format!("three containers should make five starts or more, not {counts:?}"))
     };
@@ -166,7 +169,7 @@ pub fn attached() -> Scenario {
     let data = Program::ignoring_sigterm()
         .container("data")
         .non_essential()
-        .with(|it| it.entry_point = vec!["/absent".to_owned()]);
+        .with(|it| it.entry_point = vec![ABSENT_PROGRAM.to_owned()]);
     let from = VolumesFrom { source_container: name("data"), read_only: false };
     let main = job(Client::Attaches).with(|it| it.volumes_from.push(from)).after("first", Condition::Success);
     let first = Program::job(1_000, 0).container("first").non_essential();
@@ -177,7 +180,7 @@ pub fn attached() -> Scenario {
     ];
     let all_run = |journal: &[Line]| {
         let exits = ["attached", "orphan"]
-            .map(|name| times(journal, name, |transition| transition == Transition::Exited(0)).len());
+            .map(|name| times_of(journal, name, |transition| transition == Transition::Exited(0)).len());
         (exits != [2, 1]).then(|| format!("every container that can start should succeed, and {exits:?} did"))
     };
     Scenario { expectation: Some(all_run), cancels_starts: true, ..Scenario::new("attached", script) }

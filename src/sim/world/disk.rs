@@ -1,4 +1,4 @@
-//! A disk under the real redb. It can fill up, and a loss of power keeps any subset of what was not yet synced.
+//! A simulated disk under the real redb. It can fill up, and a loss of power keeps any subset of the unsynced writes.
 
 use std::io;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
@@ -8,22 +8,23 @@ use redb::{BackendError, StorageBackend};
 use crate::adapters::redb::{Database, Medium};
 use crate::sim::fault::DiskSpace;
 
-const NO_SPACE: i32 = 28;
+const ENOSPC: i32 = 28;
 
 #[derive(Clone, Debug, Default)]
 pub struct Disk(Arc<Mutex<DiskState>>);
 
 #[derive(Debug, Default)]
 struct DiskState {
-    /// What reads see, and what would outlast the power.
+    /// What reads see.
     cached: Vec<u8>,
+    /// What would outlast a loss of power.
     durable: Vec<u8>,
     unsynced: Vec<Change>,
     space: DiskSpace,
     /// Only handles that were opened since the last [`Disk::close`] work.
     generation: u32,
     syncs: u64,
-    /// The handle dies in this sync, as if its process had.
+    /// The handle dies in the sync with this number, as if its process had.
     dies_at_sync: Option<u64>,
 }
 
@@ -46,7 +47,7 @@ impl Change {
 }
 
 impl Disk {
-    /// With an empty store on it.
+    /// A disk with an empty store on it.
     pub fn formatted() -> Disk {
         static EMPTY: LazyLock<Vec<u8>> = LazyLock::new(|| {
             let disk = Disk::default();
@@ -78,21 +79,25 @@ impl Disk {
         state.dies_at_sync = Some(state.syncs + 1 + u64::from(in_second_sync));
     }
 
-    /// A dead process writes nothing more, not even redb's clean shutdown.
+    /// Ends every open handle, because a dead process writes nothing more, not even redb's clean shutdown.
     pub fn close(&self) {
         let mut state = self.state();
-        (state.generation, state.dies_at_sync) = (state.generation + 1, None);
+        state.generation += 1;
+        state.dies_at_sync = None;
     }
 
     pub fn lose_power(&self, rng: &mut fastrand::Rng) {
         let DiskState { cached, durable, unsynced, .. } = &mut *self.state();
-        // The order of redb's writes within one sync is not the same from run to run, and the outcome has to be.
-        let luck = rng.u64(..);
+        // The order of redb's writes within one sync differs from run to run. So whether a write survives depends on
+        // its offset and not on its place in that order.
+        let seed = rng.u64(..);
         let survives = |change: &Change| match change {
-            Change::Write(at, _) => fastrand::Rng::with_seed(luck ^ *at as u64).bool(),
-            Change::Resize(_) => luck.is_multiple_of(2),
+            Change::Write(at, _) => fastrand::Rng::with_seed(seed ^ *at as u64).bool(),
+            Change::Resize(_) => seed.is_multiple_of(2),
         };
-        unsynced.drain(..).filter(survives).for_each(|change| change.apply(durable));
+        for change in unsynced.drain(..).filter(survives) {
+            change.apply(durable);
+        }
         cached.clone_from(durable);
     }
 }
@@ -105,7 +110,7 @@ impl Medium for Disk {
 
     fn keep_room(&self) -> io::Result<()> {
         let is_full = matches!(self.state().space, DiskSpace::Reserve | DiskSpace::None);
-        if is_full { Err(io::Error::from_raw_os_error(NO_SPACE)) } else { Ok(()) }
+        if is_full { Err(io::Error::from_raw_os_error(ENOSPC)) } else { Ok(()) }
     }
 }
 
@@ -117,15 +122,14 @@ struct Handle {
 
 impl Handle {
     fn state(&self) -> io::Result<MutexGuard<'_, DiskState>> {
-        Some(self.disk.state())
-            .filter(|state| state.generation == self.generation)
-            .ok_or(io::ErrorKind::BrokenPipe.into())
+        let state = self.disk.state();
+        if state.generation == self.generation { Ok(state) } else { Err(io::ErrorKind::BrokenPipe.into()) }
     }
 
     fn change(&self, change: Change) -> Result<(), BackendError> {
         let mut state = self.state()?;
         if state.space == DiskSpace::None {
-            return Err(io::Error::from_raw_os_error(NO_SPACE).into());
+            return Err(io::Error::from_raw_os_error(ENOSPC).into());
         }
         change.apply(&mut state.cached);
         state.unsynced.push(change);
@@ -139,7 +143,8 @@ impl StorageBackend for Handle {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        let (state, at) = (self.state()?, offset as usize);
+        let state = self.state()?;
+        let at = offset as usize;
         out.copy_from_slice(state.cached.get(at..at + out.len()).ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?);
         Ok(())
     }
@@ -161,9 +166,11 @@ impl StorageBackend for Handle {
         }
         // The last sync of a commit follows the write of the header alone.
         if state.space == DiskSpace::Unsure && matches!(state.unsynced[..], [Change::Write(0, _)]) {
-            return Err(io::Error::from_raw_os_error(NO_SPACE).into());
+            return Err(io::Error::from_raw_os_error(ENOSPC).into());
         }
-        state.unsynced.drain(..).for_each(|change| change.apply(&mut state.durable));
+        for change in state.unsynced.drain(..) {
+            change.apply(&mut state.durable);
+        }
         Ok(())
     }
 }

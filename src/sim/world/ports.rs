@@ -1,5 +1,7 @@
-//! The ports of one life of the agent. Every effect passes through here: it is counted and journalled, it meets
-//! whatever trap is set for it, and once the agent is dead it neither begins nor returns.
+//! The ports of one agent process, through which every effect passes.
+//!
+//! Each effect is counted and journalled here, and meets the crash that is planned for it. Once the agent is dead, an
+//! effect neither begins nor returns.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -30,40 +32,43 @@ use crate::ports::secrets::{Secret, SecretError, Secrets};
 use crate::ports::store::{Records, Store, StoreError, Write};
 use crate::ports::{Ports, runtime};
 use crate::sim::fault::{Crash, DiskSpace, Fault};
-use crate::sim::journal::{ContainerRef, DockerCall, Durability, Entry, Resource};
+use crate::sim::journal::{ContainerInfo, DockerCall, Durability, Entry, Resource};
 use crate::sim::program::FETCHED_SECRET;
 use crate::spec::{Device, Driver, Mac, SecretRef};
 
-/// Long enough for the next agent to have started and looked.
-const IN_FLIGHT: Duration = Duration::from_secs(4);
+/// A call that is in flight when its agent is killed is delayed by this much, so that the next agent has listed the
+/// containers before the call takes effect.
+const IN_FLIGHT_DELAY: Duration = Duration::from_secs(4);
 
 pub struct FaultPorts {
     world: World,
+    /// The number of the agent that these ports belong to.
     number: u32,
     database: Mutex<Database>,
     /// Calls on the store take effect in the order in which they were made.
-    store_turn: tokio::sync::Mutex<()>,
+    store_lock: tokio::sync::Mutex<()>,
 }
 
 impl FaultPorts {
+    /// Opens the store, and makes the ports for the next agent.
     pub fn begin(world: &World) -> Result<Ports, StoreError> {
-        let (number, disk) = world.change(|state| (state.life, state.disk.clone()));
+        let (number, disk) = world.change(|state| (state.agent_number, state.disk.clone()));
         let database = Mutex::new(Database::open(disk)?);
-        let life = Arc::new(FaultPorts { world: world.clone(), number, database, store_turn: Default::default() });
+        let ports = Arc::new(FaultPorts { world: world.clone(), number, database, store_lock: Default::default() });
         Ok(Ports {
-            runtime: life.clone(),
-            csi: life.clone(),
-            secrets: life.clone(),
-            store: life.clone(),
-            clock: life.clone(),
-            host: life.clone(),
-            sandbox: life.clone(),
-            tracer: life,
+            runtime: ports.clone(),
+            csi: ports.clone(),
+            secrets: ports.clone(),
+            store: ports.clone(),
+            clock: ports.clone(),
+            host: ports.clone(),
+            sandbox: ports.clone(),
+            tracer: ports,
         })
     }
 
     fn is_alive(&self) -> bool {
-        self.world.state().life == self.number
+        self.world.state().agent_number == self.number
     }
 
     fn note(&self, entry: Entry) {
@@ -72,7 +77,7 @@ impl FaultPorts {
         }
     }
 
-    async fn unless_dead(&self) {
+    async fn hang_if_dead(&self) {
         if !self.is_alive() {
             pending().await
         }
@@ -82,9 +87,10 @@ impl FaultPorts {
         self.database.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Counts an effect. Gives its trap, unless that is one which goes off first.
+    /// Counts an effect, and returns the crash that is due during or after it. A crash that is due before it happens
+    /// here.
     async fn begin_effect(&self) -> Option<Crash> {
-        self.unless_dead().await;
+        self.hang_if_dead().await;
         let crash = {
             let state = &mut *self.world.state();
             state.effects += 1;
@@ -95,13 +101,14 @@ impl FaultPorts {
                 .map(|due| state.pending_crashes.remove(due).1)
         };
         match crash {
-            Some(crash @ (Crash::KillBefore | Crash::PanicBefore)) => self.spring(crash).await,
+            Some(crash @ (Crash::KillBefore | Crash::PanicBefore)) => self.trigger(crash).await,
             crash => crash,
         }
     }
 
-    async fn spring<T>(&self, crash: Crash) -> T {
-        spring(&self.world, self.number, crash);
+    /// Crashes the caller, which either panics or is dead, and so never returns.
+    async fn trigger<T>(&self, crash: Crash) -> T {
+        trigger(&self.world, self.number, crash);
         if self.is_alive() {
             // Unlike `panic!`, this prints nothing.
             std::panic::resume_unwind(Box::new("a simulated bug"));
@@ -111,16 +118,16 @@ impl FaultPorts {
 
     async fn docker<T: Send + 'static>(
         &self,
-        (verb, subject): (DockerCall, Option<Arc<ContainerRef>>),
+        (kind, info): (DockerCall, Option<Arc<ContainerInfo>>),
         deadline: Duration,
         call: impl for<'d> FnOnce(&'d SimDocker) -> BoxFuture<'d, runtime::Result<T>> + Send + 'static,
     ) -> runtime::Result<T> {
         let send = |world| async move { call(&SimDocker(world)).await };
-        let answer = self.send(Entry::Called(verb, subject), deadline, send).await;
+        let answer = self.send(Entry::Called(kind, info), deadline, send).await;
         answer.unwrap_or_else(|| Err(RuntimeError::Unavailable("no answer".to_owned())))
     }
 
-    /// `None` if the deadline passes first.
+    /// Journals a call and makes it in a task of its own. Returns `None` if the deadline passes first.
     async fn send<T: Send + 'static, F: Future<Output = T> + Send>(
         &self,
         entry: Entry,
@@ -130,38 +137,42 @@ impl FaultPorts {
         let crash = self.begin_effect().await;
         self.world.note(entry);
         let (world, number) = (self.world.clone(), self.number);
-        // Once it is sent, it goes on whatever becomes of the caller.
+        // A call that has been sent goes on, whatever becomes of its caller.
         let sent = tokio::spawn(async move {
             if crash == Some(Crash::KillDuring) {
-                world.state().docker.extra_delay = IN_FLIGHT;
+                world.state().docker.extra_delay = IN_FLIGHT_DELAY;
             }
             // The call is polled first, and so has arrived by the time that its caller dies.
-            let kill =
-                async { crash.filter(|crash| *crash == Crash::KillDuring).inspect(|it| spring(&world, number, *it)) };
-            let (answer, _) = futures::future::join(call(world.clone()), kill).await;
-            crash
-                .filter(|crash| matches!(crash, Crash::KillAfter | Crash::PowerLoss))
-                .inspect(|crash| spring(&world, number, *crash));
+            let kill = async {
+                if crash == Some(Crash::KillDuring) {
+                    trigger(&world, number, Crash::KillDuring);
+                }
+            };
+            let (answer, ()) = futures::future::join(call(world.clone()), kill).await;
+            if let Some(crash @ (Crash::KillAfter | Crash::PowerLoss)) = crash {
+                trigger(&world, number, crash);
+            }
             answer
         });
-        let mut waiting = Rearm(&self.world, crash.filter(|crash| *crash == Crash::PanicAfter));
+        let mut waiting = PendingPanic { world: &self.world, crash: crash.filter(|crash| *crash == Crash::PanicAfter) };
         let answer = tokio::time::timeout(deadline, sent).await;
-        if let Some(crash) = waiting.1.take() {
-            return self.spring(crash).await;
+        if let Some(crash) = waiting.crash.take() {
+            return self.trigger(crash).await;
         }
-        self.unless_dead().await;
+        self.hang_if_dead().await;
         answer.ok().map(|answer| answer.expect("the simulated world does not panic"))
     }
 
-    fn on(&self, verb: DockerCall, id: &RuntimeId) -> (DockerCall, Option<Arc<ContainerRef>>) {
-        (verb, self.world.state().docker.containers.get(id).map(|container| container.subject.clone()))
+    /// What the journal says of a call on the container with this id.
+    fn call_on_id(&self, kind: DockerCall, id: &RuntimeId) -> (DockerCall, Option<Arc<ContainerInfo>>) {
+        (kind, self.world.state().docker.containers.get(id).map(|container| container.info.clone()))
     }
 }
 
-/// A trap whose agent has died of something else is set again for the next.
-fn spring(world: &World, life: u32, crash: Crash) {
+/// Makes a crash happen. If its agent has died of something else meanwhile, the crash waits for the next agent.
+fn trigger(world: &World, agent_number: u32, crash: Crash) {
     world.change(|state| {
-        if state.life != life {
+        if state.agent_number != agent_number {
             return state.pending_crashes.push((0, crash));
         }
         state.note(Entry::Fault(Fault::Crash(crash)));
@@ -173,28 +184,34 @@ fn spring(world: &World, life: u32, crash: Crash) {
     });
 }
 
-/// So is one whose caller has gone before the answer.
-struct Rearm<'a>(&'a World, Option<Crash>);
+/// A panic that is due when a call returns. If the caller is dropped first, the panic waits for the next effect.
+struct PendingPanic<'a> {
+    world: &'a World,
+    crash: Option<Crash>,
+}
 
-impl Drop for Rearm<'_> {
+impl Drop for PendingPanic<'_> {
     fn drop(&mut self) {
-        self.1.inspect(|crash| self.0.state().pending_crashes.push((0, *crash)));
+        if let Some(crash) = self.crash {
+            self.world.state().pending_crashes.push((0, crash));
+        }
     }
 }
 
-fn about(
-    verb: DockerCall,
+/// What the journal says of a call on this container.
+fn call_on(
+    kind: DockerCall,
     Container { assignment, index, id, .. }: &Container,
-) -> (DockerCall, Option<Arc<ContainerRef>>) {
-    (verb, Some(Arc::new(ContainerRef { assignment: assignment.clone(), index: *index, id: id.clone() })))
+) -> (DockerCall, Option<Arc<ContainerInfo>>) {
+    (kind, Some(Arc::new(ContainerInfo { assignment: assignment.clone(), index: *index, id: id.clone() })))
 }
 
 /// Makes a call on the simulated Docker with copies of its arguments, so that it can outlive the caller.
 macro_rules! call {
-    ($life:expr, $what:expr, $deadline:expr, $method:ident($($by_ref:ident),* $(; $($by_value:ident),*)?)) => {{
+    ($ports:expr, $what:expr, $deadline:expr, $method:ident($($by_ref:ident),* $(; $($by_value:ident),*)?)) => {{
         let what = $what;
         $(let $by_ref = $by_ref.clone();)*
-        $life.docker(what, $deadline, move |docker| Box::pin(async move { docker.$method($(&$by_ref,)* $($($by_value),*)?).await })).await
+        $ports.docker(what, $deadline, move |docker| Box::pin(async move { docker.$method($(&$by_ref,)* $($($by_value),*)?).await })).await
     }};
 }
 
@@ -205,43 +222,43 @@ impl Runtime for FaultPorts {
     }
 
     async fn create(&self, container: &Container) -> runtime::Result<RuntimeId> {
-        call!(self, about(DockerCall::Create, container), SLOW, create(container))
+        call!(self, call_on(DockerCall::Create, container), SLOW, create(container))
     }
 
     async fn start(&self, id: &RuntimeId, assignment: &Assignment) -> runtime::Result<()> {
-        call!(self, self.on(DockerCall::Start, id), SLOW, start(id, assignment))
+        call!(self, self.call_on_id(DockerCall::Start, id), SLOW, start(id, assignment))
     }
 
     async fn inspect(&self, container: &Container) -> runtime::Result<Option<Inspection>> {
-        call!(self, about(DockerCall::Inspect, container), QUICK, inspect(container))
+        call!(self, call_on(DockerCall::Inspect, container), QUICK, inspect(container))
     }
 
     async fn stop(&self, id: &RuntimeId, grace: Duration) -> runtime::Result<()> {
-        call!(self, self.on(DockerCall::Stop, id), grace + SLOW, stop(id; grace))
+        call!(self, self.call_on_id(DockerCall::Stop, id), grace + SLOW, stop(id; grace))
     }
 
     async fn kill(&self, id: &RuntimeId) -> runtime::Result<()> {
-        call!(self, self.on(DockerCall::Kill, id), SLOW, kill(id))
+        call!(self, self.call_on_id(DockerCall::Kill, id), SLOW, kill(id))
     }
 
     async fn remove(&self, container: &Container) -> runtime::Result<()> {
-        call!(self, about(DockerCall::Remove, container), SLOW, remove(container))
+        call!(self, call_on(DockerCall::Remove, container), SLOW, remove(container))
     }
 
     async fn remove_stray(&self, id: &RuntimeId) -> runtime::Result<()> {
-        call!(self, self.on(DockerCall::Remove, id), SLOW, remove_stray(id))
+        call!(self, self.call_on_id(DockerCall::Remove, id), SLOW, remove_stray(id))
     }
 
     async fn succeeds(&self, id: &RuntimeId, argv: Vec<String>, timeout: Duration) -> runtime::Result<bool> {
-        call!(self, self.on(DockerCall::Probe, id), timeout, succeeds(id; argv, timeout))
+        call!(self, self.call_on_id(DockerCall::Probe, id), timeout, succeeds(id; argv, timeout))
     }
 
     async fn remove_volumes(&self, assignment: &Assignment) -> runtime::Result<()> {
-        call!(self, (DockerCall::Sweep, None), SLOW, remove_volumes(assignment))
+        call!(self, (DockerCall::CleanUp, None), SLOW, remove_volumes(assignment))
     }
 
     async fn remove_network(&self) -> runtime::Result<()> {
-        call!(self, (DockerCall::Sweep, None), SLOW, remove_network())
+        call!(self, (DockerCall::CleanUp, None), SLOW, remove_network())
     }
 
     async fn list(&self) -> runtime::Result<Vec<ListedContainer>> {
@@ -256,15 +273,15 @@ impl Runtime for FaultPorts {
         if self.is_alive() { SimDocker(self.world.clone()).events(since) } else { futures::stream::pending().boxed() }
     }
 
-    fn logs(&self, id: &RuntimeId, reading: LogOptions) -> BoxStream<'static, runtime::Result<Output>> {
-        SimDocker(self.world.clone()).logs(id, reading)
+    fn logs(&self, id: &RuntimeId, options: LogOptions) -> BoxStream<'static, runtime::Result<Output>> {
+        SimDocker(self.world.clone()).logs(id, options)
     }
 }
 
 #[async_trait]
 impl Store for FaultPorts {
     async fn commit(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        let _turn = self.store_turn.lock().await;
+        let _lock = self.store_lock.lock().await;
         self.world.random_delay(0..=8).await;
         let crash = self.begin_effect().await;
         if matches!(crash, Some(Crash::KillDuring | Crash::PowerLoss)) {
@@ -278,14 +295,14 @@ impl Store for FaultPorts {
         };
         self.world.note(Entry::Committed(writes, outcome));
         match crash {
-            Some(crash) => self.spring(crash).await,
+            Some(crash) => self.trigger(crash).await,
             None => committed,
         }
     }
 
     async fn scan(&self, prefix: String) -> Result<Records, StoreError> {
-        let _turn = self.store_turn.lock().await;
-        self.unless_dead().await;
+        let _lock = self.store_lock.lock().await;
+        self.hang_if_dead().await;
         self.database().scan(&prefix)
     }
 
@@ -315,10 +332,9 @@ impl Host for FaultPorts {
     }
 
     async fn accepts(&self, address: SocketAddr) -> bool {
-        let listens = |subject: &ContainerRef| {
-            subject.definition().port_mappings.iter().any(|m| m.container_port == address.port())
-        };
-        self.world.state().docker.running().any(|(_, container)| container.is_serving && listens(&container.subject))
+        let listens =
+            |info: &ContainerInfo| info.definition().port_mappings.iter().any(|m| m.container_port == address.port());
+        self.world.state().docker.running().any(|(_, container)| container.is_serving && listens(&container.info))
     }
 
     async fn is_special(&self, path: &Path) -> bool {
@@ -330,12 +346,12 @@ impl Host for FaultPorts {
     }
 
     fn prepare_driver(&self, run: &RunId, _: &Driver) -> io::Result<()> {
-        self.note(Entry::Plugged(run.clone()));
+        self.note(Entry::SocketDirMade(run.clone()));
         Ok(())
     }
 
     fn clear_driver(&self, run: &RunId) {
-        self.note(Entry::Unplugged(run.clone()));
+        self.note(Entry::SocketDirRemoved(run.clone()));
     }
 
     fn release_mount_root(&self) -> io::Result<()> {
@@ -351,7 +367,7 @@ impl Host for FaultPorts {
     }
 
     async fn examine(&self, path: &Path) -> Mount {
-        self.unless_dead().await;
+        self.hang_if_dead().await;
         self.world.state().mount_at(path)
     }
 
@@ -359,7 +375,7 @@ impl Host for FaultPorts {
         if self.world.state().is_mounted_under(path) {
             return Err(io::ErrorKind::ResourceBusy.into());
         }
-        self.note(Entry::Cleared(path.to_owned()));
+        self.note(Entry::PathRemoved(path.to_owned()));
         Ok(())
     }
 
@@ -384,25 +400,26 @@ impl Sandbox for FaultPorts {
     async fn confine(&self, assignment: &Assignment, _: CgroupDriver) -> io::Result<String> {
         let crash = self.begin_effect().await;
         self.world.change(|state| state.take(&assignment.run, Resource::Cgroup));
-        if let Some(crash) = crash { self.spring(crash).await } else { Ok(assignment.run.flat()) }
+        if let Some(crash) = crash { self.trigger(crash).await } else { Ok(assignment.run.flat()) }
     }
 
     async fn await_interface(&self, mac: Mac) -> io::Result<()> {
         self.world.await_interface(mac).await;
-        self.unless_dead().await;
+        self.hang_if_dead().await;
         Ok(())
     }
 
     async fn attach(&self, assignment: &Assignment, holder: &Holder) -> io::Result<Option<IpAddr>> {
-        let (entry, assignment, holder) =
-            (Entry::Attaching(assignment.run.clone(), holder.id.clone()), assignment.clone(), holder.clone());
+        let entry = Entry::Attaching(assignment.run.clone(), holder.id.clone());
+        let (assignment, holder) = (assignment.clone(), holder.clone());
         self.send(entry, SLOW, |world| async move { world.attach(&assignment, &holder).await })
             .await
             .ok_or(io::ErrorKind::TimedOut)?
     }
 
     async fn release(&self, run: &RunId) -> io::Result<()> {
-        let (entry, run) = (Entry::Releasing(run.clone()), run.clone());
+        let entry = Entry::Releasing(run.clone());
+        let run = run.clone();
         self.send(entry, SLOW, |world| async move { world.release(&run).await }).await.ok_or(io::ErrorKind::TimedOut)?
     }
 
@@ -411,6 +428,7 @@ impl Sandbox for FaultPorts {
     }
 }
 
+/// Where the simulated host keeps its sockets and mounts.
 pub fn layout() -> &'static Layout {
     static LAYOUT: LazyLock<Layout> = LazyLock::new(|| Layout::new(Path::new("/simulated")));
     &LAYOUT
@@ -419,38 +437,41 @@ pub fn layout() -> &'static Layout {
 #[async_trait]
 impl Csi for FaultPorts {
     async fn probe(&self, driver: &RunId, _: bool) -> Result<Option<bool>, CsiError> {
-        self.unless_dead().await;
+        self.hang_if_dead().await;
         let answer = tokio::time::timeout(PROBE_TIMEOUT, self.world.probe_driver(driver)).await;
-        self.unless_dead().await;
-        answer.unwrap_or_else(|_| Err(late())).inspect(|_| self.note(Entry::Probed(driver.clone())))
+        self.hang_if_dead().await;
+        let is_ready = answer.map_err(|_| timed_out())??;
+        self.note(Entry::Probed(driver.clone()));
+        Ok(is_ready)
     }
 
     async fn call(&self, driver: &RunId, call: Call) -> Result<Reply, CsiError> {
         let (driver, call) = (driver.clone(), Arc::new(call));
-        let (entry, sent) = (Entry::CsiCalled(driver.clone(), call.clone()), call.clone());
+        let entry = Entry::CsiCalled(driver.clone(), call.clone());
+        let sent = call.clone();
         let reply =
             self.send(entry, CALL_TIMEOUT, |world| async move { world.call_driver(&driver, &sent).await }).await;
-        let reply = reply.unwrap_or_else(|| Err(late()));
+        let reply = reply.unwrap_or_else(|| Err(timed_out()));
         self.note(Entry::CsiAnswered(call, reply.clone().map(drop)));
         reply
     }
 }
 
-fn late() -> CsiError {
+fn timed_out() -> CsiError {
     CsiError::new(Code::DeadlineExceeded, "no answer")
 }
 
-/// A dead agent's actors are torn down in no fixed order, so nothing of theirs may leave a mark.
+/// A dead agent's actors are torn down in no fixed order, so their messages are neither counted nor journalled.
 impl Tracer for FaultPorts {
     fn next_id(&self) -> MessageId {
         let mut state = self.world.state();
-        state.messages += u64::from(state.life == self.number);
+        state.messages += u64::from(state.agent_number == self.number);
         MessageId(state.messages)
     }
 
     fn record(&self, entry: TraceEntry) {
         let mut state = self.world.state();
-        if state.life == self.number && (state.keeps_messages || entry.panicked) {
+        if state.agent_number == self.number && (state.keeps_messages || entry.panicked) {
             state.note(Entry::Message(entry));
         }
     }

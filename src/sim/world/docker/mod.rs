@@ -1,8 +1,12 @@
-//! A simulated Docker. It holds containers and runs their programs; [`calls`] is the runtime port on top of it.
+//! A simulated Docker, which holds containers and runs their programs. [`calls`] is the runtime port on top of it.
 //!
-//! It keeps the habits of the real one that have hurt agents: an exited container can be started again, a name is taken
-//! before its container can be inspected, a stop carries on without its caller, and a list is old when it arrives. A start
-//! whose caller has died goes on, as up to Docker 23, or is cancelled, as from 24.
+//! It imitates the behaviours of the real Docker that are hard for an agent:
+//!
+//! - An exited container can be started again.
+//! - A name is taken before its container can be inspected.
+//! - A stop carries on without its caller.
+//! - A list is out of date when it arrives.
+//! - A start whose caller has died goes on, as up to Docker 23, or is cancelled, as from Docker 24.
 
 mod calls;
 
@@ -19,48 +23,52 @@ use super::{State, World};
 use crate::base::clock::Timestamp;
 use crate::model::{Health, RunId, RuntimeId};
 use crate::ports::runtime::{Change, Event, Identity, RunningInfo, Status};
-use crate::sim::journal::{ContainerRef, Entry, EventFate, Transition};
+use crate::sim::journal::{ContainerInfo, Entry, EventFault, Transition};
 use crate::sim::program::Program;
 use crate::spec::{Image, Name};
 
+/// The exit code of a process that got SIGKILL.
 pub const KILLED: i32 = 137;
 
 #[derive(Default)]
 pub struct DockerState {
     pub containers: BTreeMap<RuntimeId, Container>,
-    /// A name is here from the moment that its create begins.
+    /// The names that are taken. A name is taken from the moment that its create begins.
     names: BTreeMap<(RunId, usize), RuntimeId>,
     images: BTreeSet<Image>,
-    /// How many containers have been created, and how many started of each daemon, service or family.
+    /// How many containers have been created.
     created: u64,
+    /// How many containers of each workload or family have been started.
     starts: BTreeMap<Name, usize>,
     subscribers: Vec<UnboundedSender<Event>>,
-    /// Counts its restarts. A call that began before one is lost.
+    /// How often Docker has restarted. A call that began before a restart is lost.
     generation: u32,
     /// How many faults of each kind are in force.
     pub down: u32,
     pub hung: u32,
     pub slow: u32,
-    pub garbling: u32,
+    pub garbled: u32,
+    /// Whether Docker cancels a start whose caller has died.
     pub cancels_starts: bool,
     /// The next call takes this much longer.
     pub extra_delay: Duration,
 }
 
 pub struct Container {
-    pub subject: Arc<ContainerRef>,
+    pub info: Arc<ContainerInfo>,
     pub status: Status,
     created_at: Timestamp,
-    /// Tells the timers of its present process from those of an earlier one.
+    /// How often it has started, which tells the timers of its present process from those of an earlier one.
     starts: u32,
     started_at: Duration,
     pub is_serving: bool,
-    /// It accepts CSI calls, and answers none.
+    /// The container accepts CSI calls, and answers none.
     pub is_hung: bool,
-    /// While it is, calls on it hang and its exit goes unreported.
-    pub frozen: u32,
+    /// Calls on the container hang, and its process does nothing until it is thawed.
+    pub is_frozen: bool,
     /// Docker handles the calls on one container in the order of their arrival.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    lock: Arc<tokio::sync::Mutex<()>>,
+    /// Wakes the stop calls that wait for the container to exit.
     exit: Arc<Notify>,
 }
 
@@ -70,7 +78,7 @@ impl Container {
     }
 
     fn identity(&self, id: &RuntimeId) -> Identity {
-        Identity { run: self.subject.run().clone(), container: self.subject.definition().name.clone(), id: id.clone() }
+        Identity { run: self.info.run().clone(), container: self.info.definition().name.clone(), id: id.clone() }
     }
 }
 
@@ -79,28 +87,39 @@ impl DockerState {
         self.containers.iter().filter(|(_, container)| container.is_running())
     }
 
-    pub fn hang_up(&mut self) {
+    pub fn close_event_streams(&mut self) {
         self.subscribers.clear();
     }
 }
 
 impl State {
-    /// Journals a fact about a container, and publishes Docker's event for it if there is one.
-    fn happened(&mut self, id: &RuntimeId, transition: Option<Transition>, change: Option<Change>) {
+    /// Journals a transition of a container, and publishes an event about it. Either may be left out.
+    fn record(&mut self, id: &RuntimeId, transition: Option<Transition>, change: Option<Change>) {
         let Some(container) = self.docker.containers.get(id) else { return };
-        let (subject, identity) = (container.subject.clone(), container.identity(id));
-        transition.into_iter().for_each(|transition| self.note(Entry::Happened(subject.clone(), transition)));
-        let Some(event) = change.map(|change| Event { identity, change }) else { return };
+        let identity = container.identity(id);
+        if let Some(transition) = transition {
+            self.note(Entry::Happened(container.info.clone(), transition));
+        }
+        if let Some(change) = change {
+            self.publish(&Event { identity, change });
+        }
+    }
+
+    /// Sends an event to each subscriber. While events are garbled, it may be lost, late or repeated.
+    fn publish(&mut self, event: &Event) {
         self.docker.subscribers.retain(|subscriber| !subscriber.is_closed());
         for subscriber in self.docker.subscribers.clone() {
-            let fates = [None, Some(EventFate::Lost), Some(EventFate::Late), Some(EventFate::Repeated)];
-            let fate = if self.docker.garbling > 0 { fates[self.rng.usize(..fates.len())] } else { None };
-            fate.into_iter().for_each(|fate| self.note(Entry::Event(fate)));
-            if matches!(fate, None | Some(EventFate::Repeated)) {
+            let faults = [None, Some(EventFault::Lost), Some(EventFault::Late), Some(EventFault::Repeated)];
+            let fault = if self.docker.garbled > 0 { faults[self.rng.usize(..faults.len())] } else { None };
+            if let Some(fault) = fault {
+                self.note(Entry::Event(fault));
+            }
+            if matches!(fault, None | Some(EventFault::Repeated)) {
                 let _ = subscriber.unbounded_send(event.clone());
             }
-            if matches!(fate, Some(EventFate::Late | EventFate::Repeated)) {
-                let (delay, event) = (sleep(Duration::from_millis(self.rng.u64(1..20_000))), event.clone());
+            if matches!(fault, Some(EventFault::Late | EventFault::Repeated)) {
+                let delay = sleep(Duration::from_millis(self.rng.u64(1..20_000)));
+                let event = event.clone();
                 tokio::spawn(async move {
                     delay.await;
                     let _ = subscriber.unbounded_send(event);
@@ -109,109 +128,129 @@ impl State {
         }
     }
 
+    /// Ends the container's process, if it runs.
     pub fn exit(&mut self, id: &RuntimeId, code: i32) {
-        let (at, elapsed) = (Some(self.now().wall), self.elapsed());
+        let (wall, elapsed) = (self.now().wall, self.elapsed());
         let Some(container) = self.docker.containers.get_mut(id).filter(|container| container.is_running()) else {
             return;
         };
-        (container.status, container.is_serving) =
-            (Status::Exited { code, oom: false, at, ran_for: elapsed - container.started_at }, false);
+        container.status = Status::Exited { code, oom: false, at: Some(wall), ran_for: elapsed - container.started_at };
+        container.is_serving = false;
         container.exit.notify_waiters();
-        self.happened(id, Some(Transition::Exited(code)), Some(Change::Died { code: Some(code) }));
+        self.record(id, Some(Transition::Exited(code)), Some(Change::Died { code: Some(code) }));
         self.kill_mounts_of(id);
     }
 
     pub fn remove(&mut self, id: &RuntimeId) {
-        self.happened(id, Some(Transition::Removed), Some(Change::Other));
-        if let Some(Container { subject, .. }) = self.docker.containers.remove(id) {
-            self.docker.names.remove(&(subject.run().clone(), subject.index));
+        self.record(id, Some(Transition::Removed), Some(Change::Other));
+        if let Some(Container { info, .. }) = self.docker.containers.remove(id) {
+            self.docker.names.remove(&(info.run().clone(), info.index));
         }
     }
 
+    /// Moves the verdict of a running container on, from unknown to healthy to unhealthy. It never moves back.
     pub fn set_health(&mut self, id: &RuntimeId, health: Health) {
         let Some(container) = self.docker.containers.get_mut(id) else { return };
-        if let Status::Running(running_info) = &mut container.status
-            && running_info.health < Some(health)
+        if let Status::Running(running) = &mut container.status
+            && running.health < Some(health)
         {
-            (running_info.health, container.is_serving) = (Some(health), health == Health::Healthy);
-            self.happened(id, (health == Health::Unhealthy).then_some(Transition::Unhealthy), Some(Change::Other));
+            running.health = Some(health);
+            container.is_serving = health == Health::Healthy;
+            let transition = if health == Health::Unhealthy { Some(Transition::Unhealthy) } else { None };
+            self.record(id, transition, Some(Change::Other));
         }
     }
 
-    /// Docker ends with all its containers, and tells nobody.
+    /// Ends Docker with all its containers, and sends no event about it.
     pub fn stop_docker(&mut self, code: i32) {
-        self.restart_docker_alone();
+        self.restart_docker_with_live_restore();
         let running: Vec<_> = self.docker.running().map(|(id, _)| id.clone()).collect();
-        running.iter().for_each(|id| self.exit(id, code));
+        for id in &running {
+            self.exit(id, code);
+        }
     }
 
-    /// As with live-restore: the containers run on, but the calls under way are lost, and with them their timers.
-    pub fn restart_docker_alone(&mut self) {
+    /// Restarts Docker while its containers run on. The calls under way are lost, and with them their timers.
+    pub fn restart_docker_with_live_restore(&mut self) {
         let DockerState { containers, names, generation, .. } = &mut self.docker;
         *generation += 1;
         names.retain(|_, id| containers.contains_key(id));
-        self.docker.hang_up();
+        self.docker.close_event_streams();
+    }
+
+    /// Marks a container as running. Returns it, with how many containers of its workload have been started so far.
+    fn start_process(&mut self, id: &RuntimeId) -> Option<(Arc<ContainerInfo>, usize)> {
+        let now = self.elapsed();
+        let container = self.docker.containers.get_mut(id)?;
+        container.started_at = now;
+        container.status = Status::Running(RunningInfo::default());
+        container.starts += 1;
+        let info = container.info.clone();
+        let starts = self.docker.starts.entry(info.name().clone()).or_default();
+        *starts += 1;
+        let starts = *starts;
+        self.record(id, Some(Transition::Started), Some(Change::Other));
+        Some((info, starts))
+    }
+
+    fn begin_serving(&mut self, id: &RuntimeId) {
+        if let Some(container) = self.docker.containers.get_mut(id) {
+            container.is_serving = true;
+        }
+        self.record(id, Some(Transition::Serving), None);
+    }
+
+    /// Which of the container's processes runs, counted from 1.
+    fn process_of(&self, id: &RuntimeId) -> Option<u32> {
+        self.docker.containers.get(id).filter(|container| container.is_running()).map(|container| container.starts)
     }
 }
 
 impl World {
-    /// Starts the container's process.
+    /// Starts the container's process, and schedules what its program does.
     fn launch(&self, id: &RuntimeId) {
-        let Some((subject, nth)) = self.change(|state| {
-            let now = state.elapsed();
-            let container = state.docker.containers.get_mut(id)?;
-            container.started_at = now;
-            (container.status, container.starts) = (Status::Running(RunningInfo::default()), container.starts + 1);
-            let subject = container.subject.clone();
-            let starts = state.docker.starts.entry(subject.assignment.name.clone()).or_default();
-            *starts += 1;
-            let nth = *starts;
-            state.happened(id, Some(Transition::Started), Some(Change::Other));
-            Some((subject, nth))
-        }) else {
-            return;
-        };
-        let program = Program::of(subject.definition());
-        if let Some((after, code)) = if nth <= program.fails_first { Some((50, 1)) } else { program.exits } {
-            self.in_process(id, after, move |state, id| state.exit(id, code));
+        let Some((info, starts)) = self.change(|state| state.start_process(id)) else { return };
+        let program = Program::of(info.definition());
+        let exit = if starts <= program.fails_first { Some((50, 1)) } else { program.exits };
+        if let Some((after, code)) = exit {
+            self.schedule(id, after, move |state, id| state.exit(id, code));
         }
-        let serve = |state: &mut State, id: &RuntimeId| {
-            state.docker.containers.get_mut(id).into_iter().for_each(|container| container.is_serving = true);
-            state.happened(id, Some(Transition::Serving), None);
-        };
-        match program.serves_after {
-            _ if nth <= program.deaf_first => {}
-            0 => self.change(|state| serve(state, id)),
-            after => self.in_process(id, after, serve),
+        if starts > program.unresponsive_first {
+            match program.serves_after {
+                0 => self.change(|state| state.begin_serving(id)),
+                after => self.schedule(id, after, State::begin_serving),
+            }
         }
-        if let Some(check) = &subject.definition().health_check {
+        if let Some(check) = &info.definition().health_check {
             let interval = u64::try_from(check.interval.as_millis()).unwrap_or(u64::MAX);
             let first_pass = (program.serves_after + 1).next_multiple_of(interval);
-            self.in_process(id, first_pass, |state, id| state.set_health(id, Health::Healthy));
+            self.schedule(id, first_pass, |state, id| state.set_health(id, Health::Healthy));
         }
     }
 
-    /// Something that the container's present process does after so many milliseconds, if it still runs then.
-    fn in_process(&self, id: &RuntimeId, after: u64, act: impl FnOnce(&mut State, &RuntimeId) + Send + 'static) {
-        let process = |state: &State, id| state.docker.containers.get(id).filter(|c| c.is_running()).map(|c| c.starts);
-        let (world, id, present) = (self.clone(), id.clone(), process(&self.state(), id));
+    /// Has the container's present process act after this many milliseconds, if it still runs then.
+    fn schedule(&self, id: &RuntimeId, after: u64, act: impl FnOnce(&mut State, &RuntimeId) + Send + 'static) {
+        let process = self.state().process_of(id);
+        let (world, id) = (self.clone(), id.clone());
         tokio::spawn(async move {
             sleep(Duration::from_millis(after)).await;
-            world.thawed(&id).await;
-            let starts = |state: &State| state.docker.containers.get(&id).filter(|c| c.is_running()).map(|c| c.starts);
-            world.change(|state| (starts(state) == present).then(|| act(state, &id)));
+            world.wait_until_thawed(&id).await;
+            world.change(|state| {
+                if state.process_of(&id) == process {
+                    act(state, &id);
+                }
+            });
         });
     }
 
-    async fn exited(&self, id: &RuntimeId) {
+    async fn wait_for_exit(&self, id: &RuntimeId) {
         let exit = self.state().docker.containers.get(id).filter(|it| it.is_running()).map(|it| it.exit.clone());
         if let Some(exit) = exit {
             exit.notified().await;
         }
     }
 
-    pub async fn thawed(&self, id: &RuntimeId) {
-        self.until(|state| state.docker.containers.get(id).is_none_or(|container| container.frozen == 0).then_some(()))
-            .await;
+    pub async fn wait_until_thawed(&self, id: &RuntimeId) {
+        self.wait_until(|state| state.docker.containers.get(id).is_none_or(|container| !container.is_frozen)).await;
     }
 }
