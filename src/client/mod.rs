@@ -174,9 +174,11 @@ impl Client {
 
     /// Reads logs. After a restart of the agent, a follower reads them again and skips the lines that it has had.
     pub async fn logs(&self, query: LogQuery) -> Result<Items<LogLine>> {
-        // A second reading must not bring the older lines that `tail` leaves out of the first.
-        let since =
-            if query.tail.is_some() { query.since.max(Some(Timestamp(SystemTime::now()))) } else { query.since };
+        let mut since = query.since;
+        if query.tail.is_some() {
+            // A request after a reconnect must not bring the older lines that `tail` leaves out of the first.
+            since = since.max(Some(Timestamp(SystemTime::now())));
+        }
         let lines = self.transport.get_lines("logs", &query).await?;
         let query = LogQuery { tail: None, since, ..query };
         let reader = LogReader { transport: self.transport.clone(), query, lines, position: LogPosition::default() };
@@ -184,6 +186,7 @@ impl Client {
     }
 }
 
+/// Reads events, and reconnects if the agent goes away while they are followed.
 struct EventReader {
     transport: Transport,
     /// The query with which to reconnect.
@@ -208,6 +211,7 @@ impl EventReader {
     }
 }
 
+/// Reads log lines, and reconnects if the agent goes away while they are followed.
 struct LogReader {
     transport: Transport,
     /// The query with which to reconnect.

@@ -32,7 +32,7 @@ const RETRY_BACKOFF: Duration = Duration::from_millis(50);
 /// The items of a response that has one JSON value on each line.
 pub type Items<T> = BoxStream<'static, Result<T>>;
 
-/// The way to the agent of one state directory. Each request has a connection of its own, so none is sent on a
+/// Sends requests to the agent of one state directory. Each request has a connection of its own, so none is sent on a
 /// connection to an agent that has since gone.
 #[derive(Clone)]
 pub struct Transport {

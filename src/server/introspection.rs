@@ -1,4 +1,6 @@
-//! The ECS agent's introspection routes. They tell of every task, so containers do not get them unasked.
+//! The ECS agent's introspection routes.
+//!
+//! These routes describe every task on the host, so they are served on a TCP port only if the configuration asks for it.
 
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
@@ -7,21 +9,40 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::ecs::{desired_status, instance_arn, last_part, without_nulls};
+use super::ecs::{desired_status, instance_arn, resource_id, without_nulls};
 use super::task_endpoint::MetadataSource;
 use super::task_endpoint::metadata::{containers, known_status};
 use crate::model::RunView;
 
-/// Readers take the agent's abilities from this. It is the first that had metadata v4.
-const LIKE_VERSION: &str = "1.39.0";
-const SHORT_ID: usize = 12;
+/// The version of the ECS agent that Longshore claims to be. Clients infer the agent's features from it, and this is the
+/// first version that had task metadata v4.
+const ECS_AGENT_VERSION: &str = "1.39.0";
+/// The length of the shortest Docker id by which a task can be found.
+const SHORT_ID_LENGTH: usize = 12;
+/// How many tasks are described at once. Each container of a task costs one call to Docker.
+const CONCURRENT_TASKS: usize = 16;
+/// The fields of a container's task metadata that introspection shows.
+const CONTAINER_FIELDS: [&str; 11] = [
+    "DockerId",
+    "DockerName",
+    "Name",
+    "Image",
+    "ImageID",
+    "CreatedAt",
+    "StartedAt",
+    "Ports",
+    "Networks",
+    "Volumes",
+    "RestartCount",
+];
 
 #[derive(Deserialize)]
-struct Which {
+struct TasksQuery {
     taskarn: Option<String>,
     dockerid: Option<String>,
 }
 
+/// The routes `/`, `/v1/metadata` and `/v1/tasks`.
 pub fn routes(source: MetadataSource) -> Router {
     let index = async || Json(json!({"AvailableCommands": ["/v1/metadata", "/v1/tasks"]}));
     Router::new()
@@ -36,56 +57,51 @@ async fn metadata(State(source): State<MetadataSource>) -> Json<Value> {
     Json(json!({
         "Cluster": source.cluster.name,
         "ContainerInstanceArn": instance_arn(&source.cluster, &host.host_id),
-        "Version": format!("Amazon ECS Agent - v{LIKE_VERSION} (Longshore {})", host.version),
+        "Version": format!("Amazon ECS Agent - v{ECS_AGENT_VERSION} (Longshore {})", host.version),
     }))
 }
 
 async fn tasks(
     State(source): State<MetadataSource>,
-    Query(which): Query<Which>,
+    Query(query): Query<TasksQuery>,
 ) -> Result<Json<Value>, (StatusCode, Json<&'static str>)> {
-    let runs =
-        source.engine.runs(None).await.or(Err((StatusCode::SERVICE_UNAVAILABLE, Json("the agent is stopping"))))?;
-    let found = match which {
-        Which { taskarn: Some(_), dockerid: Some(_) } => {
-            return Err((StatusCode::BAD_REQUEST, Json("give taskarn or dockerid")));
-        }
-        Which { taskarn: Some(arn), .. } => runs.iter().find(|run| run.assignment.run.long() == last_part(&arn)),
-        Which { dockerid: Some(id), .. } => runs.iter().filter(|_| id.len() >= SHORT_ID).find(|run| {
-            run.status.containers.iter().flat_map(|it| &it.runtime_id).any(|own| own.as_str().starts_with(&id))
-        }),
-        Which { .. } => {
+    let Ok(runs) = source.engine.runs(None).await else {
+        return Err((StatusCode::SERVICE_UNAVAILABLE, Json("the agent is stopping")));
+    };
+    let found = match (query.taskarn, query.dockerid) {
+        (Some(_), Some(_)) => return Err((StatusCode::BAD_REQUEST, Json("give taskarn or dockerid"))),
+        (Some(arn), None) => runs.iter().find(|run| run.assignment.run.long() == resource_id(&arn)),
+        (None, Some(id)) => runs.iter().find(|run| has_container(run, &id)),
+        (None, None) => {
             let mut all = Vec::new();
-            for some in runs.chunks(16) {
-                all.extend(futures::future::join_all(some.iter().map(|run| task(&source, run))).await);
+            for chunk in runs.chunks(CONCURRENT_TASKS) {
+                all.extend(futures::future::join_all(chunk.iter().map(|run| task(&source, run))).await);
             }
             return Ok(Json(json!({"Tasks": all})));
         }
     };
-    Ok(Json(task(&source, found.ok_or((StatusCode::NOT_FOUND, Json("there is no such task")))?).await))
+    match found {
+        Some(run) => Ok(Json(task(&source, run).await)),
+        None => Err((StatusCode::NOT_FOUND, Json("there is no such task"))),
+    }
+}
+
+/// Says whether the Docker id of one of the run's containers begins with `prefix`.
+fn has_container(run: &RunView, prefix: &str) -> bool {
+    let mut ids = run.status.containers.iter().flat_map(|container| &container.runtime_id);
+    prefix.len() >= SHORT_ID_LENGTH && ids.any(|id| id.as_str().starts_with(prefix))
 }
 
 async fn task(source: &MetadataSource, run: &RunView) -> Value {
-    const FIELDS: [&str; 11] = [
-        "DockerId",
-        "DockerName",
-        "Name",
-        "Image",
-        "ImageID",
-        "CreatedAt",
-        "StartedAt",
-        "Ports",
-        "Networks",
-        "Volumes",
-        "RestartCount",
-    ];
-    let brief = |mut whole: Value| FIELDS.into_iter().map(|field| (field, whole[field].take())).collect::<Value>();
+    let summary = |mut metadata: Value| {
+        CONTAINER_FIELDS.into_iter().map(|field| (field, metadata[field].take())).collect::<Value>()
+    };
     without_nulls(json!({
         "Arn": source.cluster.task(&run.assignment.run),
         "DesiredStatus": desired_status(&run.status),
         "KnownStatus": known_status(run),
         "Family": run.assignment.task.family,
         "Version": run.assignment.task.revision.to_string(),
-        "Containers": containers(source, run).await.into_iter().map(brief).collect::<Vec<_>>(),
+        "Containers": containers(source, run).await.into_iter().map(summary).collect::<Vec<_>>(),
     }))
 }

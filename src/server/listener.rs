@@ -1,8 +1,9 @@
-//! Serves routes on a listener, within limits. A connection has a task of its own, so one that stalls holds up no other.
+//! Accepts connections and serves a router on them, within limits on their number and their time.
 //!
-//! A listener at its limit still accepts: the client with the most connections loses one, an idle one if it has any.
-//! So no one client can keep the others out.
+//! Each connection has its own task, so one that stalls delays no other. A listener that is at its limit still accepts a
+//! new connection, and closes one of the client that has the most. So no single client can keep the others out.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -11,7 +12,6 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::serve::Listener;
-use futures::FutureExt;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use itertools::Itertools;
@@ -21,98 +21,114 @@ use tokio::time::Instant;
 use tokio_io_timeout::TimeoutStream;
 use tower::ServiceExt;
 
-/// For the head of a request, and again for its body. A connection that is idle for this long is closed.
+/// How long a client may take to send the head of a request, and again to send its body. A connection that is idle for
+/// this long is closed.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HEAD_BYTES: usize = 64 << 10;
 
+/// The limits of one listener.
 #[derive(Clone, Copy)]
 pub struct Limits {
     connections: usize,
-    /// How long a client may leave an answer unread.
-    stall: Duration,
+    /// How long a client may leave a response unread.
+    write_timeout: Duration,
 }
 
 impl Limits {
-    /// Its reader may be a person with a pager.
-    pub const SOCKET: Limits = Limits { connections: 4_096, stall: Duration::from_secs(3_600) };
-    pub const TCP: Limits = Limits { connections: 256, stall: REQUEST_TIMEOUT };
+    /// The limits of the Unix socket. Its write timeout is long, because the reader may be a person with a pager.
+    pub const SOCKET: Limits = Limits { connections: 4_096, write_timeout: Duration::from_secs(3_600) };
+    /// The limits of every TCP port.
+    pub const TCP: Limits = Limits { connections: 256, write_timeout: REQUEST_TIMEOUT };
 }
 
-/// Who is at the other end of a connection.
+/// Identifies the client at the other end of a connection, so that its connections can be counted together.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Client {
+pub enum ClientId {
     Address(Option<IpAddr>),
     Process(Option<i32>),
 }
 
+/// A connection that can identify its client.
 pub trait Peer {
-    fn client(&self) -> Client;
+    fn client(&self) -> ClientId;
 }
 
 impl Peer for TcpStream {
-    fn client(&self) -> Client {
-        Client::Address(self.peer_addr().ok().map(|address| address.ip()))
+    fn client(&self) -> ClientId {
+        ClientId::Address(self.peer_addr().ok().map(|address| address.ip()))
     }
 }
 
 impl Peer for UnixStream {
-    fn client(&self) -> Client {
-        Client::Process(self.peer_cred().ok().and_then(|peer| peer.pid()))
+    fn client(&self) -> ClientId {
+        ClientId::Process(self.peer_cred().ok().and_then(|peer| peer.pid()))
     }
 }
 
 struct Connection {
-    client: Client,
+    client: ClientId,
     opened_at: Instant,
-    /// It has sent a request that has no answer yet.
+    /// Whether the connection has a request that awaits its response.
     is_busy: Arc<AtomicBool>,
     task: AbortHandle,
 }
 
+/// Serves `routes` on `listener`. Never returns.
 pub async fn serve(mut listener: impl Listener<Io: Peer>, routes: Router, limits: Limits) {
-    let (mut tasks, mut open) = (JoinSet::new(), HashMap::<Id, Connection>::new());
+    let mut tasks = JoinSet::new();
+    let mut open = HashMap::<Id, Connection>::new();
     loop {
         tokio::select! {
             biased;
-            Some(ended) = tasks.join_next_with_id() => drop(open.remove(&ended.map_or_else(|it| it.id(), |(id, ())| id))),
+            Some(ended) = tasks.join_next_with_id() => {
+                open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+            }
             (stream, _) = listener.accept() => {
                 if open.len() >= limits.connections {
-                    close_one(&mut open);
+                    evict_one(&mut open);
                 }
-                let (client, is_busy) = (stream.client(), Arc::new(AtomicBool::new(false)));
-                let task = tasks.spawn(answer(stream, routes.clone(), limits, is_busy.clone()));
+                let client = stream.client();
+                let is_busy = Arc::new(AtomicBool::new(false));
+                let task = tasks.spawn(serve_connection(stream, routes.clone(), limits, is_busy.clone()));
                 open.insert(task.id(), Connection { client, opened_at: Instant::now(), is_busy, task });
-                // A connection gets to send its request before a flood of others can close it.
+                // This lets the new connection read its request before a flood of others can evict it.
                 tokio::task::yield_now().await;
             }
         }
     }
 }
 
-/// Closes the oldest idle connection of the client that has the most, or else its oldest.
-fn close_one(open: &mut HashMap<Id, Connection>) {
+/// Closes one connection of the client that has the most: its oldest idle one, or its oldest if all are busy.
+fn evict_one(open: &mut HashMap<Id, Connection>) {
     let counts = open.values().counts_by(|connection| connection.client);
-    let rank =
-        |it: &Connection| (std::cmp::Reverse(counts[&it.client]), it.is_busy.load(Ordering::Relaxed), it.opened_at);
-    let chosen = open.iter().min_by_key(|(_, connection)| rank(connection)).map(|(id, _)| *id);
-    if let Some(connection) = chosen.and_then(|id| open.remove(&id)) {
-        connection.task.abort();
+    let victim = open.values().min_by_key(|connection| {
+        (Reverse(counts[&connection.client]), connection.is_busy.load(Ordering::Relaxed), connection.opened_at)
+    });
+    if let Some(victim) = victim {
+        victim.task.abort();
+        open.remove(&victim.task.id());
     }
 }
 
-async fn answer<S>(stream: S, routes: Router, limits: Limits, is_busy: Arc<AtomicBool>)
+pub(super) async fn serve_connection<S>(stream: S, routes: Router, limits: Limits, is_busy: Arc<AtomicBool>)
 where
     S: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + 'static,
 {
     let mut stream = TimeoutStream::new(stream);
-    stream.set_write_timeout(Some(limits.stall));
+    stream.set_write_timeout(Some(limits.write_timeout));
     let service = hyper::service::service_fn(|request| {
-        let is_busy = is_busy.clone();
         is_busy.store(true, Ordering::Relaxed);
-        routes.clone().oneshot(request).inspect(move |_| is_busy.store(false, Ordering::Relaxed))
+        let response = routes.clone().oneshot(request);
+        let is_busy = is_busy.clone();
+        async move {
+            let response = response.await;
+            is_busy.store(false, Ordering::Relaxed);
+            response
+        }
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIMEOUT).max_buf_size(64 << 10);
-    // A client that goes away is no error of ours.
+    http.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+    // An error here means that the client has gone or misbehaved, and the agent has nothing to do about that.
     let _ = http.serve_connection(TokioIo::new(Box::pin(stream)), service).with_upgrades().await;
 }
 
@@ -133,7 +149,8 @@ mod tests {
     #[tokio::test]
     async fn a_client_that_fills_the_listener_loses_its_own_connections() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, routes) = (listener.local_addr().unwrap(), Router::new().fallback(async || "hello"));
+        let address = listener.local_addr().unwrap();
+        let routes = Router::new().fallback(async || "hello");
         tokio::spawn(serve(listener, routes, Limits { connections: 4, ..Limits::TCP }));
         let connect = async |from: &str| {
             let socket = TcpSocket::new_v4().unwrap();
@@ -146,8 +163,28 @@ mod tests {
             idle.push(connect("127.0.0.3:0").await);
         }
         assert!(is_answered(&mut connect("127.0.0.4:0").await).await);
-        // Had the newcomer waited for a timeout, this older connection would have been closed by one too.
+        // If the new client had got in only through a timeout, this older connection would have timed out too.
         assert!(is_answered(&mut early).await);
         assert!(!is_answered(&mut idle[0]).await);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_stalls_in_the_head_of_its_request_is_disconnected() {
+        let (mut client, server) = tokio::io::duplex(1024);
+        let routes = Router::new().fallback(async || "hello");
+        tokio::spawn(serve_connection(server, routes, Limits::SOCKET, Arc::default()));
+        client.write_all(b"GET /api/v1/sta").await.unwrap();
+        let mut response = String::new();
+        let closed = tokio::time::timeout(2 * REQUEST_TIMEOUT, client.read_to_string(&mut response)).await;
+        assert!(closed.is_ok() && !response.contains("200"), "{response}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_leaves_its_response_unread_is_disconnected() {
+        let (mut client, server) = tokio::io::duplex(1024);
+        let routes = Router::new().fallback(async || "x".repeat(100_000));
+        client.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
+        let connection = serve_connection(server, routes, Limits::TCP, Arc::default());
+        assert!(tokio::time::timeout(2 * REQUEST_TIMEOUT, connection).await.is_ok());
     }
 }

@@ -11,7 +11,7 @@ use crate::spec::Problem;
 pub struct ApiError {
     pub code: ErrorCode,
     pub message: String,
-    /// With the code `invalid`, the faults that `message` describes, one by one.
+    /// With the code `invalid`, the problems that `message` describes, one by one.
     pub problems: Vec<Problem>,
 }
 

@@ -83,6 +83,6 @@ pub struct TargetQuery {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WhyQuery {
-    /// The default is the drain if there is one, and otherwise everything that is not well.
+    /// The default is the drain if there is one, and otherwise everything that waits or has failed.
     pub target: Option<String>,
 }

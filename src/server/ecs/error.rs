@@ -1,4 +1,6 @@
-//! ECS's errors. A client sends a request again after a status of 500 or more, so only what may pass has one.
+//! The errors of the ECS API.
+//!
+//! AWS's clients retry a request after a status of 500 or more, so only an error that may be temporary has such a status.
 
 use axum::http::StatusCode;
 
@@ -10,13 +12,13 @@ pub type Result<T = serde_json::Value> = std::result::Result<T, Error>;
 
 #[derive(Debug)]
 pub struct Error {
-    pub fault: Fault,
+    pub kind: ErrorKind,
     pub message: String,
 }
 
-/// Its name on the wire ends with `Exception`.
+/// The type of an error. A response names it with the suffix `Exception`, as in `ClientException`.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
-pub enum Fault {
+pub enum ErrorKind {
     Client,
     InvalidParameter,
     ClusterNotFound,
@@ -32,44 +34,49 @@ pub enum Fault {
     Server,
 }
 
-impl Fault {
+/// The name by which `auth` refers to [`ErrorKind`].
+pub type Fault = ErrorKind;
+
+impl ErrorKind {
+    /// Makes an error of this kind.
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error { fault: self, message: message.into() }
+        Error { kind: self, message: message.into() }
     }
 
     pub fn status(self) -> StatusCode {
         match self {
-            Fault::MissingAuthenticationToken | Fault::UnrecognizedClient | Fault::InvalidSignature => {
+            ErrorKind::MissingAuthenticationToken | ErrorKind::UnrecognizedClient | ErrorKind::InvalidSignature => {
                 StatusCode::FORBIDDEN
             }
-            Fault::Server => StatusCode::INTERNAL_SERVER_ERROR,
+            ErrorKind::Server => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_REQUEST,
         }
     }
 }
 
+/// Fails with an `InvalidParameterException`.
 pub fn invalid<T>(message: impl Into<String>) -> Result<T> {
-    Err(Fault::InvalidParameter.because(message))
+    Err(ErrorKind::InvalidParameter.because(message))
 }
 
 impl From<RequestError> for Error {
-    fn from(refusal: RequestError) -> Error {
-        let fault = match refusal {
+    fn from(error: RequestError) -> Error {
+        let kind = match error {
             RequestError::Drained => {
-                return Fault::Client.because("the container instance is DRAINING; set it ACTIVE first");
+                return ErrorKind::Client.because("the container instance is DRAINING; set it ACTIVE first");
             }
             RequestError::Invalid(_) | RequestError::Unfit(..) | RequestError::NotFound(_) | RequestError::InUse(_) => {
-                Fault::InvalidParameter
+                ErrorKind::InvalidParameter
             }
-            RequestError::Store(_) | RequestError::Gone => Fault::Server,
+            RequestError::Store(_) | RequestError::Gone => ErrorKind::Server,
         };
-        fault.because(refusal.to_string())
+        kind.because(error.to_string())
     }
 }
 
 impl From<Problems> for Error {
     fn from(problems: Problems) -> Error {
-        Fault::Client.because(problems.to_string())
+        ErrorKind::Client.because(problems.to_string())
     }
 }
 

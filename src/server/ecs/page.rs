@@ -1,4 +1,7 @@
-//! Pages of a list. A token is the key of the last item given, so nothing that stays is skipped or given twice.
+//! Splits the response of a `List` operation into pages.
+//!
+//! A token is the sort key of the last item on its page. So an item that exists throughout is listed exactly once, even
+//! if other items come and go between two requests.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +9,9 @@ use serde_json::json;
 
 use super::error::{Result, invalid};
 
+const MAX_PAGE_SIZE: usize = 100;
+
+/// The page that a request asks for.
 pub struct Page {
     pub size: Option<usize>,
     pub token: Option<String>,
@@ -17,20 +23,24 @@ impl Page {
         Page { size, token, is_descending: false }
     }
 
-    /// `arns` are by their keys.
-    pub fn of(self, field: &str, mut arns: BTreeMap<String, String>) -> Result {
-        let size @ 1..=100 = self.size.unwrap_or(100) else { return invalid("maxResults: give between 1 and 100") };
+    /// Makes the response, with this page's ARNs under `field`. `arns` has all the ARNs, each under its sort key.
+    pub fn into_response(self, field: &str, mut arns: BTreeMap<String, String>) -> Result {
+        let size = self.size.unwrap_or(MAX_PAGE_SIZE);
+        if !(1..=MAX_PAGE_SIZE).contains(&size) {
+            return invalid(format!("maxResults: give between 1 and {MAX_PAGE_SIZE}"));
+        }
         if let Some(token) = self.token.filter(|token| !token.is_empty()) {
             let Some(last) = hex::decode(token).ok().and_then(|key| String::from_utf8(key).ok()) else {
                 return invalid("nextToken: give one that a list has given");
             };
             arns.retain(|key, _| if self.is_descending { *key < last } else { *key > last });
         }
-        let mut rest: Vec<_> = arns.into_iter().collect();
+        let mut remaining: Vec<_> = arns.into_iter().collect();
         if self.is_descending {
-            rest.reverse();
+            remaining.reverse();
         }
-        let token = (rest.len() > size).then(|| hex::encode(&rest[size - 1].0));
-        Ok(json!({field: rest.iter().take(size).map(|(_, arn)| arn).collect::<Vec<_>>(), "nextToken": token}))
+        let next_token = if remaining.len() > size { Some(hex::encode(&remaining[size - 1].0)) } else { None };
+        let page: Vec<_> = remaining.iter().take(size).map(|(_, arn)| arn).collect();
+        Ok(json!({field: page, "nextToken": next_token}))
     }
 }

@@ -1,70 +1,38 @@
-//! The operations on services. A `REPLICA` service is a service of ours, and a `DAEMON` service a managed daemon.
+//! The operations on services.
+//!
+//! A `REPLICA` service becomes a Longshore service, and a `DAEMON` service becomes a managed daemon. Both belong to the
+//! reserved stack [`Stack::OF_ECS`]. The services and daemons of other stacks can be described, but not changed.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::call::describe;
-use super::error::{Fault, Result, invalid};
+use super::error::{ErrorKind, Result, invalid};
 use super::page::Page;
-use super::{Ecs, last_part};
-use crate::base::clock::{Clock, SystemClock, Timestamp};
+use super::service_record::{SchedulingStrategy, ServiceRecord};
+use super::service_spec::{
+    DeploymentConfiguration, apply_count, apply_deployment, apply_update_tag, with_grace_period,
+};
+use super::{Ecs, batch, resource_id};
+use crate::base::clock::{Clock, SystemClock};
 use crate::model::{Apply, ApplySource, Kind, Stop, WorkloadState, WorkloadView};
 use crate::ports::store::Record;
-use crate::spec;
-use crate::spec::{Daemon, DeploymentLimits, Name, Rollout, Service, Stack, TaskDefinition, Workload};
+use crate::spec::{Daemon, Name, Service, Stack, Workload};
 
 /// How many deleted services can still be described. The waiter `services-inactive` fails on one that cannot.
-const DELETED_KEPT: usize = 100;
-
-/// The tag, on a service or on its task definition, that stands for a stack's `update`.
-const UPDATE_TAG: &str = "longshore:update";
-
-/// What ECS knows of a service and the engine does not. It is the annotation of the service, and becomes a record of
-/// its own when the service is deleted. A service without an annotation may have such a record too.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Note {
-    pub name: Name,
-    pub strategy: Strategy,
-    pub task_definition: String,
-    pub created_at: Timestamp,
-    pub client_token: Option<String>,
-    pub grace: Option<u64>,
-    pub tags: Vec<Value>,
-}
-
-impl Record for Note {
-    const KIND: &str = "ecs-service";
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Strategy {
-    Replica,
-    Daemon,
-}
-
-impl Strategy {
-    /// A job is no service.
-    pub fn of(kind: Kind) -> Option<Strategy> {
-        match kind {
-            Kind::Daemon => Some(Strategy::Daemon),
-            Kind::Service => Some(Strategy::Replica),
-            Kind::Job | Kind::Task => None,
-        }
-    }
-}
+const MAX_DELETED_SERVICES: usize = 100;
+const DEFAULT_PAGE_SIZE: usize = 10;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Create {
+pub struct CreateServiceRequest {
     service_name: Name,
     task_definition: String,
     desired_count: Option<u32>,
-    scheduling_strategy: Option<Strategy>,
-    deployment_configuration: Option<Deployment>,
+    scheduling_strategy: Option<SchedulingStrategy>,
+    deployment_configuration: Option<DeploymentConfiguration>,
     health_check_grace_period_seconds: Option<u64>,
     client_token: Option<String>,
     #[serde(default)]
@@ -73,41 +41,19 @@ pub struct Create {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Update {
+pub struct UpdateServiceRequest {
     service: String,
     task_definition: Option<String>,
     desired_count: Option<u32>,
-    deployment_configuration: Option<Deployment>,
+    deployment_configuration: Option<DeploymentConfiguration>,
     health_check_grace_period_seconds: Option<u64>,
     #[serde(default)]
     force_new_deployment: bool,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Deployment {
-    minimum_healthy_percent: Option<u32>,
-    maximum_percent: Option<u32>,
-    deployment_circuit_breaker: Option<Breaker>,
-    #[serde(rename = "strategy")]
-    _strategy: Option<Rolling>,
-}
-
-#[derive(Deserialize)]
-struct Breaker {
-    enable: bool,
-    rollback: bool,
-}
-
-#[derive(Deserialize)]
-enum Rolling {
-    #[serde(rename = "ROLLING")]
-    Rolling,
-}
-
-#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Delete {
+pub struct DeleteServiceRequest {
     service: String,
     #[serde(default)]
     force: bool,
@@ -115,233 +61,224 @@ pub struct Delete {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Describe {
+pub struct DescribeServicesRequest {
     #[serde(default)]
     services: Vec<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct List {
-    scheduling_strategy: Option<Strategy>,
+pub struct ListServicesRequest {
+    scheduling_strategy: Option<SchedulingStrategy>,
     max_results: Option<usize>,
     next_token: Option<String>,
 }
 
+/// What is known under a service's name.
+#[derive(Default)]
+struct ServiceLookup {
+    /// A service that has been deleted has no workload.
+    workload: Option<WorkloadView>,
+    /// A service from a stack file has no record.
+    record: Option<ServiceRecord>,
+}
+
+fn belongs_to_ecs(workload: &WorkloadView) -> bool {
+    workload.status.stack.as_str() == Stack::OF_ECS
+}
+
 impl Ecs {
-    async fn notes(&self, prefix: &str) -> Result<Vec<Note>> {
-        let records = self.store.scan(Note::key(prefix)).await?;
-        Ok(records.iter().filter_map(|(key, json)| Note::read(key, json).ok()).collect())
-    }
-
-    /// A service that has been deleted has only its note, and one of a stack has none.
-    async fn find_service(&self, reference: &str) -> Result<(Option<WorkloadView>, Option<Note>)> {
-        let Ok(name) = last_part(reference).parse::<Name>() else { return Ok((None, None)) };
-        let view = self.engine.workload(name.clone()).await?.filter(|view| Strategy::of(view.status.kind).is_some());
-        let annotation = view.as_ref().and_then(|view| Note::deserialize(view.annotation.as_deref()?).ok());
-        if annotation.is_some() {
-            return Ok((view, annotation));
+    pub(super) async fn create_service(&self, request: CreateServiceRequest) -> Result {
+        let CreateServiceRequest { service_name: name, desired_count, client_token, tags, .. } = request;
+        let existing = self.find_service(name.as_str()).await?;
+        if let Some(workload) = existing.workload.filter(belongs_to_ecs) {
+            if workload.status.state == WorkloadState::Removing {
+                return invalid("Unable to Start a service that is still Draining.");
+            }
+            let first_token = existing.record.and_then(|record| record.client_token);
+            if client_token.is_none() || client_token != first_token {
+                return invalid("Creation of service was not idempotent.");
+            }
+            return self.respond_with_service(&name).await;
         }
-        let is_ours = view.as_ref().is_none_or(|view| view.status.stack.as_str() == Stack::OF_ECS);
-        Ok((view, self.notes(name.as_str()).await?.into_iter().find(|note| note.name == name && is_ours)))
+        let strategy = request.scheduling_strategy.unwrap_or(SchedulingStrategy::Replica);
+        let grace_period = request.health_check_grace_period_seconds;
+        let registered = self.active_definition(&request.task_definition).await?;
+        let task = with_grace_period(registered.task()?, grace_period);
+        let task_definition = self.cluster.definition(&task.family, task.revision);
+        let mut spec = match (strategy, desired_count) {
+            (SchedulingStrategy::Daemon, _) => Workload::Daemon(Daemon::new(task)),
+            (SchedulingStrategy::Replica, Some(count)) => Workload::Service(Service::new(task, count)),
+            (SchedulingStrategy::Replica, None) => return invalid("desiredCount: a REPLICA service needs one"),
+        };
+        apply_count(&mut spec, desired_count)?;
+        apply_deployment(&mut spec, request.deployment_configuration)?;
+        apply_update_tag(&mut spec, &tags, &registered.tags)?;
+        let created_at = SystemClock.now().wall;
+        let record = ServiceRecord {
+            name: name.clone(),
+            strategy,
+            task_definition,
+            created_at,
+            client_token,
+            grace_period,
+            tags,
+        };
+        self.apply_service(&name, spec, Some(record), false).await?;
+        self.respond_with_service(&name).await
     }
 
-    pub(super) async fn known_service(&self, reference: &str) -> Result<Name> {
-        let (view, note) = self.find_service(reference).await?;
-        let unknown = || Fault::ServiceNotFound.because(format!("there is no service {reference}"));
-        view.map(|view| view.status.name).or(note.map(|note| note.name)).ok_or_else(unknown)
+    pub(super) async fn update_service(&self, request: UpdateServiceRequest) -> Result {
+        let (WorkloadView { status, mut spec, .. }, record) = self.mutable_service(&request.service).await?;
+        let old_task = spec.task().clone();
+        let old_grace_period = record.as_ref().and_then(|record| record.grace_period);
+        let grace_period = request.health_check_grace_period_seconds.or(old_grace_period);
+        let task = match request.task_definition {
+            Some(reference) => {
+                let registered = self.active_definition(&reference).await?;
+                apply_update_tag(&mut spec, record.as_ref().map_or(&[], |record| &record.tags), &registered.tags)?;
+                registered.task()?
+            }
+            None => old_task.clone(),
+        };
+        let task = with_grace_period(task, grace_period);
+        match &mut spec {
+            Workload::Daemon(daemon) => daemon.task = task.clone(),
+            Workload::Service(service) => service.task = task.clone(),
+            Workload::Job(_) => {}
+        }
+        apply_count(&mut spec, request.desired_count)?;
+        apply_deployment(&mut spec, request.deployment_configuration)?;
+        let task_definition = self.cluster.definition(&task.family, task.revision);
+        let record = record.map(|record| ServiceRecord { task_definition, grace_period, ..record });
+        // A changed definition replaces the tasks anyway.
+        let restarts = request.force_new_deployment && task == old_task;
+        self.apply_service(&status.name, spec, record, restarts).await?;
+        self.respond_with_service(&status.name).await
     }
 
-    /// One that may be changed.
-    async fn own_service(&self, reference: &str) -> Result<(WorkloadView, Option<Note>)> {
-        match self.find_service(self.known_service(reference).await?.as_str()).await? {
-            (Some(view), _) if view.status.stack.as_str() != Stack::OF_ECS => invalid(format!(
-                "{} belongs to stack {}; change its file, and apply that",
-                view.status.name, view.status.stack
-            )),
-            (Some(view), note) if view.status.state != WorkloadState::Removing => Ok((view, note)),
-            _ => Err(Fault::ServiceNotActive.because(format!("service {reference} has been deleted"))),
+    pub(super) async fn delete_service(&self, DeleteServiceRequest { service, force }: DeleteServiceRequest) -> Result {
+        let (workload, record) = match self.mutable_service(&service).await {
+            Ok(found) => found,
+            // A second delete succeeds, and describes what is left.
+            Err(error) if error.kind == ErrorKind::ServiceNotActive => {
+                return self.respond_with_service(&self.service_name(&service).await?).await;
+            }
+            Err(error) => return Err(error),
+        };
+        let status = &workload.status;
+        if status.kind == Kind::Service && status.count > 0 && !workload.is_held && !force {
+            return invalid("The service cannot be stopped while it is scaled above 0.");
+        }
+        if let Some(record) = &record {
+            // The delete goes ahead even on a full disk. The service is then unknown afterwards, rather than inactive.
+            let _ = self.store_deleted_service(record).await;
+        }
+        self.engine.stop(Stop { force, remove: true, ..Stop::of(format!("{}/{}", status.kind, status.name)) }).await?;
+        let mut response = self.service_response(&workload, record.as_ref()).await;
+        response["status"] = json!("DRAINING");
+        response["desiredCount"] = json!(0);
+        Ok(json!({"service": response}))
+    }
+
+    pub(super) async fn describe_services(&self, request: DescribeServicesRequest) -> Result {
+        batch::describe(&self.cluster, "service", 10, &request.services, |service| self.describe_service(service)).await
+    }
+
+    pub(super) fn list_services(&self, request: ListServicesRequest) -> Result {
+        let mut arns = BTreeMap::new();
+        for workload in &self.engine.snapshot().host.workloads {
+            if let Some(strategy) = SchedulingStrategy::of(workload.kind)
+                && request.scheduling_strategy.is_none_or(|wanted| wanted == strategy)
+                && workload.state != WorkloadState::Removing
+            {
+                arns.insert(workload.name.to_string(), self.cluster.member("service", &workload.name));
+            }
+        }
+        Page::new(request.max_results.or(Some(DEFAULT_PAGE_SIZE)), request.next_token)
+            .into_response("serviceArns", arns)
+    }
+
+    /// Resolves a name or an ARN to the name of a service that exists or has been deleted.
+    pub(super) async fn service_name(&self, reference: &str) -> Result<Name> {
+        match self.find_service(reference).await? {
+            ServiceLookup { workload: Some(workload), .. } => Ok(workload.status.name),
+            ServiceLookup { record: Some(record), .. } => Ok(record.name),
+            _ => Err(ErrorKind::ServiceNotFound.because(format!("there is no service {reference}"))),
         }
     }
 
-    async fn described_service(&self, reference: &str) -> Result<Option<Value>> {
-        Ok(match self.find_service(reference).await? {
-            (Some(view), note) => Some(self.service(&view, note.as_ref()).await),
-            (None, note) => note.map(|note| self.deleted_service(&note)),
+    /// Finds a service that the ECS API may change: one that it has created and has not deleted.
+    async fn mutable_service(&self, reference: &str) -> Result<(WorkloadView, Option<ServiceRecord>)> {
+        let name = self.service_name(reference).await?;
+        let ServiceLookup { workload, record } = self.find_service(name.as_str()).await?;
+        match workload {
+            Some(workload) if !belongs_to_ecs(&workload) => {
+                invalid(format!("{name} belongs to stack {}; change its file, and apply that", workload.status.stack))
+            }
+            Some(workload) if workload.status.state != WorkloadState::Removing => Ok((workload, record)),
+            _ => Err(ErrorKind::ServiceNotActive.because(format!("service {reference} has been deleted"))),
+        }
+    }
+
+    async fn find_service(&self, reference: &str) -> Result<ServiceLookup> {
+        let Ok(name) = resource_id(reference).parse::<Name>() else { return Ok(ServiceLookup::default()) };
+        let workload = self.engine.workload(name.clone()).await?;
+        let workload = workload.filter(|workload| SchedulingStrategy::of(workload.status.kind).is_some());
+        let annotation = workload.as_ref().and_then(|workload| workload.annotation.as_deref());
+        let mut record = annotation.and_then(|annotation| ServiceRecord::deserialize(annotation).ok());
+        // A stack's service may have taken the name of a deleted one, whose record is then not its own.
+        if record.is_none() && workload.as_ref().is_none_or(belongs_to_ecs) {
+            record = self.load_service_records(name.as_str()).await?.into_iter().find(|record| record.name == name);
+        }
+        Ok(ServiceLookup { workload, record })
+    }
+
+    async fn describe_service(&self, reference: &str) -> Result<Option<Value>> {
+        let ServiceLookup { workload, record } = self.find_service(reference).await?;
+        Ok(match workload {
+            Some(workload) => Some(self.service_response(&workload, record.as_ref()).await),
+            None => record.map(|record| self.deleted_service_response(&record)),
         })
     }
 
-    async fn answer(&self, name: &Name) -> Result {
-        Ok(json!({"service": self.described_service(name.as_str()).await?}))
+    async fn respond_with_service(&self, name: &Name) -> Result {
+        Ok(json!({"service": self.describe_service(name.as_str()).await?}))
     }
 
-    /// One commit has the service, its note and a forced deployment, so no kill can part them.
-    async fn apply(&self, name: &Name, spec: Workload, note: Option<Note>, restarts: bool) -> Result<()> {
+    /// Applies a service. Its definition, its record and a forced restart are stored in one commit, so a kill of the
+    /// agent cannot keep one and lose another.
+    async fn apply_service(
+        &self,
+        name: &Name,
+        spec: Workload,
+        record: Option<ServiceRecord>,
+        restarts: bool,
+    ) -> Result<()> {
         let mut stack = Stack::empty(Stack::OF_ECS.parse().expect("a valid name"));
         match spec {
-            Workload::Daemon(daemon) => drop(stack.daemons.insert(name.clone(), daemon)),
-            Workload::Service(service) => drop(stack.services.insert(name.clone(), service)),
-            Workload::Job(job) => drop(stack.jobs.insert(name.clone(), job)),
+            Workload::Daemon(daemon) => stack.daemons = [(name.clone(), daemon)].into(),
+            Workload::Service(service) => stack.services = [(name.clone(), service)].into(),
+            Workload::Job(job) => stack.jobs = [(name.clone(), job)].into(),
         }
-        let annotation = note.map(|note| Arc::new(json!(note)));
-        let request =
-            Apply { stacks: vec![stack], source: ApplySource::Ecs { annotation, restarts }, ..Apply::default() };
-        Ok(self.engine.apply(request).await.map(drop)?)
+        let source = ApplySource::Ecs { annotation: record.map(|record| Arc::new(json!(record))), restarts };
+        self.engine.apply(Apply { stacks: vec![stack], source, ..Apply::default() }).await?;
+        Ok(())
     }
 
-    pub(super) async fn create_service(&self, create: Create) -> Result {
-        let Create { service_name: name, desired_count, client_token, tags, .. } = create;
-        if let (Some(view), note) = self.find_service(name.as_str()).await?
-            && view.status.stack.as_str() == Stack::OF_ECS
-        {
-            return match note.filter(|note| client_token.is_some() && note.client_token == client_token) {
-                _ if view.status.state == WorkloadState::Removing => {
-                    invalid("Unable to Start a service that is still Draining.")
-                }
-                Some(_) => self.answer(&name).await,
-                None => invalid("Creation of service was not idempotent."),
-            };
-        }
-        let (strategy, grace) =
-            (create.scheduling_strategy.unwrap_or(Strategy::Replica), create.health_check_grace_period_seconds);
-        let registered = self.active_definition(&create.task_definition).await?;
-        let task = with_grace(registered.task()?, grace);
-        let task_definition = self.cluster.definition(&task.family, task.revision);
-        let mut spec = match (strategy, desired_count) {
-            (Strategy::Daemon, _) => Workload::Daemon(Daemon::new(task)),
-            (Strategy::Replica, Some(count)) => Workload::Service(Service::new(task, count)),
-            (Strategy::Replica, None) => return invalid("desiredCount: a REPLICA service needs one"),
-        };
-        configure(&mut spec, desired_count, create.deployment_configuration)?;
-        set_update(&mut spec, &tags, &registered.tags)?;
-        let created_at = SystemClock.now().wall;
-        let note = Note { name: name.clone(), strategy, task_definition, created_at, client_token, grace, tags };
-        self.apply(&name, spec, Some(note), false).await?;
-        self.answer(&name).await
+    /// Reads the separate records of the services whose names begin with `prefix`, and skips any that is unreadable.
+    async fn load_service_records(&self, prefix: &str) -> Result<Vec<ServiceRecord>> {
+        let records = self.store.scan(ServiceRecord::key(prefix)).await?;
+        Ok(records.iter().filter_map(|(key, json)| ServiceRecord::read(key, json).ok()).collect())
     }
 
-    /// Keeps the note of a service that is about to be deleted.
-    async fn keep(&self, note: &Note) -> Result<()> {
-        let (mut deleted, snapshot) = (self.notes("").await?, self.engine.snapshot());
+    /// Stores the record of a service that is about to be deleted, and drops those beyond [`MAX_DELETED_SERVICES`].
+    async fn store_deleted_service(&self, record: &ServiceRecord) -> Result<()> {
+        let mut deleted = self.load_service_records("").await?;
+        let snapshot = self.engine.snapshot();
         deleted.retain(|old| snapshot.workload(&old.name).is_none());
         deleted.sort_by_key(|old| old.created_at);
-        let spent = deleted.iter().rev().skip(DELETED_KEPT).map(|old| Note::delete(&old.name));
-        Ok(self.store.commit(spent.chain([note.put(&note.name)]).collect()).await?)
+        let expired = deleted.iter().rev().skip(MAX_DELETED_SERVICES).map(|old| ServiceRecord::delete(&old.name));
+        Ok(self.store.commit(expired.chain([record.put(&record.name)]).collect()).await?)
     }
-
-    pub(super) async fn update_service(&self, update: Update) -> Result {
-        let (WorkloadView { status, mut spec, .. }, note) = self.own_service(&update.service).await?;
-        let (old, earlier) = (spec.task().clone(), note.as_ref().and_then(|note| note.grace));
-        let grace = update.health_check_grace_period_seconds.or(earlier);
-        let task = match update.task_definition {
-            Some(reference) => {
-                let registered = self.active_definition(&reference).await?;
-                set_update(&mut spec, note.as_ref().map_or(&[], |note| &note.tags), &registered.tags)?;
-                with_grace(registered.task()?, grace)
-            }
-            None => with_grace(old.clone(), grace),
-        };
-        if let Workload::Daemon(Daemon { task: own, .. }) | Workload::Service(Service { task: own, .. }) = &mut spec {
-            *own = task.clone();
-        }
-        configure(&mut spec, update.desired_count, update.deployment_configuration)?;
-        let task_definition = self.cluster.definition(&task.family, task.revision);
-        let note = note.map(|note| Note { task_definition, grace, ..note });
-        self.apply(&status.name, spec, note, update.force_new_deployment && task == old).await?;
-        self.answer(&status.name).await
-    }
-
-    pub(super) async fn delete_service(&self, Delete { service, force }: Delete) -> Result {
-        let (view, note) = match self.own_service(&service).await {
-            Err(error) if error.fault == Fault::ServiceNotActive => {
-                return self.answer(&self.known_service(&service).await?).await;
-            }
-            found => found?,
-        };
-        if view.status.kind == Kind::Service && view.status.count > 0 && !view.is_held && !force {
-            return invalid("The service cannot be stopped while it is scaled above 0.");
-        }
-        if let Some(note) = &note {
-            // A stop goes ahead on a full disk, and the service is then unknown rather than inactive.
-            drop(self.keep(note).await);
-        }
-        let target = format!("{}/{}", view.status.kind, view.status.name);
-        self.engine.stop(Stop { force, remove: true, ..Stop::of(target) }).await?;
-        let mut described = self.service(&view, note.as_ref()).await;
-        (described["status"], described["desiredCount"]) = (json!("DRAINING"), json!(0));
-        Ok(json!({"service": described}))
-    }
-
-    pub(super) async fn describe_services(&self, Describe { services }: Describe) -> Result {
-        let found = services.iter().map(|service| self.described_service(service)).collect();
-        describe(&self.cluster, "service", 10, &services, found).await
-    }
-
-    pub(super) fn list_services(&self, list: List) -> Result {
-        let snapshot = self.engine.snapshot();
-        let is_wanted =
-            |kind| Strategy::of(kind).is_some_and(|it| list.scheduling_strategy.is_none_or(|wanted| wanted == it));
-        let wanted =
-            snapshot.host.workloads.iter().filter(|it| is_wanted(it.kind) && it.state != WorkloadState::Removing);
-        let arns = wanted.map(|it| (it.name.to_string(), self.cluster.member("service", &it.name)));
-        Page::new(list.max_results.or(Some(10)), list.next_token.clone()).of("serviceArns", arns.collect())
-    }
-}
-
-/// Failed checks do not count during a grace period, which is what a start period does too.
-fn with_grace(mut task: Arc<TaskDefinition>, seconds: Option<u64>) -> Arc<TaskDefinition> {
-    let checks = Arc::make_mut(&mut task).containers.iter_mut().flat_map(|container| &mut container.health_check);
-    checks.for_each(|check| {
-        check.start_period = check.start_period.max(Duration::from_secs(seconds.unwrap_or_default()))
-    });
-    task
-}
-
-/// The service's tag outranks that of its task definition.
-fn set_update(workload: &mut Workload, service_tags: &[Value], definition_tags: &Value) -> Result<()> {
-    let mut tags = service_tags.iter().chain(definition_tags.as_array().into_iter().flatten());
-    let update = match tags.find(|tag| tag["key"] == UPDATE_TAG).map(|tag| spec::Update::deserialize(&tag["value"])) {
-        Some(Ok(update)) => Some(update),
-        Some(Err(_)) => return invalid(format!("tags: the value of {UPDATE_TAG} is overlap or replace")),
-        None => None,
-    };
-    match workload {
-        Workload::Service(service) => service.update = update,
-        Workload::Daemon(daemon) => daemon.update = update.unwrap_or_default(),
-        Workload::Job(_) => {}
-    }
-    Ok(())
-}
-
-fn configure(spec: &mut Workload, count: Option<u32>, deployment: Option<Deployment>) -> Result<()> {
-    if spec.daemon().is_some() && count.is_some_and(|count| count != 1) {
-        return invalid("desiredCount: a DAEMON service has one task; leave it out");
-    }
-    count.into_iter().for_each(|count| spec.set_count(count));
-    let Some(Deployment { minimum_healthy_percent: least, maximum_percent: most, deployment_circuit_breaker, .. }) =
-        deployment
-    else {
-        return Ok(());
-    };
-    let roll = |rollout: &mut Rollout| {
-        deployment_circuit_breaker.iter().for_each(|it| rollout.rollback = it.enable && it.rollback)
-    };
-    match spec {
-        Workload::Service(Service { bounds, rollout, .. }) => {
-            *bounds = DeploymentLimits {
-                minimum_healthy_percent: least.or(bounds.minimum_healthy_percent),
-                maximum_percent: most.or(bounds.maximum_percent),
-            };
-            roll(rollout);
-        }
-        _ if most.is_some_and(|most| most != 100) => return invalid("maximumPercent: for a DAEMON service it is 100"),
-        Workload::Daemon(daemon) => roll(&mut daemon.rollout),
-        Workload::Job(_) => {}
-    }
-    Ok(())
-}
-
-#[test]
-fn stored_records_keep_their_bytes() {
-    crate::base::golden::assert_round_trips::<Note>("records/ecs-service");
 }

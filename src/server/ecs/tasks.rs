@@ -1,20 +1,22 @@
-//! The operations on tasks. To ECS, every run is a task, be it of a service, a daemon or a job.
+//! The operations on tasks. Every run is a task to ECS, whether it is a one-off or belongs to a workload.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::call::{batch, describe};
-use super::error::{Fault, Result, invalid};
+use super::batch::{self, Batch};
+use super::error::{ErrorKind, Result, invalid};
 use super::page::Page;
-use super::task_view::{desired_status, started_by};
-use super::{Ecs, last_part};
+use super::task_overrides::apply_overrides;
+use super::task_response::{desired_status, started_by};
+use super::{Ecs, resource_id};
 use crate::model::{EcsTaskMetadata, Kind, RequestError, ResourceKind, RunId, RunTask, RunView};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Run {
+pub struct RunTaskRequest {
     task_definition: String,
     count: Option<u32>,
     #[serde(default)]
@@ -28,21 +30,21 @@ pub struct Run {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Stop {
+pub struct StopTaskRequest {
     task: String,
     reason: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Describe {
+pub struct DescribeTasksRequest {
     #[serde(default)]
     tasks: Vec<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct List {
+pub struct ListTasksRequest {
     family: Option<String>,
     service_name: Option<String>,
     started_by: Option<String>,
@@ -53,49 +55,94 @@ pub struct List {
 }
 
 impl Ecs {
-    pub(super) async fn run_task(&self, run: Run) -> Result {
-        let Run { task_definition, count, overrides, started_by, group, client_token, tags } = run;
-        let count @ 1..=10 = count.unwrap_or(1) else { return invalid("count: give between 1 and 10") };
-        let mut registered = self.active_definition(&task_definition).await?;
-        override_task(&mut registered.definition, &overrides)?;
-        let task = registered.task().or_else(|error| invalid(format!("overrides: {}", error.message)))?;
-        let ecs_metadata = Arc::new(EcsTaskMetadata { started_by, group, count, overrides: overrides.into(), tags });
-        let mut outcomes = Vec::new();
-        for index in 0..count {
-            let (token, (needs, volumes)) =
-                (client_token.as_ref().map(|it| format!("ecs/{index}/{it}")), Default::default());
-            let request = RunTask {
-                task: task.clone(),
-                needs,
-                volumes,
-                token,
-                attach: Vec::new(),
-                ecs_metadata: Some(ecs_metadata.clone()),
-            };
-            let started = match self.engine.run(request).await {
-                Ok(task) => self.engine.runs(Some(vec![RunId { task, attempt: 1 }])).await?.pop(),
-                Err(refusal) => {
-                    outcomes.push(Err(self.unplaced(refusal)?));
-                    continue;
-                }
-            };
-            // A bare family may have come to mean a later revision since the token was first sent.
-            let is_the_same = |it: &RunView| {
-                let has_its_revision =
-                    it.assignment.task.revision == task.revision || !last_part(&task_definition).contains(':');
-                it.ecs_metadata.as_ref() == Some(&ecs_metadata)
-                    && it.assignment.task.family == task.family
-                    && has_its_revision
-            };
-            let reused = || Fault::Conflict.because("this clientToken has been used for another request");
-            outcomes.push(Ok(self.task(&started.filter(is_the_same).ok_or_else(reused)?)));
+    pub(super) async fn run_task(&self, request: RunTaskRequest) -> Result {
+        let RunTaskRequest { task_definition, count, overrides, started_by, group, client_token, tags } = request;
+        let count = count.unwrap_or(1);
+        if !(1..=10).contains(&count) {
+            return invalid("count: give between 1 and 10");
         }
-        Ok(batch("tasks", outcomes))
+        let mut registered = self.active_definition(&task_definition).await?;
+        apply_overrides(&mut registered.definition, &overrides)?;
+        let task = registered.task().or_else(|error| invalid(format!("overrides: {}", error.message)))?;
+        let metadata = Arc::new(EcsTaskMetadata { started_by, group, count, overrides: overrides.into(), tags });
+        // For a token that it knows, the engine gives the earlier task, which must have come from the same request. A
+        // family without a revision may have meant an earlier revision then.
+        let names_revision = resource_id(&task_definition).contains(':');
+        let matches_request = |run: &RunView| {
+            run.ecs_metadata.as_ref() == Some(&metadata)
+                && run.assignment.task.family == task.family
+                && (run.assignment.task.revision == task.revision || !names_revision)
+        };
+        let mut batch = Batch::default();
+        for index in 0..count {
+            let command = RunTask {
+                task: task.clone(),
+                needs: Vec::new(),
+                volumes: Default::default(),
+                token: client_token.as_ref().map(|token| format!("ecs/{index}/{token}")),
+                attach: Vec::new(),
+                ecs_metadata: Some(metadata.clone()),
+            };
+            match self.engine.run(command).await {
+                Ok(id) => {
+                    let Some(run) = self.find_run(RunId { task: id, attempt: 1 }).await?.filter(matches_request) else {
+                        return Err(ErrorKind::Conflict.because("this clientToken has been used for another request"));
+                    };
+                    batch.results.push(self.task_response(&run));
+                }
+                Err(error) => batch.failures.push(self.placement_failure(error)?),
+            }
+        }
+        Ok(batch.into_response("tasks"))
     }
 
-    /// The failure that a refusal is to ECS, unless it is an error.
-    fn unplaced(&self, refusal: RequestError) -> Result {
-        let reason = match refusal {
+    pub(super) async fn stop_task(&self, StopTaskRequest { task, reason }: StopTaskRequest) -> Result {
+        let reason = format!("{:.255}", reason.as_deref().unwrap_or("Task stopped by user"));
+        if let Some(run) = self.run_id(&task) {
+            match self.engine.stop_run(run, reason).await {
+                Ok(()) | Err(RequestError::NotFound(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        match self.describe_task(&task).await? {
+            Some(task) => Ok(json!({"task": task})),
+            None => invalid("The referenced task was not found."),
+        }
+    }
+
+    pub(super) async fn describe_tasks(&self, request: DescribeTasksRequest) -> Result {
+        batch::describe(&self.cluster, "task", 100, &request.tasks, |task| self.describe_task(task)).await
+    }
+
+    pub(super) async fn list_tasks(&self, request: ListTasksRequest) -> Result {
+        let desired = request.desired_status.as_deref().unwrap_or("RUNNING");
+        if !["RUNNING", "PENDING", "STOPPED"].contains(&desired) {
+            return invalid("desiredStatus: write RUNNING or STOPPED");
+        }
+        if request.container_instance.as_deref().is_some_and(|instance| !self.is_own_instance(instance)) {
+            return invalid("Referenced container instance not found.");
+        }
+        let service = match &request.service_name {
+            Some(service) => Some(self.service_name(service).await?),
+            None => None,
+        };
+        let mut arns = BTreeMap::new();
+        for run in self.engine.runs(None).await? {
+            let assignment = &run.assignment;
+            if desired_status(&run.status) == desired
+                && request.family.as_deref().is_none_or(|family| family == assignment.task.family.as_str())
+                && service.as_ref().is_none_or(|name| assignment.kind != Kind::Task && *name == assignment.name)
+                && (request.started_by.is_none() || request.started_by == started_by(&run))
+            {
+                arns.insert(assignment.run.long(), self.cluster.task(&assignment.run));
+            }
+        }
+        Page::new(request.max_results, request.next_token).into_response("taskArns", arns)
+    }
+
+    /// Turns an error into an entry of the response's `failures` if ECS reports it that way, and else fails with it.
+    fn placement_failure(&self, error: RequestError) -> Result {
+        let reason = match error {
             RequestError::Unfit(ResourceKind::Cpu, _) => "RESOURCE:CPU",
             RequestError::Unfit(ResourceKind::Memory, _) => "RESOURCE:MEMORY",
             RequestError::Unfit(ResourceKind::Port, _) => "RESOURCE:PORTS",
@@ -104,110 +151,28 @@ impl Ecs {
             RequestError::Drained => "DRAINING",
             other => return Err(other.into()),
         };
-        Ok(json!({"arn": self.instance_arn(), "reason": reason, "detail": refusal.to_string()}))
+        Ok(json!({"arn": self.instance_arn(), "reason": reason, "detail": error.to_string()}))
     }
 
-    /// It also takes our own id, which for a daemon stands for its present run.
+    /// Resolves a task's ARN, its ECS id or its Longshore id. The Longshore id of a daemon means its present run.
     fn run_id(&self, reference: &str) -> Option<RunId> {
-        let id = last_part(reference);
-        RunId::from_long(id)
-            .or_else(|| Some(RunId { attempt: self.engine.snapshot().task(&id.into())?.attempt, task: id.into() }))
+        let id = resource_id(reference);
+        if let Some(run) = RunId::from_long(id) {
+            return Some(run);
+        }
+        let attempt = self.engine.snapshot().task(&id.into())?.attempt;
+        Some(RunId { task: id.into(), attempt })
     }
 
-    async fn find_task(&self, reference: &str) -> Result<Option<Value>> {
+    async fn find_run(&self, id: RunId) -> Result<Option<RunView>> {
+        Ok(self.engine.runs(Some(vec![id])).await?.pop())
+    }
+
+    async fn describe_task(&self, reference: &str) -> Result<Option<Value>> {
         let Some(id) = self.run_id(reference) else { return Ok(None) };
-        Ok(match self.engine.runs(Some(vec![id.clone()])).await?.pop() {
-            Some(run) => Some(self.task(&run)),
-            None => self.forgotten_task(&id).await,
+        Ok(match self.find_run(id.clone()).await? {
+            Some(run) => Some(self.task_response(&run)),
+            None => self.removed_task_response(&id).await,
         })
     }
-
-    pub(super) async fn stop_task(&self, Stop { task, reason }: Stop) -> Result {
-        let reason = format!("{:.255}", reason.as_deref().unwrap_or("Task stopped by user"));
-        if let Some(run) = self.run_id(&task) {
-            match self.engine.stop_run(run, reason).await {
-                Ok(()) | Err(RequestError::NotFound(_)) => {}
-                Err(refusal) => return Err(refusal.into()),
-            }
-        }
-        let found = self.find_task(&task).await?;
-        found.map_or_else(|| invalid("The referenced task was not found."), |task| Ok(json!({"task": task})))
-    }
-
-    pub(super) async fn describe_tasks(&self, Describe { tasks }: Describe) -> Result {
-        describe(&self.cluster, "task", 100, &tasks, tasks.iter().map(|task| self.find_task(task)).collect()).await
-    }
-
-    pub(super) async fn list_tasks(&self, list: List) -> Result {
-        let desired = list.desired_status.as_deref().unwrap_or("RUNNING");
-        if !["RUNNING", "PENDING", "STOPPED"].contains(&desired) {
-            return invalid("desiredStatus: write RUNNING or STOPPED");
-        } else if list.container_instance.as_deref().is_some_and(|instance| !self.is_the_instance(instance)) {
-            return invalid("Referenced container instance not found.");
-        }
-        let service = match &list.service_name {
-            Some(service) => Some(self.known_service(service).await?),
-            None => None,
-        };
-        let is_wanted = |run: &&RunView| {
-            desired_status(&run.status) == desired
-                && list.family.as_deref().is_none_or(|family| family == run.assignment.task.family.as_str())
-                && service.as_ref().is_none_or(|name| run.assignment.kind != Kind::Task && *name == run.assignment.name)
-                && (list.started_by.is_none() || list.started_by == started_by(run))
-        };
-        let runs = self.engine.runs(None).await?;
-        let arns = runs
-            .iter()
-            .filter(is_wanted)
-            .map(|run| (run.assignment.run.long(), self.cluster.task(&run.assignment.run)));
-        Page::new(list.max_results, list.next_token.clone()).of("taskArns", arns.collect())
-    }
-}
-
-fn override_task(definition: &mut Value, overrides: &Map<String, Value>) -> Result<()> {
-    for (field, value) in overrides {
-        match (field.as_str(), value) {
-            ("cpu" | "memory", _) => definition[field] = value.clone(),
-            ("containerOverrides", Value::Array(changes)) => {
-                for change in changes {
-                    let mut containers = definition["containerDefinitions"].as_array_mut().into_iter().flatten();
-                    match (containers.find(|it| it["name"] == change["name"]), change.as_object()) {
-                        (Some(container), Some(change)) => override_container(container, change)?,
-                        _ => return invalid(format!("overrides: the task has no container {}", change["name"])),
-                    }
-                }
-            }
-            _ => return invalid(format!("overrides: Longshore does not support {field}; leave it out")),
-        }
-    }
-    Ok(())
-}
-
-fn override_container(container: &mut Value, change: &Map<String, Value>) -> Result<()> {
-    for (field, value) in change.iter().filter(|(_, value)| **value != json!([])) {
-        match (field.as_str(), value) {
-            ("environment", Value::Array(variables)) => {
-                for list in ["secrets", "environment"] {
-                    let kept = |old: &Value| !variables.iter().any(|new| new["name"] == old["name"]);
-                    container[list].as_array_mut().into_iter().for_each(|list| list.retain(kept));
-                }
-                let earlier = container[field].as_array().cloned().unwrap_or_default();
-                container[field] = [earlier, variables.clone()].concat().into();
-            }
-            (
-                "name"
-                | "command"
-                | "environmentFiles"
-                | "cpu"
-                | "memory"
-                | "memoryReservation"
-                | "resourceRequirements",
-                _,
-            ) => {
-                container[field] = value.clone();
-            }
-            _ => return invalid(format!("overrides: {field} of a container cannot be overridden so")),
-        }
-    }
-    Ok(())
 }

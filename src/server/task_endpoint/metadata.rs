@@ -14,7 +14,7 @@ use crate::ports::runtime::ContainerInfo;
 use crate::server::ecs::{LAUNCH_TYPE, container_status, desired_status, health_status, last_status};
 use crate::spec::Cluster;
 
-/// How long a document waits for Docker. Readers give up soon, and most of a document is known without Docker.
+/// How long a document waits for Docker. Clients have short timeouts, and most of a document is known without Docker.
 const DETAILS_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Where task metadata comes from.
@@ -25,18 +25,21 @@ pub struct MetadataSource {
     pub cluster: Cluster,
 }
 
-/// A task that can ask is running as far as it is concerned, even if others of its containers are not yet.
+/// The task's `KnownStatus`. A task counts as running from the start of its first container until it has stopped, so
+/// that a container which reads its own metadata never finds itself pending.
 pub fn known_status(run: &RunView) -> &'static str {
-    let has_a_process = run.status.containers.iter().any(|container| container_status(container) == "RUNNING");
+    let has_running_container = run.status.containers.iter().any(|container| container_status(container) == "RUNNING");
     match last_status(&run.status) {
         "STOPPING" => "RUNNING",
-        "PENDING" if has_a_process => "RUNNING",
+        "PENDING" if has_running_container => "RUNNING",
         status => status,
     }
 }
 
+/// Builds the document of a task, with those of its containers.
 pub async fn task(source: &MetadataSource, run: &RunView) -> Value {
-    let (assignment, task) = (&run.assignment, &run.assignment.task);
+    let assignment = &run.assignment;
+    let task = &assignment.task;
     let limits = json!({"CPU": task.cpu.map(|cpu| f64::from(cpu.0) / 1024.0), "Memory": task.memory});
     json!({
         "Cluster": source.cluster.name,
@@ -54,24 +57,30 @@ pub async fn task(source: &MetadataSource, run: &RunView) -> Value {
     })
 }
 
+/// Builds the document of each of a task's containers.
 pub async fn containers(source: &MetadataSource, run: &RunView) -> Vec<Value> {
     join_all((0..run.status.containers.len()).map(|index| container(source, run, index))).await
 }
 
+/// Builds the document of the task's container at `index`.
 pub async fn container(source: &MetadataSource, run: &RunView, index: usize) -> Value {
-    let (Some(status), definition) = (run.status.containers.get(index), run.assignment.task.member(index)) else {
-        return Value::Null;
-    };
+    let Some(status) = run.status.containers.get(index) else { return Value::Null };
+    let definition = run.assignment.task.member(index);
     let details = async { source.containers.details(status.runtime_id.as_ref()?).await };
     let details = timeout(DETAILS_TIMEOUT, details).await.ok().flatten().unwrap_or_default();
     let ports = status.ports.iter().map(|port| {
-        json!({"ContainerPort": port.container_port, "Protocol": port.protocol, "HostPort": port.host_port, "HostIp": port.host_address})
+        json!({
+            "ContainerPort": port.container_port,
+            "Protocol": port.protocol,
+            "HostPort": port.host_port,
+            "HostIp": port.host_address,
+        })
     });
     let volumes = details
         .mounts
         .iter()
         .map(|mount| json!({"DockerName": mount.name, "Source": mount.source, "Destination": mount.destination}));
-    let unless_empty = |items: Vec<Value>| Some(items).filter(|items| !items.is_empty());
+    let non_empty = |items: Vec<Value>| Some(items).filter(|items| !items.is_empty());
     json!({
         "DockerId": status.runtime_id.as_ref().map_or("", |id| id.as_str()),
         "Name": status.name,
@@ -87,13 +96,16 @@ pub async fn container(source: &MetadataSource, run: &RunView, index: usize) -> 
         "Limits": {"CPU": definition.cpu.unwrap_or_default().0.max(2), "Memory": definition.memory.unwrap_or_default()},
         "CreatedAt": details.created_at,
         "StartedAt": details.started_at,
-        "FinishedAt": details.finished_at.filter(|_| status.state == model::State::Stopped),
+        "FinishedAt": if status.state == model::State::Stopped { details.finished_at } else { None },
         "LogDriver": details.log_driver,
         "LogOptions": Some(details.log_options).filter(|options| !options.is_empty()),
         "RestartCount": definition.restart_policy.as_ref().map(|_| status.restarts),
         "Health": definition.health_check.as_ref().map(|_| json!({"status": health_status(status.health)})),
-        "Ports": unless_empty(ports.collect()),
-        "Networks": [{"NetworkMode": run.assignment.task.network_mode, "IPv4Addresses": Vec::from_iter(status.address.or(details.address))}],
-        "Volumes": unless_empty(volumes.collect()),
+        "Ports": non_empty(ports.collect()),
+        "Networks": [{
+            "NetworkMode": run.assignment.task.network_mode,
+            "IPv4Addresses": Vec::from_iter(status.address.or(details.address)),
+        }],
+        "Volumes": non_empty(volumes.collect()),
     })
 }

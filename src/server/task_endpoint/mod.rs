@@ -18,7 +18,7 @@ use serde_json::{Map, Value};
 use tokio::time::{Instant, timeout_at};
 
 pub use self::metadata::MetadataSource;
-use self::stats::Samples;
+use self::stats::StatsCache;
 use super::ecs::without_nulls;
 use super::listener;
 use super::listener::Limits;
@@ -27,13 +27,13 @@ use crate::model;
 use crate::model::{RunId, RunView};
 use crate::ports::runtime::MetadataEndpoint;
 
-/// How long a request waits for the engine to learn that its container runs. Readers give up soon.
+/// How long a request waits for the engine to learn that its container runs. Clients have short timeouts.
 const START_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Server {
     source: MetadataSource,
     endpoint: Arc<dyn MetadataEndpoint>,
-    samples: Samples,
+    stats_cache: StatsCache,
 }
 
 #[derive(Deserialize)]
@@ -58,20 +58,20 @@ pub fn routes(source: MetadataSource, endpoint: Arc<dyn MetadataEndpoint>) -> Ro
         .route("/v3/{id}/{*route}", get(respond))
         .route("/v4/{id}", get(respond))
         .route("/v4/{id}/{*route}", get(respond))
-        .with_state(Arc::new(Server { source, endpoint, samples: Samples::default() }))
+        .with_state(Arc::new(Server { source, endpoint, stats_cache: StatsCache::default() }))
 }
 
 async fn respond(
     State(server): State<Arc<Server>>,
     Path(PathParams { id, route }): Path<PathParams>,
 ) -> Result<Json<Value>, (StatusCode, Json<&'static str>)> {
-    let Server { source, endpoint, samples } = &*server;
+    let Server { source, endpoint, stats_cache } = &*server;
     let unknown = (StatusCode::NOT_FOUND, Json("there is no container with this id"));
     let (run, index) = endpoint.owner(&id).ok_or(unknown)?;
-    let run = once_started(&source.engine, &run, index).await.ok_or(unknown)?;
+    let run = wait_for_start(&source.engine, &run, index).await.ok_or(unknown)?;
     let containers = &run.status.containers;
     let stats =
-        async |index: usize| samples.take(&*source.containers, containers.get(index)?.runtime_id.as_ref()?).await;
+        async |index: usize| stats_cache.get(&*source.containers, containers.get(index)?.runtime_id.as_ref()?).await;
     let document = match route.as_deref() {
         None => metadata::container(source, &run, index).await,
         Some("task") => metadata::task(source, &run).await,
@@ -102,7 +102,7 @@ async fn respond(
 ///
 /// A container can ask before the engine has learned that it runs, and on which ports. If the engine has not learned
 /// that by [`START_TIMEOUT`], the container is reported as running all the same.
-async fn once_started(engine: &EngineHandle, run: &RunId, index: usize) -> Option<RunView> {
+async fn wait_for_start(engine: &EngineHandle, run: &RunId, index: usize) -> Option<RunView> {
     let mut snapshots = engine.snapshots();
     let deadline = Instant::now() + START_TIMEOUT;
     loop {

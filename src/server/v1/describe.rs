@@ -1,5 +1,6 @@
-//! Adds what only Docker knows to the engine's answers: last lines, what a health check printed, and usage. If Docker
-//! is slow, the answer goes without.
+//! Completes the engine's answers with what only Docker knows: last lines of output, health check results and usage.
+//!
+//! If Docker is slow to give the lines or the results, the response goes without them.
 
 use std::time::Duration;
 
@@ -13,67 +14,83 @@ use crate::model::api_v1::{ApiError, DescribeResponse, EventQuery, ExplanationRe
 use crate::model::{Assignment, CheckResult, Description, Explanation, State, TaskStatus};
 use crate::ports::runtime::{Container, LogOptions, ResourceUsage, Status};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const DOCKER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How many lines of a container's output an explanation shows.
 const LAST_LINES: u32 = 10;
 
 impl Api {
     pub(super) async fn why(&self, target: Option<String>) -> Result<Vec<ExplanationResponse>, ApiError> {
-        let explanations =
-            join_all(self.engine.why(target).await?.into_iter().map(|it| self.with_last_lines(it))).await;
+        let explanations = self.with_last_lines(self.engine.why(target).await?).await;
         Ok(explanations.into_iter().map(ExplanationResponse::from).collect())
     }
 
     pub(super) async fn describe(&self, target: String) -> Result<DescribeResponse, ApiError> {
-        let found = self.engine.describe(target.clone()).await?;
-        let why = join_all(found.why.iter().map(|it| self.with_last_lines(it.clone())));
-        let checks = join_all(found.checked.iter().map(|(assignment, index)| self.last_check(assignment, *index)));
-        let (why, checks) = tokio::join!(why, checks);
+        let description = self.engine.describe(target.clone()).await?;
+        let checks = description.checked.iter().map(|(assignment, index)| self.last_health_check(assignment, *index));
+        let (why, checks) = tokio::join!(self.with_last_lines(description.why.clone()), join_all(checks));
         let events = match events::read(&self.engine, EventQuery { target: Some(target), ..Default::default() }).await {
             Ok(events) => events.map(|event| (*event).clone()).collect().await,
             Err(_) => Vec::new(),
         };
-        Ok(Description { why, health_checks: checks.into_iter().flatten().collect(), events, ..found }.into())
+        Ok(Description { why, health_checks: checks.into_iter().flatten().collect(), events, ..description }.into())
     }
 
-    async fn with_last_lines(&self, mut explanation: Explanation) -> Explanation {
-        let Some(id) = &explanation.witness else { return explanation };
+    async fn with_last_lines(&self, mut explanations: Vec<Explanation>) -> Vec<Explanation> {
+        join_all(explanations.iter_mut().map(|explanation| self.add_last_lines(explanation))).await;
+        explanations
+    }
+
+    /// Adds the last output of the container that is the root cause, if a container is, without its secrets.
+    async fn add_last_lines(&self, explanation: &mut Explanation) {
+        let Some(id) = &explanation.witness else { return };
         let read = async {
-            let pieces = self.runtime.logs(id, LogOptions { tail: Some(LAST_LINES), ..LogOptions::default() });
-            let text: String = pieces.map_ok(|piece| piece.text.to_string()).try_collect().await.unwrap_or_default();
+            let output = self.runtime.logs(id, LogOptions { tail: Some(LAST_LINES), ..LogOptions::default() });
+            let text: String = output.map_ok(|chunk| chunk.text.to_string()).try_collect().await.unwrap_or_default();
             if text.is_empty() { text } else { self.runtime.redact(id, text).await }
         };
-        let text = timeout(PATIENCE, read).await.unwrap_or_default();
+        let text = timeout(DOCKER_TIMEOUT, read).await.unwrap_or_default();
         explanation.last_lines =
-            text.lines().filter(|it| !it.trim().is_empty()).map(|it| format!("{it:.500}")).collect();
+            text.lines().filter(|line| !line.trim().is_empty()).map(|line| format!("{line:.500}")).collect();
         if let Some(last) = explanation.last_lines.last() {
             explanation.message += &format!("; its last line was \"{:.200}\"", console::strip_ansi_codes(last.trim()));
         }
-        explanation
     }
 
-    async fn last_check(&self, assignment: &Assignment, index: usize) -> Option<CheckResult> {
+    async fn last_health_check(&self, assignment: &Assignment, index: usize) -> Option<CheckResult> {
         let container =
             Container { assignment: assignment.clone(), index, id: None, resolved: Default::default(), cgroup: None };
-        let Status::Running(running_info) =
-            timeout(PATIENCE, self.runtime.inspect(&container)).await.ok()?.ok()??.status
-        else {
-            return None;
-        };
-        let (task, container) = (assignment.run.task.clone(), container.definition().name.clone());
-        Some(CheckResult { task, container, at: running_info.checked_at?, output: running_info.health_output })
+        let inspection = timeout(DOCKER_TIMEOUT, self.runtime.inspect(&container)).await.ok()?.ok()??;
+        let Status::Running(running) = inspection.status else { return None };
+        Some(CheckResult {
+            task: assignment.run.task.clone(),
+            container: container.definition().name.clone(),
+            at: running.checked_at?,
+            output: running.health_output,
+        })
     }
 
+    /// Measures every task that has a running container.
     pub(super) async fn usage(&self) -> Vec<TaskUsage> {
-        let of = async |task: &TaskStatus| {
-            let running = task.containers.iter().filter(|it| matches!(it.state, State::Running | State::Stopping));
-            let each = join_all(running.flat_map(|it| &it.runtime_id).map(|id| self.containers.usage(id))).await;
-            let ResourceUsage { cpu_nanos, memory_bytes } =
-                each.into_iter().flatten().flatten().reduce(|sum, one| ResourceUsage {
-                    cpu_nanos: sum.cpu_nanos + one.cpu_nanos,
-                    memory_bytes: sum.memory_bytes + one.memory_bytes,
-                })?;
-            Some(TaskUsage { id: task.id.clone(), at: SystemClock.now().wall, cpu_nanos, memory_bytes })
-        };
-        join_all(self.engine.snapshot().tasks.iter().map(|task| of(task))).await.into_iter().flatten().collect()
+        let snapshot = self.engine.snapshot();
+        join_all(snapshot.tasks.iter().map(|task| self.task_usage(task))).await.into_iter().flatten().collect()
+    }
+
+    async fn task_usage(&self, task: &TaskStatus) -> Option<TaskUsage> {
+        let mut calls = Vec::new();
+        for container in &task.containers {
+            if let (State::Running | State::Stopping, Some(id)) = (container.state, &container.runtime_id) {
+                calls.push(self.containers.usage(id));
+            }
+        }
+        let usages: Vec<ResourceUsage> = join_all(calls).await.into_iter().flatten().flatten().collect();
+        if usages.is_empty() {
+            return None;
+        }
+        Some(TaskUsage {
+            id: task.id.clone(),
+            at: SystemClock.now().wall,
+            cpu_nanos: usages.iter().map(|usage| usage.cpu_nanos).sum(),
+            memory_bytes: usages.iter().map(|usage| usage.memory_bytes).sum(),
+        })
     }
 }

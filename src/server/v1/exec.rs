@@ -22,48 +22,58 @@ pub async fn exec(
     upgrade: Option<Extension<OnUpgrade>>,
     JsonBody(ExecRequest { target, container, command }): JsonBody<ExecRequest>,
 ) -> Result<Response, ApiError> {
-    let unasked = || ErrorCode::Invalid.because(format!("ask for an upgrade to {EXEC_PROTOCOL}"));
-    let Extension(upgrade) = upgrade.ok_or_else(unasked)?;
-    let session = api.exec.exec(&api.engine.exec_target(target, container).await?, command).await;
+    let Some(Extension(upgrade)) = upgrade else {
+        return Err(ErrorCode::Invalid.because(format!("ask for an upgrade to {EXEC_PROTOCOL}")));
+    };
+    let id = api.engine.exec_target(target, container).await?;
+    let session = api.exec.exec(&id, command).await;
     let session = session.map_err(|error| ErrorCode::Docker.because(format!("Docker could not run it: {error}")))?;
-    tokio::spawn(async move { relay(&*api.exec, session, upgrade.await.ok()?).await.ok() });
+    tokio::spawn(async move {
+        if let Ok(connection) = upgrade.await {
+            // An error means that the client has gone, so there is nobody to report it to.
+            let _ = relay(&*api.exec, session, connection).await;
+        }
+    });
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(header::CONNECTION, "upgrade"), (header::UPGRADE, EXEC_PROTOCOL)])
         .into_response())
 }
 
+/// Relays frames in both directions, until the command ends or the client goes away.
 async fn relay(
     exec: &dyn Exec,
     ExecSession { id, mut input, mut output }: ExecSession,
     connection: Upgraded,
 ) -> io::Result<()> {
     let (mut to_client, mut from_client) = Framed::new(TokioIo::new(connection), FrameCodec::default()).split();
-    let inward = async {
+    let relay_input = async {
         while let Some(frame) = from_client.try_next().await? {
-            // A command that has stopped reading may still have something to say.
-            let _ = match frame {
-                Frame::Input(bytes) if bytes.is_empty() => input.shutdown().await,
-                Frame::Input(bytes) => input.write_all(&bytes).await,
-                Frame::Resize(size) => {
-                    exec.resize(&id, size).await;
-                    continue;
+            // A failed write is ignored, because a command that has stopped reading may still have output.
+            match frame {
+                Frame::Input(bytes) if bytes.is_empty() => {
+                    let _ = input.shutdown().await;
                 }
-                _ => continue,
-            };
+                Frame::Input(bytes) => {
+                    let _ = input.write_all(&bytes).await;
+                }
+                Frame::Resize(size) => exec.resize(&id, size).await,
+                Frame::Output(..) | Frame::Exit(_) | Frame::Failed(_) => {}
+            }
         }
         Ok(())
     };
-    let outward = async {
-        let ended = loop {
-            match output.try_next().await {
-                Ok(Some((stream, bytes))) => to_client.send(Frame::Output(stream, bytes)).await?,
-                // Docker resets the connection of a command that has left input unread.
-                Ok(None) | Err(_) => break exec.exit_code(&id).await,
-            }
+    let relay_output = async {
+        // An error ends the output too, because Docker resets the connection of a command that has left input unread.
+        while let Ok(Some((stream, bytes))) = output.try_next().await {
+            to_client.send(Frame::Output(stream, bytes)).await?;
+        }
+        let last_frame = match exec.exit_code(&id).await {
+            Ok(code) => Frame::Exit(code),
+            Err(error) => Frame::Failed(error.to_string()),
         };
-        to_client.send(ended.map_or_else(|error| Frame::Failed(error.to_string()), Frame::Exit)).await
+        to_client.send(last_frame).await
     };
     tokio::select! {
-        gone = inward => gone,
-        ended = outward => ended,
+        result = relay_input => result,
+        result = relay_output => result,
     }
 }

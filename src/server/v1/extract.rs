@@ -1,4 +1,4 @@
-//! Reads a request's body and query, and answers with an error of ours if they are not right.
+//! Adapts the API's types to axum: extracts a request's body and query, and turns an [`ApiError`] into a response.
 
 use axum::Json;
 use axum::body::{Body, Bytes, HttpBody};
@@ -13,43 +13,46 @@ use crate::base::clock::Roughly;
 use crate::model::api_v1::{ApiError, ErrorCode};
 use crate::server::listener::REQUEST_TIMEOUT;
 
-const BODY_MAX: usize = 32 << 20;
+const MAX_BODY_BYTES: usize = 32 << 20;
 
-pub async fn bytes(body: Body, limit: usize) -> Result<Bytes, ApiError> {
+/// Reads a whole body, unless it has more than `limit` bytes or takes longer than [`REQUEST_TIMEOUT`].
+pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, ApiError> {
     let too_large = || ErrorCode::TooLarge.because(format!("the request is over the limit of {} MiB", limit >> 20));
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
     match tokio::time::timeout(REQUEST_TIMEOUT, Limited::new(body, limit).collect()).await {
-        Ok(Ok(whole)) => Ok(whole.to_bytes()),
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
         Ok(Err(error)) => Err(ErrorCode::Invalid.because(format!("the request's body cannot be read: {error}"))),
         Err(_) => Err(ErrorCode::TooSlow.because(format!("the request took more than {}", Roughly(REQUEST_TIMEOUT)))),
     }
 }
 
-/// An empty body reads as `{}`, and no content type is asked for, so that a plain `curl -X POST` works.
+/// Extracts a JSON body. An empty body counts as `{}` and no content type is required, so a plain `curl -X POST` works.
 pub struct JsonBody<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<JsonBody<T>, ApiError> {
-        let body = bytes(request.into_body(), BODY_MAX).await?;
-        let read = serde_json::from_slice(if body.is_empty() { b"{}" } else { &body });
-        read.map(JsonBody)
+        let body = read_body(request.into_body(), MAX_BODY_BYTES).await?;
+        let parsed = serde_json::from_slice(if body.is_empty() { b"{}" } else { &body });
+        parsed
+            .map(JsonBody)
             .map_err(|error| ErrorCode::Invalid.because(format!("the request's body is not valid: {error}")))
     }
 }
 
+/// Extracts a query string.
 pub struct QueryParams<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for QueryParams<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<QueryParams<T>, ApiError> {
-        let read = serde_urlencoded::from_str(parts.uri.query().unwrap_or_default());
-        read.map(QueryParams).map_err(|error| ErrorCode::Invalid.because(format!("the query is not valid: {error}")))
+        let parsed = serde_urlencoded::from_str(parts.uri.query().unwrap_or_default());
+        parsed.map(QueryParams).map_err(|error| ErrorCode::Invalid.because(format!("the query is not valid: {error}")))
     }
 }
 

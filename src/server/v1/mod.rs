@@ -10,14 +10,14 @@ mod routes;
 
 use std::sync::Arc;
 
-pub use self::extract::bytes as read_body;
+pub use self::extract::read_body;
 pub use self::monitor::routes as monitor_routes;
 pub use self::routes::routes;
 use crate::engine::EngineHandle;
 use crate::ports::runtime::{ContainerInfo, Exec, Runtime};
 use crate::telemetry::trace::Ring;
 
-/// What the routes have to work with.
+/// The state that the routes share.
 #[derive(Clone)]
 pub struct Api {
     pub engine: EngineHandle,
@@ -26,5 +26,6 @@ pub struct Api {
     pub containers: Arc<dyn ContainerInfo>,
     /// The address at which clients attach to containers, in the form of `DOCKER_HOST`.
     pub docker_address: Arc<str>,
+    /// The recent messages between actors, which `GET /trace` reads.
     pub ring: Arc<Ring>,
 }

@@ -1,4 +1,4 @@
-//! The routes. Each is one call on the engine's handle, or a reading of its latest snapshot.
+//! The table of routes, and the handlers that only call the engine or read its latest snapshot.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,17 +19,19 @@ use crate::model::DrainCause;
 use crate::model::api_v1::{
     ApiError, ApplyRequest, ApplyResult, AttachedRequest, DescribeResponse, DrainPlan, DrainRequest, DriverResponse,
     ErrorCode, EventQuery, ExplanationResponse, HostStatus, LogQuery, PREFIX, RestartRequest, ResumeResponse,
-    RunRequest, RunResponse, Selection, ShutdownRequest, StopRequest, TargetQuery, TaskStatus, TaskUsage, TasksQuery,
-    TraceQuery, VolumeAction, VolumeStatus, WatchQuery, WhyQuery,
+    RunRequest, RunResponse, Selection, ShutdownRequest, StopRequest, TargetQuery, TaskUsage, TasksQuery, TraceQuery,
+    VolumeAction, VolumeStatus, WatchQuery, WhyQuery,
 };
 use crate::spec::Name;
 
-/// A watcher of the whole host is sent no more snapshots than people can read. It always gets the last.
+/// The shortest time between two snapshots for a client that watches the whole host. The client always gets the latest.
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
-const MEASURE_PATIENCE: Duration = Duration::from_millis(800);
+/// How long `GET /volumes` waits for the drivers to measure their volumes.
+const MEASURE_TIMEOUT: Duration = Duration::from_millis(800);
 
-type Answer<T> = Result<Json<T>, ApiError>;
+type JsonResult<T> = Result<Json<T>, ApiError>;
 
+/// All the routes of the native API, with those for monitoring.
 pub fn routes(api: Api) -> Router {
     let native = Router::new()
         .route("/status", get(status))
@@ -53,50 +55,45 @@ pub fn routes(api: Api) -> Router {
         .route("/drain", get(drain_plan).post(drain))
         .route("/shutdown", post(shutdown).delete(cancel_shutdown))
         .route("/resume", post(resume));
-    let unknown =
+    let unknown_route =
         async || ErrorCode::NotFound.because("this agent has no such route; check its version and the method");
     Router::new()
         .merge(monitor::routes(api.engine.clone()))
         .nest(PREFIX, native.with_state(api))
-        .fallback(unknown)
-        .method_not_allowed_fallback(unknown)
+        .fallback(unknown_route)
+        .method_not_allowed_fallback(unknown_route)
 }
 
 async fn status(State(api): State<Api>) -> Json<HostStatus> {
     Json(api.engine.snapshot().host.clone())
 }
 
-async fn tasks(State(api): State<Api>, QueryParams(query): QueryParams<TasksQuery>) -> Answer<Vec<TaskStatus>> {
-    let all = query.all;
-    Ok(Json(
-        api.engine
-            .snapshot()
-            .tasks
-            .iter()
-            .filter(|task| all || task.state != model::State::Stopped)
-            .map(|task| (**task).clone())
-            .collect(),
-    ))
+async fn tasks(State(api): State<Api>, QueryParams(query): QueryParams<TasksQuery>) -> Response {
+    let snapshot = api.engine.snapshot();
+    let tasks: Vec<_> = snapshot.tasks.iter().filter(|task| query.all || task.state != model::State::Stopped).collect();
+    Json(tasks).into_response()
 }
 
-async fn watch(State(api): State<Api>, QueryParams(query): QueryParams<WatchQuery>) -> Result<Response, ApiError> {
-    let task = query.task;
+/// Streams the present snapshot, and then each one that differs from the last one sent.
+async fn watch(State(api): State<Api>, QueryParams(query): QueryParams<WatchQuery>) -> Response {
     let mut snapshots = api.engine.snapshots();
     snapshots.mark_changed();
-    let changes = stream::unfold((snapshots, task, None), |(mut snapshots, task, last)| async move {
-        if task.is_none() && last.is_some() {
+    let changes = stream::unfold((snapshots, query.task, None), |(mut snapshots, task, last_sent)| async move {
+        if task.is_none() && last_sent.is_some() {
             tokio::time::sleep(WATCH_INTERVAL).await;
         }
         loop {
             snapshots.changed().await.ok()?;
-            let whole = snapshots.borrow_and_update().clone();
-            let next = task.as_ref().map_or_else(|| whole.clone(), |task| Arc::new(whole.about(task)));
-            if last.as_ref() != Some(&next) {
+            let mut next = snapshots.borrow_and_update().clone();
+            if let Some(task) = &task {
+                next = Arc::new(next.about(task));
+            }
+            if last_sent.as_ref() != Some(&next) {
                 return Some((next.clone(), (snapshots, task, Some(next))));
             }
         }
     });
-    Ok(json_lines(changes))
+    json_lines(changes)
 }
 
 async fn logs(State(api): State<Api>, QueryParams(query): QueryParams<LogQuery>) -> Result<Response, ApiError> {
@@ -113,21 +110,21 @@ async fn events(State(api): State<Api>, QueryParams(query): QueryParams<EventQue
 async fn why(
     State(api): State<Api>,
     QueryParams(WhyQuery { target }): QueryParams<WhyQuery>,
-) -> Answer<Vec<ExplanationResponse>> {
+) -> JsonResult<Vec<ExplanationResponse>> {
     Ok(Json(api.why(target).await?))
 }
 
 async fn describe(
     State(api): State<Api>,
     QueryParams(TargetQuery { target }): QueryParams<TargetQuery>,
-) -> Answer<DescribeResponse> {
+) -> JsonResult<DescribeResponse> {
     Ok(Json(api.describe(target).await?))
 }
 
 async fn resolve(
     State(api): State<Api>,
     QueryParams(TargetQuery { target }): QueryParams<TargetQuery>,
-) -> Answer<Selection> {
+) -> JsonResult<Selection> {
     Ok(Json(api.engine.resolve(target).await?))
 }
 
@@ -135,29 +132,30 @@ async fn usage(State(api): State<Api>) -> Json<Vec<TaskUsage>> {
     Json(api.usage().await)
 }
 
-async fn restart(State(api): State<Api>, JsonBody(request): JsonBody<RestartRequest>) -> Answer<Selection> {
+async fn restart(State(api): State<Api>, JsonBody(request): JsonBody<RestartRequest>) -> JsonResult<Selection> {
     Ok(Json(api.engine.restart(request.into()).await?))
 }
 
-async fn trace(State(api): State<Api>, QueryParams(query): QueryParams<TraceQuery>) -> Result<Response, ApiError> {
-    Ok(json_lines(api.ring.read(query.follow)))
+async fn trace(State(api): State<Api>, QueryParams(query): QueryParams<TraceQuery>) -> Response {
+    json_lines(api.ring.read(query.follow))
 }
 
-async fn driver(State(api): State<Api>, Path(name): Path<String>) -> Answer<DriverResponse> {
-    Ok(Json(api.engine.driver_presence(named(&name)?).await?.into()))
+async fn driver(State(api): State<Api>, Path(name): Path<String>) -> JsonResult<DriverResponse> {
+    Ok(Json(api.engine.driver_presence(parse_name(&name)?).await?.into()))
 }
 
-async fn ensure_driver(State(api): State<Api>, Path(name): Path<String>) -> Answer<DriverResponse> {
-    Ok(Json(api.engine.ensure_driver(named(&name)?).await?.into()))
+async fn ensure_driver(State(api): State<Api>, Path(name): Path<String>) -> JsonResult<DriverResponse> {
+    Ok(Json(api.engine.ensure_driver(parse_name(&name)?).await?.into()))
 }
 
-/// Usage is measured only when someone looks. A volume whose driver is slow shows its last figure.
-async fn volumes(State(api): State<Api>) -> Answer<Vec<VolumeStatus>> {
+/// Lists the volumes, after asking their drivers for their usage. A volume whose driver is slow shows its last figure.
+async fn volumes(State(api): State<Api>) -> JsonResult<Vec<VolumeStatus>> {
     api.engine.measure_volumes().await?;
     let mut snapshots = api.engine.snapshots();
-    let measured =
-        snapshots.wait_for(|it| it.host.volumes.iter().all(|it| it.waiting.is_none() || it.users.is_empty()));
-    drop(tokio::time::timeout(MEASURE_PATIENCE, measured).await);
+    let measured = snapshots.wait_for(|snapshot| {
+        snapshot.host.volumes.iter().all(|volume| volume.waiting.is_none() || volume.users.is_empty())
+    });
+    let _ = tokio::time::timeout(MEASURE_TIMEOUT, measured).await;
     Ok(Json(api.engine.snapshot().host.volumes.clone()))
 }
 
@@ -165,21 +163,21 @@ async fn act_on_volume(
     State(api): State<Api>,
     Path(name): Path<String>,
     JsonBody(request): JsonBody<VolumeAction>,
-) -> Answer<Option<VolumeStatus>> {
-    let name = named(&name)?;
+) -> JsonResult<Option<VolumeStatus>> {
+    let name = parse_name(&name)?;
     api.engine.act_on_volume(name.clone(), request).await?;
     Ok(Json(api.engine.snapshot().volume(&name).cloned()))
 }
 
-fn named(text: &str) -> Result<Name, ApiError> {
+fn parse_name(text: &str) -> Result<Name, ApiError> {
     text.parse::<Name>().map_err(|invalid| ErrorCode::Invalid.because(invalid.to_string()))
 }
 
-async fn apply(State(api): State<Api>, JsonBody(request): JsonBody<ApplyRequest>) -> Answer<ApplyResult> {
+async fn apply(State(api): State<Api>, JsonBody(request): JsonBody<ApplyRequest>) -> JsonResult<ApplyResult> {
     Ok(Json(api.engine.apply(request.into()).await?))
 }
 
-async fn run(State(api): State<Api>, JsonBody(request): JsonBody<RunRequest>) -> Answer<RunResponse> {
+async fn run(State(api): State<Api>, JsonBody(request): JsonBody<RunRequest>) -> JsonResult<RunResponse> {
     let ignored_limits = api.engine.snapshot().host.ignored_limits.clone();
     Ok(Json(RunResponse {
         id: api.engine.run(request.into()).await?,
@@ -193,32 +191,33 @@ async fn attached(State(api): State<Api>, JsonBody(request): JsonBody<AttachedRe
     Json(())
 }
 
-async fn stop(State(api): State<Api>, JsonBody(request): JsonBody<StopRequest>) -> Answer<Selection> {
+async fn stop(State(api): State<Api>, JsonBody(request): JsonBody<StopRequest>) -> JsonResult<Selection> {
     Ok(Json(api.engine.stop(request.into()).await?))
 }
 
-async fn drain(State(api): State<Api>, JsonBody(request): JsonBody<DrainRequest>) -> Answer<HostStatus> {
+async fn drain(State(api): State<Api>, JsonBody(request): JsonBody<DrainRequest>) -> JsonResult<HostStatus> {
     api.engine.drain(request.into()).await?;
     Ok(status(State(api)).await)
 }
 
-async fn drain_plan(State(api): State<Api>) -> Answer<DrainPlan> {
+async fn drain_plan(State(api): State<Api>) -> JsonResult<DrainPlan> {
     Ok(Json(api.engine.drain_plan().await?))
 }
 
-async fn shutdown(State(api): State<Api>, JsonBody(request): JsonBody<ShutdownRequest>) -> Answer<HostStatus> {
+async fn shutdown(State(api): State<Api>, JsonBody(request): JsonBody<ShutdownRequest>) -> JsonResult<HostStatus> {
     api.engine.shut_down(request.budget).await?;
     Ok(status(State(api)).await)
 }
 
-async fn resume(State(api): State<Api>) -> Answer<ResumeResponse> {
+async fn resume(State(api): State<Api>) -> JsonResult<ResumeResponse> {
     Ok(Json(ResumeResponse { resumed: api.engine.resume(DrainCause::Operator).await? }))
 }
 
-async fn cancel_shutdown(State(api): State<Api>) -> Answer<ResumeResponse> {
+async fn cancel_shutdown(State(api): State<Api>) -> JsonResult<ResumeResponse> {
     Ok(Json(ResumeResponse { resumed: api.engine.resume(DrainCause::Shutdown).await? }))
 }
 
+/// Makes a streaming response with one JSON value on each line.
 fn json_lines(items: impl Stream<Item: Serialize + Send> + Send + 'static) -> Response {
     let lines = items.map(|item| serde_json::to_string(&item).map(|line| line + "\n"));
     ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()

@@ -1,8 +1,8 @@
-//! A run as ECS describes a task.
+//! Describes a run in the JSON of an ECS task.
 
 use serde_json::{Value, json};
 
-use super::{Ecs, epoch};
+use super::{Ecs, epoch_seconds};
 use crate::model::{
     ContainerStatus, EventKind, Health, Kind, RunId, RunView, State, StopCode, StopReason, Subject, TaskStatus,
 };
@@ -10,11 +10,13 @@ use crate::spec::ContainerDefinition;
 
 pub const LAUNCH_TYPE: &str = "EC2";
 
-/// ECS has no word for what cannot be seen, so that stays as it was last known.
+/// The task's `lastStatus`. ECS has no status for a task whose state is unknown, so such a task keeps its last one.
 pub fn last_status(task: &TaskStatus) -> &'static str {
+    if task.state != State::Stopped && task.stop_reason.is_some() {
+        return "STOPPING";
+    }
     match task.state {
         State::Stopped => "STOPPED",
-        _ if task.stop_reason.is_some() => "STOPPING",
         State::Stopping => "STOPPING",
         State::Running => "RUNNING",
         State::Unknown if task.started_at.is_some() => "RUNNING",
@@ -22,10 +24,12 @@ pub fn last_status(task: &TaskStatus) -> &'static str {
     }
 }
 
+/// The task's `desiredStatus`.
 pub fn desired_status(task: &TaskStatus) -> &'static str {
     if task.stop_reason.is_some() { "STOPPED" } else { "RUNNING" }
 }
 
+/// The container's `lastStatus`.
 pub fn container_status(container: &ContainerStatus) -> &'static str {
     match container.state {
         State::Pending | State::Starting => "PENDING",
@@ -34,10 +38,12 @@ pub fn container_status(container: &ContainerStatus) -> &'static str {
     }
 }
 
+/// The `healthStatus` of a task or a container.
 pub fn health_status(health: Option<Health>) -> String {
     health.unwrap_or(Health::Unknown).to_string().to_uppercase()
 }
 
+/// The task's `startedBy`, which names its service or is what the client of `RunTask` gave.
 pub fn started_by(run: &RunView) -> Option<String> {
     match run.assignment.kind {
         Kind::Daemon | Kind::Service => Some(format!("ecs-svc/{}", run.assignment.name)),
@@ -45,7 +51,8 @@ pub fn started_by(run: &RunView) -> Option<String> {
     }
 }
 
-fn group(kind: Subject) -> &'static str {
+/// The part before the colon in a task's default `group`.
+fn group_prefix(kind: Subject) -> &'static str {
     match kind {
         Subject::Daemon | Subject::Service => "service",
         Subject::Job => "job",
@@ -68,11 +75,21 @@ fn stop_code(reason: &StopReason, kind: Kind) -> &'static str {
 }
 
 impl Ecs {
-    pub(super) fn task(&self, run: &RunView) -> Value {
-        let (RunView { status, assignment, ecs_metadata, .. }, task) = (run, &run.assignment.task);
-        let own_group = ecs_metadata.as_ref().and_then(|it| it.group.clone());
-        let containers = status.containers.iter().zip(&task.containers);
-        let has_started = status.state != State::Starting && status.state != State::Pending;
+    pub(super) fn task_response(&self, run: &RunView) -> Value {
+        let RunView { status, assignment, ecs_metadata, .. } = run;
+        let task = &assignment.task;
+        let group = match ecs_metadata.as_ref().and_then(|metadata| metadata.group.clone()) {
+            Some(group) => group,
+            None => format!("{}:{}", group_prefix(assignment.kind.into()), assignment.name),
+        };
+        let containers: Vec<_> = status
+            .containers
+            .iter()
+            .zip(&task.containers)
+            .map(|(container, definition)| self.container_response(&assignment.run, container, definition))
+            .collect();
+        let started_at =
+            if matches!(status.state, State::Pending | State::Starting) { None } else { status.started_at };
         json!({
             "taskArn": self.cluster.task(&assignment.run),
             "taskDefinitionArn": self.cluster.definition(&task.family, task.revision),
@@ -81,30 +98,39 @@ impl Ecs {
             "lastStatus": last_status(status),
             "desiredStatus": desired_status(status),
             "healthStatus": health_status(status.health),
-            "group": own_group.unwrap_or_else(|| format!("{}:{}", group(assignment.kind.into()), assignment.name)),
+            "group": group,
             "startedBy": started_by(run),
             "launchType": LAUNCH_TYPE,
             "cpu": task.cpu.map(|cpu| cpu.0.to_string()),
             "memory": task.memory.map(|memory| memory.0.to_string()),
-            "overrides": ecs_metadata.as_ref().map_or(&json!({}), |it| &it.overrides),
-            "tags": ecs_metadata.as_ref().map_or(&[][..], |it| &it.tags),
+            "overrides": ecs_metadata.as_ref().map_or(&json!({}), |metadata| &metadata.overrides),
+            "tags": ecs_metadata.as_ref().map_or(&[][..], |metadata| &metadata.tags),
             "version": 1 + [status.started_at, status.stopping_at, status.stopped_at].iter().flatten().count(),
-            "createdAt": epoch(status.created_at),
-            "startedAt": status.started_at.filter(|_| has_started).map(epoch),
-            "stoppingAt": status.stopping_at.map(epoch),
-            "stoppedAt": status.stopped_at.map(epoch),
+            "createdAt": epoch_seconds(status.created_at),
+            "startedAt": started_at.map(epoch_seconds),
+            "stoppingAt": status.stopping_at.map(epoch_seconds),
+            "stoppedAt": status.stopped_at.map(epoch_seconds),
             "stopCode": status.stop_reason.as_ref().map(|reason| stop_code(reason, assignment.kind)),
             "stoppedReason": status.stop_reason.as_ref().map(|reason| &reason.message),
             "attachments": [],
-            "containers": containers.map(|(it, definition)| self.container(&assignment.run, it, definition)).collect::<Vec<_>>(),
+            "containers": containers,
         })
     }
 
-    fn container(&self, run: &RunId, status: &ContainerStatus, definition: &ContainerDefinition) -> Value {
+    fn container_response(&self, run: &RunId, status: &ContainerStatus, definition: &ContainerDefinition) -> Value {
         let bindings = status.ports.iter().map(|port| {
-            json!({"bindIP": port.host_address, "containerPort": port.container_port, "hostPort": port.host_port, "protocol": port.protocol})
+            json!({
+                "bindIP": port.host_address,
+                "containerPort": port.container_port,
+                "hostPort": port.host_port,
+                "protocol": port.protocol,
+            })
         });
-        let out_of_memory = status.oom_killed.then_some("OutOfMemoryError: Container killed due to memory usage");
+        let reason = if status.oom_killed {
+            Some("OutOfMemoryError: Container killed due to memory usage")
+        } else {
+            status.reason.as_deref()
+        };
         json!({
             "containerArn": self.cluster.container(run, &status.name),
             "taskArn": self.cluster.task(run),
@@ -114,7 +140,7 @@ impl Ecs {
             "runtimeId": status.runtime_id,
             "lastStatus": container_status(status),
             "exitCode": status.exit_code,
-            "reason": out_of_memory.or(status.reason.as_deref()),
+            "reason": reason,
             "healthStatus": health_status(status.health),
             "networkBindings": bindings.collect::<Vec<_>>(),
             "networkInterfaces": Vec::from_iter(status.address.map(|address| json!({"privateIpv4Address": address}))),
@@ -124,25 +150,28 @@ impl Ecs {
         })
     }
 
-    /// What the history has of one that is no longer on record. A waiter would poll for a missing one for ten minutes.
-    pub(super) async fn forgotten_task(&self, run: &RunId) -> Option<Value> {
+    /// Describes a run whose record has been removed, from its events. If the run were reported as missing, the waiter
+    /// `tasks-stopped` would poll for it for ten minutes.
+    pub(super) async fn removed_task_response(&self, run: &RunId) -> Option<Value> {
         let history = self.engine.history().await;
         let history = history.borrow();
-        let mut own =
-            history.events.iter().filter(|it| it.task.as_ref() == Some(&run.task) && it.attempt == Some(run.attempt));
-        let at = |what| own.clone().find(|event| event.event == what).map(|event| epoch(event.at));
-        let (started_at, stopping_at, stopped_at) =
-            (at(EventKind::Started), at(EventKind::Stopping), at(EventKind::Stopped));
-        let last = own.next_back()?;
+        let events: Vec<_> = history
+            .events
+            .iter()
+            .filter(|event| event.task.as_ref() == Some(&run.task) && event.attempt == Some(run.attempt))
+            .collect();
+        let time_of = |kind| events.iter().find(|event| event.event == kind).map(|event| epoch_seconds(event.at));
+        let stopped_at = time_of(EventKind::Stopped);
+        let last = events.last()?;
         Some(json!({
             "taskArn": self.cluster.task(run),
             "clusterArn": self.cluster.arn(),
             "containerInstanceArn": self.instance_arn(),
             "lastStatus": "STOPPED",
             "desiredStatus": "STOPPED",
-            "group": last.name.as_ref().map(|name| format!("{}:{name}", group(last.kind))),
-            "startedAt": started_at,
-            "stoppingAt": stopping_at,
+            "group": last.name.as_ref().map(|name| format!("{}:{name}", group_prefix(last.kind))),
+            "startedAt": time_of(EventKind::Started),
+            "stoppingAt": time_of(EventKind::Stopping),
             "stoppedAt": stopped_at,
             "stoppedReason": stopped_at.map(|_| &last.message),
             "containers": [],
