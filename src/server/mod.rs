@@ -11,4 +11,6 @@ pub mod ecs;
 pub mod introspection;
 pub mod listener;
 pub mod task_endpoint;
+#[cfg(test)]
+mod tests;
 pub mod v1;

@@ -1,0 +1,77 @@
+//! The operations on task definitions.
+
+use super::*;
+
+async fn describe(agent: &Agent, reference: &str) -> Reply {
+    agent.ecs("DescribeTaskDefinition", json!({"taskDefinition": reference})).await
+}
+
+async fn list(agent: &Agent, request: Value) -> Vec<Vec<String>> {
+    agent.pages("ListTaskDefinitions", "taskDefinitionArns", request).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_definition_is_described_as_it_was_sent_and_outlasts_the_agent() {
+    let mut agent = Agent::start().await;
+    let sent = idle_task().with(json!({"family": "web", "tags": [{"key": "team", "value": "shop"}]}));
+    let registered = agent.ecs("RegisterTaskDefinition", sent.clone()).await.ok();
+    let definition = &registered["taskDefinition"];
+    assert_eq!(definition["taskDefinitionArn"], arn("task-definition/web:1"));
+    assert_eq!(definition["containerDefinitions"], sent["containerDefinitions"]);
+    assert_eq!(registered["tags"], sent["tags"]);
+    assert!(definition["status"] == "ACTIVE" && definition.get("deregisteredAt").is_none());
+    agent.host.restart_agent().await;
+    for reference in ["web", "web:1", &arn("task-definition/web:1")] {
+        assert_eq!(describe(&agent, reference).await.ok(), registered);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deregistered_revision_is_inactive_and_its_number_is_not_used_again() {
+    let agent = Agent::start().await;
+    for _ in 0..2 {
+        agent.register("web", idle_task()).await;
+    }
+    let deregister =
+        async |reference| agent.ecs("DeregisterTaskDefinition", json!({"taskDefinition": reference})).await;
+    deregister("web").await.throws(400, "InvalidParameter", "name the revision");
+    let inactive = deregister("web:2").await.ok();
+    assert_eq!(inactive["taskDefinition"]["status"], "INACTIVE");
+    assert_eq!(deregister("web:2").await.ok(), inactive);
+    assert_eq!(describe(&agent, "web").await.ok()["taskDefinition"]["revision"], 1);
+    assert_eq!(list(&agent, json!({"status": "INACTIVE"})).await, [["web:2"]]);
+    agent.ecs("RunTask", json!({"taskDefinition": "web:2"})).await.throws(400, "InvalidParameter", "inactive");
+    assert_eq!(agent.register("web", idle_task()).await, arn("task-definition/web:3"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn pages_are_in_order_and_skip_nothing_when_the_list_changes() {
+    let agent = Agent::start().await;
+    for family in ["web-2", "web", "web", "web"] {
+        agent.register(family, idle_task()).await;
+    }
+    assert_eq!(list(&agent, json!({"maxResults": 2})).await, [["web:1", "web:2"], ["web:3", "web-2:1"]]);
+    let descending = json!({"maxResults": 2, "familyPrefix": "web", "sort": "DESC"});
+    assert_eq!(list(&agent, descending).await, [&["web:3", "web:2"][..], &["web:1"]]);
+
+    let token = agent.ecs("ListTaskDefinitions", json!({"maxResults": 2})).await.ok()["nextToken"].take();
+    agent.ecs("DeregisterTaskDefinition", json!({"taskDefinition": "web:1"})).await.ok();
+    assert_eq!(list(&agent, json!({"nextToken": token})).await, [["web:3", "web-2:1"]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_definition_that_is_invalid_or_unknown_is_a_client_error() {
+    let agent = Agent::start().await;
+    let family = json!({"family": "web"});
+    let relative = json!({"family": "web", "volumes": [{"name": "data", "host": {"sourcePath": "."}}]});
+    let cases = [
+        (idle_task(), "give a family and containerDefinitions"),
+        (task([container("main").with(json!({"links": ["absent"]}))]).with(family), "containerDefinitions[0].links"),
+        (idle_task().with(relative), "volume data: write an absolute sourcePath"),
+    ];
+    for (definition, words) in cases {
+        agent.ecs("RegisterTaskDefinition", definition).await.throws(400, "Client", words);
+    }
+    describe(&agent, "web").await.throws(400, "Client", "Unable to describe task definition web; register it");
+    describe(&agent, "web:0").await.throws(400, "Client", "revision 0 stands for a file");
+}

@@ -1,0 +1,11 @@
+//! Tests of the servers. Each calls the real routers and the real engine, on the simulated Docker and on paused time.
+
+mod ecs;
+mod fake_docker;
+mod golden;
+mod harness;
+mod metadata;
+mod monitor;
+mod native;
+mod streams;
+mod workloads;
