@@ -1,7 +1,14 @@
-//! Reads secrets from a folder, a command or AWS.
+//! Reads secrets from a folder, a command or AWS. [`Sources`] chooses among the three.
 
 mod aws;
+mod local;
 mod sources;
-mod ssm;
 
-pub use self::sources::{Sources, read};
+use std::time::Duration;
+
+pub use self::sources::Sources;
+
+/// The largest secret, in bytes.
+const SIZE_MAX: usize = 4 << 20;
+/// How long one read may take, with all its retries.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);

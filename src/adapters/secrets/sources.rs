@@ -1,33 +1,60 @@
-//! Where secrets really are: first the secrets folder, and then the secrets command or else AWS.
+//! Implements the secrets port. A secret comes from the secrets folder if it has a file there. Otherwise it comes from
+//! the secrets command, or from AWS if no command is set.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::TryFutureExt;
 use futures::future::try_join_all;
-use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::process::Command;
 use tokio::sync::Semaphore;
+use tokio::time::error::Elapsed;
 
-use super::aws;
-use super::aws::{Aws, Batch};
+use super::aws::{AwsClient, AwsError, Batch};
+use super::local::LocalError;
+use super::{READ_TIMEOUT, local};
 use crate::ports::secrets::{Secret, SecretError, Secrets};
 use crate::spec::{AwsService, Locator, SecretRef, SecretsConfig};
 
-pub(super) const SIZE_MAX: usize = 4 << 20;
-pub(super) const DEADLINE: Duration = Duration::from_secs(30);
-/// Enough for a quick start of a whole host. A call that AWS throttles keeps its turn, and so slows the others too.
-const AT_ONCE: usize = 16;
+/// This many are enough to start a whole host quickly. A call that AWS throttles keeps its permit while it waits, which
+/// slows the other calls too.
+const CONCURRENT_READS_MAX: usize = 16;
 
+/// Why a secret could not be read. `missing` is the file that would have been used if it existed.
+#[derive(Debug, thiserror::Error)]
+enum SourceError {
+    #[error("{path:?}: {source}")]
+    File { path: PathBuf, source: LocalError },
+    #[error("there is no file {missing:?}, and the secrets command {program:?} failed ({source})")]
+    Command { missing: PathBuf, program: String, source: LocalError },
+    #[error("there is no file {missing:?}, and {source}")]
+    Aws { missing: PathBuf, source: AwsError },
+    #[error("no answer came within {} s", READ_TIMEOUT.as_secs())]
+    TimedOut,
+}
+
+/// Identifies one version of a secret. References that differ only in their JSON key have the same id.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SecretId<'a> {
+    id: &'a str,
+    version_stage: Option<&'a str>,
+    version_id: Option<&'a str>,
+    /// A plain name is in Secrets Manager if it has a JSON key, and may be an SSM parameter if it has none.
+    is_plain_name_with_key: bool,
+}
+
+impl<'a> SecretId<'a> {
+    fn of(reference: &'a SecretRef) -> SecretId<'a> {
+        let Locator { id, version_stage, version_id, service, json_key, .. } = reference.locator();
+        SecretId { id, version_stage, version_id, is_plain_name_with_key: service.is_none() && json_key.is_some() }
+    }
+}
+
+/// The secrets folder, the secrets command and AWS.
 pub struct Sources {
     dir: PathBuf,
     command: Vec<String>,
-    aws: Aws,
-    turns: Semaphore,
+    aws: AwsClient,
+    permits: Semaphore,
 }
 
 impl Sources {
@@ -35,121 +62,118 @@ impl Sources {
         Sources {
             dir: config.dir.clone().unwrap_or_else(|| state_dir.join("secrets")),
             command: config.command.clone(),
-            aws: Aws::new(config.uses_instance_role),
-            turns: Semaphore::new(AT_ONCE),
+            aws: AwsClient::new(config.uses_instance_role),
+            permits: Semaphore::new(CONCURRENT_READS_MAX),
         }
     }
 
-    /// Secrets Manager ends an ARN with six characters of its own. A file may have them or not.
-    fn files(&self, locator: &Locator<'_>) -> Vec<PathBuf> {
+    /// Lists the files that may hold a secret, in the order in which they are tried.
+    fn candidate_files(&self, locator: &Locator<'_>) -> Vec<PathBuf> {
+        let version = match (locator.version_id, locator.version_stage) {
+            (None, None | Some("AWSCURRENT")) => String::new(),
+            (Some(version), _) | (None, Some(version)) => format!(":{version}"),
+        };
         let name = locator.name.trim_start_matches('/');
-        let bare = name
-            .rsplit_once('-')
-            .filter(|(_, end)| end.len() == 6 && locator.service == Some(AwsService::SecretsManager));
-        let version = locator.version_id.or(locator.version_stage.filter(|stage| *stage != "AWSCURRENT"));
-        let version = version.map(|version| format!(":{version}")).unwrap_or_default();
-        [name]
-            .into_iter()
-            .chain(bare.map(|(bare, _)| bare))
-            .map(|name| self.dir.join(format!("{name}{version}")))
-            .collect()
+        let mut files = vec![self.dir.join(format!("{name}{version}"))];
+        // Secrets Manager adds six random characters to the name in an ARN. The file's name may leave them out.
+        if locator.service == Some(AwsService::SecretsManager)
+            && let Some((stem, suffix)) = name.rsplit_once('-')
+            && suffix.len() == 6
+        {
+            files.push(self.dir.join(format!("{stem}{version}")));
+        }
+        files
     }
 
-    fn elsewhere(&self, locator: &Locator<'_>, why: &str) -> String {
-        format!("there is no file {:?}, and {why}", self.files(locator).last().unwrap_or(&self.dir))
+    /// The file that an error names as missing.
+    fn missing_file(&self, locator: &Locator<'_>) -> PathBuf {
+        self.candidate_files(locator).pop().unwrap_or_default()
     }
 
-    /// `None` leaves it to AWS.
-    async fn look_up(&self, locator: &Locator<'_>) -> Result<Option<Secret>, String> {
-        for file in self.files(locator) {
-            match read(&file).await {
-                Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {}
-                found => return found.map(Secret::Saved).map(Some).map_err(|error| format!("{file:?}: {error}")),
+    /// Waits for a permit, and then gives `read` a limited time.
+    async fn limited<T>(&self, read: impl Future<Output = T>) -> Result<T, Elapsed> {
+        let _permit = self.permits.acquire().await;
+        tokio::time::timeout(READ_TIMEOUT, read).await
+    }
+
+    /// Reads a secret from the folder or the command. `None` means that it must come from AWS.
+    async fn fetch_locally(&self, reference: &SecretRef) -> Result<Option<Secret>, SecretError> {
+        let locator = reference.locator();
+        match self.limited(self.read_file_or_command(&locator)).await {
+            Ok(Ok(bytes)) => Ok(bytes.map(Secret::Saved)),
+            Ok(Err(error)) => Err(SecretError::new(reference, error)),
+            Err(_) => Err(SecretError::new(reference, SourceError::TimedOut)),
+        }
+    }
+
+    async fn read_file_or_command(&self, locator: &Locator<'_>) -> Result<Option<Vec<u8>>, SourceError> {
+        for path in self.candidate_files(locator) {
+            match local::read_file(&path).await {
+                Ok(bytes) => return Ok(Some(bytes)),
+                Err(error) if error.is_not_found() => {}
+                Err(source) => return Err(SourceError::File { path, source }),
             }
         }
         let Some((program, arguments)) = self.command.split_first() else { return Ok(None) };
-        ask(program, arguments, locator).await.map(Secret::Saved).map(Some).map_err(|why| self.elsewhere(locator, &why))
+        match local::run_command(program, arguments, locator).await {
+            Ok(bytes) => Ok(Some(bytes)),
+            Err(source) => {
+                Err(SourceError::Command { missing: self.missing_file(locator), program: program.clone(), source })
+            }
+        }
     }
 
-    /// An error is that of the locator beside it. One that concerns the whole call goes with the first.
-    async fn ask_aws<'a>(&self, batch: Batch<'a>) -> Result<Vec<(Whole<'a>, Secret)>, (Whole<'a>, String)> {
-        let failed = |locator: &Locator<'a>, why: String| (whole(locator), self.elsewhere(locator, &why));
-        let values = self.in_turn(self.aws.get(&batch)).await.map_err(|why| failed(batch.locators[0], why))?;
-        let found = |(locator, value): (&&Locator<'a>, Result<_, _>)| {
-            Ok((whole(locator), Secret::Exact(value.map_err(|why| failed(locator, why))?)))
+    /// Reads a batch with one call to AWS. If the whole call fails, the error names the batch's first reference.
+    async fn fetch_from_aws<'a>(&self, batch: Batch<'a>) -> Result<Vec<(SecretId<'a>, Secret)>, SecretError> {
+        let failed = |reference: &SecretRef, source| {
+            SecretError::new(reference, SourceError::Aws { missing: self.missing_file(&reference.locator()), source })
         };
-        batch.locators.iter().zip(values).map(found).collect()
+        let outcome = self.limited(self.aws.get(&batch)).await.unwrap_or(Err(AwsError::TimedOut));
+        let values = outcome.map_err(|error| failed(batch.references[0], error))?;
+        let mut secrets = Vec::new();
+        for (reference, value) in batch.references.into_iter().zip(values) {
+            let bytes = value.map_err(|error| failed(reference, error))?;
+            secrets.push((SecretId::of(reference), Secret::Exact(bytes)));
+        }
+        Ok(secrets)
     }
-
-    async fn in_turn<T>(&self, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
-        let _turn = self.turns.acquire().await;
-        let late = |_| Err(format!("no answer came within {} s", DEADLINE.as_secs()));
-        tokio::time::timeout(DEADLINE, work).await.unwrap_or_else(late)
-    }
-}
-
-/// What the references to one secret have in common. A plain name with a JSON key is in another service than one without.
-type Whole<'a> = (&'a str, Option<&'a str>, Option<&'a str>, bool);
-
-fn whole<'a>(locator: &Locator<'a>) -> Whole<'a> {
-    (locator.id, locator.version_stage, locator.version_id, locator.service.is_none() && locator.json_key.is_some())
 }
 
 #[async_trait]
 impl Secrets for Sources {
-    async fn fetch(&self, from: &SecretRef) -> Result<Secret, SecretError> {
-        Ok(self.fetch_each(&[from], AwsService::Ssm).await?.swap_remove(0))
+    async fn fetch(&self, reference: &SecretRef) -> Result<Secret, SecretError> {
+        Ok(self.fetch_each(&[reference], AwsService::Ssm).await?.swap_remove(0))
     }
 
-    /// Each secret is read once, so all its keys are of one version.
-    async fn fetch_each(&self, all: &[&SecretRef], plain: AwsService) -> Result<Vec<Secret>, SecretError> {
-        let named: BTreeMap<_, _> = all.iter().map(|from| (whole(&from.locator()), *from)).collect();
-        let failed = |(secret, why): (Whole<'_>, String)| SecretError::new(named[&secret], why);
-        let locators: Vec<_> = named.values().map(|from| from.locator()).collect();
+    /// Reads each secret once, so that all its JSON keys come from the same version.
+    async fn fetch_each(
+        &self,
+        references: &[&SecretRef],
+        default_service: AwsService,
+    ) -> Result<Vec<Secret>, SecretError> {
+        let distinct: BTreeMap<_, _> =
+            references.iter().map(|&reference| (SecretId::of(reference), reference)).collect();
+        let reads: Vec<_> = distinct.values().map(|&reference| self.fetch_locally(reference)).collect();
 
-        let looks = locators.iter().map(|it| self.in_turn(self.look_up(it)).map_err(|why| (whole(it), why)));
-        let local = try_join_all(looks.collect::<Vec<_>>()).await.map_err(failed)?;
-        let mut found: BTreeMap<_, _> =
-            named.keys().copied().zip(local).filter_map(|(it, own)| Some((it, own?))).collect();
+        let mut secrets = BTreeMap::new();
+        let mut in_aws = Vec::new();
+        for ((id, reference), secret) in distinct.into_iter().zip(try_join_all(reads).await?) {
+            if let Some(secret) = secret {
+                secrets.insert(id, secret);
+            } else {
+                in_aws.push(reference);
+            }
+        }
 
-        let batches = aws::batches(locators.iter().filter(|it| !found.contains_key(&whole(it))), plain);
-        let calls: Vec<_> = batches.into_iter().map(|batch| self.ask_aws(batch)).collect();
-        found.extend(try_join_all(calls).await.map_err(failed)?.into_iter().flatten());
-        Ok(all.iter().map(|from| found[&whole(&from.locator())].clone()).collect())
+        let batches = Batch::group(&in_aws, default_service);
+        let calls: Vec<_> = batches.into_iter().map(|batch| self.fetch_from_aws(batch)).collect();
+        secrets.extend(try_join_all(calls).await?.into_iter().flatten());
+        Ok(references.iter().map(|reference| secrets[&SecretId::of(reference)].clone()).collect())
     }
-}
 
-pub async fn read(file: &Path) -> io::Result<Vec<u8>> {
-    // Opening a pipe would hang.
-    if !tokio::fs::metadata(file).await?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
+    async fn read_file(&self, path: &str) -> Result<Vec<u8>, SecretError> {
+        local::read_file(Path::new(path)).await.map_err(|error| SecretError::new(&path, error))
     }
-    bounded(tokio::fs::File::open(file).await?).await
-}
-
-async fn bounded(from: impl AsyncRead + Unpin) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if from.take(SIZE_MAX as u64 + 1).read_to_end(&mut bytes).await? > SIZE_MAX {
-        return Err(io::Error::other(format!("it is over the limit of {} MiB", SIZE_MAX >> 20)));
-    }
-    Ok(bytes)
-}
-
-/// What the command says on stderr is not passed on: it may well hold the secret.
-async fn ask(program: &str, arguments: &[String], locator: &Locator<'_>) -> Result<Vec<u8>, String> {
-    let reference = match (locator.version_stage, locator.version_id) {
-        (None, None) => locator.id.to_owned(),
-        (stage, id) => format!("{}::{}:{}", locator.id, stage.unwrap_or_default(), id.unwrap_or_default()),
-    };
-    let mut command = Command::new(program);
-    command.args(arguments).arg(reference).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let run = async {
-        let mut child = command.kill_on_drop(true).spawn()?;
-        let value = bounded(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?).await?;
-        let status = child.wait().await?;
-        if status.success() { Ok(value) } else { Err(io::Error::other(format!("{status}; run it by hand to see why"))) }
-    };
-    run.await.map_err(|error| format!("the secrets command {program:?} failed ({error})"))
 }
 
 #[cfg(test)]
@@ -159,11 +183,13 @@ mod tests {
 
     const ARN: &str = "arn:aws:secretsmanager:eu-west-1:1:secret:prod/db-AbCdEf";
 
-    /// The command keeps the tests away from AWS.
+    /// Reads `from` as text. A secrets command is always set, so that no test calls AWS.
     async fn text(files: &[(&str, &[u8])], script: &str, from: &str) -> Result<String, String> {
         let dir = tempfile::tempdir().unwrap();
         std::fs::create_dir(dir.path().join("prod")).unwrap();
-        files.iter().for_each(|(name, content)| std::fs::write(dir.path().join(name), content).unwrap());
+        for (name, content) in files {
+            std::fs::write(dir.path().join(name), content).unwrap();
+        }
         let command = ["sh", "-c", script, "sh"].map(String::from).into();
         let sources = Sources::new(
             &SecretsConfig { dir: Some(dir.path().into()), command, uses_instance_role: false },
@@ -175,7 +201,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_file_serves_for_a_name_or_an_arn_however_it_was_saved() {
+    async fn a_name_or_an_arn_finds_its_file_in_any_unicode_encoding() {
         let json: &[u8] = b"\xEF\xBB\xBF{\"user\": \"ann\", \"port\": 5432}\r\n";
         let files = [("prod/db", json), ("prod/db:AWSPREVIOUS", b"old\n"), ("prod/key", b"\xFF\xFEk\0\n\0")];
         let cases = [

@@ -1,7 +1,7 @@
-//! The secrets port. [`Sources`] is its real side: a folder, a command and AWS.
+//! The port that reads secrets, and the conversion of a secret to text.
 //!
-//! A value lives in memory, from the preparation of a run until its containers are created. No type here prints one,
-//! and no error quotes one.
+//! A value is kept only in memory, from when a run is prepared until its containers are created. No type here prints a
+//! value, and no error quotes one.
 
 mod redact;
 mod resolved;
@@ -10,86 +10,102 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
+use serde_json::{Map, Value};
 
 pub use self::redact::Redactor;
 pub use self::resolved::{Login, ResolvedSecrets};
 use crate::input::decode;
 use crate::spec::{AwsService, SecretRef};
 
+/// Says which secret could not be read, and why. Both parts are shown to users.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("cannot read the secret {from}: {why}")]
+#[error("cannot read the secret {reference}: {reason}")]
 pub struct SecretError {
-    from: String,
-    why: String,
+    reference: String,
+    reason: String,
 }
 
 impl SecretError {
-    pub fn new(from: &impl ToString, why: impl ToString) -> SecretError {
-        SecretError { from: from.to_string(), why: why.to_string() }
+    pub fn new(reference: &impl ToString, reason: impl ToString) -> SecretError {
+        SecretError { reference: reference.to_string(), reason: reason.to_string() }
     }
 }
 
+/// The value of a secret.
 #[derive(Clone)]
 pub enum Secret {
+    /// A value from AWS, in which every byte counts.
     Exact(Vec<u8>),
-    /// As an editor or `echo` leaves it, so a last newline is no part of its text.
+    /// A value from a file or a command. Editors and `echo` add a newline, so its text excludes trailing newlines.
     Saved(Vec<u8>),
 }
 
 #[async_trait]
 pub trait Secrets: Send + Sync {
-    /// The whole secret, whichever JSON key the reference names. It has a deadline, and retries what may pass.
-    async fn fetch(&self, from: &SecretRef) -> Result<Secret, SecretError>;
+    /// Reads the whole secret, even if the reference names a JSON key. The call has a timeout, and retries by itself.
+    async fn fetch(&self, reference: &SecretRef) -> Result<Secret, SecretError>;
 
-    /// The same for several, in their order and with as few calls as can be. `plain` is the service of a plain name.
-    async fn fetch_each(&self, all: &[&SecretRef], _plain: AwsService) -> Result<Vec<Secret>, SecretError> {
-        try_join_all(all.iter().map(|from| self.fetch(from))).await
+    /// Reads several secrets with as few calls as possible, and returns them in the order of `references`. In AWS, a
+    /// plain name is read from `default_service`.
+    async fn fetch_each(
+        &self,
+        references: &[&SecretRef],
+        _default_service: AwsService,
+    ) -> Result<Vec<Secret>, SecretError> {
+        try_join_all(references.iter().map(|reference| self.fetch(reference))).await
+    }
+
+    /// Reads an environment file at a path on the host. The default suits an implementation that has no file system.
+    async fn read_file(&self, path: &str) -> Result<Vec<u8>, SecretError> {
+        Err(SecretError::new(&path, "this source of secrets reads no files"))
     }
 }
 
-/// Secrets that were read together.
+/// Secrets that were read together, by their references.
 pub struct Fetched<'a>(BTreeMap<&'a SecretRef, Secret>);
 
 impl<'a> Fetched<'a> {
-    /// As in ECS, a plain name is an SSM parameter's.
-    pub async fn all(secrets: &dyn Secrets, all: Vec<&'a SecretRef>) -> Result<Fetched<'a>, SecretError> {
-        let found = secrets.fetch_each(&all, AwsService::Ssm).await?;
-        Ok(Fetched(all.into_iter().zip(found).collect()))
+    /// Reads all of `references`. As in ECS, a plain name is an SSM parameter.
+    pub async fn all(secrets: &dyn Secrets, references: Vec<&'a SecretRef>) -> Result<Fetched<'a>, SecretError> {
+        let values = secrets.fetch_each(&references, AwsService::Ssm).await?;
+        Ok(Fetched(references.into_iter().zip(values).collect()))
     }
 
-    /// As in ECS, a registry's login is in Secrets Manager, under a plain name too.
-    async fn login(secrets: &dyn Secrets, from: &'a SecretRef) -> Result<Fetched<'a>, SecretError> {
-        let found = secrets.fetch_each(&[from], AwsService::SecretsManager).await?;
-        Ok(Fetched([from].into_iter().zip(found).collect()))
+    /// Reads a registry's login. As in ECS, a login is in Secrets Manager even if it has a plain name.
+    async fn login(secrets: &dyn Secrets, reference: &'a SecretRef) -> Result<Fetched<'a>, SecretError> {
+        let values = secrets.fetch_each(&[reference], AwsService::SecretsManager).await?;
+        Ok(Fetched([reference].into_iter().zip(values).collect()))
     }
 
-    fn whole(&self, from: &SecretRef) -> Result<&Secret, SecretError> {
-        self.0.get(from).ok_or_else(|| SecretError::new(from, "it was not asked for"))
+    fn get(&self, reference: &SecretRef) -> Result<&Secret, SecretError> {
+        self.0.get(reference).ok_or_else(|| SecretError::new(reference, "it was not asked for"))
     }
 
-    /// As a file holds it.
-    fn bytes(&self, from: &SecretRef) -> Result<Vec<u8>, SecretError> {
-        if from.locator().json_key.is_some() {
-            return self.text(from).map(String::into_bytes);
+    /// Returns the value as the content of a secret file.
+    fn bytes(&self, reference: &SecretRef) -> Result<Vec<u8>, SecretError> {
+        if reference.locator().json_key.is_some() {
+            return self.text(reference).map(String::into_bytes);
         }
-        let (Secret::Exact(bytes) | Secret::Saved(bytes)) = self.whole(from)?;
+        let (Secret::Exact(bytes) | Secret::Saved(bytes)) = self.get(reference)?;
         Ok(bytes.clone())
     }
 
-    /// As a variable or an option holds it.
-    pub fn text(&self, from: &SecretRef) -> Result<String, SecretError> {
-        let text = match self.whole(from)? {
-            Secret::Exact(bytes) => decode(bytes),
-            Secret::Saved(bytes) => decode(bytes).map(|text| text.trim_end_matches(['\n', '\r']).to_owned()),
+    /// Returns the value as text for an environment variable or an option. A JSON key selects a part of the value.
+    pub fn text(&self, reference: &SecretRef) -> Result<String, SecretError> {
+        let not_text = || SecretError::new(reference, "it is not text; give it to the container in secretFiles");
+        let text = match self.get(reference)? {
+            Secret::Exact(bytes) => decode(bytes).ok_or_else(not_text)?,
+            Secret::Saved(bytes) => decode(bytes).ok_or_else(not_text)?.trim_end_matches(['\n', '\r']).to_owned(),
         };
-        let not_text = || SecretError::new(from, "it is not text; give it to the container in secretFiles");
-        let text = text.ok_or_else(not_text)?;
-        let Some(key) = from.locator().json_key else { return Ok(text) };
-        let object = serde_json::from_str::<serde_json::Map<_, _>>(&text);
-        match object.map_err(|_| SecretError::new(from, "it is not a JSON object, and so has no keys"))?.remove(key) {
-            None => Err(SecretError::new(from, format!("it has no key {key:?}"))),
-            Some(serde_json::Value::String(text)) if text.contains('\0') => Err(not_text()),
-            Some(serde_json::Value::String(text)) => Ok(text),
+        let Some(key) = reference.locator().json_key else { return Ok(text) };
+        // The parser's error is dropped, because it can quote the value.
+        let Ok(mut object) = serde_json::from_str::<Map<_, _>>(&text) else {
+            return Err(SecretError::new(reference, "it is not a JSON object, and so has no keys"));
+        };
+        match object.remove(key) {
+            None => Err(SecretError::new(reference, format!("it has no key {key:?}"))),
+            Some(Value::String(text)) if text.contains('\0') => Err(not_text()),
+            Some(Value::String(text)) => Ok(text),
             Some(other) => Ok(other.to_string()),
         }
     }

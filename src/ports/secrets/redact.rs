@@ -1,49 +1,60 @@
-//! Takes secrets out of what Docker, a driver or a health check says.
+//! Redacts secrets from the messages of Docker, CSI drivers and health checks.
 
-/// A program may quote, cut or lower-case a value before it echoes it, so any piece this long is hidden too.
-const PIECE: usize = 6;
+/// A program may quote, truncate or lower-case a value before it prints it, so any substring of a secret that has this
+/// many bytes is redacted too.
+const MATCH_BYTES: usize = 6;
 
+/// The secrets to redact, in lower case.
 #[derive(Default)]
 pub struct Redactor(Vec<String>);
 
 impl Redactor {
     pub fn add(&mut self, secret: &str) {
-        self.0.extend(Some(secret.trim().to_ascii_lowercase()).filter(|secret| !secret.is_empty()));
+        let secret = secret.trim();
+        if !secret.is_empty() {
+            self.0.push(secret.to_ascii_lowercase());
+        }
     }
 
-    /// For a value that is as likely a setting. Hiding every `1` and `true` would leave nothing to read.
+    /// Adds a value that may be a secret or an ordinary setting. Short values are skipped, because redacting every `1`
+    /// and `true` would make messages unreadable.
     pub fn add_unless_short(&mut self, value: &str) {
-        if value.len() >= PIECE {
+        if value.len() >= MATCH_BYTES {
             self.add(value);
         }
     }
 
+    /// Replaces each stretch of `text` that matches a secret with `(hidden)`.
     pub fn redact(&self, text: &str) -> String {
-        let (lower, mut hidden) = (text.to_ascii_lowercase(), vec![false; text.len()]);
+        let lower = text.to_ascii_lowercase();
+        let mut is_hidden = vec![false; text.len()];
         for secret in &self.0 {
+            let window = MATCH_BYTES.min(secret.len());
             for (start, _) in lower.char_indices() {
-                let end = lower.ceil_char_boundary(start + PIECE.min(secret.len()));
-                if end - start >= PIECE.min(secret.len()) && secret.contains(&lower[start..end]) {
-                    hidden[start..end].fill(true);
+                let end = lower.ceil_char_boundary(start + window);
+                if end - start >= window && secret.contains(&lower[start..end]) {
+                    is_hidden[start..end].fill(true);
                 }
             }
         }
-        let mut shown = String::new();
-        for (at, c) in text.char_indices() {
-            match (hidden[at], at > 0 && hidden[at - 1]) {
-                (false, _) => shown.push(c),
-                (true, false) => shown.push_str("(hidden)"),
-                (true, true) => {}
+        let mut redacted = String::new();
+        for (index, character) in text.char_indices() {
+            if !is_hidden[index] {
+                redacted.push(character);
+            } else if index == 0 || !is_hidden[index - 1] {
+                redacted.push_str("(hidden)");
             }
         }
-        shown
+        redacted
     }
 }
 
 impl<S: AsRef<str>> FromIterator<S> for Redactor {
     fn from_iter<I: IntoIterator<Item = S>>(secrets: I) -> Redactor {
         let mut redactor = Redactor::default();
-        secrets.into_iter().for_each(|secret| redactor.add(secret.as_ref()));
+        for secret in secrets {
+            redactor.add(secret.as_ref());
+        }
         redactor
     }
 }

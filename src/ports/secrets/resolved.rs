@@ -1,4 +1,4 @@
-//! The values behind all the references of one container.
+//! Resolves all the secret references of one container to their values.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,17 +9,22 @@ use super::{Fetched, Redactor, SecretError, Secrets};
 use crate::input::{decode, env_file};
 use crate::spec::{ContainerDefinition, EnvironmentFile, RouterFile, SecretRef, TaskDefinition};
 
+/// The values that one container needs. Its `Debug` output shows none of them.
 #[derive(Default)]
 pub struct ResolvedSecrets {
-    /// From the environment files. `environment` outranks these, and `variables` outrank that.
+    /// The variables from environment files. The definition's `environment` overrides them.
     pub defaults: BTreeMap<String, String>,
+    /// The variables from `secrets`. They override the definition's `environment`.
     pub variables: BTreeMap<String, String>,
+    /// The content of each file in `/run/secrets`, by its name.
     pub files: BTreeMap<String, Vec<u8>>,
     pub log_options: BTreeMap<String, String>,
     pub login: Option<Login>,
+    /// The configuration file that a FireLens log router includes.
     pub router_file: Option<Vec<u8>>,
 }
 
+/// A login for an image registry.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub struct Login {
     pub username: String,
@@ -28,68 +33,91 @@ pub struct Login {
 
 impl fmt::Debug for ResolvedSecrets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Supplies").finish_non_exhaustive()
+        f.debug_struct("ResolvedSecrets").finish_non_exhaustive()
     }
 }
 
 impl ResolvedSecrets {
+    /// Reads every secret that `container` refers to. All but the registry's login are read together.
     pub async fn gather(
         secrets: &dyn Secrets,
         task: &TaskDefinition,
         container: &ContainerDefinition,
     ) -> Result<ResolvedSecrets, SecretError> {
-        let (named, mut resolved) = (&container.secrets, ResolvedSecrets::default());
-        let routed = task.router_secrets().into_iter().filter(|_| container.firelens.is_some());
-        let variables = named.variables.iter().map(|(name, from)| (name.clone(), from));
-        let variables: Vec<_> = variables.chain(routed.map(|(_, _, name, from)| (name, from))).collect();
-        let logs = container.log_configuration.iter().filter(|_| container.routed_logs().is_none());
-        let log_options: Vec<_> =
-            logs.flat_map(|logs| &logs.secret_options).map(|(key, from)| (key.clone(), from)).collect();
-        let router_file = match container.firelens.as_ref().and_then(|it| it.include.as_ref()) {
-            Some(RouterFile::Fetched(from)) => Some(from),
-            _ => None,
-        };
-        let mut all: Vec<_> = variables.iter().chain(&log_options).map(|(_, from)| *from).collect();
-        all.extend(named.files.values().chain(router_file));
-        all.extend(named.environment_files.iter().filter_map(EnvironmentFile::reference));
-        let fetched = Fetched::all(secrets, all).await?;
+        let declared = &container.secrets;
+        let mut variables: Vec<_> =
+            declared.variables.iter().map(|(name, reference)| (name.clone(), reference)).collect();
+        let mut router_file = None;
+        if let Some(firelens) = &container.firelens {
+            // A log router gets, as variables, the secret log options of the containers that log through it.
+            variables.extend(task.router_secrets().into_iter().map(|(_, _, name, reference)| (name, reference)));
+            if let Some(RouterFile::Fetched(reference)) = &firelens.include {
+                router_file = Some(reference);
+            }
+        }
+        let mut log_options = Vec::new();
+        if let Some(logs) = &container.log_configuration
+            && container.routed_logs().is_none()
+        {
+            log_options.extend(logs.secret_options.iter().map(|(key, reference)| (key.clone(), reference)));
+        }
 
-        (resolved.variables, resolved.log_options) = (texts(&fetched, variables)?, texts(&fetched, log_options)?);
-        resolved.router_file = router_file.map(|from| fetched.bytes(from)).transpose()?;
-        for (name, from) in &named.files {
-            resolved.files.insert(name.clone(), fetched.bytes(from)?);
+        let mut references: Vec<_> = variables.iter().chain(&log_options).map(|(_, reference)| *reference).collect();
+        references.extend(declared.files.values().chain(router_file));
+        references.extend(declared.environment_files.iter().filter_map(EnvironmentFile::reference));
+        let fetched = Fetched::all(secrets, references).await?;
+
+        let mut resolved = ResolvedSecrets::default();
+        for (name, reference) in variables {
+            resolved.variables.insert(name, fetched.text(reference)?);
         }
-        // As in ECS, the first file wins.
-        for file in named.environment_files.iter().rev() {
-            resolved.defaults.extend(env_file::variables(&content(&fetched, file).await?).0);
+        for (key, reference) in log_options {
+            resolved.log_options.insert(key, fetched.text(reference)?);
         }
-        if let Some(from) = &named.registry_login {
-            let misshapen = |_| SecretError::new(from, "a registry's login is JSON with username and password");
-            let login = Fetched::login(secrets, from).await?.text(from)?;
-            resolved.login = Some(serde_json::from_str(&login).map_err(misshapen)?);
+        if let Some(reference) = router_file {
+            resolved.router_file = Some(fetched.bytes(reference)?);
+        }
+        for (name, reference) in &declared.files {
+            resolved.files.insert(name.clone(), fetched.bytes(reference)?);
+        }
+        // As in ECS, the first file that sets a variable wins, so it is applied last.
+        for file in declared.environment_files.iter().rev() {
+            let text = read_environment_file(secrets, &fetched, file).await?;
+            resolved.defaults.extend(env_file::variables(&text).0);
+        }
+        if let Some(reference) = &declared.registry_login {
+            resolved.login = Some(read_login(secrets, reference).await?);
         }
         Ok(resolved)
     }
 
-    /// Hides those that Docker is given.
+    /// Returns a redactor for the values that are passed to Docker, which might repeat them in an error.
     pub fn redactor(&self) -> Redactor {
         let mut redactor: Redactor = self.variables.values().chain(self.log_options.values()).collect();
-        self.defaults.values().for_each(|value| redactor.add_unless_short(value));
+        for value in self.defaults.values() {
+            redactor.add_unless_short(value);
+        }
         redactor
     }
 }
 
-fn texts(fetched: &Fetched<'_>, named: Vec<(String, &SecretRef)>) -> Result<BTreeMap<String, String>, SecretError> {
-    named.into_iter().map(|(name, from)| Ok((name, fetched.text(from)?))).collect()
-}
-
-async fn content(fetched: &Fetched<'_>, file: &EnvironmentFile) -> Result<String, SecretError> {
+async fn read_environment_file(
+    secrets: &dyn Secrets,
+    fetched: &Fetched<'_>,
+    file: &EnvironmentFile,
+) -> Result<String, SecretError> {
     match file {
-        EnvironmentFile::Fetched(from) => fetched.text(from),
+        EnvironmentFile::Fetched(reference) => fetched.text(reference),
         EnvironmentFile::Beside { path, .. } => {
-            let bytes =
-                crate::adapters::secrets::read(path.as_ref()).await.map_err(|error| SecretError::new(path, error))?;
+            let bytes = secrets.read_file(path).await?;
             decode(&bytes).ok_or_else(|| SecretError::new(path, "it is not Unicode text; save it as UTF-8"))
         }
     }
+}
+
+async fn read_login(secrets: &dyn Secrets, reference: &SecretRef) -> Result<Login, SecretError> {
+    let json = Fetched::login(secrets, reference).await?.text(reference)?;
+    // The parser's error is dropped, because it can quote the password.
+    serde_json::from_str(&json)
+        .map_err(|_| SecretError::new(reference, "a registry's login is JSON with username and password"))
 }

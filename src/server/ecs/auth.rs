@@ -1,80 +1,272 @@
-//! Verifies a request's Signature Version 4, by signing it again with AWS's own library.
+//! Verifies a request's Signature Version 4, by computing the signature again and comparing the two.
+//!
+//! The hashes and the encoding rules come from reqsign, which also signs the agent's own calls to AWS. Its signer cannot
+//! be used here, because that always signs at the current time, and adds a header that ECS clients do not send.
 
 use std::time::{Duration, SystemTime};
 
 use aws_credential_types::Credentials;
-use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
-use aws_sigv4::sign::v4::SigningParams;
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
+use itertools::Itertools;
+use jiff::Timestamp;
+use percent_encoding::utf8_percent_encode;
+use reqsign_aws_v4::constants::{AWS_QUERY_ENCODE_SET, AWS_URI_ENCODE_SET};
+use reqsign_core::hash::{hex_hmac_sha256, hex_sha256, hmac_sha256};
 use subtle::ConstantTimeEq;
 
 use super::error::{Fault, Result};
 
-/// As in AWS. It also bounds how long a request that was overheard can be sent again.
+const ALGORITHM: &str = "AWS4-HMAC-SHA256";
+/// How far a request's time may be from this host's, as in AWS. It also limits how long a request can be replayed.
 const SKEW_MAX: Duration = Duration::from_secs(300);
-/// Without the target, a signed request could be sent again as another operation.
+/// If the target were not signed, a request could be replayed as another operation.
 const MUST_BE_SIGNED: [&str; 3] = ["host", "x-amz-date", "x-amz-target"];
 
-/// What the `Authorization` header says.
-struct Claim<'a> {
+/// The parts of an `Authorization` header.
+struct Authorization<'a> {
     key_id: &'a str,
     region: &'a str,
-    headers: Vec<&'a str>,
+    /// The names of the signed headers, sorted and without repetition.
+    signed_headers: Vec<&'a str>,
     signature: &'a str,
 }
 
-impl<'a> Claim<'a> {
-    fn parse(header: &'a str) -> Option<Claim<'a>> {
-        let parts = header.strip_prefix("AWS4-HMAC-SHA256 ")?.split(',').filter_map(|part| part.trim().split_once('='));
-        let part = |wanted| parts.clone().find(|(name, _)| *name == wanted).map(|(_, value)| value);
-        let ["aws4_request", "ecs", region, _date, key_id] =
-            part("Credential")?.rsplitn(5, '/').collect::<Vec<_>>()[..]
+impl<'a> Authorization<'a> {
+    /// Parses the header, which must be for ECS and must cover all of [`MUST_BE_SIGNED`].
+    fn parse(header: &'a str) -> Option<Authorization<'a>> {
+        let fields = header.strip_prefix(ALGORITHM)?.strip_prefix(' ')?.split(',');
+        let field = |name| fields.clone().find_map(|field| field.trim().strip_prefix(name));
+        // The credential is split from its end, because a key id may contain slashes.
+        let Some(("aws4_request", "ecs", region, _date, key_id)) =
+            field("Credential=")?.rsplitn(5, '/').collect_tuple()
         else {
             return None;
         };
-        Some(Claim {
-            key_id,
-            region,
-            headers: part("SignedHeaders")?.split(';').collect(),
-            signature: part("Signature")?,
-        })
+        let signed_headers: Vec<_> = field("SignedHeaders=")?.split(';').sorted().dedup().collect();
+        if !MUST_BE_SIGNED.iter().all(|name| signed_headers.contains(name)) {
+            return None;
+        }
+        Some(Authorization { key_id, region, signed_headers, signature: field("Signature=")? })
     }
 }
 
+/// Checks that the request and its body were signed with `keys`, at a time close to `now`.
 pub fn verify(keys: &Credentials, now: SystemTime, request: &Parts, body: &[u8]) -> Result<()> {
     let header = |name| request.headers.get(name).and_then(|value| value.to_str().ok());
-    let unsigned =
-        || Fault::MissingAuthenticationToken.because("the request is not signed; give the client the keys under [ecs]");
-    let claim = Claim::parse(header("authorization").ok_or_else(unsigned)?)
-        .filter(|claim| MUST_BE_SIGNED.iter().all(|name| claim.headers.contains(name)))
-        .ok_or_else(|| Fault::InvalidSignature.because("sign it with SigV4 for ecs, with its host, date and target"))?;
-    if !bool::from(claim.key_id.as_bytes().ct_eq(keys.access_key_id().as_bytes())) {
+    let Some(authorization) = header("authorization") else {
+        let message = "the request is not signed; give the client the keys under [ecs]";
+        return Err(Fault::MissingAuthenticationToken.because(message));
+    };
+    let Some(authorization) = Authorization::parse(authorization) else {
+        return Err(Fault::InvalidSignature.because("sign it with SigV4 for ecs, with its host, date and target"));
+    };
+    if !equal_in_constant_time(authorization.key_id, keys.access_key_id()) {
         return Err(Fault::UnrecognizedClient.because("the access key id is not the one under [ecs]"));
     }
-    let signed_at =
-        header("x-amz-date").and_then(|date| SystemTime::try_from(date.parse::<jiff::Timestamp>().ok()?).ok());
-    let is_fresh = |at: &SystemTime| now.duration_since(*at).unwrap_or_else(|ahead| ahead.duration()) <= SKEW_MAX;
-    let stale = || {
-        Fault::InvalidSignature.because("the signature's time is more than 5 minutes from this host's; set the clocks")
+    let signed_at = header("x-amz-date").and_then(|date| date.parse().ok());
+    let Some(signed_at) = signed_at.filter(|signed_at| is_fresh(*signed_at, now)) else {
+        let message = "the signature's time is more than 5 minutes from this host's; set the clocks";
+        return Err(Fault::InvalidSignature.because(message));
     };
-    let expected = signature(keys, signed_at.filter(is_fresh).ok_or_else(stale)?, &claim, request, body);
-    match expected.is_some_and(|expected| expected.as_bytes().ct_eq(claim.signature.as_bytes()).into()) {
-        true => Ok(()),
-        false => Err(Fault::InvalidSignature.because("the signature does not match; check the secret access key")),
+    if let Some(canonical) = canonical_request(request, &authorization.signed_headers, body) {
+        let expected = signature(keys.secret_access_key(), signed_at, authorization.region, &canonical);
+        if equal_in_constant_time(&expected, authorization.signature) {
+            return Ok(());
+        }
     }
+    Err(Fault::InvalidSignature.because("the signature does not match; check the secret access key"))
 }
 
-fn signature(keys: &Credentials, at: SystemTime, claim: &Claim<'_>, request: &Parts, body: &[u8]) -> Option<String> {
-    let (identity, mut settings) = (keys.clone().into(), SigningSettings::default());
-    settings.excluded_headers = None;
-    let params =
-        SigningParams::builder().identity(&identity).region(claim.region).name("ecs").time(at).settings(settings);
-    let signed = request.headers.iter().filter(|(name, _)| claim.headers.contains(&name.as_str()));
-    let headers =
-        signed.map(|(name, value)| Some((name.as_str(), value.to_str().ok()?))).collect::<Option<Vec<_>>>()?;
-    // The library wants a whole URL, and signs the `Host` header in the place of its authority.
-    let url = format!("http://host{}", request.uri.path_and_query()?);
-    let request =
-        SignableRequest::new(request.method.as_str(), url, headers.into_iter(), SignableBody::Bytes(body)).ok()?;
-    Some(sign(request, &params.build().ok()?.into()).ok()?.signature().to_owned())
+fn equal_in_constant_time(one: &str, other: &str) -> bool {
+    one.as_bytes().ct_eq(other.as_bytes()).into()
+}
+
+fn is_fresh(signed_at: Timestamp, now: SystemTime) -> bool {
+    let Ok(signed_at) = SystemTime::try_from(signed_at) else { return false };
+    now.duration_since(signed_at).unwrap_or_else(|ahead| ahead.duration()) <= SKEW_MAX
+}
+
+/// Builds the text that a signature covers. The result is `None` if a signed header is missing or is not ASCII.
+///
+/// The hash is always that of the real body, even if `x-amz-content-sha256` says that the payload is unsigned.
+fn canonical_request(request: &Parts, signed_headers: &[&str], body: &[u8]) -> Option<String> {
+    // For every service but S3, the path is encoded a second time.
+    let path = request.uri.path().split('/').map(|segment| utf8_percent_encode(segment, &AWS_URI_ENCODE_SET)).join("/");
+    let query = canonical_query(request.uri.query().unwrap_or_default())?;
+    let headers = canonical_headers(&request.headers, signed_headers)?;
+    let names = signed_headers.join(";");
+    Some(format!("{}\n{path}\n{query}\n{headers}\n{names}\n{}", request.method, hex_sha256(body)))
+}
+
+fn canonical_query(query: &str) -> Option<String> {
+    let encode = |text: &str| utf8_percent_encode(text, &AWS_QUERY_ENCODE_SET).to_string();
+    let pairs: Vec<(String, String)> = serde_urlencoded::from_str(query).ok()?;
+    let encoded = pairs.iter().map(|(name, value)| (encode(name), encode(value)));
+    Some(encoded.sorted().map(|(name, value)| format!("{name}={value}")).join("&"))
+}
+
+/// Writes a line for each header. All the values of a repeated header count, and each run of spaces becomes one space.
+fn canonical_headers(headers: &HeaderMap, names: &[&str]) -> Option<String> {
+    let mut lines = String::new();
+    for &name in names {
+        let mut values = Vec::new();
+        for value in headers.get_all(name) {
+            values.push(value.to_str().ok()?.split_ascii_whitespace().join(" "));
+        }
+        if values.is_empty() {
+            return None;
+        }
+        lines += &format!("{name}:{}\n", values.join(","));
+    }
+    Some(lines)
+}
+
+fn signature(secret_key: &str, signed_at: Timestamp, region: &str, canonical_request: &str) -> String {
+    let date = signed_at.strftime("%Y%m%d").to_string();
+    let scope = [date.as_str(), region, "ecs", "aws4_request"];
+    let mut key = format!("AWS4{secret_key}").into_bytes();
+    for part in scope {
+        key = hmac_sha256(&key, part.as_bytes());
+    }
+    let time = signed_at.strftime("%Y%m%dT%H%M%SZ");
+    let string_to_sign =
+        format!("{ALGORITHM}\n{time}\n{}\n{}", scope.join("/"), hex_sha256(canonical_request.as_bytes()));
+    hex_hmac_sha256(&key, string_to_sign.as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    //! botocore 1.45.9 made each signature here, at `SIGNED_AT` and with the keys `dummy-id` and `dummy-secret`.
+
+    use axum::http::{HeaderValue, Method, Request};
+
+    use super::*;
+
+    const SIGNED_AT: &str = "20260102T030405Z";
+    const LIST_TASKS_BODY: &str = r#"{"cluster": "default"}"#;
+
+    fn request(uri: &str, headers: &[(&str, &str)]) -> Parts {
+        let mut request = Request::post(uri).header("host", "127.0.0.1:8900").header("x-amz-date", SIGNED_AT);
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
+        request.body(()).unwrap().into_parts().0
+    }
+
+    /// What boto3 sends for `list_tasks(cluster="default")`.
+    fn list_tasks() -> Parts {
+        let authorization = "AWS4-HMAC-SHA256 Credential=dummy-id/20260102/eu-west-1/ecs/aws4_request, \
+            SignedHeaders=content-type;host;x-amz-date;x-amz-target, \
+            Signature=c4d8bffe6ab0a7417ebf0bb49301dd03a289b162c3261c20ffe32a0bca7cf312";
+        let headers = [
+            ("x-amz-target", "AmazonEC2ContainerServiceV20141113.ListTasks"),
+            ("content-type", "application/x-amz-json-1.1"),
+            ("user-agent", "Boto3/1.45.8"),
+            ("amz-sdk-request", "attempt=1; max=3"),
+            ("authorization", authorization),
+        ];
+        request("/", &headers)
+    }
+
+    /// Verifies a request on a host that has these keys, and whose clock is `skew` seconds ahead of the client's.
+    fn verify_on_host((id, secret): (&str, &str), skew: i64, request: &Parts, body: &str) -> Option<Fault> {
+        let now = Timestamp::from_second(SIGNED_AT.parse::<Timestamp>().unwrap().as_second() + skew).unwrap();
+        let keys = Credentials::new(id, secret, None, None, "test");
+        verify(&keys, SystemTime::try_from(now).unwrap(), request, body.as_bytes()).err().map(|error| error.fault)
+    }
+
+    fn fault(request: &Parts, body: &str) -> Option<Fault> {
+        verify_on_host(("dummy-id", "dummy-secret"), 0, request, body)
+    }
+
+    #[test]
+    fn a_request_from_boto3_is_accepted_within_five_minutes_of_its_time() {
+        let refused = Some(Fault::InvalidSignature);
+        for (skew, expected) in [(0, None), (300, None), (-300, None), (301, refused), (-301, refused)] {
+            let fault = verify_on_host(("dummy-id", "dummy-secret"), skew, &list_tasks(), LIST_TASKS_BODY);
+            assert_eq!(fault, expected, "{skew}");
+        }
+    }
+
+    #[test]
+    fn a_path_a_query_a_token_and_a_repeated_header_are_signed_as_botocore_signs_them() {
+        let authorization = "AWS4-HMAC-SHA256 Credential=dummy-id/20260102/us-east-1/ecs/aws4_request, \
+            SignedHeaders=host;x-amz-date;x-amz-security-token;x-amz-target;x-note, \
+            Signature=13a75bd1cb83a82febed1a7aa43cb2817268f855743280e2be00b32dd1be84e4";
+        let headers = [
+            ("x-amz-target", "AmazonEC2ContainerServiceV20141113.ListClusters"),
+            ("x-note", "two   words"),
+            ("x-note", "again"),
+            ("x-amz-security-token", "dummy-token"),
+            ("authorization", authorization),
+        ];
+        assert_eq!(fault(&request("/my%20ecs/?b=2&a=x%2Fy&a-b=", &headers), "{}"), None);
+    }
+
+    #[test]
+    fn other_keys_are_refused() {
+        let fault = |keys| verify_on_host(keys, 0, &list_tasks(), LIST_TASKS_BODY);
+        assert_eq!(fault(("other-id", "dummy-secret")), Some(Fault::UnrecognizedClient));
+        assert_eq!(fault(("dummy-id", "other-secret")), Some(Fault::InvalidSignature));
+    }
+
+    #[test]
+    fn a_change_to_anything_that_is_signed_is_refused() {
+        let mut changed = Vec::new();
+        for name in ["content-type", "host", "x-amz-date", "x-amz-target"] {
+            // The value is a fresh date, so that `x-amz-date` too is refused for its signature alone.
+            let other = HeaderValue::from_static("20260102T030406Z");
+            let [mut replaced, mut repeated, mut removed] = [list_tasks(), list_tasks(), list_tasks()];
+            replaced.headers.insert(name, other.clone());
+            repeated.headers.append(name, other);
+            removed.headers.remove(name);
+            changed.extend([replaced, repeated, removed]);
+        }
+        let [mut method, mut path, mut query] = [list_tasks(), list_tasks(), list_tasks()];
+        method.method = Method::PUT;
+        path.uri = "/other".parse().unwrap();
+        query.uri = "/?other=1".parse().unwrap();
+        changed.extend([method, path, query]);
+        for request in changed {
+            assert_eq!(fault(&request, LIST_TASKS_BODY), Some(Fault::InvalidSignature), "{request:?}");
+        }
+        assert_eq!(fault(&list_tasks(), r#"{"cluster": "other"}"#), Some(Fault::InvalidSignature));
+    }
+
+    #[test]
+    fn a_missing_or_altered_authorization_is_refused() {
+        let mut request = list_tasks();
+        let valid = request.headers.remove("authorization").unwrap().to_str().unwrap().to_owned();
+        assert_eq!(fault(&request, LIST_TASKS_BODY), Some(Fault::MissingAuthenticationToken));
+        let altered = [
+            valid.replace("eu-west-1", "us-east-1"),
+            valid.replace("/ecs/", "/s3/"),
+            valid.replace("SHA256", "SHA1"),
+            valid.replace("content-type;", ""),
+            valid.replace("content-type;", "content type;"),
+            valid[..valid.len() - 1].to_owned(),
+            valid[..valid.len() - 64].to_owned(),
+        ];
+        for authorization in altered {
+            request.headers.insert("authorization", authorization.parse().unwrap());
+            assert_eq!(fault(&request, LIST_TASKS_BODY), Some(Fault::InvalidSignature), "{authorization}");
+        }
+    }
+
+    #[test]
+    fn a_valid_signature_that_leaves_out_the_target_or_the_body_is_refused() {
+        let without_target = "AWS4-HMAC-SHA256 Credential=dummy-id/20260102/us-east-1/ecs/aws4_request, \
+            SignedHeaders=host;x-amz-date, \
+            Signature=6c0d37271ed1bc723a65d38b298899238800289cef23a6d0ac7c39022bf317f4";
+        let headers = [("x-amz-target", "T"), ("authorization", without_target)];
+        assert_eq!(fault(&request("/", &headers), "{}"), Some(Fault::InvalidSignature));
+
+        let without_body = "AWS4-HMAC-SHA256 Credential=dummy-id/20260102/us-east-1/ecs/aws4_request, \
+            SignedHeaders=host;x-amz-content-sha256;x-amz-date;x-amz-target, \
+            Signature=1b4849d828711c41221be57d3d52bcbbaef1545539c479fe4c95b888539bde00";
+        let headers =
+            [("x-amz-target", "T"), ("x-amz-content-sha256", "UNSIGNED-PAYLOAD"), ("authorization", without_body)];
+        assert_eq!(fault(&request("/", &headers), "{}"), Some(Fault::InvalidSignature));
+    }
 }
