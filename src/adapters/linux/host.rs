@@ -1,4 +1,4 @@
-//! The host port on a real machine.
+//! Implements the host port on Linux.
 
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
@@ -9,17 +9,18 @@ use std::{env, fs, io, thread};
 use async_trait::async_trait;
 use tokio::net::TcpStream;
 
-use super::{devices, mounts};
+use super::{devices, files, mounts};
 use crate::model::{BootId, Capacity, RunId};
 use crate::ports::csi::Layout;
 use crate::ports::host::{Host, Mount};
 use crate::spec::{Config, Cpu, Device, Driver, Memory, Role};
 
-/// A port on this host answers at once, if at all.
+/// The timeout is short, because a port on this host answers at once or not at all.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-/// A network file system can hang.
+/// A `stat` needs a timeout, because a network file system can hang.
 const STAT_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The host that the agent runs on.
 pub struct Linux {
     boot: BootId,
     capacity: Capacity,
@@ -27,7 +28,8 @@ pub struct Linux {
 }
 
 impl Linux {
-    /// A path that is missing or does not answer is taken for data: Docker makes a folder where there is nothing.
+    /// Implements [`Host::is_special`]. A path that is missing counts as data, because Docker creates a directory there.
+    /// So does a path that does not respond.
     pub async fn is_special_file(path: &Path) -> bool {
         if ["/dev", "/proc", "/sys"].iter().any(|root| path.starts_with(root)) && !path.starts_with("/dev/shm") {
             return true;
@@ -36,9 +38,10 @@ impl Linux {
         matches!(found, Ok(Ok(file)) if !file.is_dir() && !file.is_file())
     }
 
+    /// Reads the boot id and measures the CPU and memory, unless `config` sets them.
     pub fn inspect(config: &Config, state_dir: &Path) -> io::Result<Linux> {
         let boot = match env::var("LONGSHORE_TEST_BOOT_ID") {
-            Ok(imitated) if cfg!(feature = "sim") => imitated,
+            Ok(simulated) if cfg!(feature = "sim") => simulated,
             _ => fs::read_to_string("/proc/sys/kernel/random/boot_id")?,
         };
         let cores = u32::try_from(thread::available_parallelism()?.get()).unwrap_or(u32::MAX);
@@ -80,13 +83,13 @@ impl Host for Linux {
     }
 
     fn prepare_driver(&self, run: &RunId, driver: &Driver) -> io::Result<()> {
-        // The driver may run as any user. The folder above keeps the host's users out.
+        // The driver may run as any user. The state directory's own mode keeps the host's other users out.
         fs::create_dir_all(self.layout.socket_dir(run))?;
         fs::set_permissions(self.layout.socket_dir(run), fs::Permissions::from_mode(0o777))?;
         if !driver.role.serves(Role::Node) {
             return Ok(());
         }
-        mounts::share(&self.layout.mounts()).map_err(|error| {
+        mounts::make_shared_root(&self.layout.mounts()).map_err(|error| {
             io::Error::other(format!(
                 "cannot prepare its mount root ({error}); CSI drivers need an agent that runs as root"
             ))
@@ -95,14 +98,16 @@ impl Host for Linux {
     }
 
     fn clear_driver(&self, run: &RunId) {
-        let folder = self.layout.socket_dir(run);
-        // A folder that the driver has made in it stays, and so then does this one.
-        fs::read_dir(&folder).into_iter().flatten().flatten().for_each(|entry| drop(fs::remove_file(entry.path())));
-        let _ = fs::remove_dir(folder);
+        let dir = self.layout.socket_dir(run);
+        // The removal is not recursive. If the driver has created a subdirectory, both directories stay.
+        for entry in files::entries(&dir) {
+            let _ = fs::remove_file(entry.path());
+        }
+        let _ = fs::remove_dir(dir);
     }
 
     fn release_mount_root(&self) -> io::Result<()> {
-        mounts::unshare(&self.layout.mounts())
+        mounts::unmount_root(&self.layout.mounts())
     }
 
     fn make_folder(&self, path: &Path) -> io::Result<()> {
@@ -110,11 +115,11 @@ impl Host for Linux {
     }
 
     async fn examine(&self, path: &Path) -> Mount {
-        mounts::examine(path).await
+        mounts::check(path).await
     }
 
     fn clear(&self, path: &Path) -> io::Result<()> {
-        mounts::clear(path, &self.layout.mounts())
+        mounts::remove_mount_point(path, &self.layout.mounts())
     }
 
     fn find_device(&self, device: &Device) -> Option<String> {

@@ -3,18 +3,21 @@
 mod cgroups;
 mod cni;
 mod devices;
+mod files;
 pub mod gpus;
 mod host;
-mod links;
 mod mounts;
+mod netlink;
 pub mod oom_kills;
 mod sandbox;
 mod state_dir;
 pub mod systemd;
+
 pub use self::cgroups::Hierarchy;
 pub use self::cni::{NetworkList, Plugins};
+pub use self::files::ignore_not_found;
 pub use self::host::Linux;
-pub use self::links::own_address_in;
 pub use self::mounts::is_mounted;
+pub use self::netlink::own_address_in;
 pub use self::sandbox::LinuxSandbox;
 pub use self::state_dir::{StateDir, StateDirError};

@@ -1,4 +1,4 @@
-//! The mount table, and the few things that the agent itself does to mounts and their folders.
+//! Reads the mount table, and manages the mount root and the mount points of CSI volumes.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -7,39 +7,49 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+use rustix::io::Errno;
 use rustix::mount::{MountPropagationFlags, UnmountFlags};
 
 use crate::ports::host::Mount;
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+const STATFS_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// One line of `/proc/PID/mountinfo`.
 #[derive(Default)]
 struct Entry {
     id: u64,
     parent: u64,
     device: Vec<u8>,
-    /// What is mounted, as a path within its file system.
+    /// The directory or file that is mounted, as a path within its file system.
     root: PathBuf,
+    /// The mount point.
     path: PathBuf,
 }
 
-/// Unlike `stat`, reading this cannot hang on a dead server, and it shows a bind within one file system.
-fn table() -> io::Result<Vec<Entry>> {
-    table_of("self")
-}
-
-fn table_of(process: &str) -> io::Result<Vec<Entry>> {
-    let entry = |line: &[u8]| {
+impl Entry {
+    fn parse(line: &[u8]) -> Option<Entry> {
         let fields: Vec<_> = line.split(|byte| *byte == b' ').collect();
-        let number = |index: usize| str::from_utf8(fields.get(index)?).ok()?.parse().ok();
-        let (device, root, path) = (fields.get(2)?.to_vec(), unescaped(fields.get(3)?), unescaped(fields.get(4)?));
-        Some(Entry { id: number(0)?, parent: number(1)?, device, root, path })
-    };
-    Ok(fs::read(format!("/proc/{process}/mountinfo"))?.split(|byte| *byte == b'\n').filter_map(entry).collect())
+        let [id, parent, device, root, path, ..] = fields[..] else { return None };
+        let number = |field| str::from_utf8(field).ok()?.parse().ok();
+        Some(Entry {
+            id: number(id)?,
+            parent: number(parent)?,
+            device: device.to_vec(),
+            root: unescape(root),
+            path: unescape(path),
+        })
+    }
 }
 
-/// The kernel writes a space as `\040`, and likewise a tab, a newline and a backslash.
-fn unescaped(field: &[u8]) -> PathBuf {
+/// Reads the mount table of `process`, which is a pid or `self`. Unlike `stat`, this cannot hang on a dead file server,
+/// and it shows a bind mount within one file system.
+fn read_table(process: &str) -> io::Result<Vec<Entry>> {
+    let mountinfo = fs::read(format!("/proc/{process}/mountinfo"))?;
+    Ok(mountinfo.split(|byte| *byte == b'\n').filter_map(Entry::parse).collect())
+}
+
+/// Decodes octal escapes. The kernel writes a space as `\040`, and likewise a tab, a newline and a backslash.
+fn unescape(field: &[u8]) -> PathBuf {
     let mut parts = field.split(|byte| *byte == b'\\');
     let mut path = parts.next().unwrap_or_default().to_vec();
     for (octal, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
@@ -49,80 +59,94 @@ fn unescaped(field: &[u8]) -> PathBuf {
     OsString::from_vec(path).into()
 }
 
-/// Whether the path leads to a mount. One that is listed may be hidden by a later mount on a folder above it.
-fn leads_to_mount(table: &[Entry], path: &Path) -> bool {
-    let on_the_way = |entry: &&Entry| path.starts_with(&entry.path);
-    let root = table.iter().find(|entry| {
-        entry.path == Path::new("/") && !table.iter().any(|other| other.id == entry.parent && other.id != entry.id)
-    });
-    let next = |at: &&Entry| {
-        let children = table.iter().filter(on_the_way).filter(|child| child.parent == at.id && child.id != at.id);
-        children.min_by_key(|child| child.path.as_os_str().len())
+/// Whether a lookup of `path` ends at a mount point. A mount can be in the table and yet be hidden by a later mount on
+/// a directory above it, so this descends the tree of mounts as the kernel does.
+fn is_visible_mount(table: &[Entry], path: &Path) -> bool {
+    let has_parent = |entry: &Entry| table.iter().any(|other| other.id == entry.parent && other.id != entry.id);
+    let Some(mut current) = table.iter().find(|entry| entry.path == Path::new("/") && !has_parent(entry)) else {
+        return false;
     };
-    std::iter::successors(root, next).last().is_some_and(|last| last.path == path)
+    loop {
+        let children = table.iter().filter(|child| child.parent == current.id && child.id != current.id);
+        let on_path = children.filter(|child| path.starts_with(&child.path));
+        match on_path.min_by_key(|child| child.path.as_os_str().len()) {
+            Some(child) => current = child,
+            None => return current.path == path,
+        }
+    }
 }
 
+/// Whether `path`, which must have no symbolic links in it, is a mount point.
 pub fn is_mounted(path: &Path) -> io::Result<bool> {
-    Ok(leads_to_mount(&table()?, path))
+    Ok(is_visible_mount(&read_table("self")?, path))
 }
 
-/// The agent's own path to the file that is bound at `path` for another process.
-pub fn source(pid: u32, path: &Path) -> io::Result<PathBuf> {
+/// Finds the file that is bind-mounted at `path` for the process `pid`, and returns the agent's own path to it.
+pub fn bind_source(pid: u32, path: &Path) -> io::Result<PathBuf> {
     let identity = |path: &Path| fs::metadata(path).map(|file| (file.dev(), file.ino()));
-    let bound = identity(Path::new(&format!("/proc/{pid}/root{}", path.display())))?;
-    let status_unknown = || io::Error::other("the agent does not see Docker's own file");
-    let bind = table_of(&pid.to_string())?.into_iter().rfind(|entry| entry.path == path).ok_or_else(status_unknown)?;
-    let own = table()?.into_iter().filter(|own| own.device == bind.device);
-    let mut ways = own.filter_map(|own| Some(own.path.join(bind.root.strip_prefix(&own.root).ok()?)));
-    ways.find(|way| identity(way).is_ok_and(|found| found == bound)).ok_or_else(status_unknown)
+    let wanted = identity(Path::new(&format!("/proc/{pid}/root{}", path.display())))?;
+    let not_found = || io::Error::other("the agent does not see Docker's own file");
+    let bind = read_table(&pid.to_string())?.into_iter().rfind(|entry| entry.path == path).ok_or_else(not_found)?;
+    for mount in read_table("self")? {
+        if mount.device == bind.device
+            && let Ok(relative) = bind.root.strip_prefix(&mount.root)
+            && identity(&mount.path.join(relative)).is_ok_and(|found| found == wanted)
+        {
+            return Ok(mount.path.join(relative));
+        }
+    }
+    Err(not_found())
 }
 
-pub async fn examine(path: &Path) -> Mount {
+/// Checks whether `path` is mounted and its file system responds.
+pub async fn check(path: &Path) -> Mount {
     match is_mounted(path) {
         Ok(true) => {}
         Ok(false) => return Mount::Absent,
         Err(_) => return Mount::Silent,
     }
-    // The kernel may answer a `stat` from its cache, and passes this one on.
+    // The kernel may answer a `stat` from its cache, but it passes a `statfs` on to the file system.
     let path = path.to_owned();
-    match tokio::time::timeout(ANSWER_TIMEOUT, tokio::task::spawn_blocking(move || rustix::fs::statfs(&path))).await {
-        // A FUSE mount may be closed to all but its owner, and has then answered too.
-        Ok(Ok(Ok(_) | Err(rustix::io::Errno::ACCESS))) => Mount::Answers,
-        Ok(Ok(Err(_))) => Mount::Dead,
-        _ => Mount::Silent,
+    let statfs = tokio::task::spawn_blocking(move || rustix::fs::statfs(&path));
+    let Ok(Ok(result)) = tokio::time::timeout(STATFS_TIMEOUT, statfs).await else { return Mount::Silent };
+    match result {
+        // A working FUSE mount may deny access to everyone but its owner.
+        Ok(_) | Err(Errno::ACCESS) => Mount::Answers,
+        Err(_) => Mount::Dead,
     }
 }
 
-/// Makes `root` a shared mount, so that what a driver mounts under it shows on the host. A second bind would hide every
-/// mount that is there.
-pub fn share(root: &Path) -> io::Result<()> {
+/// Makes `root` a shared mount, so that what a driver mounts under it propagates to the host.
+pub fn make_shared_root(root: &Path) -> io::Result<()> {
     fs::create_dir_all(root)?;
+    // A second bind mount would hide every mount under the first.
     if !is_mounted(root)? {
         rustix::mount::mount_bind(root, root)?;
-        // In a peer group with its parent, each mount under it would appear twice.
+        // If the root stayed in its parent's peer group, each mount under it would appear twice.
         rustix::mount::mount_change(root, MountPropagationFlags::PRIVATE)?;
     }
     Ok(rustix::mount::mount_change(root, MountPropagationFlags::SHARED | MountPropagationFlags::REC)?)
 }
 
-/// The kernel refuses while anything is mounted under it.
-pub fn unshare(root: &Path) -> io::Result<()> {
-    if is_mounted(root)? { Ok(rustix::mount::unmount(root, UnmountFlags::NOFOLLOW)?) } else { Ok(()) }
+/// Undoes [`make_shared_root`]. The kernel refuses while anything is mounted under `root`.
+pub fn unmount_root(root: &Path) -> io::Result<()> {
+    if is_mounted(root)? {
+        rustix::mount::unmount(root, UnmountFlags::NOFOLLOW)?;
+    }
+    Ok(())
 }
 
-/// Removes a staging folder or a target, and the folders around it up to `root`, as far as they are empty. Nothing here
-/// is recursive, so no mistake can reach a volume's data.
-pub fn clear(path: &Path, root: &Path) -> io::Result<()> {
-    if let Some(entry) = table()?.into_iter().find(|entry| entry.path.starts_with(path)) {
-        return Err(io::Error::other(format!(
-            "its driver says that it is done, but {:?} is still mounted",
-            entry.path
-        )));
+/// Removes a staging path or a target path, and its empty parents below the plugin's directory in `root`. No removal is
+/// recursive, so a mistake cannot delete a volume's data.
+pub fn remove_mount_point(path: &Path, root: &Path) -> io::Result<()> {
+    if let Some(entry) = read_table("self")?.into_iter().find(|entry| entry.path.starts_with(path)) {
+        let message = format!("its driver says that it is done, but {:?} is still mounted", entry.path);
+        return Err(io::Error::other(message));
     }
-    // A driver may have removed them, or left files of its own.
-    path.ancestors()
-        .take_while(|folder| folder.parent() != Some(root) && *folder != root)
-        .for_each(|folder| drop(fs::remove_dir(folder)));
+    for dir in path.ancestors().take_while(|dir| dir.parent() != Some(root) && *dir != root) {
+        // A driver may have removed the directory already, or have left its own files in it.
+        let _ = fs::remove_dir(dir);
+    }
     Ok(())
 }
 
@@ -132,11 +156,11 @@ mod tests {
 
     #[test]
     fn a_mount_that_is_listed_but_hidden_does_not_count() {
-        let entry = |id, parent, path: &str| Entry { id, parent, path: unescaped(path.as_bytes()), ..Entry::default() };
+        let entry = |id, parent, path: &str| Entry { id, parent, path: unescape(path.as_bytes()), ..Entry::default() };
         let mut table = vec![entry(1, 0, "/"), entry(2, 1, r"/my\040state"), entry(3, 2, r"/my\040state/a/target")];
         let target = Path::new("/my state/a/target");
-        assert!(leads_to_mount(&table, target) && !leads_to_mount(&table, Path::new("/my state/a")));
+        assert!(is_visible_mount(&table, target) && !is_visible_mount(&table, Path::new("/my state/a")));
         table.push(entry(4, 2, r"/my\040state"));
-        assert!(!leads_to_mount(&table, target));
+        assert!(!is_visible_mount(&table, target));
     }
 }

@@ -1,8 +1,8 @@
 //! Finds the kernel's record of an OOM kill.
 //!
-//! Docker learns of such a kill by watching the container's cgroup. It misses one that comes before the watch has begun,
-//! or just before the cgroup is removed, and then shows a plain exit with 137. The kernel's log names the cgroup of the
-//! process that was killed, outlasts that cgroup, and is the same for both hierarchies.
+//! Docker detects an OOM kill by watching the container's cgroup. It misses a kill that happens before the watch starts
+//! or just before the cgroup is removed, and then reports only exit code 137. The kernel's log names the victim's cgroup,
+//! outlives that cgroup, and has the same format for cgroup v1 and v2.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -13,26 +13,28 @@ use rustix::fs::{Mode, OFlags};
 use crate::base::clock::Moment;
 use crate::model::RuntimeId;
 
-/// Whether the kernel has killed a process of this container since `since`. A log that cannot be read has no record.
+/// Whether the kernel has killed a process of this container since `since`. If the log cannot be read, the answer is no.
 pub async fn is_logged(container: RuntimeId, since: Moment) -> bool {
     let search = move || {
-        // Each read gives one record, and fails after the last.
-        let log = rustix::fs::open("/dev/kmsg", OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
-        let records = log.into_iter().flat_map(|log| BufReader::new(File::from(log)).lines().map_while(Result::ok));
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let Ok(log) = rustix::fs::open("/dev/kmsg", flags, Mode::empty()) else { return false };
+        // Each read returns one record, and the read after the last record fails.
+        let records = BufReader::new(File::from(log)).lines().map_while(Result::ok);
         has_kill(records, container.as_str(), since)
     };
     tokio::task::spawn_blocking(search).await.unwrap_or(false)
 }
 
 fn has_kill(mut records: impl Iterator<Item = String>, container: &str, since: Moment) -> bool {
-    records.any(|record| kill(&record).is_some_and(|(at, cgroup)| at >= since && cgroup.contains(container)))
+    records.any(|record| parse_kill(&record).is_some_and(|(at, cgroup)| at >= since && cgroup.contains(container)))
 }
 
-/// The time and the victim's cgroup, if the record is of an OOM kill. A record is `PRIORITY,NUMBER,MICROSECONDS,…;TEXT`.
-fn kill(record: &str) -> Option<(Moment, &str)> {
+/// Returns the time and the victim's cgroup, if `record` reports an OOM kill. A record has the form
+/// `PRIORITY,NUMBER,MICROSECONDS,…;TEXT`.
+fn parse_kill(record: &str) -> Option<(Moment, &str)> {
     let (head, text) = record.split_once(';')?;
     let micros = head.split(',').nth(2)?.parse().ok()?;
-    // The name of the process comes later, and can be any text.
+    // Only the first match counts, because the process's name comes later and can contain any text.
     let cgroup = text.strip_prefix("oom-kill:")?.split(',').find_map(|field| field.strip_prefix("task_memcg="))?;
     Some((Moment::default() + Duration::from_micros(micros), cgroup))
 }

@@ -1,4 +1,4 @@
-//! Gives a run its cgroup and its network attachments on Linux.
+//! Implements the sandbox port with cgroups and CNI.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -10,11 +10,12 @@ use async_trait::async_trait;
 
 use super::cgroups::Cgroups;
 use super::cni::{Attachments, NetworkList, Plugins};
-use super::links;
+use super::netlink;
 use crate::model::{Assignment, HostCapabilities, HostId, RunId};
 use crate::ports::sandbox::{CgroupDriver, Holder, Sandbox};
 use crate::spec::Mac;
 
+/// Creates and removes the cgroups and network attachments of runs.
 pub struct LinuxSandbox {
     capabilities: Arc<HostCapabilities>,
     cgroups: Cgroups,
@@ -22,6 +23,7 @@ pub struct LinuxSandbox {
 }
 
 impl LinuxSandbox {
+    /// `network` is the CNI network for `awsvpc` tasks, if one is configured.
     pub fn new(
         host: &HostId,
         state_dir: &Path,
@@ -33,9 +35,9 @@ impl LinuxSandbox {
         LinuxSandbox { capabilities: Arc::new(capabilities), cgroups: Cgroups::new(host), attachments }
     }
 
-    /// Makes sure that systemd leaves the tasks which an earlier release has started to the drain of a shutdown.
+    /// Keeps systemd from stopping the tasks of release 0.1.0 at shutdown, so that the drain can stop them in order.
     pub async fn adopt_slices(&self) -> io::Result<()> {
-        self.cgroups.slices.leave_to_the_drain().await
+        self.cgroups.slices.exempt_transient_from_shutdown().await
     }
 }
 
@@ -46,29 +48,24 @@ impl Sandbox for LinuxSandbox {
     }
 
     async fn confine(&self, assignment: &Assignment, driver: CgroupDriver) -> io::Result<String> {
-        self.cgroups.make(assignment, driver).await
+        self.cgroups.create(assignment, driver).await.map_err(io::Error::other)
     }
 
     async fn await_interface(&self, mac: Mac) -> io::Result<()> {
-        links::appearance(mac).await
+        netlink::wait_for_interface(mac).await
     }
 
-    async fn attach(&self, assignment: &Assignment, holder: &Holder) -> io::Result<Option<IpAddr>> {
-        self.attachments.attach(assignment, holder).await
+    async fn attach(&self, assignment: &Assignment, pause: &Holder) -> io::Result<Option<IpAddr>> {
+        self.attachments.attach(assignment, pause).await.map_err(io::Error::other)
     }
 
     async fn release(&self, run: &RunId) -> io::Result<()> {
         let (network, cgroup) = futures::join!(self.attachments.detach(run), self.cgroups.remove(run));
-        network.and(cgroup)
+        network.map_err(io::Error::other)?;
+        cgroup.map_err(io::Error::other)
     }
 
     fn holders(&self) -> BTreeSet<RunId> {
         self.cgroups.runs().into_iter().chain(self.attachments.runs()).collect()
     }
-}
-
-/// The runs that have a file in `dir`, named with these around the run's id.
-pub(super) fn runs_in(dir: &Path, prefix: &str, suffix: &str) -> Vec<RunId> {
-    let names = std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.file_name());
-    names.filter_map(|name| RunId::from_flat(name.to_str()?.strip_prefix(prefix)?.strip_suffix(suffix)?)).collect()
 }

@@ -8,17 +8,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, thread};
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use tokio::net::{UnixListener, UnixStream};
 
+use super::files::ignore_not_found;
 use crate::model::HostId;
 
 const LOCK: &str = "agent.lock";
 const HOST_ID: &str = "host-id";
 const STORE: &str = "store.redb";
 const SOCKET: &str = "api.sock";
-/// An agent that was killed a moment ago holds its lock until the kernel has cleared it away.
-const LOCK_TRIES: u32 = 50;
-const LOCK_PAUSE: Duration = Duration::from_millis(10);
+/// An agent that has just been killed keeps its lock until the kernel has closed its files, so locking is retried.
+const LOCK_BACKOFF: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(10)).with_max_times(50);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateDirError {
@@ -28,17 +29,15 @@ pub enum StateDirError {
     Unusable(PathBuf, #[source] io::Error),
 }
 
+/// The absolute path of a state directory, which may not exist yet.
 #[derive(Clone, Debug)]
 pub struct StateDir(PathBuf);
 
 impl StateDir {
-    /// The one that the user chose, or else the usual one for this user.
+    /// Uses the directory that the user chose, or else the default for the current user.
     pub fn new(chosen: Option<PathBuf>) -> StateDir {
-        let absolute = |variable| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-        let own = || absolute("XDG_STATE_HOME").or_else(|| Some(env::home_dir()?.join(".local/state")));
-        let base = if rustix::process::geteuid().is_root() { None } else { own() };
-        let path = chosen.unwrap_or_else(|| base.unwrap_or_else(|| "/var/lib".into()).join("longshore"));
-        // One spelling for each directory, because containers are labelled with it.
+        let path = chosen.unwrap_or_else(|| default_parent().join("longshore"));
+        // The path is normalized, because containers are labelled with it and labels are compared as text.
         StateDir(std::path::absolute(&path).unwrap_or(path).components().collect())
     }
 
@@ -46,43 +45,47 @@ impl StateDir {
         &self.0
     }
 
-    /// Whether it is the host's own, which the files in `/etc/longshore` and the systemd units are about.
+    /// Whether this is the system-wide directory, to which the files in `/etc/longshore` and the systemd units apply.
     pub fn is_system(&self) -> bool {
         self.0 == Path::new("/var/lib/longshore")
     }
 
+    /// The path of the store's file.
     pub fn store(&self) -> PathBuf {
         self.0.join(STORE)
     }
 
+    /// Wraps an I/O error in one that names this directory.
     pub fn unusable(&self, error: io::Error) -> StateDirError {
         StateDirError::Unusable(self.0.clone(), error)
     }
 
-    /// Makes the directory if need be, and claims it for as long as the returned file is open.
+    /// Creates the directory if necessary, and locks it for as long as the returned file is open.
     pub fn lock(&self) -> Result<File, StateDirError> {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
-        let lock = made.and_then(|()| File::create(self.0.join(LOCK))).map_err(|error| self.unusable(error))?;
-        for _ in 0..LOCK_TRIES {
-            match lock.try_lock() {
-                Ok(()) => return Ok(lock),
-                Err(TryLockError::WouldBlock) => thread::sleep(LOCK_PAUSE),
-                Err(TryLockError::Error(error)) => return Err(self.unusable(error)),
-            }
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.0).map_err(|error| self.unusable(error))?;
+        let lock = File::create(self.0.join(LOCK)).map_err(|error| self.unusable(error))?;
+        let is_held = |error: &TryLockError| matches!(error, TryLockError::WouldBlock);
+        let outcome = (|| lock.try_lock()).retry(LOCK_BACKOFF).sleep(thread::sleep).when(is_held).call();
+        match outcome {
+            Ok(()) => Ok(lock),
+            Err(TryLockError::WouldBlock) => Err(StateDirError::InUse(self.0.clone())),
+            Err(TryLockError::Error(error)) => Err(self.unusable(error)),
         }
-        Err(StateDirError::InUse(self.0.clone()))
     }
 
+    /// Takes the lock if its file exists and no agent holds it. This neither waits nor creates anything.
     pub fn lock_if_free(&self) -> Option<File> {
-        File::open(self.0.join(LOCK)).ok().filter(|lock| lock.try_lock().is_ok())
+        let lock = File::open(self.0.join(LOCK)).ok()?;
+        lock.try_lock().ok()?;
+        Some(lock)
     }
 
-    /// Whether it is certain that no agent has ever been started on it.
+    /// Whether it is certain that no agent has ever been started on this directory.
     pub fn is_unused(&self) -> bool {
         [LOCK, HOST_ID, STORE].iter().all(|name| matches!(self.0.join(name).try_exists(), Ok(false)))
     }
 
-    /// `None` if its file is missing or garbled.
+    /// Reads the host id. The result is `None` if the file is missing or invalid.
     pub fn host_id(&self) -> io::Result<Option<HostId>> {
         match fs::read(self.0.join(HOST_ID)) {
             Ok(bytes) => Ok(HostId::parse(String::from_utf8_lossy(&bytes).trim())),
@@ -95,41 +98,43 @@ impl StateDir {
         self.save(HOST_ID, &format!("{id}\n"))
     }
 
-    /// A small file, whole or not at all.
+    /// Writes a small file atomically.
     pub fn save(&self, name: &str, content: &str) -> io::Result<()> {
-        self.put(name, |draft| {
-            let mut file = File::create(draft)?;
+        self.replace_atomically(name, |temporary| {
+            let mut file = File::create(temporary)?;
             file.write_all(content.as_bytes())?;
             file.sync_all()
         })
     }
 
-    /// Has `make` write a new store under another name, so that a kill leaves either a whole one or none.
+    /// Installs the new store that `make` writes. `make` gets a temporary path, so a crash never leaves a partial store.
     pub fn save_store(&self, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-        self.put(STORE, make)
+        self.replace_atomically(STORE, make)
     }
 
-    fn put(&self, name: &str, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-        let draft = self.0.join(format!("{name}.new"));
-        remove_if_there(&draft)?;
-        make(&draft)?;
-        fs::rename(draft, self.0.join(name))?;
+    fn replace_atomically(&self, name: &str, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+        let temporary = self.0.join(format!("{name}.new"));
+        ignore_not_found(fs::remove_file(&temporary))?;
+        make(&temporary)?;
+        fs::rename(temporary, self.0.join(name))?;
         File::open(&self.0)?.sync_all()
     }
 
-    /// Only for the holder of the lock: it replaces the socket that an earlier agent left.
+    /// Listens on the API socket. The caller must hold the lock, because this replaces an earlier agent's socket.
     pub fn listen(&self) -> io::Result<UnixListener> {
-        let (_open, socket) = self.socket()?;
-        remove_if_there(&socket)?;
+        let (_directory, socket) = self.socket()?;
+        ignore_not_found(fs::remove_file(&socket))?;
         UnixListener::bind(socket)
     }
 
+    /// Connects to the API socket.
     pub async fn connect(&self) -> io::Result<UnixStream> {
-        let (_open, socket) = self.socket()?;
+        let (_directory, socket) = self.socket()?;
         UnixStream::connect(socket).await
     }
 
-    /// A socket's path may have only 108 bytes, so it is reached through a descriptor of its directory.
+    /// Returns a path to the socket through a descriptor of its directory, because a socket's path is limited to 108
+    /// bytes. The path is valid while the returned file is open.
     fn socket(&self) -> io::Result<(File, PathBuf)> {
         let directory = File::open(&self.0)?;
         let path = format!("/proc/self/fd/{}/{SOCKET}", directory.as_raw_fd());
@@ -137,6 +142,34 @@ impl StateDir {
     }
 }
 
-fn remove_if_there(path: &Path) -> io::Result<()> {
-    fs::remove_file(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+/// The directory that contains the default state directory: the XDG state directory, or `/var/lib` for root.
+fn default_parent() -> PathBuf {
+    if !rustix::process::geteuid().is_root() {
+        if let Some(path) = env::var_os("XDG_STATE_HOME").map(PathBuf::from)
+            && path.is_absolute()
+        {
+            return path;
+        }
+        if let Some(home) = env::home_dir() {
+            return home.join(".local/state");
+        }
+    }
+    PathBuf::from("/var/lib")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_one_agent_at_a_time_can_lock_a_directory() {
+        let parent = tempfile::tempdir().unwrap();
+        let dir = StateDir::new(Some(parent.path().join("state")));
+        assert!(dir.is_unused());
+        let lock = dir.lock().unwrap();
+        assert!(matches!(dir.lock(), Err(StateDirError::InUse(_))));
+        assert!(dir.lock_if_free().is_none());
+        lock.unlock().unwrap();
+        assert!(dir.lock().is_ok());
+    }
 }

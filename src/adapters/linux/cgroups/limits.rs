@@ -1,87 +1,121 @@
-//! A task's limits, in the terms of each cgroup hierarchy and of systemd.
+//! Translates a task's CPU and memory limits for cgroup v1, cgroup v2 and systemd.
 
-use super::Hierarchy;
+use super::hierarchy::Hierarchy;
 use crate::spec::{Cpu, Resources, TaskDefinition};
 
+/// The period of the CPU quota.
 const PERIOD_US: u64 = 100_000;
-/// The weight of a task that reserves one core. It is that of a systemd service, and equals 1,024 shares.
+/// The weight of a task that reserves one core. It equals 1,024 shares, and is the default weight of a systemd service.
 const CORE_WEIGHT: u64 = 100;
 
+/// A task's limits. A field is `None` if the task does not set it.
 pub struct Limits {
-    /// In each period.
+    /// The CPU time that the task may use in each period.
     quota_us: Option<u64>,
-    /// `None` if the task reserves no CPU.
+    /// The task's CPU reservation, in shares.
     shares: Option<u64>,
     memory_bytes: Option<i64>,
-    /// Beyond `memory_bytes`. Swap would otherwise let a task hold any amount.
+    /// The swap that the task may use in addition to `memory_bytes`. It is set whenever that is, because unlimited swap
+    /// would let a task use any amount of memory.
     swap_bytes: Option<i64>,
 }
 
-/// One file of a cgroup.
+/// A value for one file of a cgroup.
 pub struct Setting {
-    /// The folder of its hierarchy, which is empty for v2.
+    /// The directory of the file's hierarchy, which is empty for cgroup v2.
     pub controller: &'static str,
     pub file: &'static str,
     pub value: String,
-    /// A kernel can lack the file: it may not account for swap, or do what the file asks for anyway.
+    /// Whether a kernel may lack the file, because it does not account for swap or always behaves as the value asks.
     pub is_optional: bool,
+}
+
+impl Setting {
+    fn required(controller: &'static str, file: &'static str, value: impl ToString) -> Setting {
+        Setting { controller, file, value: value.to_string(), is_optional: false }
+    }
+
+    fn optional(controller: &'static str, file: &'static str, value: impl ToString) -> Setting {
+        Setting { controller, file, value: value.to_string(), is_optional: true }
+    }
 }
 
 impl Limits {
     pub fn of(task: &TaskDefinition) -> Limits {
+        let reserved_cpu = u64::from(Resources::of(task).cpu.0);
         let swap = task.containers.iter().filter_map(|container| container.linux.max_swap);
         Limits {
             quota_us: task.cpu.map(|cpu| (u64::from(cpu.0) * PERIOD_US / u64::from(Cpu::CORE.0)).max(1_000)),
-            shares: Some(u64::from(Resources::of(task).cpu.0)).filter(|cpu| *cpu > 0).map(|cpu| cpu.clamp(2, 262_144)),
+            shares: if reserved_cpu > 0 { Some(reserved_cpu.clamp(2, 262_144)) } else { None },
             memory_bytes: task.memory.map(|memory| memory.bytes()),
-            swap_bytes: task.memory.map(|_| swap.map(|swap| swap.bytes()).sum()),
+            swap_bytes: if task.memory.is_some() { Some(swap.map(|swap| swap.bytes()).sum()) } else { None },
         }
     }
 
-    /// In proportion to the shares, so that twice the `cpu` gets twice the time.
+    /// The CPU weight. It is proportional to the shares, so that a task with twice the `cpu` gets twice the time.
     fn weight(&self) -> Option<u64> {
         Some((self.shares? * CORE_WEIGHT / u64::from(Cpu::CORE.0)).clamp(1, 10_000))
     }
 
-    /// In the order in which they must be written. A task that reserves no CPU keeps the kernel's default weight, which
-    /// is that of the cgroup that Docker would put its containers in. With less, any busy process would starve it.
+    /// Lists the cgroup's files in the order in which they must be written.
+    ///
+    /// A task that reserves no CPU keeps the kernel's default weight, like the cgroup that Docker would otherwise put
+    /// its containers in. With a lower weight, any busy process would starve the task.
     pub fn settings(&self, hierarchy: Hierarchy) -> Vec<Setting> {
-        let (memory, swap) = (self.memory_bytes, self.swap_bytes);
-        let text = |bytes: Option<i64>| bytes.map(|bytes| bytes.to_string());
-        let files = match hierarchy {
-            Hierarchy::V1 => vec![
-                ("cpu", "cpu.shares", self.shares.map(|shares| shares.to_string()), false),
-                ("cpu", "cpu.cfs_period_us", self.quota_us.map(|_| PERIOD_US.to_string()), false),
-                ("cpu", "cpu.cfs_quota_us", self.quota_us.map(|quota| quota.to_string()), false),
-                // Before Linux 5.11, a limit covers the children only with this.
-                ("memory", "memory.use_hierarchy", memory.map(|_| "1".to_owned()), true),
-                ("memory", "memory.limit_in_bytes", text(memory), false),
-                ("memory", "memory.memsw.limit_in_bytes", text(memory.zip(swap).map(|(ram, swap)| ram + swap)), true),
-            ],
-            Hierarchy::V2 => vec![
-                ("", "cpu.weight", self.weight().map(|weight| weight.to_string()), false),
-                ("", "cpu.max", self.quota_us.map(|quota| format!("{quota} {PERIOD_US}")), false),
-                ("", "memory.max", text(memory), false),
-                ("", "memory.swap.max", text(swap), true),
-            ],
-        };
-        let setting = |(controller, file, value, is_optional): (_, _, Option<String>, _)| {
-            Some(Setting { controller, file, value: value?, is_optional })
-        };
-        files.into_iter().filter_map(setting).collect()
+        match hierarchy {
+            Hierarchy::V1 => self.v1_settings(),
+            Hierarchy::V2 => self.v2_settings(),
+        }
     }
 
-    /// The lines of a unit's `[Slice]` section. A slice is beside Docker's containers, where no `cpu` is the lowest weight.
+    fn v1_settings(&self) -> Vec<Setting> {
+        let mut settings = Vec::new();
+        if let Some(shares) = self.shares {
+            settings.push(Setting::required("cpu", "cpu.shares", shares));
+        }
+        if let Some(quota) = self.quota_us {
+            settings.push(Setting::required("cpu", "cpu.cfs_period_us", PERIOD_US));
+            settings.push(Setting::required("cpu", "cpu.cfs_quota_us", quota));
+        }
+        if let (Some(memory), Some(swap)) = (self.memory_bytes, self.swap_bytes) {
+            // The oldest supported kernel is Linux 5.10, where a limit covers the child cgroups only if this is set.
+            // From Linux 5.11 on, a limit always covers them.
+            settings.push(Setting::optional("memory", "memory.use_hierarchy", 1));
+            settings.push(Setting::required("memory", "memory.limit_in_bytes", memory));
+            settings.push(Setting::optional("memory", "memory.memsw.limit_in_bytes", memory + swap));
+        }
+        settings
+    }
+
+    fn v2_settings(&self) -> Vec<Setting> {
+        let mut settings = Vec::new();
+        if let Some(weight) = self.weight() {
+            settings.push(Setting::required("", "cpu.weight", weight));
+        }
+        if let Some(quota) = self.quota_us {
+            settings.push(Setting::required("", "cpu.max", format!("{quota} {PERIOD_US}")));
+        }
+        if let (Some(memory), Some(swap)) = (self.memory_bytes, self.swap_bytes) {
+            settings.push(Setting::required("", "memory.max", memory));
+            settings.push(Setting::optional("", "memory.swap.max", swap));
+        }
+        settings
+    }
+
+    /// Renders the lines of a unit file's `[Slice]` section.
+    ///
+    /// A slice competes directly with Docker's other containers, so a task that reserves no CPU gets the lowest weight.
     pub fn slice_section(&self) -> String {
-        // systemd takes two decimal places.
-        let percent = |quota: u64| format!("{}.{:02}%", quota * 100 / PERIOD_US, quota * 10_000 / PERIOD_US % 100);
-        let lines = [
-            Some(format!("CPUWeight={}\n", self.weight().unwrap_or(1))),
-            self.quota_us.map(|quota| format!("CPUQuota={}\n", percent(quota))),
-            self.memory_bytes.map(|bytes| format!("MemoryMax={bytes}\n")),
-            self.swap_bytes.map(|bytes| format!("MemorySwapMax={bytes}\n")),
-        ];
-        lines.into_iter().flatten().collect()
+        let mut section = format!("CPUWeight={}\n", self.weight().unwrap_or(1));
+        if let Some(quota) = self.quota_us {
+            // systemd accepts a percentage with two decimal places.
+            let hundredths = quota * 10_000 / PERIOD_US;
+            section += &format!("CPUQuota={}.{:02}%\n", hundredths / 100, hundredths % 100);
+        }
+        if let (Some(memory), Some(swap)) = (self.memory_bytes, self.swap_bytes) {
+            section += &format!("MemoryMax={memory}\nMemorySwapMax={swap}\n");
+        }
+        section
     }
 }
 

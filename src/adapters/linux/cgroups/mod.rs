@@ -1,61 +1,46 @@
-//! The cgroup that caps all of a task's containers together: a folder in each hierarchy, or a slice of systemd's.
+//! Creates and removes the cgroup that limits all of a task's containers together.
+//!
+//! With Docker's `cgroupfs` driver, that cgroup is a directory in each hierarchy. With the `systemd` driver, it is a
+//! slice.
 
+mod hierarchy;
 mod limits;
 mod slices;
 
-use std::fs;
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
-use rustix::fs::Access;
+use backon::{ExponentialBuilder, Retryable};
 
+pub use self::hierarchy::Hierarchy;
 use self::limits::{Limits, Setting};
 use self::slices::Slices;
-use super::sandbox::runs_in;
+use super::files::{entries, ignore_not_found, runs_in};
 use crate::model::{Assignment, HostId, RunId};
 use crate::ports::sandbox::CgroupDriver;
 
 const ROOT: &str = "/sys/fs/cgroup";
-/// Docker can report an exit a moment before the container's own cgroup has gone.
-const BUSY_PAUSES: [Duration; 3] = [Duration::from_millis(20), Duration::from_millis(100), Duration::from_millis(500)];
+/// Docker can report an exit just before the container's own cgroup is gone, so a removal is retried after 20, 100 and
+/// 500 ms.
+const REMOVE_BACKOFF: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(20)).with_factor(5.0).with_max_times(3);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
-#[strum(serialize_all = "lowercase")]
-pub enum Hierarchy {
-    V1,
-    V2,
+#[derive(Debug, thiserror::Error)]
+pub enum CgroupError {
+    #[error("the kernel offers no {0} controller; boot with cgroup_enable={0}")]
+    NoController(&'static str),
+    #[error("{dir:?} cannot be written ({source}); run as root, outside any sandbox")]
+    NotWritable { dir: PathBuf, source: rustix::io::Errno },
+    #[error("cannot make the task's cgroup: {0}")]
+    Create(#[source] io::Error),
+    #[error("cannot remove {dir:?}: {source}")]
+    Remove { dir: PathBuf, source: io::Error },
+    #[error(transparent)]
+    RemoveSlice(io::Error),
 }
 
-impl Hierarchy {
-    fn at(root: &Path) -> Hierarchy {
-        if root.join("cgroup.controllers").exists() { Hierarchy::V2 } else { Hierarchy::V1 }
-    }
-
-    pub fn of_this_host() -> Hierarchy {
-        Hierarchy::at(Path::new(ROOT))
-    }
-
-    /// An error says why this user cannot limit CPU and memory on this host.
-    pub fn usable() -> Result<Hierarchy, String> {
-        let (root, controllers) = (Path::new(ROOT), fs::read_to_string(Path::new(ROOT).join("cgroup.controllers")));
-        for (controller, v1_file) in [("cpu", "cpu.cfs_quota_us"), ("memory", "memory.limit_in_bytes")] {
-            let (is_there, folder) = match &controllers {
-                Ok(listed) => (listed.split_whitespace().any(|it| it == controller), root.to_owned()),
-                Err(_) => (root.join(controller).join(v1_file).exists(), root.join(controller)),
-            };
-            if !is_there {
-                return Err(format!(
-                    "the kernel offers no {controller} controller; boot with cgroup_enable={controller}"
-                ));
-            }
-            rustix::fs::access(&folder, Access::WRITE_OK)
-                .map_err(|error| format!("{folder:?} cannot be written ({error}); run as root, outside any sandbox"))?;
-        }
-        Ok(Hierarchy::at(root))
-    }
-}
-
+/// The task cgroups of one agent, whose names start with its host id.
 pub(super) struct Cgroups {
     root: PathBuf,
     prefix: String,
@@ -72,72 +57,74 @@ impl Cgroups {
         format!("{}{}", self.prefix, run.flat())
     }
 
-    /// Docker makes the parent in every hierarchy of v1, and leaves it there.
-    fn hierarchies(&self) -> Vec<PathBuf> {
+    /// Lists the root of every hierarchy. With cgroup v1, Docker creates the task's cgroup in all of them, and does not
+    /// remove it.
+    fn hierarchy_roots(&self) -> Vec<PathBuf> {
         match Hierarchy::at(&self.root) {
             Hierarchy::V2 => vec![self.root.clone()],
-            Hierarchy::V1 => {
-                fs::read_dir(&self.root).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
-            }
+            Hierarchy::V1 => entries(&self.root).map(|entry| entry.path()).collect(),
         }
     }
 
-    pub async fn make(&self, assignment: &Assignment, driver: CgroupDriver) -> io::Result<String> {
+    /// Creates the run's cgroup unless it exists, and returns its name for Docker's `CgroupParent`.
+    pub async fn create(&self, assignment: &Assignment, driver: CgroupDriver) -> Result<String, CgroupError> {
         let limits = Limits::of(&assignment.task);
-        let made = match driver {
+        match driver {
             CgroupDriver::Cgroupfs => {
-                self.write(&self.name(&assignment.run), &limits).map(|()| format!("/{}", self.name(&assignment.run)))
+                let name = self.name(&assignment.run);
+                self.create_in_cgroupfs(&name, &limits).map_err(CgroupError::Create)?;
+                Ok(format!("/{name}"))
             }
-            CgroupDriver::Systemd => self.slices.start(&assignment.run, &limits).await,
-        };
-        made.map_err(|error| io::Error::other(format!("cannot make the task's cgroup: {error}")))
+            CgroupDriver::Systemd => self.slices.start(&assignment.run, &limits).await.map_err(CgroupError::Create),
+        }
     }
 
-    fn write(&self, name: &str, limits: &Limits) -> io::Result<()> {
+    fn create_in_cgroupfs(&self, name: &str, limits: &Limits) -> io::Result<()> {
         let hierarchy = Hierarchy::at(&self.root);
         if hierarchy == Hierarchy::V2 {
             fs::write(self.root.join("cgroup.subtree_control"), "+cpu +memory")?;
         }
         for Setting { controller, file, value, is_optional } in limits.settings(hierarchy) {
-            let folder = self.root.join(controller).join(name);
-            fs::create_dir_all(&folder)?;
-            if !is_optional || folder.join(file).exists() {
-                fs::write(folder.join(file), value)?;
+            let dir = self.root.join(controller).join(name);
+            fs::create_dir_all(&dir)?;
+            if !is_optional || dir.join(file).exists() {
+                fs::write(dir.join(file), value)?;
             }
         }
         Ok(())
     }
 
-    pub async fn remove(&self, of: &RunId) -> io::Result<()> {
-        self.slices.remove(of).await?;
-        let mut pauses = BUSY_PAUSES.into_iter();
-        for folder in self.hierarchies().into_iter().map(|root| root.join(self.name(of))).filter(|it| it.exists()) {
-            while let Err(error) = remove_tree(&folder) {
-                let pause =
-                    pauses.next().ok_or_else(|| io::Error::other(format!("cannot remove {folder:?}: {error}")))?;
-                tokio::time::sleep(pause).await;
+    /// Removes the run's cgroup, whichever driver it was created for.
+    pub async fn remove(&self, run: &RunId) -> Result<(), CgroupError> {
+        self.slices.remove(run).await.map_err(CgroupError::RemoveSlice)?;
+        (|| async { self.remove_from_cgroupfs(run) }).retry(REMOVE_BACKOFF).await
+    }
+
+    fn remove_from_cgroupfs(&self, run: &RunId) -> Result<(), CgroupError> {
+        for root in self.hierarchy_roots() {
+            let dir = root.join(self.name(run));
+            if dir.exists() {
+                remove_tree(&dir).map_err(|source| CgroupError::Remove { dir, source })?;
             }
         }
         Ok(())
     }
 
+    /// Lists the runs that have a cgroup. A run may appear more than once.
     pub fn runs(&self) -> Vec<RunId> {
-        let folders = self.hierarchies().into_iter().flat_map(|root| runs_in(&root, &self.prefix, ""));
-        folders.chain(self.slices.runs()).collect()
+        let in_cgroupfs = self.hierarchy_roots().into_iter().flat_map(|root| runs_in(&root, &self.prefix, ""));
+        in_cgroupfs.chain(self.slices.runs()).collect()
     }
 }
 
-/// The kernel refuses a cgroup that has a process in it.
-fn remove_tree(folder: &Path) -> io::Result<()> {
-    let children = fs::read_dir(folder).into_iter().flatten().flatten();
-    children
-        .filter(|child| child.file_type().is_ok_and(|it| it.is_dir()))
-        .try_for_each(|child| remove_tree(&child.path()))?;
-    unless_missing(fs::remove_dir(folder))
-}
-
-fn unless_missing(removal: io::Result<()>) -> io::Result<()> {
-    removal.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+/// Removes a cgroup and its descendants. The kernel refuses to remove one that still contains a process.
+fn remove_tree(dir: &Path) -> io::Result<()> {
+    for child in entries(dir) {
+        if child.file_type().is_ok_and(|file_type| file_type.is_dir()) {
+            remove_tree(&child.path())?;
+        }
+    }
+    ignore_not_found(fs::remove_dir(dir))
 }
 
 #[cfg(test)]
@@ -154,9 +141,9 @@ mod tests {
     fn on_v2_the_controllers_are_enabled_and_the_limits_are_in_one_folder() {
         let root = tempfile::tempdir().unwrap();
         fs::write(root.path().join("cgroup.controllers"), "cpu memory").unwrap();
-        let (cgroups, run) =
-            (Cgroups { root: root.path().into(), ..Cgroups::new(&"0a".into()) }, RunId::from_flat("1b_2").unwrap());
-        cgroups.write(&cgroups.name(&run), &limits()).unwrap();
+        let cgroups = Cgroups { root: root.path().into(), ..Cgroups::new(&"0a".into()) };
+        let run = RunId::from_flat("1b_2").unwrap();
+        cgroups.create_in_cgroupfs(&cgroups.name(&run), &limits()).unwrap();
         let read = |file: &str| fs::read_to_string(root.path().join(file)).unwrap();
         let files = [
             "cgroup.subtree_control",
@@ -166,5 +153,23 @@ mod tests {
         ];
         assert_eq!(files.map(read), ["+cpu +memory", "50000 100000", "50", "67108864"]);
         assert_eq!(cgroups.runs(), [run]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_busy_cgroup_is_reported_and_can_be_removed_once_it_is_free() {
+        let root = tempfile::tempdir().unwrap();
+        let cgroups = Cgroups { root: root.path().into(), ..Cgroups::new(&"0a".into()) };
+        let run = RunId::from_flat("1b_2").unwrap();
+        // A file keeps a directory from being removed, as a process does a cgroup.
+        let process = root.path().join("cpu/longshore_0a_1b_2/container/process");
+        fs::create_dir_all(process.parent().unwrap()).unwrap();
+        fs::create_dir_all(root.path().join("memory/longshore_0a_1b_2")).unwrap();
+        fs::write(&process, "").unwrap();
+        assert!(matches!(cgroups.remove(&run).await, Err(CgroupError::Remove { .. })));
+
+        let exit = async { fs::remove_file(&process).unwrap() };
+        let (removal, ()) = futures::join!(cgroups.remove(&run), exit);
+        removal.unwrap();
+        assert_eq!(cgroups.runs(), []);
     }
 }

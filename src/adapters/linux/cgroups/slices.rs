@@ -1,31 +1,34 @@
-//! Task cgroups as slices, for a Docker whose cgroups systemd manages.
+//! Creates task cgroups as systemd slices, for Docker's `systemd` cgroup driver.
 //!
-//! A slice with systemd's default dependencies is stopped when a shutdown begins, and its containers with it, before
-//! the drain and in no order. A transient slice keeps those dependencies whatever it is told, until the next
-//! `daemon-reload`. So each slice has a unit file, which systemd reads when the slice is first named.
+//! When a shutdown begins, systemd stops every slice that has the default dependencies, together with its containers.
+//! That would happen before the drain and in no particular order. A transient slice keeps those dependencies until the
+//! next `daemon-reload`, even if it is created without them. So each slice gets a unit file, which systemd loads when
+//! the slice is first used.
 
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::limits::Limits;
-use crate::adapters::linux::sandbox::runs_in;
+use crate::adapters::linux::files::{ignore_not_found, runs_in};
 use crate::adapters::linux::systemd;
 use crate::adapters::linux::systemd::{Unit, systemctl};
 use crate::model::RunId;
 
-/// A reboot empties it.
-const UNITS: &str = "/run/systemd/system";
-/// Release 0.1.0 made transient slices, and their tasks may still run.
-const TRANSIENT: &str = "/run/systemd/transient";
+/// The directory for the slices' unit files. A reboot empties it.
+const UNIT_DIR: &str = "/run/systemd/system";
+/// systemd's directory for transient units. Release 0.1.0 created transient slices, whose tasks may still be running.
+const TRANSIENT_DIR: &str = "/run/systemd/transient";
 
+/// The slices of one agent.
 pub struct Slices {
     prefix: String,
 }
 
 impl Slices {
-    /// They are directly under `system.slice`, where Docker's own containers are and which no shutdown stops.
+    /// Names the slices as children of `system.slice`, which also holds Docker's other containers, and which systemd
+    /// does not stop at shutdown.
     pub fn new(prefix: &str) -> Slices {
         Slices { prefix: format!("system-{prefix}") }
     }
@@ -34,14 +37,13 @@ impl Slices {
         format!("{}{}.slice", self.prefix, run.flat())
     }
 
-    fn files(&self, run: &RunId) -> [PathBuf; 2] {
-        [UNITS, TRANSIENT].map(|folder| Path::new(folder).join(self.name(run)))
-    }
-
+    /// Writes the slice's unit file, starts the slice and returns its name.
     pub async fn start(&self, run: &RunId, limits: &Limits) -> io::Result<String> {
-        let (name, text) = (self.name(run), unit_file(run, limits));
-        let [file, _] = self.files(run);
-        // Each of the run's containers asks, and systemd may be reading the file for the first.
+        let name = self.name(run);
+        let file = Path::new(UNIT_DIR).join(&name);
+        let text = unit_file(run, limits);
+        // This is called for each of the run's containers. An unchanged file is not rewritten, because systemd may still
+        // be reading it for an earlier call.
         if fs::read_to_string(&file).ok().as_ref() != Some(&text) {
             fs::write(&file, text)?;
             fs::set_permissions(&file, Permissions::from_mode(0o644))?;
@@ -50,21 +52,25 @@ impl Slices {
         Ok(name)
     }
 
+    /// Stops the run's slice, if it has one, and removes its unit file.
     pub async fn remove(&self, run: &RunId) -> io::Result<()> {
-        let [file, transient] = self.files(run);
-        if file.exists() || transient.exists() {
-            systemctl(&["stop", &self.name(run)]).await?;
+        let name = self.name(run);
+        let file = Path::new(UNIT_DIR).join(&name);
+        if file.exists() || Path::new(TRANSIENT_DIR).join(&name).exists() {
+            systemctl(&["stop", &name]).await?;
         }
-        super::unless_missing(fs::remove_file(file))
+        ignore_not_found(fs::remove_file(file))
     }
 
+    /// Lists the runs that have a slice.
     pub fn runs(&self) -> Vec<RunId> {
-        [UNITS, TRANSIENT].into_iter().flat_map(|folder| runs_in(Path::new(folder), &self.prefix, ".slice")).collect()
+        [UNIT_DIR, TRANSIENT_DIR].into_iter().flat_map(|dir| runs_in(Path::new(dir), &self.prefix, ".slice")).collect()
     }
 
-    /// Takes the default dependencies off the transient slices, which disturbs no container.
-    pub async fn leave_to_the_drain(&self) -> io::Result<()> {
-        let transient = runs_in(Path::new(TRANSIENT), &self.prefix, ".slice");
+    /// Reloads systemd if a transient slice still has the default dependencies. The reload removes those, and does not
+    /// disturb any container.
+    pub async fn exempt_transient_from_shutdown(&self) -> io::Result<()> {
+        let transient = runs_in(Path::new(TRANSIENT_DIR), &self.prefix, ".slice");
         let names: Vec<_> = transient.iter().map(|run| self.name(run)).collect();
         if systemd::show(&names, "Id,Conflicts").await?.iter().any(Unit::stops_at_shutdown) {
             systemctl(&["daemon-reload"]).await?;

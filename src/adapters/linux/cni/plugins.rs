@@ -4,7 +4,7 @@ use std::env;
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -13,27 +13,27 @@ use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::NetworkList;
-use crate::base::clock::Roughly;
+use super::error::CniError;
+use super::list::NetworkList;
 use crate::base::text::listed;
 use crate::spec::CniConfig;
 
-/// The kind of a plugin's error that says that its cause will pass.
-pub(super) const TRY_AGAIN: io::ErrorKind = io::ErrorKind::ResourceBusy;
-const TRY_AGAIN_CODE: u64 = 11;
-
+/// The CNI plugins that are installed on the host.
 #[derive(Clone)]
 pub struct Plugins {
     dirs: Vec<PathBuf>,
+    /// How long one call of a plugin may take.
     pub(super) timeout: Duration,
 }
 
-/// Ends a plugin together with the programs that it has started, unless it has ended by itself.
-struct Group(Option<Pid>);
+/// Kills a plugin's process group when it is dropped, which happens if the call times out or is cancelled.
+struct KillOnDrop(Option<Pid>);
 
-impl Drop for Group {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
-        let _ = self.0.map(|leader| rustix::process::kill_process_group(leader, Signal::KILL));
+        if let Some(group) = self.0 {
+            let _ = rustix::process::kill_process_group(group, Signal::KILL);
+        }
     }
 }
 
@@ -42,82 +42,92 @@ impl Plugins {
         Plugins { dirs: config.plugin_dirs.clone(), timeout: config.timeout }
     }
 
-    fn find(&self, name: &str) -> io::Result<PathBuf> {
-        let mut places = self.dirs.iter().map(|dir| dir.join(name)).filter(|_| !name.contains('/'));
-        places.find(|path| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok()).ok_or_else(|| {
-            let dirs = listed(self.dirs.iter().map(|dir| dir.display()));
-            io::Error::other(format!(
-                "the CNI plugin {name} is not in {dirs}; install containernetworking-plugins, or set [cni] plugin_dirs"
-            ))
-        })
+    /// Finds a plugin's executable. A name with a slash is never found, because it could lead out of the directories.
+    fn find(&self, name: &str) -> Result<PathBuf, CniError> {
+        if !name.contains('/') {
+            for path in self.dirs.iter().map(|dir| dir.join(name)) {
+                if path.is_file() && rustix::fs::access(&path, Access::EXEC_OK).is_ok() {
+                    return Ok(path);
+                }
+            }
+        }
+        Err(CniError::NotInstalled { plugin: name.to_owned(), dirs: self.dirs.clone() })
     }
 
-    /// That each of the list's plugins is there. Gives the newest of the list's versions that they all speak.
-    pub async fn verify(&self, list: &NetworkList) -> io::Result<String> {
-        let (mut versions, programs) = (list.versions(), list.programs());
-        let question = json!({"cniVersion": versions.first()});
-        let ask = async |name: &&str| {
-            let input = rustix::fs::memfd_create("cni", MemfdFlags::CLOEXEC)?.into();
-            self.call(name, &[("CNI_COMMAND", "VERSION")], &question, &input, drop).await
-        };
-        let mut questions = Vec::new();
-        for name in &programs {
-            questions.push(ask(name));
-        }
-        for (answer, name) in try_join_all(questions).await?.iter().zip(&programs) {
-            let known: Vec<_> =
-                answer["supportedVersions"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-            if !versions.iter().any(|version| known.contains(version)) {
-                let (known, wanted) = (listed(&known), versions.join(" or "));
-                return Err(io::Error::other(format!(
-                    "the CNI plugin {name} knows versions {known} and not {wanted}; change cniVersion, or upgrade it"
-                )));
+    /// Checks that all the list's plugins are installed, and returns the newest of its versions that they all support.
+    pub async fn verify(&self, list: &NetworkList) -> Result<String, CniError> {
+        let programs = list.programs();
+        let mut versions = list.versions();
+        let input = json!({"cniVersion": versions.first()});
+        let calls: Vec<_> = programs.iter().map(|name| self.supported_versions(name, &input)).collect();
+        for (name, supported) in programs.iter().zip(try_join_all(calls).await?) {
+            let wanted = versions.join(" or ");
+            versions.retain(|version| supported.iter().any(|other| other == version));
+            if versions.is_empty() {
+                let plugin = (*name).to_owned();
+                return Err(CniError::UnsupportedVersion { plugin, supported: listed(supported), wanted });
             }
-            versions.retain(|version| known.contains(version));
         }
         Ok(versions.first().copied().unwrap_or_default().to_owned())
     }
 
-    /// The plugin reads `input` from `file`, and so shares any lock on that for as long as it lives.
+    async fn supported_versions(&self, name: &str, input: &Value) -> Result<Vec<String>, CniError> {
+        let stdin = rustix::fs::memfd_create("cni", MemfdFlags::CLOEXEC).map_err(io::Error::from)?.into();
+        let result = self.call(name, &[("CNI_COMMAND", "VERSION")], input, &stdin, |_| {}).await?;
+        let versions = result["supportedVersions"].as_array().into_iter().flatten();
+        Ok(versions.filter_map(Value::as_str).map(str::to_owned).collect())
+    }
+
+    /// Runs a plugin and returns its result. `on_start` gets the plugin's process group.
+    ///
+    /// The plugin reads `input` from the file `stdin`, so it keeps any lock on that file for as long as it runs.
     pub(super) async fn call(
         &self,
         name: &str,
         variables: &[(&str, &str)],
         input: &Value,
-        mut file: &File,
-        started: impl FnOnce(Pid),
-    ) -> io::Result<Value> {
-        file.set_len(0)?;
-        file.rewind()?;
-        file.write_all(input.to_string().as_bytes())?;
-        file.rewind()?;
-        let mut command = Command::new(self.find(name)?);
-        command.envs(variables.iter().copied()).env("CNI_PATH", env::join_paths(&self.dirs).map_err(io::Error::other)?);
-        // Plugins run iptables.
-        command.env("PATH", format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default()));
-        command.stdin(file.try_clone()?).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        mut stdin: &File,
+        on_start: impl FnOnce(Pid),
+    ) -> Result<Value, CniError> {
+        stdin.set_len(0)?;
+        stdin.rewind()?;
+        stdin.write_all(input.to_string().as_bytes())?;
+        stdin.rewind()?;
+        let child = Command::new(self.find(name)?)
+            .envs(variables.iter().copied())
+            .env("CNI_PATH", env::join_paths(&self.dirs).map_err(io::Error::other)?)
+            // Plugins run iptables, which is in an `sbin` directory.
+            .env("PATH", format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default()))
+            .stdin(stdin.try_clone()?)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .map_err(|source| CniError::Spawn { plugin: name.to_owned(), source })?;
 
-        let failed = |why: &dyn std::fmt::Display| io::Error::other(format!("the CNI plugin {name} {why:.400}"));
-        let child = command.spawn().map_err(|error| failed(&format!("cannot be run: {error}")))?;
-        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
-        if let Some(leader) = group.0 {
-            started(leader);
+        let mut guard = KillOnDrop(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        if let Some(group) = guard.0 {
+            on_start(group);
         }
-        let output = tokio::time::timeout(self.timeout, child.wait_with_output()).await;
-        let output = output.map_err(|_| failed(&format!("did not finish within {}", Roughly(self.timeout))))??;
-        group.0 = None;
-        let answer = serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default();
-        if output.status.success() {
-            return Ok(answer);
-        }
-        let said =
-            [&answer["msg"], &answer["details"]].into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join(": ");
-        let said = if said.is_empty() {
-            format!("{}; {}", output.status, String::from_utf8_lossy(&output.stderr))
-        } else {
-            said
+        let Ok(output) = tokio::time::timeout(self.timeout, child.wait_with_output()).await else {
+            return Err(CniError::TimedOut { plugin: name.to_owned(), timeout: self.timeout });
         };
-        let error = failed(&format!("fails: {}", said.trim()));
-        Err(if answer["code"] == TRY_AGAIN_CODE { io::Error::new(TRY_AGAIN, error) } else { error })
+        let output = output?;
+        guard.0 = None;
+        parse_output(name, &output)
     }
+}
+
+/// Returns a plugin's result, or its error. A plugin that prints no CNI error is described by its exit status and stderr.
+fn parse_output(name: &str, output: &Output) -> Result<Value, CniError> {
+    let json = serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default();
+    if output.status.success() {
+        return Ok(json);
+    }
+    let mut message =
+        [&json["msg"], &json["details"]].into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join(": ");
+    if message.is_empty() {
+        message = format!("{}; {}", output.status, String::from_utf8_lossy(&output.stderr));
+    }
+    Err(CniError::Failed { plugin: name.to_owned(), code: json["code"].as_u64(), message: message.trim().to_owned() })
 }
