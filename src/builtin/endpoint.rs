@@ -1,4 +1,4 @@
-//! A socket's address, spelled as in Docker's `fluentd-address`.
+//! The address of a Unix or TCP socket, in the syntax of Docker's `fluentd-address` option.
 
 use std::net::SocketAddr;
 use std::os::unix::fs::FileTypeExt;
@@ -40,6 +40,7 @@ impl fmt::Display for Endpoint {
 }
 
 impl Endpoint {
+    /// Checks that the address accepts a connection.
     pub async fn probe(&self) -> io::Result<()> {
         let connected = match self {
             Endpoint::Unix(path) => UnixStream::connect(path).await.map(drop),
@@ -49,7 +50,7 @@ impl Endpoint {
     }
 }
 
-/// Replaces a socket that a dead listener left, but neither a live one nor any other file.
+/// Listens on a Unix socket. A stale socket at `path` is replaced, but a live socket or any other file is not.
 pub async fn listen_at(path: &Path) -> io::Result<UnixListener> {
     if UnixStream::connect(path).await.is_ok() {
         return Err(io::Error::other("something listens there already; stop it, or choose another path"));

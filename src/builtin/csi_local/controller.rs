@@ -1,102 +1,114 @@
-//! Makes, copies and deletes the folders.
-
-use std::time::UNIX_EPOCH;
+//! The Controller service, which creates, expands and deletes volumes and snapshots.
 
 use tonic::Status;
 
-use super::Answer;
-use super::data_dir::{DataDir, Label, id_for};
-use crate::adapters::csi::wire;
-use crate::adapters::csi::wire::Empty;
+use super::data_dir::{DataDir, Metadata, id_for};
+use super::{RpcResult, missing};
+use crate::adapters::csi::wire::{self, Empty};
 
-fn label(bytes: i64, source: Option<String>) -> Label {
-    Label { bytes, source, made_at: UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs().cast_signed()) }
-}
-
-fn some<T>(field: &str, items: &[T]) -> Answer<()> {
-    if items.is_empty() { Err(Status::invalid_argument(format!("{field} is required"))) } else { Ok(()) }
-}
-
-pub fn create(shelf: &DataDir, request: wire::CreateVolume) -> Answer<wire::CreatedVolume> {
+/// Creates a volume. A repeated call returns the existing volume, if its source and size suit the request.
+pub fn create_volume(data_dir: &DataDir, request: wire::CreateVolumeRequest) -> RpcResult<wire::CreateVolumeResponse> {
     let volume_id = id_for(&request.name)?;
-    some("a capability", &request.capabilities)?;
+    if request.volume_capabilities.is_empty() {
+        return Err(missing("a capability"));
+    }
     if let Some(key) = request.parameters.keys().next() {
         return Err(Status::invalid_argument(format!("csi-local takes no parameters, and got {key:?}")));
     }
-    if request.capabilities.iter().any(|capability| capability.block.is_some()) {
+    if request.volume_capabilities.iter().any(|capability| capability.block.is_some()) {
         return Err(Status::invalid_argument("csi-local makes folders, not block volumes"));
     }
-    if request.source.as_ref().is_some_and(|source| source.volume.is_some()) {
+    let source = request.volume_content_source.clone().unwrap_or_default();
+    if source.volume.is_some() {
         return Err(Status::invalid_argument("csi-local does not clone; restore a snapshot"));
     }
-    let wire::CapacityRange { required_bytes, limit_bytes } = request.capacity.unwrap_or_default();
-    let (volume, source) =
-        (shelf.volume(&volume_id)?, request.source.as_ref().and_then(|it| Some(it.snapshot.as_ref()?.value.clone())));
-    let capacity_bytes = match volume.find()? {
-        Some(known)
-            if known.source == source
-                && known.bytes >= required_bytes
-                && (limit_bytes == 0 || known.bytes <= limit_bytes) =>
-        {
-            known.bytes
+    let snapshot_id = source.snapshot.map(|snapshot| snapshot.snapshot_id);
+    let wire::CapacityRange { required_bytes, limit_bytes } = request.capacity_range.unwrap_or_default();
+
+    let volume = data_dir.volume(&volume_id)?;
+    let capacity_bytes = if let Some(existing) = volume.find_metadata()? {
+        let size_fits = existing.bytes >= required_bytes && (limit_bytes == 0 || existing.bytes <= limit_bytes);
+        if existing.source != snapshot_id || !size_fits {
+            return Err(Status::already_exists("a volume of this name exists, with another size or source"));
         }
-        Some(_) => return Err(Status::already_exists("a volume of this name exists, with another size or source")),
-        None => {
-            let snapshot = source.as_deref().map(|id| shelf.snapshot(id)).transpose()?;
-            let bytes = snapshot
-                .as_ref()
-                .map(|snapshot| snapshot.label())
-                .transpose()?
-                .map_or(0, |it| it.bytes)
-                .max(required_bytes);
-            volume.make(&label(bytes, source), snapshot.as_ref())?;
-            bytes
-        }
+        existing.bytes
+    } else {
+        let snapshot = snapshot_id.as_deref().map(|id| data_dir.snapshot(id)).transpose()?;
+        let snapshot_bytes = match &snapshot {
+            Some(snapshot) => snapshot.metadata()?.bytes,
+            None => 0,
+        };
+        let bytes = snapshot_bytes.max(required_bytes);
+        volume.create(&Metadata::new(bytes, snapshot_id), snapshot.as_ref())?;
+        bytes
     };
-    let volume = wire::Volume { capacity_bytes, volume_id, context: Default::default(), source: request.source };
-    Ok(wire::CreatedVolume { volume: Some(volume) })
+    let content_source = request.volume_content_source;
+    let volume = wire::Volume { capacity_bytes, volume_id, volume_context: Default::default(), content_source };
+    Ok(wire::CreateVolumeResponse { volume: Some(volume) })
 }
 
-pub fn delete(shelf: &DataDir, request: wire::Delete) -> Answer<Empty> {
-    Ok(shelf.volume(&request.id)?.delete().map(|()| Empty {})?)
+pub fn delete_volume(data_dir: &DataDir, request: wire::DeleteVolumeRequest) -> RpcResult<Empty> {
+    data_dir.volume(&request.volume_id)?.delete()?;
+    Ok(Empty {})
 }
 
-pub fn validate(
-    shelf: &DataDir,
-    wire::Validate { volume_id, capabilities }: wire::Validate,
-) -> Answer<wire::Validated> {
-    some("a capability", &capabilities)?;
-    shelf.volume(&volume_id)?.label()?;
-    let is_folder = capabilities.iter().all(|capability| capability.mount.is_some());
-    let message = if is_folder { "" } else { "it is a folder, not a block volume" }.to_owned();
-    Ok(wire::Validated { confirmed: is_folder.then_some(wire::Confirmed { capabilities }), message })
-}
-
-pub fn expand(shelf: &DataDir, request: wire::ControllerExpand) -> Answer<wire::Expanded> {
-    let volume = shelf.volume(&request.volume_id)?;
-    let wanted = request.capacity.ok_or_else(|| Status::invalid_argument("a capacity is required"))?.required_bytes;
-    let mut label = volume.label()?;
-    label.bytes = label.bytes.max(wanted);
-    volume.relabel(&label)?;
-    Ok(wire::Expanded { capacity_bytes: label.bytes, node_expansion_required: false })
-}
-
-pub fn snapshot(shelf: &DataDir, request: wire::CreateSnapshot) -> Answer<wire::CreatedSnapshot> {
-    let (snapshot_id, source_volume_id) = (id_for(&request.name)?, request.source_volume_id);
-    let (snapshot, volume) = (shelf.snapshot(&snapshot_id)?, shelf.volume(&source_volume_id)?);
-    if snapshot.find()?.is_none() {
-        snapshot.make(&label(volume.label()?.bytes, Some(source_volume_id.clone())), Some(&volume))?;
+pub fn validate_capabilities(
+    data_dir: &DataDir,
+    request: wire::ValidateVolumeCapabilitiesRequest,
+) -> RpcResult<wire::ValidateVolumeCapabilitiesResponse> {
+    let wire::ValidateVolumeCapabilitiesRequest { volume_id, volume_capabilities } = request;
+    if volume_capabilities.is_empty() {
+        return Err(missing("a capability"));
     }
-    let Label { bytes: size_bytes, source, made_at: seconds } = snapshot.label()?;
-    if source.as_ref() != Some(&source_volume_id) {
+    data_dir.volume(&volume_id)?.metadata()?;
+    let mut response = wire::ValidateVolumeCapabilitiesResponse::default();
+    if volume_capabilities.iter().all(|capability| capability.mount.is_some()) {
+        response.confirmed = Some(wire::Confirmed { volume_capabilities });
+    } else {
+        response.message = "it is a folder, not a block volume".to_owned();
+    }
+    Ok(response)
+}
+
+pub fn expand_volume(
+    data_dir: &DataDir,
+    request: wire::ControllerExpandVolumeRequest,
+) -> RpcResult<wire::ControllerExpandVolumeResponse> {
+    let volume = data_dir.volume(&request.volume_id)?;
+    let required_bytes = request.capacity_range.ok_or_else(|| missing("a capacity"))?.required_bytes;
+    let mut metadata = volume.metadata()?;
+    metadata.bytes = metadata.bytes.max(required_bytes);
+    volume.write_metadata(&metadata)?;
+    Ok(wire::ControllerExpandVolumeResponse { capacity_bytes: metadata.bytes, node_expansion_required: false })
+}
+
+/// Copies a volume. A repeated call returns the existing snapshot, if that is of the same volume.
+pub fn create_snapshot(
+    data_dir: &DataDir,
+    request: wire::CreateSnapshotRequest,
+) -> RpcResult<wire::CreateSnapshotResponse> {
+    let snapshot_id = id_for(&request.name)?;
+    let source_volume_id = request.source_volume_id;
+    let snapshot = data_dir.snapshot(&snapshot_id)?;
+    let volume = data_dir.volume(&source_volume_id)?;
+    if snapshot.find_metadata()?.is_none() {
+        snapshot.create(&Metadata::new(volume.metadata()?.bytes, Some(source_volume_id.clone())), Some(&volume))?;
+    }
+    let metadata = snapshot.metadata()?;
+    if metadata.source.as_ref() != Some(&source_volume_id) {
         return Err(Status::already_exists("a snapshot of this name is of another volume"));
     }
-    let creation_time = Some(wire::Time { seconds, nanos: 0 });
-    Ok(wire::CreatedSnapshot {
-        snapshot: Some(wire::Snapshot { size_bytes, snapshot_id, source_volume_id, creation_time, ready_to_use: true }),
-    })
+    let snapshot = wire::Snapshot {
+        size_bytes: metadata.bytes,
+        snapshot_id,
+        source_volume_id,
+        creation_time: Some(wire::Timestamp { seconds: metadata.created_at, nanos: 0 }),
+        ready_to_use: true,
+    };
+    Ok(wire::CreateSnapshotResponse { snapshot: Some(snapshot) })
 }
 
-pub fn delete_snapshot(shelf: &DataDir, request: wire::Delete) -> Answer<Empty> {
-    Ok(shelf.snapshot(&request.id)?.delete().map(|()| Empty {})?)
+pub fn delete_snapshot(data_dir: &DataDir, request: wire::DeleteSnapshotRequest) -> RpcResult<Empty> {
+    data_dir.snapshot(&request.snapshot_id)?.delete()?;
+    Ok(Empty {})
 }

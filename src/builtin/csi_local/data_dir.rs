@@ -1,32 +1,51 @@
-//! The driver's folder: `volumes/ID` and `snapshots/ID`, each with its `data` and a `label` that is written last.
+//! Stores the driver's volumes and snapshots, in `volumes/ID` and `snapshots/ID`.
+//!
+//! Each has a `data` directory, and its metadata in a file named `label`. That file is written last and removed first,
+//! so a volume or snapshot exists only while its data is complete.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
+use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tonic::Status;
 
-use super::{Answer, required};
+use super::{RpcResult, required};
+use crate::adapters::linux::ignore_not_found;
 
+const METADATA: &str = "label";
+const NEW_METADATA: &str = "label.new";
+
+/// The directory that holds all volumes and snapshots.
 pub struct DataDir(PathBuf);
 
+/// What is stored about a volume or a snapshot.
 #[derive(Serialize, Deserialize)]
-pub struct Label {
+pub struct Metadata {
     pub bytes: i64,
-    /// The id of the snapshot that a volume was made from, or of the volume that a snapshot is of.
+    /// For a volume, the id of the snapshot that it was restored from. For a snapshot, the id of its volume.
     pub source: Option<String>,
-    pub made_at: i64,
+    /// In seconds since the Unix epoch.
+    #[serde(rename = "made_at")]
+    pub created_at: i64,
 }
 
-/// A volume or a snapshot, which may not exist.
+/// The directory of a volume or a snapshot, which may not exist.
 pub struct Item(PathBuf);
 
-/// An id derives from a name, so that making something twice makes it once.
-pub fn id_for(name: &str) -> Answer<String> {
+/// Derives an id from a name, so that a repeated creation finds what the first one created.
+pub fn id_for(name: &str) -> RpcResult<String> {
     Ok(hex::encode(&Sha256::digest(required("name", name)?)[..16]))
+}
+
+impl Metadata {
+    pub fn new(bytes: i64, source: Option<String>) -> Metadata {
+        Metadata { bytes, source, created_at: UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs().cast_signed()) }
+    }
 }
 
 impl DataDir {
@@ -34,91 +53,105 @@ impl DataDir {
         DataDir(dir)
     }
 
-    pub fn volume(&self, id: &str) -> Answer<Item> {
-        self.item("volumes", required("the volume's id", id)?)
+    pub fn volume(&self, id: &str) -> RpcResult<Item> {
+        Ok(self.item("volumes", required("the volume's id", id)?))
     }
 
-    pub fn snapshot(&self, id: &str) -> Answer<Item> {
-        self.item("snapshots", required("the snapshot's id", id)?)
+    pub fn snapshot(&self, id: &str) -> RpcResult<Item> {
+        Ok(self.item("snapshots", required("the snapshot's id", id)?))
     }
 
-    /// An id that is not one of ours leads to a place where nothing ever is, and never out of the folder.
-    fn item(&self, kind: &str, id: &str) -> Answer<Item> {
-        Ok(Item(self.0.join(kind).join(if id.len() == 32 && hex::decode(id).is_ok() { id } else { "none" })))
+    /// An id that this driver cannot have issued maps to a path that never exists, so no id can escape the directory.
+    fn item(&self, kind: &str, id: &str) -> Item {
+        let is_valid = id.len() == 32 && hex::decode(id).is_ok();
+        Item(self.0.join(kind).join(if is_valid { id } else { "none" }))
     }
 }
 
 impl Item {
+    /// The directory that holds the item's files.
     pub fn data(&self) -> PathBuf {
         self.0.join("data")
     }
 
-    pub fn find(&self) -> Answer<Option<Label>> {
-        match fs::read(self.0.join("label")) {
-            Ok(json) => Ok(Some(serde_json::from_slice(&json).map_err(io::Error::from)?)),
+    /// Reads the metadata. The result is `None` if the item does not exist.
+    pub fn find_metadata(&self) -> io::Result<Option<Metadata>> {
+        match fs::read(self.0.join(METADATA)) {
+            Ok(json) => Ok(Some(serde_json::from_slice(&json)?)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error.into()),
+            Err(error) => Err(error),
         }
     }
 
-    pub fn label(&self) -> Answer<Label> {
-        self.find()?.ok_or_else(|| Status::not_found("there is no volume or snapshot with this id"))
+    /// Reads the metadata, and fails with `NotFound` if the item does not exist.
+    pub fn metadata(&self) -> RpcResult<Metadata> {
+        self.find_metadata()?.ok_or_else(|| Status::not_found("there is no volume or snapshot with this id"))
     }
 
-    pub fn relabel(&self, label: &Label) -> io::Result<()> {
-        let mut draft = File::create(self.0.join("label.new"))?;
-        draft.write_all(&serde_json::to_vec(label)?)?;
-        draft.sync_all()?;
-        fs::rename(self.0.join("label.new"), self.0.join("label"))?;
+    /// Replaces the metadata atomically and durably.
+    pub fn write_metadata(&self, metadata: &Metadata) -> io::Result<()> {
+        let mut file = File::create(self.0.join(NEW_METADATA))?;
+        file.write_all(&serde_json::to_vec(metadata)?)?;
+        file.sync_all()?;
+        fs::rename(self.0.join(NEW_METADATA), self.0.join(METADATA))?;
         File::open(&self.0)?.sync_all()
     }
 
-    /// What an earlier try left without a label is thrown away.
-    pub fn make(&self, label: &Label, from: Option<&Item>) -> io::Result<()> {
+    /// Creates the item, either empty or as a copy of `source`. What an interrupted attempt left is deleted first.
+    pub fn create(&self, metadata: &Metadata, source: Option<&Item>) -> io::Result<()> {
         self.delete()?;
         fs::create_dir_all(&self.0)?;
-        match from {
-            Some(source) => copy(&source.data(), &self.data())?,
-            // Like a fresh disk, but for any user.
-            None => fs::create_dir(self.data())
-                .and_then(|()| fs::set_permissions(self.data(), fs::Permissions::from_mode(0o777)))?,
-        }
-        if from.is_some() {
+        if let Some(source) = source {
+            copy_tree(&source.data(), &self.data())?;
             rustix::fs::syncfs(File::open(&self.0)?)?;
+        } else {
+            fs::create_dir(self.data())?;
+            // A container may run as any user, and must be able to write to its new volume.
+            fs::set_permissions(self.data(), fs::Permissions::from_mode(0o777))?;
         }
-        self.relabel(label)
+        self.write_metadata(metadata)
     }
 
+    /// Deletes the item, if it exists.
     pub fn delete(&self) -> io::Result<()> {
-        let absent_is_fine =
-            |error: io::Error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) };
-        fs::remove_file(self.0.join("label")).or_else(absent_is_fine)?;
-        fs::remove_dir_all(&self.0).or_else(absent_is_fine)
+        ignore_not_found(fs::remove_file(self.0.join(METADATA)))?;
+        ignore_not_found(fs::remove_dir_all(&self.0))
     }
 }
 
-/// Folders, files and links, with their owners and modes. It follows no link.
-fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    let known = fs::symlink_metadata(from)?;
-    if known.is_dir() {
+/// Copies directories, regular files and symbolic links, with their owners and modes. No link is followed.
+fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    let metadata = fs::symlink_metadata(from)?;
+    if metadata.is_dir() {
         fs::create_dir(to)?;
-        fs::read_dir(from)?
-            .try_for_each(|entry| entry.and_then(|entry| copy(&entry.path(), &to.join(entry.file_name()))))?;
-    } else if known.is_symlink() {
+        for entry in fs::read_dir(from)? {
+            let entry = entry?;
+            copy_tree(&entry.path(), &to.join(entry.file_name()))?;
+        }
+    } else if metadata.is_symlink() {
         symlink(fs::read_link(from)?, to)?;
-    } else if known.is_file() {
-        let flags = rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK;
-        io::copy(&mut File::from(rustix::fs::open(from, flags, rustix::fs::Mode::empty())?), &mut File::create(to)?)?;
+    } else if metadata.is_file() {
+        // A running container could have replaced the file with a link or a pipe since it was inspected.
+        let source = rustix::fs::open(from, OFlags::NOFOLLOW | OFlags::NONBLOCK, Mode::empty())?;
+        io::copy(&mut File::from(source), &mut File::create(to)?)?;
     } else {
         return Ok(());
     }
-    lchown(to, Some(known.uid()), Some(known.gid()))?;
-    if known.is_symlink() { Ok(()) } else { fs::set_permissions(to, known.permissions()) }
+    lchown(to, Some(metadata.uid()), Some(metadata.gid()))?;
+    if !metadata.is_symlink() {
+        fs::set_permissions(to, metadata.permissions())?;
+    }
+    Ok(())
 }
 
-/// The bytes that the files under `path` take on disk.
-pub fn used(path: &Path) -> i64 {
-    let Ok(known) = fs::symlink_metadata(path) else { return 0 };
-    let inside = known.is_dir().then(|| fs::read_dir(path).ok()).flatten().into_iter().flatten().flatten();
-    i64::try_from(known.blocks() * 512).unwrap_or_default() + inside.map(|entry| used(&entry.path())).sum::<i64>()
+/// Returns the bytes that `path` and everything under it take on disk. What cannot be read is not counted.
+pub fn disk_usage(path: &Path) -> i64 {
+    let Ok(metadata) = fs::symlink_metadata(path) else { return 0 };
+    let mut bytes = i64::try_from(metadata.blocks() * 512).unwrap_or_default();
+    if metadata.is_dir()
+        && let Ok(entries) = fs::read_dir(path)
+    {
+        bytes += entries.flatten().map(|entry| disk_usage(&entry.path())).sum::<i64>();
+    }
+    bytes
 }

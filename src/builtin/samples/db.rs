@@ -1,5 +1,7 @@
-//! The least that can stand for a database: a schema's version, which only goes up. A client sends a line with the
-//! version that it wants at least, and gets one with the version that there is then.
+//! A sample database and its migration. The database stores only a schema version, which never decreases.
+//!
+//! A client sends one line with the lowest version that it wants. The database raises its version to that if necessary,
+//! and answers with one line that has the resulting version.
 
 use std::path::PathBuf;
 use std::{fs, io};
@@ -29,9 +31,9 @@ pub struct Migration {
 
 pub async fn run(Args { port, file }: Args) -> io::Result<()> {
     let answer = async |mut client: TcpStream, file: PathBuf| {
-        let present = fs::read_to_string(&file).ok().and_then(|text| text.trim().parse().ok()).unwrap_or_default();
-        let version = read_version(&mut client).await?.max(present);
-        if version > present {
+        let current = super::read_number(&file);
+        let version = read_version(&mut client).await?.max(current);
+        if version > current {
             fs::write(&file, format!("{version}\n"))?;
             println!("the schema is now at version {version}");
         }
@@ -42,13 +44,15 @@ pub async fn run(Args { port, file }: Args) -> io::Result<()> {
 
 pub async fn migrate(Migration { db, to }: Migration) -> io::Result<()> {
     println!("migrating {db} to version {to}");
-    match raise(&db, to).await? {
-        version if version > to => Err(io::Error::other(format!("it is at version {version}, and cannot go back"))),
-        _ => Ok(()),
+    let version = raise_version(&db, to).await?;
+    if version > to {
+        return Err(io::Error::other(format!("it is at version {version}, and cannot go back")));
     }
+    Ok(())
 }
 
-pub async fn raise(db: &str, version: u32) -> io::Result<u32> {
+/// Raises the database at the address `db` to at least `version`, and returns the version that it then has.
+pub async fn raise_version(db: &str, version: u32) -> io::Result<u32> {
     let mut connection = TcpStream::connect(db).await?;
     connection.write_all(format!("{version}\n").as_bytes()).await?;
     read_version(&mut connection).await

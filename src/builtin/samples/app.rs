@@ -1,4 +1,4 @@
-//! The quick start's application. It takes a moment to stop and logs meanwhile, as real ones do.
+//! A sample web application. Like a real application, it takes a moment to stop, and logs while it does.
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -9,6 +9,9 @@ use std::{fs, io};
 use axum::Router;
 use axum::http::Uri;
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::builtin::stop_signal;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -26,14 +29,14 @@ pub struct Args {
 }
 
 pub async fn run(Args { port, db, count_starts }: Args) -> io::Result<()> {
-    let mut stop = pin!(super::stop_signal()?);
+    let mut stop = pin!(stop_signal()?);
     if let Some(file) = count_starts {
-        let starts = fs::read_to_string(&file).ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0_u64) + 1;
+        let starts = super::read_number::<u64>(&file) + 1;
         fs::write(&file, format!("{starts}\n"))?;
         println!("this is start {starts}, according to {}", file.display());
     }
     let schema = match db {
-        Some(db) => format!(", which found schema {}", super::sample_db::raise(&db, 0).await?),
+        Some(db) => format!(", which found schema {}", super::db::raise_version(&db, 0).await?),
         None => String::new(),
     };
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await?;
@@ -42,9 +45,9 @@ pub async fn run(Args { port, db, count_starts }: Args) -> io::Result<()> {
         println!("answered {}", uri.path());
         greeting
     };
-    let (closing, closed) = tokio::sync::oneshot::channel::<()>();
+    let shutdown = CancellationToken::new();
     let server =
-        axum::serve(listener, Router::new().fallback(greet)).with_graceful_shutdown(async { drop(closed.await) });
+        axum::serve(listener, Router::new().fallback(greet)).with_graceful_shutdown(shutdown.clone().cancelled_owned());
     tokio::spawn(server.into_future());
     println!("listening on port {port}");
     for tick in 1_u64.. {
@@ -53,7 +56,7 @@ pub async fn run(Args { port, db, count_starts }: Args) -> io::Result<()> {
         }
         println!("tick {tick}");
     }
-    drop(closing);
+    shutdown.cancel();
     println!("asked to stop; finishing up");
     tokio::time::sleep(TICK).await;
     println!("this is the last line");

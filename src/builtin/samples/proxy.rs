@@ -1,11 +1,11 @@
-//! A proxy for the examples. It looks the name up for each connection, and so follows a rollout.
+//! A sample TCP proxy. It resolves the service's name for each connection, so it finds the new replicas in a rollout.
 
 use std::io;
 use std::time::Duration;
 
 use tokio::net::{TcpStream, lookup_host};
 
-/// The address of a container that has just gone answers nothing.
+/// A connection to a container that has just been removed hangs, so the proxy soon tries another replica.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
@@ -19,15 +19,16 @@ pub struct Args {
 }
 
 pub async fn run(Args { port, to }: Args) -> io::Result<()> {
-    super::serve(port, |client| pass_on(client, to.clone())).await
+    super::serve(port, |client| forward(client, to.clone())).await
 }
 
-async fn pass_on(mut client: TcpStream, to: String) -> io::Result<()> {
+async fn forward(mut client: TcpStream, to: String) -> io::Result<()> {
     let mut replicas: Vec<_> = lookup_host(&to).await?.collect();
     fastrand::shuffle(&mut replicas);
     for replica in replicas {
         if let Ok(Ok(mut server)) = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(replica)).await {
-            return tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop);
+            tokio::io::copy_bidirectional(&mut client, &mut server).await?;
+            return Ok(());
         }
     }
     println!("no replica of {to} answers");

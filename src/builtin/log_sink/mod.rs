@@ -1,13 +1,14 @@
-//! A collector for Docker's `fluentd` log driver. It appends each line to a file named after its tag, and when it is
-//! told to stop it first reads everything that has been sent.
+//! A log collector for Docker's `fluentd` log driver. It appends each line to a file that is named after the line's tag.
+//! When it is told to stop, it first reads everything that has been sent.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
+mod files;
+mod forward;
+
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
+use std::{fs, io};
 
 use axum::serve::Listener;
 use futures::stream::FuturesUnordered;
@@ -19,17 +20,14 @@ use tokio::time::sleep;
 use tokio_util::codec::Framed;
 use tokio_util::sync::CancellationToken;
 
-use super::endpoint;
-use super::endpoint::Endpoint;
-use super::forward::{Forward, Message};
-use crate::spec::Name;
+use self::files::LogFiles;
+use self::forward::ForwardCodec;
+use super::endpoint::{self, Endpoint};
 
-/// After the stop signal, senders get this long to finish by themselves.
-const LINGER: Duration = Duration::from_secs(1);
-/// Long enough to notice a connection that was waiting to be accepted.
-const LAST_CALL: Duration = Duration::from_millis(20);
-/// A line that grows beyond this is written in several.
-const LINE_MAX: usize = 16 << 20;
+/// After the stop signal, senders have this long to close their connections.
+const GRACE_PERIOD: Duration = Duration::from_secs(1);
+/// After the stop signal, a sink without connections waits this long for one that has not been accepted yet.
+const IDLE_TIMEOUT: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,26 +52,30 @@ pub async fn run(args: Args) -> io::Result<()> {
     }
 }
 
-/// A file that cannot be written ends the sink: that shows in `ps`, and dropped lines would not.
+/// Collects from all connections until `stop`. A failed write ends the sink, because `longshore ps` shows an exit,
+/// whereas dropped lines would go unnoticed.
 async fn serve(mut listener: impl Listener<Io: AsFd>, args: &Args, stop: impl Future<Output = ()>) -> io::Result<()> {
     println!("listening on {}", args.listen);
-    let (closing, mut connections, mut lines) = (CancellationToken::new(), FuturesUnordered::new(), 0);
+    // `stopping` is cancelled at the stop signal, and `closing` when no more data is to be accepted.
     let stopping = CancellationToken::new();
-    let mut time_is_up = pin!(async {
+    let closing = CancellationToken::new();
+    let mut connections = FuturesUnordered::new();
+    let mut lines = 0;
+    let mut grace_period = pin!(async {
         stop.await;
         stopping.cancel();
-        sleep(LINGER).await;
+        sleep(GRACE_PERIOD).await;
     });
     loop {
-        let all_quiet = async {
+        let idle = async {
             stopping.cancelled().await;
-            sleep(LAST_CALL).await;
+            sleep(IDLE_TIMEOUT).await;
         };
         tokio::select! {
             (socket, _) = listener.accept() => connections.push(collect(socket, args, &closing)),
             Some(collected) = connections.next() => lines += collected?,
-            () = all_quiet, if connections.is_empty() => break,
-            () = &mut time_is_up => break,
+            () = idle, if connections.is_empty() => break,
+            () = &mut grace_period => break,
         }
     }
     drop(listener);
@@ -85,14 +87,15 @@ async fn serve(mut listener: impl Listener<Io: AsFd>, args: &Args, stop: impl Fu
     Ok(())
 }
 
-/// Reads one connection to its end, and says how many lines it held.
+/// Reads one connection to its end, and returns the number of lines that it carried.
 async fn collect(
     socket: impl AsyncRead + AsyncWrite + AsFd + Unpin,
     args: &Args,
     closing: &CancellationToken,
 ) -> io::Result<u64> {
-    let (mut messages, mut is_open) = (Framed::new(socket, Forward), true);
-    let mut files = Files { args, open: BTreeMap::new(), partial: BTreeMap::new(), lines: 0 };
+    let mut messages = Framed::new(socket, ForwardCodec);
+    let mut files = LogFiles::new(&args.dir, args.echo);
+    let mut is_open = true;
     loop {
         tokio::select! {
             message = messages.next() => match message {
@@ -100,14 +103,15 @@ async fn collect(
                     let chunk = message.chunk.take();
                     files.append(message)?;
                     if let Some(chunk) = chunk {
-                        // A sender that has gone shows at the next read.
+                        // If the sender has disconnected, the next read reports that.
                         let _ = messages.send(chunk).await;
                     }
                 }
                 Some(Err(error)) => eprintln!("dropping a connection: {error}"),
                 None => return files.finish(),
             },
-            // What has been sent can still be read. What is sent from now on fails, so Docker keeps it and tries again.
+            // After the shutdown, data that has arrived can still be read. Later writes fail, so Docker keeps those lines
+            // and retries.
             () = closing.cancelled(), if is_open => {
                 is_open = false;
                 let _ = rustix::net::shutdown(messages.get_ref(), Shutdown::Read);
@@ -116,54 +120,10 @@ async fn collect(
     }
 }
 
-/// Where one connection's lines go.
-struct Files<'a> {
-    args: &'a Args,
-    open: BTreeMap<String, File>,
-    /// The beginnings of long lines, by tag and source.
-    partial: BTreeMap<(String, String), Vec<u8>>,
-    lines: u64,
-}
-
-impl Files<'_> {
-    fn append(&mut self, Message { tag, text, source, is_partial, .. }: Message) -> io::Result<()> {
-        let key = (tag, source);
-        let mut line = self.partial.remove(&key).unwrap_or_default();
-        line.extend(text);
-        if is_partial && line.len() < LINE_MAX {
-            self.partial.insert(key, line);
-            return Ok(());
-        }
-        self.write(key.0, line)
-    }
-
-    fn finish(mut self) -> io::Result<u64> {
-        std::mem::take(&mut self.partial).into_iter().try_for_each(|((tag, _), line)| self.write(tag, line))?;
-        Ok(self.lines)
-    }
-
-    /// One write for each line, so that containers which share a tag never mix theirs.
-    fn write(&mut self, tag: String, mut line: Vec<u8>) -> io::Result<()> {
-        let name = Name::nearest(&format!("{tag:.200}")).map_or_else(|| "untagged".to_owned(), |name| name.to_string());
-        let path = self.args.dir.join(format!("{name}.log"));
-        let cannot_write = |error| io::Error::other(format!("cannot write {path:?}: {error}"));
-        if self.args.echo {
-            println!("received from {name}: {}", String::from_utf8_lossy(&line));
-        }
-        line.push(b'\n');
-        let mut file = match self.open.remove(&tag) {
-            Some(file) => file,
-            None => File::options().create(true).append(true).open(&path).map_err(cannot_write)?,
-        };
-        file.write_all(&line).map_err(cannot_write)?;
-        self.open.insert(tag, file);
-        self.lines += 1;
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use rmpv::Value;
     use tokio::io::AsyncWriteExt;
     use tokio::net::UnixStream;
@@ -177,10 +137,11 @@ mod tests {
         bytes
     }
 
-    /// The sink is told to stop before it has even accepted the sender, which never hangs up.
+    /// Returns the files that a sink writes if it is told to stop before it has accepted a sender that never disconnects.
     async fn collected(messages: &[Vec<u8>]) -> BTreeMap<String, String> {
         let dir = tempfile::tempdir().unwrap();
-        let (socket, logs) = (dir.path().join("socket"), dir.path().join("logs"));
+        let socket = dir.path().join("socket");
+        let logs = dir.path().join("logs");
         fs::create_dir(&logs).unwrap();
         let listener = endpoint::listen_at(&socket).await.unwrap();
         let mut sender = UnixStream::connect(&socket).await.unwrap();

@@ -1,4 +1,4 @@
-//! What Docker's `fluentd` log driver sends: the message mode of Fluentd's forward protocol, which is a stream of
+//! Decodes what Docker's `fluentd` log driver sends. That is the message mode of Fluentd's forward protocol: a stream of
 //! MessagePack arrays `[tag, time, record, options]`.
 
 use std::io;
@@ -7,24 +7,26 @@ use bytes::{Buf, BytesMut};
 use rmpv::Value;
 use tokio_util::codec::{Decoder, Encoder};
 
-/// Docker cuts lines at 16 KiB, which leaves ample room for labels.
+/// The largest message, in bytes. Docker splits lines at 16 KiB, so this leaves ample space for labels.
 const MESSAGE_MAX: usize = 1 << 20;
 
+/// One log line, or one part of a long line.
 #[derive(Debug)]
 pub struct Message {
     pub tag: String,
     pub text: Vec<u8>,
     /// `stdout` or `stderr`.
     pub source: String,
-    /// The line goes on in the next message from this source.
+    /// Whether the line continues in the next message from this source.
     pub is_partial: bool,
-    /// What to acknowledge it with, if the sender asks for that.
+    /// The id with which to acknowledge the message, if the sender asks for an acknowledgement.
     pub chunk: Option<Value>,
 }
 
-pub struct Forward;
+/// The codec of the forward protocol.
+pub struct ForwardCodec;
 
-impl Decoder for Forward {
+impl Decoder for ForwardCodec {
     type Item = Message;
     type Error = io::Error;
 
@@ -33,7 +35,7 @@ impl Decoder for Forward {
         match rmpv::decode::read_value(&mut rest) {
             Ok(value) => {
                 buffer.advance(buffer.len() - rest.len());
-                message(&value).map(Some).ok_or_else(|| io::Error::other("it is not Docker's fluentd log driver"))
+                parse_message(&value).map(Some).ok_or_else(|| io::Error::other("it is not Docker's fluentd log driver"))
             }
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && buffer.len() <= MESSAGE_MAX => Ok(None),
             Err(error) => Err(io::Error::other(error)),
@@ -42,7 +44,7 @@ impl Decoder for Forward {
 }
 
 /// Sends the acknowledgement of a chunk.
-impl Encoder<Value> for Forward {
+impl Encoder<Value> for ForwardCodec {
     type Error = io::Error;
 
     fn encode(&mut self, chunk: Value, buffer: &mut BytesMut) -> io::Result<()> {
@@ -53,13 +55,14 @@ impl Encoder<Value> for Forward {
     }
 }
 
-fn message(value: &Value) -> Option<Message> {
-    let (record, chunk) = (&value[2], &value[3]["chunk"]);
+fn parse_message(value: &Value) -> Option<Message> {
+    let record = &value[2];
+    let chunk = &value[3]["chunk"];
     Some(Message {
         tag: value[0].as_str()?.to_owned(),
         text: record["log"].as_slice()?.to_vec(),
         source: record["source"].as_str().unwrap_or_default().to_owned(),
         is_partial: record["partial_last"].as_str() == Some("false"),
-        chunk: (!chunk.is_nil()).then(|| chunk.clone()),
+        chunk: if chunk.is_nil() { None } else { Some(chunk.clone()) },
     })
 }
