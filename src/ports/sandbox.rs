@@ -1,5 +1,6 @@
-//! The port for what a run has of the kernel beside its containers: a cgroup, and what plugins put in its network
-//! namespace. All of it is found by the run's id, so it can be released by an agent that knows nothing else.
+//! The port to a run's sandbox: its cgroup, and the interfaces that CNI plugins put in its network namespace.
+//!
+//! Every part of a sandbox is found by the run's id, so an agent can release it without knowing anything else.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -11,7 +12,7 @@ use async_trait::async_trait;
 use crate::model::{Assignment, HostCapabilities, RunId, RuntimeId};
 use crate::spec::Mac;
 
-/// Who manages Docker's cgroups.
+/// Docker's cgroup driver, which decides how a task's cgroup must be created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum CgroupDriver {
@@ -19,7 +20,7 @@ pub enum CgroupDriver {
     Systemd,
 }
 
-/// The container that holds a network namespace.
+/// The pause container, which keeps a run's network namespace open.
 #[derive(Clone, Debug)]
 pub struct Holder {
     pub id: RuntimeId,
@@ -28,21 +29,23 @@ pub struct Holder {
 
 #[async_trait]
 pub trait Sandbox: Send + Sync {
+    /// The optional features that this host supports, as found when the agent started.
     fn capabilities(&self) -> Arc<HostCapabilities>;
 
-    /// Makes the run's cgroup, if it is not there, and gives the name by which Docker knows it.
+    /// Creates the run's cgroup unless it exists, and returns its name for Docker's `CgroupParent`.
     async fn confine(&self, assignment: &Assignment, driver: CgroupDriver) -> io::Result<String>;
 
-    /// Returns when the host has an interface with this address.
+    /// Waits until the host has an interface with this MAC address.
     async fn await_interface(&self, mac: Mac) -> io::Result<()>;
 
-    /// Puts the run on the CNI network and gives it its interfaces. Gives its address, if that is from CNI. After an
-    /// earlier attempt it takes that over if it was whole, and otherwise undoes it first.
-    async fn attach(&self, assignment: &Assignment, holder: &Holder) -> io::Result<Option<IpAddr>>;
+    /// Attaches the run to the CNI network, and moves its host interfaces into its namespace. Returns the run's address
+    /// if CNI assigned one. An earlier attempt is reused if it was complete, and is undone first if it was not.
+    async fn attach(&self, assignment: &Assignment, pause: &Holder) -> io::Result<Option<IpAddr>>;
 
-    /// Undoes both, however far they had come. What fails is still owed.
+    /// Removes the run's cgroup and network attachments, even if they are incomplete. After an error, the caller must
+    /// try again.
     async fn release(&self, run: &RunId) -> io::Result<()>;
 
-    /// The runs that have anything to release.
+    /// Lists the runs that have a cgroup or a network attachment on this host.
     fn holders(&self) -> BTreeSet<RunId>;
 }

@@ -1,4 +1,4 @@
-//! The records in redb, on any medium. Every call here blocks.
+//! Reads and writes records in a redb database. Every call here blocks.
 
 use std::io;
 
@@ -7,53 +7,57 @@ use redb::{ReadableDatabase, ReadableTable, TableDefinition};
 use crate::ports::store::{Records, StoreError, Write};
 
 const RECORDS: TableDefinition<'_, &str, &[u8]> = TableDefinition::new("records");
+/// The key of the record that holds the store's format version.
 pub const FORMAT_KEY: &str = "format";
-/// Raised when an older release could no longer make sense of the records.
+/// The format version. Raise it when an older release would misread the records.
 const FORMAT: &str = "1";
 /// Records are read once, at start, so a cache would only take memory.
 const CACHE_BYTES: usize = 512 << 10;
 
-/// What the store is kept on.
+/// The storage under a database: a file, or memory in the simulator.
 pub trait Medium: Send + 'static {
+    /// Opens the existing database.
     fn open(&self, builder: &redb::Builder) -> Result<redb::Database, redb::DatabaseError>;
 
+    /// Creates an empty database.
     fn create(&self, builder: &redb::Builder) -> Result<redb::Database, redb::DatabaseError> {
         self.open(builder)
     }
 
-    /// Tops up the store's reserve. Fails if there is no room beyond that.
+    /// Reserves disk space for future commits. The call fails if the disk has no free space beyond that reserve.
     fn keep_room(&self) -> io::Result<()> {
         Ok(())
     }
 }
 
+/// The store's records, in one redb table.
 pub struct Database {
     medium: Box<dyn Medium>,
-    /// redb refuses every write after an I/O error, so it is closed then, and opened again by the next call.
-    open: Option<redb::Database>,
-    /// A commit that failed may have lengthened the file, in this agent or in the last.
-    may_have_slack: bool,
+    /// redb refuses every write after an I/O error, so an error closes the database and the next call reopens it.
+    handle: Option<redb::Database>,
+    /// Whether a failed commit, by this agent or the previous one, may have left the file longer than it needs to be.
+    may_need_compaction: bool,
 }
 
 impl Database {
-    /// Makes a new, empty store.
+    /// Creates an empty store.
     pub fn create(medium: impl Medium) -> Result<Database, StoreError> {
         let mut database = Database {
-            open: Some(medium.create(&builder()).map_err(sort)?),
+            handle: Some(medium.create(&builder()).map_err(classify)?),
             medium: Box::new(medium),
-            may_have_slack: false,
+            may_need_compaction: false,
         };
         database.commit([&Write { key: FORMAT_KEY.to_owned(), json: Some(FORMAT.into()) }])?;
         Ok(database)
     }
 
-    /// Opens a store, which must be whole, and one that this release can read.
+    /// Opens an existing store. The call fails if the store is damaged or has a newer format.
     pub fn open(medium: impl Medium) -> Result<Database, StoreError> {
-        let mut database = Database { medium: Box::new(medium), open: None, may_have_slack: false };
+        let mut database = Database { medium: Box::new(medium), handle: None, may_need_compaction: false };
         match database.scan(FORMAT_KEY)?.remove(FORMAT_KEY) {
             Some(format) if format == FORMAT.as_bytes() => {
-                // The last agent may have died before it gave the room back.
-                database.may_have_slack = database.medium.keep_room().is_err();
+                // The previous agent may have died between a failed commit and the compaction.
+                database.may_need_compaction = database.medium.keep_room().is_err();
                 Ok(database)
             }
             Some(format) => Err(StoreError::Newer(String::from_utf8_lossy(&format).into_owned())),
@@ -61,17 +65,26 @@ impl Database {
         }
     }
 
-    fn with<T>(&mut self, call: impl FnOnce(&mut redb::Database) -> Result<T, redb::Error>) -> Result<T, StoreError> {
-        let mut open = self.open.take().map_or_else(|| self.medium.open(&builder()), Ok).map_err(sort)?;
-        let result = call(&mut open).map_err(sort)?;
-        self.open = Some(open);
+    /// Runs `call` on the open database, and closes the database if `call` fails.
+    fn with_handle<T>(
+        &mut self,
+        call: impl FnOnce(&mut redb::Database) -> Result<T, redb::Error>,
+    ) -> Result<T, StoreError> {
+        let mut handle = match self.handle.take() {
+            Some(handle) => handle,
+            None => self.medium.open(&builder()).map_err(classify)?,
+        };
+        let result = call(&mut handle).map_err(classify)?;
+        self.handle = Some(handle);
         Ok(result)
     }
 
+    /// Applies all the writes in one durable transaction.
     pub fn commit<'a>(&mut self, writes: impl IntoIterator<Item = &'a Write>) -> Result<(), StoreError> {
-        let committed = self.with(|database| {
+        let committed = self.with_handle(|database| {
             let mut transaction = database.begin_write()?;
-            // With one sync, redb takes damage to the last commit for a crash in it, and silently goes back by one.
+            // With a one-phase commit, redb would mistake damage to the last commit for a crash during that commit,
+            // and silently roll it back.
             transaction.set_two_phase_commit(true);
             let mut records = transaction.open_table(RECORDS)?;
             for Write { key, json } in writes {
@@ -83,25 +96,26 @@ impl Database {
             drop(records);
             Ok(transaction.commit()?)
         });
-        self.may_have_slack |= committed.is_err();
-        // A commit can shorten the file, which gives the reserve away.
+        self.may_need_compaction |= committed.is_err();
+        // A commit can truncate the file, which frees the reserved space.
         let _ = self.medium.keep_room();
         committed
     }
 
-    /// If there is no room, the store first gives back what a failed commit has left it holding.
+    /// Fails if the disk is full. Before it fails, it compacts the file if a failed commit may have left unused space.
     pub fn has_room(&mut self) -> Result<(), StoreError> {
         if self.medium.keep_room().is_ok() {
             return Ok(());
         }
-        if std::mem::take(&mut self.may_have_slack) {
-            let _ = self.with(|database| Ok(database.compact(Default::default())?));
+        if std::mem::take(&mut self.may_need_compaction) {
+            let _ = self.with_handle(|database| Ok(database.compact(Default::default())?));
         }
         self.medium.keep_room().map_err(|error| StoreError::Io(error.to_string()))
     }
 
+    /// Reads every record whose key starts with `prefix`.
     pub fn scan(&mut self, prefix: &str) -> Result<Records, StoreError> {
-        self.with(|database| {
+        self.with_handle(|database| {
             let records = database.begin_read()?.open_table(RECORDS)?;
             let mut found = Records::new();
             for entry in ReadableTable::range(&records, prefix..)? {
@@ -123,7 +137,8 @@ fn builder() -> redb::Builder {
     builder
 }
 
-fn sort(error: impl Into<redb::Error>) -> StoreError {
+/// Tells I/O errors, which are worth a retry, from damage. redb reports some damage as an I/O error.
+fn classify(error: impl Into<redb::Error>) -> StoreError {
     use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
     match error.into() {
         redb::Error::Io(error) if ![InvalidData, InvalidInput, UnexpectedEof].contains(&error.kind()) => {

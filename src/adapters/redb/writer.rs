@@ -1,4 +1,5 @@
-//! The thread that owns the database. Commits that queue up behind one sync share the next.
+//! Implements the store port with a thread that owns the database. Commits that arrive during one disk sync are
+//! written together in the next.
 
 use std::sync::mpsc;
 use std::{io, thread};
@@ -18,37 +19,46 @@ enum Request {
     HasRoom(Reply<()>),
 }
 
-/// The queue has no bound of its own: each actor waits for its commit, so there is at most one entry per actor.
+/// The handle to the store's thread. Its queue needs no bound: each actor waits for its commit, so the queue has at
+/// most one entry for each actor.
 pub struct Writer(mpsc::Sender<Request>);
 
 impl Writer {
-    /// The future ends when the thread does. While the writer lives, only a panic ends it.
+    /// Starts the thread, and also returns a future that completes when the thread ends. Until the writer is dropped,
+    /// only a panic ends the thread.
     pub fn start(mut database: Database) -> io::Result<(Writer, impl Future<Output = ()> + Send + use<>)> {
-        let ((requests, queue), (alive, ended)) = (mpsc::channel(), oneshot::channel::<()>());
+        let (requests, queue) = mpsc::channel();
+        let (alive, ended) = oneshot::channel::<()>();
         thread::Builder::new().name("store".to_owned()).spawn(move || {
             let _alive = alive;
             while let Ok(first) = queue.recv() {
                 serve(&mut database, [first].into_iter().chain(queue.try_iter()));
             }
         })?;
-        Ok((Writer(requests), async { drop(ended.await) }))
+        Ok((Writer(requests), async {
+            let _ = ended.await;
+        }))
     }
 
-    async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T, StoreError> {
+    async fn request<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T, StoreError> {
         let (reply, answer) = oneshot::channel();
-        // If the thread has gone, so has `reply`, and that is reported below.
+        // If the thread has ended, the request is dropped together with `reply`, and the wait below fails.
         let _ = self.0.send(request(reply));
         answer.await.unwrap_or_else(|_| Err(StoreError::Io("the store's thread has failed".to_owned())))
     }
 }
 
+/// Answers a batch of requests, with one transaction for all its commits.
 fn serve(database: &mut Database, batch: impl Iterator<Item = Request>) {
-    let (mut commits, mut scans) = (Vec::new(), Vec::new());
+    let mut commits = Vec::new();
+    let mut scans = Vec::new();
     for request in batch {
         match request {
             Request::Commit(writes, reply) => commits.push((writes, reply)),
             Request::Scan(prefix, reply) => scans.push((prefix, reply)),
-            Request::HasRoom(reply) => drop(reply.send(database.has_room())),
+            Request::HasRoom(reply) => {
+                let _ = reply.send(database.has_room());
+            }
         }
     }
     if !commits.is_empty() {
@@ -58,7 +68,7 @@ fn serve(database: &mut Database, batch: impl Iterator<Item = Request>) {
             let _ = reply.send(result.clone());
         }
     }
-    // After the commits, so that a rebuilt actor reads the last thing that its predecessor wrote.
+    // Scans run after the commits, so that a restarted actor reads the last record that it wrote before it failed.
     for (prefix, reply) in scans {
         let _ = reply.send(database.scan(&prefix));
     }
@@ -67,15 +77,15 @@ fn serve(database: &mut Database, batch: impl Iterator<Item = Request>) {
 #[async_trait]
 impl Store for Writer {
     async fn commit(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        self.ask(|reply| Request::Commit(writes, reply)).await
+        self.request(|reply| Request::Commit(writes, reply)).await
     }
 
     async fn scan(&self, prefix: String) -> Result<Records, StoreError> {
-        self.ask(|reply| Request::Scan(prefix, reply)).await
+        self.request(|reply| Request::Scan(prefix, reply)).await
     }
 
     async fn has_room(&self) -> Result<(), StoreError> {
-        self.ask(Request::HasRoom).await
+        self.request(Request::HasRoom).await
     }
 }
 

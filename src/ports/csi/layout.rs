@@ -1,43 +1,50 @@
-//! Where sockets and mounts are, under the state directory. A later release finds them here: change none.
+//! The paths of CSI sockets and mounts under the state directory.
+//!
+//! After an upgrade, the agent looks for existing sockets and mounts at these paths, so none of them may change.
 
 use std::path::{Path, PathBuf};
 
 use crate::model::RunId;
 use crate::spec::Name;
 
-/// As a driver sees them.
+/// The socket's directory inside a driver's container.
 pub const SOCKET_DIR: &str = "/csi";
+/// The address that a driver is told to listen on.
 pub const ENDPOINT: &str = "unix:///csi/csi.sock";
 
+/// Computes the paths for one state directory.
 #[derive(Clone, Debug)]
 pub struct Layout(PathBuf);
 
 impl Layout {
-    /// The kernel lists mounts by their real paths, so links are resolved.
+    /// Resolves symbolic links in `state_dir`, because the kernel lists mounts by their real paths.
     pub fn new(state_dir: &Path) -> Layout {
         Layout(state_dir.canonicalize().unwrap_or_else(|_| state_dir.to_owned()))
     }
 
-    /// Each start has its own, so it meets no old socket, and no predecessor can unlink its.
+    /// The directory of a driver's socket. Each run has its own, so a new run never finds a stale socket, and an old
+    /// run cannot unlink the new run's socket.
     pub fn socket_dir(&self, driver: &RunId) -> PathBuf {
         self.0.join("csi").join(format!("{}-{}", driver.task, driver.attempt))
     }
 
-    /// The shared mount under which all of the following lie.
+    /// The mount root: a shared mount that contains every staging path and target path.
     pub fn mounts(&self) -> PathBuf {
         self.0.join("mounts")
     }
 
-    /// A driver sees this at the same path as the host. It outlasts each instance, which can undo the last one's mounts.
+    /// A plugin's directory, which has the same path in the driver's container as on the host. It outlives the driver's
+    /// runs, so that a new run can unmount what an earlier one mounted.
     pub fn plugin(&self, plugin: &Name) -> PathBuf {
         self.mounts().join(plugin.as_str())
     }
 
+    /// Where a volume is staged, once for all its users.
     pub fn staging(&self, plugin: &Name, volume: &Name) -> PathBuf {
         self.plugin(plugin).join(volume.as_str()).join("staging")
     }
 
-    /// Drivers use the space around a target, so each has a parent of its own.
+    /// Where a volume is published for one run. Drivers write files beside a target, so each has its own parent.
     pub fn target(&self, plugin: &Name, volume: &Name, user: &RunId) -> PathBuf {
         self.plugin(plugin).join(volume.as_str()).join(format!("{}-{}", user.task, user.attempt)).join("target")
     }

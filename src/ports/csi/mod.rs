@@ -1,4 +1,4 @@
-//! The port to CSI drivers. [`Grpc`] is its real side, and [`wire`] the messages of the specification that we use.
+//! The port to CSI drivers.
 //!
 //! A driver is addressed by its run, because each run has a socket of its own.
 
@@ -16,13 +16,17 @@ pub use self::layout::{ENDPOINT, Layout, SOCKET_DIR};
 use crate::model::{RunId, Usage};
 use crate::spec::{CsiVolume, Role, Size};
 
+/// How long a driver has to answer a probe.
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a driver has to answer any other call.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// The specification's limit for a string, in bytes.
 pub const NAME_MAX: usize = 128;
 
+/// A map of strings, which CSI uses for contexts, parameters and secrets.
 pub type Context = BTreeMap<String, String>;
 
+/// A gRPC status from a driver, or a failure to reach the driver.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct CsiError {
@@ -35,7 +39,8 @@ impl CsiError {
         CsiError { code, message: message.to_string() }
     }
 
-    /// Whether the driver has said no, and is not at work on the call. After any other error it may be.
+    /// Whether the error is final: the driver has rejected the call. After any other error, the operation may still be
+    /// in progress.
     pub fn is_refusal(&self) -> bool {
         use Code::*;
         !matches!(
@@ -44,7 +49,8 @@ impl CsiError {
         )
     }
 
-    /// The same for a call that makes a volume or a snapshot, where a lack of room is a refusal too.
+    /// Whether the error is final for a call that creates a volume or a snapshot. For those calls, `ResourceExhausted`
+    /// means that the storage has no capacity, and is final too.
     pub fn refuses_to_make(&self) -> bool {
         self.is_refusal() || self.code == Code::ResourceExhausted
     }
@@ -52,70 +58,101 @@ impl CsiError {
 
 #[async_trait]
 pub trait Csi: Send + Sync {
-    /// `None` means that it answers, and is still starting. Otherwise, whether its plugin has a controller; that is
-    /// asked only to `identify` it.
+    /// Probes a driver, and returns `None` if it answers but is not ready yet. For a ready driver, the value says
+    /// whether its plugin has a controller service. That is asked only if `identify` is set, and is false otherwise.
     async fn probe(&self, driver: &RunId, identify: bool) -> Result<Option<bool>, CsiError>;
 
+    /// Makes one call about a volume, without retries.
     async fn call(&self, driver: &RunId, call: Call) -> Result<Reply, CsiError>;
 }
 
-/// It holds secrets, and so cannot be printed.
+/// A call to a driver, with everything that any RPC may need. It contains secrets, so it does not implement `Debug`.
 #[derive(Clone)]
 pub struct Call {
     pub rpc: Rpc,
-    /// Unique to this host and volume. Creating by it twice gives one volume.
+    /// The name for `CreateVolume`, which is unique to this host and volume. A repeated call returns the same volume.
     pub name: String,
+    /// The driver's id for the volume.
     pub id: String,
     pub volume: Arc<CsiVolume>,
     pub capabilities: PluginCapabilities,
     pub volume_context: Context,
     pub publish_context: Context,
+    /// The staging path, if the plugin stages volumes.
     pub staging: Option<PathBuf>,
     pub secrets: Context,
 }
 
+/// The operation of a [`Call`].
 #[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Rpc {
+    /// Reads the capabilities of the controller service or of the node service.
     Describe(Role),
-    Create { snapshot: Option<String> },
+    Create {
+        snapshot: Option<String>,
+    },
     Delete,
-    Attach { node: String },
-    Detach { node: String },
+    /// `ControllerPublishVolume`.
+    Attach {
+        node: String,
+    },
+    /// `ControllerUnpublishVolume`.
+    Detach {
+        node: String,
+    },
     Stage,
     Unstage,
-    Publish { target: PathBuf, read_only: bool },
-    Unpublish { target: PathBuf },
+    Publish {
+        target: PathBuf,
+        read_only: bool,
+    },
+    Unpublish {
+        target: PathBuf,
+    },
     Expand,
-    ExpandOnNode { path: PathBuf },
-    Snapshot { name: String },
-    DeleteSnapshot { id: String },
-    Measure { path: PathBuf },
+    ExpandOnNode {
+        path: PathBuf,
+    },
+    Snapshot {
+        name: String,
+    },
+    DeleteSnapshot {
+        id: String,
+    },
+    /// `NodeGetVolumeStats`.
+    Measure {
+        path: PathBuf,
+    },
 }
 
+/// The result of a successful [`Call`].
 #[derive(Clone, Debug)]
 pub enum Reply {
     Done,
-    /// The call's own, with those of the side that was asked filled in.
+    /// The capabilities that the call carried, updated with those of the service that was asked.
     Described(PluginCapabilities),
     Created {
         id: String,
         context: Context,
         size: Option<Size>,
     },
+    /// The publish context of an attached volume.
     Attached(Context),
     Expanded {
         size: Size,
         also_on_node: bool,
     },
+    /// A snapshot has been created. The driver may need more time before it is ready to use.
     Cut {
         id: String,
         is_ready: bool,
     },
+    /// The volume's usage in bytes, if the driver reports that.
     Measured(Option<Usage>),
 }
 
-/// What a plugin says that it can do.
+/// The capabilities and the node information that a plugin reports.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PluginCapabilities {
     pub has_controller: bool,
@@ -123,9 +160,10 @@ pub struct PluginCapabilities {
     pub node_id: Option<String>,
     pub topology: Option<Context>,
     pub stages: bool,
+    /// The node service has `GET_VOLUME_STATS`.
     pub measures: bool,
     pub expands_on_node: bool,
-    /// It knows the two newer single-node access modes.
+    /// The node service has `SINGLE_NODE_MULTI_WRITER`, so it accepts the two newer single-node access modes.
     pub counts_writers: bool,
     pub creates: bool,
     pub attaches: bool,

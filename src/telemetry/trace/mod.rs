@@ -1,4 +1,4 @@
-//! The recent messages between actors, and ways to show them.
+//! Keeps the recent messages between actors, and renders them for `longshore trace`.
 
 mod render;
 mod ring;

@@ -1,4 +1,4 @@
-//! Turns trace entries into text, one at a time, so that a trace can be followed in any format.
+//! Renders trace entries as text. Entries are rendered one at a time, so a live trace can be streamed in any format.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
@@ -23,10 +23,11 @@ pub enum TraceFormat {
     Perfetto,
 }
 
-/// Write what [`begin`](Renderer::begin) gives, then each [`entry`](Renderer::entry), then [`end`](Renderer::end).
+/// Renders one trace. The output is [`begin`](Renderer::begin), then each [`entry`](Renderer::entry), and then
+/// [`end`](Renderer::end).
 pub struct Renderer {
     format: TraceFormat,
-    /// Each party's number, from 1, in the order of appearance.
+    /// Each actor's lane in a diagram. Lanes are numbered from 1, in the order in which the actors first appear.
     lanes: BTreeMap<ActorName, usize>,
 }
 
@@ -35,10 +36,13 @@ impl Renderer {
         Renderer { format, lanes: BTreeMap::new() }
     }
 
-    /// The whole of a trace that is at hand.
+    /// Renders a complete trace.
     pub fn all<'a>(mut self, entries: impl IntoIterator<Item = &'a TraceEntry>) -> String {
-        let begin = self.begin().to_owned();
-        entries.into_iter().fold(begin, |text, entry| text + &self.entry(entry)) + self.end()
+        let mut output = self.begin().to_owned();
+        for entry in entries {
+            output += &self.entry(entry);
+        }
+        output + self.end()
     }
 
     pub fn begin(&self) -> &'static str {
@@ -64,38 +68,35 @@ impl Renderer {
         if self.format == TraceFormat::Perfetto { "\n]}\n" } else { "" }
     }
 
-    /// The lanes of the sender and the receiver, and a declaration of each that is new.
+    /// Returns the lanes of the sender and the receiver, and what `declare` makes of each actor that has no lane yet.
     fn lanes<T>(&mut self, entry: &TraceEntry, declare: impl Fn(usize, &ActorName) -> T) -> ([usize; 2], Vec<T>) {
         let mut declarations = Vec::new();
-        let lanes = [&entry.sender, &entry.receiver].map(|actor_name| {
-            let next = self.lanes.len() + 1;
-            *self.lanes.entry(actor_name.clone()).or_insert_with(|| {
-                declarations.push(declare(next, actor_name));
-                next
-            })
-        });
-        (lanes, declarations)
+        for actor in [&entry.sender, &entry.receiver] {
+            if !self.lanes.contains_key(actor) {
+                let lane = self.lanes.len() + 1;
+                self.lanes.insert(actor.clone(), lane);
+                declarations.push(declare(lane, actor));
+            }
+        }
+        ([self.lanes[&entry.sender], self.lanes[&entry.receiver]], declarations)
     }
 
     fn mermaid(&mut self, entry: &TraceEntry) -> String {
-        // Mermaid reads anything but plain words as its own syntax or as markup, unless it is written as an entity.
-        let escaped = |text: &str| -> String {
-            let is_plain = |c: char| c.is_ascii_alphanumeric() || " ,./_-".contains(c);
-            text.chars().map(|c| if is_plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) }).collect()
-        };
         let declare =
-            |lane, actor_name: &ActorName| format!("    participant p{lane} as {}\n", escaped(actor_name.as_str()));
+            |lane, actor: &ActorName| format!("    participant p{lane} as {}\n", escape_mermaid(actor.as_str()));
         let ([from, to], declarations) = self.lanes(entry, declare);
         let arrow = if entry.panicked { "-x" } else { "->>" };
-        format!("{}    p{from}{arrow}p{to}: {}\n", declarations.concat(), escaped(&title(entry)))
+        format!("{}    p{from}{arrow}p{to}: {}\n", declarations.concat(), escape_mermaid(&title(entry)))
     }
 
-    /// A slice for the handler, and an arrow to it from a mark where the message was sent.
+    /// Renders a slice for the handler, a mark where the message was sent, and an arrow from the mark to the slice.
     fn perfetto(&mut self, entry: &TraceEntry) -> Vec<Value> {
-        let declare = |lane, actor_name: &ActorName| json!({"ph": "M", "pid": 1, "tid": lane, "name": "thread_name", "args": {"name": actor_name}});
+        let declare = |lane, actor: &ActorName| json!({"ph": "M", "pid": 1, "tid": lane, "name": "thread_name", "args": {"name": actor}});
         let ([from, to], mut events) = self.lanes(entry, declare);
         let micros = |time: Timestamp| u64::try_from(time.since(Timestamp(UNIX_EPOCH)).as_micros()).unwrap_or(u64::MAX);
-        let (id, sent, received) = (entry.id, micros(entry.sent_at), micros(entry.received_at()));
+        let id = entry.id;
+        let sent = micros(entry.sent_at);
+        let received = micros(entry.received_at());
         events.extend([
             json!({"ph": "X", "pid": 1, "tid": from, "ts": sent, "dur": 0, "name": "send", "cat": "send"}),
             json!({"ph": "s", "pid": 1, "tid": from, "ts": sent, "id": id, "name": "message", "cat": "message"}),
@@ -106,6 +107,12 @@ impl Renderer {
     }
 }
 
+/// Writes punctuation as entities, because Mermaid would read it as its own syntax or as markup.
+fn escape_mermaid(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || " ,./_-".contains(c);
+    text.chars().map(|c| if is_plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) }).collect()
+}
+
 fn title(entry: &TraceEntry) -> String {
     format!("{} {}", entry.kind, entry.detail).trim_end().to_owned()
 }
@@ -113,7 +120,10 @@ fn title(entry: &TraceEntry) -> String {
 fn text(entry: &TraceEntry) -> String {
     let TraceEntry { id, sender, receiver, .. } = entry;
     let time = humantime::format_rfc3339_micros(entry.sent_at.0);
-    let ids = entry.cause.map_or_else(|| format!("#{}", id.0), |cause| format!("#{} from #{}", id.0, cause.0));
+    let ids = match entry.cause {
+        Some(cause) => format!("#{} from #{}", id.0, cause.0),
+        None => format!("#{}", id.0),
+    };
     let [queued, handled] = [entry.queued_micros, entry.handled_micros].map(Duration::from_micros);
     let panicked = if entry.panicked { ", PANICKED" } else { "" };
     format!(
@@ -149,7 +159,7 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn text_shows_the_parties_the_cause_and_both_times() {
+    fn text_shows_the_actors_the_cause_and_both_times() {
         let line = rendered(TraceFormat::Text).lines().last().unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
         assert_eq!(
             line,
@@ -164,7 +174,7 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn mermaid_declares_each_party_once_and_escapes_its_syntax() {
+    fn mermaid_declares_each_actor_once_and_escapes_its_syntax() {
         let expected = [
             "sequenceDiagram",
             "participant p1 as client",

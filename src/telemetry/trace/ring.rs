@@ -1,4 +1,4 @@
-//! The tracer of a real agent: always on, and bounded.
+//! The agent's tracer, which is always on and keeps the latest entries in a ring buffer.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,33 +10,35 @@ use tokio::sync::watch;
 use crate::actor::{MessageId, TraceEntry, Tracer};
 use crate::telemetry::metrics;
 
-/// A task's whole life is about 50 messages, and an idle host adds 18 a minute. This many take about 1 MiB.
+/// This many entries take about 1 MiB. A task makes about 50 from start to finish, and an idle host 18 a minute.
 const CAPACITY: usize = 4096;
 
+/// A ring buffer of trace entries, which readers can follow.
 #[derive(Default)]
 pub struct Ring {
-    ids: AtomicU64,
+    next_id: AtomicU64,
     recent: watch::Sender<Recent>,
 }
 
 #[derive(Default)]
 struct Recent {
     entries: VecDeque<TraceEntry>,
-    /// How many there have ever been.
+    /// The number of entries that were ever recorded.
     count: usize,
 }
 
 impl Ring {
-    /// What is in the ring, and with `follow` whatever comes. No actor waits for a reader: one that falls a whole ring
-    /// behind skips what it has missed.
+    /// Streams the entries in the buffer and, with `follow`, all later ones. Actors never wait for a reader, so a reader
+    /// that falls behind by more than the buffer's capacity misses entries.
     pub fn read(&self, follow: bool) -> impl Stream<Item = TraceEntry> + use<> {
         let mut recent = self.recent.subscribe();
         recent.mark_changed();
-        let batches = stream::unfold((recent, 0), async |(mut recent, read)| {
+        let batches = stream::unfold((recent, 0), async |(mut recent, already_read)| {
             recent.changed().await.ok()?;
             let (batch, count) = {
                 let Recent { entries, count } = &*recent.borrow_and_update();
-                (entries.range(entries.len().saturating_sub(count - read)..).cloned().collect::<Vec<_>>(), *count)
+                let first_unread = entries.len().saturating_sub(count - already_read);
+                (entries.range(first_unread..).cloned().collect::<Vec<_>>(), *count)
             };
             Some((stream::iter(batch), (recent, count)))
         });
@@ -46,13 +48,15 @@ impl Ring {
 
 impl Tracer for Ring {
     fn next_id(&self) -> MessageId {
-        MessageId(self.ids.fetch_add(1, Ordering::Relaxed))
+        MessageId(self.next_id.fetch_add(1, Ordering::Relaxed))
     }
 
     fn record(&self, entry: TraceEntry) {
         metrics::queued(&entry.receiver, Duration::from_micros(entry.queued_micros));
         self.recent.send_modify(|Recent { entries, count }| {
-            entries.pop_front_if(|_| *count >= CAPACITY);
+            if entries.len() == CAPACITY {
+                entries.pop_front();
+            }
             entries.push_back(entry);
             *count += 1;
         });
@@ -66,8 +70,11 @@ mod tests {
 
     #[tokio::test]
     async fn the_ring_keeps_the_latest_and_a_follower_gets_each_once() {
-        let (ring, overflow) = (Ring::default(), CAPACITY as u64 + 10);
-        (0..overflow).for_each(|id| ring.record(entry(id, None, "client", "engine")));
+        let ring = Ring::default();
+        let overflow = CAPACITY as u64 + 10;
+        for id in 0..overflow {
+            ring.record(entry(id, None, "client", "engine"));
+        }
         let ids = |follow| Box::pin(ring.read(follow).map(|entry| entry.id.0));
         assert_eq!(ids(false).collect::<Vec<_>>().await, (10..overflow).collect::<Vec<_>>());
 
