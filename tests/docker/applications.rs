@@ -57,7 +57,7 @@ fn a_job_runs_once_for_each_definition_and_its_failure_keeps_the_old_version() {
     assert!(host.apply(&release("true", IDLE)).stdout.contains("job migrate unchanged"));
     let old = host.running();
 
-    let failed = host.try_apply(&release("echo column exists; exit 2", SLOW), &[]).exits(1);
+    let failed = host.try_apply(&release("echo column exists; exit 2", SLOW_TO_STOP), &[]).exits(1);
     failed.says("job migrate failed").says("migrate | column exists").says("service web was rolled back");
     assert_eq!(host.running(), old);
     // The old version needs the job too, and has to come back all the same.
@@ -66,7 +66,7 @@ fn a_job_runs_once_for_each_definition_and_its_failure_keeps_the_old_version() {
     assert_eq!(docker::inspect(&runtime_id(&again))["Config"]["Cmd"][2], IDLE);
     assert_eq!(host.events.count("start", "migrate"), 2);
 
-    host.apply(&release("sleep 1", SLOW));
+    host.apply(&release("sleep 1", SLOW_TO_STOP));
     assert!(host.events.times(3, "die", "migrate").pop() < host.events.times(4, "start", "web").pop());
 }
 

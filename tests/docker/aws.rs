@@ -64,8 +64,8 @@ fn secrets_are_read_from_aws_by_their_arns() {
         .exits(125)
         .says("secret /prod/lost")
         .says("AWS has no such parameter");
-    let told = host.all_it_tells();
-    assert!(!told.contains("c4nary") && !told.contains(&secret));
+    let output = host.all_output();
+    assert!(!output.contains("c4nary") && !output.contains(&secret));
 
     host.environment.extend([("AWS_ACCESS_KEY_ID", key), ("AWS_SECRET_ACCESS_KEY", "wrong".to_owned())]);
     host.start();

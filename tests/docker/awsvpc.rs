@@ -32,7 +32,7 @@ fn pause_of(row: &Value) -> String {
 fn the_containers_share_localhost_and_the_pause_is_first_up_and_last_down() {
     let host = Host::started();
     let names = json!({"hostname": "kiosk", "extraHosts": [{"hostname": "printer", "ipAddress": "192.0.2.7"}], "dnsServers": ["192.0.2.53"]});
-    let shows = aside(sh("shows", "cat /proc/sys/kernel/hostname /etc/hosts /etc/resolv.conf"));
+    let shows = non_essential(sh("shows", "cat /proc/sys/kernel/hostname /etc/hosts /etc/resolv.conf"));
     let needs = json!({"dependsOn": [{"containerName": "web", "condition": "HEALTHY"}, {"containerName": "shows", "condition": "SUCCESS"}]});
     let client = builtin("client", &["probe", "tcp://127.0.0.1:80"]).with(needs);
     let printed = host.run("job", &awsvpc([client, web().with(names), shows])).exits(0).stdout;

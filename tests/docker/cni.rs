@@ -22,7 +22,7 @@ tests![
 
 const MAC: &str = "02:00:5e:10:00:07";
 
-/// `CNI_PATH`, or a usual place.
+/// Finds the CNI plugins in `CNI_PATH` or in one of their usual folders.
 pub fn plugin_dir() -> Option<PathBuf> {
     let places = std::env::var("CNI_PATH").into_iter().chain(["/opt/cni/bin", "/usr/lib/cni"].map(String::from));
     places.map(PathBuf::from).find(|dir| dir.join("host-device").exists())
@@ -30,12 +30,12 @@ pub fn plugin_dir() -> Option<PathBuf> {
 
 struct Net {
     host: Host,
-    /// The namespace goes with it, and so do its bridge, its veths and its rules.
+    /// When this process ends, the namespace goes away with its bridge, its veths and its rules.
     _holder: Process,
 }
 
 impl Net {
-    /// `script` is a plugin of the test's own, last in the chain, which passes on its result once that has run.
+    /// The last plugin in the chain is the test's own. It runs `script`, and then passes on the previous result.
     fn new(script: &str) -> Net {
         let holder = Process::spawn(Command::new("unshare").args([
             "--net",
@@ -173,9 +173,9 @@ fn a_hung_plugin_times_out_and_a_failed_del_stays_owed() {
     );
     let child = fs::read_to_string(format!("/proc/{}/stat", net.host.read("child").trim())).unwrap_or_default();
     assert!(!child.contains("(sleep) S"), "{child}");
-    until("it says what it owes", || net.host.log().contains("cannot release what a task has left"));
+    until("the agent reports the failed release", || net.host.log().contains("cannot release what a task has left"));
     net.host.write("mended", "");
-    until("the debt is paid", || {
+    until("the release succeeds", || {
         net.host.mounts().is_empty() && net.host.path("state/netns").read_dir().unwrap().count() == 0
     });
     net.assert_nothing_is_left();

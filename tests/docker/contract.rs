@@ -1,4 +1,4 @@
-//! The simulator's contract, on the real thing.
+//! Checks on real Docker the contract that the simulated Docker keeps.
 
 use crate::kit::{Host, image};
 

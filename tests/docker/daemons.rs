@@ -8,13 +8,11 @@ tests![
     daemons_start_in_order_and_tasks_wait_until_theirs_are_ready,
     a_daemon_with_ports_is_ready_once_it_listens,
     a_killed_daemon_is_restarted_whole_and_its_tasks_run_on,
-    each_policy_restarts_what_it_says,
     a_back_off_survives_a_restart_of_the_agent_and_an_apply_ends_it,
     an_unhealthy_daemon_is_restarted,
     a_changed_daemon_is_replaced_old_before_new,
     a_daemon_serves_on_until_its_new_image_can_be_pulled,
     a_needed_daemon_stops_only_by_force_and_stays_stopped,
-    a_refused_apply_changes_nothing,
     a_daemon_does_not_queue_behind_tasks,
 ];
 
@@ -55,7 +53,7 @@ fn a_daemon_with_ports_is_ready_once_it_listens() {
 
 fn a_killed_daemon_is_restarted_whole_and_its_tasks_run_on() {
     let host = Host::started();
-    let logs = json!({"task": task([sh("main", IDLE), sh("side", SLOW)]), "restart": {"delay": 0}});
+    let logs = json!({"task": task([sh("main", IDLE), sh("side", SLOW_TO_STOP)]), "restart": {"delay": 0}});
     host.apply(&json!({"daemons": {"logs": logs}, "services": {"web": idle()}}));
     let (before, web) = (host.row("logs"), host.row("web"));
     docker(&["kill", &runtime_id(&before)]);
@@ -63,23 +61,6 @@ fn a_killed_daemon_is_restarted_whole_and_its_tasks_run_on() {
     assert!(after["id"] == before["id"] && runtime_id(&after) != runtime_id(&before));
     assert!(host.events.times(1, "die", "logs/side")[0] < host.events.times(2, "create", "logs/main")[1]);
     assert_eq!(runtime_id(&host.row("web")), runtime_id(&web));
-}
-
-fn each_policy_restarts_what_it_says() {
-    let host = Host::started();
-    let daemon =
-        |script, restart: Value| runs(sh("main", script)).with(json!({"restart": restart.with(json!({"delay": 0}))}));
-    let daemons = json!({
-        "always": daemon("exit 0", json!({"policy": "always", "maxAttempts": 1})),
-        "done": daemon("exit 0", json!({"policy": "on-failure"})),
-        "failing": daemon("exit 1", json!({"policy": "on-failure", "maxAttempts": 2})),
-        "never": daemon("exit 1", json!({"policy": "never"})),
-    });
-    host.try_apply(&json!({"daemons": daemons}), &[]).exits(1).says("exited with code 1");
-    for (name, starts) in [("always", 2), ("done", 1), ("failing", 3), ("never", 1)] {
-        assert_eq!(host.stopped(name)["restarts"], starts - 1, "{name}");
-        assert_eq!(host.events.times(starts, "start", name).len(), starts, "{name}");
-    }
 }
 
 fn a_back_off_survives_a_restart_of_the_agent_and_an_apply_ends_it() {
@@ -112,7 +93,7 @@ fn an_unhealthy_daemon_is_restarted() {
 
 fn a_changed_daemon_is_replaced_old_before_new() {
     let host = Host::started();
-    let main = sh("main", &format!("cat /conf; {SLOW}"));
+    let main = sh("main", &format!("cat /conf; {SLOW_TO_STOP}"));
     let logs = task([main.with(json!({"mountPoints": [{"sourceVolume": "conf", "containerPath": "/conf"}]}))])
         .with(json!({"volumes": [{"name": "conf", "host": {"sourcePath": "logs.conf"}}]}));
     let stack = json!({"daemons": {"logs": {"task": logs}}, "services": {"web": idle()}});
@@ -145,7 +126,7 @@ fn a_daemon_serves_on_until_its_new_image_can_be_pulled() {
 
 fn a_needed_daemon_stops_only_by_force_and_stays_stopped() {
     let mut host = Host::started();
-    let stack = json!({"daemons": {"logs": idle()}, "services": {"web": runs(sh("main", SLOW))}});
+    let stack = json!({"daemons": {"logs": idle()}, "services": {"web": runs(sh("main", SLOW_TO_STOP))}});
     host.apply(&stack);
     host.call(&["stop", "logs"]).exits(1).says("is needed by web");
     host.call(&["remove", "logs"]).exits(1).says("--force");
@@ -159,28 +140,6 @@ fn a_needed_daemon_stops_only_by_force_and_stays_stopped() {
     assert!(host.events.times(1, "die", "web")[0] < host.events.times(2, "kill", "logs")[1]);
     assert_eq!((host.containers(), host.ok(&["ps", "--all", "--json"]).json()), (vec![], json!([])));
     until("the network is gone", || host.owned(&["network", "ls"]).is_empty());
-}
-
-fn a_refused_apply_changes_nothing() {
-    let mut host = Host::new();
-    host.write("config.toml", "[capacity]\nmemory = \"100MiB\"\n");
-    host.start();
-    let sized = |memory| runs(sh("main", IDLE).with(json!({"memory": memory})));
-    host.apply(&json!({"services": {"web": sized(60)}}));
-    let before = host.status();
-    let refused = [
-        (json!({"daemons": {"fine": idle(), "big": sized(50)}, "services": {"web": sized(60)}}), "beside web"),
-        (json!({"daemons": {"fine": idle()}, "services": {"big": sized(101)}}), "services.big.task: it can never fit"),
-        (
-            json!({"services": {"api": idle().with(json!({"needs": ["logs"]}))}}),
-            "there is no daemon, service or job named logs",
-        ),
-        (json!({"name": "other", "services": {"web": idle()}}), "belongs to stack test"),
-    ];
-    for (stack, cause) in refused {
-        host.try_apply(&stack, &[]).exits(2).says("stack.json").says(cause);
-    }
-    assert_eq!((host.status(), host.containers().len()), (before, 1));
 }
 
 fn a_daemon_does_not_queue_behind_tasks() {

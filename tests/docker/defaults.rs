@@ -13,7 +13,7 @@ tests![
     only_a_stated_region_is_given_and_only_to_those_without_one,
 ];
 
-/// Whatever this machine's Docker is set to.
+/// Makes Docker seem to have these default log settings, whatever it really has.
 fn default_logs_are(proxy: &Proxy, driver: &'static str, options: Value) {
     proxy.edit(&format!("{SAMPLE}/json"), move |sample| {
         sample["HostConfig"]["LogConfig"] = json!({"Type": driver, "Config": options})

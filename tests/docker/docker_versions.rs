@@ -15,7 +15,7 @@ tests![
     free_space_is_measured_where_containerd_keeps_images,
     with_containerd_2_a_container_may_open_many_files,
     a_sysctl_of_the_interface_goes_where_each_api_takes_it,
-    a_limit_that_docker_drops_is_told,
+    a_limit_that_docker_drops_is_reported,
     an_oom_kill_that_docker_misses_is_found_in_the_kernels_log,
     doctor_says_what_podman_and_rootless_docker_lack,
 ];
@@ -32,13 +32,6 @@ fn from(image: &str) -> Value {
 
 fn has_part(proxy: &Proxy, name: &'static str, version: &'static str) {
     proxy.edit("GET /version", move |it| it["Components"] = json!([{"Name": name, "Version": version}]));
-}
-
-/// The level and message of one of `doctor`'s checks, or nothing.
-fn finding(host: &Host, flags: &[&str], check: &str) -> String {
-    let all = host.call(&[&["doctor", "--json"], flags].concat()).json();
-    let found = all.as_array().unwrap().iter().find(|it| it["check"] == check);
-    found.map(|it| format!("{}: {}", text(&it["level"]), text(&it["message"]))).unwrap_or_default()
 }
 
 /// The containerd image store reports each layer that has begun on a ticker.
@@ -92,13 +85,14 @@ fn free_space_is_measured_where_containerd_keeps_images() {
         proxy.edit("GET /info", move |info| {
             (info["DriverStatus"], info["Containerd"]) = (status.clone(), json!({"Address": address}))
         });
-        finding(&host, &[], "image disk")
+        host.finding(&[], "image disk").message
     };
     let snapshotter = json!([["driver-type", "io.containerd.snapshotter.v1"]]);
     assert!(store_is(snapshotter.clone(), "/run/containerd/containerd.sock").contains("containerd\""));
     assert_eq!(store_is(snapshotter, "/var/run/docker/containerd/containerd.sock"), "");
     assert_eq!(store_is(json!([]), "/run/containerd/containerd.sock"), "");
-    assert!(finding(&host, &["--set", "images.disk=/absent"], "image disk").starts_with("warning: there is no"));
+    let absent = host.finding(&["--set", "images.disk=/absent"], "image disk");
+    assert!(absent.level == "warning" && absent.message.starts_with("there is no"), "{absent:?}");
 }
 
 fn with_containerd_2_a_container_may_open_many_files() {
@@ -113,7 +107,7 @@ fn with_containerd_2_a_container_may_open_many_files() {
         (limits, printed.trim().parse::<u64>().unwrap())
     };
     let (untouched, _) = asked("1.7.29", json!(null), json!({}));
-    // The proxy, which is this process, stands for Docker's.
+    // The agent takes the proxy for Docker, so it reads the limits of this process.
     let hard = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum.unwrap();
     let soft = hard.min(65_535);
     assert_eq!(
@@ -145,14 +139,18 @@ fn a_sysctl_of_the_interface_goes_where_each_api_takes_it() {
     }
 }
 
-fn a_limit_that_docker_drops_is_told() {
+fn a_limit_that_docker_drops_is_reported() {
     let (mut host, proxy) = Host::behind_proxy();
     proxy.edit("POST /containers/create", |created| created["Warnings"] = json!(["Memory swappiness discarded."]));
     host.run("job", &task([sh("main", "").with(json!({"linuxParameters": {"swappiness": 0}}))])).exits(0);
     assert!(host.log().contains("Docker says of container main of job: Memory swappiness discarded."));
     proxy.edit("GET /info", |info| (info["MemoryLimit"], info["CgroupVersion"]) = (json!(false), json!("2")));
-    let limits = finding(&host, &[], "limits");
-    assert!(limits.starts_with("warning: Docker does not apply memory") && limits.contains("swappiness"), "{limits}");
+    let limits = host.finding(&[], "limits");
+    assert_eq!(limits.level, "warning");
+    assert!(
+        limits.message.starts_with("Docker does not apply memory") && limits.message.contains("swappiness"),
+        "{limits:?}"
+    );
 
     host.kill();
     host.start();
@@ -176,10 +174,10 @@ fn an_oom_kill_that_docker_misses_is_found_in_the_kernels_log() {
 
 fn doctor_says_what_podman_and_rootless_docker_lack() {
     let (host, proxy) = Host::behind_proxy();
-    assert_eq!(["podman", "rootless"].map(|check| finding(&host, &[], check)), ["", ""]);
+    assert_eq!(["podman", "rootless"].map(|check| host.finding(&[], check).level), ["", ""]);
     has_part(&proxy, "Podman Engine", "5.4.2");
     proxy.edit("GET /info", |info| info["SecurityOptions"] = json!(["name=rootless"]));
-    assert!(finding(&host, &[], "podman").contains("FireLens"));
-    assert!(finding(&host, &[], "rootless").contains("CSI node drivers"));
-    assert!(finding(&host, &[], "live-restore").starts_with("skipped"));
+    assert!(host.finding(&[], "podman").message.contains("FireLens"));
+    assert!(host.finding(&[], "rootless").message.contains("CSI node drivers"));
+    assert_eq!(host.finding(&[], "live-restore").level, "skipped");
 }

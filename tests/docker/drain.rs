@@ -10,9 +10,8 @@ tests![
     daemons_stop_in_reverse_order_and_side_by_side_where_they_can,
     a_drain_lasts_until_resume,
     at_its_deadline_a_drain_kills_still_in_order,
-    a_drain_can_keep_the_daemons,
     daemons_wait_for_a_tasks_exit_and_not_for_its_teardown,
-    but_they_wait_for_that_too_if_it_has_volumes,
+    daemons_wait_for_the_teardown_of_a_task_that_has_volumes,
 ];
 
 /// A sink, and a service's task and a one-off that print numbered lines to it until they are killed. Each also notes
@@ -95,7 +94,7 @@ fn daemons_stop_in_reverse_order_and_side_by_side_where_they_can() {
         json!({"task": host.sharing([sh("main", &script)]), "after": ["base"], "required": false})
     };
     let daemons = json!({"base": idle(), "left": waits_for_the_other("left", "right"), "right": waits_for_the_other("right", "left")});
-    host.apply(&json!({"daemons": daemons, "services": {"web": runs(sh("main", SLOW))}}));
+    host.apply(&json!({"daemons": daemons, "services": {"web": runs(sh("main", SLOW_TO_STOP))}}));
     host.ok(&["drain"]);
     for side in ["left", "right"] {
         host.events.assert_order(&["die web", &format!("kill {side}"), &format!("die {side}"), "kill base"]);
@@ -123,20 +122,11 @@ fn a_drain_lasts_until_resume() {
 
 fn at_its_deadline_a_drain_kills_still_in_order() {
     let host = Host::started();
-    let web = runs(sh("main", DEAF).with(json!({"stopTimeout": 600})));
-    host.apply(&json!({"daemons": {"logs": runs(sh("main", SLOW))}, "services": {"web": web}}));
+    let web = runs(sh("main", IGNORES_SIGTERM).with(json!({"stopTimeout": 600})));
+    host.apply(&json!({"daemons": {"logs": runs(sh("main", SLOW_TO_STOP))}, "services": {"web": web}}));
     host.call(&["drain", "--deadline", "1s"]).exits(4).says("killed at the deadline: web");
     host.events.assert_order(&["die web", "kill logs"]);
     assert_eq!(["web", "logs"].map(|name| host.row(name)["containers"][0]["exitCode"].take()), [137, 0]);
-}
-
-fn a_drain_can_keep_the_daemons() {
-    let host = Host::started();
-    host.apply(&json!({"daemons": {"logs": idle()}, "services": {"web": idle()}}));
-    host.ok(&["drain", "--keep-daemons"]);
-    assert_eq!(host.running(), [runtime_id(&host.row("logs"))]);
-    host.ok(&["drain"]);
-    assert!(host.running().is_empty());
 }
 
 fn daemons_wait_for_a_tasks_exit_and_not_for_its_teardown() {
@@ -155,7 +145,7 @@ fn daemons_wait_for_a_tasks_exit_and_not_for_its_teardown() {
     assert!(host.running().is_empty() && host.owned(&["network", "ls"]).is_empty());
 }
 
-fn but_they_wait_for_that_too_if_it_has_volumes() {
+fn daemons_wait_for_the_teardown_of_a_task_that_has_volumes() {
     let (host, proxy) = Host::behind_proxy();
     host.apply(&json!({"daemons": {"logs": idle()}, "services": {"web": {"task": host.sharing([sh("main", IDLE)])}}}));
     proxy.on(&format!("{}/json", runtime_id(&host.row("web"))), Reply::Hold);

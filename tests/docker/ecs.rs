@@ -9,12 +9,9 @@ tests![
     definitions_have_revisions_that_outlast_the_agent,
     boto3_runs_waits_for_and_stops_tasks,
     boto3_creates_updates_and_deletes_a_service_beside_a_stack,
-    a_service_and_its_token_are_one_record,
-    a_lone_writer_stops_first_and_cannot_be_scaled_without_a_tag,
     a_drain_through_the_aws_command_stops_the_log_daemon_last,
     opentelemetrys_detector_finds_its_own_task,
     a_request_that_is_not_rightly_signed_changes_nothing,
-    it_does_not_listen_without_keys_or_in_the_open,
 ];
 
 const KEYS: &str = "access_key_id = \"deploy\"\nsecret_access_key = \"c4nary-key\"";
@@ -35,14 +32,9 @@ impl Ecs {
         Ecs { host: Host::new().configured(&format!("[ecs]\nlisten = \"127.0.0.1:{port}\"\n{KEYS}")), port }
     }
 
-    /// It knows of nothing but our listener.
+    /// Runs a client that has dummy keys, and the agent as its only endpoint.
     #[track_caller]
     fn client(&self, program: &str, args: &[&str]) -> Finished {
-        self.try_client(program, args).exits(0)
-    }
-
-    #[track_caller]
-    fn try_client(&self, program: &str, args: &[&str]) -> Finished {
         let mut command = Command::new(program);
         command.args(args).env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.host.path(""));
         command
@@ -54,7 +46,7 @@ impl Ecs {
             ("AWS_DEFAULT_REGION", "eu-west-3"),
         ]);
         command.env("LONGSHORE", env!("CARGO_BIN_EXE_longshore")).env("LONGSHORE_STATE_DIR", self.host.path("state"));
-        Process::spawn(command.env("IMAGE", image::name())).finish()
+        Process::spawn(command.env("IMAGE", image::name())).finish().exits(0)
     }
 
     #[track_caller]
@@ -62,7 +54,7 @@ impl Ecs {
         self.client("python3", &[concat!(env!("CARGO_MANIFEST_DIR"), "/tests/docker/ecs_clients.py"), function]);
     }
 
-    /// No argument has a space in it.
+    /// Runs `aws ecs` with the arguments in `line`, which is split at spaces.
     #[track_caller]
     fn aws(&self, line: &str) -> Value {
         let printed = self.client("aws", &["ecs"].into_iter().chain(line.split(' ')).collect::<Vec<_>>()).stdout;
@@ -97,46 +89,12 @@ fn boto3_creates_updates_and_deletes_a_service_beside_a_stack() {
     ecs.host.try_apply(&json!({"name": "ecs-api", "services": {}}), &["--prune"]).exits(2).says("kept for the ECS API");
 }
 
-/// With two records, a kill between their commits would lose the token.
-fn a_service_and_its_token_are_one_record() {
-    let mut ecs = Ecs::started();
-    ecs.register("web", task([sh("main", IDLE)]));
-    let create = "create-service --service-name web --task-definition web --desired-count 0 --client-token first-try";
-    let created = ecs.aws(create)["service"]["createdAt"].take();
-    ecs.host.start();
-    let records = ecs.host.ok(&["store", "export"]).json()["records"].take();
-    let holders = records.as_object().unwrap().iter().filter(|(_, record)| record.to_string().contains("first-try"));
-    assert_eq!(holders.map(|(key, _)| key).collect::<Vec<_>>(), ["workload/web"]);
-    assert_eq!(ecs.aws(create)["service"]["createdAt"], created);
-}
-
-fn a_lone_writer_stops_first_and_cannot_be_scaled_without_a_tag() {
-    let ecs = Ecs::started();
-    let (host, task) = (&ecs.host, ecs.host.sharing([sh("main", SLOW)]));
-    let refusal = |line: &str| ecs.try_client("aws", &["ecs"].into_iter().chain(line.split(' ')).collect::<Vec<_>>());
-    ecs.register("db", task.clone());
-    ecs.aws("create-service --service-name db --task-definition db --desired-count 1");
-    host.ready("db");
-    ecs.aws("update-service --service db --force-new-deployment");
-    host.ok(&["wait", "db"]);
-    refusal("update-service --service db --desired-count 2").says("longshore:update=overlap");
-    refusal("run-task --task-definition db").says("service db runs this very command");
-    ecs.aws("create-service --service-name store --task-definition db --desired-count 1");
-    ecs.aws("delete-service --service db --force");
-    host.events.assert_order(&["die db", "create store"]);
-    assert_eq!((host.events.count("start", "db"), host.events.most_at_once("db")), (2, 1));
-
-    ecs.register("db", task.with(json!({"tags": [{"key": "longshore:update", "value": "overlap"}]})));
-    ecs.aws("update-service --service store --task-definition db --desired-count 2");
-    until("two run", || host.status()["workloads"][0]["ready"] == 2);
-}
-
 fn a_drain_through_the_aws_command_stops_the_log_daemon_last() {
     let ecs = Ecs::started();
     let host = &ecs.host;
     ecs.register("logs", host.sink()["task"].take());
     for family in ["web", "report"] {
-        // It notes each line only once that is written, so the log must have at least those.
+        // The script records each line only after printing it, so the log must have at least the recorded lines.
         let script = format!(
             "trap '' TERM; i=0; while :; do i=$((i+1)); echo $i; echo $i >>/shared/{family}.sent; sleep 0.01; done"
         );
@@ -183,16 +141,5 @@ fn a_request_that_is_not_rightly_signed_changes_nothing() {
     let ecs = Ecs::started();
     ecs.python("signatures");
     assert_eq!(http::get(ecs.port, "/v1/tasks").0, 403);
-    assert!(!ecs.host.all_it_tells().contains("c4nary-key"));
-}
-
-fn it_does_not_listen_without_keys_or_in_the_open() {
-    let host = Host::new();
-    for (settings, fix) in [
-        ("listen = \"127.0.0.1:1\"".to_owned(), "access_key_id"),
-        (format!("listen = \"0.0.0.0:1\"\n{KEYS}"), "behind_tls"),
-    ] {
-        host.write("config.toml", format!("[ecs]\n{settings}"));
-        host.call(&["agent", "--config", "config.toml"]).exits(2).says("config.toml: ecs.listen").says(fix);
-    }
+    assert!(!ecs.host.all_output().contains("c4nary-key"));
 }

@@ -107,7 +107,7 @@ fn links_lead_to_a_sibling_on_either_network() {
 
 fn volumes_from_shares_a_volume_of_a_container_that_has_exited() {
     let host = Host::started();
-    let data = aside(sh("data", "echo kept >/data/file"))
+    let data = non_essential(sh("data", "echo kept >/data/file"))
         .with(json!({"mountPoints": [{"sourceVolume": "v", "containerPath": "/data"}]}));
     let reader = sh("reader", "cat /data/file; mkdir /data/new").with(after("data", "SUCCESS"));
     let reader = reader.with(json!({"volumesFrom": [{"sourceContainer": "data", "readOnly": true}]}));
@@ -198,7 +198,7 @@ fn run_overrides_the_command_and_the_environment() {
     host.write("flag.env", "\u{FEFF}A=flag-file\r\nB=flag-file\r\nC=flag-file\r\n");
     host.write("own.env", "C=own-file\nD=own-file\n");
     let own = json!({"environment": [{"name": "A", "value": "own"}, {"name": "B", "value": "own"}], "environmentFiles": [{"type": "file", "value": "own.env"}]});
-    let job = task([sh("main", "exit 9").with(own), aside(sh("other", IDLE))]);
+    let job = task([sh("main", "exit 9").with(own), non_essential(sh("other", IDLE))]);
     let flags =
         ["-e", "A=a b;$x", "-e", "PASSED", "--env-file", "flag.env", "--", "sh", "-c", "echo \"$A,$B,$C,$D,$PASSED\""];
     assert_eq!(

@@ -19,7 +19,7 @@ fn awslogs_falls_back_to_rotated_local_logs_and_says_so_once() {
     let awslogs = logs_to("awslogs", json!({"awslogs-group": "shop", "awslogs-stream-prefix": "ecs"}));
     let job = task([
         sh("main", "echo hello").with(awslogs.clone()).with(after("other", "SUCCESS")),
-        aside(sh("other", "")).with(awslogs),
+        non_essential(sh("other", "")).with(awslogs),
     ]);
     let ran = host.run("job", &job).exits(0);
     assert_eq!((&*ran.stdout, ran.stderr.matches("rotated local logs").count()), ("main | hello\n", 1));
@@ -101,5 +101,5 @@ fn the_router_gets_its_configuration_with_no_secret_in_it() {
         assert_eq!(host.read("shared/key"), "c4nary-key\n");
         host.write("shared/key", "");
     }
-    assert!(!host.all_it_tells().contains("c4nary"));
+    assert!(!host.all_output().contains("c4nary"));
 }

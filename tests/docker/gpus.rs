@@ -4,7 +4,7 @@ use crate::kit::docker::inspect;
 use crate::kit::proxy::Reply;
 use crate::kit::*;
 
-tests![no_gpu_has_two_holders_also_across_a_restart, a_task_that_needs_a_missing_gpu_is_refused_at_once];
+tests![no_gpu_has_two_holders_also_across_a_restart,];
 
 fn with_gpus(count: &str) -> Value {
     task([sh("main", IDLE).with(json!({"resourceRequirements": [{"type": "GPU", "value": count}]}))])
@@ -21,7 +21,7 @@ fn no_gpu_has_two_holders_also_across_a_restart() {
     };
     host.run_detached("a", &with_gpus("1"));
     assert_eq!(asked_for(&host, "a"), json!(["GPU-a"]));
-    // It is told to stop, and Docker does not let go of it.
+    // The task is stopped, but Docker does not remove its container, so the task keeps its GPU.
     proxy.on("DELETE /containers", Reply::Cut);
     host.ok(&["stop", "--detach", "a"]);
     host.start();
@@ -42,13 +42,4 @@ fn no_gpu_has_two_holders_also_across_a_restart() {
     host.ok(&["stop", "all"]);
     assert_eq!(host.status()["reserved"]["gpus"], 0);
     host.run("many", &with_gpus("3")).exits(125).says("needs 3 GPUs, and the host has 2");
-}
-
-fn a_task_that_needs_a_missing_gpu_is_refused_at_once() {
-    let host = Host::new().configured("[capabilities]\ngpus = \"off\"\n");
-    host.run("job", &with_gpus("1")).exits(125).says("it needs the capability gpus, which is off");
-    host.try_apply(&json!({"services": {"web": {"task": with_gpus("ALL")}}}), &[])
-        .exits(2)
-        .says("services.web.task: it needs the capability gpus");
-    assert_eq!(host.ok(&["ps", "--all", "--json"]).json(), json!([]));
 }

@@ -1,4 +1,4 @@
-//! What the units lean on: notifications, the watchdog and the drain at shutdown.
+//! What the systemd units depend on: notifications, the watchdog and the drain at shutdown.
 
 use std::os::unix::net::UnixDatagram;
 
@@ -18,7 +18,7 @@ tests![
 fn the_agent_exits_without_docker_says_when_it_is_ready_and_feeds_the_watchdog() {
     let mut host = Host::new();
     let (systemd, proxy) = (UnixDatagram::bind(host.path("notify")).unwrap(), Proxy::start(&host.path("docker.sock")));
-    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    systemd.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     let next = || {
         let mut buffer = [0; 1024];
         let length = systemd.recv(&mut buffer).unwrap();
@@ -41,12 +41,12 @@ fn the_agent_exits_without_docker_says_when_it_is_ready_and_feeds_the_watchdog()
 
 fn with_work(script: &str) -> Host {
     let host = Host::started();
-    host.apply(&json!({"daemons": {"logs": runs(sh("main", SLOW).with(json!({"stopTimeout": 4})))}, "services": {"web": runs(sh("main", script))}}));
+    host.apply(&json!({"daemons": {"logs": runs(sh("main", SLOW_TO_STOP).with(json!({"stopTimeout": 4})))}, "services": {"web": runs(sh("main", script))}}));
     host
 }
 
 fn a_shutdown_drains_in_order_and_ends_at_the_next_boot() {
-    let mut host = with_work(SLOW);
+    let mut host = with_work(SLOW_TO_STOP);
     host.ok(&["shutdown"]);
     host.events.assert_order(&["die web", "kill logs", "die logs"]);
     host.start();
@@ -73,7 +73,7 @@ fn a_shutdown_takes_over_from_an_agent_that_is_dead_or_dies() {
 }
 
 fn a_shutdown_keeps_time_for_the_daemons() {
-    let host = with_work(DEAF);
+    let host = with_work(IGNORES_SIGTERM);
     host.call(&["shutdown", "--set", "shutdown.budget=16s"]).exits(4).says("killed at the deadline: web");
     assert_eq!(["web", "logs"].map(|name| host.row(name)["containers"][0]["exitCode"].take()), [137, 0]);
 }

@@ -4,7 +4,6 @@ use crate::kit::*;
 
 tests![
     why_follows_the_chain_through_a_volume_to_a_driver_that_crashes,
-    why_names_what_holds_up_a_drain,
     describe_tells_of_exit_codes_and_a_lack_of_memory,
     events_are_followed_and_resumed_across_kills_with_none_lost_or_repeated,
     logs_reach_back_to_the_previous_run,
@@ -14,6 +13,7 @@ tests![
 
 fn why_follows_the_chain_through_a_volume_to_a_driver_that_crashes() {
     let host = Host::started();
+    assert!(host.ok(&["why"]).stdout.starts_with("Nothing waits"));
     let disks = runs(sh("main", "echo starting; echo no such disk; exit 1"))
         .with(json!({"csi": "both", "restart": {"delay": "1s"}}));
     let mounted = sh("main", IDLE).with(json!({"mountPoints": [{"sourceVolume": "data", "containerPath": "/data"}]}));
@@ -28,24 +28,9 @@ fn why_follows_the_chain_through_a_volume_to_a_driver_that_crashes() {
     assert_eq!(host.ok(&["why", "--json", "pgdata"]).json()[0]["chain"], json!(["volume pgdata", "driver disks"]));
 }
 
-fn why_names_what_holds_up_a_drain() {
-    let host = Host::started();
-    let deaf = sh("main", &format!("echo busy; {DEAF}")).with(json!({"stopTimeout": 600}));
-    host.apply(&json!({"daemons": {"logs": idle()}, "services": {"web": runs(deaf)}}));
-    assert!(host.ok(&["why"]).stdout.starts_with("Nothing waits"));
-    host.ok(&["drain", "--detach"]);
-    for (args, start) in [(&["why"][..], "the drain waits for web ("), (&["why", "logs"], "logs stops after web (")] {
-        let why = eventually("it is told to stop", || {
-            Some(host.ok(args).stdout).filter(|it| it.contains("waits for main to exit"))
-        });
-        assert!(why.starts_with(start) && why.contains("its last line was \"busy\""), "{why}");
-    }
-    host.call(&["drain", "--deadline", "0"]).exits(4);
-}
-
 fn describe_tells_of_exit_codes_and_a_lack_of_memory() {
     let host = Host::started();
-    host.run_hog(&[aside(sh("side", IDLE))]);
+    host.run_hog(&[non_essential(sh("side", IDLE))]);
     let shown = host.ok(&["describe", "hog"]).stdout;
     for expected in
         ["main: stopped, exit code 137, OOM-killed", "timeline", "container main exited with code 137: it ran out"]
@@ -69,10 +54,10 @@ fn events_are_followed_and_resumed_across_kills_with_none_lost_or_repeated() {
     host.ok(&["remove", "logs"]);
 
     let later = lines(host.ok(&["events", "logs", "--json", "--after", &cursor]).stdout);
-    let mut told: Vec<_> = later.iter().map(|event| text(&event["event"])).collect();
-    told.retain(|event| *event != "waiting");
+    let mut kinds: Vec<_> = later.iter().map(|event| text(&event["event"])).collect();
+    kinds.retain(|event| *event != "waiting");
     assert_eq!(
-        told,
+        kinds,
         ["exited", "stopped", "restarting", "started", "ready", "stopping", "exited", "stopped", "removed"]
     );
     assert_eq!(later[0]["exitCode"], 137);

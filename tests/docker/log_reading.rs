@@ -37,7 +37,7 @@ fn a_pipe_gets_the_bytes_that_the_log_has() {
 
 fn a_long_line_is_one_line() {
     let host = Host::started();
-    let long = aside(sh("long", r"printf '%050000d\n%01500000d\n' 1 2"));
+    let long = non_essential(sh("long", r"printf '%050000d\n%01500000d\n' 1 2"));
     let ran = host.run("job", &task([long, sh("main", "echo end").with(after("long", "SUCCESS"))])).exits(0);
     let expected = format!("long | {}1\nlong | {}2\nmain | end\n", "0".repeat(49_999), "0".repeat(1_499_999));
     assert!(ran.stdout == expected && host.ok(&["logs", "job"]).stdout == expected);

@@ -1,4 +1,7 @@
-//! The executable on real Docker, judged by what Docker itself reports.
+//! Tests of the executable on real Docker, which check what Docker itself reports.
+//!
+//! These tests are slow, so a case belongs here only if Docker or a real client adds something to it. Otherwise it goes
+//! into `src/server/tests`, which has the API on a simulated Docker, or into `tests/cli.rs`.
 //!
 //! A test shows as ignored where it lacks Docker, root, or a program that it runs: `docker-registry`, `moto_server`,
 //! `aws` with boto3 and OpenTelemetry, the CNI plugins, `promtool`, tmux, dpkg, systemd or the shop's images.

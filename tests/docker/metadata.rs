@@ -1,4 +1,4 @@
-//! Task metadata and introspection, and the labels that their readers look for.
+//! Task metadata as a container reads it, and the labels that tools for ECS look for.
 
 use crate::kit::proxy::Reply;
 use crate::kit::*;
@@ -7,7 +7,6 @@ tests![
     a_container_reads_its_own_task_in_every_network_mode,
     a_container_that_asks_before_its_start_is_answered_is_running,
     the_url_outlasts_the_agent_and_leads_nowhere_else,
-    introspection_finds_a_task_by_a_short_docker_id,
 ];
 
 /// A script that prints the body of a route under its URL.
@@ -58,7 +57,7 @@ fn a_container_that_asks_before_its_start_is_answered_is_running() {
 fn the_url_outlasts_the_agent_and_leads_nowhere_else() {
     let mut host = Host::started();
     host.apply(&json!({"services": {"web": {"task": task([sh("main", IDLE), sh("side", IDLE)])}, "other": idle()}}));
-    assert!(!host.all_it_tells().contains("/v4/"));
+    assert!(!host.all_output().contains("/v4/"));
     host.start();
     let get = |route: &str| {
         eventually("it is served", || {
@@ -78,25 +77,4 @@ fn the_url_outlasts_the_agent_and_leads_nowhere_else() {
     let statuses =
         [path, &forged, &path[..path.len() - 2], "/v1/tasks", "/api/v1/status"].map(|it| http::get_from(address, it).0);
     assert_eq!(statuses, [200, 404, 404, 404, 404]);
-}
-
-fn introspection_finds_a_task_by_a_short_docker_id() {
-    let port = http::free_port();
-    let host =
-        Host::new().configured(&format!("[metadata]\nintrospection = \"127.0.0.1:{port}\"\n[ecs]\ncluster = \"edge\""));
-    host.apply(&json!({"services": {"web": idle(), "other": idle()}}));
-    let get = |path: &str| serde_json::from_str::<Value>(&http::get(port, path).1).unwrap();
-    assert_eq!(
-        (&get("/v1/metadata")["Cluster"], get("/v1/tasks")["Tasks"].as_array().unwrap().len()),
-        (&json!("edge"), 2)
-    );
-    let found = get(&format!("/v1/tasks?dockerid={:.12}", runtime_id(&host.row("web"))));
-    assert_eq!(
-        (&found["Family"], &found),
-        (&json!("web"), &get(&format!("/v1/tasks?taskarn={}", text(&found["Arn"]))))
-    );
-    assert_eq!(
-        ["?dockerid=000000000000", "?dockerid=a&taskarn=b"].map(|it| http::get(port, &format!("/v1/tasks{it}")).0),
-        [404, 400]
-    );
 }

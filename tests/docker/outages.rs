@@ -1,8 +1,7 @@
-//! Docker away, hung, slow or lying. Nothing is declared dead, and nothing is doubled.
+//! A Docker that is down, hung, slow or wrong. The agent declares no container dead, and starts none twice.
 
 use std::sync::OnceLock;
-use std::thread::sleep;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::kit::proxy::{Proxy, Reply};
 use crate::kit::*;
@@ -33,17 +32,19 @@ fn created(host: &Host) -> [usize; 2] {
     ["logs", "web"].map(|name| host.events.count("create", name))
 }
 
-/// Docker's client gives up on any call after two minutes, unless it is told otherwise.
+/// Docker itself waits out the timeout, so the agent must pass all of it in one call and send no signal of its own.
 fn a_stop_gets_all_of_a_grace_of_minutes() {
     let (host, proxy) = Host::behind_proxy();
-    host.run_detached("slow", &task([sh("main", DEAF).with(json!({"stopTimeout": 125}))]));
-    host.ready("slow");
+    host.run_detached("slow", &task([sh("main", IGNORES_SIGTERM).with(json!({"stopTimeout": 600}))]));
+    let id = runtime_id(&host.ready("slow"));
     host.ok(&["stop", "slow", "--detach"]);
-    let signalled = host.events.times(1, "kill", "slow")[0];
+    host.events.times(1, "kill", "slow");
     host.run("other", &task([sh("main", "")])).exits(0);
-    sleep(Duration::from_secs(100));
-    assert!(Duration::from_nanos(host.events.times(1, "die", "slow")[0] - signalled) >= Duration::from_secs(124));
-    assert_eq!((host.stopped("slow")["containers"][0]["exitCode"].take(), proxy.count("/stop")), (json!(137), 1));
+    assert_eq!(host.running(), [id.as_str()]);
+
+    docker(&["kill", &id]);
+    assert_eq!(host.stopped("slow")["containers"][0]["exitCode"], 137);
+    assert_eq!(["/stop", "/stop?t=600", "/kill"].map(|call| proxy.count(call)), [1, 1, 0]);
 }
 
 fn while_docker_is_away_nothing_is_concluded_and_the_status_says_so() {
@@ -54,7 +55,8 @@ fn while_docker_is_away_nothing_is_concluded_and_the_status_says_so() {
     assert!(unseen["waiting"]["code"] == "docker" && host.ok(&["status"]).stdout.contains("cannot be reached"));
     docker(&["kill", &logs]);
     let before = proxy.count("");
-    sleep(Duration::from_secs(10));
+    let lists = proxy.count("GET /containers/json");
+    until("the agent has tried three more times", || proxy.count("GET /containers/json") >= lists + 3);
     assert!(proxy.count("") - before < 30, "{} calls", proxy.count("") - before);
     assert_eq!((created(&host), text(&host.row("logs")["state"])), ([1, 1], "unknown"));
 
@@ -69,7 +71,7 @@ fn a_hung_docker_shows_in_the_status() {
     let (host, proxy) = with_a_stack();
     proxy.on("", Reply::Hold);
     until("the status shows it", || host.status()["dockerError"].is_string());
-    // By now the list has met its deadline.
+    // The task becomes unknown when the call that lists the containers times out.
     host.row_when("web", |row| row["state"] == "unknown");
     proxy.heal();
     host.ready("web");
@@ -119,11 +121,14 @@ fn a_removal_whose_event_is_lost_is_found_by_the_next_list() {
 
 fn streams_that_close_at_once_are_retried_calmly() {
     let (host, proxy) = with_a_stack();
-    let (lines, calls) = (host.log().lines().count(), proxy.count("GET /events"));
+    let lines = host.log().lines().count();
+    let calls = proxy.count("GET /events");
+    let began = Instant::now();
     proxy.on("GET /events", Reply::Cut);
     proxy.on("GET /events", Reply::Raw("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n".to_owned()));
-    sleep(Duration::from_secs(12));
-    assert!((2..12).contains(&(proxy.count("GET /events") - calls)), "{} calls", proxy.count("GET /events") - calls);
+    until("the agent has subscribed five more times", || proxy.count("GET /events") >= calls + 5);
+    // The back-off doubles from 100 ms, so five attempts take over 3 s. A busy machine only makes that longer.
+    assert!(began.elapsed() >= Duration::from_secs(2), "the agent has not backed off");
     assert_eq!(host.log().lines().count(), lines + 1, "{}", host.log());
     docker(&["kill", &runtime_id(&host.row("logs"))]);
     host.row_when("logs", |row| row["ready"] == true && row["restarts"] == 1);

@@ -1,10 +1,10 @@
-//! What `apply` says, and that it is true.
+//! The outcome that `apply` reports.
 
 use crate::kit::process::Finished;
 use crate::kit::*;
 
 tests![
-    a_first_apply_of_a_service_that_soon_exits_fails,
+    a_first_apply_of_a_service_or_a_daemon_that_soon_exits_fails,
     an_apply_whose_definition_is_replaced_says_that_it_was_superseded,
     a_rollback_is_called_good_only_once_it_has_settled,
     the_check_of_an_image_is_said_to_be_ignored,
@@ -15,12 +15,15 @@ fn web(container: Value) -> Value {
     json!({"services": {"web": runs(container)}})
 }
 
-fn a_first_apply_of_a_service_that_soon_exits_fails() {
+fn a_first_apply_of_a_service_or_a_daemon_that_soon_exits_fails() {
     let host = Host::started();
     let service = runs(sh("main", "sleep 1; exit 3")).with(json!({"rollout": {"settle": "30s"}}));
     host.try_apply(&json!({"services": {"web": service}}), &[])
         .exits(1)
         .says("service web has failed 3 times in a row");
+    host.ok(&["remove", "web"]);
+    let daemon = runs(sh("main", "exit 1")).with(json!({"restart": "never"}));
+    host.try_apply(&json!({"daemons": {"logs": daemon}}), &[]).exits(1).says("exited with code 1");
 }
 
 fn an_apply_whose_definition_is_replaced_says_that_it_was_superseded() {
@@ -39,7 +42,7 @@ fn a_rollback_is_called_good_only_once_it_has_settled() {
         json!({"services": {"db": db, "other": runs(sh("main", other))}})
     };
     host.apply(&stack(&format!("[ -e /shared/damaged ] && sleep 0.7 && exit 7; {IDLE}"), IDLE));
-    let failed = host.try_apply(&stack(": > /shared/damaged; exit 1", SLOW), &[]).exits(1);
+    let failed = host.try_apply(&stack(": > /shared/damaged; exit 1", SLOW_TO_STOP), &[]).exits(1);
     assert!(!failed.stderr.contains("runs as before"), "{}", failed.stderr);
     failed
         .says("its earlier definition fails too: container main exited with code 7")

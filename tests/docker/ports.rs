@@ -8,7 +8,7 @@ fn mapping(mapping: Value) -> Value {
     runs(sh("main", IDLE).with(json!({"portMappings": [mapping]}))).with(json!({"rollout": {"settle": 0}}))
 }
 
-/// As Docker has them.
+/// The host addresses on which Docker publishes the task's port 80.
 fn addresses(host: &Host, name: &str) -> Vec<String> {
     let bindings = docker::inspect(&runtime_id(&host.ready(name)))["NetworkSettings"]["Ports"]["80/tcp"].take();
     bindings.as_array().unwrap().iter().map(|binding| text(&binding["HostIp"]).to_owned()).collect()

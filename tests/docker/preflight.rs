@@ -12,19 +12,12 @@ tests![
     docker_is_the_process_that_answers_and_not_the_one_that_made_the_socket,
 ];
 
-/// The level and message of one check.
-fn finding(host: &Host, flags: &[&str], check: &str) -> (String, String) {
-    let all = host.call(&[&["doctor", "--json"], flags].concat()).json();
-    let found = all.as_array().unwrap().iter().find(|it| it["check"] == check).unwrap_or_else(|| panic!("{all}"));
-    (text(&found["level"]).to_owned(), text(&found["message"]).to_owned())
-}
-
 fn doctor_and_the_agent_hold_a_capability_to_its_mode() {
     let mut host = Host::new();
     host.environment.insert("LONGSHORE_CNI_PLUGIN_DIRS", "/absent".to_owned());
     for (mode, level, code) in [("auto", "warning", 0), ("off", "skipped", 0), ("on", "error", 1)] {
         let flags = ["--set", &format!("capabilities.interfaces={mode}")];
-        assert_eq!(finding(&host, &flags, "interfaces").0, level);
+        assert_eq!(host.finding(&flags, "interfaces").level, level);
         host.call(&[&["doctor"], &flags[..]].concat()).exits(code);
     }
     host.call(&["agent", "--set", "capabilities.interfaces=on"]).exits(78).says("install containernetworking-plugins");
@@ -42,10 +35,10 @@ fn doctor_and_the_agent_hold_a_capability_to_its_mode() {
     host.run_detached("slow", &task([sh("main", IDLE).with(json!({"stopTimeout": 600}))]));
     host.ready("slow");
     assert_eq!(
-        [&[][..], &["--set", "shutdown.budget=30s"]].map(|flags| finding(&host, flags, "shutdown").0),
+        [&[][..], &["--set", "shutdown.budget=30s"]].map(|flags| host.finding(flags, "shutdown").level),
         ["ok", "warning"]
     );
-    assert_eq!(finding(&host, &["--set", "images.min_free=900PiB"], "docker disk").0, "warning");
+    assert_eq!(host.finding(&["--set", "images.min_free=900PiB"], "docker disk").level, "warning");
 }
 
 fn an_old_docker_is_terminal_and_an_absent_one_is_not() {
@@ -55,33 +48,33 @@ fn an_old_docker_is_terminal_and_an_absent_one_is_not() {
     host.call(&["agent"]).exits(78).says("upgrade Docker to 20.10");
     proxy.on("", crate::kit::proxy::Reply::Cut);
     host.call(&["agent"]).exits(1);
-    assert!(finding(&host, &[], "docker").1.contains("start Docker"));
+    assert!(host.finding(&[], "docker").message.contains("start Docker"));
 }
 
 fn a_sandbox_or_being_pid_1_is_found_out() {
     let mut host = Host::new();
-    assert_eq!(["mounts", "init"].map(|check| finding(&host, &[], check).0), ["ok", "ok"]);
+    assert_eq!(["mounts", "init"].map(|check| host.finding(&[], check).level), ["ok", "ok"]);
     host.launcher = ["unshare", "--pid", "--fork", "--mount-proc"].map(String::from).into();
-    assert!(finding(&host, &[], "init").1.contains("docker run --init"));
+    assert!(host.finding(&[], "init").message.contains("docker run --init"));
 
     host.launcher = ["unshare", "--mount"].map(String::from).into();
     host.start();
     let driver = runs(builtin("driver", &["csi-local", "--dir", "/data"])).with(json!({"csi": "both"}));
     host.try_apply(&json!({"daemons": {"disks": driver}}), &[]).exits(2).says("capability mounts").says("ProtectHome");
     host.launcher.clear();
-    assert!(finding(&host, &[], "agent").1.contains("it lacks mounts"));
+    assert!(host.finding(&[], "agent").message.contains("it lacks mounts"));
 }
 
-/// As under socket activation, with a Docker that has a mount namespace of its own.
+/// This imitates socket activation, with a Docker that has a mount namespace of its own.
 fn docker_is_the_process_that_answers_and_not_the_one_that_made_the_socket() {
     let (host, proxy) = Host::behind_proxy();
-    assert_eq!(finding(&host, &[], "mounts").0, "ok");
-    // It lives until the test's folder is removed.
+    assert_eq!(host.finding(&[], "mounts").level, "ok");
+    // The answering process lives until the test's folder is removed.
     let script = r"printf 'HTTP/1.0 200 OK\r\n\r\n'; while [ -e $0 ]; do sleep 0.1; done";
     let folder = host.shared("");
     proxy.serve("GET /_ping", move |client| {
         let client = OwnedFd::from(client.try_clone()?);
         Command::new("unshare").args(["--mount", "sh", "-c", script]).arg(&folder).stdout(client).status().map(drop)
     });
-    assert!(finding(&host, &[], "mounts").1.contains("not in Docker's namespaces"));
+    assert!(host.finding(&[], "mounts").message.contains("not in Docker's namespaces"));
 }

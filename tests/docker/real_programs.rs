@@ -10,7 +10,7 @@ use crate::kit::*;
 
 tests![no_acknowledged_order_is_lost_to_a_deploy_a_kill_or_a_backup];
 
-/// Far more than the test needs, so that it ends whatever becomes of the test.
+/// This is far more than the test needs. It makes sure that the customer's thread ends even if the test hangs.
 const ORDERS_MAX: usize = 20_000;
 
 /// Sends orders until it is dropped.

@@ -50,7 +50,7 @@ fn a_login_comes_from_the_task_or_from_dockers_config_or_its_helper() {
     );
     std::fs::set_permissions(host.path("bin/docker-credential-test"), std::fs::Permissions::from_mode(0o755)).unwrap();
     assert_eq!(host.run("job", &task([from(&helped)])).exits(0).stdout, "helped\n");
-    assert!(!host.all_it_tells().contains("c4nary"));
+    assert!(!host.all_output().contains("c4nary"));
 }
 
 fn each_pull_policy_does_what_it_says() {
@@ -91,21 +91,21 @@ fn only_pulled_images_that_nobody_needs_are_collected_by_age() {
     assert!(exists(&kept) && exists(&theirs));
 }
 
-fn a_low_disk_makes_unused_images_go_at_once() {
+/// Checks that with these settings under `[images]`, an unused image is collected at once because the disk is low.
+fn assert_disk_is_low(settings: &str) {
     let mut registry = PrivateRegistry::start();
     let image = registry.push("app", "1");
-    let host = logged_in(&registry, "[images]\nmin_free = \"900PiB\"\ncollect_every = \"200ms\"\n");
+    let host = logged_in(&registry, &format!("[images]\ncollect_every = \"200ms\"\n{settings}"));
     host.run("job", &task([from(&image)])).exits(0);
     host.ok(&["remove", "job"]);
     until("it is collected", || !exists(&image) && host.log().contains("the disk is low"));
 }
 
+fn a_low_disk_makes_unused_images_go_at_once() {
+    assert_disk_is_low("min_free = \"900PiB\"");
+}
+
 /// No space is ever free in `/proc`.
 fn it_is_the_disk_of_the_images_that_counts() {
-    let mut registry = PrivateRegistry::start();
-    let image = registry.push("app", "1");
-    let host = logged_in(&registry, "[images]\ndisk = \"/proc\"\nmin_free = \"1KiB\"\ncollect_every = \"200ms\"\n");
-    host.run("job", &task([from(&image)])).exits(0);
-    host.ok(&["remove", "job"]);
-    until("it is collected", || !exists(&image) && host.log().contains("the disk is low"));
+    assert_disk_is_low("disk = \"/proc\"\nmin_free = \"1KiB\"");
 }

@@ -1,4 +1,4 @@
-//! Kill the agent at any instant, and nothing is doubled or forgotten.
+//! Restarts of the agent and of the host. Nothing is started twice, and nothing is forgotten.
 
 use std::time::Duration;
 
@@ -11,7 +11,6 @@ tests![
     stopping_the_agent_is_not_a_drain,
     what_happened_while_the_agent_was_away_is_found_out,
     after_a_reboot_things_come_back_in_order_and_no_one_off_runs_twice,
-    a_second_agent_on_one_state_directory_is_refused,
     two_agents_share_one_docker,
 ];
 
@@ -25,7 +24,7 @@ fn a_kill_on_each_create_and_start_doubles_nothing() {
     );
 
     let mut answered = 0;
-    let deadline = std::time::Instant::now() + PATIENCE;
+    let deadline = std::time::Instant::now() + WAIT_TIMEOUT;
     while answered < 2 * names.len() {
         assert!(std::time::Instant::now() < deadline, "stuck after {answered} events");
         let seen = host.events.all().iter().filter(|event| event.action == "create" || event.action == "start").count();
@@ -114,13 +113,6 @@ fn after_a_reboot_things_come_back_in_order_and_no_one_off_runs_twice() {
     );
 }
 
-fn a_second_agent_on_one_state_directory_is_refused() {
-    let host = Host::started();
-    let refused = host.call(&["agent"]).exits(78).says("another agent is already running");
-    assert_eq!(refused.stderr.lines().count(), 1);
-    host.ok(&["status"]);
-}
-
 fn two_agents_share_one_docker() {
     let (one, other) = (Host::started(), Host::started());
     let stack = json!({"daemons": {"logs": idle()}});
@@ -130,7 +122,7 @@ fn two_agents_share_one_docker() {
     assert_eq!((one.running().len(), other.running().len()), (0, 1));
 }
 
-/// From 24, Docker cancels a start whose caller has gone, and stores that as the container's error.
+/// From version 24 on, Docker cancels a start whose caller has gone, and stores that as the container's error.
 fn a_start_that_docker_has_cancelled_is_made_again() {
     let (mut host, proxy) = Host::behind_proxy();
     proxy.on("/start", Reply::Begin(String::new()));

@@ -4,13 +4,11 @@ use crate::kit::*;
 
 tests![
     a_new_task_is_healthy_before_an_old_one_stops,
-    the_bounds_decide_whether_old_or_new_goes_first,
-    a_fixed_port_or_a_full_host_stops_the_old_task_first,
+    a_fixed_port_stops_the_old_task_first,
     a_failing_version_is_rolled_back_with_its_reason_and_last_lines,
     a_rollout_and_its_rollback_carry_on_across_kills_of_the_agent,
     a_daemon_that_never_listens_is_rolled_back,
     an_unhealthy_task_is_replaced,
-    a_dry_run_shows_the_diff_and_changes_nothing,
     restart_replaces_a_services_tasks_and_starts_what_was_stopped,
 ];
 
@@ -29,7 +27,7 @@ fn steps(host: &Host, starts: usize) -> Vec<String> {
 fn a_new_task_is_healthy_before_an_old_one_stops() {
     let host = Host::started();
     host.apply(&web(sh("main", IDLE), 2, json!({})));
-    let (old, gated) = (host.running(), sh("main", SLOW).with(checked("cat /shared/go")));
+    let (old, gated) = (host.running(), sh("main", SLOW_TO_STOP).with(checked("cat /shared/go")));
     let next = web(idle(), 2, json!({"task": host.sharing([gated])}));
     host.apply_detached(&next);
     host.events.times(3, "start", "web");
@@ -43,29 +41,14 @@ fn a_new_task_is_healthy_before_an_old_one_stops() {
     assert_eq!(steps(&host, 4)[2..], ["start", "kill", "start", "kill"]);
 }
 
-fn the_bounds_decide_whether_old_or_new_goes_first() {
-    let (host, bounds) = (Host::started(), json!({"minimumHealthyPercent": 50, "maximumPercent": 100}));
-    host.apply(&web(sh("main", IDLE), 2, bounds.clone()));
-    host.apply(&web(sh("main", SLOW), 2, bounds));
-    assert_eq!(steps(&host, 4)[2..], ["kill", "start", "kill", "start"]);
-    assert_eq!(host.events.most_at_once("web"), 2);
-
-    let stuck = web(sh("main", IDLE), 2, json!({"minimumHealthyPercent": 90, "maximumPercent": 120}));
-    host.try_apply(&stuck, &[]).exits(2).says("services.web.minimumHealthyPercent: it keeps every task up");
-}
-
-fn a_fixed_port_or_a_full_host_stops_the_old_task_first() {
+fn a_fixed_port_stops_the_old_task_first() {
+    let host = Host::started();
     let port = json!({"portMappings": [{"containerPort": 80, "hostPort": http::free_port()}]});
-    for exclusive in [port, json!({"memory": 200})] {
-        let host = Host::new().configured("[capacity]\nmemory = \"256MiB\"");
-        for script in [IDLE, SLOW] {
-            host.apply(&web(sh("main", script).with(exclusive.clone()), 1, json!({})));
-        }
-        assert_eq!(
-            (steps(&host, 2), host.events.most_at_once("web")),
-            (["start", "kill", "start"].map(String::from).into(), 1)
-        );
+    for script in [IDLE, SLOW_TO_STOP] {
+        host.apply(&web(sh("main", script).with(port.clone()), 1, json!({})));
     }
+    assert_eq!(steps(&host, 2), ["start", "kill", "start"]);
+    assert_eq!(host.events.most_at_once("web"), 1);
 }
 
 fn a_failing_version_is_rolled_back_with_its_reason_and_last_lines() {
@@ -91,7 +74,7 @@ fn a_rollout_and_its_rollback_carry_on_across_kills_of_the_agent() {
     let version =
         |script, settle| web(sh("main", script), 3, json!({"maximumPercent": 140, "rollout": {"settle": settle}}));
     host.apply(&version(IDLE, 0));
-    host.apply_detached(&version(SLOW, 1));
+    host.apply_detached(&version(SLOW_TO_STOP, 1));
     for starts in 4..=6 {
         host.events.times(starts, "start", "web");
         host.start();
@@ -130,32 +113,6 @@ fn an_unhealthy_task_is_replaced() {
     host.ok(&["exec", "web", "mkdir", "/ill"]);
     host.row_when("web", |row| row["restarts"] == 1 && row["ready"] == true);
     assert_eq!(host.rows("web")[0]["stopReason"]["code"], "unhealthy");
-}
-
-fn a_dry_run_shows_the_diff_and_changes_nothing() {
-    let host = Host::started();
-    let version = |mode| {
-        web(sh("main", IDLE), 1, json!({"overrides": {"main": {"environment": {"MODE": mode, "API_KEY": mode}}}}))
-    };
-    host.apply(&version("old"));
-    let (id, before) = (host.row("web")["id"].take(), host.running());
-    let shown =
-        host.try_apply(&version("new"), &["--dry-run", "--image", "127.0.0.1:1/longshore-test:2"]).exits(0).stdout;
-    for expected in [
-        "service web would be changed",
-        r#"~ task.containerDefinitions.main.environment.MODE: "(hidden)" -> "(hidden)""#,
-        r#"API_KEY: "(hidden)" -> "(hidden)""#,
-        r#"-> "127.0.0.1:1/longshore-test:2""#,
-        &format!("at least 1 healthy and at most 2 running (stops {})", text(&id)),
-    ] {
-        assert!(shown.contains(expected), "{expected}: {shown}");
-    }
-    let shown = host.try_apply(&version("new"), &["--dry-run", "--show-values"]).exits(0).stdout;
-    assert!(shown.contains(r#"MODE: "old" -> "new""#), "{shown}");
-    host.try_apply(&version("new"), &["--image", "other:2"])
-        .exits(2)
-        .says("other:2 fits none of the containers web/main");
-    assert!(host.apply(&version("old")).stdout.contains("unchanged") && host.running() == before);
 }
 
 fn restart_replaces_a_services_tasks_and_starts_what_was_stopped() {

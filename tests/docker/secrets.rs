@@ -8,8 +8,8 @@ use crate::kit::*;
 tests![
     secrets_arrive_as_variables_and_as_files_and_nowhere_else,
     a_missing_secret_fails_the_task_before_any_container_starts,
-    what_docker_echoes_is_veiled_also_by_the_next_agent,
-    what_a_health_check_prints_is_veiled,
+    what_docker_echoes_is_redacted_also_by_the_next_agent,
+    what_a_health_check_prints_is_redacted,
     a_repair_takes_no_secret_for_a_plain_value,
     a_daemon_reads_its_secrets_anew_at_each_start,
 ];
@@ -29,9 +29,13 @@ fn with_secret() -> Host {
 }
 
 #[track_caller]
-fn assert_untold(host: &Host) {
-    let told = host.all_it_tells();
-    assert!(!told.contains("c4nary"), "{}", told.lines().filter(|line| line.contains("c4nary")).collect::<String>());
+fn assert_no_leak(host: &Host) {
+    let output = host.all_output();
+    assert!(
+        !output.contains("c4nary"),
+        "{}",
+        output.lines().filter(|line| line.contains("c4nary")).collect::<String>()
+    );
 }
 
 fn secrets_arrive_as_variables_and_as_files_and_nowhere_else() {
@@ -51,7 +55,7 @@ fn secrets_arrive_as_variables_and_as_files_and_nowhere_else() {
         host.ok(&["logs", "job"]).stdout
             == format!("{VALUE} c4nary-asked c4nary-file\n{VALUE}\n/run/secrets tmpfs ro\n")
     });
-    assert_untold(&host);
+    assert_no_leak(&host);
     assert_eq!(host.scratch().metadata().unwrap().permissions().mode() & 0o777, 0o700);
 
     host.kill();
@@ -70,7 +74,7 @@ fn a_missing_secret_fails_the_task_before_any_container_starts() {
         json!({"logConfiguration": {"logDriver": "json-file", "secretOptions": named("tag", "absent")}}),
     ];
     for fields in absent {
-        let late = aside(sh("late", "")).with(after("main", "START")).with(fields);
+        let late = non_essential(sh("late", "")).with(after("main", "START")).with(fields);
         host.run("job", &task([sh("main", IDLE), late]))
             .exits(125)
             .says("container late cannot read the secret")
@@ -79,7 +83,7 @@ fn a_missing_secret_fails_the_task_before_any_container_starts() {
     }
 }
 
-fn what_docker_echoes_is_veiled_also_by_the_next_agent() {
+fn what_docker_echoes_is_redacted_also_by_the_next_agent() {
     let logging = |driver, option| {
         task([sh("main", "")
             .with(json!({"logConfiguration": {"logDriver": driver, "secretOptions": named(option, "db")}}))])
@@ -100,11 +104,11 @@ fn what_docker_echoes_is_veiled_also_by_the_next_agent() {
     proxy.heal();
     host.start();
     host.row_when("start", |row| text(&row["waiting"]["message"]).contains("(hidden)"));
-    assert_untold(&host);
+    assert_no_leak(&host);
     assert!(!at_create.stderr.contains("c4nary"));
 }
 
-fn what_a_health_check_prints_is_veiled() {
+fn what_a_health_check_prints_is_redacted() {
     let host = with_secret();
     let check = json!({"command": ["CMD-SHELL", "echo no login with $API or $(cat /run/secrets/db); exit 1"], "interval": "200ms", "retries": 1});
     let fields = json!({"secrets": named("API", "api:key::"), "secretFiles": named("db", "db"), "healthCheck": check});
@@ -112,7 +116,7 @@ fn what_a_health_check_prints_is_veiled() {
         &json!({"daemons": {"db": runs(sh("main", IDLE).with(fields)).with(json!({"restart": "never"}))}}),
     );
     assert!(text(&host.stopped("db")["stopReason"]["message"]).ends_with("\"no login with (hidden) or (hidden)\""));
-    assert_untold(&host);
+    assert_no_leak(&host);
 }
 
 fn a_repair_takes_no_secret_for_a_plain_value() {
@@ -124,7 +128,7 @@ fn a_repair_takes_no_secret_for_a_plain_value() {
     host.ok(&["store", "repair"]);
     host.start();
     host.ready("db");
-    assert_untold(&host);
+    assert_no_leak(&host);
 }
 
 fn a_daemon_reads_its_secrets_anew_at_each_start() {

@@ -1,31 +1,11 @@
-//! Services: so many tasks, kept running and found by name.
+//! Services and daemons: finding them by name, and what a crash loop leaves behind.
 
 use crate::kit::*;
 
-tests![
-    a_service_keeps_its_count,
-    a_crash_loop_leaves_a_bounded_trail,
-    tasks_find_services_and_daemons_by_name,
-    what_a_stack_drops_stays_until_it_is_pruned,
-];
+tests![a_crash_loop_leaves_a_bounded_trail, tasks_find_services_and_daemons_by_name,];
 
 fn web(script: &str, count: usize) -> Value {
     json!({"services": {"web": runs(sh("main", script)).with(json!({"count": count}))}})
-}
-
-fn a_service_keeps_its_count() {
-    let host = Host::started();
-    host.apply(&web(IDLE, 3));
-    let victim = host.running().remove(0);
-    docker(&["rm", "--force", &victim]);
-    host.events.times(4, "start", "web");
-    until("three are ready again", || host.status()["workloads"][0]["state"] == "ready");
-    let three = host.running();
-    assert_eq!(three.len(), 3);
-
-    host.apply(&web(IDLE, 1));
-    assert!(matches!(&host.running()[..], [one] if three.contains(one)));
-    assert_eq!(host.events.most_at_once("web"), 3);
 }
 
 fn a_crash_loop_leaves_a_bounded_trail() {
@@ -61,15 +41,4 @@ fn tasks_find_services_and_daemons_by_name() {
     let (web, proxy) = (addresses("web"), addresses("proxy"));
     assert!(web.len() == 2 && proxy.len() == 1 && web.is_disjoint(&proxy), "{web:?} {proxy:?}");
     assert_eq!(addresses("main.proxy"), proxy);
-}
-
-fn what_a_stack_drops_stays_until_it_is_pruned() {
-    let host = Host::started();
-    host.apply(&json!({"name": "other", "services": {"bystander": idle()}}));
-    host.apply(&json!({"services": {"web": idle(), "old": idle()}}));
-    let smaller = json!({"services": {"web": idle()}});
-    assert!(host.apply(&smaller).stdout.contains("service old is no longer in its stack"));
-    assert_eq!(host.running().len(), 3);
-    host.try_apply(&smaller, &["--prune"]).exits(0);
-    assert_eq!((host.rows("old").len(), host.containers().len()), (0, 2));
 }

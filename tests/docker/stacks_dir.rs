@@ -1,14 +1,10 @@
-//! The stacks directory, and the layers of the configuration.
+//! The stacks directory, at the start of the agent and in `reload`.
 
 use std::fs;
 
 use crate::kit::*;
 
-tests![
-    the_directory_is_applied_at_start_and_by_reload,
-    a_start_applies_only_the_files_that_have_changed,
-    flags_outrank_the_environment_which_outranks_the_file
-];
+tests![the_directory_is_applied_at_start_and_by_reload, a_start_applies_only_the_files_that_have_changed,];
 
 fn the_directory_is_applied_at_start_and_by_reload() {
     let host = Host::new();
@@ -77,22 +73,4 @@ fn a_start_applies_only_the_files_that_have_changed() {
     host.ready("blog");
     assert!(host.rows("mailer").is_empty());
     assert!(host.ok(&["reload"]).stdout.contains("service mailer created"));
-}
-
-fn flags_outrank_the_environment_which_outranks_the_file() {
-    let mut host = Host::new();
-    host.write("other.toml", "[capacity]\ncpu = 100\nmemory = \"100MiB\"\n[gpus]\ndevices = [\"a\"]\n");
-    let layers = [
-        ("LONGSHORE_CONFIG", "other.toml"),
-        ("LONGSHORE_CAPACITY_MEMORY", "200MiB"),
-        ("LONGSHORE_GPUS_DEVICES", r#"["a", "b"]"#),
-    ];
-    host.environment.extend(layers.map(|(name, value)| (name, value.to_owned())));
-    let _agent = host.spawn(&["agent", "--set", "capacity.memory=300MiB"]);
-    until("it answers", || host.call(&["status"]).code == Some(0));
-    assert_eq!(host.status()["capacity"], json!({"cpu": 100, "memory": 300, "gpus": 2}));
-
-    host.call(&["doctor", "--set", "capacity.memory=300"]).exits(2).says("--set: capacity.memory: 300 has no unit");
-    host.environment.insert("LONGSHORE_IMAGES_PUL", "never".to_owned());
-    host.call(&["agent"]).exits(2).says("LONGSHORE_IMAGES_PUL: images.pul: unknown field; did you mean \"pull\"?");
 }

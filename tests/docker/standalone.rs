@@ -34,12 +34,12 @@ fn begin(host: &Host) -> (Process, String) {
     until("it runs", || run.stdout() == "value\n");
     let dir = dirs(host).into_iter().find(|dir| !before.contains(dir)).unwrap();
     let id = fs::read_to_string(dir.join("host-id")).unwrap().trim().to_owned();
-    assert_eq!(remains(&id), [2, 1, 1, 1, 1]);
+    assert_eq!(leftovers(&id), [2, 1, 1, 1, 1]);
     (run, id)
 }
 
-/// How many containers, networks, volumes, images and folders of files there are of this host.
-fn remains(id: &str) -> [usize; 5] {
+/// Counts the containers, networks, volumes, images and folders of secret files that belong to this host id.
+fn leftovers(id: &str) -> [usize; 5] {
     let count = |list: &[&str]| labelled(list, &format!("longshore.host={id}")).len();
     let files = PathBuf::from(format!("/dev/shm/longshore-{id}")).exists().into();
     [count(&["ps", "--all"]), count(&["network", "ls"]), count(&["volume", "ls"]), count(&["images"]), files]
@@ -51,13 +51,13 @@ fn without_an_agent_run_just_works_and_leaves_nothing() {
     let main = labelled(&["ps", "--filter", "label=longshore.container=main"], &format!("longshore.host={id}"));
     docker(&["exec", "--detach", &main[0], "mkdir", "/own/go"]);
     run.finish().exits(7);
-    assert_eq!((remains(&id), dirs(&host).len()), ([0; 5], 0));
+    assert_eq!((leftovers(&id), dirs(&host).len()), ([0; 5], 0));
 
     for signal in [Signal::INT, Signal::HUP] {
         let (run, id) = begin(&host);
         run.signal(signal);
         run.finish().exits(125).says("stopped by request");
-        assert_eq!((remains(&id), dirs(&host).len()), ([0; 5], 0));
+        assert_eq!((leftovers(&id), dirs(&host).len()), ([0; 5], 0));
     }
     assert!(!host.path("state/store.redb").exists());
 }
@@ -75,7 +75,7 @@ fn the_next_run_clears_up_after_one_that_was_killed() {
     let ((killed, killed_id), (living, living_id)) = (begin(&host), begin(&host));
     drop(killed);
     host.run("next", &task([sh("main", "")])).exits(0);
-    assert_eq!((remains(&killed_id), remains(&living_id), dirs(&host).len()), ([0; 5], [2, 1, 1, 1, 1], 1));
+    assert_eq!((leftovers(&killed_id), leftovers(&living_id), dirs(&host).len()), ([0; 5], [2, 1, 1, 1, 1], 1));
     living.signal(Signal::TERM);
     living.finish().exits(125);
 }

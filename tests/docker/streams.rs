@@ -58,7 +58,7 @@ fn any_bytes_pass_through_unchanged_with_either_agent() {
         assert!(output(&host) == input, "{flags:?} gave {} bytes", output(&host).len());
         assert!(fs::read(host.path("err")).unwrap().ends_with(b"a\xff\x80b"));
     }
-    // A terminal's output has no frames, and this begins like one.
+    // A terminal's output has no frames, although this output begins like the header of one.
     let job = task([sh("main", r"printf '\1\0\0\0\0\0\0\1ab\377'")]);
     in_shell(&mut host, "RUN >out", &job, &["-t"]).finish().exits(0);
     assert_eq!(output(&host), b"\x01\0\0\0\0\0\0\x01ab\xff");
@@ -100,7 +100,7 @@ fn a_client_that_was_suspended_past_the_exit_says_what_it_may_have_lost() {
     let host = Host::started();
     // Docker reports no exit while it is held up, so another container tells when its two seconds are over.
     let timer = sh("timer", "until [ -e /shared/ended ]; do sleep 0.1; done; sleep 5; : >/shared/late");
-    let run = host.spawn_run("job", &host.sharing([until_held_up(), aside(timer)]), &["--attach", "main"]);
+    let run = host.spawn_run("job", &host.sharing([until_held_up(), non_essential(timer)]), &["--attach", "main"]);
     until("it runs", || host.shared("up").exists());
     run.signal(Signal::STOP);
     host.write("shared/go", "");
@@ -163,7 +163,7 @@ fn an_interactive_task_gets_the_end_of_its_input_even_with_a_terminal() {
 
 fn input_and_output_can_be_those_of_one_container_among_several() {
     let mut host = Host::started();
-    let first = aside(sh("first", "printf unfinished"));
+    let first = non_essential(sh("first", "printf unfinished"));
     let job = task([first, sh("main", "cat").with(after("first", "SUCCESS"))]);
     let both = in_shell(&mut host, "echo text | RUN", &job, &["-i"]).finish().exits(0);
     assert_eq!(both.stdout, "first | unfinished\nmain | text\n");

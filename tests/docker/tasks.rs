@@ -129,16 +129,15 @@ fn the_definition_reaches_docker() {
 
 fn containers_start_by_their_conditions_and_stop_in_reverse() {
     let host = Host::started();
-    let aside = json!({"essential": false});
-    let app = format!("[ -e /shared/up ] || exit 9; {SLOW}");
+    let app = format!("[ -e /shared/up ] || exit 9; {SLOW_TO_STOP}");
     let containers = [
-        sh("proxy", SLOW).with(after("app", "START")),
+        sh("proxy", SLOW_TO_STOP).with(after("app", "START")),
         sh("app", &app).with(after("db", "HEALTHY")),
         sh("db", &format!("sleep 1; : >/shared/up; {IDLE}"))
             .with(checked("[ -e /shared/up ]"))
             .with(after("seed", "SUCCESS")),
-        sh("seed", "sleep 0.3").with(aside.clone()).with(after("try", "COMPLETE")),
-        sh("try", "sleep 0.3; exit 1").with(aside),
+        non_essential(sh("seed", "sleep 0.3")).with(after("try", "COMPLETE")),
+        non_essential(sh("try", "sleep 0.3; exit 1")),
     ];
     host.run_detached("job", &host.sharing(containers));
     host.ready("job");
@@ -170,7 +169,11 @@ fn an_unhealthy_dependency_has_until_its_start_timeout() {
     let host = Host::started();
     let check = json!({"command": ["CMD-SHELL", "[ -e /shared/up ]"], "interval": "200ms", "retries": 1});
     let db = sh("db", IDLE).with(json!({"healthCheck": check, "startTimeout": 120}));
-    let run = host.spawn_run("job", &host.sharing([aside(db), sh("app", "exit 5").with(after("db", "HEALTHY"))]), &[]);
+    let run = host.spawn_run(
+        "job",
+        &host.sharing([non_essential(db), sh("app", "exit 5").with(after("db", "HEALTHY"))]),
+        &[],
+    );
     host.row_when("job", |row| row["containers"][0]["health"] == "unhealthy");
     host.write("shared/up", "");
     run.finish().exits(5);
@@ -179,10 +182,10 @@ fn an_unhealthy_dependency_has_until_its_start_timeout() {
 fn volumes_come_from_a_container_that_cannot_start() {
     let host = Host::started();
     host.write("shared/greeting", "hello\n");
-    let mut job = host.sharing([aside(sh("data", "").with(json!({"entryPoint": ["/absent"]})))]);
+    let mut job = host.sharing([non_essential(sh("data", "").with(json!({"entryPoint": ["/absent"]})))]);
     let app = sh("app", "cat /shared/greeting").with(json!({"volumesFrom": [{"sourceContainer": "data"}]}));
     // The source has long failed by the time that the other is created.
-    let others = [aside(sh("first", "sleep 1")), app.with(after("first", "SUCCESS"))];
+    let others = [non_essential(sh("first", "sleep 1")), app.with(after("first", "SUCCESS"))];
     job["containerDefinitions"].as_array_mut().unwrap().extend(others);
     assert_eq!(host.run("job", &job).exits(0).stdout, "app | hello\n");
     host.ok(&["remove", "job"]);
@@ -192,7 +195,7 @@ fn volumes_come_from_a_container_that_cannot_start() {
 fn a_task_that_is_stopped_gives_up_its_pull() {
     let (host, proxy) = Host::configured_behind_proxy("[images]\nstall_timeout = \"1h\"\n");
     proxy.on("/images/create", Reply::Begin("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n".to_owned()));
-    // More than are pulled at a time.
+    // These are more images than are pulled at once, so a pull that kept its turn would block the last.
     for number in 1..=5 {
         let image = format!("127.0.0.1:1/absent:{number}");
         let id = host.run_detached("job", &task([json!({"name": "main", "image": image})]));
@@ -277,7 +280,7 @@ fn a_task_waits_for_room_and_one_that_can_never_fit_is_refused() {
     host.apply(&json!({"daemons": {"agent": {"task": sized(IDLE, 56)}}}));
     host.spawn_run("huge", &sized(IDLE, 201), &["--detach"]).finish().exits(2).says("huge.json: it can never fit");
 
-    host.run_detached("first", &sized(SLOW, 150));
+    host.run_detached("first", &sized(SLOW_TO_STOP, 150));
     host.ready("first");
     host.run_detached("second", &sized(IDLE, 150));
     let waiting = host.row_when("second", |row| row["waiting"]["code"] == "room")["waiting"].take();

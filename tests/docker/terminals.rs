@@ -50,7 +50,8 @@ impl Drop for Terminal<'_> {
 
 fn top_shows_usage_output_and_a_drain() {
     let (host, proxy) = Host::behind_proxy();
-    let web = sh("main", &format!(r"printf '\033]2;owned\007from web\n'; {DEAF}")).with(json!({"stopTimeout": 600}));
+    let web = sh("main", &format!(r"printf '\033]2;owned\007from web\n'; {IGNORES_SIGTERM}"))
+        .with(json!({"stopTimeout": 600}));
     host.apply(&json!({"daemons": {"logs": runs(sh("main", &format!("echo from logs; {IDLE}")))}, "services": {"web": runs(web)}}));
     assert_eq!(proxy.count("/stats"), 0, "nobody has looked yet");
 

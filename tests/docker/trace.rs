@@ -18,19 +18,19 @@ fn a_trace_follows_a_task_from_its_request_in_every_format() {
     let follower = host.spawn(&["trace", "--follow", "--format", "perfetto"]);
     host.apply(&json!({"daemons": {"logs": idle()}}));
     host.run("job", &task([sh("main", "")])).exits(0);
-    let worker = format!("job/{}", text(&host.row("job")["id"]));
+    let actor = format!("job/{}", text(&host.row("job")["id"]));
 
     let all = json_lines(&host.ok(&["trace", "--json"]).stdout);
-    let order = all.iter().find(|entry| entry["receiver"] == worker).unwrap();
-    let cause = all.iter().find(|entry| entry["id"] == order["cause"]).unwrap();
-    assert_eq!([&order["kind"], &cause["kind"], &cause["sender"]], ["Order", "Run", "client"]);
-    assert!(order["queuedMicros"].is_u64() && cause["handledMicros"].as_u64() > Some(0));
+    let assignment = all.iter().find(|entry| entry["receiver"] == actor).unwrap();
+    let cause = all.iter().find(|entry| entry["id"] == assignment["cause"]).unwrap();
+    assert_eq!([&assignment["kind"], &cause["kind"], &cause["sender"]], ["Order", "Run", "client"]);
+    assert!(assignment["queuedMicros"].is_u64() && cause["handledMicros"].as_u64() > Some(0));
 
     let about = host.ok(&["trace", "--task", "job"]).stdout;
-    assert!(about.contains(&worker) && about.contains("main died") && !about.contains("logs/"), "{about}");
+    assert!(about.contains(&actor) && about.contains("main died") && !about.contains("logs/"), "{about}");
     let watcher = json_lines(&host.ok(&["trace", "--actor", "watcher", "--json"]).stdout);
     assert!(!watcher.is_empty() && watcher.iter().all(|entry| entry["sender"] == "watcher"));
-    assert!(host.ok(&["trace", "--format", "mermaid"]).stdout.contains(&format!(" as {worker}\n")));
+    assert!(host.ok(&["trace", "--format", "mermaid"]).stdout.contains(&format!(" as {actor}\n")));
 
     until("the follower has it too", || follower.stdout().contains("main died"));
     follower.signal(Signal::INT);

@@ -22,7 +22,7 @@ fn the_quick_start_runs_drains_on_ctrl_c_and_resumes() {
 
 fn a_second_ctrl_c_forces() {
     let host = Host::new();
-    let web = runs(sh("main", &format!("echo up; {DEAF}")).with(json!({"stopTimeout": 600})));
+    let web = runs(sh("main", &format!("echo up; {IGNORES_SIGTERM}")).with(json!({"stopTimeout": 600})));
     host.write("longshore.json", json!({"daemons": {"logs": idle()}, "services": {"web": web}}));
     let up = host.spawn(&["up", "."]);
     until("it runs", || up.stdout().contains("| up"));

@@ -44,7 +44,7 @@ fn a_definition_keeps_its_open_ports_until_it_changes() {
     host.apply(&redis(IDLE));
     host.try_apply(&redis("exit 1"), &[]).exits(1).says("was rolled back");
     assert_eq!(state(), ("0.0.0.0".to_owned(), true));
-    host.apply(&redis(SLOW));
+    host.apply(&redis(SLOW_TO_STOP));
     assert_eq!(state(), ("127.0.0.1".to_owned(), false));
 }
 
@@ -52,7 +52,7 @@ fn a_stack_adopts_its_file_and_its_folder() {
     let host = Host::new();
     host.write("stacks/shop.json", redis(IDLE));
     let mut host = host.configured("[stacks]\ndir = \"stacks\"\n");
-    host.apply(&redis(SLOW).with(json!({"name": "shop"})));
+    host.apply(&redis(SLOW_TO_STOP).with(json!({"name": "shop"})));
     for folder in ["one", "two", "three"] {
         host.write(&format!("{folder}/deploy/longshore.json"), json!({"services": {"web": idle()}}));
     }

@@ -17,7 +17,7 @@ fn service(name: &str, task: Value, more: Value) -> Value {
 }
 
 fn version(host: &Host, version: &str) -> Value {
-    host.sharing([sh("main", SLOW).with(json!({"environment": [{"name": "VERSION", "value": version}]}))])
+    host.sharing([sh("main", SLOW_TO_STOP).with(json!({"environment": [{"name": "VERSION", "value": version}]}))])
 }
 
 fn a_lone_writer_stops_first_in_a_rollout_a_rollback_and_a_restart() {

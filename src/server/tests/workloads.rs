@@ -85,6 +85,13 @@ async fn the_deployment_limits_decide_whether_old_or_new_goes_first() {
     agent.deploy(web(version(2), limits)).await;
     let events = agent.events("web", &["started", "stopped"]).await;
     assert_eq!(events[2..], ["stopped", "started", "stopped", "started"]);
+
+    let stuck = web(version(1), json!({"count": 2, "minimumHealthyPercent": 90, "maximumPercent": 120}));
+    agent.apply(stuck, json!({})).await.fails(
+        400,
+        "invalid",
+        "services.web.minimumHealthyPercent: it keeps every task up",
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,4 +1,4 @@
-//! Docker's own command line, as a witness that shares no code with the agent.
+//! Runs Docker's own command line, so that a test checks the agent with code that the agent does not share.
 
 use std::process::Command;
 
@@ -24,7 +24,7 @@ pub fn inspect(id: &str) -> Value {
     serde_json::from_str::<Value>(&docker(&["inspect", id])).unwrap()[0].take()
 }
 
-/// The ids that a listing command gives for things with this label.
+/// Runs a listing command, such as `ps`, and gives the ids of the objects that have this label.
 pub fn labelled(list: &[&str], label: &str) -> Vec<String> {
     let ids = try_docker(&[list, &["--quiet", "--filter", &format!("label={label}")]].concat());
     ids.unwrap_or_default().lines().map(str::to_owned).collect()

@@ -47,7 +47,7 @@ impl Events {
         self.0.stdout().lines().filter_map(|line| serde_json::from_str(line).ok()).map(event).collect()
     }
 
-    /// When each such event happened, once there are at least `count`.
+    /// Waits for at least `count` such events, and gives the time of each.
     #[track_caller]
     pub fn times(&self, count: usize, action: &str, who: &str) -> Vec<u64> {
         super::eventually(&format!("Docker reports {count} × {action} of {who}"), || {
@@ -61,7 +61,7 @@ impl Events {
         self.times(0, action, who).len()
     }
 
-    /// Takes steps such as `die web`. The last of each must come before the first of the next.
+    /// Checks the order of steps such as `die web`. The last event of a step must precede the first of the next.
     #[track_caller]
     pub fn assert_order(&self, steps: &[&str]) {
         let times = |step: &str| step.split_once(' ').map(|(action, who)| self.times(1, action, who)).unwrap();

@@ -19,7 +19,7 @@ use super::{With, eventually, text, until};
 pub struct Host {
     pub events: Events,
     pub environment: BTreeMap<&'static str, String>,
-    /// A command that runs the executable, as in another namespace.
+    /// A command with which the executable is run, for example to put it in another namespace.
     pub launcher: Vec<String>,
     agent: Option<Process>,
     /// What the agents before the present one logged.
@@ -27,8 +27,15 @@ pub struct Host {
     dir: TempDir,
 }
 
+/// The result of one of `doctor`'s checks.
+#[derive(Debug)]
+pub struct Finding {
+    pub level: String,
+    pub message: String,
+}
+
 impl Host {
-    /// With no agent yet.
+    /// Makes a host without starting its agent.
     pub fn new() -> Host {
         Host::in_folder("")
     }
@@ -62,7 +69,7 @@ impl Host {
         host
     }
 
-    /// With an agent that reaches Docker through a proxy.
+    /// Starts an agent that reaches Docker through a proxy.
     pub fn behind_proxy() -> (Host, Proxy) {
         Host::configured_behind_proxy("")
     }
@@ -87,12 +94,12 @@ impl Host {
         fs::write(self.path(name), content.to_string()).unwrap();
     }
 
-    /// Empty if there is no such file yet.
+    /// Reads a file, or gives an empty string if it does not exist yet.
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
-    /// The example as it is, but for its folder on the host, which one that really runs may be using.
+    /// Copies an example, and replaces its `folder` on the host, which a real run of the example may be using.
     pub fn copy_example(&self, name: &str, folder: &str) {
         for file in fs::read_dir(format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap().map(Result::unwrap)
         {
@@ -173,7 +180,7 @@ impl Host {
         agent.finish()
     }
 
-    /// The agent, its containers and its mounts go at once, and the next agent finds a new boot id.
+    /// Imitates a power cut: kills the agent and its containers, unmounts its mounts, and changes the boot id.
     pub fn power_off(&mut self) {
         self.kill();
         for id in self.running() {
@@ -223,6 +230,14 @@ impl Host {
         self.ok(&["status", "--json"]).json()
     }
 
+    /// Runs `doctor`, and gives the level and the message of one check. Both are empty if it has no such check.
+    pub fn finding(&self, flags: &[&str], check: &str) -> Finding {
+        let findings = self.call(&[&["doctor", "--json"], flags].concat()).json();
+        let found = findings.as_array().unwrap().iter().find(|finding| finding["check"] == check);
+        let field = |name| found.map_or("", |finding| text(&finding[name])).to_owned();
+        Finding { level: field("level"), message: field("message") }
+    }
+
     /// The rows of `ps --all` with this name, stopped ones first.
     pub fn rows(&self, name: &str) -> Vec<Value> {
         let mut rows = self.ok(&["ps", "--all", "--json"]).json().as_array().unwrap().clone();
@@ -256,7 +271,7 @@ impl Host {
         format!("/dev/shm/longshore-{:-<12}", self.read("state/host-id").trim()).into()
     }
 
-    /// The cgroups of its tasks, in every hierarchy.
+    /// The cgroups of this host's tasks, in every hierarchy.
     pub fn cgroups(&self) -> Vec<PathBuf> {
         let inside = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
         let prefix = format!("longshore_{:-<12}_", self.read("state/host-id").trim());
@@ -264,8 +279,8 @@ impl Host {
         all.filter(|path| path.file_name().unwrap().to_string_lossy().contains(&prefix)).collect()
     }
 
-    /// Everything that the agent has written or will say.
-    pub fn all_it_tells(&self) -> String {
+    /// Everything that the agent writes or reports: its status, trace, store, labels and log.
+    pub fn all_output(&self) -> String {
         let commands: [&[&str]; 4] = [
             &["ps", "--all", "--json"],
             &["status", "--json"],
@@ -277,7 +292,7 @@ impl Host {
         commands.map(|args| self.ok(args).stdout).into_iter().chain(labels).chain([self.log(), store]).collect()
     }
 
-    /// What a listing command of Docker's shows of this host.
+    /// Runs a listing command of Docker's, and gives the ids of the objects that belong to this host.
     pub fn owned(&self, list: &[&str]) -> Vec<String> {
         let mut ids = labelled(list, &format!("longshore.state-dir={}", self.path("state").display()));
         ids.sort();

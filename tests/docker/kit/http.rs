@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 
-/// The status and the body.
+/// Gives the status and the body of the response.
 pub fn get(port: u16, path: &str) -> (u16, String) {
     get_from(&format!("127.0.0.1:{port}"), path)
 }
@@ -18,7 +18,7 @@ pub fn get_from(address: &str, path: &str) -> (u16, String) {
     (head.split(' ').nth(1).and_then(|status| status.parse().ok()).unwrap_or_default(), body.to_owned())
 }
 
-/// It is below the ports that the kernel and Docker give out by themselves, and no other test gets it.
+/// Gives a free port that no other test gets. It is below the range from which the kernel and Docker pick ports.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(fastrand::u16(20_000..31_000)));
     let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));

@@ -1,4 +1,4 @@
-//! What the tests are built from.
+//! The helpers that the tests share.
 
 pub mod docker;
 pub mod events;
@@ -20,12 +20,12 @@ pub use self::docker::docker;
 pub use self::host::Host;
 pub use self::specs::*;
 
-/// Far longer than anything takes, so that only a fault meets it.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+/// How long a test waits for a condition. It is far longer than anything takes, so only a failing test reaches it.
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[track_caller]
 pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     loop {
         if let Some(found) = look() {
             return found;

@@ -9,7 +9,7 @@ use std::{env, thread};
 
 use serde_json::Value;
 
-/// How the name ends of the container from which the agent reads Docker's defaults.
+/// The suffix in the name of the sample container, from which the agent reads Docker's defaults.
 pub const SAMPLE: &str = "-sample";
 
 type Server = dyn Fn(&UnixStream) -> io::Result<()> + Send + Sync;
@@ -18,9 +18,9 @@ type Server = dyn Fn(&UnixStream) -> io::Result<()> + Send + Sync;
 pub enum Reply {
     /// Closes the connection at once.
     Cut,
-    /// Neither passes it on nor answers, until the rules change.
+    /// Neither forwards the call nor answers it, until the rules change.
     Hold,
-    /// Passes it on, and keeps the answer back for ever.
+    /// Forwards the call, and never delivers the answer.
     Withhold,
     /// Answers with these bytes, and closes.
     Raw(String),
@@ -32,7 +32,7 @@ pub enum Reply {
     Serve(Arc<Server>),
 }
 
-/// Words about containers mean those of tasks, unless they name the sample.
+/// Says whether a call contains `words`. A call about the sample container matches only words that name it, or `""`.
 fn fits(call: &str, words: &str) -> bool {
     let is_about_the_sample = [" ", "/", "?", "&"].iter().any(|end| call.contains(&format!("{SAMPLE}{end}")));
     call.contains(words) && (!is_about_the_sample || words.is_empty() || words.contains(SAMPLE))
@@ -101,7 +101,7 @@ impl Proxy {
         self.0.1.notify_all();
     }
 
-    /// How many such calls have come.
+    /// Counts the calls so far that contain `words`.
     pub fn count(&self, words: &str) -> usize {
         self.0.0.lock().unwrap().calls.iter().filter(|call| fits(call, words)).count()
     }

@@ -19,7 +19,7 @@ const MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
 pub struct Registry {
     pub image: String,
     open: Arc<AtomicBool>,
-    /// The header that it demands.
+    /// The `Authorization` header that the registry demands, if any.
     login: Arc<Mutex<Option<String>>>,
 }
 

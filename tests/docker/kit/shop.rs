@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::docker::{docker, try_docker};
-use super::{Host, PATIENCE, http};
+use super::{Host, WAIT_TIMEOUT, http};
 
 /// What the stack's files call the images, the database's volume and the port. Each test has its own of all three.
 const IMAGE_PREFIX: &str = "127.0.0.1:1/shop-";
@@ -22,7 +22,7 @@ pub fn archive() -> PathBuf {
 }
 
 pub struct Shop {
-    /// It has the stack in its folder `shop`. It comes first, so that its containers go before their images.
+    /// The host has the stack in its folder `shop`. This field is first, so that containers are removed before images.
     pub host: Host,
     /// Where nginx listens.
     pub port: u16,
@@ -30,7 +30,7 @@ pub struct Shop {
 }
 
 impl Shop {
-    /// With an agent, and nothing applied.
+    /// Starts an agent, and applies nothing.
     pub fn new() -> Shop {
         let (host, port, id) = (Host::started(), http::free_port(), format!("{:016x}", fastrand::u64(..)));
         let prefix = format!("127.0.0.1:1/longshore-test-{id}-");
@@ -48,19 +48,19 @@ impl Shop {
 /// Places an order through nginx. Gives its id if the shop has acknowledged it.
 pub fn order(port: u16) -> Option<u64> {
     let (mut socket, mut answer) = (TcpStream::connect(("127.0.0.1", port)).ok()?, String::new());
-    socket.set_read_timeout(Some(PATIENCE)).ok()?;
+    socket.set_read_timeout(Some(WAIT_TIMEOUT)).ok()?;
     socket.write_all(b"POST /order HTTP/1.0\r\n\r\n").and_then(|()| socket.read_to_string(&mut answer)).ok()?;
     let (_, body) = answer.strip_prefix("HTTP/1.1 200")?.split_once("\r\n\r\n")?;
     serde_json::from_str::<Value>(body).ok()?["order"].as_u64()
 }
 
-/// Their names, the base first.
+/// The names of the shop's images, with the base image first.
 struct Images(Vec<String>);
 
 impl Images {
     fn build(prefix: &str) -> Images {
         const GUNICORN: &str = r#"CMD ["python3", "-m", "gunicorn", "-b", ":8000", "--threads", "4", "app:web"]"#;
-        // Each with its stop signal, which `docker commit` takes only from the container.
+        // Each recipe has the image's stop signal, which `docker commit` takes only from the container.
         let recipes: [(&str, &str, &[&str]); 6] = [
             ("postgres:15", "SIGINT", &["ENV PGDATA=/data", "USER postgres", r#"CMD ["start-postgres"]"#]),
             ("redis:7", "SIGTERM", &[r#"CMD ["redis-server", "--protected-mode", "no"]"#]),

@@ -8,9 +8,9 @@ use super::{Host, image};
 /// Runs until it is signalled, and then exits at once.
 pub const IDLE: &str = "trap 'exit 0' TERM; while :; do sleep 1000 & wait $!; done";
 /// Takes a second to stop.
-pub const SLOW: &str = "trap 'sleep 1; exit 0' TERM; while :; do sleep 1000 & wait $!; done";
-/// Has to be killed.
-pub const DEAF: &str = "trap '' TERM; while :; do sleep 1; done";
+pub const SLOW_TO_STOP: &str = "trap 'sleep 1; exit 0' TERM; while :; do sleep 1000 & wait $!; done";
+/// Ignores SIGTERM, and so has to be killed.
+pub const IGNORES_SIGTERM: &str = "trap '' TERM; while :; do sleep 1; done";
 
 /// A container that runs a script.
 pub fn sh(name: &str, script: &str) -> Value {
@@ -22,7 +22,7 @@ pub fn builtin(name: &str, command: &[&str]) -> Value {
     json!({"name": name, "image": "longshore/builtin", "command": command})
 }
 
-pub fn aside(container: Value) -> Value {
+pub fn non_essential(container: Value) -> Value {
     container.with(json!({"essential": false}))
 }
 

@@ -8,7 +8,7 @@ use std::process::Command;
 use crate::kit::*;
 
 tests![
-    a_refused_request_gives_its_room_back,
+    a_refused_request_frees_the_space_that_it_took,
     on_a_full_disk_new_work_is_refused_and_the_rest_goes_on,
     without_any_store_a_drain_still_keeps_its_order
 ];
@@ -46,7 +46,7 @@ impl Drop for Tmpfs {
 }
 
 fn stack() -> Value {
-    json!({"daemons": {"logs": idle()}, "services": {"web": runs(sh("main", SLOW))}})
+    json!({"daemons": {"logs": idle()}, "services": {"web": runs(sh("main", SLOW_TO_STOP))}})
 }
 
 fn on_a_full_disk_new_work_is_refused_and_the_rest_goes_on() {
@@ -75,7 +75,7 @@ fn on_a_full_disk_new_work_is_refused_and_the_rest_goes_on() {
     assert!(host.rows("more").is_empty() && host.rows("job").len() == 1);
 }
 
-fn a_refused_request_gives_its_room_back() {
+fn a_refused_request_frees_the_space_that_it_took() {
     let mut host = Host::new();
     let _disk = Tmpfs::mount(host.path("state"));
     host.write("state/filler", "0".repeat(1 << 20));

@@ -1,4 +1,4 @@
-//! A damaged, missing or outdated store is never taken for an empty host, and is no reason to kill or double anything.
+//! A damaged, missing or outdated store is never taken for an empty host, and no container is killed or started twice.
 
 pub mod full;
 
@@ -8,7 +8,7 @@ use crate::kit::*;
 
 tests![
     a_damaged_store_is_kept_and_rebuilt_from_the_containers,
-    so_is_a_state_directory_that_is_gone_altogether,
+    a_state_directory_that_is_gone_is_rebuilt_from_the_containers,
     a_store_from_a_backup_starts_nothing_until_it_is_repaired,
     what_was_not_running_comes_back_stopped,
 ];
@@ -67,7 +67,7 @@ fn a_damaged_store_is_kept_and_rebuilt_from_the_containers() {
     assert!(files.any(|file| file.to_string_lossy().contains("damaged") && fs::read(&file).unwrap() == garbled));
 }
 
-fn so_is_a_state_directory_that_is_gone_altogether() {
+fn a_state_directory_that_is_gone_is_rebuilt_from_the_containers() {
     let mut host = busy_host();
     host.kill();
     fs::remove_dir_all(host.path("state")).unwrap();

@@ -70,7 +70,7 @@ impl Faulty {
         Faulty { daemon, methods, _runtime: runtime }
     }
 
-    /// For its next calls.
+    /// Sets the replies to the next calls of a method.
     pub fn on(&self, method: &str, replies: impl IntoIterator<Item = Reply>) {
         self.methods.lock().unwrap().entry(method.to_owned()).or_default().next.extend(replies);
     }

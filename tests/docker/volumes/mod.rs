@@ -60,7 +60,7 @@ fn sockets(host: &Host) -> usize {
 }
 
 fn the_examples_data_survives_a_killed_driver_a_killed_agent_a_drain_and_a_reboot() {
-    // No socket's path could be this long.
+    // This folder's path is longer than the path of a socket may be.
     let mut host = Host::in_folder(&"long-".repeat(20));
     host.copy_example("volumes", "/var/lib/longshore-example-volumes");
     host.start();
@@ -129,7 +129,8 @@ fn fifty_askers_and_a_restart_of_the_agent_start_one_driver() {
 
 fn a_driver_that_never_listens_or_hangs_is_killed_and_replaced() {
     let host = Host::started();
-    let deaf = sh("main", &format!(": >/csi/csi.sock; {DEAF}")).with(json!({"startTimeout": 1, "stopTimeout": 600}));
+    let deaf = sh("main", &format!(": >/csi/csi.sock; {IGNORES_SIGTERM}"))
+        .with(json!({"startTimeout": 1, "stopTimeout": 600}));
     host.apply_detached(&json!({"daemons": {"deaf": runs(deaf).with(json!({"csi": "node", "restart": {"delay": 0, "maxAttempts": 1}})), "disks": local(&host, 1)}}));
     let deaf = host.stopped("deaf");
     assert_eq!((text(&deaf["stopReason"]["code"]), &deaf["restarts"]), ("start-timeout", &json!(1)));
@@ -328,7 +329,7 @@ fn a_create_that_fails_can_be_corrected_and_leaks_no_volume() {
     host.call(&["volume", "remove", "pg"]).exits(1).says("`longshore volume forget pg`");
     assert_eq!((host.ok(&["volume", "forget", "pg"]).stdout.as_str(), folders()), ("pg forgotten\n", 1));
 
-    // The driver has one of 1 GiB under this name.
+    // The driver still has a volume of 1 GiB under this name.
     apply("2GiB").exits(1).says("put its settings back");
     apply("1GiB").exits(0);
 }
@@ -347,7 +348,7 @@ fn a_detach_that_is_not_found_is_repeated_until_the_volume_is_forgotten() {
     host.ok(&["volume", "forget", "pg"]);
     assert_eq!((host.mounts().len(), driver.requests("DeleteVolume").len()), (1, 0));
 
-    // What the driver has never known is not attached, so its id can be mended.
+    // A volume that the driver does not know cannot be attached, so it can be removed and its id corrected.
     driver.on("ControllerPublishVolume", [Reply::Fail(Code::NotFound)]);
     host.call(&["volume", "attach", "old", "--driver", "disks", "--id", "mistyped"]).exits(1).says("cannot attach");
     host.ok(&["volume", "remove", "old"]);
