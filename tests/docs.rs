@@ -1,4 +1,5 @@
-//! Checks that every relative link in the Markdown files leads to a file, and every `#anchor` to a heading.
+//! Checks that every relative link in the Markdown files leads to a file, that every `#anchor` leads to a heading, and that
+//! the source paths which the developers' pages name exist.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -25,6 +26,23 @@ fn every_link_in_the_manual_resolves() {
         }
     }
     assert!(broken.is_empty(), "these links are broken:\n{}", broken.join("\n"));
+}
+
+#[test]
+fn every_source_path_in_the_developers_pages_exists() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    for page in ["docs/architecture.md", "CONTRIBUTING.md"] {
+        let text = fs::read_to_string(root.join(page)).unwrap();
+        let code = prose(&text).flat_map(|line| line.split('`').skip(1).step_by(2));
+        // A key of the store, such as `host/`, has no second slash and no extension.
+        let is_path = |code: &&str| code.ends_with(".rs") || code.starts_with("src/") || code.matches('/').count() > 1;
+        let paths: Vec<_> =
+            code.filter(is_path).filter(|path| *path == path.to_lowercase() && !path.contains([' ', '*'])).collect();
+        assert!(paths.len() > 10, "{page}: {paths:?}");
+        for path in paths {
+            assert!(root.join(path).exists() || root.join("src").join(path).exists(), "{page} names {path}");
+        }
+    }
 }
 
 #[test]
