@@ -21,7 +21,7 @@ impl ActorName {
         ActorName(role.into())
     }
 
-    pub fn worker(name: &Name, task: &TaskId) -> ActorName {
+    pub fn task(name: &Name, task: &TaskId) -> ActorName {
         ActorName(format!("{name}/{task}").into())
     }
 
@@ -35,11 +35,11 @@ impl ActorName {
 
     /// The kind of actor, as the metrics label it.
     pub fn role(&self) -> &str {
-        if self.as_worker().is_some() { "worker" } else { self.0.split(':').next().unwrap_or_default() }
+        if self.as_task().is_some() { "worker" } else { self.0.split(':').next().unwrap_or_default() }
     }
 
     /// A task actor's name and task id.
-    pub fn as_worker(&self) -> Option<(&str, &str)> {
+    pub fn as_task(&self) -> Option<(&str, &str)> {
         self.0.split_once('/')
     }
 }

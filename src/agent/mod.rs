@@ -26,7 +26,7 @@ use self::image_gc::ImageGc;
 use self::preflight::{Finding, Level, Preflight};
 use self::recovery::{HostLock, RecoveryError};
 use crate::actor::{ActorName, actor_span};
-use crate::adapters::csi::Grpc;
+use crate::adapters::csi::CsiClient;
 use crate::adapters::docker::{Connection, Docker};
 use crate::adapters::linux::{Linux, LinuxSandbox, Plugins, StateDir};
 use crate::adapters::redb::{StoreFile, Writer};
@@ -43,8 +43,8 @@ use crate::server::task_endpoint::MetadataSource;
 use crate::server::v1::Api;
 use crate::server::{ecs, introspection, task_endpoint, v1};
 use crate::spec::Config;
-use crate::telemetry::metrics;
-use crate::telemetry::trace::Ring;
+use crate::telemetry::metrics::Metrics;
+use crate::telemetry::trace::TraceBuffer;
 
 /// How long the API's first responses wait for the task actors to inspect their containers. A container that Docker has
 /// not shown by then is reported as unknown.
@@ -125,14 +125,15 @@ impl Agent {
         let introspection_listener = bind("metadata", config.metadata.introspection).await?;
         let listener = dir.listen().map_err(unusable)?;
 
-        let ring = Arc::new(Ring::default());
+        let metrics = Arc::new(Metrics::default());
+        let ring = Arc::new(TraceBuffer::new(metrics.clone()));
         let docker_address = docker.address().into();
-        let docker = Arc::new(Docker::new(docker, host_id.clone(), dir.path(), config));
+        let docker = Arc::new(Docker::new(docker, host_id.clone(), dir.path(), config, metrics.clone()));
         let images = docker.images();
         // The subscription comes before the engine starts, so that the image collector misses no pull.
         let pulls = images.pulls();
         let mut components = Components::default();
-        let (store, store_thread) = Writer::start(database).map_err(unusable)?;
+        let (store, store_thread) = Writer::start(database, metrics.clone()).map_err(unusable)?;
         components.spawn("store", store_thread);
         let sandbox = LinuxSandbox::new(&host_id, dir.path(), capabilities, Plugins::new(&config.cni), network);
         if let Err(error) = sandbox.adopt_slices().await {
@@ -141,12 +142,13 @@ impl Agent {
         let ports = Ports {
             runtime: docker.clone(),
             secrets: Arc::new(Sources::new(&config.secrets, dir.path())),
-            csi: Arc::new(Grpc::new(host.layout().clone())),
+            csi: Arc::new(CsiClient::new(host.layout().clone())),
             store: Arc::new(store),
             clock: Arc::new(SystemClock),
             host: Arc::new(host),
             sandbox: Arc::new(sandbox),
             tracer: ring.clone(),
+            metrics,
         };
 
         let (engine, running) = EngineHandle::start(ports.clone(), host_id, engine::Options::of(config))
@@ -196,7 +198,7 @@ impl Agent {
             snapshot.host.docker_error.is_some() || snapshot.tasks.iter().all(|task| task.state != State::Unknown)
         });
         let _ = tokio::time::timeout(FIRST_OBSERVATION_TIMEOUT, all_observed).await;
-        metrics::restored(self.started_at.elapsed());
+        self.engine.metrics().restored(self.started_at.elapsed());
         for (name, server) in self.servers.drain(..) {
             self.components.spawn(name, server.in_current_span());
         }

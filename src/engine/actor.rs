@@ -28,10 +28,10 @@ use super::volume_actors::VolumeActors;
 use super::{commands, controllers, event_log};
 use crate::actor::{ActorContext, ActorName, Address, Envelope, Sender};
 use crate::base::clock::Now;
-use crate::model::{RequestError, StopReason};
+use crate::model::{ReasonText, RequestError};
 use crate::ports::Ports;
 use crate::ports::runtime::ListedContainer;
-use crate::ports::store::{STORE_RETRY, StoreError};
+use crate::ports::store::{STORE_RETRY_DELAY, StoreError};
 
 type Outcome = Result<(), ActorProcessingErr>;
 
@@ -196,7 +196,7 @@ impl Engine {
             Message::EventsSaved(has_succeeded) => {
                 self.events.log.end_commit(has_succeeded);
                 self.is_saving_events = false;
-                self.save_events_after(if has_succeeded { event_log::BATCH_DELAY } else { STORE_RETRY });
+                self.save_events_after(if has_succeeded { event_log::BATCH_DELAY } else { STORE_RETRY_DELAY });
             }
             Message::NetworkRemoved(result) => {
                 if let Err(error) = result {
@@ -234,7 +234,7 @@ impl Engine {
         self.collect_changes();
         // The store's reserve is for the work that is running already, so new work needs room beyond it.
         if if_store_fails == IfStoreFails::Refuse && self.checkpoint.is_behind(&self.state) {
-            committed = self.ports.store.has_room().await;
+            committed = self.ports.store.check_free_space().await;
         }
         if committed.is_ok() {
             controllers::reconcile(self.state_mut(), now);
@@ -308,12 +308,12 @@ impl Engine {
         self.update_conditions(|conditions| conditions.has_unsaved_changes = committed.is_err());
         let store_health = match committed {
             // A commit can succeed on the reserve alone, so the store has recovered only if it has room again.
-            Ok(()) if self.state.conditions().store_error.is_some() => self.ports.store.has_room().await,
+            Ok(()) if self.state.conditions().store_error.is_some() => self.ports.store.check_free_space().await,
             committed => committed,
         };
         self.set_store_error(store_health.as_ref().err());
 
-        let store_retry = store_health.is_err().then_some(now.at + STORE_RETRY);
+        let store_retry = store_health.is_err().then_some(now.at + STORE_RETRY_DELAY);
         let wakes = [self.state.next_wake(), self.tasks.next_restart(), self.volumes.next_restart(), store_retry];
         let wake = wakes.into_iter().flatten().min().map(|moment| moment.max(self.throttle.next_pass_at()));
         self.ctx.set_alarm(wake, Message::Reconcile);
@@ -358,7 +358,7 @@ impl Engine {
 
     fn write_notices(&mut self) {
         // A message goes into the log without the container's own output, which can hold its secrets.
-        let for_log = |message: &str| StopReason::without_quote(message).replace(char::is_control, " ");
+        let for_log = |message: &ReasonText| message.without_quote().replace(char::is_control, " ");
         for notice in self.state_mut().take_notices() {
             match notice {
                 Notice::RunIsReady(run) => tracing::info!("{run} is ready"),
@@ -448,8 +448,8 @@ impl Engine {
         self.sandbox_gc.collect_if_due(&self.ports, &self.state, &mut self.ctx);
         self.tasks.forward_list(&self.ctx, containers);
         if self.state.conditions().store_error.is_none() {
-            let room = self.ports.store.has_room().await;
-            if self.set_store_error(room.as_ref().err()) {
+            let free_space = self.ports.store.check_free_space().await;
+            if self.set_store_error(free_space.as_ref().err()) {
                 self.queue_reconcile();
             }
         }

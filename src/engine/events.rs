@@ -3,32 +3,32 @@
 //! The names and values of the facts are stored in the [`EventLog`], so a later release must use the same ones.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::event_log::{EventLog, Topic};
 use super::state::{State, TrackedRun, WorkloadRecord};
 use crate::base::clock::{Now, Roughly};
 use crate::base::text::listed;
 use crate::model::{
-    self, ContainerStatus, DesiredState, DrainState, Event, EventKind, HostStatus, Kind, RunId, Stage, Subject,
-    VolumeState, VolumeStatus, WaitCode, WorkloadState, WorkloadStatus,
+    self, ContainerNote, ContainerStatus, DesiredState, DrainState, Event, EventKind, HostStatus, Kind, RunId, Stage,
+    Subject, VolumeState, VolumeStatus, WaitCode, WorkloadState, WorkloadStatus,
 };
+use crate::ports::runtime::KILLED;
 use crate::spec::Name;
-use crate::telemetry::metrics;
-
-/// The exit code of a process that SIGKILL has ended.
-const KILLED: i32 = 137;
+use crate::telemetry::metrics::Metrics;
 
 pub struct EventRecorder {
     pub log: EventLog,
+    metrics: Arc<Metrics>,
     /// The runs that may have something to emit. No other run is looked at.
     changed_runs: BTreeSet<RunId>,
 }
 
 impl EventRecorder {
-    pub fn new(log: EventLog) -> EventRecorder {
+    pub fn new(log: EventLog, metrics: Arc<Metrics>) -> EventRecorder {
         // The last agent may have forgotten a run, and died before it forgot that run's facts.
         let runs = log.topics().filter_map(|topic| if let Topic::Run(id) = topic { Some(id.clone()) } else { None });
-        EventRecorder { changed_runs: runs.collect(), log }
+        EventRecorder { changed_runs: runs.collect(), log, metrics }
     }
 
     pub fn mark_changed(&mut self, run: RunId) {
@@ -38,50 +38,55 @@ impl EventRecorder {
     /// Emits an event for each fact that has changed. Causes come before their effects: a drain begins, tasks stop, and
     /// then the drain ends.
     pub fn record(&mut self, state: &State, now: Now, host: &HostStatus) {
-        let log = &mut self.log;
-        host_events(Emitter::named(log, now, Subject::Host, None), host);
+        host_events(Emitter::named(self, now, Subject::Host, None), host);
         for status in &host.workloads {
-            let emitter = Emitter::named(log, now, status.kind.into(), Some(&status.name));
+            let emitter = Emitter::named(self, now, status.kind.into(), Some(&status.name));
             workload_events(emitter, &state.workloads()[&status.name], status);
         }
         for status in &host.volumes {
-            volume_events(Emitter::named(log, now, Subject::Volume, Some(&status.name)), status);
+            volume_events(Emitter::named(self, now, Subject::Volume, Some(&status.name)), status);
         }
 
         let mut runs = Vec::new();
         for id in std::mem::take(&mut self.changed_runs) {
             match state.runs().get(&id) {
                 Some(run) => runs.push(run),
-                None => log.forget(Topic::Run(id)),
+                None => self.log.forget(Topic::Run(id)),
             }
         }
         runs.sort_by_key(|run| run.record.seq);
         for run in runs {
-            run_events(Emitter::of_run(log, now, run), now, run);
+            run_events(Emitter::of_run(self, now, run), now, run);
         }
 
-        drain_end_events(Emitter::named(log, now, Subject::Host, None), now, host);
-        removal_events(log, now, state);
+        drain_end_events(Emitter::named(self, now, Subject::Host, None), now, host);
+        removal_events(self, now, state);
     }
 }
 
 /// Emits the events of one topic.
 struct Emitter<'a> {
     log: &'a mut EventLog,
+    metrics: &'a Metrics,
     topic: Topic,
     /// The fields that the next events have in common.
     template: Event,
 }
 
 impl<'a> Emitter<'a> {
-    fn named(log: &'a mut EventLog, now: Now, kind: Subject, name: Option<&Name>) -> Emitter<'a> {
+    fn named(recorder: &'a mut EventRecorder, now: Now, kind: Subject, name: Option<&Name>) -> Emitter<'a> {
         let topic = name.map_or(Topic::Host, |name| Topic::Named(kind, name.clone()));
-        Emitter { log, topic, template: Event::new(now.wall, kind, name, None, EventKind::Changed) }
+        Emitter {
+            log: &mut recorder.log,
+            metrics: &recorder.metrics,
+            topic,
+            template: Event::new(now.wall, kind, name, None, EventKind::Changed),
+        }
     }
 
-    fn of_run(log: &'a mut EventLog, now: Now, run: &TrackedRun) -> Emitter<'a> {
+    fn of_run(recorder: &'a mut EventRecorder, now: Now, run: &TrackedRun) -> Emitter<'a> {
         let template = Event::new(now.wall, run.kind().into(), Some(run.name()), Some(run.id()), EventKind::Changed);
-        Emitter { log, topic: Topic::Run(run.id().clone()), template }
+        Emitter { log: &mut recorder.log, metrics: &recorder.metrics, topic: Topic::Run(run.id().clone()), template }
     }
 
     /// Records the fact's value, and returns whether it differs from the last.
@@ -96,7 +101,7 @@ impl<'a> Emitter<'a> {
 
     fn emit(&mut self, kind: EventKind, message: impl ToString) {
         let event = Event { event: kind, message: message.to_string(), ..self.template.clone() };
-        metrics::count(&event);
+        self.metrics.count(&event);
         self.log.append(event);
     }
 }
@@ -126,7 +131,7 @@ fn drain_end_events(mut emitter: Emitter<'_>, now: Now, host: &HostStatus) {
     };
     if drain.state == DrainState::Drained && emitter.has_changed("drained", DRAINED) {
         if let Some(began) = emitter.log.latest(EventKind::Draining) {
-            metrics::drained(now.wall.since(began));
+            emitter.metrics.drained(now.wall.since(began));
         }
         emitter.emit(EventKind::Drained, "the host is drained");
     }
@@ -135,9 +140,9 @@ fn drain_end_events(mut emitter: Emitter<'_>, now: Now, host: &HostStatus) {
     }
 }
 
-fn removal_events(log: &mut EventLog, now: Now, state: &State) {
+fn removal_events(recorder: &mut EventRecorder, now: Now, state: &State) {
     let mut removed = Vec::new();
-    for topic in log.topics().take_while(|topic| !matches!(topic, Topic::Run(_))) {
+    for topic in recorder.log.topics().take_while(|topic| !matches!(topic, Topic::Run(_))) {
         let Topic::Named(kind, name) = topic else { continue };
         let exists = match kind {
             Subject::Volume => state.volumes().contains_key(name),
@@ -148,8 +153,8 @@ fn removal_events(log: &mut EventLog, now: Now, state: &State) {
         }
     }
     for (kind, name) in removed {
-        Emitter::named(log, now, kind, Some(&name)).emit(EventKind::Removed, "removed");
-        log.forget(Topic::Named(kind, name));
+        Emitter::named(recorder, now, kind, Some(&name)).emit(EventKind::Removed, "removed");
+        recorder.log.forget(Topic::Named(kind, name));
     }
 }
 
@@ -203,7 +208,7 @@ fn run_events(mut emitter: Emitter<'_>, now: Now, run: &TrackedRun) {
     let has_started = report.stage == Stage::Running || report.containers.iter().any(|each| each.exit_code.is_some());
     if has_started && emitter.is_first("started") {
         if *run.desired() == DesiredState::Run {
-            metrics::started(run.kind(), now.at.since(record.since));
+            emitter.metrics.started(run.kind(), now.at.since(record.since));
         }
         emitter.emit(EventKind::Started, "started");
     }
@@ -263,7 +268,7 @@ fn container_events(emitter: &mut Emitter<'_>, status: &ContainerStatus, has_run
     }
     let kind = if status.oom_killed {
         EventKind::OutOfMemory
-    } else if status.reason.as_deref() == Some(ContainerStatus::FORCED) {
+    } else if status.reason == Some(ContainerNote::KilledAfterGrace) {
         EventKind::Killed
     } else {
         EventKind::Exited

@@ -31,6 +31,7 @@ use crate::model::{
 use crate::ports::Ports;
 use crate::ports::store::StoreError;
 use crate::spec::{Config, Image, Name, Stack};
+use crate::telemetry::metrics::Metrics;
 
 /// How long a reader of the events waits for a slow disk.
 const EVENT_COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -83,7 +84,7 @@ impl EngineHandle {
         if let Some((_, error)) = loaded.unreadable.pop_first() {
             return Err(error.into());
         }
-        let events = EventRecorder::new(EventLog::restore(&records));
+        let events = EventRecorder::new(EventLog::restore(&records), ports.metrics.clone());
         drop(records);
 
         let now = ports.clock.now();
@@ -118,6 +119,10 @@ impl EngineHandle {
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshots.borrow().clone()
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.ports.metrics
     }
 
     /// The stored events. Whoever has seen something happen expects to find its event, so this first waits for the events
@@ -276,6 +281,6 @@ fn host_info(ports: &Ports, host_id: HostId, Options { stacks_dir, port_address 
         capabilities,
         stacks_dir,
         port_address,
-        seed: ports.host.entropy(),
+        seed: ports.host.random_seed(),
     }
 }

@@ -30,7 +30,7 @@ pub fn remove_stray_containers(
         if container.seen == ListedState::Created && state.runs().get(&container.identity.run).is_none() {
             let runtime = ports.runtime.clone();
             let id = container.identity.id.clone();
-            ctx.spawn(async move { Message::StrayRemoved(runtime.remove_stray(&id).await) });
+            ctx.spawn(async move { Message::StrayRemoved(runtime.remove_orphan(&id).await) });
         }
     }
 }
@@ -61,7 +61,7 @@ impl SandboxGc {
             return;
         }
         self.due_at = None;
-        let mut runs = ports.sandbox.holders();
+        let mut runs = ports.sandbox.list_runs();
         runs.retain(|run| state.runs().get(run).is_none_or(TrackedRun::has_ended));
         if runs.is_empty() {
             return;

@@ -132,7 +132,8 @@ impl Repair<'_> {
 
         // In a one-off, a container that does not exist may have run and been removed.
         let may_create = is_running && !is_one_off && !run.is_incomplete;
-        let progress = Progress::found(self.now, self.boot, assignment, &run.containers, may_create);
+        let progress =
+            Progress::from_recovered_containers(self.now, self.boot, assignment, &run.containers, may_create);
         self.progress.insert(assignment.run.clone(), progress);
 
         let Assignment { kind, name, run: id, .. } = assignment;

@@ -13,7 +13,6 @@ use crate::base::clock::{Moment, Roughly};
 use crate::model::TaskId;
 use crate::ports::Ports;
 use crate::ports::runtime::{self, Event, ListedContainer, RuntimeError};
-use crate::telemetry::metrics;
 
 /// The longest that a lost event goes unnoticed.
 const LIST_INTERVAL: Duration = Duration::from_secs(10);
@@ -192,7 +191,7 @@ impl<E: From<RuntimeUpdate> + Send + 'static> Watcher<E> {
     fn listed(&mut self, result: runtime::Result<Vec<ListedContainer>>) {
         let now = self.ports.clock.now().at;
         self.listing_since = None;
-        metrics::docker_called("list", result.as_ref().err().map(<&str>::from));
+        self.ports.metrics.docker_called("list", result.as_ref().err().map(<&str>::from));
         match result {
             Ok(containers) => {
                 if let Some((span, failures)) = self.failed_lists.end(now) {

@@ -127,7 +127,7 @@ impl TaskActors {
     /// Tells every actor that Docker cannot be reached, so that the status of its containers is unknown.
     pub fn runtime_unreachable(&mut self, ctx: &Context) {
         for (_, child) in self.supervisor.running() {
-            ctx.send(&child.address, Message::Blinded);
+            ctx.send(&child.address, Message::RuntimeUnreachable);
             child.sent.times = 0;
         }
     }
@@ -155,7 +155,7 @@ fn send_assignments(ctx: &Context, Child { address, sent }: &mut Child<Message, 
     let desired: Vec<_> = assignments.iter().map(|each| (each.run.clone(), each.desired.clone())).collect();
     for (assignment, now_desired) in assignments.iter().zip(&desired) {
         if !sent.desired.contains(now_desired) {
-            ctx.send(address, Message::Order(Assignment::clone(assignment)));
+            ctx.send(address, Message::Assign(Assignment::clone(assignment)));
         }
     }
     sent.desired = desired;

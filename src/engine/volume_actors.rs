@@ -41,7 +41,7 @@ impl VolumeActors {
             if let Some(child) = self.0.ensure(&assignment.name, now, spawn).await?
                 && child.sent != Some(assignment.seq)
             {
-                ctx.send(&child.address, Message::Order(Box::new(assignment.clone())));
+                ctx.send(&child.address, Message::Assign(Box::new(assignment.clone())));
                 child.sent = Some(assignment.seq);
             }
         }

@@ -12,6 +12,7 @@ mod exec;
 mod id;
 mod output;
 mod reason;
+mod reason_text;
 mod report;
 mod request;
 mod status;
@@ -25,14 +26,15 @@ pub use self::exec::ExecCommand;
 pub use self::id::{BootId, GpuId, HostId, RunId, RuntimeId, TaskId};
 pub use self::output::{Output, Stream, Text};
 pub use self::reason::{StopCode, StopReason, Transfer, WaitCode, Waiting};
+pub use self::reason_text::{Quote, ReasonText};
 pub use self::report::{Ending, RunReport, Stage};
 pub use self::request::{
     Apply, ApplyResult, ApplySource, Attached, Change, ChangeKind, Drain, DrainPlan, DrainStep, EcsTaskMetadata,
     LogSelector, LogSource, LogSources, RequestError, ResourceKind, Restart, RunTask, Runs, Selection, Stop, Subject,
 };
 pub use self::status::{
-    Capacity, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding, Rollback,
-    Snapshot, State, TaskStatus, WorkloadState, WorkloadStatus,
+    Capacity, ContainerNote, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding,
+    Rollback, Snapshot, State, TaskStatus, WorkloadState, WorkloadStatus,
 };
 pub use self::views::{CheckResult, Description, Explanation, RunView, WorkloadView};
 pub use self::volume::{

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::ReasonText;
 use crate::base::clock::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,21 +82,7 @@ impl Waiting {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StopReason {
     pub code: StopCode,
-    pub message: String,
-}
-
-impl StopReason {
-    /// Stands before what a health check printed, which always ends a message.
-    pub const QUOTE: &str = ": its check says ";
-    /// Likewise, before the last lines of a CSI driver.
-    pub const LAST_LINES: &str = "; the driver last printed ";
-
-    /// A message without the container's own words, which can hold its secrets.
-    pub fn without_quote(message: &str) -> &str {
-        [StopReason::QUOTE, StopReason::LAST_LINES]
-            .iter()
-            .fold(message, |text, mark| text.split(mark).next().unwrap_or(text))
-    }
+    pub message: ReasonText,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -131,7 +118,7 @@ pub enum StopCode {
 }
 
 impl StopCode {
-    pub fn because(self, message: impl Into<String>) -> StopReason {
+    pub fn because(self, message: impl Into<ReasonText>) -> StopReason {
         StopReason { code: self, message: message.into() }
     }
 

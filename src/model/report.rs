@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ContainerStatus, Health, RunId, StopReason, Waiting};
+use super::{ContainerStatus, Health, ReasonText, RunId, StopReason, Waiting};
 use crate::base::clock::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub struct RunReport {
     /// The worst health among the essential containers that have a health check.
     pub health: Option<Health>,
     /// Which container is unhealthy, and what its health check printed.
-    pub health_error: Option<String>,
+    pub health_error: Option<ReasonText>,
     pub waiting: Option<Waiting>,
     pub stop_reason: Option<StopReason>,
     /// The code of the first essential container to exit by itself.

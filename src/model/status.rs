@@ -230,16 +230,22 @@ pub struct ContainerStatus {
     pub ignores_image_check: bool,
     /// Whether the kernel killed it for passing its memory limit.
     pub oom_killed: bool,
-    /// Why it never started, or what the exit code does not say.
-    pub reason: Option<String>,
+    pub reason: Option<ContainerNote>,
     /// It will be started once the client that ran the task has attached to it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits_client: bool,
 }
 
-impl ContainerStatus {
-    /// The reason of one that the agent had to kill.
-    pub const FORCED: &str = "did not stop in time and was killed";
+/// Why a container never started, or what its exit code does not say. In JSON it is its text, which follows "it".
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+pub enum ContainerNote {
+    #[serde(rename = "did not stop in time and was killed")]
+    #[strum(to_string = "did not stop in time and was killed")]
+    KilledAfterGrace,
+    /// Any note that no code acts on.
+    #[serde(untagged)]
+    #[strum(to_string = "{0}")]
+    Other(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

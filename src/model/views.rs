@@ -16,7 +16,7 @@ pub struct Explanation {
     /// The end of the output of the container at the root, if it has a part in it.
     pub last_lines: Vec<String>,
     /// That container, whose lines are for the API to read.
-    pub witness: Option<RuntimeId>,
+    pub suspect_container: Option<RuntimeId>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -55,9 +55,9 @@ pub struct WorkloadView {
     pub status: WorkloadStatus,
     pub spec: Workload,
     /// What a rollout under way may go back to.
-    pub fallback: Option<Workload>,
+    pub last_stable: Option<Workload>,
     pub revision: u32,
-    pub is_held: bool,
+    pub is_stopped: bool,
     pub annotation: Option<Arc<serde_json::Value>>,
     /// The runs that have not ended.
     pub runs: Vec<RunView>,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::{RunId, RuntimeId, TaskId};
+use super::{ReasonText, RunId, RuntimeId, TaskId};
 use crate::spec::{Access, CsiVolume, Device, Name, Role, Size, VolumeMode};
 
 /// What the engine wants of a volume. Like a run's assignment, it states the whole situation.
@@ -33,7 +33,7 @@ pub struct VolumeAssignment {
     pub provision: bool,
     /// Keep the volume staged while it has no user.
     pub pin: bool,
-    pub device_patience: Duration,
+    pub device_timeout: Duration,
     pub snapshots: BTreeSet<Name>,
     /// The driver's id of the snapshot that it is to be made from.
     pub source: Option<String>,
@@ -79,7 +79,7 @@ pub struct VolumeReport {
     /// The users whose targets have been seen to be mounted and to answer, in this boot.
     pub published: BTreeSet<RunId>,
     /// The users that cannot have it, or have lost it.
-    pub failed: BTreeMap<RunId, String>,
+    pub failed: BTreeMap<RunId, ReasonText>,
     /// The call that is under way or comes next, in words.
     pub doing: Option<String>,
     pub error: Option<String>,

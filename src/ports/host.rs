@@ -12,15 +12,15 @@ use crate::spec::{Device, Driver};
 
 /// The state of the mount at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mount {
+pub enum MountState {
     /// The path is mounted, and its file system responds.
-    Answers,
+    Healthy,
     /// Nothing is mounted at the path, so a write there would not reach the volume.
-    Absent,
+    NotMounted,
     /// The mount table lists the path, but its file system returns errors.
-    Dead,
+    Broken,
     /// The file system did not respond in time, or the mount table could not be read.
-    Silent,
+    Unresponsive,
 }
 
 #[async_trait]
@@ -32,7 +32,7 @@ pub trait Host: Send + Sync {
     fn capacity(&self) -> Capacity;
 
     /// A seed for task ids and for jitter.
-    fn entropy(&self) -> u64;
+    fn random_seed(&self) -> u64;
 
     /// Whether `address` accepts a TCP connection.
     async fn accepts(&self, address: SocketAddr) -> bool;
@@ -48,16 +48,16 @@ pub trait Host: Send + Sync {
     fn prepare_driver(&self, run: &RunId, driver: &Driver) -> io::Result<()>;
 
     /// Removes the socket directory of a driver's run that has ended.
-    fn clear_driver(&self, run: &RunId);
+    fn remove_driver_socket_dir(&self, run: &RunId);
 
     /// Unmounts the mount root, unless something is mounted under it.
     fn release_mount_root(&self) -> io::Result<()>;
 
     /// Creates a directory and its parents.
-    fn make_folder(&self, path: &Path) -> io::Result<()>;
+    fn create_dir(&self, path: &Path) -> io::Result<()>;
 
     /// Checks whether `path` is a working mount.
-    async fn examine(&self, path: &Path) -> Mount;
+    async fn check_mount(&self, path: &Path) -> MountState;
 
     /// Removes a staging path or a target path. The call fails if anything is mounted at or below the path.
     fn clear(&self, path: &Path) -> io::Result<()>;

@@ -19,6 +19,7 @@ use self::secrets::Secrets;
 use self::store::Store;
 use crate::actor::Tracer;
 use crate::base::clock::Clock;
+use crate::telemetry::metrics::Metrics;
 
 /// One implementation of each port that the actors use.
 #[derive(Clone)]
@@ -39,4 +40,6 @@ pub struct Ports {
     pub sandbox: Arc<dyn Sandbox>,
     /// Records the messages that the actors exchange.
     pub tracer: Arc<dyn Tracer>,
+    /// Counts and times what the actors do.
+    pub metrics: Arc<Metrics>,
 }

@@ -22,7 +22,7 @@ pub enum CgroupDriver {
 
 /// The pause container, which keeps a run's network namespace open.
 #[derive(Clone, Debug)]
-pub struct Holder {
+pub struct PauseContainer {
     pub id: RuntimeId,
     pub pid: Option<u32>,
 }
@@ -33,19 +33,19 @@ pub trait Sandbox: Send + Sync {
     fn capabilities(&self) -> Arc<HostCapabilities>;
 
     /// Creates the run's cgroup unless it exists, and returns its name for Docker's `CgroupParent`.
-    async fn confine(&self, assignment: &Assignment, driver: CgroupDriver) -> io::Result<String>;
+    async fn create_cgroup(&self, assignment: &Assignment, driver: CgroupDriver) -> io::Result<String>;
 
     /// Waits until the host has an interface with this MAC address.
-    async fn await_interface(&self, mac: Mac) -> io::Result<()>;
+    async fn wait_for_interface(&self, mac: Mac) -> io::Result<()>;
 
     /// Attaches the run to the CNI network, and moves its host interfaces into its namespace. Returns the run's address
     /// if CNI assigned one. An earlier attempt is reused if it was complete, and is undone first if it was not.
-    async fn attach(&self, assignment: &Assignment, pause: &Holder) -> io::Result<Option<IpAddr>>;
+    async fn attach(&self, assignment: &Assignment, pause: &PauseContainer) -> io::Result<Option<IpAddr>>;
 
     /// Removes the run's cgroup and network attachments, even if they are incomplete. After an error, the caller must
     /// try again.
     async fn release(&self, run: &RunId) -> io::Result<()>;
 
     /// Lists the runs that have a cgroup or a network attachment on this host.
-    fn holders(&self) -> BTreeSet<RunId>;
+    fn list_runs(&self) -> BTreeSet<RunId>;
 }

@@ -24,7 +24,7 @@ pub enum StoreError {
 }
 
 /// The delay before a failed commit is retried.
-pub const STORE_RETRY: Duration = Duration::from_secs(1);
+pub const STORE_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// The JSON of each record, by its key.
 pub type Records = BTreeMap<String, Vec<u8>>;
@@ -48,7 +48,7 @@ pub trait Store: Send + Sync {
 
     /// Fails if the disk is too full to accept new work. Commits still succeed then, until the store's reserved space
     /// is used up.
-    async fn has_room(&self) -> Result<(), StoreError>;
+    async fn check_free_space(&self) -> Result<(), StoreError>;
 }
 
 /// A kind of stored record. Every release must read what earlier releases wrote, so a new field needs a default.

@@ -60,6 +60,7 @@ pub fn on_docker(case: &str, image: &str, state_dir: &Path) {
         HostId::random(&mut fastrand::Rng::new()),
         state_dir,
         &Config::default(),
+        Arc::default(),
     );
     runtime.block_on(check(case, Arc::new(docker), image));
 }
@@ -244,7 +245,7 @@ async fn a_stop_kills_when_the_grace_is_over(fixture: &mut Fixture) -> CaseResul
 async fn a_running_container_is_not_removed(fixture: &mut Fixture) -> CaseResult {
     let (container, id) = fixture.started(server()).await?;
     assert!(matches!(fixture.runtime.remove(&container).await, Err(RuntimeError::Refused(_))));
-    assert!(matches!(fixture.runtime.remove_stray(&id).await, Err(RuntimeError::Refused(_))));
+    assert!(matches!(fixture.runtime.remove_orphan(&id).await, Err(RuntimeError::Refused(_))));
     fixture.until_listed_as(&[ListedState::Running(None)]).await
 }
 
@@ -266,12 +267,12 @@ async fn calls_on_what_has_gone_succeed(fixture: &mut Fixture) -> CaseResult {
 async fn a_health_check_gives_a_verdict_and_can_be_run_by_hand(fixture: &mut Fixture) -> CaseResult {
     let (container, id) = fixture.started(server().health_check(Duration::from_millis(200))).await?;
     let argv = container.definition().health_check.iter().flat_map(|check| check.argv()).collect::<Vec<_>>();
-    assert!(fixture.runtime.succeeds(&id, argv.clone(), TIMEOUT).await?);
+    assert!(fixture.runtime.run_health_check(&id, argv.clone(), TIMEOUT).await?);
     fixture.until_listed_as(&[ListedState::Running(Some(Health::Healthy))]).await?;
     let Some(Status::Running(running)) = fixture.status(&container).await? else { panic!("it should run") };
     assert!(running.health == Some(Health::Healthy) && running.checked_at.is_some());
     fixture.runtime.stop(&id, TIMEOUT).await?;
-    assert!(matches!(fixture.runtime.succeeds(&id, argv, TIMEOUT).await, Err(RuntimeError::Refused(_))));
+    assert!(matches!(fixture.runtime.run_health_check(&id, argv, TIMEOUT).await, Err(RuntimeError::Refused(_))));
     Ok(())
 }
 

@@ -187,7 +187,7 @@ pub struct ContainerRestartPolicy {
 
 impl ContainerRestartPolicy {
     /// Whether a container that exited with `code` after running for `ran_for` is restarted.
-    pub fn follows(&self, code: i32, ran_for: Duration) -> bool {
+    pub fn restarts_after(&self, code: i32, ran_for: Duration) -> bool {
         !self.ignored_exit_codes.contains(&code) && ran_for >= self.attempt_period
     }
 }

@@ -21,7 +21,7 @@ pub struct Interface {
 
 impl Interface {
     /// Returns how long the task waits for the interface to appear.
-    pub fn patience(&self) -> Duration {
+    pub fn wait_timeout(&self) -> Duration {
         self.timeout.unwrap_or(Duration::from_secs(60))
     }
 

@@ -63,7 +63,7 @@ pub use self::stack::Stack;
 pub use self::task::{DockerVolume, IpcMode, NetworkMode, PidMode, TaskDefinition, Volume, VolumeSource};
 pub use self::units::{Cpu, Memory, Size, duration};
 pub use self::workload::{Daemon, Job, Ready, Restart, RestartPolicy, Service, Update, Workload, serving};
-pub use self::writable_mounts::{Data, Writes, second_writer};
+pub use self::writable_mounts::{DataLocation, WritableMounts, second_writer_message};
 
 /// Lets serde leave out a field that is not set. Most definitions use few fields, and every container carries its
 /// task's definition in a label.

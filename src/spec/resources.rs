@@ -47,8 +47,12 @@ impl Resources {
     }
 
     /// Returns the ports and interfaces, which no two tasks can share.
-    pub fn exclusives(&self) -> impl Iterator<Item = Exclusive> {
-        self.ports.iter().copied().map(Exclusive::Port).chain(self.interfaces.iter().copied().map(Exclusive::Interface))
+    pub fn exclusive_resources(&self) -> impl Iterator<Item = ExclusiveResource> {
+        self.ports
+            .iter()
+            .copied()
+            .map(ExclusiveResource::Port)
+            .chain(self.interfaces.iter().copied().map(ExclusiveResource::Interface))
     }
 
     /// Adds `other`, which gives enough to run both at once.
@@ -71,7 +75,7 @@ impl Resources {
     }
 
     /// Raises each amount to that of `other` where it is less, which gives enough to run either one at a time.
-    pub fn cover(&mut self, other: &Resources) {
+    pub fn raise_to(&mut self, other: &Resources) {
         self.cpu = self.cpu.max(other.cpu);
         self.memory = self.memory.max(other.memory);
         self.gpus = self.gpus.max(other.gpus);
@@ -82,28 +86,28 @@ impl Resources {
 
 /// A resource that only one task can hold at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Exclusive {
+pub enum ExclusiveResource {
     Port(Port),
     Interface(Mac),
 }
 
-impl Exclusive {
+impl ExclusiveResource {
     /// Returns the holder of this resource, or of a port that clashes with it.
-    pub fn holder_in<T>(self, holders: &BTreeMap<Exclusive, T>) -> Option<&T> {
-        let Exclusive::Port(port) = self else { return holders.get(&self) };
+    pub fn holder_in<T>(self, holders: &BTreeMap<ExclusiveResource, T>) -> Option<&T> {
+        let ExclusiveResource::Port(port) = self else { return holders.get(&self) };
         let (first, last) = port.on_any_address().into_inner();
-        let mut candidates = holders.range(Exclusive::Port(first)..=Exclusive::Port(last));
+        let mut candidates = holders.range(ExclusiveResource::Port(first)..=ExclusiveResource::Port(last));
         candidates
-            .find(|(held, _)| matches!(held, Exclusive::Port(held) if port.clashes(*held)))
+            .find(|(held, _)| matches!(held, ExclusiveResource::Port(held) if port.clashes(*held)))
             .map(|(_, holder)| holder)
     }
 }
 
-impl fmt::Display for Exclusive {
+impl fmt::Display for ExclusiveResource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Exclusive::Port(port) => write!(f, "host port {port}"),
-            Exclusive::Interface(mac) => write!(f, "interface {mac}"),
+            ExclusiveResource::Port(port) => write!(f, "host port {port}"),
+            ExclusiveResource::Interface(mac) => write!(f, "interface {mac}"),
         }
     }
 }

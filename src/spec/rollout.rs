@@ -58,7 +58,7 @@ pub struct DeploymentLimits {
 
 impl DeploymentLimits {
     /// Returns how many tasks must stay healthy. As in ECS, the number is rounded up.
-    pub fn least(self, count: u32) -> usize {
+    pub fn min_healthy(self, count: u32) -> usize {
         (count as usize * self.minimum_healthy_percent.unwrap_or(100) as usize).div_ceil(100)
     }
 
@@ -75,7 +75,7 @@ mod tests {
     #[test]
     fn the_minimum_rounds_up_and_the_maximum_down() {
         let limits = DeploymentLimits { minimum_healthy_percent: Some(50), maximum_percent: Some(150) };
-        assert_eq!([1, 3, 4].map(|count| (limits.least(count), limits.surge(count))), [(1, 0), (2, 1), (2, 2)]);
-        assert_eq!((DeploymentLimits::default().least(3), DeploymentLimits::default().surge(3)), (3, 3));
+        assert_eq!([1, 3, 4].map(|count| (limits.min_healthy(count), limits.surge(count))), [(1, 0), (2, 1), (2, 2)]);
+        assert_eq!((DeploymentLimits::default().min_healthy(3), DeploymentLimits::default().surge(3)), (3, 3));
     }
 }

@@ -173,7 +173,7 @@ impl Workload {
         }
     }
 
-    pub fn bounds(&self) -> DeploymentLimits {
+    pub fn deployment_limits(&self) -> DeploymentLimits {
         if let Workload::Service(service) = self { service.bounds } else { DeploymentLimits::default() }
     }
 

@@ -9,16 +9,16 @@ use super::{Bindings, ContainerDefinition, Name, TaskDefinition, VolumeSource};
 /// A host path or a shared Docker volume, where data outlasts a task. CSI volumes are not included, because their
 /// access modes say who may share them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Data<'a> {
+pub enum DataLocation<'a> {
     Path(&'a str),
     Volume(&'a Name),
 }
 
-impl Data<'_> {
+impl DataLocation<'_> {
     /// Whether the two are the same location, or one is a folder that contains the other.
-    fn overlaps(self, other: Data<'_>) -> bool {
+    fn overlaps(self, other: DataLocation<'_>) -> bool {
         match (self, other) {
-            (Data::Path(one), Data::Path(other)) => {
+            (DataLocation::Path(one), DataLocation::Path(other)) => {
                 Path::new(one).starts_with(other) || Path::new(other).starts_with(one)
             }
             (one, other) => one == other,
@@ -26,25 +26,25 @@ impl Data<'_> {
     }
 }
 
-impl fmt::Display for Data<'_> {
+impl fmt::Display for DataLocation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Data::Path(path) => write!(f, "host path {path}"),
-            Data::Volume(name) => write!(f, "Docker volume {name}"),
+            DataLocation::Path(path) => write!(f, "host path {path}"),
+            DataLocation::Volume(name) => write!(f, "Docker volume {name}"),
         }
     }
 }
 
 /// A task's writable mounts of persistent data, each with the container that mounts it.
-pub struct Writes<'a> {
+pub struct WritableMounts<'a> {
     family: &'a Name,
-    mounts: Vec<(Data<'a>, &'a ContainerDefinition)>,
+    mounts: Vec<(DataLocation<'a>, &'a ContainerDefinition)>,
 }
 
-impl<'a> Writes<'a> {
+impl<'a> WritableMounts<'a> {
     /// Finds the task's mounts. `special_files` has the host paths that are known to be sockets or devices, which hold
     /// no data.
-    pub fn of(task: &'a TaskDefinition, csi: &Bindings, special_files: &BTreeSet<String>) -> Writes<'a> {
+    pub fn of(task: &'a TaskDefinition, csi: &Bindings, special_files: &BTreeSet<String>) -> WritableMounts<'a> {
         let mut mounts = Vec::new();
         for container in &task.containers {
             for mount in &container.mount_points {
@@ -58,33 +58,33 @@ impl<'a> Writes<'a> {
                     VolumeSource::Host { path } | VolumeSource::Beside { path, .. }
                         if !special_files.contains(path) =>
                     {
-                        mounts.push((Data::Path(path), container));
+                        mounts.push((DataLocation::Path(path), container));
                     }
-                    VolumeSource::Shared { .. } => mounts.push((Data::Volume(&volume.name), container)),
+                    VolumeSource::Shared { .. } => mounts.push((DataLocation::Volume(&volume.name), container)),
                     _ => {}
                 }
             }
         }
-        Writes { family: &task.family, mounts }
+        WritableMounts { family: &task.family, mounts }
     }
 
     /// Returns the data of each mount.
-    pub fn all(&self) -> impl Iterator<Item = Data<'a>> {
+    pub fn all(&self) -> impl Iterator<Item = DataLocation<'a>> {
         self.mounts.iter().map(|(data, _)| *data)
     }
 
-    pub fn first(&self) -> Option<Data<'a>> {
+    pub fn first(&self) -> Option<DataLocation<'a>> {
         self.all().next()
     }
 
     /// Returns data that both tasks write.
-    pub fn shared_with(&self, other: &Writes<'_>) -> Option<Data<'a>> {
+    pub fn shared_with(&self, other: &WritableMounts<'_>) -> Option<DataLocation<'a>> {
         self.all().find(|data| other.all().any(|theirs| data.overlaps(theirs)))
     }
 
     /// Returns data that this one-off task would write with the same program as `server` does, as a second copy of a
     /// database would. A backup of that data has another command, and so is allowed.
-    pub fn doubled_with(&self, server: &Writes<'_>) -> Option<Data<'a>> {
+    pub fn same_program_conflict(&self, server: &WritableMounts<'_>) -> Option<DataLocation<'a>> {
         let is_same_family = self.family == server.family;
         let is_same_program = |ours: &ContainerDefinition, theirs: &ContainerDefinition| {
             let is_same_image = is_same_family || ours.image.has_same_repository(&theirs.image);
@@ -103,7 +103,7 @@ impl<'a> Writes<'a> {
 }
 
 /// Returns the error message for a one-off task that would be a second writer beside `server`.
-pub fn second_writer(server: &str, data: Data<'_>) -> String {
+pub fn second_writer_message(server: &str, data: DataLocation<'_>) -> String {
     format!(
         "{server} runs this very command on {data}, and two at once could corrupt it; give another command after `--`, \
          stop {server} first, or give it `update: overlap` if it can share its data"
@@ -126,8 +126,8 @@ mod tests {
             .value
     }
 
-    fn writes(task: &TaskDefinition) -> Writes<'_> {
-        Writes::of(task, &Bindings::new(), &["/run/db.sock".to_owned()].into())
+    fn writes(task: &TaskDefinition) -> WritableMounts<'_> {
+        WritableMounts::of(task, &Bindings::new(), &["/run/db.sock".to_owned()].into())
     }
 
     #[test]
@@ -145,8 +145,9 @@ mod tests {
     #[test]
     fn only_the_servers_own_program_is_a_second_writer() {
         let server = task("db", "/srv/db", false, &["postgres", "-c", "jit=off"]);
-        let doubles =
-            |family, command| writes(&task(family, "/srv/db", false, command)).doubled_with(&writes(&server)).is_some();
+        let doubles = |family, command| {
+            writes(&task(family, "/srv/db", false, command)).same_program_conflict(&writes(&server)).is_some()
+        };
         assert!(doubles("db", &[]) && doubles("copy", &["postgres", "-c", "jit=off"]));
         assert!(!doubles("db", &["pg_dump"]) && !doubles("shell", &[]));
     }

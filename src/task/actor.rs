@@ -23,14 +23,15 @@ use crate::base::clock::Moment;
 use crate::model::{Assignment, Attached, RunId, RunReport, Stage, TaskId, Transfer, WaitCode};
 use crate::ports::Ports;
 use crate::ports::runtime::{Event, ListedContainer};
-use crate::ports::store::{Record, STORE_RETRY, StoreError};
+use crate::ports::store::{Record, STORE_RETRY_DELAY, StoreError};
 use crate::spec::Name;
 
 /// What a task actor receives. Traces show the names of the variants.
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
     /// The engine's current assignment for one run.
-    Order(Assignment),
+    #[strum(serialize = "Order")]
+    Assign(Assignment),
     /// The engine has deleted this run's records.
     Forget(RunId),
     /// A client has attached to a container's streams.
@@ -40,7 +41,7 @@ pub enum Message {
     /// The task's containers that are in the runtime's latest list.
     Listed(Vec<ListedContainer>),
     /// The runtime is unreachable until the next list arrives.
-    Blinded,
+    RuntimeUnreachable,
     /// The image pull for the container at this index has made progress.
     Pulling(RunId, usize, Transfer),
     /// A call that this actor made has finished.
@@ -56,7 +57,7 @@ impl Traced for Message {
 
     fn detail(&self) -> String {
         match self {
-            Message::Order(assignment) => format!("{} attempt {}", assignment.desired, assignment.run.attempt),
+            Message::Assign(assignment) => format!("{} attempt {}", assignment.desired, assignment.run.attempt),
             Message::Forget(run) => format!("attempt {}", run.attempt),
             Message::Attached(attached) => attached.container.to_string(),
             Message::Happened(event) => format!("{} {}", event.identity.container, event.change),
@@ -67,7 +68,7 @@ impl Traced for Message {
             Message::Pulling(_, container, Transfer { done, total }) => {
                 format!("container {container}, {done} of {total} bytes")
             }
-            Message::Blinded | Message::Wake => String::new(),
+            Message::RuntimeUnreachable | Message::Wake => String::new(),
         }
     }
 }
@@ -115,7 +116,7 @@ impl<E: From<RunReport> + Send + 'static> Actor for TaskActor<E> {
     /// This runs inside the engine's message handler, so reading the store is left to `post_start`.
     async fn pre_start(&self, me: Address<Message>, args: Args<E>) -> Result<State<E>, ActorProcessingErr> {
         Ok(State {
-            ctx: ActorContext::new(args.sender, ActorName::worker(&args.name, &args.task), me),
+            ctx: ActorContext::new(args.sender, ActorName::task(&args.name, &args.task), me),
             task: args.task,
             ports: args.ports,
             engine: args.engine,
@@ -151,7 +152,7 @@ impl<E: From<RunReport> + Send + 'static> State<E> {
     /// Passes a message to the lifecycles that it concerns.
     fn dispatch(&mut self, message: Message) {
         match message {
-            Message::Order(assignment) => self.assign(assignment),
+            Message::Assign(assignment) => self.assign(assignment),
             Message::Forget(run) => {
                 self.runs.remove(&run);
                 self.stored.remove(&run);
@@ -171,7 +172,7 @@ impl<E: From<RunReport> + Send + 'static> State<E> {
             Message::Listed(containers) => self.input_to_all(|run| {
                 Input::Listed(containers.iter().filter(|listed| listed.identity.run == *run).cloned().collect())
             }),
-            Message::Blinded => self.input_to_all(|_| Input::RuntimeUnreachable),
+            Message::RuntimeUnreachable => self.input_to_all(|_| Input::RuntimeUnreachable),
             Message::Wake => {}
         }
     }
@@ -240,7 +241,7 @@ impl<E: From<RunReport> + Send + 'static> State<E> {
     }
 
     fn set_alarm(&mut self, now: Moment, store_failed: bool) {
-        let store_retry = store_failed.then_some(now + STORE_RETRY);
+        let store_retry = store_failed.then_some(now + STORE_RETRY_DELAY);
         let wake_times = self.runs.values().filter_map(|lifecycle| lifecycle.wake_at(now));
         self.ctx.set_alarm(wake_times.chain(store_retry).min(), Message::Wake);
     }

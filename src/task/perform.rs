@@ -9,10 +9,9 @@ use futures::{FutureExt, Stream, StreamExt, stream};
 use super::lifecycle::{Answer, Effect};
 use crate::model::{RuntimeId, Transfer};
 use crate::ports::Ports;
-use crate::ports::host::{Host, Mount};
+use crate::ports::host::{Host, MountState};
 use crate::ports::runtime::{Container, RuntimeError};
 use crate::ports::secrets::ResolvedSecrets;
-use crate::telemetry::metrics;
 
 /// What a call sends back to the actor.
 pub enum Update {
@@ -34,7 +33,7 @@ async fn call_and_count(ports: Ports, effect: Effect) -> Answer {
     let label = docker_metric_label(&effect);
     let result = call(&ports, effect).await;
     if let Some(label) = label {
-        metrics::docker_called(label, result.as_ref().err().map(<&str>::from));
+        ports.metrics.docker_called(label, result.as_ref().err().map(<&str>::from));
     }
     result.unwrap_or_else(Answer::Failed)
 }
@@ -75,7 +74,9 @@ async fn call(ports: &Ports, effect: Effect) -> Result<Answer, RuntimeError> {
             Ok(None) => Ok(Answer::NotYet),
             Err(error) => Err(RuntimeError::Unavailable(error.to_string())),
         },
-        Effect::RunHealthCheck { id, argv, timeout } => runtime.succeeds(&id, argv, timeout).await.map(probe_answer),
+        Effect::RunHealthCheck { id, argv, timeout } => {
+            runtime.run_health_check(&id, argv, timeout).await.map(probe_answer)
+        }
         Effect::ProbePorts(addresses) => Ok(probe_answer(all_accept(&**host, addresses).await)),
         Effect::Stop { id, grace } => runtime.stop(&id, grace).await.map(done),
         Effect::Kill(id) => runtime.kill(&id).await.map(done),
@@ -83,13 +84,13 @@ async fn call(ports: &Ports, effect: Effect) -> Result<Answer, RuntimeError> {
         Effect::RemoveVolumes(assignment) => runtime.remove_volumes(&assignment).await.map(done),
         Effect::RemoveRunFiles(assignment) => {
             if assignment.driver.is_some() {
-                host.clear_driver(&assignment.run);
+                host.remove_driver_socket_dir(&assignment.run);
             }
             runtime.release(&assignment.run);
             Ok(Answer::Done)
         }
         Effect::AwaitInterface { mac, timeout } => {
-            match tokio::time::timeout(timeout, sandbox.await_interface(mac)).await {
+            match tokio::time::timeout(timeout, sandbox.wait_for_interface(mac)).await {
                 Ok(Ok(())) => Ok(Answer::InterfaceAppeared(mac)),
                 Ok(Err(error)) => Err(refused(error)),
                 Err(_elapsed) => Ok(Answer::NotYet),
@@ -124,7 +125,7 @@ async fn create(ports: &Ports, mut container: Container) -> Result<RuntimeId, Ru
     // The pause container is not the user's, so it does not count against the task's limits.
     if assignment.allocated.cgroup && assignment.task.pause() != Some(container.index) {
         let cgroup_driver = ports.runtime.cgroup_driver().await?;
-        container.cgroup = Some(ports.sandbox.confine(assignment, cgroup_driver).await.map_err(refused)?);
+        container.cgroup = Some(ports.sandbox.create_cgroup(assignment, cgroup_driver).await.map_err(refused)?);
     }
     ports.runtime.create(&container).await
 }
@@ -133,12 +134,12 @@ async fn create(ports: &Ports, mut container: Container) -> Result<RuntimeId, Ru
 /// and the container would then write to the empty folder underneath.
 async fn check_volume_mounts(host: &dyn Host, container: &Container) -> Result<(), RuntimeError> {
     for (_, binding, target) in container.csi_mounts(host.layout()) {
-        match host.examine(&target).await {
-            Mount::Answers => {}
-            Mount::Silent => {
+        match host.check_mount(&target).await {
+            MountState::Healthy => {}
+            MountState::Unresponsive => {
                 return Err(RuntimeError::Unavailable(format!("volume {} does not answer", binding.volume)));
             }
-            Mount::Absent | Mount::Dead => {
+            MountState::NotMounted | MountState::Broken => {
                 return Err(RuntimeError::Refused(format!("volume {} is not mounted", binding.volume)));
             }
         }

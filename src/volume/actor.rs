@@ -15,14 +15,15 @@ use crate::base::clock::Moment;
 use crate::model::{VolumeAssignment, VolumeReport, VolumeState};
 use crate::ports::Ports;
 use crate::ports::csi::CsiError;
-use crate::ports::store::{Record, STORE_RETRY, StoreError};
+use crate::ports::store::{Record, STORE_RETRY_DELAY, StoreError};
 use crate::spec::Name;
 
 /// What a volume actor receives. Traces show the names of the variants.
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
     /// The engine's current assignment for the volume.
-    Order(Box<VolumeAssignment>),
+    #[strum(serialize = "Order")]
+    Assign(Box<VolumeAssignment>),
     /// The call in flight has finished. The string names its operation, for the trace.
     Answered(String, Result<Answer, CsiError>),
     /// The actor's alarm has gone off.
@@ -36,7 +37,7 @@ impl Traced for Message {
 
     fn detail(&self) -> String {
         match self {
-            Message::Order(assignment) => format!("{} users", assignment.users.len()),
+            Message::Assign(assignment) => format!("{} users", assignment.users.len()),
             Message::Answered(operation, Ok(Answer::NotYet)) => format!("{operation}, not yet"),
             Message::Answered(operation, Ok(_)) => format!("{operation}, done"),
             Message::Answered(operation, Err(error)) => format!("{operation}, {:?}", error.code),
@@ -120,10 +121,10 @@ impl<E: From<(Name, VolumeReport)> + Send + 'static> State<E> {
     /// Passes a message to the machine.
     fn dispatch(&mut self, now: Moment, message: Message) {
         match (message, &mut self.machine) {
-            (Message::Order(assignment), None) => {
+            (Message::Assign(assignment), None) => {
                 self.machine = Some(VolumeMachine::new(*assignment, self.stored.clone(), self.ports.host.boot_id()));
             }
-            (Message::Order(assignment), Some(machine)) => machine.on_assignment(*assignment),
+            (Message::Assign(assignment), Some(machine)) => machine.on_assignment(*assignment),
             (Message::Answered(_, answer), Some(machine)) => machine.on_answer(now, answer),
             (Message::Answered(..), None) | (Message::Wake, _) => {}
         }
@@ -153,7 +154,7 @@ impl<E: From<(Name, VolumeReport)> + Send + 'static> State<E> {
             self.ctx.spawn(async move { Message::Answered(operation.to_string(), answer.await) });
         }
 
-        let store_retry = store_error.is_some().then_some(now + STORE_RETRY);
+        let store_retry = store_error.is_some().then_some(now + STORE_RETRY_DELAY);
         let wake_at = machine.wake_at(now).into_iter().chain(store_retry).min();
         let report = machine.report();
         self.send_report(report, store_error);

@@ -6,13 +6,12 @@ use std::time::Duration;
 use futures::StreamExt;
 
 use super::machine::{Answer, Effect};
-use crate::model::{Instance, StopReason};
+use crate::model::Instance;
 use crate::ports::Ports;
 use crate::ports::csi::{Call, Code, Context, CsiError, Reply, Rpc};
 use crate::ports::runtime::LogOptions;
-use crate::ports::secrets::{Fetched, Redactor};
+use crate::ports::secrets::{FetchedSecrets, Redactor};
 use crate::spec::VolumeMode;
-use crate::telemetry::metrics;
 
 /// How many lines of the driver's log are added to an error.
 const LOG_TAIL_LINES: u32 = 3;
@@ -21,7 +20,7 @@ const LOG_TAIL_TIMEOUT: Duration = Duration::from_secs(1);
 /// Makes one call.
 pub async fn perform(ports: Ports, effect: Effect) -> Result<Answer, CsiError> {
     match effect {
-        Effect::CheckMount(target) => Ok(Answer::Mount(ports.host.examine(&target).await)),
+        Effect::CheckMount(target) => Ok(Answer::Mount(ports.host.check_mount(&target).await)),
         Effect::FindDevice(device) => Ok(ports.host.find_device(&device).map_or(Answer::NotYet, Answer::Device)),
         Effect::Csi { driver, call, makes_target } => {
             call_driver(&ports, &driver, *call, makes_target).await.map(Answer::Reply)
@@ -31,7 +30,7 @@ pub async fn perform(ports: Ports, effect: Effect) -> Result<Answer, CsiError> {
 
 async fn call_driver(ports: &Ports, driver: &Instance, mut call: Call, makes_target: bool) -> Result<Reply, CsiError> {
     if let Some(folder) = folder_to_create(&call, makes_target) {
-        ports.host.make_folder(folder).map_err(|error| CsiError::new(Code::Internal, error))?;
+        ports.host.create_dir(folder).map_err(|error| CsiError::new(Code::Internal, error))?;
     }
     if takes_secrets(&call.rpc) {
         call.secrets = read_secrets(ports, &call).await?;
@@ -39,7 +38,7 @@ async fn call_driver(ports: &Ports, driver: &Instance, mut call: Call, makes_tar
 
     let result = ports.csi.call(&driver.run, call.clone()).await;
     let failure = result.as_ref().err().map(|error| format!("{:?}", error.code));
-    metrics::csi_called(&call.volume.driver, <&str>::from(&call.rpc), failure.as_deref());
+    ports.metrics.csi_called(&call.volume.driver, <&str>::from(&call.rpc), failure.as_deref());
     let reply = match result {
         Ok(reply) => reply,
         Err(error) if is_already_undone(&call.rpc, error.code) => Reply::Done,
@@ -79,7 +78,7 @@ fn takes_secrets(rpc: &Rpc) -> bool {
 async fn read_secrets(ports: &Ports, call: &Call) -> Result<Context, CsiError> {
     let unreadable = |error| CsiError::new(Code::Unauthenticated, error);
     let references = &call.volume.secrets;
-    let fetched = Fetched::all(&*ports.secrets, references.values().collect()).await.map_err(unreadable)?;
+    let fetched = FetchedSecrets::all(&*ports.secrets, references.values().collect()).await.map_err(unreadable)?;
     let mut secrets = Context::new();
     for (key, reference) in references {
         secrets.insert(key.clone(), fetched.text(reference).map_err(unreadable)?);
@@ -104,18 +103,23 @@ fn is_already_undone(rpc: &Rpc, code: Code) -> bool {
 
 /// Adds the end of the driver's log to its error, and redacts the secrets of both the volume and the driver.
 async fn explain_error(ports: &Ports, driver: &Instance, secrets: &Context, error: CsiError) -> CsiError {
-    let message = format!("{:.500}{}", error.message, log_tail(ports, driver).await);
-    let message = secrets.values().collect::<Redactor>().redact(&message);
-    CsiError::new(error.code, ports.runtime.redact(&driver.container, message).await)
+    let driver_log = log_tail(ports, driver).await;
+    let redactor: Redactor = secrets.values().collect();
+    let redact = |text: &str| ports.runtime.redact(&driver.container, redactor.redact(text));
+    let mut explained = CsiError::new(error.code, redact(&format!("{:.500}", error.message)).await);
+    if let Some(lines) = driver_log {
+        explained.driver_log = Some(redact(&lines).await);
+    }
+    explained
 }
 
-/// The driver's last log lines as the end of a message, or an empty string if there are none.
-async fn log_tail(ports: &Ports, driver: &Instance) -> String {
+/// The driver's last log lines, on one line.
+async fn log_tail(ports: &Ports, driver: &Instance) -> Option<String> {
     let lines = ports
         .runtime
         .logs(&driver.container, LogOptions { tail: Some(LOG_TAIL_LINES), ..LogOptions::default() })
         .take_until(tokio::time::sleep(LOG_TAIL_TIMEOUT));
     let lines: Vec<_> =
         lines.filter_map(async |line| line.ok().map(|line| line.text.trim().to_owned())).collect().await;
-    if lines.is_empty() { String::new() } else { format!("{}\"{}\"", StopReason::LAST_LINES, lines.join(" | ")) }
+    if lines.is_empty() { None } else { Some(lines.join(" | ")) }
 }

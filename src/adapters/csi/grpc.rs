@@ -14,15 +14,15 @@ use crate::ports::csi::{CALL_TIMEOUT, Call, Code, Csi, CsiError, Layout, PROBE_T
 use crate::spec::Name;
 
 /// The client for all the CSI drivers of one agent.
-pub struct Grpc {
+pub struct CsiClient {
     layout: Layout,
     /// Concurrent attachments race for device names, so each plugin attaches or detaches one volume at a time.
     attach_locks: Mutex<BTreeMap<Name, Arc<tokio::sync::Mutex<()>>>>,
 }
 
-impl Grpc {
-    pub fn new(layout: Layout) -> Grpc {
-        Grpc { layout, attach_locks: Mutex::default() }
+impl CsiClient {
+    pub fn new(layout: Layout) -> CsiClient {
+        CsiClient { layout, attach_locks: Mutex::default() }
     }
 
     /// Each call opens its own connection, because a connection that was kept open would hide the driver's death.
@@ -37,7 +37,7 @@ impl Grpc {
 }
 
 #[async_trait]
-impl Csi for Grpc {
+impl Csi for CsiClient {
     async fn probe(&self, driver: &RunId, identify: bool) -> Result<Option<bool>, CsiError> {
         with_timeout(PROBE_TIMEOUT, async { rpcs::probe(&mut self.connect(driver).await?, identify).await }).await
     }

@@ -5,4 +5,4 @@ mod grpc;
 mod rpcs;
 pub mod wire;
 
-pub use self::grpc::Grpc;
+pub use self::grpc::CsiClient;

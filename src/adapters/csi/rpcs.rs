@@ -125,7 +125,7 @@ pub async fn perform(driver: &mut Connection, call: Call) -> Result<Reply, CsiEr
             let request = wire::CreateSnapshotRequest { source_volume_id: volume_id, name, secrets };
             let wire::CreateSnapshotResponse { snapshot } = driver.unary("Controller/CreateSnapshot", request).await?;
             let created = snapshot.filter(|snapshot| !snapshot.snapshot_id.is_empty()).ok_or_else(missing_id)?;
-            Ok(Reply::Cut { id: created.snapshot_id, is_ready: created.ready_to_use })
+            Ok(Reply::SnapshotCreated { id: created.snapshot_id, is_ready: created.ready_to_use })
         }
         Rpc::DeleteSnapshot { id: snapshot_id } => {
             send(driver, "Controller/DeleteSnapshot", wire::DeleteSnapshotRequest { snapshot_id, secrets }).await
@@ -188,7 +188,7 @@ async fn describe_node(driver: &mut Connection, known: PluginCapabilities) -> Re
         stages: node.has(node_rpc::STAGE_UNSTAGE_VOLUME),
         measures: node.has(node_rpc::GET_VOLUME_STATS),
         expands_on_node: node.has(node_rpc::EXPAND_VOLUME),
-        counts_writers: node.has(node_rpc::SINGLE_NODE_MULTI_WRITER),
+        has_single_node_multi_writer: node.has(node_rpc::SINGLE_NODE_MULTI_WRITER),
         ..known
     })
 }
@@ -196,8 +196,12 @@ async fn describe_node(driver: &mut Connection, known: PluginCapabilities) -> Re
 /// Describes how the volume is used. A plugin that lacks the two newer single-node modes gets the older, general one.
 fn volume_capability(Call { volume, capabilities, .. }: &Call) -> wire::VolumeCapability {
     let mode = match volume.access {
-        Access::SingleNodeSingleWriter if capabilities.counts_writers => access_mode::SINGLE_NODE_SINGLE_WRITER,
-        Access::SingleNodeMultiWriter if capabilities.counts_writers => access_mode::SINGLE_NODE_MULTI_WRITER,
+        Access::SingleNodeSingleWriter if capabilities.has_single_node_multi_writer => {
+            access_mode::SINGLE_NODE_SINGLE_WRITER
+        }
+        Access::SingleNodeMultiWriter if capabilities.has_single_node_multi_writer => {
+            access_mode::SINGLE_NODE_MULTI_WRITER
+        }
         Access::SingleNodeWriter | Access::SingleNodeSingleWriter | Access::SingleNodeMultiWriter => {
             access_mode::SINGLE_NODE_WRITER
         }

@@ -15,7 +15,7 @@ use super::error::{CallError, with_timeout};
 use super::frames::Frames;
 use super::{Docker, lenient, observe, raw_http};
 use crate::model::RuntimeId;
-use crate::ports::runtime::{Attach, QUICK, Result, SLOW, Status, Stream};
+use crate::ports::runtime::{Attach, READ_TIMEOUT, Result, Status, Stream, WRITE_TIMEOUT};
 
 /// Docker detaches from a terminal when it sees a certain sequence of keys, and this cannot be turned off. The default
 /// sequence begins with Ctrl-P, which shells use. This one is unlikely to be typed: Ctrl-^ and Ctrl-_, twice.
@@ -34,7 +34,7 @@ impl Docker {
 
 impl Attacher {
     fn client(&self) -> Result<bollard::Docker, CallError> {
-        Ok(bollard::Docker::connect_with_host(&self.address).map_err(CallError::Client)?.with_timeout(SLOW))
+        Ok(bollard::Docker::connect_with_host(&self.address).map_err(CallError::Client)?.with_timeout(WRITE_TIMEOUT))
     }
 }
 
@@ -55,7 +55,9 @@ impl Attach for Attacher {
     }
 
     async fn status(&self, id: &RuntimeId) -> Result<Option<Status>> {
-        match lenient::inspection(with_timeout(SLOW, self.client()?.inspect_container(id.as_str(), None)).await) {
+        match lenient::inspection(
+            with_timeout(WRITE_TIMEOUT, self.client()?.inspect_container(id.as_str(), None)).await,
+        ) {
             Err(error) if error.status() == Some(404) => Ok(None),
             result => observe::status(result?).map(Some),
         }
@@ -63,6 +65,6 @@ impl Attach for Attacher {
 
     async fn resize(&self, id: &RuntimeId, [rows, columns]: [u16; 2]) -> Result<()> {
         let size = ResizeContainerTTYOptions { h: rows.into(), w: columns.into() };
-        Ok(with_timeout(QUICK, self.client()?.resize_container_tty(id.as_str(), size)).await?)
+        Ok(with_timeout(READ_TIMEOUT, self.client()?.resize_container_tty(id.as_str(), size)).await?)
     }
 }

@@ -61,3 +61,28 @@ fn with_url_safe_login(mut request: BollardRequest) -> BollardRequest {
     }
     request
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::UnixListener;
+    use tokio::time::Instant;
+
+    use super::*;
+    use crate::adapters::docker::Docker;
+    use crate::ports::runtime::{Runtime, WRITE_TIMEOUT};
+    use crate::spec::Config;
+
+    /// bollard gives up on any call after two minutes, unless it is told otherwise.
+    #[tokio::test(start_paused = true)]
+    async fn a_stop_waits_for_docker_through_a_grace_of_minutes() {
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("docker.sock");
+        let _never_answers = UnixListener::bind(&socket).unwrap();
+        let connection = Connection { address: format!("unix://{}", socket.display()).into(), client: Arc::default() };
+        let docker = Docker::new(connection, "5171a7ed0000".into(), dir.path(), &Config::default(), Default::default());
+        let grace = Duration::from_secs(600);
+        let began = Instant::now();
+        docker.stop(&"id".into(), grace).await.unwrap_err();
+        assert_eq!(began.elapsed().as_secs(), (grace + WRITE_TIMEOUT).as_secs());
+    }
+}

@@ -11,7 +11,7 @@ use super::Docker;
 use super::error::with_timeout;
 use super::render::{self, RenderContext, Routing};
 use crate::model::RuntimeId;
-use crate::ports::runtime::{Container, Result, Runtime, RuntimeError, SLOW};
+use crate::ports::runtime::{Container, Result, Runtime, RuntimeError, WRITE_TIMEOUT};
 use crate::spec::{LogConfiguration, Name, VolumeSource};
 
 /// How long the creation of a container waits for the task's log router to listen.
@@ -30,7 +30,7 @@ impl Docker {
 
         let options = CreateContainerOptions { name: Some(self.owner.container_name(container)), ..Default::default() };
         let client = self.client.get()?;
-        let create = || with_timeout(SLOW, client.create_container(Some(options.clone()), body.clone()));
+        let create = || with_timeout(WRITE_TIMEOUT, client.create_container(Some(options.clone()), body.clone()));
         match self.create_limiter.run(&container.assignment, self.network.retry_if_missing(create)).await? {
             Ok(created) => {
                 // Docker ignores a limit that the kernel does not support, and reports that only in these warnings.

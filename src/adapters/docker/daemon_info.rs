@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use bollard::models::{SystemInfo, SystemInfoCgroupVersionEnum};
 
-use super::error::{NoDocker, with_timeout};
+use super::error::{ConnectError, with_timeout};
 use super::version::Versions;
 use super::{Connection, image_dir};
 use crate::spec::Limit;
 
 /// What the Docker daemon reports about itself.
-pub struct Facts {
+pub struct DaemonInfo {
     pub version: String,
     pub api_version: String,
     /// Whether containers keep running while the daemon restarts.
@@ -30,13 +30,13 @@ pub struct Facts {
 
 impl Connection {
     /// Asks the daemon about itself.
-    pub async fn facts(&self, timeout: Duration) -> Result<Facts, NoDocker> {
+    pub async fn facts(&self, timeout: Duration) -> Result<DaemonInfo, ConnectError> {
         let request = async {
             let client = self.get()?;
             with_timeout(timeout, futures::future::try_join(client.version(), client.info())).await
         };
-        let (version, info) = request.await.map_err(|error| NoDocker::new(self.address(), &error))?;
-        Ok(Facts {
+        let (version, info) = request.await.map_err(|error| ConnectError::new(self.address(), &error))?;
+        Ok(DaemonInfo {
             is_podman: Versions::from(version.clone()).is_podman,
             images_dir: image_dir::find(&info),
             ignored_limits: ignored_limits(&info),

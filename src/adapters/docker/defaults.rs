@@ -16,7 +16,7 @@ use super::error::{IgnoreStatus, with_timeout};
 use super::inspector::Inspector;
 use super::labels::Owner;
 use super::version::{Version, Versions};
-use crate::ports::runtime::{QUICK, Result, RuntimeError, SLOW};
+use crate::ports::runtime::{READ_TIMEOUT, Result, RuntimeError, WRITE_TIMEOUT};
 use crate::ports::sandbox::CgroupDriver;
 use crate::spec::Ulimit;
 
@@ -77,7 +77,7 @@ impl DefaultsCache {
         if let Some(driver) = cached.cgroup_driver {
             return Ok(driver);
         }
-        let driver = match with_timeout(QUICK, self.inspector.client.get()?.info()).await?.cgroup_driver {
+        let driver = match with_timeout(READ_TIMEOUT, self.inspector.client.get()?.info()).await?.cgroup_driver {
             Some(SystemInfoCgroupDriverEnum::SYSTEMD) => CgroupDriver::Systemd,
             _ => CgroupDriver::Cgroupfs,
         };
@@ -90,7 +90,7 @@ impl DefaultsCache {
         let name = self.owner.sample_name();
         let options = RemoveContainerOptions { v: true, ..Default::default() };
         let remove = self.inspector.client.get()?.remove_container(&name, Some(options));
-        Ok(with_timeout(SLOW, remove).await.ignore_status(404)?)
+        Ok(with_timeout(WRITE_TIMEOUT, remove).await.ignore_status(404)?)
     }
 
     async fn lock(&self) -> MutexGuard<'_, Cached> {
@@ -103,7 +103,7 @@ impl DefaultsCache {
 
     async fn probe(&self, image: &str) -> Result<Defaults> {
         let client = self.inspector.client.get()?;
-        let versions = async { Ok(Versions::from(with_timeout(QUICK, client.version()).await?)) };
+        let versions = async { Ok(Versions::from(with_timeout(READ_TIMEOUT, client.version()).await?)) };
         let (versions, sample) = futures::future::try_join(versions, self.sample(image)).await?;
         let docker_sets_limit = sample.ulimits.iter().flatten().any(|limit| limit.name.as_deref() == Some("nofile"));
         let open_files = if !docker_sets_limit && versions.containerd >= Some(CONTAINERD_WITH_LOW_FILE_LIMIT) {
@@ -135,7 +135,7 @@ impl DefaultsCache {
             ..Default::default()
         };
         let _ = self.remove_sample().await;
-        match with_timeout(SLOW, self.inspector.client.get()?.create_container(Some(options), body)).await {
+        match with_timeout(WRITE_TIMEOUT, self.inspector.client.get()?.create_container(Some(options), body)).await {
             Err(error) if error.message_contains("no such image") => return Err(RuntimeError::NoSuchImage),
             result => result.ignore_status(409)?,
         }

@@ -6,17 +6,18 @@ use std::path::{Path, PathBuf};
 use bollard::query_parameters::ListContainersOptions;
 use itertools::Itertools;
 
-use super::error::{CallError, NoDocker, with_timeout};
+use super::error::{CallError, ConnectError, with_timeout};
 use super::labels::Labels;
 use super::{Connection, labels, lenient};
 use crate::model::{Assignment, HostId};
-use crate::ports::runtime::{QUICK, Result};
+use crate::ports::runtime::{READ_TIMEOUT, Result};
 
 impl Connection {
     /// Returns the host ids of the containers that were created from this state directory.
-    pub async fn hosts_of(&self, state_dir: &Path) -> Result<BTreeSet<HostId>, NoDocker> {
+    pub async fn hosts_of(&self, state_dir: &Path) -> Result<BTreeSet<HostId>, ConnectError> {
         let label = format!("{}={}", labels::STATE_DIR, state_dir.to_string_lossy());
-        let containers = self.list_labels(label, true).await.map_err(|error| NoDocker::new(self.address(), &error))?;
+        let containers =
+            self.list_labels(label, true).await.map_err(|error| ConnectError::new(self.address(), &error))?;
         Ok(containers.iter().filter_map(labels::host).collect())
     }
 
@@ -27,7 +28,7 @@ impl Connection {
     }
 
     /// Returns the assignment of each run that has a running container, without its private values.
-    pub async fn running_orders(&self) -> Result<Vec<Assignment>> {
+    pub async fn running_assignments(&self) -> Result<Vec<Assignment>> {
         let containers = self.list_labels(labels::ASSIGNMENT.to_owned(), false).await?;
         Ok(containers
             .iter()
@@ -40,7 +41,7 @@ impl Connection {
     async fn list_labels(&self, label: String, include_stopped: bool) -> Result<Vec<Labels>, CallError> {
         let filters = Some(HashMap::from([("label".to_owned(), vec![label])]));
         let options = ListContainersOptions { all: include_stopped, filters, ..Default::default() };
-        let listed = lenient::list(with_timeout(QUICK, self.get()?.list_containers(Some(options))).await)?;
+        let listed = lenient::list(with_timeout(READ_TIMEOUT, self.get()?.list_containers(Some(options))).await)?;
         Ok(listed.into_iter().filter_map(|container| container.labels).collect())
     }
 }

@@ -93,19 +93,19 @@ impl<T> IgnoreStatus for Result<T, CallError> {
 
 /// Why Docker cannot be used at all. The message tells the user what to do.
 #[derive(Debug, thiserror::Error)]
-pub enum NoDocker {
+pub enum ConnectError {
     #[error("this user may not use Docker at {address}; join the docker group and log in again, or run as root")]
     Forbidden { address: String },
     #[error("cannot reach Docker at {address} ({cause}); start Docker, or set DOCKER_HOST to where it listens")]
     Unreachable { address: String, cause: String },
 }
 
-impl NoDocker {
-    pub(super) fn new(address: &str, error: &CallError) -> NoDocker {
+impl ConnectError {
+    pub(super) fn new(address: &str, error: &CallError) -> ConnectError {
         let address = address.to_owned();
         match error.io_error().map(io::Error::kind) {
-            Some(io::ErrorKind::PermissionDenied) => NoDocker::Forbidden { address },
-            _ => NoDocker::Unreachable { address, cause: error.message() },
+            Some(io::ErrorKind::PermissionDenied) => ConnectError::Forbidden { address },
+            _ => ConnectError::Unreachable { address, cause: error.message() },
         }
     }
 }

@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::Docker;
 use super::error::{CallError, with_timeout};
 use crate::model::{ExecCommand, RuntimeId};
-use crate::ports::runtime::{Exec, ExecSession, QUICK, Result, RuntimeError, Stream};
+use crate::ports::runtime::{Exec, ExecSession, READ_TIMEOUT, Result, RuntimeError, Stream};
 
 const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -34,9 +34,9 @@ impl Exec for Docker {
             env: Some(command.environment),
             ..Default::default()
         };
-        let id = with_timeout(QUICK, client.create_exec(container.as_str(), config)).await?.id;
+        let id = with_timeout(READ_TIMEOUT, client.create_exec(container.as_str(), config)).await?.id;
         let start = client.start_exec(&id, Some(StartExecOptions { tty, ..Default::default() }));
-        let StartExecResults::Attached { input, output } = with_timeout(QUICK, start).await? else {
+        let StartExecResults::Attached { input, output } = with_timeout(READ_TIMEOUT, start).await? else {
             return Err(RuntimeError::Refused("Docker has not attached the command".to_owned()));
         };
         // Before API 1.42, Docker ignores `console_size`, and the size can be set only once the command runs.
@@ -49,7 +49,7 @@ impl Exec for Docker {
     async fn resize(&self, session_id: &str, [rows, columns]: [u16; 2]) {
         if let Ok(client) = self.client.get() {
             let size = ResizeExecOptions { h: rows.into(), w: columns.into() };
-            let _ = with_timeout(QUICK, client.resize_exec(session_id, size)).await;
+            let _ = with_timeout(READ_TIMEOUT, client.resize_exec(session_id, size)).await;
         }
     }
 
@@ -67,7 +67,7 @@ impl Exec for Docker {
                 tokio::time::sleep(EXIT_POLL_INTERVAL).await;
             }
         };
-        Ok(with_timeout(QUICK, poll).await?)
+        Ok(with_timeout(READ_TIMEOUT, poll).await?)
     }
 }
 

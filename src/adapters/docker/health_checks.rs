@@ -14,7 +14,7 @@ use futures::TryStreamExt;
 use super::Connection;
 use super::error::with_timeout;
 use crate::model::RuntimeId;
-use crate::ports::runtime::{QUICK, Result};
+use crate::ports::runtime::{READ_TIMEOUT, Result};
 
 pub struct HealthChecks {
     client: Connection,
@@ -58,7 +58,7 @@ impl HealthChecks {
 
     async fn has_running_check(&self, id: &RuntimeId) -> Result<bool> {
         let Some(exec_id) = self.unfinished().get(id.as_str()).cloned() else { return Ok(false) };
-        match with_timeout(QUICK, self.client.get()?.inspect_exec(&exec_id)).await {
+        match with_timeout(READ_TIMEOUT, self.client.get()?.inspect_exec(&exec_id)).await {
             Ok(exec) => Ok(exec.running == Some(true)),
             Err(error) if error.status() == Some(404) => Ok(false),
             Err(error) => Err(error.into()),

@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use super::error::with_timeout;
 use super::{Docker, labels, observe};
 use crate::model::RuntimeId;
-use crate::ports::runtime::{ContainerDetails, ContainerInfo, MountDetails, QUICK, ResourceUsage, Result};
+use crate::ports::runtime::{ContainerDetails, ContainerInfo, MountDetails, READ_TIMEOUT, ResourceUsage, Result};
 
 #[async_trait]
 impl ContainerInfo for Docker {
@@ -28,7 +28,7 @@ impl ContainerInfo for Docker {
 impl Docker {
     async fn sample(&self, id: &RuntimeId) -> Result<Option<ContainerStatsResponse>> {
         let mut samples = self.client.get()?.stats(id.as_str(), Some(StatsOptions { stream: false, one_shot: true }));
-        Ok(with_timeout(QUICK, samples.try_next()).await?)
+        Ok(with_timeout(READ_TIMEOUT, samples.try_next()).await?)
     }
 }
 

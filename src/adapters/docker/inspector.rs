@@ -8,7 +8,7 @@ use super::error::with_timeout;
 use super::run_files::RunFiles;
 use super::{Connection, lenient, observe};
 use crate::model::RuntimeId;
-use crate::ports::runtime::{QUICK, Result, RuntimeError};
+use crate::ports::runtime::{READ_TIMEOUT, Result, RuntimeError};
 use crate::ports::secrets::Redactor;
 
 #[derive(Clone)]
@@ -21,7 +21,7 @@ impl Inspector {
     /// Inspects a container, and redacts its start error and the output of its latest health check. `None` means that
     /// the container certainly does not exist.
     pub async fn inspect(&self, id_or_name: &str) -> Result<Option<ContainerInspectResponse>> {
-        let result = with_timeout(QUICK, self.client.get()?.inspect_container(id_or_name, None)).await;
+        let result = with_timeout(READ_TIMEOUT, self.client.get()?.inspect_container(id_or_name, None)).await;
         let mut response = match lenient::inspection(result) {
             Ok(response) => response,
             Err(error) if error.status() == Some(404) && error.message_contains("no such container") => {

@@ -23,7 +23,7 @@ use super::Connection;
 use super::error::with_timeout;
 use crate::adapters::linux::{StateDir, own_address_in};
 use crate::model::RunId;
-use crate::ports::runtime::{Container, MetadataEndpoint, QUICK, Result, RuntimeError};
+use crate::ports::runtime::{Container, MetadataEndpoint, READ_TIMEOUT, Result, RuntimeError};
 use crate::spec::MetadataConfig;
 
 const FILE: &str = "metadata.json";
@@ -112,7 +112,7 @@ impl MetadataAccess {
     /// Returns this host's IPv4 address on Docker's default bridge. Docker does not always report that address, so it
     /// is found from the bridge's subnet.
     async fn bridge_address(&self) -> Result<Option<IpAddr>> {
-        let network = match with_timeout(QUICK, self.client.get()?.inspect_network("bridge", None)).await {
+        let network = match with_timeout(READ_TIMEOUT, self.client.get()?.inspect_network("bridge", None)).await {
             Ok(network) => network,
             Err(error) if error.status().is_some_and(|status| status < 500) => return Ok(None),
             Err(error) => return Err(error.into()),

@@ -50,9 +50,9 @@ use std::path::Path;
 use std::sync::{Arc, Once};
 
 pub use self::connection::Connection;
-pub use self::daemon_info::Facts;
+pub use self::daemon_info::DaemonInfo;
 use self::defaults::DefaultsCache;
-pub use self::error::NoDocker;
+pub use self::error::ConnectError;
 use self::health_checks::HealthChecks;
 use self::images::Images;
 use self::inspector::Inspector;
@@ -68,6 +68,7 @@ use crate::model::HostId;
 use crate::ports::csi::Layout;
 use crate::ports::runtime::{ImageStore, MetadataEndpoint};
 use crate::spec::{Config, Name};
+use crate::telemetry::metrics::Metrics;
 
 /// The Docker daemon, as one host id sees it.
 pub struct Docker {
@@ -94,13 +95,13 @@ pub struct Docker {
 
 impl Docker {
     /// Makes no call to Docker, which need not be running yet.
-    pub fn new(client: Connection, host: HostId, state_dir: &Path, config: &Config) -> Docker {
+    pub fn new(client: Connection, host: HostId, state_dir: &Path, config: &Config, metrics: Arc<Metrics>) -> Docker {
         let run_files = RunFiles::new(&host, &config.ecs.cluster);
         let owner = Owner::new(host, state_dir, &config.ecs.cluster);
         let inspector = Inspector { client: client.clone(), run_files: run_files.clone() };
         let metadata = MetadataAccess::new(client.clone(), StateDir::new(Some(state_dir.into())), &config.metadata);
         Docker {
-            images: Arc::new(Images::new(client.clone(), owner.clone(), &config.images, state_dir)),
+            images: Arc::new(Images::new(client.clone(), owner.clone(), &config.images, state_dir, metrics)),
             network: AgentNetwork::new(client.clone(), owner.clone()),
             metadata: Arc::new(metadata),
             layout: Layout::new(state_dir),

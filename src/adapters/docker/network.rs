@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use super::Connection;
 use super::error::{CallError, IgnoreStatus, with_timeout};
 use super::labels::Owner;
-use crate::ports::runtime::{QUICK, Result, RuntimeError, SLOW};
+use crate::ports::runtime::{READ_TIMEOUT, Result, RuntimeError, WRITE_TIMEOUT};
 
 /// The bridge network that the agent creates for its containers.
 pub struct AgentNetwork {
@@ -58,14 +58,14 @@ impl AgentNetwork {
         let mut is_known_to_exist = self.is_known_to_exist.lock().await;
         *is_known_to_exist = false;
         for id in self.existing_ids().await? {
-            with_timeout(SLOW, self.client.get()?.remove_network(&id)).await.ignore_status(404)?;
+            with_timeout(WRITE_TIMEOUT, self.client.get()?.remove_network(&id)).await.ignore_status(404)?;
         }
         Ok(())
     }
 
     async fn existing_ids(&self) -> Result<Vec<String>> {
         let options = ListNetworksOptions { filters: Some(self.owner.filter()) };
-        let networks = with_timeout(QUICK, self.client.get()?.list_networks(Some(options))).await?;
+        let networks = with_timeout(READ_TIMEOUT, self.client.get()?.list_networks(Some(options))).await?;
         Ok(networks.into_iter().filter_map(|network| network.id).collect())
     }
 
@@ -80,7 +80,7 @@ impl AgentNetwork {
             labels: Some(self.owner.labels()),
             ..Default::default()
         };
-        match with_timeout(SLOW, self.client.get()?.create_network(request)).await {
+        match with_timeout(WRITE_TIMEOUT, self.client.get()?.create_network(request)).await {
             Ok(_) => Ok(()),
             Err(error) if error.status() == Some(409) || error.message_contains("same bridge name") => {
                 Err(RuntimeError::Unavailable("the network is still being made".to_owned()))

@@ -4,7 +4,7 @@ use bollard::query_parameters::{ListVolumesOptions, RemoveContainerOptions, Remo
 
 use super::Docker;
 use super::error::{IgnoreStatus, with_timeout};
-use crate::ports::runtime::{ListedContainer, QUICK, Result, Runtime, SLOW};
+use crate::ports::runtime::{ListedContainer, READ_TIMEOUT, Result, Runtime, WRITE_TIMEOUT};
 
 impl Docker {
     /// Removes this host's containers (even running ones), task volumes, run files, network and built-in images.
@@ -13,19 +13,19 @@ impl Docker {
         let client = self.client.get()?;
         for ListedContainer { identity, .. } in self.list().await? {
             let options = RemoveContainerOptions { v: true, force: true, ..Default::default() };
-            with_timeout(SLOW, client.remove_container(identity.id.as_str(), Some(options)))
+            with_timeout(WRITE_TIMEOUT, client.remove_container(identity.id.as_str(), Some(options)))
                 .await
                 .ignore_status(404)?;
         }
         self.defaults.remove_sample().await?;
 
         let options = ListVolumesOptions { filters: Some(self.owner.filter()) };
-        let volumes = with_timeout(QUICK, client.list_volumes(Some(options))).await?.volumes.unwrap_or_default();
+        let volumes = with_timeout(READ_TIMEOUT, client.list_volumes(Some(options))).await?.volumes.unwrap_or_default();
         for volume in volumes {
             // A shared volume has our label too. Only a task volume's name starts as the network's does.
             if volume.name.starts_with(&self.owner.network_name()) {
                 let remove = client.remove_volume(&volume.name, None::<RemoveVolumeOptions>);
-                with_timeout(SLOW, remove).await.ignore_status(404)?;
+                with_timeout(WRITE_TIMEOUT, remove).await.ignore_status(404)?;
             }
         }
 

@@ -21,7 +21,7 @@ use tokio_util::io::StreamReader;
 
 use super::error::CallError;
 use crate::base::clock::Roughly;
-use crate::ports::runtime::{Result, RuntimeError, SLOW};
+use crate::ports::runtime::{Result, RuntimeError, WRITE_TIMEOUT};
 
 /// The body of one of Docker's error responses.
 #[derive(Deserialize)]
@@ -62,9 +62,9 @@ async fn send(address: &str, request: Builder) -> Result<Response<Incoming>> {
         let error = bollard::errors::Error::DockerResponseServerError { status_code: status.as_u16(), message };
         Err(CallError::Client(error).into())
     };
-    tokio::time::timeout(SLOW, exchange)
+    tokio::time::timeout(WRITE_TIMEOUT, exchange)
         .await
-        .map_err(|_| unavailable(format!("no answer within {}", Roughly(SLOW))))?
+        .map_err(|_| unavailable(format!("no answer within {}", Roughly(WRITE_TIMEOUT))))?
 }
 
 async fn connect(address: &str) -> io::Result<SendRequest<Empty<Bytes>>> {

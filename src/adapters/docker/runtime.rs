@@ -15,8 +15,8 @@ use super::{Docker, lenient, observe, oom, render};
 use crate::base::clock::Timestamp;
 use crate::model::{Assignment, RunId, RuntimeId, Transfer};
 use crate::ports::runtime::{
-    Container, Event, Inspection, ListedContainer, LogOptions, Output, QUICK, RecoveredContainer, Result, Runtime,
-    RuntimeError, SLOW,
+    Container, Event, Inspection, ListedContainer, LogOptions, Output, READ_TIMEOUT, RecoveredContainer, Result,
+    Runtime, RuntimeError, WRITE_TIMEOUT,
 };
 use crate::ports::sandbox::CgroupDriver;
 use crate::spec::{DockerVolume, Image, Name, VolumeSource};
@@ -45,7 +45,7 @@ impl Runtime for Docker {
 
     async fn start(&self, id: &RuntimeId, assignment: &Assignment) -> Result<()> {
         let client = self.client.get()?;
-        let start = || with_timeout(SLOW, client.start_container(id.as_str(), None));
+        let start = || with_timeout(WRITE_TIMEOUT, client.start_container(id.as_str(), None));
         match self.start_limiter.run(assignment, self.network.retry_if_missing(start)).await? {
             Ok(()) => Ok(()),
             Err(error) => Err(self.inspector.redact_error(id, error.into()).await),
@@ -62,24 +62,24 @@ impl Runtime for Docker {
     async fn stop(&self, id: &RuntimeId, grace: Duration) -> Result<()> {
         let options = StopContainerOptions { t: Some(render::whole_seconds(grace)), signal: None };
         let stop = self.client.get()?.stop_container(id.as_str(), Some(options));
-        Ok(with_timeout(grace + SLOW, stop).await.ignore_status(404)?)
+        Ok(with_timeout(grace + WRITE_TIMEOUT, stop).await.ignore_status(404)?)
     }
 
     async fn kill(&self, id: &RuntimeId) -> Result<()> {
         let kill = self.client.get()?.kill_container(id.as_str(), None::<KillContainerOptions>);
         // Docker answers 409 for a container that is not running.
-        Ok(with_timeout(SLOW, kill).await.ignore_status(404).ignore_status(409)?)
+        Ok(with_timeout(WRITE_TIMEOUT, kill).await.ignore_status(404).ignore_status(409)?)
     }
 
     async fn remove(&self, container: &Container) -> Result<()> {
         self.remove_container(&self.id_or_name(container)).await
     }
 
-    async fn remove_stray(&self, id: &RuntimeId) -> Result<()> {
+    async fn remove_orphan(&self, id: &RuntimeId) -> Result<()> {
         self.remove_container(id.as_str()).await
     }
 
-    async fn succeeds(&self, id: &RuntimeId, argv: Vec<String>, timeout: Duration) -> Result<bool> {
+    async fn run_health_check(&self, id: &RuntimeId, argv: Vec<String>, timeout: Duration) -> Result<bool> {
         self.health_checks.run(id, argv, timeout).await
     }
 
@@ -99,7 +99,7 @@ impl Runtime for Docker {
             if matches!(volume.source, VolumeSource::Task { .. }) {
                 let name = self.owner.resource_name(assignment, &volume.name);
                 let remove = self.client.get()?.remove_volume(&name, None::<RemoveVolumeOptions>);
-                with_timeout(SLOW, remove).await.ignore_status(404)?;
+                with_timeout(WRITE_TIMEOUT, remove).await.ignore_status(404)?;
             }
         }
         Ok(())
@@ -110,7 +110,7 @@ impl Runtime for Docker {
     }
 
     async fn shared_volume(&self, name: &Name) -> Result<Option<DockerVolume>> {
-        match with_timeout(QUICK, self.client.get()?.inspect_volume(name.as_str())).await {
+        match with_timeout(READ_TIMEOUT, self.client.get()?.inspect_volume(name.as_str())).await {
             Ok(volume) => Ok(Some(DockerVolume {
                 driver: Some(volume.driver),
                 driver_opts: volume.options.into_iter().collect(),
@@ -123,7 +123,8 @@ impl Runtime for Docker {
 
     async fn list(&self) -> Result<Vec<ListedContainer>> {
         let options = ListContainersOptions { all: true, filters: Some(self.owner.filter()), ..Default::default() };
-        let listed = lenient::list(with_timeout(QUICK, self.client.get()?.list_containers(Some(options))).await)?;
+        let listed =
+            lenient::list(with_timeout(READ_TIMEOUT, self.client.get()?.list_containers(Some(options))).await)?;
         Ok(listed.into_iter().filter_map(observe::listed_container).collect())
     }
 
@@ -175,6 +176,6 @@ impl Docker {
         self.health_checks.forget(id_or_name);
         let with_anonymous_volumes = RemoveContainerOptions { v: true, ..Default::default() };
         let remove = self.client.get()?.remove_container(id_or_name, Some(with_anonymous_volumes));
-        Ok(with_timeout(SLOW, remove).await.ignore_status(404)?)
+        Ok(with_timeout(WRITE_TIMEOUT, remove).await.ignore_status(404)?)
     }
 }

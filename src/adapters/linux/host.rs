@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use super::{devices, files, mounts};
 use crate::model::{BootId, Capacity, RunId};
 use crate::ports::csi::Layout;
-use crate::ports::host::{Host, Mount};
+use crate::ports::host::{Host, MountState};
 use crate::spec::{Config, Cpu, Device, Driver, Memory, Role};
 
 /// The timeout is short, because a port on this host answers at once or not at all.
@@ -66,7 +66,7 @@ impl Host for Linux {
         self.capacity
     }
 
-    fn entropy(&self) -> u64 {
+    fn random_seed(&self) -> u64 {
         fastrand::u64(..)
     }
 
@@ -97,7 +97,7 @@ impl Host for Linux {
         fs::create_dir_all(self.layout.plugin(&driver.plugin))
     }
 
-    fn clear_driver(&self, run: &RunId) {
+    fn remove_driver_socket_dir(&self, run: &RunId) {
         let dir = self.layout.socket_dir(run);
         // The removal is not recursive. If the driver has created a subdirectory, both directories stay.
         for entry in files::entries(&dir) {
@@ -110,11 +110,11 @@ impl Host for Linux {
         mounts::unmount_root(&self.layout.mounts())
     }
 
-    fn make_folder(&self, path: &Path) -> io::Result<()> {
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
         fs::create_dir_all(path)
     }
 
-    async fn examine(&self, path: &Path) -> Mount {
+    async fn check_mount(&self, path: &Path) -> MountState {
         mounts::check(path).await
     }
 

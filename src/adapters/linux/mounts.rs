@@ -10,7 +10,7 @@ use std::{fs, io};
 use rustix::io::Errno;
 use rustix::mount::{MountPropagationFlags, UnmountFlags};
 
-use crate::ports::host::Mount;
+use crate::ports::host::MountState;
 
 const STATFS_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -99,20 +99,20 @@ pub fn bind_source(pid: u32, path: &Path) -> io::Result<PathBuf> {
 }
 
 /// Checks whether `path` is mounted and its file system responds.
-pub async fn check(path: &Path) -> Mount {
+pub async fn check(path: &Path) -> MountState {
     match is_mounted(path) {
         Ok(true) => {}
-        Ok(false) => return Mount::Absent,
-        Err(_) => return Mount::Silent,
+        Ok(false) => return MountState::NotMounted,
+        Err(_) => return MountState::Unresponsive,
     }
     // The kernel may answer a `stat` from its cache, but it passes a `statfs` on to the file system.
     let path = path.to_owned();
     let statfs = tokio::task::spawn_blocking(move || rustix::fs::statfs(&path));
-    let Ok(Ok(result)) = tokio::time::timeout(STATFS_TIMEOUT, statfs).await else { return Mount::Silent };
+    let Ok(Ok(result)) = tokio::time::timeout(STATFS_TIMEOUT, statfs).await else { return MountState::Unresponsive };
     match result {
         // A working FUSE mount may deny access to everyone but its owner.
-        Ok(_) | Err(Errno::ACCESS) => Mount::Answers,
-        Err(_) => Mount::Dead,
+        Ok(_) | Err(Errno::ACCESS) => MountState::Healthy,
+        Err(_) => MountState::Broken,
     }
 }
 

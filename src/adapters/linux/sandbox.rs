@@ -12,7 +12,7 @@ use super::cgroups::Cgroups;
 use super::cni::{Attachments, NetworkList, Plugins};
 use super::netlink;
 use crate::model::{Assignment, HostCapabilities, HostId, RunId};
-use crate::ports::sandbox::{CgroupDriver, Holder, Sandbox};
+use crate::ports::sandbox::{CgroupDriver, PauseContainer, Sandbox};
 use crate::spec::Mac;
 
 /// Creates and removes the cgroups and network attachments of runs.
@@ -47,15 +47,15 @@ impl Sandbox for LinuxSandbox {
         self.capabilities.clone()
     }
 
-    async fn confine(&self, assignment: &Assignment, driver: CgroupDriver) -> io::Result<String> {
+    async fn create_cgroup(&self, assignment: &Assignment, driver: CgroupDriver) -> io::Result<String> {
         self.cgroups.create(assignment, driver).await.map_err(io::Error::other)
     }
 
-    async fn await_interface(&self, mac: Mac) -> io::Result<()> {
+    async fn wait_for_interface(&self, mac: Mac) -> io::Result<()> {
         netlink::wait_for_interface(mac).await
     }
 
-    async fn attach(&self, assignment: &Assignment, pause: &Holder) -> io::Result<Option<IpAddr>> {
+    async fn attach(&self, assignment: &Assignment, pause: &PauseContainer) -> io::Result<Option<IpAddr>> {
         self.attachments.attach(assignment, pause).await.map_err(io::Error::other)
     }
 
@@ -65,7 +65,7 @@ impl Sandbox for LinuxSandbox {
         cgroup.map_err(io::Error::other)
     }
 
-    fn holders(&self) -> BTreeSet<RunId> {
+    fn list_runs(&self) -> BTreeSet<RunId> {
         self.cgroups.runs().into_iter().chain(self.attachments.runs()).collect()
     }
 }

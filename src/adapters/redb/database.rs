@@ -25,7 +25,7 @@ pub trait Medium: Send + 'static {
     }
 
     /// Reserves disk space for future commits. The call fails if the disk has no free space beyond that reserve.
-    fn keep_room(&self) -> io::Result<()> {
+    fn reserve_space(&self) -> io::Result<()> {
         Ok(())
     }
 }
@@ -57,7 +57,7 @@ impl Database {
         match database.scan(FORMAT_KEY)?.remove(FORMAT_KEY) {
             Some(format) if format == FORMAT.as_bytes() => {
                 // The previous agent may have died between a failed commit and the compaction.
-                database.may_need_compaction = database.medium.keep_room().is_err();
+                database.may_need_compaction = database.medium.reserve_space().is_err();
                 Ok(database)
             }
             Some(format) => Err(StoreError::Newer(String::from_utf8_lossy(&format).into_owned())),
@@ -98,19 +98,19 @@ impl Database {
         });
         self.may_need_compaction |= committed.is_err();
         // A commit can truncate the file, which frees the reserved space.
-        let _ = self.medium.keep_room();
+        let _ = self.medium.reserve_space();
         committed
     }
 
     /// Fails if the disk is full. Before it fails, it compacts the file if a failed commit may have left unused space.
-    pub fn has_room(&mut self) -> Result<(), StoreError> {
-        if self.medium.keep_room().is_ok() {
+    pub fn check_free_space(&mut self) -> Result<(), StoreError> {
+        if self.medium.reserve_space().is_ok() {
             return Ok(());
         }
         if std::mem::take(&mut self.may_need_compaction) {
             let _ = self.with_handle(|database| Ok(database.compact(Default::default())?));
         }
-        self.medium.keep_room().map_err(|error| StoreError::Io(error.to_string()))
+        self.medium.reserve_space().map_err(|error| StoreError::Io(error.to_string()))
     }
 
     /// Reads every record whose key starts with `prefix`.

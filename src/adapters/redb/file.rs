@@ -45,7 +45,7 @@ impl Medium for StoreFile {
         builder.create(&self.0)
     }
 
-    fn keep_room(&self) -> io::Result<()> {
+    fn reserve_space(&self) -> io::Result<()> {
         let metadata = fs::metadata(&self.0)?;
         if metadata.blocks() * 512 < metadata.len() + RESERVED_BYTES {
             let file = File::options().write(true).open(&self.0)?;

@@ -1,7 +1,7 @@
 //! Implements the store port with a thread that owns the database. Commits that arrive during one disk sync are
 //! written together in the next.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
 use async_trait::async_trait;
@@ -9,14 +9,14 @@ use tokio::sync::oneshot;
 
 use super::Database;
 use crate::ports::store::{Records, Store, StoreError, Write};
-use crate::telemetry::metrics;
+use crate::telemetry::metrics::Metrics;
 
 type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
 
 enum Request {
     Commit(Vec<Write>, Reply<()>),
     Scan(String, Reply<Records>),
-    HasRoom(Reply<()>),
+    CheckFreeSpace(Reply<()>),
 }
 
 /// The handle to the store's thread. Its queue needs no bound: each actor waits for its commit, so the queue has at
@@ -26,13 +26,16 @@ pub struct Writer(mpsc::Sender<Request>);
 impl Writer {
     /// Starts the thread, and also returns a future that completes when the thread ends. Until the writer is dropped,
     /// only a panic ends the thread.
-    pub fn start(mut database: Database) -> io::Result<(Writer, impl Future<Output = ()> + Send + use<>)> {
+    pub fn start(
+        mut database: Database,
+        metrics: Arc<Metrics>,
+    ) -> io::Result<(Writer, impl Future<Output = ()> + Send + use<>)> {
         let (requests, queue) = mpsc::channel();
         let (alive, ended) = oneshot::channel::<()>();
         thread::Builder::new().name("store".to_owned()).spawn(move || {
             let _alive = alive;
             while let Ok(first) = queue.recv() {
-                serve(&mut database, [first].into_iter().chain(queue.try_iter()));
+                serve(&mut database, &metrics, [first].into_iter().chain(queue.try_iter()));
             }
         })?;
         Ok((Writer(requests), async {
@@ -49,21 +52,23 @@ impl Writer {
 }
 
 /// Answers a batch of requests, with one transaction for all its commits.
-fn serve(database: &mut Database, batch: impl Iterator<Item = Request>) {
+fn serve(database: &mut Database, metrics: &Metrics, batch: impl Iterator<Item = Request>) {
     let mut commits = Vec::new();
     let mut scans = Vec::new();
     for request in batch {
         match request {
             Request::Commit(writes, reply) => commits.push((writes, reply)),
             Request::Scan(prefix, reply) => scans.push((prefix, reply)),
-            Request::HasRoom(reply) => {
-                let _ = reply.send(database.has_room());
+            Request::CheckFreeSpace(reply) => {
+                let _ = reply.send(database.check_free_space());
             }
         }
     }
     if !commits.is_empty() {
-        let result =
-            database.commit(commits.iter().flat_map(|(writes, _)| writes)).inspect_err(|_| metrics::store_failed());
+        let result = database.commit(commits.iter().flat_map(|(writes, _)| writes));
+        if result.is_err() {
+            metrics.store_failed();
+        }
         for (_, reply) in commits {
             let _ = reply.send(result.clone());
         }
@@ -84,8 +89,8 @@ impl Store for Writer {
         self.request(|reply| Request::Scan(prefix, reply)).await
     }
 
-    async fn has_room(&self) -> Result<(), StoreError> {
-        self.request(Request::HasRoom).await
+    async fn check_free_space(&self) -> Result<(), StoreError> {
+        self.request(Request::CheckFreeSpace).await
     }
 }
 
@@ -107,7 +112,7 @@ mod tests {
             builder.create_with_backend(redb::backends::InMemoryBackend::new())
         }
 
-        fn keep_room(&self) -> io::Result<()> {
+        fn reserve_space(&self) -> io::Result<()> {
             if self.0.load(Ordering::Relaxed) { std::panic::resume_unwind(Box::new("a bug")) } else { Ok(()) }
         }
     }
@@ -115,11 +120,11 @@ mod tests {
     #[tokio::test]
     async fn a_panic_of_the_thread_is_reported_to_its_owner() {
         let panics = Arc::new(AtomicBool::new(false));
-        let (writer, ended) = Writer::start(Database::create(Faulty(panics.clone())).unwrap()).unwrap();
+        let (writer, ended) = Writer::start(Database::create(Faulty(panics.clone())).unwrap(), Arc::default()).unwrap();
         let mut ended = Box::pin(ended);
-        assert!(writer.has_room().await.is_ok() && ended.as_mut().now_or_never().is_none());
+        assert!(writer.check_free_space().await.is_ok() && ended.as_mut().now_or_never().is_none());
         panics.store(true, Ordering::Relaxed);
-        assert!(writer.has_room().await.is_err());
+        assert!(writer.check_free_space().await.is_err());
         ended.await;
     }
 }

@@ -179,7 +179,7 @@ impl Secrets for Sources {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ports::secrets::Fetched;
+    use crate::ports::secrets::FetchedSecrets;
 
     const ARN: &str = "arn:aws:secretsmanager:eu-west-1:1:secret:prod/db-AbCdEf";
 
@@ -196,7 +196,7 @@ mod tests {
             dir.path(),
         );
         let from = from.parse().unwrap();
-        let fetched = Fetched::all(&sources, vec![&from]).await;
+        let fetched = FetchedSecrets::all(&sources, vec![&from]).await;
         fetched.and_then(|fetched| fetched.text(&from)).map_err(|error| error.to_string())
     }
 

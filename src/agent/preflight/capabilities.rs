@@ -8,7 +8,7 @@ use rustix::thread::CapabilitySet;
 use strum::VariantArray;
 
 use super::{Finding, Preflight};
-use crate::adapters::docker::Facts;
+use crate::adapters::docker::DaemonInfo;
 use crate::adapters::linux::{Hierarchy, NetworkList, Plugins, gpus};
 use crate::base::text::listed;
 use crate::model::CapabilityStatus;
@@ -64,7 +64,7 @@ impl Preflight {
     pub(super) async fn detect_capabilities(
         &mut self,
         config: &Config,
-        docker: Option<&Facts>,
+        docker: Option<&DaemonInfo>,
         docker_pid: Option<i32>,
     ) {
         for &name in Capability::VARIANTS {
@@ -116,7 +116,7 @@ impl Preflight {
     }
 }
 
-fn detect_cgroups(docker: Option<&Facts>, docker_pid: Option<i32>) -> Result<String, Unavailable> {
+fn detect_cgroups(docker: Option<&DaemonInfo>, docker_pid: Option<i32>) -> Result<String, Unavailable> {
     let hierarchy = Hierarchy::usable().map_err(Unavailable::adapter)?;
     if docker.is_some_and(|facts| facts.is_rootless || facts.cgroup_driver == "none") {
         return Err(Unavailable::NoCgroupDriver);

@@ -1,7 +1,7 @@
 //! Checks that Docker answers and is recent enough, and reports what it cannot do.
 
 use super::Finding;
-use crate::adapters::docker::{Facts, NoDocker, Version};
+use crate::adapters::docker::{ConnectError, DaemonInfo, Version};
 use crate::base::text::listed;
 use crate::spec::Limit;
 
@@ -17,12 +17,12 @@ const ROOTLESS: &str = "tasks, services, daemons, published ports and Docker's v
     needs [metadata] listen. A daemon with a TCP port needs a health check or `ready: running`";
 
 /// Judges what Docker says about itself.
-pub fn check(facts: &Result<Facts, NoDocker>) -> Vec<Finding> {
+pub fn check(facts: &Result<DaemonInfo, ConnectError>) -> Vec<Finding> {
     let facts = match facts {
         Ok(facts) => facts,
         Err(error) => return vec![Finding::error(REACHABILITY_CHECK, error)],
     };
-    let Facts { version, cgroup_driver, .. } = facts;
+    let DaemonInfo { version, cgroup_driver, .. } = facts;
     let mut findings = vec![
         Finding::ok(REACHABILITY_CHECK, format!("version {version}, with the cgroup driver {cgroup_driver}")),
         check_api_version(&facts.api_version),
@@ -46,7 +46,7 @@ fn check_api_version(version: &str) -> Finding {
     }
 }
 
-fn check_live_restore(facts: &Facts) -> Finding {
+fn check_live_restore(facts: &DaemonInfo) -> Finding {
     if facts.is_podman {
         Finding::skipped("live-restore", "Podman has no such setting")
     } else if facts.has_live_restore {
@@ -59,7 +59,7 @@ fn check_live_restore(facts: &Facts) -> Finding {
 }
 
 /// Reports the limits that Docker ignores. Swappiness alone is no warning, as no host with cgroup v2 can have it.
-fn check_limits(Facts { ignored_limits, is_rootless, .. }: &Facts) -> Finding {
+fn check_limits(DaemonInfo { ignored_limits, is_rootless, .. }: &DaemonInfo) -> Finding {
     let lacks_swappiness = ignored_limits.contains(&Limit::Swappiness);
     let swappiness = if lacks_swappiness { "; swappiness has no effect with cgroup v2" } else { "" };
     let dropped_limits: Vec<_> = ignored_limits.iter().filter(|limit| **limit != Limit::Swappiness).collect();

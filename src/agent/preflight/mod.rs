@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 pub use self::units::check_containers;
-use crate::adapters::docker::{Connection, Facts};
+use crate::adapters::docker::{Connection, DaemonInfo};
 use crate::adapters::linux::{Hierarchy, NetworkList, StateDir};
 use crate::model::HostCapabilities;
 use crate::spec::{Config, ImagesConfig, Size};
@@ -101,7 +101,7 @@ impl Preflight {
 }
 
 /// Checks the disk of Docker's images, unless they are in Docker's root folder with the logs and the volumes.
-fn check_image_disk(facts: &Facts, config: &ImagesConfig) -> Option<Finding> {
+fn check_image_disk(facts: &DaemonInfo, config: &ImagesConfig) -> Option<Finding> {
     let folder = config.disk.as_ref().or(facts.images_dir.as_ref())?;
     if folder == Path::new(&facts.root_dir) {
         return None;

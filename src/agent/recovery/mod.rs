@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use self::host_lock::CopyError;
 pub use self::host_lock::HostLock;
-use crate::adapters::docker::{Connection, Docker, NoDocker};
+use crate::adapters::docker::{ConnectError, Connection, Docker};
 use crate::adapters::linux::{StateDir, StateDirError};
 use crate::adapters::redb::{Database, FORMAT_KEY, StoreFile};
 use crate::base::clock::{Clock, SystemClock, Timestamp};
@@ -26,7 +26,7 @@ use crate::spec::Config;
 #[derive(Debug, thiserror::Error)]
 pub enum RecoveryError {
     #[error(transparent)]
-    NoDocker(#[from] NoDocker),
+    NoDocker(#[from] ConnectError),
     #[error(transparent)]
     StateDir(#[from] StateDirError),
     #[error(transparent)]
@@ -126,7 +126,7 @@ pub async fn repair(dir: &StateDir, docker: Connection, boot: &BootId) -> Result
     };
 
     let now = SystemClock.now();
-    let docker = Docker::new(docker, host_id.clone(), dir.path(), &Config::default());
+    let docker = Docker::new(docker, host_id.clone(), dir.path(), &Config::default(), Default::default());
     let containers = docker.recovered_containers().await?;
     let Repaired { writes, notes: repairs } = engine::repair(now, boot, &records, &containers);
     notes.extend(repairs);

@@ -104,7 +104,7 @@ fn container_fields(container: &ContainerStatus, check: Option<&CheckResult>) ->
     if container.oom_killed {
         state.push("OOM-killed".to_owned());
     }
-    state.extend(container.reason.clone());
+    state.extend(container.reason.as_ref().map(ToString::to_string));
     if container.restarts > 0 {
         state.push(output::counted(container.restarts as usize, "restart"));
     }

@@ -77,7 +77,7 @@ pub fn readiness(WorkloadStatus { kind, serving, ready, count, .. }: &WorkloadSt
 
 fn row(workload: &WorkloadStatus) -> [String; 6] {
     let last_failure = match (&workload.last_failure, &workload.rollback) {
-        (Some(failure), _) => failure.message.clone(),
+        (Some(failure), _) => failure.message.to_string(),
         (None, Some(rollback)) => format!("rolled back: {}", rollback.reason),
         (None, None) => String::new(),
     };

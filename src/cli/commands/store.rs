@@ -12,7 +12,7 @@ use crate::agent::recovery;
 use crate::agent::recovery::RecoveryError;
 use crate::cli::failure::{Exit, Outcome};
 use crate::cli::ui::output;
-use crate::model::StopReason;
+use crate::model::ReasonText;
 use crate::ports::host::Host;
 use crate::ports::store::{Records, StoreError};
 use crate::spec::Config;
@@ -95,7 +95,7 @@ fn hide_values(value: &mut Value) {
                 }
             }
         }
-        Value::String(text) => text.truncate(StopReason::without_quote(text).len()),
+        Value::String(text) => *text = ReasonText::parse(text.clone()).without_quote().to_owned(),
         _ => {}
     }
 }

@@ -84,7 +84,7 @@ impl Filter<'_> {
 
     fn is_about_task(&mut self, entry: &TraceEntry, wanted: &str) -> bool {
         let mut ids = Vec::from_iter(entry.task.as_ref().map(|id| id.as_str()));
-        for (name, id) in [&entry.sender, &entry.receiver].into_iter().filter_map(ActorName::as_worker) {
+        for (name, id) in [&entry.sender, &entry.receiver].into_iter().filter_map(ActorName::as_task) {
             if name == wanted {
                 self.ids.insert(id.to_owned());
             }
@@ -97,5 +97,5 @@ impl Filter<'_> {
 /// Whether `wanted` is the actor's name, its volume's name, its task's name or the start of its task's id.
 fn is_actor(actor: &ActorName, wanted: &str) -> bool {
     actor.as_str().trim_start_matches("volume:") == wanted.trim_start_matches("volume:")
-        || actor.as_worker().is_some_and(|(name, id)| name == wanted || id.starts_with(wanted))
+        || actor.as_task().is_some_and(|(name, id)| name == wanted || id.starts_with(wanted))
 }

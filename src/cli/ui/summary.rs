@@ -40,7 +40,8 @@ pub fn why(task: &TaskStatus) -> Option<String> {
     let reason = task.stop_reason.as_ref().map(|reason| &reason.message);
     match (reason, task.waiting.as_ref().map(|waiting| &waiting.message)) {
         (Some(reason), Some(waiting)) if task.state != State::Stopped => Some(format!("{reason}; {waiting}")),
-        (reason, waiting) => reason.or(waiting).cloned(),
+        (Some(reason), _) => Some(reason.to_string()),
+        (None, waiting) => waiting.cloned(),
     }
 }
 

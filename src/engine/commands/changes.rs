@@ -82,8 +82,8 @@ fn effect_of_rollout(state: &State, new: &WorkloadRecord, old: &TrackedRun) -> S
     if let Some(why) = replacement::why_stops_first(state, new, old) {
         return format!("it restarts: each old task stops first, as {why}");
     }
-    let limits = new.spec().bounds();
-    let least = limits.least(new.count());
+    let limits = new.spec().deployment_limits();
+    let least = limits.min_healthy(new.count());
     let most = new.count() as usize + limits.surge(new.count());
     format!("it restarts a step at a time, with at least {least} healthy and at most {most} running")
 }

@@ -8,7 +8,7 @@ use crate::engine::state::{MountFacts, RunRecord, State};
 use crate::model::{
     AllocatedResources, Assignment, DesiredState, Kind, Readiness, RequestError, ResourceKind, RunTask, TaskId,
 };
-use crate::spec::{Name, Problem, Problems, Resources, Writes};
+use crate::spec::{Name, Problem, Problems, Resources, WritableMounts};
 
 pub fn run(state: &mut State, now: Now, request: RunTask, facts: &MountFacts) -> Result<TaskId, RequestError> {
     if request.token.is_some()
@@ -20,7 +20,7 @@ pub fn run(state: &mut State, now: Now, request: RunTask, facts: &MountFacts) ->
     state.record_mount_facts(facts);
 
     let RunTask { task, needs, volumes, token, attach, ecs_metadata } = request;
-    if let Some(message) = writers::check_one_off(state, &Writes::of(&task, &volumes, state.special_paths())) {
+    if let Some(message) = writers::check_one_off(state, &WritableMounts::of(&task, &volumes, state.special_paths())) {
         return Err(RequestError::InUse(message));
     }
     if let Err(unsupported) = allocation::check_capabilities(state, &task, None) {

@@ -8,7 +8,7 @@ use crate::base::text::listed;
 use crate::engine::policy::selector::{self, Purpose};
 use crate::engine::policy::{dependencies, drivers};
 use crate::engine::state::{State, StopRequest, TrackedRun, TrackedVolume, WorkloadRecord};
-use crate::model::{Kind, RequestError, RunId, Selection, Stop, StopCode};
+use crate::model::{Kind, ReasonText, RequestError, RunId, Selection, Stop, StopCode};
 use crate::spec::{Name, Stack};
 
 pub fn stop(state: &mut State, now: Now, request: &Stop) -> Result<Selection, RequestError> {
@@ -60,7 +60,7 @@ pub fn stop_run(state: &mut State, now: Now, id: &RunId, reason: String) -> Resu
     if state.runs().get(id).is_none() {
         return Err(RequestError::NotFound(format!("there is no task {}", id.task)));
     }
-    state.stop_run(now, id, StopCode::Requested.because(reason));
+    state.stop_run(now, id, StopCode::Requested.because(ReasonText::parse(reason)));
     Ok(())
 }
 

@@ -76,7 +76,7 @@ fn keep_filled(
         }
         let stop = match &run.report.health_error {
             _ if run.is_pending() && !is_current => Some(replaced()),
-            Some(error) if !is_frozen => Some(StopCode::Unhealthy.because(format!("container {error}"))),
+            Some(error) if !is_frozen => Some(StopCode::Unhealthy.because(error.prefixed("container "))),
             _ => None,
         };
         is_filled |= run.is_live() || (run.is_pending() && stop.is_none());

@@ -10,14 +10,13 @@
 //!
 //! The last stable definition is then put back in force, and is rolled out like any other.
 
-use std::fmt;
 use std::time::Duration;
 
 use super::runs::replaced;
 use crate::base::clock::{Moment, Now, Roughly};
 use crate::engine::policy::{dependencies, restart};
 use crate::engine::state::{Notice, Rollback, Slot, State, TrackedRun, WorkloadRecord};
-use crate::model::{Kind, RunId, Stage, StopCode, StopReason, WaitCode, Waiting};
+use crate::model::{Kind, ReasonText, RunId, Stage, StopCode, StopReason, WaitCode, Waiting};
 use crate::spec::{Name, Workload, reachable};
 
 /// A rollout gives up at this many failures in a row. One alone can be bad luck.
@@ -35,14 +34,13 @@ enum Failure {
     TimedOut { run: RunId, timeout: Duration, waiting: Waiting },
 }
 
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Failure {
+    fn describe(&self) -> ReasonText {
         match self {
-            Failure::RunFailed { reason, .. } => write!(f, "{}", reason.message),
-            Failure::JobFailed { job } => write!(f, "job {job}, which it needs, has failed"),
-            Failure::TimedOut { timeout, waiting, .. } => {
-                write!(f, "it was not ready within its rollout.timeout of {}: {}", Roughly(*timeout), waiting.message)
-            }
+            Failure::RunFailed { reason, .. } => reason.message.clone(),
+            Failure::JobFailed { job } => format!("job {job}, which it needs, has failed").into(),
+            Failure::TimedOut { timeout, waiting, .. } => ReasonText::parse(waiting.message.clone())
+                .prefixed(format_args!("it was not ready within its rollout.timeout of {}: ", Roughly(*timeout))),
         }
     }
 }
@@ -154,7 +152,7 @@ fn roll_back(state: &mut State, now: Now, workload: &WorkloadRecord, failure: Fa
     if !workload.spec().rollout().rollback || workload.is_being_removed() {
         return false;
     }
-    let reason = failure.to_string();
+    let reason = failure.describe();
     state.notify(Notice::RolledBack(workload.label(), reason.clone()));
 
     let runs: Vec<_> = state.runs().of_workload(&workload.name).cloned().collect();

@@ -49,7 +49,7 @@ fn assignment_of(state: &State, volume: &TrackedVolume) -> VolumeAssignment {
         users: volumes::users(state, volume.name()).map(|user| (user.id().clone(), use_by(user))).collect(),
         provision: node_daemon.is_some_and(|daemon| !daemon.is_stopped() && !daemon.starts_on_demand()),
         pin: record.is_pinned,
-        device_patience: record.device_timeout.unwrap_or(DEFAULT_DEVICE_TIMEOUT),
+        device_timeout: record.device_timeout.unwrap_or(DEFAULT_DEVICE_TIMEOUT),
         snapshots: record.snapshots.clone(),
         source: source_snapshot_id,
         remove: record.is_being_removed,
@@ -80,7 +80,7 @@ fn volumes_of<'a>(state: &'a State, user: &'a TrackedRun) -> impl Iterator<Item 
 fn volume_failure(state: &State, user: &TrackedRun) -> Option<StopReason> {
     volumes_of(state, user).find_map(|volume| {
         let error = volume.report.failed.get(user.id())?;
-        Some(StopCode::VolumeFailed.because(format!("{}: {error}", volume.label())))
+        Some(StopCode::VolumeFailed.because(error.prefixed(format_args!("{}: ", volume.label()))))
     })
 }
 

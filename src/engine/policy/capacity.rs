@@ -95,7 +95,7 @@ pub fn reserved_by_daemons(state: &State) -> Reservations {
     }
     for daemon in state.workloads_of_kind(Kind::Daemon).filter(|daemon| !daemon.is_stopped()) {
         for spec in daemon.specs() {
-            by_daemon.entry(&daemon.name).or_default().cover(&Resources::of(spec.task()));
+            by_daemon.entry(&daemon.name).or_default().raise_to(&Resources::of(spec.task()));
         }
     }
     let mut reservations = Reservations::default();

@@ -48,7 +48,7 @@ pub fn why_stops_first(state: &State, service: &WorkloadRecord, old: &TrackedRun
         return Some(why);
     }
     // A minimum that the user has stated is kept even if the rollout then has to wait.
-    if service.spec().bounds().minimum_healthy_percent.is_some() {
+    if service.spec().deployment_limits().minimum_healthy_percent.is_some() {
         return None;
     }
     why_cannot_surge(state, service, old)
@@ -56,7 +56,7 @@ pub fn why_stops_first(state: &State, service: &WorkloadRecord, old: &TrackedRun
 
 /// How many of the service's tasks must stay healthy while `old` is replaced.
 pub fn minimum_healthy(state: &State, service: &WorkloadRecord, old: &TrackedRun) -> usize {
-    let minimum = service.spec().bounds().least(service.count());
+    let minimum = service.spec().deployment_limits().min_healthy(service.count());
     if why_stops_first(state, service, old).is_some() {
         minimum.min((service.count() as usize).saturating_sub(1))
     } else {
@@ -73,8 +73,10 @@ fn why_cannot_overlap(state: &State, service: &WorkloadRecord, old: &TrackedRun)
     if spec.update() == Some(Update::Replace) {
         return Some(StopsFirst::Requested);
     }
-    let held = old.resources.exclusives().map(|resource| (resource, ())).collect();
-    if let Some(clash) = Resources::of(spec.task()).exclusives().find(|wanted| wanted.holder_in(&held).is_some()) {
+    let held = old.resources.exclusive_resources().map(|resource| (resource, ())).collect();
+    if let Some(clash) =
+        Resources::of(spec.task()).exclusive_resources().find(|wanted| wanted.holder_in(&held).is_some())
+    {
         return Some(StopsFirst::ExclusiveResource(clash.to_string()));
     }
     for new in volumes::bind(state, spec.task(), spec.volumes())?.into_values() {
@@ -88,14 +90,14 @@ fn why_cannot_overlap(state: &State, service: &WorkloadRecord, old: &TrackedRun)
 
 /// Why the service can never have a task beyond its count, even once the one-offs have ended.
 pub fn why_cannot_surge(state: &State, service: &WorkloadRecord, old: &TrackedRun) -> Option<StopsFirst> {
-    if service.spec().bounds().surge(service.count()) == 0 {
+    if service.spec().deployment_limits().surge(service.count()) == 0 {
         return Some(StopsFirst::NoSurgeAllowed);
     }
     let mut reserved = capacity::eventually_reserved_by_daemons(state, None);
     for other in state.workloads_of_kind(Kind::Service).filter(|other| !other.is_stopped()) {
         let mut each = Resources::of(other.spec().task());
         if other.name == service.name {
-            each.cover(&old.resources);
+            each.raise_to(&old.resources);
         }
         reserved.add(other.label(), &each.times(other.count()));
     }
@@ -141,7 +143,8 @@ impl Surge {
 }
 
 fn allowance(state: &State, service: &WorkloadRecord) -> Allowance {
-    let mut allowance = Allowance { left: service.spec().bounds().surge(service.count()), replicas: BTreeSet::new() };
+    let mut allowance =
+        Allowance { left: service.spec().deployment_limits().surge(service.count()), replicas: BTreeSet::new() };
     for (replica, slot) in state.runs().slots(service) {
         let live: Vec<_> = slot.iter().filter(|run| run.is_live()).collect();
         let within_count = usize::from(replica < service.count());

@@ -72,7 +72,7 @@ pub fn of(state: &State, workload: &WorkloadRecord) -> WorkloadStatus {
         last_failure,
         required: workload.is_required(),
         rolling_out: shows_as_rolling_out(workload),
-        rollback: rollback.map(|rollback| Rollback { at: rollback.at, reason: rollback.reason.clone() }),
+        rollback: rollback.map(|rollback| Rollback { at: rollback.at, reason: rollback.reason.to_string() }),
     }
 }
 

@@ -7,7 +7,7 @@
 
 use crate::engine::state::{State, TrackedRun, Wait, WorkloadRecord};
 use crate::model::Kind;
-use crate::spec::{Data, Name, Problem, Stack, Writes, second_writer};
+use crate::spec::{DataLocation, Name, Problem, Stack, WritableMounts, second_writer_message};
 
 /// Whether the workload is the sole writer of whatever it writes. A CSI driver is not, since its mounts are how it
 /// serves other tasks.
@@ -16,16 +16,16 @@ fn is_sole_writer(workload: &WorkloadRecord) -> bool {
     workload.kind() != Kind::Job && spec.count() <= 1 && !spec.overlaps() && spec.driver().is_none()
 }
 
-fn writes_of<'a>(state: &State, workload: &'a WorkloadRecord) -> Writes<'a> {
-    Writes::of(workload.spec().task(), workload.spec().volumes(), state.special_paths())
+fn writes_of<'a>(state: &State, workload: &'a WorkloadRecord) -> WritableMounts<'a> {
+    WritableMounts::of(workload.spec().task(), workload.spec().volumes(), state.special_paths())
 }
 
-fn writes_of_run<'a>(state: &State, run: &'a TrackedRun) -> Writes<'a> {
-    Writes::of(&run.assignment().task, &run.assignment().bindings(), state.special_paths())
+fn writes_of_run<'a>(state: &State, run: &'a TrackedRun) -> WritableMounts<'a> {
+    WritableMounts::of(&run.assignment().task, &run.assignment().bindings(), state.special_paths())
 }
 
 /// The data for whose sake `old` must exit before a task of the workload's present definition starts.
-pub fn guarded_data<'a>(state: &State, workload: &'a WorkloadRecord, old: &TrackedRun) -> Option<Data<'a>> {
+pub fn guarded_data<'a>(state: &State, workload: &'a WorkloadRecord, old: &TrackedRun) -> Option<DataLocation<'a>> {
     if !is_sole_writer(workload) {
         return None;
     }
@@ -47,8 +47,8 @@ pub fn find_other_writer(state: &State, new: &TrackedRun) -> Option<Wait> {
         let data = match (new_workload, old_workload) {
             (Some(own), Some(other)) if own.name == other.name => guarded_data(state, own, old),
             (Some(own), Some(other)) if exclude_each_other(own, other) => new_writes.shared_with(&old_writes()),
-            (Some(own), None) if is_sole_writer(own) => old_writes().doubled_with(&new_writes),
-            (None, Some(other)) if is_sole_writer(other) => new_writes.doubled_with(&old_writes()),
+            (Some(own), None) if is_sole_writer(own) => old_writes().same_program_conflict(&new_writes),
+            (None, Some(other)) if is_sole_writer(other) => new_writes.same_program_conflict(&old_writes()),
             _ => None,
         };
         let Some(data) = data else { continue };
@@ -77,7 +77,7 @@ pub fn has_successor(state: &State, workload: &WorkloadRecord) -> bool {
 }
 
 /// Data that the workload can write only once a predecessor has exited.
-pub fn data_taken_over<'a>(state: &State, workload: &'a WorkloadRecord) -> Option<Data<'a>> {
+pub fn data_taken_over<'a>(state: &State, workload: &'a WorkloadRecord) -> Option<DataLocation<'a>> {
     let predecessors = workload.desired.predecessors.iter().filter_map(|name| state.workload(name));
     predecessors
         .filter(|other| exclude_each_other(workload, other))
@@ -133,14 +133,14 @@ pub fn check_count(state: &State, new: &WorkloadRecord) -> Option<Problem> {
 }
 
 /// Objects if a one-off with these writes would be a second copy of a sole writer.
-pub fn check_one_off(state: &State, one_off: &Writes<'_>) -> Option<String> {
+pub fn check_one_off(state: &State, one_off: &WritableMounts<'_>) -> Option<String> {
     one_off.first()?;
     for run in state.runs().all().filter(|run| !run.has_ended() && !run.is_leaving()) {
         if let Some(workload) = state.workload_of(run)
             && is_sole_writer(workload)
-            && let Some(data) = one_off.doubled_with(&writes_of_run(state, run))
+            && let Some(data) = one_off.same_program_conflict(&writes_of_run(state, run))
         {
-            return Some(second_writer(&workload.label().to_string(), data));
+            return Some(second_writer_message(&workload.label().to_string(), data));
         }
     }
     None

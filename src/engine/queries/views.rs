@@ -21,9 +21,9 @@ pub fn workload(state: &State, name: &Name) -> Option<WorkloadView> {
     Some(WorkloadView {
         status: workload_status::of(state, workload),
         spec: workload.spec().clone(),
-        fallback: workload.status.last_stable.as_ref().map(|last| last.spec.clone()),
+        last_stable: workload.status.last_stable.as_ref().map(|last| last.spec.clone()),
         revision: workload.desired.revision,
-        is_held: workload.is_stopped(),
+        is_stopped: workload.is_stopped(),
         annotation: workload.desired.annotation.clone(),
         runs: unended.map(|run| run_view(state, run)).collect(),
     })

@@ -25,7 +25,7 @@ impl OrphanCheck {
     /// The outcome after one more list. Only the first list finds orphans; later ones show which of them still run.
     pub fn after(&self, containers: &[ListedContainer]) -> OrphanCheck {
         let mut remaining = BTreeSet::new();
-        for ListedContainer { identity, .. } in containers.iter().filter(|container| container.seen.has_a_process()) {
+        for ListedContainer { identity, .. } in containers.iter().filter(|container| container.seen.has_process()) {
             let is_orphan = match self {
                 OrphanCheck::Pending { restored_runs } => !restored_runs.contains(&identity.run),
                 OrphanCheck::Done { orphans } => orphans.contains(&identity.id),

@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::base::clock::{Moment, Now, Timestamp};
-use crate::model::{Assignment, BootId, DrainCause, EcsTaskMetadata, RunId, StopReason};
+use crate::model::{Assignment, BootId, DrainCause, EcsTaskMetadata, ReasonText, RunId, StopReason};
 use crate::ports::store::Record;
 use crate::spec::{CsiVolume, Name, Workload};
 
@@ -94,7 +94,7 @@ pub struct LastStable {
 pub struct FailedRollout {
     pub rejected: Workload,
     pub at: Timestamp,
-    pub reason: String,
+    pub reason: ReasonText,
     pub run: Option<RunId>,
 }
 

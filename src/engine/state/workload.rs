@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::records::{FailedRollout, LastStable, StopRequest, StoredWorkload};
 use super::{Label, TrackedRun};
 use crate::base::clock::{Moment, Timestamp};
-use crate::model::{Assignment, Kind, Readiness, RunId, WorkloadRef};
+use crate::model::{Assignment, Kind, Readiness, ReasonText, RunId, WorkloadRef};
 use crate::ports::store::Record;
 use crate::spec::{Daemon, Job, Name, Protocol, Ready, Service, Update, Workload};
 
@@ -63,7 +63,7 @@ pub struct Rollback {
     /// The earlier definition.
     pub spec: Workload,
     pub at: Timestamp,
-    pub reason: String,
+    pub reason: ReasonText,
     /// The run that failed, which is kept for its logs.
     pub run: Option<RunId>,
 }

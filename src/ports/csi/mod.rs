@@ -32,11 +32,13 @@ pub type Context = BTreeMap<String, String>;
 pub struct CsiError {
     pub code: Code,
     pub message: String,
+    /// The last lines of the driver's log, if the caller has added them.
+    pub driver_log: Option<String>,
 }
 
 impl CsiError {
     pub fn new(code: Code, message: impl ToString) -> CsiError {
-        CsiError { code, message: message.to_string() }
+        CsiError { code, message: message.to_string(), driver_log: None }
     }
 
     /// Whether the error is final: the driver has rejected the call. After any other error, the operation may still be
@@ -51,7 +53,7 @@ impl CsiError {
 
     /// Whether the error is final for a call that creates a volume or a snapshot. For those calls, `ResourceExhausted`
     /// means that the storage has no capacity, and is final too.
-    pub fn refuses_to_make(&self) -> bool {
+    pub fn is_final_for_create(&self) -> bool {
         self.is_refusal() || self.code == Code::ResourceExhausted
     }
 }
@@ -144,7 +146,7 @@ pub enum Reply {
         also_on_node: bool,
     },
     /// A snapshot has been created. The driver may need more time before it is ready to use.
-    Cut {
+    SnapshotCreated {
         id: String,
         is_ready: bool,
     },
@@ -164,7 +166,7 @@ pub struct PluginCapabilities {
     pub measures: bool,
     pub expands_on_node: bool,
     /// The node service has `SINGLE_NODE_MULTI_WRITER`, so it accepts the two newer single-node access modes.
-    pub counts_writers: bool,
+    pub has_single_node_multi_writer: bool,
     pub creates: bool,
     pub attaches: bool,
     pub attaches_read_only: bool,

@@ -35,9 +35,9 @@ pub use crate::model::{Output, Stream};
 use crate::spec::{ContainerDefinition, DockerVolume, Image, MountPoint, Name, PrivateValues};
 
 /// The timeout of a call that only reads.
-pub const QUICK: Duration = Duration::from_secs(15);
+pub const READ_TIMEOUT: Duration = Duration::from_secs(15);
 /// The timeout of a call that changes something. Such calls take a long time on a busy host.
-pub const SLOW: Duration = Duration::from_secs(180);
+pub const WRITE_TIMEOUT: Duration = Duration::from_secs(180);
 
 pub type Result<T, E = RuntimeError> = std::result::Result<T, E>;
 
@@ -125,12 +125,12 @@ pub trait Runtime: Send + Sync {
     async fn remove(&self, container: &Container) -> Result<()>;
 
     /// Does the same as [`remove`](Runtime::remove), for a container that belongs to no known run.
-    async fn remove_stray(&self, id: &RuntimeId) -> Result<()>;
+    async fn remove_orphan(&self, id: &RuntimeId) -> Result<()>;
 
     /// Runs a health check's command in the container, and returns whether it exited with 0. A command that outlasts
     /// `timeout` gives [`RuntimeError::Unavailable`], and a container that is not running gives
     /// [`RuntimeError::Refused`].
-    async fn succeeds(&self, id: &RuntimeId, argv: Vec<String>, timeout: Duration) -> Result<bool>;
+    async fn run_health_check(&self, id: &RuntimeId, argv: Vec<String>, timeout: Duration) -> Result<bool>;
 
     /// Removes the secret files and the log router's files that [`create`](Runtime::create) wrote for a run. The
     /// caller does this once the run has ended.
@@ -310,7 +310,7 @@ pub enum ListedState {
 }
 
 impl ListedState {
-    pub fn has_a_process(self) -> bool {
+    pub fn has_process(self) -> bool {
         matches!(self, ListedState::Running(_) | ListedState::Paused)
     }
 }

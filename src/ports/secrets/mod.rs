@@ -62,19 +62,19 @@ pub trait Secrets: Send + Sync {
 }
 
 /// Secrets that were read together, by their references.
-pub struct Fetched<'a>(BTreeMap<&'a SecretRef, Secret>);
+pub struct FetchedSecrets<'a>(BTreeMap<&'a SecretRef, Secret>);
 
-impl<'a> Fetched<'a> {
+impl<'a> FetchedSecrets<'a> {
     /// Reads all of `references`. As in ECS, a plain name is an SSM parameter.
-    pub async fn all(secrets: &dyn Secrets, references: Vec<&'a SecretRef>) -> Result<Fetched<'a>, SecretError> {
+    pub async fn all(secrets: &dyn Secrets, references: Vec<&'a SecretRef>) -> Result<FetchedSecrets<'a>, SecretError> {
         let values = secrets.fetch_each(&references, AwsService::Ssm).await?;
-        Ok(Fetched(references.into_iter().zip(values).collect()))
+        Ok(FetchedSecrets(references.into_iter().zip(values).collect()))
     }
 
     /// Reads a registry's login. As in ECS, a login is in Secrets Manager even if it has a plain name.
-    async fn login(secrets: &dyn Secrets, reference: &'a SecretRef) -> Result<Fetched<'a>, SecretError> {
+    async fn login(secrets: &dyn Secrets, reference: &'a SecretRef) -> Result<FetchedSecrets<'a>, SecretError> {
         let values = secrets.fetch_each(&[reference], AwsService::SecretsManager).await?;
-        Ok(Fetched([reference].into_iter().zip(values).collect()))
+        Ok(FetchedSecrets([reference].into_iter().zip(values).collect()))
     }
 
     fn get(&self, reference: &SecretRef) -> Result<&Secret, SecretError> {

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use super::{Fetched, Redactor, SecretError, Secrets};
+use super::{FetchedSecrets, Redactor, SecretError, Secrets};
 use crate::input::{decode, env_file};
 use crate::spec::{ContainerDefinition, EnvironmentFile, RouterFile, SecretRef, TaskDefinition};
 
@@ -65,7 +65,7 @@ impl ResolvedSecrets {
         let mut references: Vec<_> = variables.iter().chain(&log_options).map(|(_, reference)| *reference).collect();
         references.extend(declared.files.values().chain(router_file));
         references.extend(declared.environment_files.iter().filter_map(EnvironmentFile::reference));
-        let fetched = Fetched::all(secrets, references).await?;
+        let fetched = FetchedSecrets::all(secrets, references).await?;
 
         let mut resolved = ResolvedSecrets::default();
         for (name, reference) in variables {
@@ -103,7 +103,7 @@ impl ResolvedSecrets {
 
 async fn read_environment_file(
     secrets: &dyn Secrets,
-    fetched: &Fetched<'_>,
+    fetched: &FetchedSecrets<'_>,
     file: &EnvironmentFile,
 ) -> Result<String, SecretError> {
     match file {
@@ -116,7 +116,7 @@ async fn read_environment_file(
 }
 
 async fn read_login(secrets: &dyn Secrets, reference: &SecretRef) -> Result<Login, SecretError> {
-    let json = Fetched::login(secrets, reference).await?.text(reference)?;
+    let json = FetchedSecrets::login(secrets, reference).await?.text(reference)?;
     // The parser's error is dropped, because it can quote the password.
     serde_json::from_str(&json)
         .map_err(|_| SecretError::new(reference, "a registry's login is JSON with username and password"))

@@ -5,7 +5,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use aws_credential_types::Credentials;
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use itertools::Itertools;
@@ -15,13 +14,19 @@ use reqsign_aws_v4::constants::{AWS_QUERY_ENCODE_SET, AWS_URI_ENCODE_SET};
 use reqsign_core::hash::{hex_hmac_sha256, hex_sha256, hmac_sha256};
 use subtle::ConstantTimeEq;
 
-use super::error::{Fault, Result};
+use super::error::{ErrorKind, Result};
 
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 /// How far a request's time may be from this host's, as in AWS. It also limits how long a request can be replayed.
 const SKEW_MAX: Duration = Duration::from_secs(300);
 /// If the target were not signed, a request could be replayed as another operation.
 const MUST_BE_SIGNED: [&str; 3] = ["host", "x-amz-date", "x-amz-target"];
+
+/// The access key that clients sign with.
+pub struct Keys {
+    pub id: String,
+    pub secret: String,
+}
 
 /// The parts of an `Authorization` header.
 struct Authorization<'a> {
@@ -52,30 +57,30 @@ impl<'a> Authorization<'a> {
 }
 
 /// Checks that the request and its body were signed with `keys`, at a time close to `now`.
-pub fn verify(keys: &Credentials, now: SystemTime, request: &Parts, body: &[u8]) -> Result<()> {
+pub fn verify(keys: &Keys, now: SystemTime, request: &Parts, body: &[u8]) -> Result<()> {
     let header = |name| request.headers.get(name).and_then(|value| value.to_str().ok());
     let Some(authorization) = header("authorization") else {
         let message = "the request is not signed; give the client the keys under [ecs]";
-        return Err(Fault::MissingAuthenticationToken.because(message));
+        return Err(ErrorKind::MissingAuthenticationToken.because(message));
     };
     let Some(authorization) = Authorization::parse(authorization) else {
-        return Err(Fault::InvalidSignature.because("sign it with SigV4 for ecs, with its host, date and target"));
+        return Err(ErrorKind::InvalidSignature.because("sign it with SigV4 for ecs, with its host, date and target"));
     };
-    if !equal_in_constant_time(authorization.key_id, keys.access_key_id()) {
-        return Err(Fault::UnrecognizedClient.because("the access key id is not the one under [ecs]"));
+    if !equal_in_constant_time(authorization.key_id, &keys.id) {
+        return Err(ErrorKind::UnrecognizedClient.because("the access key id is not the one under [ecs]"));
     }
     let signed_at = header("x-amz-date").and_then(|date| date.parse().ok());
     let Some(signed_at) = signed_at.filter(|signed_at| is_fresh(*signed_at, now)) else {
         let message = "the signature's time is more than 5 minutes from this host's; set the clocks";
-        return Err(Fault::InvalidSignature.because(message));
+        return Err(ErrorKind::InvalidSignature.because(message));
     };
     if let Some(canonical) = canonical_request(request, &authorization.signed_headers, body) {
-        let expected = signature(keys.secret_access_key(), signed_at, authorization.region, &canonical);
+        let expected = signature(&keys.secret, signed_at, authorization.region, &canonical);
         if equal_in_constant_time(&expected, authorization.signature) {
             return Ok(());
         }
     }
-    Err(Fault::InvalidSignature.because("the signature does not match; check the secret access key"))
+    Err(ErrorKind::InvalidSignature.because("the signature does not match; check the secret access key"))
 }
 
 fn equal_in_constant_time(one: &str, other: &str) -> bool {
@@ -170,22 +175,22 @@ mod tests {
     }
 
     /// Verifies a request on a host that has these keys, and whose clock is `skew` seconds ahead of the client's.
-    fn verify_on_host((id, secret): (&str, &str), skew: i64, request: &Parts, body: &str) -> Option<Fault> {
+    fn verify_on_host((id, secret): (&str, &str), skew: i64, request: &Parts, body: &str) -> Option<ErrorKind> {
         let now = Timestamp::from_second(SIGNED_AT.parse::<Timestamp>().unwrap().as_second() + skew).unwrap();
-        let keys = Credentials::new(id, secret, None, None, "test");
-        verify(&keys, SystemTime::try_from(now).unwrap(), request, body.as_bytes()).err().map(|error| error.fault)
+        let keys = Keys { id: id.to_owned(), secret: secret.to_owned() };
+        verify(&keys, SystemTime::try_from(now).unwrap(), request, body.as_bytes()).err().map(|error| error.kind)
     }
 
-    fn fault(request: &Parts, body: &str) -> Option<Fault> {
+    fn kind(request: &Parts, body: &str) -> Option<ErrorKind> {
         verify_on_host(("dummy-id", "dummy-secret"), 0, request, body)
     }
 
     #[test]
     fn a_request_from_boto3_is_accepted_within_five_minutes_of_its_time() {
-        let refused = Some(Fault::InvalidSignature);
+        let refused = Some(ErrorKind::InvalidSignature);
         for (skew, expected) in [(0, None), (300, None), (-300, None), (301, refused), (-301, refused)] {
-            let fault = verify_on_host(("dummy-id", "dummy-secret"), skew, &list_tasks(), LIST_TASKS_BODY);
-            assert_eq!(fault, expected, "{skew}");
+            let kind = verify_on_host(("dummy-id", "dummy-secret"), skew, &list_tasks(), LIST_TASKS_BODY);
+            assert_eq!(kind, expected, "{skew}");
         }
     }
 
@@ -201,14 +206,14 @@ mod tests {
             ("x-amz-security-token", "dummy-token"),
             ("authorization", authorization),
         ];
-        assert_eq!(fault(&request("/my%20ecs/?b=2&a=x%2Fy&a-b=", &headers), "{}"), None);
+        assert_eq!(kind(&request("/my%20ecs/?b=2&a=x%2Fy&a-b=", &headers), "{}"), None);
     }
 
     #[test]
     fn other_keys_are_refused() {
-        let fault = |keys| verify_on_host(keys, 0, &list_tasks(), LIST_TASKS_BODY);
-        assert_eq!(fault(("other-id", "dummy-secret")), Some(Fault::UnrecognizedClient));
-        assert_eq!(fault(("dummy-id", "other-secret")), Some(Fault::InvalidSignature));
+        let kind = |keys| verify_on_host(keys, 0, &list_tasks(), LIST_TASKS_BODY);
+        assert_eq!(kind(("other-id", "dummy-secret")), Some(ErrorKind::UnrecognizedClient));
+        assert_eq!(kind(("dummy-id", "other-secret")), Some(ErrorKind::InvalidSignature));
     }
 
     #[test]
@@ -229,16 +234,16 @@ mod tests {
         query.uri = "/?other=1".parse().unwrap();
         changed.extend([method, path, query]);
         for request in changed {
-            assert_eq!(fault(&request, LIST_TASKS_BODY), Some(Fault::InvalidSignature), "{request:?}");
+            assert_eq!(kind(&request, LIST_TASKS_BODY), Some(ErrorKind::InvalidSignature), "{request:?}");
         }
-        assert_eq!(fault(&list_tasks(), r#"{"cluster": "other"}"#), Some(Fault::InvalidSignature));
+        assert_eq!(kind(&list_tasks(), r#"{"cluster": "other"}"#), Some(ErrorKind::InvalidSignature));
     }
 
     #[test]
     fn a_missing_or_altered_authorization_is_refused() {
         let mut request = list_tasks();
         let valid = request.headers.remove("authorization").unwrap().to_str().unwrap().to_owned();
-        assert_eq!(fault(&request, LIST_TASKS_BODY), Some(Fault::MissingAuthenticationToken));
+        assert_eq!(kind(&request, LIST_TASKS_BODY), Some(ErrorKind::MissingAuthenticationToken));
         let altered = [
             valid.replace("eu-west-1", "us-east-1"),
             valid.replace("/ecs/", "/s3/"),
@@ -250,7 +255,7 @@ mod tests {
         ];
         for authorization in altered {
             request.headers.insert("authorization", authorization.parse().unwrap());
-            assert_eq!(fault(&request, LIST_TASKS_BODY), Some(Fault::InvalidSignature), "{authorization}");
+            assert_eq!(kind(&request, LIST_TASKS_BODY), Some(ErrorKind::InvalidSignature), "{authorization}");
         }
     }
 
@@ -260,13 +265,13 @@ mod tests {
             SignedHeaders=host;x-amz-date, \
             Signature=6c0d37271ed1bc723a65d38b298899238800289cef23a6d0ac7c39022bf317f4";
         let headers = [("x-amz-target", "T"), ("authorization", without_target)];
-        assert_eq!(fault(&request("/", &headers), "{}"), Some(Fault::InvalidSignature));
+        assert_eq!(kind(&request("/", &headers), "{}"), Some(ErrorKind::InvalidSignature));
 
         let without_body = "AWS4-HMAC-SHA256 Credential=dummy-id/20260102/us-east-1/ecs/aws4_request, \
             SignedHeaders=host;x-amz-content-sha256;x-amz-date;x-amz-target, \
             Signature=1b4849d828711c41221be57d3d52bcbbaef1545539c479fe4c95b888539bde00";
         let headers =
             [("x-amz-target", "T"), ("x-amz-content-sha256", "UNSIGNED-PAYLOAD"), ("authorization", without_body)];
-        assert_eq!(fault(&request("/", &headers), "{}"), Some(Fault::InvalidSignature));
+        assert_eq!(kind(&request("/", &headers), "{}"), Some(ErrorKind::InvalidSignature));
     }
 }

@@ -105,7 +105,7 @@ impl Ecs {
         let registered_at = SystemClock.now().wall;
         let registered =
             RegisteredDefinition { family, revision, definition, tags, registered_at, deregistered_at: None };
-        self.store.has_room().await?;
+        self.store.check_free_space().await?;
         self.store.commit(vec![registered.put(registered.id())]).await?;
         log_notes(&registered, &parsed.notes);
         Ok(self.definition_response(registered))

@@ -34,9 +34,6 @@ pub enum ErrorKind {
     Server,
 }
 
-/// The name by which `auth` refers to [`ErrorKind`].
-pub type Fault = ErrorKind;
-
 impl ErrorKind {
     /// Makes an error of this kind.
     pub fn because(self, message: impl Into<String>) -> Error {

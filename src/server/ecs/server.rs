@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use aws_credential_types::Credentials;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
@@ -24,7 +23,7 @@ const TARGET_PREFIX: &str = "AmazonEC2ContainerServiceV20141113.";
 const MAX_BODY_BYTES: usize = 1 << 20;
 
 struct Server {
-    keys: Option<Credentials>,
+    keys: Option<auth::Keys>,
     /// Operations run one at a time, because many read some state and then write it.
     ecs: Mutex<Ecs>,
 }
@@ -33,7 +32,7 @@ struct Server {
 pub fn routes(engine: EngineHandle, store: Arc<dyn Store>, config: &EcsConfig) -> Router {
     let cluster = config.cluster.clone();
     let keys = config.access_key_id.as_ref().zip(config.secret_access_key.as_ref());
-    let keys = keys.map(|(id, secret)| Credentials::new(id, secret, None, None, "config"));
+    let keys = keys.map(|(id, secret)| auth::Keys { id: id.clone(), secret: secret.clone() });
     Router::new()
         .fallback(respond)
         .with_state(Arc::new(Server { keys, ecs: Mutex::new(Ecs { engine, cluster, store }) }))

@@ -22,7 +22,7 @@ fn count<'a>(runs: impl IntoIterator<Item = &'a RunView>, status: &str) -> usize
 }
 
 fn desired_count(workload: &WorkloadView) -> u32 {
-    if workload.is_held { 0 } else { workload.status.count }
+    if workload.is_stopped { 0 } else { workload.status.count }
 }
 
 impl Ecs {
@@ -39,7 +39,7 @@ impl Ecs {
         let applied_at = applies.first().copied().or(created_at);
         let limits = match spec.daemon() {
             Some(_) => DeploymentLimits { minimum_healthy_percent: Some(0), maximum_percent: Some(100) },
-            None => spec.bounds(),
+            None => spec.deployment_limits(),
         };
         let rollback = spec.rollout().rollback;
         json!({
@@ -94,7 +94,7 @@ impl Ecs {
         if let Some(rollback) = &status.rollback {
             primary["rolloutStateReason"] = json!(format!("rolled back: {}", rollback.reason));
         }
-        let previous_task = match (outdated.first(), &workload.fallback) {
+        let previous_task = match (outdated.first(), &workload.last_stable) {
             (Some(run), _) => &run.assignment.task,
             (None, Some(last_stable)) if is_rolling_out => last_stable.task(),
             (None, _) => return vec![primary],

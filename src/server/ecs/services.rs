@@ -167,7 +167,7 @@ impl Ecs {
             Err(error) => return Err(error),
         };
         let status = &workload.status;
-        if status.kind == Kind::Service && status.count > 0 && !workload.is_held && !force {
+        if status.kind == Kind::Service && status.count > 0 && !workload.is_stopped && !force {
             return invalid("The service cannot be stopped while it is scaled above 0.");
         }
         if let Some(record) = &record {

@@ -127,9 +127,9 @@ impl Ecs {
             })
         });
         let reason = if status.oom_killed {
-            Some("OutOfMemoryError: Container killed due to memory usage")
+            Some("OutOfMemoryError: Container killed due to memory usage".to_owned())
         } else {
-            status.reason.as_deref()
+            status.reason.as_ref().map(ToString::to_string)
         };
         json!({
             "containerArn": self.cluster.container(run, &status.name),

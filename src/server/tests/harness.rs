@@ -23,7 +23,7 @@ use crate::server::v1::Api;
 use crate::server::{introspection, v1};
 use crate::sim::testing::{Program, TestHost};
 use crate::spec::{Cluster, Config};
-use crate::telemetry::trace::Ring;
+use crate::telemetry::trace::TraceBuffer;
 
 /// Longer than any fault that a test waits out. It is simulated time, so it costs nothing.
 pub const LONG: Duration = Duration::from_secs(600);
@@ -32,7 +32,7 @@ pub struct Agent {
     pub host: TestHost,
     pub docker: Arc<FakeDocker>,
     pub cluster: Cluster,
-    ring: Arc<Ring>,
+    ring: Arc<TraceBuffer>,
     /// Holds the stack file.
     dir: tempfile::TempDir,
 }

@@ -42,7 +42,7 @@ impl Api {
 
     /// Adds the last output of the container that is the root cause, if a container is, without its secrets.
     async fn add_last_lines(&self, explanation: &mut Explanation) {
-        let Some(id) = &explanation.witness else { return };
+        let Some(id) = &explanation.suspect_container else { return };
         let read = async {
             let output = self.runtime.logs(id, LogOptions { tail: Some(LAST_LINES), ..LogOptions::default() });
             let text: String = output.map_ok(|chunk| chunk.text.to_string()).try_collect().await.unwrap_or_default();

@@ -15,7 +15,7 @@ pub use self::monitor::routes as monitor_routes;
 pub use self::routes::routes;
 use crate::engine::EngineHandle;
 use crate::ports::runtime::{ContainerInfo, Exec, Runtime};
-use crate::telemetry::trace::Ring;
+use crate::telemetry::trace::TraceBuffer;
 
 /// The state that the routes share.
 #[derive(Clone)]
@@ -27,5 +27,5 @@ pub struct Api {
     /// The address at which clients attach to containers, in the form of `DOCKER_HOST`.
     pub docker_address: Arc<str>,
     /// The recent messages between actors, which `GET /trace` reads.
-    pub ring: Arc<Ring>,
+    pub ring: Arc<TraceBuffer>,
 }

@@ -65,7 +65,7 @@ async fn readiness(State(engine): State<EngineHandle>) -> ProbeResult {
 
 async fn scrape(State(engine): State<EngineHandle>) -> impl IntoResponse {
     let snapshot = engine.snapshot();
-    let text = TextEncoder::new().encode_to_string(&[gauges(&snapshot), metrics::gather(&snapshot)].concat());
+    let text = TextEncoder::new().encode_to_string(&[gauges(&snapshot), engine.metrics().gather(&snapshot)].concat());
     ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR))
 }
 

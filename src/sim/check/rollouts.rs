@@ -136,7 +136,7 @@ impl Rollouts {
     /// Stopping a healthy task leaves its service's minimum healthy, unless the task cannot run beside its successor.
     fn check_minimum(&self, observed: &Observed, container: &ContainerInfo) -> Verdict {
         let (assignment, run) = (&container.assignment, &observed.runs[container.run()]);
-        let must_stop_first = Resources::of(&assignment.task).exclusives().next().is_some()
+        let must_stop_first = Resources::of(&assignment.task).exclusive_resources().next().is_some()
             || !assignment.volumes.is_empty()
             || assignment.task.host_paths().any(|path| path == DATA_PATH);
         let minimum = run.bounds.minimum_healthy as usize;

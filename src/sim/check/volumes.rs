@@ -380,7 +380,7 @@ impl Volume {
         self.has_call_under_way = false;
         match (&call.rpc, error) {
             (Rpc::Create { .. }, None) => self.is_being_created = false,
-            (Rpc::Create { .. }, Some(error)) if error.refuses_to_make() => {
+            (Rpc::Create { .. }, Some(error)) if error.is_final_for_create() => {
                 self.is_being_created = false;
                 match error.code {
                     Code::AlreadyExists => {}

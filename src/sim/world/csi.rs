@@ -9,7 +9,7 @@ use super::docker::Container;
 use super::{State, World};
 use crate::model::{RunId, RuntimeId};
 use crate::ports::csi::{Call, Code, Context, CsiError, NAME_MAX, PluginCapabilities, Reply, Rpc};
-use crate::ports::host::Mount;
+use crate::ports::host::MountState;
 use crate::sim::journal::Entry;
 use crate::spec::{CsiVolume, Size};
 
@@ -108,11 +108,11 @@ impl State {
         self.docker.running().find(|(_, container)| container.info.run() == run && container.is_serving)
     }
 
-    pub fn mount_at(&self, path: &Path) -> Mount {
+    pub fn mount_at(&self, path: &Path) -> MountState {
         match self.csi.mounts.get(path) {
-            None => Mount::Absent,
-            Some(Some(owner)) if !self.docker.running().any(|(id, _)| id == owner) => Mount::Dead,
-            Some(_) => Mount::Answers,
+            None => MountState::NotMounted,
+            Some(Some(owner)) if !self.docker.running().any(|(id, _)| id == owner) => MountState::Broken,
+            Some(_) => MountState::Healthy,
         }
     }
 
@@ -251,7 +251,7 @@ impl State {
             Rpc::Expand => {
                 return Ok(Reply::Expanded { size: call.volume.size.unwrap_or_default(), also_on_node: false });
             }
-            Rpc::Snapshot { name } => return Ok(Reply::Cut { id: id_of(name), is_ready: self.rng.bool() }),
+            Rpc::Snapshot { name } => return Ok(Reply::SnapshotCreated { id: id_of(name), is_ready: self.rng.bool() }),
             _ => {}
         }
         Ok(Reply::Done)

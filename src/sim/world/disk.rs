@@ -108,7 +108,7 @@ impl Medium for Disk {
         builder.create_with_backend(Handle { disk: self.clone(), generation })
     }
 
-    fn keep_room(&self) -> io::Result<()> {
+    fn reserve_space(&self) -> io::Result<()> {
         let is_full = matches!(self.state().space, DiskSpace::Reserve | DiskSpace::None);
         if is_full { Err(io::Error::from_raw_os_error(ENOSPC)) } else { Ok(()) }
     }

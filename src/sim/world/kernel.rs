@@ -10,7 +10,7 @@ use strum::VariantArray;
 
 use super::{State, World};
 use crate::model::{Assignment, CapabilityStatus, HostCapabilities, RunId};
-use crate::ports::sandbox::Holder;
+use crate::ports::sandbox::PauseContainer;
 use crate::sim::journal::{Entry, Resource};
 use crate::sim::program::MAC;
 use crate::spec::{Capability, Mac};
@@ -46,7 +46,7 @@ pub fn capabilities() -> HostCapabilities {
 
 impl State {
     /// The runs that hold anything.
-    pub fn holders(&self) -> BTreeSet<RunId> {
+    pub fn list_runs(&self) -> BTreeSet<RunId> {
         self.kernel.held.iter().map(|(run, _)| run.clone()).collect()
     }
 
@@ -67,20 +67,20 @@ impl State {
         self.free(|_, resource| !matches!(resource, Resource::Lease(_)));
     }
 
-    fn is_held(&self, resource: Resource) -> bool {
+    fn is_stopped(&self, resource: Resource) -> bool {
         self.kernel.held.iter().any(|(_, held)| *held == resource)
     }
 }
 
 impl World {
-    pub async fn await_interface(&self, mac: Mac) {
+    pub async fn wait_for_interface(&self, mac: Mac) {
         let left = self.change(|state| (state.booted_at + INTERFACE_DELAY).saturating_sub(state.elapsed()));
         tokio::time::sleep(left).await;
-        self.wait_until(|state| mac == MAC && !state.is_held(Resource::Interface)).await;
+        self.wait_until(|state| mac == MAC && !state.is_stopped(Resource::Interface)).await;
     }
 
     /// Takes an address and then the interfaces, as the CNI plugins do. A reboot can come before either step.
-    pub async fn attach(&self, assignment: &Assignment, holder: &Holder) -> io::Result<Option<IpAddr>> {
+    pub async fn attach(&self, assignment: &Assignment, holder: &PauseContainer) -> io::Result<Option<IpAddr>> {
         let run = &assignment.run;
         let boots = self.state().boots;
         let lock = self.state().kernel.locks.entry(run.clone()).or_default().clone();
@@ -91,7 +91,7 @@ impl World {
         self.random_delay(20..=200).await;
         let lease = self.change(|state| {
             let has_process = state.boots == boots && state.docker.running().any(|(id, _)| *id == holder.id);
-            match (2..ADDRESSES).find(|lease| !state.is_held(Resource::Lease(*lease))) {
+            match (2..ADDRESSES).find(|lease| !state.is_stopped(Resource::Lease(*lease))) {
                 Some(lease) if has_process => {
                     state.take(run, Resource::Lease(lease));
                     Ok(lease)

@@ -22,12 +22,12 @@ use crate::adapters::redb::Database;
 use crate::base::clock::{Clock, Now, Timestamp};
 use crate::model::{Assignment, BootId, Capacity, HostCapabilities, RunId, RuntimeId};
 use crate::ports::csi::{CALL_TIMEOUT, Call, Code, Csi, CsiError, Layout, PROBE_TIMEOUT, Reply};
-use crate::ports::host::{Host, Mount};
+use crate::ports::host::{Host, MountState};
 use crate::ports::runtime::{
-    Container, Event, Inspection, ListedContainer, LogOptions, Output, QUICK, RecoveredContainer, Runtime,
-    RuntimeError, SLOW,
+    Container, Event, Inspection, ListedContainer, LogOptions, Output, READ_TIMEOUT, RecoveredContainer, Runtime,
+    RuntimeError, WRITE_TIMEOUT,
 };
-use crate::ports::sandbox::{CgroupDriver, Holder, Sandbox};
+use crate::ports::sandbox::{CgroupDriver, PauseContainer, Sandbox};
 use crate::ports::secrets::{Secret, SecretError, Secrets};
 use crate::ports::store::{Records, Store, StoreError, Write};
 use crate::ports::{Ports, runtime};
@@ -64,6 +64,7 @@ impl FaultPorts {
             host: ports.clone(),
             sandbox: ports.clone(),
             tracer: ports,
+            metrics: Arc::default(),
         })
     }
 
@@ -218,55 +219,55 @@ macro_rules! call {
 #[async_trait]
 impl Runtime for FaultPorts {
     async fn ensure_image(&self, container: &Container) -> runtime::Result<()> {
-        call!(self, (DockerCall::Pull, None), SLOW, ensure_image(container))
+        call!(self, (DockerCall::Pull, None), WRITE_TIMEOUT, ensure_image(container))
     }
 
     async fn create(&self, container: &Container) -> runtime::Result<RuntimeId> {
-        call!(self, call_on(DockerCall::Create, container), SLOW, create(container))
+        call!(self, call_on(DockerCall::Create, container), WRITE_TIMEOUT, create(container))
     }
 
     async fn start(&self, id: &RuntimeId, assignment: &Assignment) -> runtime::Result<()> {
-        call!(self, self.call_on_id(DockerCall::Start, id), SLOW, start(id, assignment))
+        call!(self, self.call_on_id(DockerCall::Start, id), WRITE_TIMEOUT, start(id, assignment))
     }
 
     async fn inspect(&self, container: &Container) -> runtime::Result<Option<Inspection>> {
-        call!(self, call_on(DockerCall::Inspect, container), QUICK, inspect(container))
+        call!(self, call_on(DockerCall::Inspect, container), READ_TIMEOUT, inspect(container))
     }
 
     async fn stop(&self, id: &RuntimeId, grace: Duration) -> runtime::Result<()> {
-        call!(self, self.call_on_id(DockerCall::Stop, id), grace + SLOW, stop(id; grace))
+        call!(self, self.call_on_id(DockerCall::Stop, id), grace + WRITE_TIMEOUT, stop(id; grace))
     }
 
     async fn kill(&self, id: &RuntimeId) -> runtime::Result<()> {
-        call!(self, self.call_on_id(DockerCall::Kill, id), SLOW, kill(id))
+        call!(self, self.call_on_id(DockerCall::Kill, id), WRITE_TIMEOUT, kill(id))
     }
 
     async fn remove(&self, container: &Container) -> runtime::Result<()> {
-        call!(self, call_on(DockerCall::Remove, container), SLOW, remove(container))
+        call!(self, call_on(DockerCall::Remove, container), WRITE_TIMEOUT, remove(container))
     }
 
-    async fn remove_stray(&self, id: &RuntimeId) -> runtime::Result<()> {
-        call!(self, self.call_on_id(DockerCall::Remove, id), SLOW, remove_stray(id))
+    async fn remove_orphan(&self, id: &RuntimeId) -> runtime::Result<()> {
+        call!(self, self.call_on_id(DockerCall::Remove, id), WRITE_TIMEOUT, remove_orphan(id))
     }
 
-    async fn succeeds(&self, id: &RuntimeId, argv: Vec<String>, timeout: Duration) -> runtime::Result<bool> {
-        call!(self, self.call_on_id(DockerCall::Probe, id), timeout, succeeds(id; argv, timeout))
+    async fn run_health_check(&self, id: &RuntimeId, argv: Vec<String>, timeout: Duration) -> runtime::Result<bool> {
+        call!(self, self.call_on_id(DockerCall::Probe, id), timeout, run_health_check(id; argv, timeout))
     }
 
     async fn remove_volumes(&self, assignment: &Assignment) -> runtime::Result<()> {
-        call!(self, (DockerCall::CleanUp, None), SLOW, remove_volumes(assignment))
+        call!(self, (DockerCall::CleanUp, None), WRITE_TIMEOUT, remove_volumes(assignment))
     }
 
     async fn remove_network(&self) -> runtime::Result<()> {
-        call!(self, (DockerCall::CleanUp, None), SLOW, remove_network())
+        call!(self, (DockerCall::CleanUp, None), WRITE_TIMEOUT, remove_network())
     }
 
     async fn list(&self) -> runtime::Result<Vec<ListedContainer>> {
-        call!(self, (DockerCall::List, None), QUICK, list())
+        call!(self, (DockerCall::List, None), READ_TIMEOUT, list())
     }
 
     async fn recovered_containers(&self) -> runtime::Result<Vec<RecoveredContainer>> {
-        call!(self, (DockerCall::List, None), QUICK, recovered_containers())
+        call!(self, (DockerCall::List, None), READ_TIMEOUT, recovered_containers())
     }
 
     fn events(&self, since: Timestamp) -> BoxStream<'static, runtime::Result<Event>> {
@@ -306,8 +307,8 @@ impl Store for FaultPorts {
         self.database().scan(&prefix)
     }
 
-    async fn has_room(&self) -> Result<(), StoreError> {
-        self.database().has_room()
+    async fn check_free_space(&self) -> Result<(), StoreError> {
+        self.database().check_free_space()
     }
 }
 
@@ -327,7 +328,7 @@ impl Host for FaultPorts {
         self.world.state().capacity
     }
 
-    fn entropy(&self) -> u64 {
+    fn random_seed(&self) -> u64 {
         self.world.state().rng.u64(..)
     }
 
@@ -350,7 +351,7 @@ impl Host for FaultPorts {
         Ok(())
     }
 
-    fn clear_driver(&self, run: &RunId) {
+    fn remove_driver_socket_dir(&self, run: &RunId) {
         self.note(Entry::SocketDirRemoved(run.clone()));
     }
 
@@ -362,11 +363,11 @@ impl Host for FaultPorts {
         }
     }
 
-    fn make_folder(&self, _: &Path) -> io::Result<()> {
+    fn create_dir(&self, _: &Path) -> io::Result<()> {
         Ok(())
     }
 
-    async fn examine(&self, path: &Path) -> Mount {
+    async fn check_mount(&self, path: &Path) -> MountState {
         self.hang_if_dead().await;
         self.world.state().mount_at(path)
     }
@@ -397,22 +398,22 @@ impl Sandbox for FaultPorts {
         Arc::new(kernel::capabilities())
     }
 
-    async fn confine(&self, assignment: &Assignment, _: CgroupDriver) -> io::Result<String> {
+    async fn create_cgroup(&self, assignment: &Assignment, _: CgroupDriver) -> io::Result<String> {
         let crash = self.begin_effect().await;
         self.world.change(|state| state.take(&assignment.run, Resource::Cgroup));
         if let Some(crash) = crash { self.trigger(crash).await } else { Ok(assignment.run.flat()) }
     }
 
-    async fn await_interface(&self, mac: Mac) -> io::Result<()> {
-        self.world.await_interface(mac).await;
+    async fn wait_for_interface(&self, mac: Mac) -> io::Result<()> {
+        self.world.wait_for_interface(mac).await;
         self.hang_if_dead().await;
         Ok(())
     }
 
-    async fn attach(&self, assignment: &Assignment, holder: &Holder) -> io::Result<Option<IpAddr>> {
+    async fn attach(&self, assignment: &Assignment, holder: &PauseContainer) -> io::Result<Option<IpAddr>> {
         let entry = Entry::Attaching(assignment.run.clone(), holder.id.clone());
         let (assignment, holder) = (assignment.clone(), holder.clone());
-        self.send(entry, SLOW, |world| async move { world.attach(&assignment, &holder).await })
+        self.send(entry, WRITE_TIMEOUT, |world| async move { world.attach(&assignment, &holder).await })
             .await
             .ok_or(io::ErrorKind::TimedOut)?
     }
@@ -420,11 +421,13 @@ impl Sandbox for FaultPorts {
     async fn release(&self, run: &RunId) -> io::Result<()> {
         let entry = Entry::Releasing(run.clone());
         let run = run.clone();
-        self.send(entry, SLOW, |world| async move { world.release(&run).await }).await.ok_or(io::ErrorKind::TimedOut)?
+        self.send(entry, WRITE_TIMEOUT, |world| async move { world.release(&run).await })
+            .await
+            .ok_or(io::ErrorKind::TimedOut)?
     }
 
-    fn holders(&self) -> BTreeSet<RunId> {
-        self.world.state().holders()
+    fn list_runs(&self) -> BTreeSet<RunId> {
+        self.world.state().list_runs()
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::workload;
 use crate::base::text::suggestion;
-use crate::spec::resources::Exclusive;
+use crate::spec::resources::ExclusiveResource;
 use crate::spec::{CsiVolume, Driver, Name, Problem, Problems, Resources, Role, Stack, Workload, graph, serving};
 
 /// What else is on the host where the stacks will run.
@@ -77,7 +77,7 @@ struct Validator<'a> {
     /// The members and the description of a dependency cycle. It is reported once, at the first member that is checked.
     cycle: Option<(BTreeSet<&'a Name>, String)>,
     /// The workload that holds each host port and interface, among those of the host and those checked so far.
-    holders: BTreeMap<Exclusive, &'a Name>,
+    holders: BTreeMap<ExclusiveResource, &'a Name>,
     /// The names of the workloads and volumes checked so far.
     seen_names: BTreeSet<&'a Name>,
 }
@@ -88,7 +88,8 @@ impl<'a> Validator<'a> {
         let mut holders = BTreeMap::new();
         for (name, workload) in workloads {
             if workload.count() > 0 {
-                holders.extend(Resources::of(workload.task()).exclusives().map(|exclusive| (exclusive, *name)));
+                holders
+                    .extend(Resources::of(workload.task()).exclusive_resources().map(|exclusive| (exclusive, *name)));
             }
         }
         Validator {
@@ -128,7 +129,7 @@ impl<'a> Validator<'a> {
             problems.push(Problem::new(needs_field(workload), message));
         }
         if workload.count() > 0 {
-            for exclusive in Resources::of(workload.task()).exclusives() {
+            for exclusive in Resources::of(workload.task()).exclusive_resources() {
                 if let Some(holder) = exclusive.holder_in(&self.holders) {
                     let message = format!("{exclusive} is also mapped by {holder}; change one of them");
                     problems.push(Problem::new("task", message));

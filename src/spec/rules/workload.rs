@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::DURATION_MAX;
-use crate::spec::{Daemon, DeploymentLimits, Name, Problem, Resources, Rollout, Update, Workload, Writes};
+use crate::spec::{Daemon, DeploymentLimits, Name, Problem, Resources, Rollout, Update, Workload, WritableMounts};
 
 /// This is far more replicas than one host can run.
 const COUNT_MAX: u32 = 10_000;
@@ -30,7 +30,7 @@ pub fn check(name: &Name, workload: &Workload) -> Vec<Problem> {
     if workload.count() > COUNT_MAX {
         problems.push(Problem::new("count", format!("use at most {COUNT_MAX}")));
     }
-    if let Some(exclusive) = Resources::of(task).exclusives().next() {
+    if let Some(exclusive) = Resources::of(task).exclusive_resources().next() {
         if workload.count() > 1 {
             let message = format!("replicas cannot share {exclusive}; set count to 1, or leave that out");
             problems.push(Problem::new("count", message));
@@ -38,13 +38,13 @@ pub fn check(name: &Name, workload: &Workload) -> Vec<Problem> {
         // For a service that writes data, `update: overlap` also allows other tasks to share that data.
         if let Workload::Service(service) = workload
             && workload.overlaps()
-            && Writes::of(task, &service.volumes, &BTreeSet::new()).first().is_none()
+            && WritableMounts::of(task, &service.volumes, &BTreeSet::new()).first().is_none()
         {
             let message = format!("two tasks cannot share {exclusive}; remove this, or leave that out");
             problems.push(Problem::new("update", message));
         }
     }
-    problems.extend(check_deployment_limits(workload.bounds()));
+    problems.extend(check_deployment_limits(workload.deployment_limits()));
     problems.extend(check_rollout(workload.rollout()));
     let restart = workload.restart();
     if restart.delay > restart.max_delay || restart.max_delay > DURATION_MAX {
@@ -57,7 +57,7 @@ pub fn check(name: &Name, workload: &Workload) -> Vec<Problem> {
 pub fn check_daemon(daemon: &Daemon) -> Vec<Problem> {
     let mut problems = Vec::new();
     if daemon.update == Update::Overlap
-        && let Some(exclusive) = Resources::of(&daemon.task).exclusives().next()
+        && let Some(exclusive) = Resources::of(&daemon.task).exclusive_resources().next()
     {
         let message = format!("two instances cannot share {exclusive}; remove one or the other");
         problems.push(Problem::new("update", message));

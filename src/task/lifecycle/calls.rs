@@ -9,7 +9,7 @@ use crate::base::backoff::Backoff;
 use crate::base::clock::Moment;
 use crate::model::{Assignment, RunId, RuntimeId};
 use crate::ports::runtime::{Container, Inspection, RuntimeError};
-use crate::ports::sandbox::Holder;
+use crate::ports::sandbox::PauseContainer;
 use crate::ports::secrets::{ResolvedSecrets, SecretError};
 use crate::spec::Mac;
 
@@ -114,7 +114,7 @@ pub enum Effect {
         mac: Mac,
         timeout: Duration,
     },
-    AttachNetwork(Assignment, Holder),
+    AttachNetwork(Assignment, PauseContainer),
     ReleaseSandbox(RunId),
 }
 

@@ -30,7 +30,7 @@ impl Lifecycle {
         self.phase(index).may_be_running()
             && !self.is_ending()
             && self.assignment.desired == DesiredState::Run
-            && self.definition(index).restart_policy.as_ref().is_some_and(|policy| policy.follows(code, ran_for))
+            && self.definition(index).restart_policy.as_ref().is_some_and(|policy| policy.restarts_after(code, ran_for))
     }
 
     /// Sends the container back to `Starting`, and records the exit that it restarts from.

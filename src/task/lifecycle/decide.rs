@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Lifecycle, SIGKILL_EXIT_CODE};
+use super::Lifecycle;
 use crate::base::clock::{Now, Roughly};
 use crate::model::{DesiredState, Ending, Kind, StopCode};
+use crate::ports::runtime::KILLED;
 
 impl Lifecycle {
     /// The order of the steps matters. The first reason to end the run is the one that is kept, and a run that is
@@ -91,7 +92,7 @@ impl Lifecycle {
     fn has_drained(&self) -> bool {
         let has_exited = |index: usize| match self.observed[index].exit_event {
             Some(event) if self.phase(index).running().is_some() => {
-                event.code.is_some_and(|code| code != SIGKILL_EXIT_CODE) && !self.has_restart_policy(index)
+                event.code.is_some_and(|code| code != KILLED) && !self.has_restart_policy(index)
             }
             _ => self.phase(index).is_final(),
         };

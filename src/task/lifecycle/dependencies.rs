@@ -4,7 +4,7 @@
 use super::Lifecycle;
 use super::progress::{Phase, Running};
 use crate::base::clock::{Moment, Now, Roughly};
-use crate::model::{DesiredState, Health, StopCode};
+use crate::model::{DesiredState, Health, ReasonText, StopCode};
 use crate::spec::{Condition, TaskDefinition};
 
 /// Something that a container waits for before it is created.
@@ -30,7 +30,7 @@ pub(super) enum DependencyStatus {
         deadline: Option<Moment>,
     },
     /// The dependency can never be met, for this reason.
-    Failed(StopCode, String),
+    Failed(StopCode, ReasonText),
 }
 
 const BLOCKED: DependencyStatus = DependencyStatus::Blocked { deadline: None };
@@ -72,7 +72,7 @@ impl Lifecycle {
 
     pub(super) fn dependency_status(&self, now: Moment, dependency: Dependency) -> DependencyStatus {
         let name = &self.definition(dependency.on).name;
-        let failed = |what: &str| DependencyStatus::Failed(StopCode::DependencyFailed, format!("{name} {what}"));
+        let failed = |what: &str| DependencyStatus::Failed(StopCode::DependencyFailed, format!("{name} {what}").into());
         let phase = self.phase(dependency.on);
         let Some(condition) = dependency.condition else {
             return match phase {
@@ -126,11 +126,13 @@ impl Lifecycle {
         if now < deadline {
             return DependencyStatus::Blocked { deadline: Some(deadline) };
         }
-        let mut why =
+        let timed_out =
             format!("{} did not reach {condition} within its startTimeout of {}", definition.name, Roughly(timeout));
-        if is_unhealthy {
-            why = format!("{why}; {}", self.health_error(index));
-        }
+        let why = if is_unhealthy {
+            self.health_error(index).prefixed(format_args!("{timed_out}; "))
+        } else {
+            timed_out.into()
+        };
         DependencyStatus::Failed(StopCode::StartTimeout, why)
     }
 

@@ -1,9 +1,10 @@
 //! Records a container's exit, works out why it exited, and decides whether the exit is what ends the run.
 
 use super::progress::{Exit, Phase, Stop, StopCause};
-use super::{Lifecycle, Observed, SIGKILL_EXIT_CODE};
+use super::{Lifecycle, Observed};
 use crate::base::clock::{Now, Timestamp};
-use crate::model::{ContainerStatus, StopCode};
+use crate::model::{ContainerNote, StopCode};
+use crate::ports::runtime::KILLED;
 use crate::spec::PidMode;
 
 const OUT_OF_MEMORY: &str = "ran out of memory and was killed";
@@ -33,7 +34,7 @@ impl Lifecycle {
         self.observed[index] = Observed { removed: self.observed[index].removed, ..Observed::default() };
         let Some(id) = self.phase(index).live_id().cloned() else { return };
         if self.is_from_earlier_boot() {
-            let note = Some("the host rebooted".to_owned());
+            let note = Some(ContainerNote::Other("the host rebooted".to_owned()));
             self.progress.phases[index] = Phase::Exited(Exit { id, code: None, out_of_memory: false, note });
             return;
         }
@@ -51,13 +52,13 @@ impl Lifecycle {
             id,
             code: info.code,
             out_of_memory: killer == Some(Killer::Kernel),
-            note: self.exit_note(info, killer).map(str::to_owned),
+            note: self.exit_note(info, killer),
         });
     }
 
     /// Who killed the container, or `None` if it was not killed.
     fn killer(&self, now: Now, index: usize, info: &ExitInfo) -> Option<Killer> {
-        if info.code != Some(SIGKILL_EXIT_CODE) {
+        if info.code != Some(KILLED) {
             return None;
         }
         let by_agent = match self.stop_of(index) {
@@ -79,19 +80,20 @@ impl Lifecycle {
     }
 
     /// What the container's status says about an unusual exit.
-    fn exit_note(&self, info: &ExitInfo, killer: Option<Killer>) -> Option<&'static str> {
+    fn exit_note(&self, info: &ExitInfo, killer: Option<Killer>) -> Option<ContainerNote> {
+        let other = |text: &str| Some(ContainerNote::Other(text.to_owned()));
         // Docker sets the OOM flag on every container that shares the cgroup.
         let shares_cgroup = self.assignment.allocated.cgroup && self.assignment.task.containers.len() > 1;
         if killer == Some(Killer::Kernel) {
-            Some(OUT_OF_MEMORY)
+            other(OUT_OF_MEMORY)
         } else if info.oom && shares_cgroup {
-            Some("is in a task that had a process killed for lack of memory")
+            other("is in a task that had a process killed for lack of memory")
         } else if info.oom {
-            Some("had a process killed for lack of memory")
+            other("had a process killed for lack of memory")
         } else if info.removed {
-            Some("was removed by something else")
+            other("was removed by something else")
         } else if killer == Some(Killer::Agent) {
-            Some(ContainerStatus::FORCED)
+            Some(ContainerNote::KilledAfterGrace)
         } else {
             None
         }
@@ -121,7 +123,8 @@ impl Lifecycle {
         {
             (StopCode::Exited, format!("exited with code {code}"))
         } else {
-            (StopCode::Vanished, self.exit_note(info, killer).unwrap_or("exited with an unknown code").to_owned())
+            let note = self.exit_note(info, killer).map(|note| note.to_string());
+            (StopCode::Vanished, note.unwrap_or_else(|| "exited with an unknown code".to_owned()))
         };
         let reason = stop_code.because(format!("container {} {what}", definition.name));
         Some(StopCause { reason, at: info.at.unwrap_or(now.wall), exit_code: info.code })
@@ -139,7 +142,7 @@ impl Lifecycle {
         // One of those exits may have been recorded as the cause by then.
         let killed_the_others = self.assignment.task.pid_mode == Some(PidMode::Task)
             && killer.is_some_and(|killer| killer != Killer::Agent)
-            && self.progress.cause.as_ref().is_some_and(|cause| cause.exit_code == Some(SIGKILL_EXIT_CODE));
+            && self.progress.cause.as_ref().is_some_and(|cause| cause.exit_code == Some(KILLED));
         if !self.is_first_unrequested_exit(index, info) && !killed_the_others {
             return None;
         }

@@ -76,8 +76,6 @@ use crate::spec::{ContainerDefinition, Name};
 
 /// How long a start is retried while the log driver cannot reach its collector.
 const LOG_DRIVER_TIMEOUT: Duration = Duration::from_secs(60);
-/// The exit code of a process that was ended by SIGKILL.
-const SIGKILL_EXIT_CODE: i32 = 137;
 
 /// Something that has happened to a run.
 #[derive(Debug)]

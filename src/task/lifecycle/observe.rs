@@ -48,7 +48,7 @@ impl Lifecycle {
                     observed.needs_inspection |= listed.is_none() || listed != expected;
                 }
                 Phase::Exited(_) => {
-                    let has_process = listed.is_some_and(ListedState::has_a_process);
+                    let has_process = listed.is_some_and(ListedState::has_process);
                     observed.needs_inspection |= has_process != observed.running_info.is_some();
                 }
                 // A create that was sent by an agent that has since died can take effect after the clean-up.

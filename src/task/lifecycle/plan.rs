@@ -5,7 +5,7 @@ use super::{Call, Effect, Lifecycle, Operation};
 use crate::base::clock::Moment;
 use crate::model::DesiredState;
 use crate::ports::runtime::Container;
-use crate::ports::sandbox::Holder;
+use crate::ports::sandbox::PauseContainer;
 
 /// A container has at most one of these calls in flight, because each depends on the result of the one before it.
 const SEQUENTIAL: [Operation; 4] = [Operation::Create, Operation::Start, Operation::Inspect, Operation::Remove];
@@ -157,7 +157,7 @@ impl Lifecycle {
                 timeout: self.interface_deadline()?.since(now),
             },
             Operation::AttachNetwork => {
-                let holder = Holder { id: id?, pid: self.observed[index].running_info.as_ref()?.pid };
+                let holder = PauseContainer { id: id?, pid: self.observed[index].running_info.as_ref()?.pid };
                 Effect::AttachNetwork(self.assignment.clone(), holder)
             }
             Operation::ReleaseSandbox => Effect::ReleaseSandbox(self.assignment.run.clone()),

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::base::clock::{Moment, Now, Timestamp};
-use crate::model::{Assignment, BootId, Ending, RunId, RuntimeId, StopCode, StopReason};
+use crate::model::{Assignment, BootId, ContainerNote, Ending, RunId, RuntimeId, StopCode, StopReason};
 use crate::ports::runtime::RecoveredContainer;
 use crate::ports::store::Record;
 
@@ -62,7 +62,7 @@ impl Progress {
     ///
     /// Each of those containers is recorded as `Starting`, so that an inspection finds its real phase. A missing
     /// essential container is created if `may_create` is set, and otherwise ends the run.
-    pub fn found(
+    pub fn from_recovered_containers(
         now: Now,
         boot: &BootId,
         assignment: &Assignment,
@@ -221,5 +221,5 @@ pub(super) struct Exit {
     pub code: Option<i32>,
     pub out_of_memory: bool,
     /// Explains an unusual exit to the user.
-    pub note: Option<String>,
+    pub note: Option<ContainerNote>,
 }

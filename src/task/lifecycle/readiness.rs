@@ -6,7 +6,7 @@ use super::driver::DRIVER_START_TIMEOUT;
 use super::progress::Phase;
 use super::{Answer, Lifecycle};
 use crate::base::clock::{Moment, Now};
-use crate::model::{Health, Kind, Readiness, StopCode, StopReason};
+use crate::model::{Health, Kind, Quote, Readiness, ReasonText, StopCode};
 use crate::ports::runtime::RunningInfo;
 use crate::spec::Protocol;
 
@@ -37,12 +37,12 @@ impl Lifecycle {
     }
 
     /// A message that says that the container is unhealthy, with the last line that its check printed.
-    pub(super) fn health_error(&self, index: usize) -> String {
+    pub(super) fn health_error(&self, index: usize) -> ReasonText {
         let output = self.observed[index].running_info.as_ref().map_or("", |info| info.health_output.trim());
-        let name = &self.definition(index).name;
+        let message = ReasonText::from(format!("{} is unhealthy", self.definition(index).name));
         match output.lines().next_back() {
-            Some(line) => format!("{name} is unhealthy{}\"{line:.200}\"", StopReason::QUOTE),
-            None => format!("{name} is unhealthy"),
+            Some(line) => message.quoting(Quote::HealthCheck, &format!("{line:.200}")),
+            None => message,
         }
     }
 

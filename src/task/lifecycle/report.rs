@@ -5,7 +5,9 @@ use super::progress::{Phase, Stop};
 use super::{LOG_DRIVER_TIMEOUT, Lifecycle, Operation};
 use crate::base::clock::{Moment, Now};
 use crate::base::text::listed;
-use crate::model::{ContainerStatus, DesiredState, Health, PortBinding, RunReport, Stage, State, WaitCode, Waiting};
+use crate::model::{
+    ContainerNote, ContainerStatus, DesiredState, Health, PortBinding, RunReport, Stage, State, WaitCode, Waiting,
+};
 use crate::ports::runtime::RuntimeError;
 use crate::spec::{Condition, NetworkMode, Port, PortMapping};
 
@@ -178,7 +180,7 @@ impl Lifecycle {
             return Some((WaitCode::Probe.because(message), deadline));
         }
         Some(match self.health(index) {
-            Some(Health::Unhealthy) => (WaitCode::Health.because(self.health_error(index)), None),
+            Some(Health::Unhealthy) => (WaitCode::Health.because(self.health_error(index).to_string()), None),
             Some(_) => (WaitCode::Health.because(format!("waiting for {name} to pass its health check")), deadline),
             None => {
                 let ports = listed(self.ports_to_probe(index).iter().map(|address| address.port()));
@@ -194,7 +196,7 @@ impl Lifecycle {
         let is_running = phase.running().is_some();
         let (exit_code, oom_killed, reason) = match phase {
             Phase::Exited(exit) => (exit.code, exit.out_of_memory, exit.note.clone()),
-            Phase::Unstarted { why, .. } => (None, false, why.clone()),
+            Phase::Unstarted { why, .. } => (None, false, why.clone().map(ContainerNote::Other)),
             Phase::Running(_) => (observed.exit_event.and_then(|event| event.code), false, None),
             Phase::Waiting | Phase::Creating | Phase::Starting { .. } => (None, false, None),
         };

@@ -48,13 +48,13 @@ impl Lifecycle {
     }
 
     pub(super) fn interface_deadline(&self) -> Option<Moment> {
-        Some(self.sandbox.waiting_since? + self.awaited_interface()?.patience())
+        Some(self.sandbox.waiting_since? + self.awaited_interface()?.wait_timeout())
     }
 
     /// Ends the run if an interface has not appeared in time.
     pub(super) fn check_interface_deadline(&mut self, now: Now) {
         let Some(interface) = self.awaited_interface().cloned() else { return };
-        let timeout = interface.patience();
+        let timeout = interface.wait_timeout();
         let waiting_since = *self.sandbox.waiting_since.get_or_insert(now.at);
         if now.at >= waiting_since + timeout {
             let message = format!("interface {} did not appear within {}", interface.mac, Roughly(timeout));

@@ -4,4 +4,4 @@ mod render;
 mod ring;
 
 pub use self::render::{Renderer, TraceFormat};
-pub use self::ring::Ring;
+pub use self::ring::TraceBuffer;

@@ -1,6 +1,7 @@
 //! The agent's tracer, which is always on and keeps the latest entries in a ring buffer.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -8,16 +9,17 @@ use futures::{Stream, StreamExt, stream};
 use tokio::sync::watch;
 
 use crate::actor::{MessageId, TraceEntry, Tracer};
-use crate::telemetry::metrics;
+use crate::telemetry::metrics::Metrics;
 
 /// This many entries take about 1 MiB. A task makes about 50 from start to finish, and an idle host 18 a minute.
 const CAPACITY: usize = 4096;
 
 /// A ring buffer of trace entries, which readers can follow.
 #[derive(Default)]
-pub struct Ring {
+pub struct TraceBuffer {
     next_id: AtomicU64,
     recent: watch::Sender<Recent>,
+    metrics: Arc<Metrics>,
 }
 
 #[derive(Default)]
@@ -27,7 +29,12 @@ struct Recent {
     count: usize,
 }
 
-impl Ring {
+impl TraceBuffer {
+    /// `metrics` is told how long each message waited in its mailbox.
+    pub fn new(metrics: Arc<Metrics>) -> TraceBuffer {
+        TraceBuffer { next_id: AtomicU64::default(), recent: watch::Sender::default(), metrics }
+    }
+
     /// Streams the entries in the buffer and, with `follow`, all later ones. Actors never wait for a reader, so a reader
     /// that falls behind by more than the buffer's capacity misses entries.
     pub fn read(&self, follow: bool) -> impl Stream<Item = TraceEntry> + use<> {
@@ -46,13 +53,13 @@ impl Ring {
     }
 }
 
-impl Tracer for Ring {
+impl Tracer for TraceBuffer {
     fn next_id(&self) -> MessageId {
         MessageId(self.next_id.fetch_add(1, Ordering::Relaxed))
     }
 
     fn record(&self, entry: TraceEntry) {
-        metrics::queued(&entry.receiver, Duration::from_micros(entry.queued_micros));
+        self.metrics.queued(&entry.receiver, Duration::from_micros(entry.queued_micros));
         self.recent.send_modify(|Recent { entries, count }| {
             if entries.len() == CAPACITY {
                 entries.pop_front();
@@ -70,7 +77,7 @@ mod tests {
 
     #[tokio::test]
     async fn the_ring_keeps_the_latest_and_a_follower_gets_each_once() {
-        let ring = Ring::default();
+        let ring = TraceBuffer::default();
         let overflow = CAPACITY as u64 + 10;
         for id in 0..overflow {
             ring.record(entry(id, None, "client", "engine"));

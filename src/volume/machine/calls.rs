@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::model::{Instance, RunId};
 use crate::ports::csi::{Call, Reply};
-use crate::ports::host::Mount;
+use crate::ports::host::MountState;
 use crate::spec::{Device, Name, Role};
 
 /// The kinds of call. Traces and status messages show their printed names, as in "cannot stage".
@@ -78,7 +78,7 @@ pub enum Effect {
 /// The result of a call that has not failed.
 pub enum Answer {
     Reply(Reply),
-    Mount(Mount),
+    Mount(MountState),
     /// The path of the device that was looked for.
     Device(String),
     /// The device has not appeared.

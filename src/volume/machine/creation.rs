@@ -104,7 +104,7 @@ impl VolumeMachine {
         match error.code {
             Code::InvalidArgument | Code::OutOfRange | Code::Unimplemented => true,
             Code::AlreadyExists => false,
-            _ => self.is_first_attempt && error.refuses_to_make(),
+            _ => self.is_first_attempt && error.is_final_for_create(),
         }
     }
 }

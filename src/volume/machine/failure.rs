@@ -3,7 +3,7 @@
 use super::plan::Planned;
 use super::progress::{Step, Target};
 use super::{Operation, VolumeMachine};
-use crate::model::StopReason;
+use crate::model::{Quote, ReasonText};
 use crate::ports::csi::{Code, CsiError};
 
 /// A driver that is reachable, and fails a call this many times in a row, is taken to have refused it.
@@ -17,7 +17,7 @@ fn is_driver_unavailable(error: &CsiError) -> bool {
 /// Whether repeating the call is pointless.
 fn is_refusal(operation: &Operation, error: &CsiError, attempts: u32) -> bool {
     let is_explicit = match operation {
-        Operation::Create | Operation::Snapshot(_) => error.refuses_to_make(),
+        Operation::Create | Operation::Snapshot(_) => error.is_final_for_create(),
         _ => error.is_refusal(),
     };
     is_explicit || (attempts >= FAILURES_MAX && !is_driver_unavailable(error))
@@ -52,7 +52,7 @@ impl VolumeMachine {
             self.retry = None;
             self.fail_goal(goal, message);
         } else {
-            self.error = Some(message);
+            self.error = Some(message.to_string());
         }
     }
 
@@ -77,10 +77,12 @@ impl VolumeMachine {
     }
 
     /// The message for the volume's status: the driver's error, then any advice, and then the driver's last log lines.
-    fn error_message(&self, operation: &Operation, error: &CsiError) -> String {
-        let log_start = error.message.find(StopReason::LAST_LINES).unwrap_or(error.message.len());
-        let (reason, log_tail) = error.message.split_at(log_start);
-        format!("{}: {reason}{}{log_tail}", operation.error_prefix(), self.advice(operation, error))
+    fn error_message(&self, operation: &Operation, error: &CsiError) -> ReasonText {
+        let text = format!("{}: {}{}", operation.error_prefix(), error.message, self.advice(operation, error));
+        match &error.driver_log {
+            Some(lines) => ReasonText::from(text).quoting(Quote::DriverLog, lines),
+            None => text.into(),
+        }
     }
 
     /// Tells the user what to do about an error that retries may never cure. It is empty for any other error.

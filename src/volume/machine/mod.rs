@@ -47,7 +47,7 @@ use std::sync::Arc;
 pub use self::calls::{Answer, Effect, Operation};
 pub use self::progress::VolumeProgress;
 use crate::base::clock::Moment;
-use crate::model::{BootId, Instance, RunId, Usage, Use, VolumeAssignment};
+use crate::model::{BootId, Instance, ReasonText, RunId, Usage, Use, VolumeAssignment};
 use crate::ports::csi::PluginCapabilities;
 use crate::spec::{CsiVolume, Name, Role};
 
@@ -72,7 +72,7 @@ pub struct VolumeMachine {
     refused_requests: Vec<Arc<CsiVolume>>,
     retry: Option<Retry>,
     /// The goals that are no longer pursued, each with the reason.
-    failed_goals: BTreeMap<Goal, String>,
+    failed_goals: BTreeMap<Goal, ReasonText>,
     /// The error that the volume's status shows.
     error: Option<String>,
     usage: Option<Usage>,
@@ -147,8 +147,9 @@ impl VolumeMachine {
     }
 
     /// Stops pursuing a goal, and shows the reason in the volume's status.
-    fn fail_goal(&mut self, goal: Goal, why: String) {
-        self.error = Some(why.clone());
+    fn fail_goal(&mut self, goal: Goal, why: impl Into<ReasonText>) {
+        let why = why.into();
+        self.error = Some(why.to_string());
         self.failed_goals.insert(goal, why);
     }
 }

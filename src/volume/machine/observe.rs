@@ -8,7 +8,7 @@ use crate::base::backoff::Backoff;
 use crate::base::clock::{Moment, Roughly};
 use crate::model::{RunId, VolumeAssignment};
 use crate::ports::csi::{Code, Context, CsiError, Reply};
-use crate::ports::host::Mount;
+use crate::ports::host::MountState;
 use crate::spec::{Role, Size};
 
 const CALL_BACKOFF: Backoff = Backoff::doubling(Duration::from_millis(200), Duration::from_secs(10));
@@ -63,7 +63,7 @@ impl VolumeMachine {
         let Some(operation) = self.in_flight.take() else { return };
         let retry = self.take_retry(now, &operation);
         let result = match answer {
-            Ok(Answer::NotYet) if now.since(retry.since) >= self.assignment.device_patience => {
+            Ok(Answer::NotYet) if now.since(retry.since) >= self.assignment.device_timeout => {
                 Err(self.device_timeout_error())
             }
             Ok(answer) => Ok(self.apply_answer(&operation, answer)),
@@ -98,7 +98,7 @@ impl VolumeMachine {
 
     fn device_timeout_error(&self) -> CsiError {
         let device = self.assignment.spec.device.as_ref().map(ToString::to_string).unwrap_or_default();
-        let timeout = Roughly(self.assignment.device_patience);
+        let timeout = Roughly(self.assignment.device_timeout);
         CsiError::new(Code::NotFound, format!("{device} has not appeared within {timeout}"))
     }
 
@@ -128,7 +128,7 @@ impl VolumeMachine {
                 self.measured = self.assignment.measure;
                 return Outcome::Finished;
             }
-            (Operation::Snapshot(name), Reply::Cut { id, is_ready }) => {
+            (Operation::Snapshot(name), Reply::SnapshotCreated { id, is_ready }) => {
                 let snapshot = self.progress.snapshots.entry(name.clone()).or_default();
                 snapshot.id = Some(id);
                 snapshot.is_ready = is_ready;
@@ -213,28 +213,28 @@ impl VolumeMachine {
         }
     }
 
-    fn on_mount_checked(&mut self, user: &RunId, mount: Mount) -> Outcome {
+    fn on_mount_checked(&mut self, user: &RunId, mount: MountState) -> Outcome {
         let has_target = self.progress.targets.contains_key(user);
         match mount {
             // A slow file system is no reason to stop its users, but no new user is started on it either.
-            Mount::Silent => return Outcome::Repeat,
-            Mount::Answers => {
+            MountState::Unresponsive => return Outcome::Repeat,
+            MountState::Healthy => {
                 if !has_target {
                     self.adopt_mount(user);
                 }
                 self.verified.insert(user.clone());
             }
-            Mount::Dead => {
+            MountState::Broken => {
                 if self.progress.staged != Step::NotDone {
                     self.progress.staged = Step::Lost;
                 }
                 self.on_target_lost(user, "its mount has died, as a FUSE mount does with its driver");
             }
-            Mount::Absent if has_target => {
+            MountState::NotMounted if has_target => {
                 self.on_target_lost(user, "its driver has published it, and nothing is mounted there on the host");
             }
-            Mount::Absent => {
-                self.failed_goals.insert(Goal::Publish(user.clone()), "it is not mounted".to_owned());
+            MountState::NotMounted => {
+                self.failed_goals.insert(Goal::Publish(user.clone()), "it is not mounted".into());
             }
         }
         Outcome::Finished

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::progress::{Creation, Step};
 use super::{Goal, Operation, VolumeMachine};
-use crate::model::{RunId, Use, VolumeReport, VolumeState};
+use crate::model::{ReasonText, RunId, Use, VolumeReport, VolumeState};
 use crate::spec::Name;
 
 impl VolumeMachine {
@@ -51,13 +51,13 @@ impl VolumeMachine {
     }
 
     /// The users that cannot have the volume or have lost it, each with the reason.
-    fn failed_users(&self) -> BTreeMap<RunId, String> {
+    fn failed_users(&self) -> BTreeMap<RunId, ReasonText> {
         let mut failed = BTreeMap::new();
         for (user, usage) in &self.assignment.users {
             if let Some(why) = self.failed_goals.get(&Goal::Publish(user.clone())) {
                 failed.insert(user.clone(), why.clone());
             } else if *usage == Use::Holds && self.progress.target_step(user) == Some(Step::Lost) {
-                failed.insert(user.clone(), "its mount is gone".to_owned());
+                failed.insert(user.clone(), "its mount is gone".into());
             }
         }
         failed

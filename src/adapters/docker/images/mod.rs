@@ -23,10 +23,10 @@ use super::error::with_timeout;
 use super::labels::Owner;
 use super::{Connection, builtin_image};
 use crate::model::Transfer;
-use crate::ports::runtime::{ImageStore, Pull, QUICK, Result, RuntimeError, SLOW};
+use crate::ports::runtime::{ImageStore, Pull, READ_TIMEOUT, Result, RuntimeError, WRITE_TIMEOUT};
 use crate::ports::secrets::Login;
 use crate::spec::{Image, ImagesConfig, PullPolicy};
-use crate::telemetry::metrics;
+use crate::telemetry::metrics::Metrics;
 
 /// Progress is reported no more often than this, because each report makes the engine build a snapshot of the host.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
@@ -71,6 +71,7 @@ pub struct Images {
     owner: Owner,
     config: ImagesConfig,
     tarballs: Tarballs,
+    metrics: Arc<Metrics>,
     fetches: Mutex<BTreeMap<FetchKey, ActiveFetch>>,
     /// Limits how many pulls and loads run at once.
     transfer_permits: Semaphore,
@@ -79,8 +80,15 @@ pub struct Images {
 }
 
 impl Images {
-    pub(super) fn new(client: Connection, owner: Owner, config: &ImagesConfig, state_dir: &Path) -> Images {
+    pub(super) fn new(
+        client: Connection,
+        owner: Owner,
+        config: &ImagesConfig,
+        state_dir: &Path,
+        metrics: Arc<Metrics>,
+    ) -> Images {
         Images {
+            metrics,
             tarballs: Tarballs::new(config.dir.clone().unwrap_or_else(|| state_dir.join("images"))),
             transfer_permits: Semaphore::new(config.pulls_at_once as usize),
             config: config.clone(),
@@ -131,10 +139,10 @@ impl Images {
     pub(super) async fn remove_builtins(&self, keep: Option<&str>) -> Result<()> {
         let client = self.client.get()?;
         let options = ListImagesOptions { filters: Some(self.owner.filter()), ..Default::default() };
-        let images = with_timeout(QUICK, client.list_images(Some(options))).await?;
+        let images = with_timeout(READ_TIMEOUT, client.list_images(Some(options))).await?;
         for tag in images.into_iter().flat_map(|image| image.repo_tags) {
             if Some(tag.as_str()) != keep && tag.parse().is_ok_and(|image: Image| image.is_builtin()) {
-                let _ = with_timeout(QUICK, client.remove_image(&tag, None::<RemoveImageOptions>, None)).await;
+                let _ = with_timeout(READ_TIMEOUT, client.remove_image(&tag, None::<RemoveImageOptions>, None)).await;
             }
         }
         Ok(())
@@ -142,7 +150,7 @@ impl Images {
 
     /// Returns the names of the environment variables that the image sets.
     pub(super) async fn variable_names(&self, reference: &str) -> Result<Vec<String>> {
-        let image = match with_timeout(QUICK, self.client.get()?.inspect_image(reference)).await {
+        let image = match with_timeout(READ_TIMEOUT, self.client.get()?.inspect_image(reference)).await {
             Ok(image) => image,
             Err(error) if error.status() == Some(404) => return Err(RuntimeError::NoSuchImage),
             Err(error) => return Err(error.into()),
@@ -212,7 +220,7 @@ impl Images {
             None => {
                 let began = Instant::now();
                 let pulled = self.pull(image, login, local_id.clone(), progress).await;
-                metrics::pulled(pulled.is_ok(), began.elapsed());
+                self.metrics.pulled(pulled.is_ok(), began.elapsed());
                 pulled
             }
         };
@@ -230,7 +238,7 @@ impl Images {
         self.remove_builtins(Some(&reference)).await?;
         let (options, archive) = builtin_image::import(&self.owner).await.map_err(builtin_image::runtime_error)?;
         let reports = self.client.get()?.create_image(Some(options), Some(bollard::body_try_stream(archive)), None);
-        let streamed = progress::follow_load(reports, SLOW).await;
+        let streamed = progress::follow_load(reports, WRITE_TIMEOUT).await;
         self.verify_transfer(&reference, streamed).await?;
         Ok(())
     }

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use super::Images;
 use crate::adapters::docker::error::{IgnoreStatus, with_timeout};
 use crate::adapters::docker::{image_dir, lenient};
-use crate::ports::runtime::{ImageStore, Pull, QUICK, Result, SLOW};
+use crate::ports::runtime::{ImageStore, Pull, READ_TIMEOUT, Result, WRITE_TIMEOUT};
 use crate::spec::{Image, Size};
 
 #[async_trait]
@@ -21,7 +21,7 @@ impl ImageStore for Images {
     }
 
     async fn id_of(&self, reference: &str) -> Result<Option<String>> {
-        match with_timeout(QUICK, self.client.get()?.inspect_image(reference)).await {
+        match with_timeout(READ_TIMEOUT, self.client.get()?.inspect_image(reference)).await {
             Ok(found) => Ok(Some(found.id.unwrap_or_default())),
             Err(error) if error.status() == Some(404) => Ok(None),
             Err(error) => Err(error.into()),
@@ -30,21 +30,22 @@ impl ImageStore for Images {
 
     async fn in_use(&self) -> Result<BTreeSet<String>> {
         let options = ListContainersOptions { all: true, ..Default::default() };
-        let containers = lenient::list(with_timeout(QUICK, self.client.get()?.list_containers(Some(options))).await)?;
+        let containers =
+            lenient::list(with_timeout(READ_TIMEOUT, self.client.get()?.list_containers(Some(options))).await)?;
         Ok(containers.into_iter().filter_map(|container| container.image_id).collect())
     }
 
     async fn free_space(&self) -> Result<Option<Size>> {
         let root = match &self.config.disk {
             Some(disk) => Some(disk.clone()),
-            None => image_dir::find(&with_timeout(QUICK, self.client.get()?.info()).await?),
+            None => image_dir::find(&with_timeout(READ_TIMEOUT, self.client.get()?.info()).await?),
         };
         let disk = root.and_then(|root| rustix::fs::statvfs(root).ok());
         Ok(disk.and_then(|disk| disk.f_bavail.saturating_mul(disk.f_frsize).try_into().ok()).map(Size))
     }
 
     async fn pulled_id(&self, image: &Image) -> Result<Option<String>> {
-        match with_timeout(QUICK, self.client.get()?.inspect_image(&image.tagged())).await {
+        match with_timeout(READ_TIMEOUT, self.client.get()?.inspect_image(&image.tagged())).await {
             // An image without a repository digest did not come from a registry.
             Ok(found) if found.repo_digests.as_ref().is_none_or(Vec::is_empty) => Ok(None),
             Ok(found) => Ok(found.id),
@@ -60,12 +61,12 @@ impl ImageStore for Images {
         // a later pull has moved the name, the image is removed by its id, unless it has another name.
         let target = if self.id_of(&name).await?.as_deref() == Some(id) {
             &name
-        } else if with_timeout(QUICK, client.inspect_image(id)).await?.repo_tags.unwrap_or_default().is_empty() {
+        } else if with_timeout(READ_TIMEOUT, client.inspect_image(id)).await?.repo_tags.unwrap_or_default().is_empty() {
             id
         } else {
             return Ok(());
         };
         let remove = client.remove_image(target, None::<RemoveImageOptions>, None);
-        Ok(with_timeout(SLOW, remove).await.ignore_status(404)?)
+        Ok(with_timeout(WRITE_TIMEOUT, remove).await.ignore_status(404)?)
     }
 }

@@ -23,7 +23,7 @@ pub use self::plugins::Plugins;
 use self::run_dir::{Link, Record, RunDir, verified_pid};
 use super::files::runs_in;
 use crate::model::{Assignment, HostId, RunId};
-use crate::ports::sandbox::Holder;
+use crate::ports::sandbox::PauseContainer;
 
 /// The delays before an attachment is retried, when a plugin asks for that.
 const ATTACH_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -56,7 +56,7 @@ impl Attachments {
     }
 
     /// Attaches the run, and returns its address if CNI assigned one.
-    pub async fn attach(&self, assignment: &Assignment, pause: &Holder) -> Result<Option<IpAddr>, CniError> {
+    pub async fn attach(&self, assignment: &Assignment, pause: &PauseContainer) -> Result<Option<IpAddr>, CniError> {
         let dir = self.lock(&assignment.run).await?;
         let deadline = Instant::now() + self.plugins.timeout;
         (|| self.try_attach(&dir, assignment, pause))
@@ -70,7 +70,7 @@ impl Attachments {
         &self,
         dir: &RunDir,
         assignment: &Assignment,
-        pause: &Holder,
+        pause: &PauseContainer,
     ) -> Result<Option<IpAddr>, CniError> {
         let previous = dir.load()?;
         if previous.is_complete {

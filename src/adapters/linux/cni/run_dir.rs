@@ -26,7 +26,7 @@ use tokio::time::Instant;
 use super::error::CniError;
 use super::list::NetworkList;
 use crate::adapters::linux::mounts::is_mounted;
-use crate::ports::sandbox::Holder;
+use crate::ports::sandbox::PauseContainer;
 
 const RECORD: &str = "record.json";
 const NAMESPACE: &str = "namespace";
@@ -116,7 +116,7 @@ impl RunDir {
     }
 
     /// Bind-mounts the pause container's network namespace in this directory, unless it is mounted already.
-    pub fn pin_namespace(&self, pause: &Holder) -> Result<(), CniError> {
+    pub fn pin_namespace(&self, pause: &PauseContainer) -> Result<(), CniError> {
         let target = self.path.join(NAMESPACE);
         if is_mounted(&target)? {
             return Ok(());
@@ -156,7 +156,7 @@ impl RunDir {
 
 /// Returns the pause container's pid, if that process is still in the container's cgroup. The container may have died,
 /// and another process may have its pid.
-pub fn verified_pid(pause: &Holder) -> Result<u32, CniError> {
+pub fn verified_pid(pause: &PauseContainer) -> Result<u32, CniError> {
     let pid = pause.pid.ok_or(CniError::NoPauseProcess)?;
     match fs::read_to_string(format!("/proc/{pid}/cgroup")) {
         Ok(cgroups) if cgroups.contains(pause.id.as_str()) => Ok(pid),

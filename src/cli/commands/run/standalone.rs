@@ -19,7 +19,9 @@ use crate::cli::ui::output;
 use crate::client::Client;
 use crate::model::{HostCapabilities, Kind};
 use crate::ports::sandbox::Sandbox;
-use crate::spec::{Bindings, Capability, Config, Cpu, Memory, Mode, TaskDefinition, Update, Writes, second_writer};
+use crate::spec::{
+    Bindings, Capability, Config, Cpu, Memory, Mode, TaskDefinition, Update, WritableMounts, second_writer_message,
+};
 
 const DIR_PREFIX: &str = "longshore-standalone-";
 /// A purge is retried, because a call that the agent had sent may still be creating something, and Docker refuses to
@@ -101,12 +103,12 @@ async fn refuse_second_writer(task: &TaskDefinition) -> Outcome {
         }
     }
     let no_bindings = Bindings::new();
-    let ours = Writes::of(task, &no_bindings, &special_files);
+    let ours = WritableMounts::of(task, &no_bindings, &special_files);
     if ours.first().is_none() {
         return Ok(());
     }
     // An error is ignored, because without Docker the agent's start fails and says why.
-    let running = Connection::from_environment().running_orders().await.unwrap_or_default();
+    let running = Connection::from_environment().running_assignments().await.unwrap_or_default();
     for other in running.iter().filter(|other| matches!(other.kind, Kind::Daemon | Kind::Service)) {
         let has_replicas = running.iter().any(|replica| {
             replica.name == other.name && replica.workload_ref.as_ref().is_some_and(|workload| workload.replica > 0)
@@ -116,8 +118,10 @@ async fn refuse_second_writer(task: &TaskDefinition) -> Outcome {
         if has_replicas || overlaps {
             continue;
         }
-        if let Some(data) = ours.doubled_with(&Writes::of(&other.task, &other.bindings(), &special_files)) {
-            return Err(Exit::Failed.because(second_writer(&format!("{} {}", other.kind, other.name), data)));
+        if let Some(data) =
+            ours.same_program_conflict(&WritableMounts::of(&other.task, &other.bindings(), &special_files))
+        {
+            return Err(Exit::Failed.because(second_writer_message(&format!("{} {}", other.kind, other.name), data)));
         }
     }
     Ok(())
@@ -154,8 +158,11 @@ async fn clean_up(dir: &StateDir, config: &Config) {
 async fn purge(dir: &StateDir, config: &Config) -> io::Result<()> {
     let Some(host) = dir.host_id()? else { return Ok(()) };
     let sandbox = LinuxSandbox::new(&host, dir.path(), HostCapabilities::default(), Plugins::new(&config.cni), None);
-    Docker::new(Connection::from_environment(), host, dir.path(), config).purge().await.map_err(io::Error::other)?;
-    for run in sandbox.holders() {
+    Docker::new(Connection::from_environment(), host, dir.path(), config, Default::default())
+        .purge()
+        .await
+        .map_err(io::Error::other)?;
+    for run in sandbox.list_runs() {
         sandbox.release(&run).await?;
     }
     Ok(())

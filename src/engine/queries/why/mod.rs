@@ -121,7 +121,7 @@ impl<'a> Explainer<'a> {
             _ => node.label(),
         };
         let mut chain = vec![message.clone()];
-        let witness = loop {
+        let suspect_container = loop {
             match self.link(node) {
                 Link::Root(words, container) => {
                     message += &format!(" {words}");
@@ -138,7 +138,7 @@ impl<'a> Explainer<'a> {
                 }
             }
         };
-        Explanation { chain, message, last_lines: Vec::new(), witness }
+        Explanation { chain, message, last_lines: Vec::new(), suspect_container }
     }
 
     fn link(&self, node: Node<'a>) -> Link<'a> {

@@ -270,10 +270,10 @@ impl Runtime for SimDocker {
     }
 
     async fn remove(&self, container: &Container) -> Result<()> {
-        self.remove_stray(&self.id_of(container)).await
+        self.remove_orphan(&self.id_of(container)).await
     }
 
-    async fn remove_stray(&self, id: &RuntimeId) -> Result<()> {
+    async fn remove_orphan(&self, id: &RuntimeId) -> Result<()> {
         let mut call = self.call_on(id).await?;
         call.work(10..=80).await?;
         let removed = call.act(|state| {
@@ -286,7 +286,7 @@ impl Runtime for SimDocker {
         call.answer(removed).await
     }
 
-    async fn succeeds(&self, id: &RuntimeId, _: Vec<String>, _: Duration) -> Result<bool> {
+    async fn run_health_check(&self, id: &RuntimeId, _: Vec<String>, _: Duration) -> Result<bool> {
         let mut call = self.call_on(id).await?;
         call.lock = None;
         call.work(20..=80).await?;

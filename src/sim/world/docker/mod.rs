@@ -22,13 +22,11 @@ pub use self::calls::SimDocker;
 use super::{State, World};
 use crate::base::clock::Timestamp;
 use crate::model::{Health, RunId, RuntimeId};
+pub use crate::ports::runtime::KILLED;
 use crate::ports::runtime::{Change, Event, Identity, RunningInfo, Status};
 use crate::sim::journal::{ContainerInfo, Entry, EventFault, Transition};
 use crate::sim::program::Program;
 use crate::spec::{Image, Name};
-
-/// The exit code of a process that got SIGKILL.
-pub const KILLED: i32 = 137;
 
 #[derive(Default)]
 pub struct DockerState {

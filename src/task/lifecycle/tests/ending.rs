@@ -16,7 +16,7 @@ fn containers_stop_in_reverse_order_and_are_killed_after_their_grace() {
     // The default grace is 30 seconds, and Docker gets two more to kill the container itself.
     assert_eq!(run.advance(31_999), "");
     assert_eq!(run.advance(1), "Kill app, Inspect app, Stop db");
-    assert_eq!(run.status("app").reason.as_deref(), Some(ContainerStatus::FORCED));
+    assert_eq!(run.status("app").reason, Some(crate::model::ContainerNote::KilledAfterGrace));
     assert_eq!(run.advance(11_999), "");
     assert_eq!(run.exit("db", 0), "Inspect db");
     assert_eq!(run.status("db").reason, None);
@@ -74,7 +74,7 @@ fn only_a_kill_with_the_oom_flag_counts_as_out_of_memory() {
         run.settle();
         assert_eq!(run.stop_code(), Some(stop_code), "{code}, {oom}");
         assert_eq!(run.status("app").oom_killed, stop_code == StopCode::OutOfMemory, "{code}, {oom}");
-        assert_eq!(run.status("app").reason.as_deref(), note);
+        assert_eq!(run.status("app").reason.map(|note| note.to_string()).as_deref(), note);
     }
 }
 

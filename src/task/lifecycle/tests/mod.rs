@@ -289,7 +289,7 @@ impl Run {
     }
 
     fn stop_message(&self) -> String {
-        self.report().stop_reason.unwrap().message
+        self.report().stop_reason.unwrap().message.to_string()
     }
 
     fn wait_code(&self) -> Option<WaitCode> {

@@ -54,7 +54,9 @@ fn the_health_error_quotes_the_last_line_of_the_check() {
     let mut run = Run::started(&[checked_app()], json!({}));
     let health_output = "connecting\nconnection refused\n".to_owned();
     run.update("app", RunningInfo { health: Some(Health::Unhealthy), health_output, ..RunningInfo::default() });
-    assert_eq!(run.report().health_error.unwrap(), "app is unhealthy: its check says \"connection refused\"");
+    let error = run.report().health_error.unwrap();
+    assert_eq!(&*error, "app is unhealthy: its check says \"connection refused\"");
+    assert_eq!(error.without_quote(), "app is unhealthy");
 }
 
 #[test]

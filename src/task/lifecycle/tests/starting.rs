@@ -169,7 +169,7 @@ fn a_refusal_ends_the_run_only_if_the_container_is_essential() {
         run.answer(&format!("{operation} sidecar"), refused());
         run.settle();
         assert!(run.report().ready, "{operation}");
-        assert_eq!(run.status("sidecar").reason, Some(why.replace("NAME", "sidecar")));
+        assert_eq!(run.status("sidecar").reason.map(|note| note.to_string()), Some(why.replace("NAME", "sidecar")));
     }
 }
 

@@ -15,7 +15,7 @@ use super::{Answer, Effect, VolumeMachine, VolumeProgress};
 use crate::base::clock::{Moment, Now};
 use crate::model::{Instance, RunId, Usage, Use, VolumeAssignment, VolumeReport, VolumeState};
 use crate::ports::csi::{Call, Code, Context, CsiError, Layout, PluginCapabilities, Reply, Rpc};
-use crate::ports::host::Mount;
+use crate::ports::host::MountState;
 use crate::spec::{Access, CsiVolume, Device, Name, Role, Size};
 
 const BOOT: &str = "boot-0";
@@ -61,7 +61,7 @@ struct Volume {
     now_ms: u64,
     plugin: PluginCapabilities,
     /// What the host finds at any target.
-    mount: Mount,
+    mount: MountState,
     device: Option<String>,
     is_snapshot_ready: bool,
     /// Calls that fail with this code, by their printed names.
@@ -86,7 +86,7 @@ impl Volume {
             users: BTreeMap::new(),
             provision: false,
             pin: false,
-            device_patience: Duration::from_secs(5),
+            device_timeout: Duration::from_secs(5),
             snapshots: BTreeSet::new(),
             source: None,
             remove: false,
@@ -99,7 +99,7 @@ impl Volume {
             machine: VolumeMachine::new(assignment, VolumeProgress::default(), BOOT.into()),
             now_ms: 0,
             plugin,
-            mount: Mount::Answers,
+            mount: MountState::Healthy,
             device: None,
             is_snapshot_ready: true,
             errors: BTreeMap::new(),
@@ -164,7 +164,9 @@ impl Volume {
             Rpc::Create { .. } => Reply::Created { id: "vol-1".to_owned(), context: Context::new(), size: None },
             Rpc::Attach { .. } => Reply::Attached(Context::from([("lun".to_owned(), "4".to_owned())])),
             Rpc::Expand => Reply::Expanded { size: call.volume.size.unwrap(), also_on_node: true },
-            Rpc::Snapshot { .. } => Reply::Cut { id: "snap-1".to_owned(), is_ready: self.is_snapshot_ready },
+            Rpc::Snapshot { .. } => {
+                Reply::SnapshotCreated { id: "snap-1".to_owned(), is_ready: self.is_snapshot_ready }
+            }
             Rpc::Measure { .. } => Reply::Measured(Some(Usage { used: Size(1), total: Size(100) })),
             _ => Reply::Done,
         }
@@ -221,7 +223,7 @@ impl Volume {
     }
 
     fn failure_of(&self, task: &str) -> Option<String> {
-        self.report().failed.remove(&user(task))
+        self.report().failed.remove(&user(task)).map(|reason| reason.to_string())
     }
 
     fn last_call(&self) -> &Call {

@@ -126,10 +126,10 @@ fn a_teardown_step_that_has_begun_is_finished_before_the_volume_is_used_again() 
 #[test]
 fn a_target_is_published_only_once_the_host_sees_it_respond() {
     let mut volume = Volume::created(full_plugin());
-    volume.mount = Mount::Silent;
+    volume.mount = MountState::Unresponsive;
     volume.set_user("a", WRITER);
     assert_eq!((volume.is_published_for("a"), volume.failure_of("a")), (false, None));
-    volume.mount = Mount::Answers;
+    volume.mount = MountState::Healthy;
     assert_eq!(volume.advance(200), "verify");
     assert!(volume.is_published_for("a"));
 }
@@ -137,8 +137,8 @@ fn a_target_is_published_only_once_the_host_sees_it_respond() {
 #[test]
 fn a_lost_mount_fails_its_user_and_is_unpublished_after_the_user_has_gone() {
     let cases = [
-        (Mount::Absent, "nothing is mounted there", "unpublish, publish, verify"),
-        (Mount::Dead, "its mount has died", "unpublish, unstage, stage, publish, verify"),
+        (MountState::NotMounted, "nothing is mounted there", "unpublish, publish, verify"),
+        (MountState::Broken, "its mount has died", "unpublish, unstage, stage, publish, verify"),
     ];
     for (mount, why, recovery) in cases {
         let mut volume = Volume::in_use(full_plugin());
@@ -147,7 +147,7 @@ fn a_lost_mount_fails_its_user_and_is_unpublished_after_the_user_has_gone() {
         assert!(volume.failure_of("a").unwrap().contains(why), "{mount:?}");
         assert!(!volume.is_published_for("a"), "{mount:?}");
 
-        volume.mount = Mount::Answers;
+        volume.mount = MountState::Healthy;
         assert_eq!(volume.set_user("b", WRITER), "");
         assert_eq!(volume.remove_user("a"), format!("describe its node, {recovery}"));
     }
