@@ -145,8 +145,8 @@ fn the_ecs_api_does_not_listen_without_keys_or_in_the_open() {
 
 /// An agent that accepts and stores requests, but whose tasks never start.
 ///
-/// Its Docker is a stub that has no containers and only the image `present:1`, and that drops every other call. So a task
-/// with that image is admitted and waits for its container, and any other task waits for its image.
+/// Its Docker is a stub that has no containers and only the image `present:1`, and that drops every other call. So a
+/// task with that image is admitted and waits for its container, and any other task waits for its image.
 struct Agent {
     process: Option<Child>,
     dir: TempDir,

@@ -1,5 +1,5 @@
-//! Checks that every relative link in the Markdown files leads to a file, that every `#anchor` leads to a heading, and that
-//! the source paths which the developers' pages name exist.
+//! Checks that every relative link in the Markdown files leads to a file, that every `#anchor` leads to a heading, and
+//! that the source paths which the developers' pages name exist.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 

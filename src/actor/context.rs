@@ -13,8 +13,8 @@ use super::envelope::{Address, Envelope, Sender};
 use super::trace::{ActorName, TraceEntry, Traced};
 use crate::base::clock::Moment;
 
-/// The span for an actor's log lines. It is a root span, because if each message's span were nested in that of its cause,
-/// a chain of messages would be a chain of spans without end.
+/// The span for an actor's log lines. It is a root span, because if each message's span were nested in that of its
+/// cause, a chain of messages would be a chain of spans without end.
 pub fn actor_span(name: &ActorName) -> Span {
     tracing::error_span!(parent: None, "actor", id = %name)
 }
@@ -106,7 +106,8 @@ impl<M: Traced> ActorContext<M> {
                 sender.send(&me, message);
                 std::future::ready(())
             });
-            // After a panic in its work, the actor would wait for ever for the answer. It is killed and restarted instead.
+            // After a panic in its work, the actor would wait for ever for the answer. It is killed and restarted
+            // instead.
             if AssertUnwindSafe(deliver).catch_unwind().await.is_err() {
                 me.kill();
             }

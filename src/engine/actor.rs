@@ -1,4 +1,5 @@
-//! The engine's actor. It feeds each message to the state, commits what the controllers decide, and only then acts on it.
+//! The engine's actor. It feeds each message to the state, commits what the controllers decide, and only then acts on
+//! it.
 //!
 //! ```text
 //!  command ─► savepoint ─► record it ─► reconcile ─► commit ─► dispatch, publish ─► reply
@@ -257,7 +258,8 @@ impl Engine {
         Ok(())
     }
 
-    /// Queues a pass at the back of the mailbox, so that one pass and one commit serve all the reports that are waiting.
+    /// Queues a pass at the back of the mailbox, so that one pass and one commit serve all the reports that are
+    /// waiting.
     fn queue_reconcile(&mut self) {
         if self.is_reconcile_queued {
             return;

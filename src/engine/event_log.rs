@@ -1,8 +1,8 @@
 //! Stores the host's events, which `longshore events` shows.
 //!
 //! An event is emitted when a fact about the state differs from the value that was last emitted for it. That value is
-//! committed together with the event, so a crash neither loses nor repeats one: the next agent finds the same difference.
-//! Events are written a moment after they are emitted, in a commit of their own that nothing waits for.
+//! committed together with the event, so a crash neither loses nor repeats one: the next agent finds the same
+//! difference. Events are written a moment after they are emitted, in a commit of their own that nothing waits for.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -99,7 +99,8 @@ impl EventLog {
         self.last_emitted.get(topic).and_then(|last| last.facts.get(fact)).copied().unwrap_or_default()
     }
 
-    /// Records the fact's value, and returns whether it has changed. If it has, the caller [appends](Self::append) an event.
+    /// Records the fact's value, and returns whether it has changed. If it has, the caller [appends](Self::append) an
+    /// event.
     pub fn update_fact(&mut self, topic: &Topic, fact: &str, value: u32) -> bool {
         if self.last_value(topic, fact) == value {
             return false;

@@ -125,8 +125,8 @@ impl EngineHandle {
         &self.ports.metrics
     }
 
-    /// The stored events. Whoever has seen something happen expects to find its event, so this first waits for the events
-    /// that are on their way to the disk.
+    /// The stored events. Whoever has seen something happen expects to find its event, so this first waits for the
+    /// events that are on their way to the disk.
     pub async fn history(&self) -> watch::Receiver<History> {
         let mut history = self.history.clone();
         if self.snapshot().host.store_error.is_none() {
@@ -156,8 +156,8 @@ impl EngineHandle {
         self.ask(|reply| Message::Run(request, facts, reply)).await
     }
 
-    /// Says that a client has attached to a container. This is not stored and has no answer, so the client repeats it for
-    /// as long as the container waits.
+    /// Says that a client has attached to a container. This is not stored and has no answer, so the client repeats it
+    /// for as long as the container waits.
     pub fn attached(&self, attached: Attached) {
         self.sender.send(&self.engine, Message::Attached(attached));
     }

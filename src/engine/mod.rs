@@ -17,8 +17,8 @@
 //! | `policy` | the scheduling rules that those three share |
 //! | `state` | the tables, their transitions and their invariants |
 //!
-//! The files beside them connect those decisions to the world. The [`actor`] commits each decision to the store, and only
-//! then passes it on. No handler waits for Docker or for another actor.
+//! The files beside them connect those decisions to the world. The [`actor`] commits each decision to the store, and
+//! only then passes it on. No handler waits for Docker or for another actor.
 
 mod actor;
 mod checkpoint;

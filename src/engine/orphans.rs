@@ -18,8 +18,8 @@ use crate::ports::runtime::{ListedContainer, ListedState};
 
 const RELEASE_BACKOFF: Backoff = Backoff::doubling(Duration::from_secs(5), Duration::from_secs(3_600));
 
-/// Removes the containers that were created for a run that is forgotten. A create that a dead agent sent can arrive that
-/// late. A container that has ever run cannot be such a one, and is left alone.
+/// Removes the containers that were created for a run that is forgotten. A create that a dead agent sent can arrive
+/// that late. A container that has ever run cannot be such a one, and is left alone.
 pub fn remove_stray_containers(
     ports: &Ports,
     state: &State,

@@ -1,7 +1,8 @@
 //! `store repair`: makes a store's records agree with the containers, each of which carries its assignment in a label.
 //!
-//! Records that can be read stand, unless a container shows that they are out of date. Whatever runs is adopted as it is.
-//! A workload that is known only from exited containers comes back stopped, since nothing says that it was meant to run.
+//! Records that can be read stand, unless a container shows that they are out of date. Whatever runs is adopted as it
+//! is. A workload that is known only from exited containers comes back stopped, since nothing says that it was meant to
+//! run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -148,8 +148,8 @@ pub fn restore(now: Now, host_info: HostInfo, loaded: LoadedState) -> State {
     state
 }
 
-/// Each task actor ends a run that was started in an earlier boot. What is left for the engine is that every moment that
-/// it has stored is void, and that a run which had not started must wait for its daemons again.
+/// Each task actor ends a run that was started in an earlier boot. What is left for the engine is that every moment
+/// that it has stored is void, and that a run which had not started must wait for its daemons again.
 fn adjust_after_reboot(state: &mut State, now: Now) {
     state.enter_present_boot();
     for run in state.runs().all().cloned().collect::<Vec<_>>() {

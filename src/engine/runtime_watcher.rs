@@ -166,7 +166,8 @@ impl<E: From<RuntimeUpdate> + Send + 'static> Watcher<E> {
         let runtime = self.ports.runtime.clone();
         let now = self.ports.clock.now();
         if self.subscription.is_none() {
-            // The events are asked for from before the list, so none falls between the two however late the stream connects.
+            // The events are asked for from before the list, so none falls between the two however late the stream
+            // connects.
             let events = runtime.events(now.wall).take_while(|event| std::future::ready(event.is_ok()));
             let messages = events.filter_map(async |event| event.ok().map(Message::Happened));
             let task = self.ctx.forward(messages.chain(stream::iter([Message::EventsEnded])));

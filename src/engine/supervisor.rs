@@ -42,7 +42,8 @@ impl<K, M, S> Default for Supervisor<K, M, S> {
 }
 
 impl<K: Ord + Clone, M: Send + 'static, S: Default> Supervisor<K, M, S> {
-    /// Returns the child with this key, and spawns it first if need be. Returns `None` while its restart is not yet due.
+    /// Returns the child with this key, and spawns it first if need be. Returns `None` while its restart is not yet
+    /// due.
     pub async fn ensure<Spawning: Future<Output = Result<Address<M>, SpawnErr>>>(
         &mut self,
         key: &K,

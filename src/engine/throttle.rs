@@ -1,7 +1,7 @@
 //! Spaces out the engine's passes on a busy host.
 //!
-//! A pass can visit every run, and every run sends a few reports, so a pass for each report would cost the square of their
-//! number. When passes are spaced in proportion to that number, they take the same share of a core at any size.
+//! A pass can visit every run, and every run sends a few reports, so a pass for each report would cost the square of
+//! their number. When passes are spaced in proportion to that number, they take the same share of a core at any size.
 
 use std::time::Duration;
 

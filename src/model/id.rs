@@ -44,7 +44,8 @@ text_id! {
 }
 
 text_id! {
-    /// Identifies a task, or a daemon for as long as it is applied. The text is held inline, since tables are keyed by it.
+    /// Identifies a task, or a daemon for as long as it is applied. The text is held inline, since tables are keyed by
+    /// it.
     TaskId(CompactString)
 }
 

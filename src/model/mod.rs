@@ -1,7 +1,8 @@
 //! The types that the parts of the agent exchange: commands, assignments, reports, events and the published status.
 //!
-//! The engine gives each run an [`Assignment`], and the run's task actor answers with a [`RunReport`]. Both state a whole
-//! situation rather than a change, so either can be sent again at any time. Recovery from a crash needs nothing more.
+//! The engine gives each run an [`Assignment`], and the run's task actor answers with a [`RunReport`]. Both state a
+//! whole situation rather than a change, so either can be sent again at any time. Recovery from a crash needs nothing
+//! more.
 
 pub mod api_v1;
 mod arn;

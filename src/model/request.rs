@@ -27,9 +27,11 @@ pub struct Apply {
 pub enum ApplySource {
     #[default]
     Client,
-    /// `up`, which also ends a drain that Ctrl-C began. It does so in the same step, so the old definitions never start.
+    /// `up`, which also ends a drain that Ctrl-C began. It does so in the same step, so the old definitions never
+    /// start.
     Up,
-    /// `reload`. The request has every stack of the stacks directory, so one that came from there and is missing is gone.
+    /// `reload`. The request has every stack of the stacks directory, so one that came from there and is missing is
+    /// gone.
     Reload,
     /// The agent's start, which is like a reload that nobody has asked for. A file that has not changed is skipped, and
     /// in one that has changed, whatever is the same is left as it is.
@@ -63,7 +65,8 @@ pub struct Change {
     pub name: Name,
     pub kind: Subject,
     pub change: ChangeKind,
-    /// The `definition` in the workload's status after this apply. A higher number means that a later one has replaced it.
+    /// The `definition` in the workload's status after this apply. A higher number means that a later one has replaced
+    /// it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub definition: Option<u32>,
     /// Why the old task must stop before the new one starts, if it must.

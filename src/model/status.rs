@@ -14,7 +14,8 @@ use crate::spec::{Cpu, Image, Limit, Memory, Name, Protocol, Resources};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub host: HostStatus,
-    /// The daemons, services, jobs and one-offs, in that order. Successive snapshots share the rows that have not changed.
+    /// The daemons, services, jobs and one-offs, in that order. Successive snapshots share the rows that have not
+    /// changed.
     pub tasks: Vec<Arc<TaskStatus>>,
 }
 

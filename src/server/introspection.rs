@@ -1,6 +1,7 @@
 //! The ECS agent's introspection routes.
 //!
-//! These routes describe every task on the host, so they are served on a TCP port only if the configuration asks for it.
+//! These routes describe every task on the host, so they are served on a TCP port only if the configuration asks for
+//! it.
 
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
@@ -14,8 +15,8 @@ use super::task_endpoint::MetadataSource;
 use super::task_endpoint::metadata::{containers, known_status};
 use crate::model::RunView;
 
-/// The version of the ECS agent that Longshore claims to be. Clients infer the agent's features from it, and this is the
-/// first version that had task metadata v4.
+/// The version of the ECS agent that Longshore claims to be. Clients infer the agent's features from it, and this is
+/// the first version that had task metadata v4.
 const ECS_AGENT_VERSION: &str = "1.39.0";
 /// The length of the shortest Docker id by which a task can be found.
 const SHORT_ID_LENGTH: usize = 12;

@@ -1,7 +1,7 @@
 //! Accepts connections and serves a router on them, within limits on their number and their time.
 //!
-//! Each connection has its own task, so one that stalls delays no other. A listener that is at its limit still accepts a
-//! new connection, and closes one of the client that has the most. So no single client can keep the others out.
+//! Each connection has its own task, so one that stalls delays no other. A listener that is at its limit still accepts
+//! a new connection, and closes one of the client that has the most. So no single client can keep the others out.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;

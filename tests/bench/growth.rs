@@ -108,8 +108,8 @@ enum Admission {
     OneAtATime,
 }
 
-/// Submits one-offs that go on running, with one `run --detach` after another. The cost runs until each has been started,
-/// or waits for memory.
+/// Submits one-offs that go on running, with one `run --detach` after another. The cost runs until each has been
+/// started, or waits for memory.
 fn submit(stage: &Stage, tasks: u32, admission: Admission) -> Costs {
     eprintln!("{tasks} one-offs on Docker");
     let mut longshore = Longshore::new(stage, Settings::Default);

@@ -28,8 +28,8 @@ pub struct Linux {
 }
 
 impl Linux {
-    /// Implements [`Host::is_special`]. A path that is missing counts as data, because Docker creates a directory there.
-    /// So does a path that does not respond.
+    /// Implements [`Host::is_special`]. A path that is missing counts as data, because Docker creates a directory
+    /// there. So does a path that does not respond.
     pub async fn is_special_file(path: &Path) -> bool {
         if ["/dev", "/proc", "/sys"].iter().any(|root| path.starts_with(root)) && !path.starts_with("/dev/shm") {
             return true;

@@ -1,8 +1,8 @@
 //! Finds the kernel's record of an OOM kill.
 //!
 //! Docker detects an OOM kill by watching the container's cgroup. It misses a kill that happens before the watch starts
-//! or just before the cgroup is removed, and then reports only exit code 137. The kernel's log names the victim's cgroup,
-//! outlives that cgroup, and has the same format for cgroup v1 and v2.
+//! or just before the cgroup is removed, and then reports only exit code 137. The kernel's log names the victim's
+//! cgroup, outlives that cgroup, and has the same format for cgroup v1 and v2.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -13,7 +13,8 @@ use rustix::fs::{Mode, OFlags};
 use crate::base::clock::Moment;
 use crate::model::RuntimeId;
 
-/// Whether the kernel has killed a process of this container since `since`. If the log cannot be read, the answer is no.
+/// Whether the kernel has killed a process of this container since `since`. If the log cannot be read, the answer is
+/// no.
 pub async fn is_logged(container: RuntimeId, since: Moment) -> bool {
     let search = move || {
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;

@@ -107,7 +107,8 @@ impl StateDir {
         })
     }
 
-    /// Installs the new store that `make` writes. `make` gets a temporary path, so a crash never leaves a partial store.
+    /// Installs the new store that `make` writes. `make` gets a temporary path, so a crash never leaves a partial
+    /// store.
     pub fn save_store(&self, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
         self.replace_atomically(STORE, make)
     }

@@ -1,5 +1,5 @@
-//! Decodes what Docker's `fluentd` log driver sends. That is the message mode of Fluentd's forward protocol: a stream of
-//! MessagePack arrays `[tag, time, record, options]`.
+//! Decodes what Docker's `fluentd` log driver sends. That is the message mode of Fluentd's forward protocol: a stream
+//! of MessagePack arrays `[tag, time, record, options]`.
 
 use std::io;
 

@@ -1,5 +1,5 @@
-//! A log collector for Docker's `fluentd` log driver. It appends each line to a file that is named after the line's tag.
-//! When it is told to stop, it first reads everything that has been sent.
+//! A log collector for Docker's `fluentd` log driver. It appends each line to a file that is named after the line's
+//! tag. When it is told to stop, it first reads everything that has been sent.
 
 mod files;
 mod forward;
@@ -110,8 +110,8 @@ async fn collect(
                 Some(Err(error)) => eprintln!("dropping a connection: {error}"),
                 None => return files.finish(),
             },
-            // After the shutdown, data that has arrived can still be read. Later writes fail, so Docker keeps those lines
-            // and retries.
+            // After the shutdown, data that has arrived can still be read. Later writes fail, so Docker keeps those
+            // lines and retries.
             () = closing.cancelled(), if is_open => {
                 is_open = false;
                 let _ = rustix::net::shutdown(messages.get_ref(), Shutdown::Read);
@@ -137,7 +137,8 @@ mod tests {
         bytes
     }
 
-    /// Returns the files that a sink writes if it is told to stop before it has accepted a sender that never disconnects.
+    /// Returns the files that a sink writes if it is told to stop before it has accepted a sender that never
+    /// disconnects.
     async fn collected(messages: &[Vec<u8>]) -> BTreeMap<String, String> {
         let dir = tempfile::tempdir().unwrap();
         let socket = dir.path().join("socket");

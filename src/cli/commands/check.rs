@@ -15,7 +15,8 @@ use crate::spec::{Driver, Limit, Name, Problem, Problems, Stack, ValidationConte
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Task definitions (TEMPLATE#LogicalId for one of several), stack files, folders with a longshore.yaml, .toml or .env files; - is standard input
+    /// Task definitions (TEMPLATE#LogicalId for one of several), stack files, folders with a longshore.yaml, .toml or
+    /// .env files; - is standard input
     #[arg(required = true)]
     files: Vec<PathBuf>,
     /// Print what each file means, with its defaults filled in

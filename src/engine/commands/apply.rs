@@ -196,8 +196,8 @@ fn name_conflict(state: &State, new: &WorkloadRecord) -> Option<String> {
     }
 }
 
-/// Records one workload. An apply is also how a user says "try again now", so it ends a stop, a back-off, a rollback and
-/// a restart policy's giving up. `was` is the workload's state before the apply.
+/// Records one workload. An apply is also how a user says "try again now", so it ends a stop, a back-off, a rollback
+/// and a restart policy's giving up. `was` is the workload's state before the apply.
 fn record(
     state: &mut State,
     now: Now,

@@ -65,8 +65,8 @@ pub fn restart_workload(state: &mut State, now: Now, name: &Name) -> Result<(), 
     }
 }
 
-/// Whether a first definition has started and has never failed. Though not yet stable, it is better to roll back to than
-/// nothing.
+/// Whether a first definition has started and has never failed. Though not yet stable, it is better to roll back to
+/// than nothing.
 pub fn seems_to_work(state: &State, workload: &WorkloadRecord) -> bool {
     if workload.is_rolling_out() || workload.kind() == Kind::Job {
         return false;

@@ -1,7 +1,7 @@
 //! Compares the shared Docker volumes of a request with those that exist.
 //!
-//! Docker mounts an existing volume whatever driver and options a container asks for, so without this check a task would
-//! silently get the old disk.
+//! Docker mounts an existing volume whatever driver and options a container asks for, so without this check a task
+//! would silently get the old disk.
 
 use std::collections::{BTreeMap, BTreeSet};
 

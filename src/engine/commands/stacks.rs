@@ -19,8 +19,8 @@ pub fn name_after_its_file(state: &State, stack: &mut Stack) {
     }
 }
 
-/// Whether the agent's start should skip this stack of the stacks directory. Applying an unchanged file again would undo
-/// whatever has been deployed, stopped or removed since.
+/// Whether the agent's start should skip this stack of the stacks directory. Applying an unchanged file again would
+/// undo whatever has been deployed, stopped or removed since.
 pub fn is_up_to_date(state: &mut State, stack: &Stack) -> bool {
     let members: Vec<_> = state.workloads().values().filter(|workload| workload.stack == stack.name).collect();
     if members.iter().any(|workload| workload.status.is_incomplete) {

@@ -28,7 +28,8 @@ pub fn stop(state: &mut State, now: Now, request: &Stop) -> Result<Selection, Re
     Ok(selection)
 }
 
-/// Works out what the workload must outlive. It is an error to stop a daemon that something outside the selection needs.
+/// Works out what the workload must outlive. It is an error to stop a daemon that something outside the selection
+/// needs.
 fn stop_request(
     state: &State,
     workload: &WorkloadRecord,
@@ -66,8 +67,8 @@ pub fn stop_run(state: &mut State, now: Now, id: &RunId, reason: String) -> Resu
 
 /// Removes the workloads that an apply has dropped. Each outlives those of its dependents that are going too.
 ///
-/// The applied stacks have just said that they can do without what they dropped. A dependent from anywhere else has not,
-/// so that is an error.
+/// The applied stacks have just said that they can do without what they dropped. A dependent from anywhere else has
+/// not, so that is an error.
 pub fn prune(state: &mut State, applied: &[Stack], dropped: &[Arc<WorkloadRecord>]) -> Result<(), RequestError> {
     let stacks: BTreeSet<&Name> =
         applied.iter().map(|stack| &stack.name).chain(dropped.iter().map(|old| &old.stack)).collect();

@@ -4,8 +4,8 @@
 //! first. That one rule is why nothing is ever doubled.
 //!
 //! A task that does not fit lets later tasks pass, so it blocks nobody. If only tasks that passed it keep it out, it
-//! claims the resources that it needs, so that it does not starve. Those tasks may never end, so the claim is lifted for
-//! whoever is waiting after 10 s, 20 s, 40 s and so on.
+//! claims the resources that it needs, so that it does not starve. Those tasks may never end, so the claim is lifted
+//! for whoever is waiting after 10 s, 20 s, 40 s and so on.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,5 +1,5 @@
-//! Stops the tasks of a draining host, and kills those that pass the deadline. `policy/drain.rs` says what a drain waits
-//! for. The replica controller stops each daemon when nothing depends on it any more.
+//! Stops the tasks of a draining host, and kills those that pass the deadline. `policy/drain.rs` says what a drain
+//! waits for. The replica controller stops each daemon when nothing depends on it any more.
 
 use std::time::Duration;
 
@@ -55,8 +55,8 @@ pub fn wake_at_deadlines(state: &mut State, now: Now) {
     }
 }
 
-/// Decides whether the host's Docker network is to be removed now, which it is when the host is drained or has no run on
-/// record. If this returns true, nothing is admitted until the caller sets the network to [`Network::Gone`].
+/// Decides whether the host's Docker network is to be removed now, which it is when the host is drained or has no run
+/// on record. If this returns true, nothing is admitted until the caller sets the network to [`Network::Gone`].
 pub fn begin_network_removal(state: &mut State) -> bool {
     let is_unused = state.runs().all().all(|run| state.is_draining() && run.has_ended());
     if !is_unused || state.network() != Network::MayExist {

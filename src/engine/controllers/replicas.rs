@@ -59,8 +59,8 @@ fn stop_all(slot: &Slot, reason: &StopReason, actions: &mut Vec<Action>) {
     }
 }
 
-/// Stops the slot's runs that are unhealthy, or outdated and not yet admitted. Returns whether the slot then still has a
-/// run that is live or pending.
+/// Stops the slot's runs that are unhealthy, or outdated and not yet admitted. Returns whether the slot then still has
+/// a run that is live or pending.
 fn keep_filled(
     workload: &WorkloadRecord,
     slot: &Slot,

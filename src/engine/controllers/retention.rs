@@ -1,6 +1,7 @@
 //! Garbage collection: limits what is kept of ended runs, and forgets the workloads that have been removed.
 //!
-//! A run is first told to remove its containers and volumes. Its record is forgotten once its task actor reports that done.
+//! A run is first told to remove its containers and volumes. Its record is forgotten once its task actor reports that
+//! done.
 
 use std::cmp::Reverse;
 use std::time::Duration;

@@ -1,7 +1,7 @@
 //! Decides when a rollout has succeeded, and when it gives up and rolls back.
 //!
-//! A new definition is stable once all its runs have settled, or, for a job, once its run has succeeded. The rollout gives
-//! up if one of these comes first:
+//! A new definition is stable once all its runs have settled, or, for a job, once its run has succeeded. The rollout
+//! gives up if one of these comes first:
 //!
 //! - the runs of one slot fail twice in a row, or the restart policy gives up on them;
 //! - a run is stopped as unhealthy, or for its `startTimeout`, without ever having been ready;
@@ -132,8 +132,8 @@ fn verdict_of_time(state: &mut State, now: Now, workload: &WorkloadRecord, count
     state.due_or_wake_at(now, all_settled_at).then_some(Verdict::Stable)
 }
 
-/// The slot's new run and what it waits for, if the wait counts towards `rollout.timeout`. A wait does not count if it is
-/// no fault of the definition, or if it has a deadline of its own.
+/// The slot's new run and what it waits for, if the wait counts towards `rollout.timeout`. A wait does not count if it
+/// is no fault of the definition, or if it has a deadline of its own.
 fn delayed_run<'a>(workload: &WorkloadRecord, slot: &'a Slot) -> Option<(&'a TrackedRun, Waiting)> {
     use WaitCode::{Capability, Dependency, Health, Interface, Listening, Port, Probe, Room};
     let new = slot.newest(|run| workload.is_up_to_date(run))?;

@@ -1,8 +1,8 @@
 //! Replaces outdated runs, a step at a time. `rollback.rs` decides when a rollout has succeeded and when it gives up.
 //!
-//! A new run pulls its images and waits for what it needs while the old one serves. A daemon's old run then exits before
-//! the new one starts, unless the two may overlap. A job that is running is left to finish. A service's new task starts
-//! beside the old one if its limits and the host allow that, and the old one stops when the new one has settled:
+//! A new run pulls its images and waits for what it needs while the old one serves. A daemon's old run then exits
+//! before the new one starts, unless the two may overlap. A job that is running is left to finish. A service's new task
+//! starts beside the old one if its limits and the host allow that, and the old one stops when the new one has settled:
 //!
 //! ```text
 //!  created ─► prepared ─┬─ may surge ─► starts ─► ready ─► settled ─► the old one is stopped
@@ -81,8 +81,8 @@ fn hold_upgrade(state: &mut State, daemon: &WorkloadRecord) -> bool {
     }
 }
 
-/// Creates a service's next new tasks. One goes first. After that, as many are unsettled at a time as have settled, so the
-/// steps are 1, 1, 2, 4 and so on.
+/// Creates a service's next new tasks. One goes first. After that, as many are unsettled at a time as have settled, so
+/// the steps are 1, 1, 2, 4 and so on.
 fn advance_service(state: &mut State, now: Now, service: &WorkloadRecord) {
     // A new task that has failed is judged once it has exited, and no other may follow it before that.
     if state.runs().of_workload(&service.name).any(|run| is_stopping_for_failure(run) && service.is_current(run)) {

@@ -7,8 +7,8 @@ use crate::engine::policy::{dependencies, drivers, restart, volumes};
 use crate::engine::state::{RunRecord, State, TrackedRun, WorkloadRecord, readiness};
 use crate::model::{AllocatedResources, Assignment, DesiredState, Kind, RunId, StopCode, StopReason};
 
-/// The workloads as they are now, for a controller that changes the state as it goes through them. Daemons come first, so
-/// that their runs are older than those of every task that is created in the same pass.
+/// The workloads as they are now, for a controller that changes the state as it goes through them. Daemons come first,
+/// so that their runs are older than those of every task that is created in the same pass.
 pub fn daemons_first(state: &State) -> Vec<Arc<WorkloadRecord>> {
     let mut workloads: Vec<_> = state.workloads().values().cloned().collect();
     workloads.sort_by_key(|workload| workload.kind());

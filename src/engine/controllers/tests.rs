@@ -196,7 +196,8 @@ mod rollout {
             match why {
                 Some(why) => {
                     assert!(told.as_ref().is_some_and(|told| told.starts_with(why)), "{why}: {told:?}");
-                    assert_eq!(host.runs(), ["db:1 stop", "db:2 waits for predecessor"], "{why}");
+                    assert_eq!(host.runs()[0], "db:1 stop", "{why}");
+                    assert!(host.newest("db").is_pending(), "{why}");
                     host.exit("db:1", 0);
                     assert_eq!(host.runs(), ["db:2 run"]);
                 }

@@ -1,7 +1,7 @@
 //! Gives each CSI volume its assignment, and lets a run start once its volumes are published.
 //!
-//! A run is admitted first, which makes it a user of its volumes. It is told to run only once they are all published, and
-//! it stays their user until it has ended.
+//! A run is admitted first, which makes it a user of its volumes. It is told to run only once they are all published,
+//! and it stays their user until it has ended.
 
 use std::time::Duration;
 

@@ -147,7 +147,8 @@ pub fn graph(state: &State) -> Graph<'_> {
     state.workloads().iter().map(|(name, workload)| (name, workload.spec().needs().iter().collect())).collect()
 }
 
-/// All that the run names, however indirectly. This follows the workloads as they were last applied, which form no cycle.
+/// All that the run names, however indirectly. This follows the workloads as they were last applied, which form no
+/// cycle.
 pub fn all_needs_of<'a>(state: &'a State, graph: &Graph<'a>, run: &'a TrackedRun) -> BTreeSet<&'a Name> {
     match state.workload_of(run) {
         Some(workload) => reachable(graph, workload.spec().needs()),

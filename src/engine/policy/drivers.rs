@@ -23,8 +23,8 @@ fn runs_of<'a>(state: &'a State, daemon: &'a Name) -> impl DoubleEndedIterator<I
     state.runs().indexed(&Index::Daemons).filter(move |run| run.name() == daemon)
 }
 
-/// The run that takes a plugin's calls: the newest that is ready. It is looked up each time, so the exit of an older run
-/// cannot take the driver away.
+/// The run that takes a plugin's calls: the newest that is ready. It is looked up each time, so the exit of an older
+/// run cannot take the driver away.
 pub fn instance(state: &State, plugin: &Name, side: Role) -> Option<Instance> {
     let run = runs_of(state, &daemon_for(state, plugin, side)?.name).rfind(|run| run.is_serving())?;
     let container = run.report.containers.get(run.assignment().driver_container()?)?.runtime_id.clone()?;

@@ -1,9 +1,9 @@
 //! The one-writer rule, which exists because two databases on one folder destroy it.
 //!
 //! A daemon, or a service of one task, that writes to a host path or to a shared Docker volume is taken to be that
-//! data's *sole writer*, unless it has `update: overlap`. A sole writer never runs beside another task of its own, beside
-//! a workload that it has replaced under a new name, or beside a one-off that runs the same program on the same data.
-//! Other tasks may share the data, as a backup must.
+//! data's *sole writer*, unless it has `update: overlap`. A sole writer never runs beside another task of its own,
+//! beside a workload that it has replaced under a new name, or beside a one-off that runs the same program on the same
+//! data. Other tasks may share the data, as a backup must.
 
 use crate::engine::state::{State, TrackedRun, Wait, WorkloadRecord};
 use crate::model::Kind;

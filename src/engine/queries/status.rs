@@ -27,8 +27,8 @@ pub fn host_status(state: &State, now: Now) -> HostStatus {
     }
 }
 
-/// The rows of `ps` for one slot. The last row is its live run, or else the one to come. A service's other tasks have rows
-/// of their own, but a daemon is always one row.
+/// The rows of `ps` for one slot. The last row is its live run, or else the one to come. A service's other tasks have
+/// rows of their own, but a daemon is always one row.
 pub fn slot_rows(state: &State, slot: &Slot) -> Vec<TaskStatus> {
     let live = slot.newest(TrackedRun::is_serving).or(slot.newest(TrackedRun::is_live));
     let next = slot.newest(TrackedRun::is_pending);

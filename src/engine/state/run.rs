@@ -76,8 +76,8 @@ impl TrackedRun {
         self.is_pending() && *self.desired() == DesiredState::Prepare && self.report.stage == Stage::Prepared
     }
 
-    /// Whether the run holds its resources and depends on its daemons. One that is stopping, or whose status is unknown,
-    /// still does.
+    /// Whether the run holds its resources and depends on its daemons. One that is stopping, or whose status is
+    /// unknown, still does.
     pub fn is_live(&self) -> bool {
         self.record.admitted && !self.has_ended()
     }

@@ -1,8 +1,8 @@
 //! The table of runs, with its indexes and its list of changes.
 //!
 //! Each pass reconciles the whole host, but most runs are simply running. The indexes let a controller visit only the
-//! runs that concern it. The list of changes lets the store, the task actors, the status and the events follow at a cost
-//! that depends on what has changed. All writes go through [`RunTable::replace`], so neither can fall out of step.
+//! runs that concern it. The list of changes lets the store, the task actors, the status and the events follow at a
+//! cost that depends on what has changed. All writes go through [`RunTable::replace`], so neither can fall out of step.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

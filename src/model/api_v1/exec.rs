@@ -1,6 +1,7 @@
 //! The protocol that a connection speaks after `POST /exec` has upgraded it.
 //!
-//! Both sides send frames. A frame is its length in four big-endian bytes, then one byte for its kind, then its content.
+//! Both sides send frames. A frame is its length in four big-endian bytes, then one byte for its kind, then its
+//! content.
 
 use std::io;
 

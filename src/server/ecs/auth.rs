@@ -1,7 +1,7 @@
 //! Verifies a request's Signature Version 4, by computing the signature again and comparing the two.
 //!
-//! The hashes and the encoding rules come from reqsign, which also signs the agent's own calls to AWS. Its signer cannot
-//! be used here, because that always signs at the current time, and adds a header that ECS clients do not send.
+//! The hashes and the encoding rules come from reqsign, which also signs the agent's own calls to AWS. Its signer
+//! cannot be used here, because that always signs at the current time, and adds a header that ECS clients do not send.
 
 use std::time::{Duration, SystemTime};
 

@@ -30,7 +30,8 @@ pub fn check_count(limit: usize, field: &str, items: &[String]) -> Result<()> {
     if (1..=limit).contains(&items.len()) { Ok(()) } else { invalid(format!("{field}: give between 1 and {limit}")) }
 }
 
-/// Serves `DescribeTasks` or `DescribeServices`. `resource_type` is `task` or `service`, and `find` describes one of them.
+/// Serves `DescribeTasks` or `DescribeServices`. `resource_type` is `task` or `service`, and `find` describes one of
+/// them.
 pub async fn describe<'a, F: Future<Output = Result<Option<Value>>>>(
     cluster: &Cluster,
     resource_type: &str,

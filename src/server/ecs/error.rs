@@ -1,6 +1,7 @@
 //! The errors of the ECS API.
 //!
-//! AWS's clients retry a request after a status of 500 or more, so only an error that may be temporary has such a status.
+//! AWS's clients retry a request after a status of 500 or more, so only an error that may be temporary has such a
+//! status.
 
 use axum::http::StatusCode;
 

@@ -1,4 +1,5 @@
-//! The ECS API, which translates ECS's operations into calls on the engine. `docs/ecs.md` says where it differs from ECS.
+//! The ECS API, which translates ECS's operations into calls on the engine. `docs/ecs.md` says where it differs from
+//! ECS.
 //!
 //! `server` authenticates a request and picks its operation. The operations are in `definitions`, `tasks`, `services`
 //! and `host`.

@@ -68,7 +68,8 @@ impl Ecs {
         })
     }
 
-    /// Gives the `PRIMARY` deployment of the present definition, and during a rollout the `ACTIVE` one that it replaces.
+    /// Gives the `PRIMARY` deployment of the present definition, and during a rollout the `ACTIVE` one that it
+    /// replaces.
     fn deployments(&self, workload: &WorkloadView, applied_at: Option<Timestamp>) -> Vec<Value> {
         let status = &workload.status;
         let deployment = |role: &str, revision: u32, task: &TaskDefinition, desired: u32, runs: &[&RunView]| {

@@ -25,8 +25,8 @@ pub struct FakeDocker {
     pub samples: AtomicU64,
 }
 
-/// A command copies its input to its output, prints `bye` on stderr and exits with 3. The command `absent` cannot start,
-/// and the command `lost` has no exit code.
+/// A command copies its input to its output, prints `bye` on stderr and exits with 3. The command `absent` cannot
+/// start, and the command `lost` has no exit code.
 #[async_trait]
 impl Exec for FakeDocker {
     async fn exec(&self, container: &RuntimeId, command: ExecCommand) -> Result<ExecSession> {

@@ -35,8 +35,8 @@ impl TraceBuffer {
         TraceBuffer { next_id: AtomicU64::default(), recent: watch::Sender::default(), metrics }
     }
 
-    /// Streams the entries in the buffer and, with `follow`, all later ones. Actors never wait for a reader, so a reader
-    /// that falls behind by more than the buffer's capacity misses entries.
+    /// Streams the entries in the buffer and, with `follow`, all later ones. Actors never wait for a reader, so a
+    /// reader that falls behind by more than the buffer's capacity misses entries.
     pub fn read(&self, follow: bool) -> impl Stream<Item = TraceEntry> + use<> {
         let mut recent = self.recent.subscribe();
         recent.mark_changed();

@@ -42,8 +42,8 @@ impl Slices {
         let name = self.name(run);
         let file = Path::new(UNIT_DIR).join(&name);
         let text = unit_file(run, limits);
-        // This is called for each of the run's containers. An unchanged file is not rewritten, because systemd may still
-        // be reading it for an earlier call.
+        // This is called for each of the run's containers. An unchanged file is not rewritten, because systemd may
+        // still be reading it for an earlier call.
         if fs::read_to_string(&file).ok().as_ref() != Some(&text) {
             fs::write(&file, text)?;
             fs::set_permissions(&file, Permissions::from_mode(0o644))?;

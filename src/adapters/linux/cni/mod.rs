@@ -1,7 +1,7 @@
 //! Attaches a run's network namespace to the CNI network and to host interfaces, and detaches it.
 //!
-//! Each step is recorded in the run's directory (see [`run_dir`]) before or as it happens, so an agent that restarts can
-//! reuse a complete attachment and undo a partial one.
+//! Each step is recorded in the run's directory (see [`run_dir`]) before or as it happens, so an agent that restarts
+//! can reuse a complete attachment and undo a partial one.
 
 mod error;
 mod hosts;

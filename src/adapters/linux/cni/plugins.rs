@@ -118,7 +118,8 @@ impl Plugins {
     }
 }
 
-/// Returns a plugin's result, or its error. A plugin that prints no CNI error is described by its exit status and stderr.
+/// Returns a plugin's result, or its error. A plugin that prints no CNI error is described by its exit status and
+/// stderr.
 fn parse_output(name: &str, output: &Output) -> Result<Value, CniError> {
     let json = serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default();
     if output.status.success() {

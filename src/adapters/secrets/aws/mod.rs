@@ -1,6 +1,7 @@
 //! A small client that reads from Secrets Manager, SSM and S3. reqsign finds the credentials and signs the requests.
 //!
-//! The AWS SDK is not used, because its crates for these three calls would add far more than a quarter to a clean build.
+//! The AWS SDK is not used, because its crates for these three calls would add far more than a quarter to a clean
+//! build.
 
 mod batch;
 mod error;

@@ -67,7 +67,8 @@ impl Agent {
         text(&response["taskDefinition"]["taskDefinitionArn"])
     }
 
-    /// Calls a `List` operation until it gives no `nextToken`. Gives each page, with each ARN cut down to its last part.
+    /// Calls a `List` operation until it gives no `nextToken`. Gives each page, with each ARN cut down to its last
+    /// part.
     async fn pages(&self, operation: &str, field: &str, mut request: Value) -> Vec<Vec<String>> {
         let mut pages = Vec::new();
         loop {
