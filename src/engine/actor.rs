@@ -155,8 +155,8 @@ impl Engine {
             Message::ShutDown(budget, reply) => {
                 self.execute(reply, GoAhead, |state, now| drain::shut_down(state, now, budget)).await?
             }
-            Message::Resume(authority, reply) => {
-                self.execute(reply, Refuse, |state, _| Ok(drain::resume(state, authority))).await?
+            Message::Resume(up_to_cause, reply) => {
+                self.execute(reply, Refuse, |state, _| Ok(drain::resume(state, up_to_cause))).await?
             }
             Message::EnsureDriver(name, reply) => {
                 self.execute(reply, Refuse, |state, _| volume::ensure_driver(state, &name)).await?
@@ -233,7 +233,7 @@ impl Engine {
 
         let mut committed = Ok(());
         self.collect_changes();
-        // The store's reserve is for the work that is running already, so new work needs room beyond it.
+        // The store keeps spare disk space for the work that is running already. New work must not use that.
         if if_store_fails == IfStoreFails::Refuse && self.checkpoint.is_behind(&self.state) {
             committed = self.ports.store.check_free_space().await;
         }
@@ -413,7 +413,7 @@ impl Engine {
             tracing::error!("the watcher failed and is rebuilt: {why}");
             self.watcher = None;
         } else if let Some(task) = self.tasks.child_ended(child, now) {
-            tracing::error!("the worker of {task} failed and is rebuilt from its record: {why}");
+            tracing::error!("the actor of task {task} failed and is rebuilt from its record: {why}");
             self.state_mut().mark_status_unknown(&task);
         } else if let Some(volume) = self.volumes.child_ended(child, now) {
             tracing::error!("the actor of volume {volume} failed and is rebuilt from its record: {why}");
@@ -441,7 +441,7 @@ impl Engine {
         }
     }
 
-    /// Takes in Docker's list. On a settled host it is the engine's only timer, so the periodic checks hang on it.
+    /// Takes in Docker's list. On a settled host it is the engine's only timer, so the periodic checks run here.
     async fn observe_list(&mut self, containers: Vec<ListedContainer>) {
         if self.state_mut().check_for_orphans(&containers) {
             self.queue_reconcile();

@@ -184,9 +184,10 @@ impl EngineHandle {
         self.ask(|reply| Message::ShutDown(budget, reply)).await
     }
 
-    /// Ends the drain, unless its cause outranks `authority`. Returns whether it did.
-    pub async fn resume(&self, authority: DrainCause) -> Result<bool, RequestError> {
-        self.ask(|reply| Message::Resume(authority, reply)).await
+    /// Ends the drain if its cause is `up_to_cause` or a weaker one, in the order of [`DrainCause`]. Returns whether it
+    /// did.
+    pub async fn resume(&self, up_to_cause: DrainCause) -> Result<bool, RequestError> {
+        self.ask(|reply| Message::Resume(up_to_cause, reply)).await
     }
 
     /// Starts the CSI driver unless it is present, and returns its presence.

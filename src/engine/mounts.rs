@@ -11,7 +11,8 @@ use super::state::MountFacts;
 use crate::ports::Ports;
 use crate::spec::TaskDefinition;
 
-/// A request is accepted while Docker is away, and its volumes are then checked against the stored definitions alone.
+/// A request is accepted while Docker is unreachable, and its volumes are then checked against the stored definitions
+/// alone.
 const DOCKER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Finds out about the tasks' shared Docker volumes and their host paths.

@@ -127,7 +127,7 @@ impl Repair<'_> {
         record.is_outcome_ignored = !is_running;
         if let Some(workload) = &assignment.workload_ref {
             record.replica = workload.replica;
-            record.needs = workload.needs.clone();
+            record.needed_daemons = workload.needs.clone();
         }
         self.checkpoint.runs.insert(assignment.run.clone(), Arc::new(record));
 

@@ -1,4 +1,4 @@
-//! Reads the store, and builds the state with which an agent takes up where the last one left off.
+//! Reads the store, and builds the state with which an agent goes on after a crash, an upgrade or a reboot.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -116,7 +116,7 @@ pub fn of_kind<R: Record>(records: &Records) -> impl Iterator<Item = (&String, &
 }
 
 /// Builds the state from the store. A run that may have been started counts as live, with an unknown status, until its
-/// task actor has looked. So nothing is started in its place, and nothing is started on the strength of it.
+/// task actor has looked. So nothing is started in its place, and nothing that needs it is started either.
 pub fn restore(now: Now, host_info: HostInfo, loaded: LoadedState) -> State {
     let LoadedState { checkpoint, mut progress, volume_progress, .. } = loaded;
     let orphan_check = OrphanCheck::Pending { restored_runs: Arc::new(checkpoint.runs.keys().cloned().collect()) };
@@ -148,8 +148,8 @@ pub fn restore(now: Now, host_info: HostInfo, loaded: LoadedState) -> State {
     state
 }
 
-/// Each task actor ends a run that was started in an earlier boot. What is left for the engine is that every moment
-/// that it has stored is void, and that a run which had not started must wait for its daemons again.
+/// Each task actor ends a run that was started in an earlier boot. The engine resets the monotonic times that it has
+/// stored, which mean nothing after a reboot, and has a run that had not started wait for its daemons again.
 fn adjust_after_reboot(state: &mut State, now: Now) {
     state.enter_present_boot();
     for run in state.runs().all().cloned().collect::<Vec<_>>() {

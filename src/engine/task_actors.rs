@@ -28,7 +28,7 @@ pub struct TaskActors {
 /// What one task actor has been sent.
 #[derive(Default)]
 struct Sent {
-    /// A map would take room for eleven runs, and most tasks have one.
+    /// This is a `Vec` because a `BTreeMap` allocates eleven entries at once, and most tasks have one run.
     desired: Vec<(RunId, DesiredState)>,
     containers: Vec<ListedContainer>,
     /// How many times in a row `containers` has been sent since the actor's last report.

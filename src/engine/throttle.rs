@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::base::clock::Moment;
 
 const INTERVAL_PER_RUN: Duration = Duration::from_millis(1);
-/// So many passes may come without a delay, which is more than the life of one task takes.
+/// This many passes may come without a delay, which is more than the life of one task takes.
 const BURST: u32 = 12;
 
 /// A token bucket that holds [`BURST`] passes, and gains one in each interval.
@@ -19,7 +19,7 @@ pub struct ReconcileThrottle {
 }
 
 impl ReconcileThrottle {
-    /// Counts a pass over so many runs.
+    /// Counts one pass over this number of runs.
     pub fn count_pass(&mut self, now: Moment, runs: usize) {
         let interval = INTERVAL_PER_RUN * u32::try_from(runs).unwrap_or(u32::MAX);
         self.full_at = (self.full_at.max(now) + interval).min(now + interval * BURST);

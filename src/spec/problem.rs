@@ -81,7 +81,7 @@ impl Problems {
     }
 
     /// Succeeds if `found` is empty, and otherwise fails with it.
-    pub fn none(found: Vec<Problem>) -> Result<(), Problems> {
+    pub fn fail_if_any(found: Vec<Problem>) -> Result<(), Problems> {
         if found.is_empty() { Ok(()) } else { Err(Problems(found)) }
     }
 }

@@ -22,7 +22,7 @@ pub struct StackFlags {
     /// Stack files, or folders with a longshore.yaml
     #[arg(required_unless_present = "files")]
     paths: Vec<PathBuf>,
-    /// One more of them
+    /// Another stack file or folder
     #[arg(short, long = "file", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Use this image for every container of its repository, or for what is named
@@ -44,9 +44,9 @@ impl StackFlags {
                 Err(error) => problems.extend(error.0),
             }
         }
-        Problems::none(problems)?;
+        Problems::fail_if_any(problems)?;
         let mut stacks: Vec<_> = found.into_iter().map(notes::attach).collect();
-        Problems::none(self.images.iter().filter_map(|choice| choice.apply(&mut stacks).err()).collect())?;
+        Problems::fail_if_any(self.images.iter().filter_map(|choice| choice.apply(&mut stacks).err()).collect())?;
         Ok(Apply { stacks, prune: self.prune, ..Apply::default() })
     }
 }

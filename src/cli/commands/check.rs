@@ -59,7 +59,7 @@ pub fn run(args: &Args) -> Outcome {
             notes::print(honoured, notes, file)?;
         }
     }
-    Ok(Problems::none(problems)?)
+    Ok(Problems::fail_if_any(problems)?)
 }
 
 /// Warns if swappiness is set and has no effect. No other limit can be checked without asking Docker.

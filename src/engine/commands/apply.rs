@@ -8,7 +8,7 @@ use super::{changes, drain, feasibility, restart, stacks, stop, volume};
 use crate::base::clock::Now;
 use crate::engine::controllers;
 use crate::engine::policy::{volumes, workload_status, writers};
-use crate::engine::state::{MountFacts, State, WorkloadRecord, runs_alike};
+use crate::engine::state::{MountFacts, State, WorkloadRecord, can_keep_runs};
 use crate::model::{
     Apply, ApplyResult, ApplySource, Change, ChangeKind, DrainCause, Kind, RequestError, WorkloadState,
 };
@@ -53,7 +53,7 @@ fn apply_stacks(
     stacks: &[Stack],
     facts: &MountFacts,
 ) -> Result<Vec<Change>, RequestError> {
-    Problems::none(stacks.iter().filter_map(|stack| stacks::check_name(state, stack)).collect())?;
+    Problems::fail_if_any(stacks.iter().filter_map(|stack| stacks::check_name(state, stack)).collect())?;
     let wanted = wanted_workloads(state, request, stacks);
     let dropped = dropped_workloads(state, request, stacks, &wanted);
     validate(state, request, stacks, &wanted, &dropped, facts)?;
@@ -93,7 +93,7 @@ fn apply_stacks(
             problems.push(wanted.locate(problem));
         }
     }
-    Problems::none(problems)?;
+    Problems::fail_if_any(problems)?;
 
     let of_dropped = if request.prune { ChangeKind::Pruned } else { ChangeKind::Left };
     changes.extend(dropped.iter().map(|old| of_dropped.of(old.kind(), &old.name)));
@@ -176,7 +176,7 @@ fn validate(
             problems.push(problem.in_file(stack.file.as_deref()));
         }
     }
-    Problems::none(problems)
+    Problems::fail_if_any(problems)
 }
 
 /// Says why the workload cannot have its name, if a volume or another workload has it.
@@ -215,7 +215,7 @@ fn record(
         return ChangeKind::Unchanged;
     }
 
-    let keeps_runs = runs_alike(old.spec(), new.spec());
+    let keeps_runs = can_keep_runs(old.spec(), new.spec());
     let next = updated(state, &old, new, keeps_runs);
     let retry = if !keeps_runs {
         restart::Retry::Everything
@@ -246,7 +246,7 @@ fn updated(state: &State, old: &WorkloadRecord, new: &WorkloadRecord, keeps_runs
         next.begin_rollout(restart::seems_to_work(state, old));
         next.status.uses_port_address = true;
         // To apply the last stable definition again in mid-rollout is to go back to it, and its runs stay.
-        if let Some(last_stable) = next.status.last_stable.take_if(|last| runs_alike(&last.spec, new.spec())) {
+        if let Some(last_stable) = next.status.last_stable.take_if(|last| can_keep_runs(&last.spec, new.spec())) {
             next.return_to(&last_stable);
         }
     }
@@ -255,7 +255,7 @@ fn updated(state: &State, old: &WorkloadRecord, new: &WorkloadRecord, keeps_runs
 
     next.desired = new.desired.clone();
     next.desired.revision = old.desired.revision + u32::from(old.spec() != new.spec());
-    next.desired.definition = old.desired.definition + u32::from(!keeps_runs || old.is_rolled_back());
+    next.desired.definition_count = old.desired.definition_count + u32::from(!keeps_runs || old.is_rolled_back());
     next.desired.had_one_task = new.count() == 0 && (old.count() == 1 || old.desired.had_one_task);
     next
 }

@@ -11,7 +11,7 @@ use crate::spec::{Workload, differences};
 /// Fills in the details of a change that has led from `before` to `after`.
 pub fn explain(before: &State, after: &State, change: &mut Change, shows_values: bool) {
     let name = &change.name;
-    change.definition = after.workload(name).map(|new| new.desired.definition);
+    change.definition = after.workload(name).map(|new| new.desired.definition_count);
     if matches!(change.change, ChangeKind::Unchanged | ChangeKind::Left) {
         return;
     }

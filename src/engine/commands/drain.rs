@@ -49,9 +49,10 @@ pub fn shut_down(state: &mut State, now: Now, budget: Duration) -> Result<(), Re
     drain(state, now, &Drain { cause: DrainCause::Shutdown, deadline: Some(deadline), keep_daemons: false })
 }
 
-/// Ends the drain, unless its cause outranks `authority`. Returns whether it did.
-pub fn resume(state: &mut State, authority: DrainCause) -> bool {
-    if state.drain().is_none_or(|drain| drain.cause > authority) {
+/// Ends the drain if its cause is `up_to_cause` or a weaker one, in the order of [`DrainCause`]. Returns whether it
+/// did.
+pub fn resume(state: &mut State, up_to_cause: DrainCause) -> bool {
+    if state.drain().is_none_or(|drain| drain.cause > up_to_cause) {
         return false;
     }
     state.set_drain(None);

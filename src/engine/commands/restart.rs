@@ -51,7 +51,7 @@ fn invalid(message: String) -> RequestError {
 /// Begins a rollout of the definition in force, under a new generation.
 pub fn restart_workload(state: &mut State, now: Now, name: &Name) -> Result<(), RequestError> {
     let mut next = WorkloadRecord::clone(&state.workloads()[name]);
-    next.desired.definition += u32::from(next.is_rolled_back());
+    next.desired.definition_count += u32::from(next.is_rolled_back());
     next.begin_rollout(seems_to_work(state, &next));
     next.desired.stop = None;
     next.desired.revision += 1;

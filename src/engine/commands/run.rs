@@ -48,8 +48,14 @@ pub fn run(state: &mut State, now: Now, request: RunTask, facts: &MountFacts) ->
         port_address: Some(state.host_info().port_address),
         desired: DesiredState::Wait,
     };
-    let (needs, peers) = dependencies::split_needs(state, &needs);
-    let record = RunRecord { token, ecs_metadata, needs, peers, ..RunRecord::new(now, assignment, state.next_seq()) };
+    let (needed_daemons, needed_workloads) = dependencies::split_needs(state, &needs);
+    let record = RunRecord {
+        token,
+        ecs_metadata,
+        needed_daemons,
+        needed_workloads,
+        ..RunRecord::new(now, assignment, state.next_seq())
+    };
     state.add_run(now, record.into(), None);
     Ok(id.task)
 }
@@ -69,5 +75,5 @@ fn validate(state: &State, request: &RunTask, facts: &MountFacts) -> Result<(), 
     }
     problems.extend(task.check_bindings(&request.volumes, 1, Some(&volumes::available(state))));
     problems.extend(SharedVolumes::of(state, facts).check(task, None));
-    Problems::none(problems)
+    Problems::fail_if_any(problems)
 }

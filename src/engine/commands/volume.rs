@@ -133,7 +133,7 @@ pub fn act_on_volume(state: &mut State, name: &Name, action: VolumeAction) -> Re
         return Err(RequestError::Drained);
     }
     if let VolumeAction::Attach { new: Some(new), .. } = &action {
-        Problems::none(new.check())?;
+        Problems::fail_if_any(new.check())?;
         let spec = match state.volumes().get(name).map(|volume| &volume.record.spec) {
             Some(known) if known.driver == new.driver && known.id == new.id => CsiVolume::clone(known),
             _ => CsiVolume::clone(new),
@@ -176,7 +176,7 @@ fn record_action(volume: &mut TrackedVolume, action: VolumeAction) -> Result<(),
             if device.is_some() {
                 Arc::make_mut(&mut record.spec).device = device.clone();
             }
-            Problems::none(record.spec.check())?;
+            Problems::fail_if_any(record.spec.check())?;
             record.is_pinned = true;
             record.device_timeout = *deadline;
         }

@@ -3,9 +3,9 @@
 //! A run is admitted only while no other run in its slot is live, except one that it is allowed to replace by starting
 //! first. That one rule is why nothing is ever doubled.
 //!
-//! A task that does not fit lets later tasks pass, so it blocks nobody. If only tasks that passed it keep it out, it
-//! claims the resources that it needs, so that it does not starve. Those tasks may never end, so the claim is lifted
-//! for whoever is waiting after 10 s, 20 s, 40 s and so on.
+//! Smaller tasks may overtake a task that does not fit, so that it blocks nobody. If it would fit but for the tasks
+//! that overtook it, it claims the resources that it needs, so that it does not starve. Those tasks may never end, so
+//! after 10 s, 20 s, 40 s and so on, the tasks that are waiting by then may ignore the claim.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +25,7 @@ const DAEMON_HEAD_START: Duration = Duration::from_secs(2);
 const DRAIN_BACKOFF_MAX: Duration = Duration::from_secs(1);
 const FIRST_CLAIM_LIFT: Duration = Duration::from_secs(10);
 
-/// The resources that a task which has been passed keeps free for itself.
+/// The resources that a task keeps free for itself after younger tasks have overtaken it.
 struct Claim {
     task: Label,
     resources: Resources,
@@ -35,15 +35,19 @@ struct Claim {
 
 /// Sets the wait of every pending run, or admits it.
 pub fn admit(state: &mut State, now: Now) {
-    for run in state.runs().copy_of(&Index::Pending) {
+    let mut prepared = Vec::new();
+    for mut run in state.runs().copy_of(&Index::Pending) {
         if *run.desired() == DesiredState::Wait {
             end_backoff(state, now, &run);
+            run = Arc::new(state.runs().get(run.id()).expect("a pending run stays on record").clone());
         } else if !run.is_prepared() {
             show_wait(state, &run, None);
         }
+        if run.is_prepared() {
+            prepared.push(run);
+        }
     }
-    let prepared = state.runs().copy_of(&Index::Pending).into_iter().filter(|run| run.is_prepared());
-    let (daemons, tasks): (Vec<_>, Vec<_>) = prepared.partition(|run| run.is_daemon());
+    let (daemons, tasks): (Vec<_>, Vec<_>) = prepared.into_iter().partition(|run| run.is_daemon());
     if daemons.is_empty() && tasks.is_empty() {
         return;
     }
@@ -126,9 +130,9 @@ fn admit_tasks(state: &mut State, now: Now, prepared: Vec<Arc<TrackedRun>>, depe
             if wait.is_none() {
                 if let Some(shortage) = capacity::find_shortage(host_capacity, &reserved.total, &task.resources) {
                     wait = Some(wait_for_capacity(state, &task, shortage, &mut reserved));
-                    let was_passed =
+                    let was_overtaken =
                         || capacity::find_shortage(host_capacity, &reserved_by_older, &task.resources).is_none();
-                    if claim.is_none() && was_passed() {
+                    if claim.is_none() && was_overtaken() {
                         claim = Some(make_claim(state, now, &task));
                     }
                 } else if let Some(claim) = &claim {

@@ -19,7 +19,7 @@ pub use self::drain::begin_network_removal;
 use super::state::State;
 use crate::base::clock::Now;
 
-/// Runs the controllers until the state is what its facts call for at `now`.
+/// Runs passes of the controllers until no rollout reaches a new verdict. That is usually one pass.
 pub fn reconcile(state: &mut State, now: Now) {
     loop {
         // A definition that has failed is rolled back before the pass, which would otherwise start it once more.

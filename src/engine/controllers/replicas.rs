@@ -64,14 +64,14 @@ fn stop_all(slot: &Slot, reason: &StopReason, actions: &mut Vec<Action>) {
 fn keep_filled(
     workload: &WorkloadRecord,
     slot: &Slot,
-    (daemons, peers): &(Vec<Name>, Vec<Name>),
+    (daemons, needed_workloads): &(Vec<Name>, Vec<Name>),
     is_frozen: bool,
     actions: &mut Vec<Action>,
 ) -> bool {
     let mut is_filled = false;
     for run in slot.iter().filter(|run| !run.has_ended()) {
         let is_current = workload.is_current(run);
-        if is_current && (run.record.needs != *daemons || run.record.peers != *peers) {
+        if is_current && (run.record.needed_daemons != *daemons || run.record.needed_workloads != *needed_workloads) {
             actions.push(Action::UpdateNeeds(run.id().clone()));
         }
         let stop = match &run.report.health_error {

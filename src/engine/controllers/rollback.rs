@@ -47,14 +47,14 @@ impl Failure {
 
 /// Judges each unstable definition by its runs that have ended.
 pub fn check_failures(state: &mut State, now: Now) {
-    state.update_undisturbed_since(now);
+    state.update_rollout_clock(now);
     evaluate_rollouts(state, now, |state, workload| verdict_of_ended_runs(state, workload));
 }
 
 /// Judges each unstable definition by how long its runs have been ready, or have failed to be. Returns whether any
 /// became stable or was rolled back. Time does not count during a drain or while Docker is unreachable.
 pub fn check_progress_deadlines(state: &mut State, now: Now) -> bool {
-    let Some(undisturbed_since) = state.update_undisturbed_since(now) else { return false };
+    let Some(undisturbed_since) = state.update_rollout_clock(now) else { return false };
     evaluate_rollouts(state, now, |state, workload| verdict_of_time(state, now, workload, undisturbed_since))
 }
 
@@ -126,7 +126,7 @@ fn verdict_of_time(state: &mut State, now: Now, workload: &WorkloadRecord, count
 
     let mut all_settled_at = now.at;
     for slot in state.runs().wanted_slots(workload) {
-        let new = slot.newest(|run| workload.is_up_to_date(run))?;
+        let new = slot.newest(|run| workload.is_current_and_active(run))?;
         all_settled_at = all_settled_at.max(workload.settles_at(new)?);
     }
     state.due_or_wake_at(now, all_settled_at).then_some(Verdict::Stable)
@@ -136,7 +136,7 @@ fn verdict_of_time(state: &mut State, now: Now, workload: &WorkloadRecord, count
 /// is no fault of the definition, or if it has a deadline of its own.
 fn delayed_run<'a>(workload: &WorkloadRecord, slot: &'a Slot) -> Option<(&'a TrackedRun, Waiting)> {
     use WaitCode::{Capability, Dependency, Health, Interface, Listening, Port, Probe, Room};
-    let new = slot.newest(|run| workload.is_up_to_date(run))?;
+    let new = slot.newest(|run| workload.is_current_and_active(run))?;
     let is_being_vacated = slot.any(|run| run.is_live() && run.is_leaving());
     if is_being_vacated || new.is_serving() || new.report.status_unknown {
         return None;

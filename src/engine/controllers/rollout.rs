@@ -37,7 +37,7 @@ pub fn advance_rollouts(state: &mut State, now: Now) {
 
 /// Stops a daemon's old run only when the new one is ready to start, which keeps the gap short.
 fn replace_stop_first(state: &mut State, now: Now, daemon: &WorkloadRecord) {
-    let Some(new) = state.runs().slot(&daemon.name, 0).newest(|run| daemon.is_up_to_date(run)) else {
+    let Some(new) = state.runs().slot(&daemon.name, 0).newest(|run| daemon.is_current_and_active(run)) else {
         return create_run(state, now, daemon, 0);
     };
     if new.is_live() || (new.report.stage == Stage::Prepared && DependencyStatus::of(state).wait_of(new).is_none()) {
@@ -89,7 +89,7 @@ fn advance_service(state: &mut State, now: Now, service: &WorkloadRecord) {
         return;
     }
     let slots = state.runs().slots(service);
-    let new_tasks = slots.clone().filter_map(|(_, slot)| slot.newest(|run| service.is_up_to_date(run)));
+    let new_tasks = slots.clone().filter_map(|(_, slot)| slot.newest(|run| service.is_current_and_active(run)));
     let (settled, unsettled): (Vec<_>, Vec<_>) = new_tasks.partition(|new| has_settled(service, now, new));
     let mut step = settled.len().max(1).saturating_sub(unsettled.len());
 
@@ -97,7 +97,7 @@ fn advance_service(state: &mut State, now: Now, service: &WorkloadRecord) {
     for (replica, slot) in slots {
         let Some(old) = slot.newest(|run| service.needs_replacing(run)) else { continue };
         // An old task that is down is replaced outside the step, since nothing is lost by that.
-        if !slot.any(|run| service.is_up_to_date(run)) && (step > 0 || is_down(old)) {
+        if !slot.any(|run| service.is_current_and_active(run)) && (step > 0 || is_down(old)) {
             step = step.saturating_sub(1);
             replicas.push(replica);
         }
@@ -133,8 +133,8 @@ fn dispensable_tasks(state: &State, now: Now, service: &WorkloadRecord) -> Vec<R
     let mut healthy = state.runs().of_workload(&service.name).filter(is_healthy).count();
     let mut dispensable = Vec::new();
     for (_, slot) in state.runs().slots(service) {
-        let Some(new) = slot.newest(|run| service.is_up_to_date(run)) else { continue };
-        let needs_the_place = new.is_pending() && new.wait.as_ref().is_some_and(is_for_a_place);
+        let Some(new) = slot.newest(|run| service.is_current_and_active(run)) else { continue };
+        let needs_the_place = new.is_pending() && new.wait.as_ref().is_some_and(is_blocked_by_old_task);
         let mut is_being_vacated = slot.any(|run| run.is_live() && run.is_leaving());
         for old in slot.iter().rev().filter(|run| service.needs_replacing(run)) {
             let healthy_after = healthy - usize::from(old.is_serving());
@@ -188,7 +188,7 @@ fn is_down(run: &TrackedRun) -> bool {
 }
 
 /// Whether stopping an old task could end this wait.
-fn is_for_a_place(wait: &Wait) -> bool {
+fn is_blocked_by_old_task(wait: &Wait) -> bool {
     use WaitCode::{Interface, Port, Predecessor, Room, Volume};
     matches!(wait.code(), Predecessor | Room | Port | Interface | Volume)
 }

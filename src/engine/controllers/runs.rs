@@ -47,9 +47,15 @@ pub fn create_run(state: &mut State, now: Now, workload: &WorkloadRecord, replic
         desired: DesiredState::Wait,
     };
     let not_before = now.at + restart::delay(spec.restart(), history.failures, state.rng());
-    let (needs, peers) = dependencies::split_needs(state, spec.needs());
-    let record =
-        RunRecord { replica, needs, peers, not_before, history, ..RunRecord::new(now, assignment, state.next_seq()) };
+    let (needed_daemons, needed_workloads) = dependencies::split_needs(state, spec.needs());
+    let record = RunRecord {
+        replica,
+        needed_daemons,
+        needed_workloads,
+        not_before,
+        history,
+        ..RunRecord::new(now, assignment, state.next_seq())
+    };
     state.add_run(now, record.into(), None);
 }
 

@@ -35,7 +35,7 @@ impl DependencyStatus {
     pub fn wait_of(&self, run: &TrackedRun) -> Option<Wait> {
         let is_new = run.is_one_off() || self.by_name.get(run.name()).is_none_or(|own| !own.is_stable);
         let required = if needs_all_required(run) { &self.required[..] } else { &[] };
-        for name in run.record.needs.iter().chain(required).chain(&run.record.peers) {
+        for name in run.record.needed_daemons.iter().chain(required).chain(&run.record.needed_workloads) {
             let Some(dependency) = self.by_name.get(name) else {
                 return Some(Wait::Dependency { name: name.clone(), kind: None, blocked: Blocked::Removed });
             };
@@ -129,17 +129,17 @@ pub fn are_daemons_frozen(state: &State) -> bool {
 }
 
 fn needs_all_required(run: &TrackedRun) -> bool {
-    !run.is_daemon() && run.record.needs.is_empty()
+    !run.is_daemon() && run.record.needed_daemons.is_empty()
 }
 
 /// Whether the run depends on the daemon or service itself, rather than through another.
 pub fn depends_directly_on(run: &TrackedRun, other: &WorkloadRecord) -> bool {
     let Some(daemon) = other.spec().daemon() else {
-        return other.kind() == Kind::Service && run.record.peers.contains(&other.name);
+        return other.kind() == Kind::Service && run.record.needed_workloads.contains(&other.name);
     };
     let mut plugins = run.assignment().volumes.values().map(|binding| &binding.plugin);
     let is_its_driver = daemon.csi.as_ref().is_some_and(|csi| plugins.any(|plugin| *plugin == csi.plugin));
-    is_its_driver || run.record.needs.contains(&other.name) || (daemon.required && needs_all_required(run))
+    is_its_driver || run.record.needed_daemons.contains(&other.name) || (daemon.required && needs_all_required(run))
 }
 
 /// Each daemon, service and job, with the names that it needs.
@@ -152,7 +152,7 @@ pub fn graph(state: &State) -> Graph<'_> {
 pub fn all_needs_of<'a>(state: &'a State, graph: &Graph<'a>, run: &'a TrackedRun) -> BTreeSet<&'a Name> {
     match state.workload_of(run) {
         Some(workload) => reachable(graph, workload.spec().needs()),
-        None => reachable(graph, &run.record.peers),
+        None => reachable(graph, &run.record.needed_workloads),
     }
 }
 
@@ -163,5 +163,5 @@ pub fn split_needs(state: &State, names: &[Name]) -> (Vec<Name>, Vec<Name>) {
 
 /// The daemons that pending runs name.
 pub fn daemons_needed_by_pending_runs(state: &State) -> impl Iterator<Item = &Name> {
-    state.runs().indexed(&Index::Pending).flat_map(|run| &run.record.needs)
+    state.runs().indexed(&Index::Pending).flat_map(|run| &run.record.needed_daemons)
 }

@@ -91,7 +91,7 @@ fn grouped_labels(runs: Vec<&TrackedRun>) -> Vec<Label> {
     groups.into_iter().map(label).collect()
 }
 
-/// When a killed task, or a daemon that was told to stop, will have had all its time.
+/// When a killed task, or a daemon that was told to stop, counts as stuck: 10 s after the kill or the grace period.
 pub fn stuck_at(state: &State, run: &TrackedRun) -> Option<Moment> {
     if run.has_ended() {
         return None;
@@ -109,18 +109,18 @@ fn is_stuck(state: &State, now: Now, run: &TrackedRun) -> bool {
 }
 
 /// The drain's deadline with the time to confirm exits. A restarted agent gets that time anew.
-fn last_moment(state: &State) -> Option<Moment> {
+fn give_up_at(state: &State) -> Option<Moment> {
     Some(state.drain()?.deadline.max(state.restored_at()) + EXIT_CONFIRMATION_TIMEOUT)
 }
 
 /// When the volumes that are still on the host will be called stuck.
 pub fn volumes_stuck_at(state: &State) -> Option<Moment> {
-    if state.volumes().values().any(TrackedVolume::is_live) { last_moment(state) } else { None }
+    if state.volumes().values().any(TrackedVolume::is_live) { give_up_at(state) } else { None }
 }
 
 /// When a drain stops waiting for the host's network to be removed, so that a Docker that hangs does not hold it up.
 pub fn network_given_up_at(state: &State) -> Option<Moment> {
-    if state.network() == Network::Removing { last_moment(state) } else { None }
+    if state.network() == Network::Removing { give_up_at(state) } else { None }
 }
 
 /// How far the drain has come, if there is one.

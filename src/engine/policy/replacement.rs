@@ -149,8 +149,9 @@ fn allowance(state: &State, service: &WorkloadRecord) -> Allowance {
         let live: Vec<_> = slot.iter().filter(|run| run.is_live()).collect();
         let within_count = usize::from(replica < service.count());
         allowance.left = allowance.left.saturating_sub(live.len().saturating_sub(within_count));
-        let may_overlap =
-            |old: &&TrackedRun| !service.is_up_to_date(old) && why_cannot_overlap(state, service, old).is_none();
+        let may_overlap = |old: &&TrackedRun| {
+            !service.is_current_and_active(old) && why_cannot_overlap(state, service, old).is_none()
+        };
         if !live.is_empty() && live.iter().all(may_overlap) {
             allowance.replicas.insert(replica);
         }

@@ -41,7 +41,8 @@ fn after_failure(restart: Restart, failed: &TrackedRun) -> Option<RestartHistory
     Some(RestartHistory { restarts, failures, last_failure: failed.report.stop_reason.clone() })
 }
 
-/// The delay after so many failures in a row. It doubles with each, and always lies between `delay` and `maxDelay`.
+/// The delay after this number of failures in a row. Admission shortens it during a drain. It doubles with each, and
+/// always lies between `delay` and `maxDelay`.
 pub fn delay(restart: Restart, failures: u32, rng: &mut fastrand::Rng) -> Duration {
     let Some(retries) = failures.checked_sub(1) else { return Duration::ZERO };
     let plain = Backoff::doubling(restart.delay, restart.max_delay).delay(retries);

@@ -66,7 +66,7 @@ pub fn of(state: &State, workload: &WorkloadRecord) -> WorkloadStatus {
         ready: tally.ready,
         serving: tally.serving,
         settling: tally.is_settling,
-        definition: workload.desired.definition,
+        definition: workload.desired.definition_count,
         open_ports: !workload.status.uses_port_address && workload.spec().task().has_picked_ports(),
         failures: tally.worst_history.map_or(0, |history| history.failures),
         last_failure,

@@ -24,7 +24,7 @@ fn writes_of_run<'a>(state: &State, run: &'a TrackedRun) -> WritableMounts<'a> {
     WritableMounts::of(&run.assignment().task, &run.assignment().bindings(), state.special_paths())
 }
 
-/// The data for whose sake `old` must exit before a task of the workload's present definition starts.
+/// The shared data that forces `old` to exit before a task of the workload's present definition starts.
 pub fn guarded_data<'a>(state: &State, workload: &'a WorkloadRecord, old: &TrackedRun) -> Option<DataLocation<'a>> {
     if !is_sole_writer(workload) {
         return None;

@@ -29,7 +29,7 @@ pub use self::run::TrackedRun;
 pub use self::run_table::{ChangedRuns, Index, RunTable, Slot};
 pub use self::volume::TrackedVolume;
 pub use self::wait::{Blocked, Shortage, Unsupported, VolumeWait, Wait};
-pub use self::workload::{Rollback, WorkloadRecord, readiness, runs_alike};
+pub use self::workload::{Rollback, WorkloadRecord, can_keep_runs, readiness};
 use crate::base::clock::{Moment, Now};
 use crate::model::{BootId, Capacity, HostCapabilities, HostId, Kind, VolumeReport, VolumeState};
 use crate::ports::runtime::ListedContainer;
@@ -185,7 +185,7 @@ impl State {
     }
 
     /// Starts or stops the clock against which rollouts time out, and returns when it last started.
-    pub fn update_undisturbed_since(&mut self, now: Now) -> Option<Moment> {
+    pub fn update_rollout_clock(&mut self, now: Now) -> Option<Moment> {
         if self.is_draining() || self.conditions.docker_error.is_some() {
             self.undisturbed_since = None;
         } else {

@@ -175,10 +175,11 @@ pub struct RunRecord {
     pub seq: u64,
     pub replica: u32,
     /// The daemons that the run names. A task that names none needs every required daemon.
-    pub needs: Vec<Name>,
+    #[serde(rename = "needs")]
+    pub needed_daemons: Vec<Name>,
     /// The services and jobs that the run names.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub peers: Vec<Name>,
+    #[serde(default, rename = "peers", skip_serializing_if = "Vec::is_empty")]
+    pub needed_workloads: Vec<Name>,
     /// The client's idempotency token, for a one-off.
     pub token: Option<String>,
     #[serde(default, rename = "provenance", skip_serializing_if = "Option::is_none")]
@@ -209,8 +210,8 @@ impl RunRecord {
             assignment,
             seq,
             replica: 0,
-            needs: Vec::new(),
-            peers: Vec::new(),
+            needed_daemons: Vec::new(),
+            needed_workloads: Vec::new(),
             token: None,
             ecs_metadata: None,
             admitted: false,

@@ -164,8 +164,10 @@ impl RunTable {
         if let Some(old) = &old {
             self.remove_from_indexes(old);
         }
-        if let Some(new) = &new {
-            self.add_to_indexes(new);
+        match (&new, &old) {
+            (Some(new), _) => self.add_to_indexes(new),
+            (None, Some(old)) => self.remove_from_slot(old),
+            (None, None) => {}
         }
         if let Some(latest) = new.or_else(|| old.clone()) {
             self.changed.insert(id.clone(), latest);
@@ -175,14 +177,17 @@ impl RunTable {
         }
     }
 
+    /// Adds a run to its indexes, and to its slot in place of its earlier version. A run never changes its slot.
     fn add_to_indexes(&mut self, run: &Arc<TrackedRun>) {
         for index in indexes_of(run) {
             self.indexes.entry(index).or_default().insert(run.id().clone(), run.clone());
         }
         if !run.is_one_off() {
             let Slot(runs) = self.slots.entry(run.name().clone()).or_default().entry(run.record.replica).or_default();
-            let place = runs.partition_point(|other| (other.record.seq, other.id()) < (run.record.seq, run.id()));
-            runs.insert(place, run.clone());
+            match runs.binary_search_by_key(&(run.record.seq, run.id()), |other| (other.record.seq, other.id())) {
+                Ok(place) => runs[place] = run.clone(),
+                Err(place) => runs.insert(place, run.clone()),
+            }
         }
     }
 
@@ -194,6 +199,9 @@ impl RunTable {
                 self.indexes.remove(&index);
             }
         }
+    }
+
+    fn remove_from_slot(&mut self, run: &TrackedRun) {
         if !run.is_one_off()
             && let Some(slots) = self.slots.get_mut(run.name())
             && let Some(Slot(runs)) = slots.get_mut(&run.record.replica)

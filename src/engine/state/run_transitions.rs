@@ -133,10 +133,10 @@ impl State {
         self.update_record(id, |record| record.discard = true);
     }
 
-    pub fn set_needs(&mut self, id: &RunId, daemons: Vec<Name>, peers: Vec<Name>) {
+    pub fn set_needs(&mut self, id: &RunId, daemons: Vec<Name>, needed_workloads: Vec<Name>) {
         self.update_record(id, |record| {
-            record.needs = daemons;
-            record.peers = peers;
+            record.needed_daemons = daemons;
+            record.needed_workloads = needed_workloads;
         });
     }
 

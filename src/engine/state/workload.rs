@@ -27,10 +27,11 @@ pub struct Desired {
     pub spec: Workload,
     pub stop: Option<StopRequest>,
     pub is_from_directory: bool,
-    /// Counts every change and restart, from 1. Events show it.
+    /// Counts every change and restart from 1, even a change of the count alone. Events show it.
     pub revision: u32,
-    /// Counts the requests that have replaced the task definition.
-    pub definition: u32,
+    /// Counts only the requests that have replaced the task definition. A client that waits for its apply compares
+    /// this, to learn whether a later apply has superseded it.
+    pub definition_count: u32,
     /// The daemons and services whose data this one has taken over under a new name. It never runs beside them.
     pub predecessors: Vec<Name>,
     /// The count is 0 and was 1 before, so the one-writer rule still applies when the count is raised.
@@ -49,7 +50,8 @@ pub struct Status {
     pub rollback: Option<Rollback>,
     /// The generation of the definition in force. `restart` raises it, which makes every run outdated.
     pub generation: u32,
-    /// The host ports that Docker picks are published on `ports.address`. Otherwise they are on every address.
+    /// The host ports that Docker picks are published on `ports.address`. It is false only for a definition that was
+    /// stored without that setting, whose ports stay on every address until it is replaced.
     pub uses_port_address: bool,
     /// The workload is a daemon that starts on demand, and something has needed it.
     pub is_demanded: bool,
@@ -79,7 +81,7 @@ impl WorkloadRecord {
             stop: None,
             is_from_directory: false,
             revision: 1,
-            definition: 1,
+            definition_count: 1,
             predecessors: Vec::new(),
             had_one_task: false,
             annotation: None,
@@ -218,7 +220,7 @@ impl WorkloadRecord {
     }
 
     /// Whether the run is of the definition in force, and is live or waits to be admitted.
-    pub fn is_up_to_date(&self, run: &TrackedRun) -> bool {
+    pub fn is_current_and_active(&self, run: &TrackedRun) -> bool {
         (run.is_pending() || run.is_staying()) && self.is_current(run)
     }
 
@@ -267,7 +269,7 @@ impl WorkloadRecord {
 }
 
 /// Whether a run of the one definition is also a run of the other, so that a change between them replaces nothing.
-pub fn runs_alike(one: &Workload, other: &Workload) -> bool {
+pub fn can_keep_runs(one: &Workload, other: &Workload) -> bool {
     one.task() == other.task()
         && one.driver() == other.driver()
         && one.volumes() == other.volumes()
@@ -304,7 +306,7 @@ impl From<StoredWorkload> for WorkloadRecord {
             is_from_directory: stored.is_from_directory,
             // A record may have been stored without a revision.
             revision: stored.revision.max(1),
-            definition: stored.definition,
+            definition_count: stored.definition,
             predecessors: stored.predecessors,
             had_one_task: stored.had_one_task,
             annotation: stored.annotation,
@@ -343,7 +345,7 @@ impl From<WorkloadRecord> for StoredWorkload {
             is_stable: status.is_stable,
             last_stable: status.last_stable,
             failed_rollout,
-            definition: desired.definition,
+            definition: desired.definition_count,
             uses_port_address: status.uses_port_address,
             predecessors: desired.predecessors,
             had_one_task: desired.had_one_task,

@@ -24,7 +24,7 @@ pub fn stacks_in(dir: &Path) -> Result<Vec<Read<Stack>>, Problems> {
             Err(found) => problems.extend(found.0),
         }
     }
-    Problems::none(problems)?;
+    Problems::fail_if_any(problems)?;
     Ok(stacks)
 }
 

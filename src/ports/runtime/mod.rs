@@ -275,7 +275,7 @@ pub struct RunningInfo {
     /// The verdict of the health checks, or `None` until there is one.
     pub health: Option<Health>,
     /// Whether the container has a health check, either from its definition or from its image.
-    pub is_checked: bool,
+    pub has_health_check: bool,
     /// When the latest health check ended.
     pub checked_at: Option<Timestamp>,
     /// What the latest health check printed, with secrets removed.

@@ -38,12 +38,12 @@
 //! An input passes through `observe`, which updates what is known, and then `decide`, which moves the phases on. `plan`
 //! derives the calls from the result, and `report` the status. Each of the other files holds one topic for these four.
 
+mod attach;
 mod calls;
-mod client;
 mod container_restart;
+mod csi_driver;
 mod decide;
 mod dependencies;
-mod driver;
 mod exit;
 mod observe;
 mod plan;
@@ -62,8 +62,8 @@ use std::time::Duration;
 
 use self::calls::CallTracker;
 pub use self::calls::{Answer, Call, Effect, Operation};
+use self::csi_driver::DriverProbe;
 use self::dependencies::Dependency;
-use self::driver::DriverProbe;
 pub use self::progress::Progress;
 use self::progress::{Phase, StopCause};
 use self::readiness::FallbackCheck;

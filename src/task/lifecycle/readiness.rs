@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use super::driver::DRIVER_START_TIMEOUT;
+use super::csi_driver::DRIVER_START_TIMEOUT;
 use super::progress::Phase;
 use super::{Answer, Lifecycle};
 use crate::base::clock::{Moment, Now};

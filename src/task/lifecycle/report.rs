@@ -209,7 +209,7 @@ impl Lifecycle {
             restarts: self.restart_count(index),
             health: self.health(index),
             ignores_image_check: definition.health_check.is_none()
-                && observed.running_info.as_ref().is_some_and(|info| info.is_checked),
+                && observed.running_info.as_ref().is_some_and(|info| info.has_health_check),
             state: self.container_state(index),
             exit_code,
             oom_killed,

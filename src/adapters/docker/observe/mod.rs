@@ -139,7 +139,7 @@ pub fn address(network: NetworkSettings) -> Option<IpAddr> {
 }
 
 fn running_info(state: ContainerState, mut network: NetworkSettings) -> RunningInfo {
-    let is_checked = state.health.is_some();
+    let has_health_check = state.health.is_some();
     let health = state.health.unwrap_or_default();
     let latest_check = health.log.and_then(|mut log| log.pop()).unwrap_or_default();
     RunningInfo {
@@ -150,7 +150,7 @@ fn running_info(state: ContainerState, mut network: NetworkSettings) -> RunningI
             Some(HealthStatusEnum::UNHEALTHY) => Some(Health::Unhealthy),
             _ => None,
         },
-        is_checked,
+        has_health_check,
         checked_at: time(&latest_check.end),
         health_output: latest_check.output.unwrap_or_default(),
         ports: published_ports(network.ports.take().unwrap_or_default()),

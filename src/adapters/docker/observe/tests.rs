@@ -50,7 +50,7 @@ fn a_running_container_shows_its_latest_health_check() {
     let log = json!([{"End": STARTED, "Output": "old"}, {"End": FINISHED, "Output": "new"}]);
     let checked = |health| RunningInfo {
         health,
-        is_checked: true,
+        has_health_check: true,
         checked_at: at(130),
         health_output: "new".into(),
         ..Default::default()

@@ -68,6 +68,8 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     let task = run_to_end(&args, dir).await.map_err(|failure| Failure { exit: Exit::OwnFailure, ..failure })?;
     let reason = task.stop_reason.as_ref();
     let message = format!("task {} stopped: {}", task.id, reason.map_or("", |reason| &reason.message));
+    // `run` exits with the task's own code. It adds a message unless the task simply exited, and it exits with 125 if
+    // the task has no code.
     match task.exit_code.and_then(|code| u8::try_from(code).ok()) {
         Some(0) => Ok(()),
         Some(code) if reason.is_some_and(|reason| reason.code == StopCode::Exited) => Err(Exit::Task(code).silently()),

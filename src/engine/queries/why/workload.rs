@@ -14,7 +14,7 @@ pub(super) fn link<'a>(explainer: &Explainer<'a>, workload: &'a WorkloadRecord) 
     let most_telling = runs
         .clone()
         .filter(|run| !run.has_ended() && (!run.is_serving() || run.is_waiting() || run.kind() == Kind::Job))
-        .max_by_key(|run| (run.record.history.failures, workload.is_up_to_date(run)));
+        .max_by_key(|run| (run.record.history.failures, workload.is_current_and_active(run)));
 
     if let Some(rollback) = &workload.status.rollback
         && most_telling.is_none_or(|run| run.record.history.failures == 0)
