@@ -64,15 +64,13 @@ impl ReasonText {
     }
 }
 
-/// Makes a message that is all Longshore's own words.
+/// Makes a message that is all Longshore's own words. A quote that has passed through `format!` by mistake fails the
+/// tests, and in a release build it is still kept out of the log.
 impl From<String> for ReasonText {
     fn from(text: String) -> ReasonText {
-        debug_assert_eq!(
-            ReasonText::parse(text.clone()).own_length,
-            text.len(),
-            "a quote has passed through `format!`"
-        );
-        ReasonText { own_length: text.len(), text }
+        let message = ReasonText::parse(text);
+        debug_assert_eq!(message.own_length, message.len(), "a quote has passed through `format!`");
+        message
     }
 }
 

@@ -59,7 +59,7 @@ impl Lifecycle {
                 DependencyStatus::Met => {}
                 DependencyStatus::Blocked { .. } => all_met = false,
                 DependencyStatus::Failed(code, why) => {
-                    self.fail_container(now, index, code, format!("cannot start, because {why}"));
+                    self.fail_container(now, index, code, why.prefixed("cannot start, because "));
                     return true;
                 }
             }

@@ -69,7 +69,7 @@ use self::progress::{Phase, StopCause};
 use self::readiness::FallbackCheck;
 use self::sandbox::SandboxState;
 use crate::base::clock::{Moment, Now, Timestamp};
-use crate::model::{AllocatedResources, Assignment, BootId, DesiredState, StopCode, StopReason, Transfer};
+use crate::model::{AllocatedResources, Assignment, BootId, DesiredState, ReasonText, StopCode, StopReason, Transfer};
 use crate::ports::runtime::{Event, ListedContainer, RunningInfo};
 use crate::ports::secrets::ResolvedSecrets;
 use crate::spec::{ContainerDefinition, Name};
@@ -259,11 +259,15 @@ impl Lifecycle {
     }
 
     /// Records that the container will never run, and ends the run if the container is essential.
-    fn fail_container(&mut self, now: Now, index: usize, code: StopCode, why: String) {
+    fn fail_container(&mut self, now: Now, index: usize, code: StopCode, why: impl Into<ReasonText>) {
+        let why = why.into();
         if self.definition(index).essential {
-            self.end_run(now.wall, code.because(format!("container {} {why}", self.definition(index).name)));
+            self.end_run(
+                now.wall,
+                code.because(why.prefixed(format_args!("container {} ", self.definition(index).name))),
+            );
         }
         let may_exist = *self.phase(index) != Phase::Waiting;
-        self.progress.phases[index] = Phase::Unstarted { may_exist, why: Some(why) };
+        self.progress.phases[index] = Phase::Unstarted { may_exist, why: Some(why.to_string()) };
     }
 }

@@ -267,3 +267,15 @@ fn an_interface_that_does_not_appear_ends_the_run() {
     assert_eq!(run.stop_message(), "interface 02:42:0a:00:00:05 did not appear within 5s");
     assert!(run.docker.is_empty());
 }
+
+#[test]
+fn what_an_unhealthy_dependency_printed_stays_a_quote_in_the_stop_reason() {
+    let init = container("init", json!({"essential": false, "healthCheck": health_check()}));
+    let mut run = Run::new(assignment(&[app_after("init", "HEALTHY"), init], json!({})));
+    run.settle();
+    let health_output = "a secret".to_owned();
+    run.update("init", RunningInfo { health: Some(Health::Unhealthy), health_output, ..RunningInfo::default() });
+    let message = run.report().stop_reason.unwrap().message;
+    assert!(message.contains("a secret"), "{message}");
+    assert_eq!(message.without_quote(), "container app cannot start, because init is unhealthy");
+}
