@@ -16,6 +16,7 @@ mod input;
 mod model;
 mod ports;
 mod server;
+#[cfg(feature = "sim")]
 pub mod sim;
 mod spec;
 mod task;
