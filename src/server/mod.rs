@@ -12,5 +12,6 @@ pub mod introspection;
 pub mod listener;
 pub mod task_endpoint;
 #[cfg(test)]
+#[cfg(feature = "sim")]
 mod tests;
 pub mod v1;

@@ -37,6 +37,7 @@ impl Renderer {
     }
 
     /// Renders a complete trace.
+    #[cfg(any(test, feature = "sim"))]
     pub fn all<'a>(mut self, entries: impl IntoIterator<Item = &'a TraceEntry>) -> String {
         let mut output = self.begin().to_owned();
         for entry in entries {
