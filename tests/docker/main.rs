@@ -33,6 +33,7 @@ mod firelens;
 mod gpus;
 mod init_system;
 mod inquiries;
+mod kept_logs;
 mod kit;
 mod log_reading;
 mod logging;
@@ -46,9 +47,11 @@ mod preflight;
 mod pulls;
 mod real_programs;
 mod registries;
+mod releases;
 mod reruns;
 mod restore;
 mod rollouts;
+mod schedules;
 mod secrets;
 mod services;
 mod stacks_dir;
@@ -92,6 +95,9 @@ fn main() -> ExitCode {
         stacks_dir::TESTS,
         firelens::TESTS,
         reruns::TESTS,
+        releases::TESTS,
+        schedules::TESTS,
+        kept_logs::TESTS,
         secrets::TESTS,
         standalone::TESTS,
         drain::TESTS,

@@ -1,0 +1,3 @@
+//! The output of containers that have been removed, and `notify.command`.
+
+tests![];

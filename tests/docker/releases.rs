@@ -1,0 +1,3 @@
+//! Releases: what a rollback brings back, and copies of a stack.
+
+tests![];

@@ -1,0 +1,3 @@
+//! Jobs that run on a schedule.
+
+tests![];
