@@ -4,4 +4,5 @@ pub mod backoff;
 pub mod clock;
 #[cfg(test)]
 pub mod golden;
+pub mod keyed_hash;
 pub mod text;

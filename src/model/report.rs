@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{ContainerStatus, Health, ReasonText, RunId, StopReason, Waiting};
 use crate::base::clock::Timestamp;
+use crate::base::keyed_hash::KeyedHashes;
+use crate::spec::SecretRef;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RunReport {
@@ -33,6 +35,8 @@ pub struct RunReport {
     pub ending: Option<Ending>,
     /// The run has ended, and its cgroup or its network attachment could not be released.
     pub has_unreleased_sandbox: bool,
+    /// The hashes of the secrets that the containers have, or that have been read for them. No API shows these.
+    pub secrets: KeyedHashes<SecretRef>,
     pub containers: Vec<ContainerStatus>,
 }
 

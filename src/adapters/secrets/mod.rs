@@ -1,6 +1,7 @@
 //! Reads secrets from a folder, a command or AWS. [`Sources`] chooses among the three.
 
 mod aws;
+mod key_file;
 mod local;
 mod sources;
 

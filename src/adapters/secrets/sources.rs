@@ -2,7 +2,9 @@
 //! the secrets command, or from AWS if no command is set.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
@@ -10,8 +12,10 @@ use tokio::sync::Semaphore;
 use tokio::time::error::Elapsed;
 
 use super::aws::{AwsClient, AwsError, Batch};
+use super::key_file::KeyFile;
 use super::local::LocalError;
 use super::{READ_TIMEOUT, local};
+use crate::base::keyed_hash::HashKey;
 use crate::ports::secrets::{Secret, SecretError, Secrets};
 use crate::spec::{AwsService, Locator, SecretRef, SecretsConfig};
 
@@ -55,6 +59,7 @@ pub struct Sources {
     command: Vec<String>,
     aws: AwsClient,
     permits: Semaphore,
+    key_file: Arc<KeyFile>,
 }
 
 impl Sources {
@@ -64,6 +69,7 @@ impl Sources {
             command: config.command.clone(),
             aws: AwsClient::new(config.uses_instance_role),
             permits: Semaphore::new(CONCURRENT_READS_MAX),
+            key_file: Arc::new(KeyFile::new(state_dir)),
         }
     }
 
@@ -173,6 +179,15 @@ impl Secrets for Sources {
 
     async fn read_file(&self, path: &str) -> Result<Vec<u8>, SecretError> {
         local::read_file(Path::new(path)).await.map_err(|error| SecretError::new(&path, error))
+    }
+
+    async fn hash_key(&self) -> Option<HashKey> {
+        let file = self.key_file.clone();
+        let key = tokio::task::spawn_blocking(move || file.read_or_create()).await.map_err(io::Error::from).flatten();
+        key.inspect_err(|error| {
+            tracing::warn!("a changed secret may go unnoticed, as the file hash-key cannot be used: {error}")
+        })
+        .ok()
     }
 }
 

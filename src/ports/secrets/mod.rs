@@ -1,8 +1,10 @@
 //! The port that reads secrets, and the conversion of a secret to text.
 //!
-//! A value is kept only in memory, from when a run is prepared until its containers are created. No type here prints a
-//! value, and no error quotes one.
+//! A value is kept only in memory, from when a run is prepared until its containers are created. What remains is a
+//! keyed hash, by which a change can be seen. No type here prints a value, and no error quotes one.
 
+mod changed;
+mod hashes;
 mod redact;
 mod resolved;
 
@@ -12,8 +14,11 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 use serde_json::{Map, Value};
 
+pub use self::changed::ChangedSecrets;
+pub use self::hashes::SecretHashes;
 pub use self::redact::Redactor;
 pub use self::resolved::{Login, ResolvedSecrets};
+use crate::base::keyed_hash::HashKey;
 use crate::input::decode;
 use crate::spec::{AwsService, SecretRef};
 
@@ -59,6 +64,9 @@ pub trait Secrets: Send + Sync {
     async fn read_file(&self, path: &str) -> Result<Vec<u8>, SecretError> {
         Err(SecretError::new(&path, "this source of secrets reads no files"))
     }
+
+    /// The host's key for the hashes of secrets. Without one, no hash is recorded and no change is seen.
+    async fn hash_key(&self) -> Option<HashKey>;
 }
 
 /// Secrets that were read together, by their references.

@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use super::{FetchedSecrets, Redactor, SecretError, Secrets};
+use super::hashes::Form;
+use super::{FetchedSecrets, Redactor, SecretError, SecretHashes, Secrets};
 use crate::input::{decode, env_file};
 use crate::spec::{ContainerDefinition, EnvironmentFile, RouterFile, SecretRef, TaskDefinition};
 
@@ -22,6 +23,8 @@ pub struct ResolvedSecrets {
     pub login: Option<Login>,
     /// The configuration file that a FireLens log router includes.
     pub router_file: Option<Vec<u8>>,
+    /// The hashes of the values that the container gets. It does not get the login, which is only for the pull.
+    pub hashes: SecretHashes,
 }
 
 /// A login for an image registry.
@@ -62,12 +65,13 @@ impl ResolvedSecrets {
             log_options.extend(logs.secret_options.iter().map(|(key, reference)| (key.clone(), reference)));
         }
 
-        let mut references: Vec<_> = variables.iter().chain(&log_options).map(|(_, reference)| *reference).collect();
-        references.extend(declared.files.values().chain(router_file));
-        references.extend(declared.environment_files.iter().filter_map(EnvironmentFile::reference));
-        let fetched = FetchedSecrets::all(secrets, references).await?;
+        let mut uses = Vec::new();
+        uses.extend(variables.iter().chain(&log_options).map(|(_, reference)| (*reference, Form::Text)));
+        uses.extend(declared.files.values().chain(router_file).map(|reference| (reference, Form::File)));
+        uses.extend(declared.environment_files.iter().filter_map(|file| Some((file.reference()?, Form::Variables))));
+        let fetched = FetchedSecrets::all(secrets, uses.iter().map(|(reference, _)| *reference).collect()).await?;
 
-        let mut resolved = ResolvedSecrets::default();
+        let mut resolved = ResolvedSecrets { hashes: hash_each(secrets, &fetched, &uses).await, ..Default::default() };
         for (name, reference) in variables {
             resolved.variables.insert(name, fetched.text(reference)?);
         }
@@ -99,6 +103,20 @@ impl ResolvedSecrets {
         }
         redactor
     }
+}
+
+async fn hash_each(secrets: &dyn Secrets, fetched: &FetchedSecrets<'_>, uses: &[(&SecretRef, Form)]) -> SecretHashes {
+    let mut hashes = SecretHashes::default();
+    if !uses.is_empty()
+        && let Some(key) = secrets.hash_key().await
+    {
+        for &(reference, form) in uses {
+            if let Some(hash) = fetched.hash(&key, reference, form) {
+                hashes.insert(reference.clone(), hash);
+            }
+        }
+    }
+    hashes
 }
 
 async fn read_environment_file(

@@ -20,6 +20,7 @@ use super::{World, kernel};
 use crate::actor::{MessageId, TraceEntry, Tracer};
 use crate::adapters::redb::Database;
 use crate::base::clock::{Clock, Now, Timestamp};
+use crate::base::keyed_hash::HashKey;
 use crate::model::{Assignment, BootId, Capacity, HostCapabilities, RunId, RuntimeId};
 use crate::ports::csi::{CALL_TIMEOUT, Call, Code, Csi, CsiError, Layout, PROBE_TIMEOUT, Reply};
 use crate::ports::host::{Host, MountState};
@@ -389,6 +390,10 @@ impl Host for FaultPorts {
 impl Secrets for FaultPorts {
     async fn fetch(&self, _: &SecretRef) -> Result<Secret, SecretError> {
         Ok(Secret::Exact(FETCHED_SECRET.into()))
+    }
+
+    async fn hash_key(&self) -> Option<HashKey> {
+        Some(HashKey([7; 32]))
     }
 }
 

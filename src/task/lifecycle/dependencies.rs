@@ -66,6 +66,7 @@ impl Lifecycle {
         }
         if all_met {
             self.progress.phases[index] = Phase::Creating;
+            self.record_secret_hashes(index);
         }
         all_met
     }

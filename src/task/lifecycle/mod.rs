@@ -51,6 +51,7 @@ mod progress;
 mod readiness;
 mod report;
 mod sandbox;
+mod secrets;
 mod stop;
 #[cfg(test)]
 mod tests;

@@ -100,7 +100,7 @@ impl Lifecycle {
             return;
         }
         match answer {
-            Answer::Secrets(Ok(secrets)) => self.observed[index].secrets = Some(secrets),
+            Answer::Secrets(Ok(secrets)) => self.on_secrets_read(index, secrets),
             Answer::Secrets(Err(error)) => {
                 // Before the run has started, a missing secret ends it even if the container is not essential. After
                 // that, this is a new agent reading the secrets again, and the usual rule applies.
@@ -131,7 +131,10 @@ impl Lifecycle {
             return;
         }
         match answer {
-            Answer::Created(id) => self.record_created(now, index, id),
+            Answer::Created(id) => {
+                self.record_secret_hashes(index);
+                self.record_created(now, index, id);
+            }
             // An earlier create has made this same container, and an inspection adopts it.
             Answer::Failed(RuntimeError::NameTaken) => self.observed[index].needs_inspection = true,
             Answer::Failed(RuntimeError::NoSuchImage) => self.observed[index].has_image = false,

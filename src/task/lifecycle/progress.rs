@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::clock::{Moment, Now, Timestamp};
 use crate::model::{Assignment, BootId, ContainerNote, Ending, RunId, RuntimeId, StopCode, StopReason};
 use crate::ports::runtime::RecoveredContainer;
+use crate::ports::secrets::SecretHashes;
 use crate::ports::store::Record;
 
 /// How far a run has come. With the run's assignment, this is all that a new agent needs to resume it.
@@ -36,6 +37,9 @@ pub struct Progress {
     /// The containers that a `restartPolicy` has started again, by index.
     #[serde(rename = "reruns", default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) restarts: BTreeMap<usize, Restarts>,
+    /// The hashes of the secrets that each container has if it exists, by index.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) secret_hashes: BTreeMap<usize, SecretHashes>,
 }
 
 impl Record for Progress {
@@ -55,6 +59,7 @@ impl Progress {
             max_runtime_deadline: None,
             network: None,
             restarts: BTreeMap::new(),
+            secret_hashes: BTreeMap::new(),
         }
     }
 

@@ -41,6 +41,7 @@ impl Lifecycle {
             stopped_at: self.progress.ending.map(|ending| ending.at).or(self.progress.drained_at),
             ending: self.progress.ending,
             has_unreleased_sandbox: self.has_unreleased_sandbox(),
+            secrets: self.secret_hashes(),
             // The pause container is not reported.
             containers: (0..self.assignment.task.containers.len()).map(|index| self.container_status(index)).collect(),
         }

@@ -1,6 +1,10 @@
 //! Outages of Docker, restarts of the agent, and reboots.
 
+use std::sync::Arc;
+
 use super::*;
+use crate::base::keyed_hash::HashKey;
+use crate::ports::secrets::{ResolvedSecrets, SecretHashes};
 
 #[test]
 fn nothing_is_called_or_concluded_while_docker_is_unreachable() {
@@ -110,4 +114,39 @@ fn a_reboot_does_not_end_a_run_that_had_no_container_yet() {
     run.restart_agent("boot-1");
     run.settle();
     assert!(run.report().ready);
+}
+
+fn hashes(values: &[(&str, &str)]) -> SecretHashes {
+    let mut hashes = SecretHashes::default();
+    for (name, value) in values {
+        hashes.insert(name.parse().unwrap(), HashKey([1; 32]).hash(name, value.as_bytes()));
+    }
+    hashes
+}
+
+#[test]
+fn a_secret_that_changes_during_a_lost_create_has_a_hash_only_if_its_value_is_certain() {
+    let read = |db| {
+        let hashes = hashes(&[("api", "same"), ("db", db)]);
+        Answer::Secrets(Ok(Arc::new(ResolvedSecrets { hashes, ..Default::default() })))
+    };
+    let cases: [(bool, &[_]); 2] = [(true, &[("api", "same")]), (false, &[("api", "same"), ("db", "new")])];
+    for (has_first_create_arrived, expected) in cases {
+        let app = container("app", json!({"secrets": {"variables": {"API": "api", "DB": "db"}}}));
+        let mut run = Run::new(assignment(&[app], json!({})));
+        run.answer("ResolveSecrets app", read("old"));
+        run.answer("Create app", unavailable());
+        run.settle();
+        if has_first_create_arrived {
+            run.docker.insert("app".to_owned(), created());
+        }
+
+        run.restart_agent(BOOT);
+        run.answers.clear();
+        run.answer("ResolveSecrets app", read("new"));
+        run.settle();
+        assert!(run.report().ready);
+        run.restart_agent(BOOT);
+        assert_eq!(run.report().secrets, hashes(expected));
+    }
 }
