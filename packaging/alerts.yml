@@ -41,6 +41,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.name }} does not run what was last applied. Run: longshore why {{ $labels.name }}"
+      - alert: LongshoreJobFailed
+        expr: longshore_job_last_run_failed == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The last run of job {{ $labels.name }} has failed. Run: longshore why {{ $labels.name }}"
       - alert: LongshoreDrainStuck
         expr: longshore_drain_stuck == 1
         for: 1m

@@ -1,7 +1,7 @@
 //! The two kinds of time, and the trait that reads them.
 //!
-//! Every deadline is a [`Moment`], so a step of the wall clock moves none of them. A [`Timestamp`] is only for
-//! people to read.
+//! Every deadline is a [`Moment`], so a step of the wall clock moves none of them. A [`Timestamp`] is for people to
+//! read, and decides nothing but when a scheduled job is due.
 
 use std::fmt;
 use std::ops::Add;
@@ -38,6 +38,13 @@ impl Timestamp {
     /// The time since `earlier`, or zero if that is later.
     pub fn since(self, earlier: Timestamp) -> Duration {
         self.0.duration_since(earlier.0).unwrap_or_default()
+    }
+}
+
+/// Shows the time in UTC, to the second.
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_rfc3339_seconds(self.0).fmt(f)
     }
 }
 

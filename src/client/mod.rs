@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::Method;
+use serde::Serialize;
 use tokio_util::codec::Framed;
 
 pub use self::error::ClientError;
@@ -21,9 +22,10 @@ use crate::actor::TraceEntry;
 use crate::base::clock::Timestamp;
 use crate::model::api_v1::{
     ApplyRequest, ApplyResult, AttachedRequest, DescribeResponse, DrainPlan, DrainRequest, DriverResponse,
-    EXEC_PROTOCOL, Event, EventQuery, ExecRequest, ExplanationResponse, FrameCodec, HostStatus, LogLine, LogQuery,
-    RestartRequest, ResumeResponse, RunRequest, RunResponse, Selection, ShutdownRequest, Snapshot, StopRequest,
-    TargetQuery, TaskStatus, TaskUsage, TasksQuery, TraceQuery, VolumeAction, VolumeStatus, WatchQuery, WhyQuery,
+    EXEC_PROTOCOL, Event, EventQuery, ExecRequest, ExplanationResponse, FrameCodec, HostStatus, JobResponse, LogLine,
+    LogQuery, RestartRequest, ResumeResponse, RunJobRequest, RunRequest, RunResponse, Selection, ShutdownRequest,
+    Snapshot, StopRequest, TargetQuery, TaskStatus, TaskUsage, TasksQuery, TraceQuery, VolumeAction, VolumeStatus,
+    WatchQuery, WhyQuery,
 };
 use crate::model::{Presence, TaskId};
 use crate::spec::Name;
@@ -55,11 +57,23 @@ impl Client {
         self.transport.post("apply", request).await
     }
 
-    /// Starts a task. If the response is lost, a request with a token is sent again, as it cannot start a second task.
     pub async fn run(&self, request: &RunRequest) -> Result<RunResponse> {
-        let send = || self.transport.post("tasks", request);
+        self.start_task("tasks", request, request.token.is_some()).await
+    }
+
+    pub async fn job(&self, target: String) -> Result<JobResponse> {
+        self.transport.get("job", TargetQuery { target }).await
+    }
+
+    pub async fn run_job(&self, request: &RunJobRequest) -> Result<RunResponse> {
+        self.start_task("job", request, request.token.is_some()).await
+    }
+
+    /// Starts a task. If the response is lost, a request with a token is sent again, as it cannot start a second task.
+    async fn start_task(&self, route: &str, request: &impl Serialize, has_token: bool) -> Result<RunResponse> {
+        let send = || self.transport.post(route, request);
         match send().await {
-            Err(ClientError::Lost(_)) if request.token.is_some() => retry_through_restart(send).await,
+            Err(ClientError::Lost(_)) if has_token => retry_through_restart(send).await,
             result => result,
         }
     }

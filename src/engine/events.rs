@@ -6,12 +6,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::event_log::{EventLog, Topic};
+use super::policy::schedule;
 use super::state::{State, TrackedRun, WorkloadRecord};
 use crate::base::clock::{Now, Roughly};
 use crate::base::text::listed;
 use crate::model::{
-    self, ContainerNote, ContainerStatus, DesiredState, DrainState, Event, EventKind, HostStatus, Kind, RunId, Stage,
-    Subject, VolumeState, VolumeStatus, WaitCode, WorkloadState, WorkloadStatus,
+    self, ContainerNote, ContainerStatus, DesiredState, DrainState, Event, EventKind, HostStatus, JobOutcome, Kind,
+    RunId, Stage, Subject, VolumeState, VolumeStatus, WaitCode, WorkloadState, WorkloadStatus,
 };
 use crate::ports::runtime::KILLED;
 use crate::spec::Name;
@@ -176,7 +177,19 @@ fn workload_events(mut emitter: Emitter<'_>, workload: &WorkloadRecord, status: 
     }
     let has_failed = status.state == WorkloadState::Failed && !workload.is_rolled_back();
     if emitter.has_changed("failed", has_failed) && has_failed {
-        emitter.emit(EventKind::Failed, "it has failed, and is not restarted");
+        match schedule::error(workload) {
+            Some(error) => emitter.emit(EventKind::Failed, format!("it cannot be scheduled: {error}")),
+            None => emitter.emit(EventKind::Failed, "it has failed, and is not restarted"),
+        }
+    }
+    if let Some(record) = &workload.status.schedule {
+        for (kind, latest) in [(EventKind::Missed, &record.missed), (EventKind::Skipped, &record.skipped)] {
+            if let Some(omission) = latest
+                && emitter.has_changed(&kind.to_string(), omission.number)
+            {
+                emitter.emit(kind, &omission.message);
+            }
+        }
     }
 }
 
@@ -210,7 +223,10 @@ fn run_events(mut emitter: Emitter<'_>, now: Now, run: &TrackedRun) {
         if *run.desired() == DesiredState::Run {
             emitter.metrics.started(run.kind(), now.at.since(record.since));
         }
-        emitter.emit(EventKind::Started, "started");
+        match run.assignment().due() {
+            Some(due) => emitter.emit(EventKind::Started, format!("started, due at {due}")),
+            None => emitter.emit(EventKind::Started, "started"),
+        }
     }
     if report.ready && matches!(run.kind(), Kind::Daemon | Kind::Service) && emitter.is_first("ready") {
         emitter.emit(EventKind::Ready, "ready");
@@ -233,6 +249,12 @@ fn run_events(mut emitter: Emitter<'_>, now: Now, run: &TrackedRun) {
     }
     if run.has_exited() && emitter.is_first("stopped") {
         emitter.template.exit_code = report.exit_code;
+        // A scheduled job as a whole never fails, so each of its runs says so for itself.
+        if run.assignment().is_scheduled()
+            && let Some(result) = schedule::result_of(run).filter(|result| result.outcome == JobOutcome::Failed)
+        {
+            emitter.emit(EventKind::Failed, format!("the run has failed: {}", result.message));
+        }
         let message = report.stop_reason.as_ref().map(|reason| reason.message.to_string());
         emitter.emit(EventKind::Stopped, message.unwrap_or_default());
     }

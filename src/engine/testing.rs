@@ -49,7 +49,7 @@ pub fn daemon(family: &str, tag: &str) -> Workload {
 }
 
 pub fn job(family: &str, tag: &str) -> Workload {
-    Workload::Job(Job { task: task(family, tag), needs: Vec::new(), volumes: Default::default() })
+    Workload::Job(Job::new(task(family, tag)))
 }
 
 pub fn needing(mut workload: Workload, need: &str) -> Workload {
@@ -137,15 +137,20 @@ impl Host {
         self.try_apply(stack(workloads)).unwrap()
     }
 
-    pub fn try_run(&mut self, task: Arc<TaskDefinition>, token: Option<&str>) -> Result<TaskId, RequestError> {
-        let request = RunTask {
+    pub fn request_to_run(task: Arc<TaskDefinition>) -> RunTask {
+        RunTask {
             task,
             needs: Vec::new(),
             volumes: Default::default(),
-            token: token.map(str::to_owned),
+            token: None,
             attach: Vec::new(),
             ecs_metadata: None,
-        };
+            job: None,
+        }
+    }
+
+    pub fn try_run(&mut self, task: Arc<TaskDefinition>, token: Option<&str>) -> Result<TaskId, RequestError> {
+        let request = RunTask { token: token.map(str::to_owned), ..Host::request_to_run(task) };
         self.execute(|state, now| commands::run::run(state, now, request, &MountFacts::default()))
     }
 

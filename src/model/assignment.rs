@@ -9,7 +9,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{AllocatedResources, Binding, RunId, StopReason};
-use crate::spec::{Bindings, Driver, Name, Ready, Restart, TaskDefinition, Update};
+use crate::base::clock::Timestamp;
+use crate::spec::{Bindings, Driver, Name, Overlap, Ready, Restart, Schedule, TaskDefinition, Update};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
@@ -52,6 +53,21 @@ impl Assignment {
         self.allocated.cni || !self.task.interfaces.is_empty()
     }
 
+    /// Whether the run is of a job that has a schedule.
+    pub fn is_scheduled(&self) -> bool {
+        self.overlap().is_some()
+    }
+
+    /// The `overlap` of the run's job, if that has a schedule.
+    pub fn overlap(&self) -> Option<Overlap> {
+        Some(self.workload_ref.as_ref()?.schedule.as_ref()?.overlap)
+    }
+
+    /// The due time that the run is for.
+    pub fn due(&self) -> Option<Timestamp> {
+        self.workload_ref.as_ref()?.due
+    }
+
     pub fn bindings(&self) -> Bindings {
         self.volumes.iter().map(|(own, binding)| (own.clone(), binding.volume.clone())).collect()
     }
@@ -78,6 +94,11 @@ pub struct WorkloadRef {
     pub update: Update,
     #[serde(default)]
     pub generation: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Arc<Schedule>>,
+    /// The due time that the run of a scheduled job is for. A run by `run --job` has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub due: Option<Timestamp>,
 }
 
 #[derive(

@@ -70,6 +70,9 @@ pub enum EventKind {
     Changed,
     Failed,
     Removed,
+    // Of a scheduled job.
+    Skipped,
+    Missed,
     // Of the host.
     Draining,
     Drained,

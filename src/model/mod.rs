@@ -16,6 +16,7 @@ mod reason;
 mod reason_text;
 mod report;
 mod request;
+mod schedule;
 mod status;
 mod views;
 mod volume;
@@ -33,6 +34,7 @@ pub use self::request::{
     Apply, ApplyResult, ApplySource, Attached, Change, ChangeKind, Drain, DrainPlan, DrainStep, EcsTaskMetadata,
     LogSelector, LogSource, LogSources, RequestError, ResourceKind, Restart, RunTask, Runs, Selection, Stop, Subject,
 };
+pub use self::schedule::{JobOutcome, JobResult, ScheduleStatus};
 pub use self::status::{
     Capacity, ContainerNote, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding,
     Rollback, Snapshot, State, TaskStatus, WorkloadState, WorkloadStatus,

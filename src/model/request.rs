@@ -157,6 +157,8 @@ pub struct RunTask {
     /// Each start of these containers waits for [`Attached`].
     pub attach: Vec<Name>,
     pub ecs_metadata: Option<Arc<EcsTaskMetadata>>,
+    /// Runs this job. The engine then takes the task, its needs and its volumes from its own record of the job.
+    pub job: Option<Name>,
 }
 
 /// A client has attached to a container that awaits it.

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::{CapabilityStatus, GpuId, HostId, Kind, RuntimeId, StopReason, TaskId, VolumeStatus, Waiting};
+use super::{
+    CapabilityStatus, GpuId, HostId, Kind, RuntimeId, ScheduleStatus, StopReason, TaskId, VolumeStatus, Waiting,
+};
 use crate::base::clock::Timestamp;
 use crate::spec::{Cpu, Image, Limit, Memory, Name, Protocol, Resources};
 
@@ -98,6 +100,9 @@ pub struct WorkloadStatus {
     pub rolling_out: bool,
     /// What was last applied has failed, and the definition before it is in force again.
     pub rollback: Option<Rollback>,
+    /// The workload is a job that runs on this schedule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<ScheduleStatus>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,9 +115,9 @@ pub struct Rollback {
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum WorkloadState {
-    /// The workload runs exactly as it was applied.
+    /// The workload runs exactly as it was applied. A scheduled job has a run under way.
     Ready,
-    /// The workload starts on demand, and nothing has needed it yet.
+    /// The workload starts on demand, and nothing has needed it yet. A scheduled job waits for its next due time.
     Idle,
     /// The workload is starting, scaling or rolling out.
     Converging,

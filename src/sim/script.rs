@@ -24,6 +24,8 @@ pub enum Step {
     Await(Goal),
     /// Begins a fault. The script goes on while the fault lasts.
     Inject(Fault),
+    /// Moves the wall clock by this many seconds. The journal has no entry for it.
+    MoveClock(i32),
 }
 
 #[derive(Clone, Debug)]

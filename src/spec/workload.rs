@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{Bindings, DeploymentLimits, Driver, Name, Role, Rollout, TaskDefinition};
+use super::{Bindings, DeploymentLimits, Driver, Name, Role, Rollout, Schedule, TaskDefinition};
 
 /// A task of which the host runs one, and which starts before the tasks that depend on it and stops after them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,7 +98,7 @@ impl Service {
     }
 }
 
-/// A task that runs until it succeeds, once for each version of its definition.
+/// A task that runs until it succeeds, once for each version of its definition, or else at the times of its schedule.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Job {
@@ -107,6 +107,15 @@ pub struct Job {
     pub needs: Vec<Name>,
     #[serde(default)]
     pub volumes: Bindings,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Arc<Schedule>>,
+}
+
+impl Job {
+    /// Returns a job with the default settings.
+    pub fn new(task: Arc<TaskDefinition>) -> Job {
+        Job { task, needs: Vec::new(), volumes: Bindings::new(), schedule: None }
+    }
 }
 
 /// A daemon, a service or a job.
@@ -179,6 +188,11 @@ impl Workload {
 
     pub fn daemon(&self) -> Option<&Daemon> {
         if let Workload::Daemon(daemon) = self { Some(daemon) } else { None }
+    }
+
+    /// Returns the schedule if this is a job that has one.
+    pub fn schedule(&self) -> Option<&Arc<Schedule>> {
+        if let Workload::Job(job) = self { job.schedule.as_ref() } else { None }
     }
 
     /// Returns the CSI settings if this is a daemon that is a CSI driver.

@@ -21,7 +21,8 @@ fn metrics_count_what_happened_and_promtool_accepts_them() {
     let port = http::free_port();
     let host = Host::new().configured(&format!("[metrics]\nlisten = \"127.0.0.1:{port}\""));
     let stubborn = runs(sh("main", IGNORES_SIGTERM).with(json!({"stopTimeout": 1, "memory": 32})));
-    host.apply(&json!({"daemons": {"logs": idle()}, "services": {"web": stubborn}}));
+    let backup = idle().with(json!({"schedule": "cron(0 0 1 1 ? 2100)"}));
+    host.apply(&json!({"daemons": {"logs": idle()}, "services": {"web": stubborn}, "jobs": {"backup": backup}}));
     docker(&["kill", &runtime_id(&host.row("logs"))]);
     let id = host.row_when("logs", |row| row["restarts"] == 1 && row["ready"] == true)["id"].take();
     host.run_hog(&[]);

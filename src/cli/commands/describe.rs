@@ -74,7 +74,10 @@ fn time_and_age(at: Timestamp) -> String {
     format!("{} ({age} ago)", humantime::format_rfc3339_seconds(at.0))
 }
 
-fn workload_fields(workload: &WorkloadStatus) -> [(&'static str, String); 5] {
+fn workload_fields(workload: &WorkloadStatus) -> [(&'static str, String); 9] {
+    let schedule = workload.schedule.as_ref();
+    let now = Timestamp(SystemTime::now());
+    let [times, next, last] = schedule.map(|schedule| status::schedule_columns(schedule, now)).unwrap_or_default();
     let rollback =
         workload.rollback.as_ref().map(|rollback| format!("{}: {}", time_and_age(rollback.at), rollback.reason));
     [
@@ -83,6 +86,10 @@ fn workload_fields(workload: &WorkloadStatus) -> [(&'static str, String); 5] {
         ("Ready", status::readiness(workload)),
         ("Last failure", or_empty(workload.last_failure.as_ref().map(|failure| &failure.message))),
         ("Rolled back", or_empty(rollback)),
+        ("Schedule", times),
+        ("Next run", next),
+        ("Last result", last),
+        ("Last success", or_empty(schedule.and_then(|schedule| schedule.last_success).map(time_and_age))),
     ]
 }
 

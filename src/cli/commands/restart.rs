@@ -6,7 +6,7 @@ use crate::cli::ui::output;
 use crate::cli::ui::progress::WaitFlags;
 use crate::client::Client;
 use crate::model::api_v1::RestartRequest;
-use crate::model::{Change, ChangeKind, Kind};
+use crate::model::{Change, ChangeKind, Kind, WorkloadStatus};
 use crate::spec::Name;
 
 #[derive(clap::Args)]
@@ -54,5 +54,11 @@ pub async fn run(Args { target, others, wait, json }: Args, client: &Client) -> 
     // A job is listed only if a target names it, and not if only its stack was named.
     restarted.retain(|workload| workload.kind != Kind::Job || is_named(&workload.name));
     let done = if wait.detach { "is restarting" } else { "restarted" };
-    Ok(output::print_lines(restarted.iter().map(|workload| format!("{} {done}", workload.name)))?)
+    for WorkloadStatus { name, schedule, .. } in restarted {
+        match schedule {
+            Some(_) => output::print(format!("{name} is on its schedule; `longshore run --job {name}` runs it now"))?,
+            None => output::print(format!("{name} {done}"))?,
+        }
+    }
+    Ok(())
 }

@@ -1,11 +1,14 @@
-//! `status`: prints the state of the host, and a row for each daemon, service and job.
+//! `status`: prints the state of the host, a row for each daemon, service and job, and one for each schedule.
+
+use std::time::SystemTime;
 
 use super::ps;
+use crate::base::clock::Timestamp;
 use crate::base::text::listed;
 use crate::cli::failure::Outcome;
 use crate::cli::ui::{output, summary};
 use crate::client::Client;
-use crate::model::{HostStatus, Kind, WorkloadStatus};
+use crate::model::{HostStatus, JobOutcome, Kind, ScheduleStatus, WorkloadStatus};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +34,8 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
     if args.json {
         return Ok(output::print_json(&host)?);
     }
-    Ok(output::print_lines(lines(&host))?)
+    output::print_lines(lines(&host))?;
+    Ok(output::print_lines(schedule_lines(&host, Timestamp(SystemTime::now())))?)
 }
 
 fn lines(host: &HostStatus) -> Vec<String> {
@@ -42,6 +46,39 @@ fn lines(host: &HostStatus) -> Vec<String> {
         lines.extend(output::table(header, host.workloads.iter().map(row)));
     }
     lines
+}
+
+/// Gives a table of the scheduled jobs after a blank line, or nothing if there are none.
+fn schedule_lines(host: &HostStatus, now: Timestamp) -> Vec<String> {
+    let mut rows = Vec::new();
+    for workload in &host.workloads {
+        if let Some(schedule) = &workload.schedule {
+            let [times, next, last] = schedule_columns(schedule, now);
+            rows.push([workload.name.to_string(), times, next, last]);
+        }
+    }
+    if rows.is_empty() {
+        return Vec::new();
+    }
+    [vec![String::new()], output::table(["JOB", "SCHEDULE", "NEXT RUN", "LAST RESULT"], rows)].concat()
+}
+
+/// Gives a job's schedule, its next due time and its last result.
+pub fn schedule_columns(schedule: &ScheduleStatus, now: Timestamp) -> [String; 3] {
+    let next = match (&schedule.error, schedule.next) {
+        (Some(error), _) => format!("none: {error}"),
+        (None, Some(next)) => format!("{next} (in {})", summary::in_seconds(next.since(now))),
+        (None, None) => "none".to_owned(),
+    };
+    let last = schedule.last_result.as_ref().map(|last| {
+        let when = format!("{} {} ago", last.outcome, summary::in_seconds(now.since(last.ended_at)));
+        if last.outcome == JobOutcome::Succeeded { when } else { format!("{when}: {}", last.message) }
+    });
+    let times = match schedule.timezone.as_str() {
+        "UTC" => schedule.expression.clone(),
+        zone => format!("{} ({zone})", schedule.expression),
+    };
+    [times, next, output::or_empty(last)]
 }
 
 fn host_fields(host: &HostStatus) -> [(&'static str, String); 10] {

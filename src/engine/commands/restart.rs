@@ -1,4 +1,5 @@
 //! `restart`: replaces the runs of a daemon or a service as a changed definition would, and runs a job again.
+//! It does not run a scheduled job, whose schedule it resumes.
 
 use super::feasibility;
 use crate::base::clock::Now;
@@ -35,7 +36,7 @@ pub fn restart(state: &mut State, now: Now, request: &Restart) -> Result<Selecti
             return Err(RequestError::InUse(message));
         }
         // To restart a stack is not to migrate again, so a job that has succeeded runs only if it is named itself.
-        let is_finished_job = workload.kind() == Kind::Job && workload.status.is_stable;
+        let is_finished_job = workload.kind() == Kind::Job && workload.status.is_stable && !workload.is_scheduled();
         let is_named = targets.iter().any(|target| target.trim_start_matches("job/") == name.as_str());
         if is_named || !is_finished_job {
             restart_workload(state, now, name)?;

@@ -1,25 +1,42 @@
 //! `run`: records a one-off task. A one-off has one run and no slot, so nothing ever follows it.
+//!
+//! `run --job` runs a job's definition as a one-off, too. But a scheduled job gets a run of its own, so that its
+//! `overlap` applies and the result counts.
 
 use super::shared_volumes::SharedVolumes;
 use crate::base::clock::Now;
 use crate::base::text::suggestion;
+use crate::engine::controllers;
+use crate::engine::policy::schedule::Obstacle;
 use crate::engine::policy::{allocation, capacity, dependencies, volumes, writers};
-use crate::engine::state::{MountFacts, RunRecord, State};
+use crate::engine::state::{MountFacts, RunRecord, State, WorkloadRecord};
 use crate::model::{
     AllocatedResources, Assignment, DesiredState, Kind, Readiness, RequestError, ResourceKind, RunTask, TaskId,
 };
-use crate::spec::{Name, Problem, Problems, Resources, WritableMounts};
+use crate::spec::{Name, Problem, Problems, Resources, Schedule, WritableMounts};
 
-pub fn run(state: &mut State, now: Now, request: RunTask, facts: &MountFacts) -> Result<TaskId, RequestError> {
+pub fn run(state: &mut State, now: Now, mut request: RunTask, facts: &MountFacts) -> Result<TaskId, RequestError> {
     if request.token.is_some()
         && let Some(earlier) = state.runs().all().find(|run| run.record.token == request.token)
     {
         return Ok(earlier.id().task.clone());
     }
+    if let Some(name) = &request.job {
+        let Some(job) = state.workloads().get(name).filter(|job| job.kind() == Kind::Job).cloned() else {
+            return Err(RequestError::NotFound(format!("there is no job {name}")));
+        };
+        request.task = job.spec().task().clone();
+        request.needs = job.spec().needs().to_vec();
+        request.volumes = job.spec().volumes().clone();
+        if let Some(schedule) = job.spec().schedule() {
+            return run_scheduled_job(state, now, request, &job, schedule);
+        }
+        check_job_can_run(state, &job)?;
+    }
     validate(state, &request, facts)?;
     state.record_mount_facts(facts);
 
-    let RunTask { task, needs, volumes, token, attach, ecs_metadata } = request;
+    let RunTask { task, needs, volumes, token, attach, ecs_metadata, .. } = request;
     if let Some(message) = writers::check_one_off(state, &WritableMounts::of(&task, &volumes, state.special_paths())) {
         return Err(RequestError::InUse(message));
     }
@@ -60,6 +77,49 @@ pub fn run(state: &mut State, now: Now, request: RunTask, facts: &MountFacts) ->
     Ok(id.task)
 }
 
+fn run_scheduled_job(
+    state: &mut State,
+    now: Now,
+    request: RunTask,
+    job: &WorkloadRecord,
+    schedule: &Schedule,
+) -> Result<TaskId, RequestError> {
+    Problems::fail_if_any(check_attach(&request))?;
+    if state.is_draining() {
+        return Err(RequestError::Drained);
+    }
+    if job.is_stopped() {
+        let message = format!("{} is stopped; `longshore restart {}` resumes it", job.label(), job.name);
+        return Err(RequestError::InUse(message));
+    }
+    let started = controllers::start_scheduled_run(state, now, job, schedule, |run| {
+        run.token = request.token;
+        run.assignment.attach = request.attach;
+    });
+    started.map(|id| id.task).map_err(|obstacle| cannot_run(job, &obstacle))
+}
+
+/// A job without a schedule is often a migration, which must not run beside itself.
+fn check_job_can_run(state: &State, job: &WorkloadRecord) -> Result<(), RequestError> {
+    let obstacle = match state.runs().of_workload(&job.name).find(|run| !run.has_ended()) {
+        Some(run) if run.is_pending() => Obstacle::Waiting(run.id().task.clone()),
+        Some(run) => Obstacle::Running(run.id().task.clone()),
+        None if job.status.is_incomplete => Obstacle::Incomplete,
+        None => return Ok(()),
+    };
+    Err(cannot_run(job, &obstacle))
+}
+
+fn cannot_run(job: &WorkloadRecord, obstacle: &Obstacle) -> RequestError {
+    RequestError::InUse(format!("{} cannot run now, as {obstacle}; see `longshore why {}`", job.label(), job.name))
+}
+
+fn check_attach(request: &RunTask) -> Vec<Problem> {
+    let containers = &request.task.containers;
+    let unknown = request.attach.iter().filter(|name| !containers.iter().any(|container| container.name == **name));
+    unknown.map(|name| Problem::new("attach", format!("the task has no container {name}; leave it out"))).collect()
+}
+
 fn validate(state: &State, request: &RunTask, facts: &MountFacts) -> Result<(), Problems> {
     let task = &request.task;
     let mut problems = task.check();
@@ -68,11 +128,11 @@ fn validate(state: &State, request: &RunTask, facts: &MountFacts) -> Result<(), 
         let fix = fix.as_deref().unwrap_or("apply its stack first");
         problems.push(Problem::new("needs", format!("there is no daemon, service or job named {need}; {fix}")));
     }
-    for name in &request.attach {
-        if !task.containers.iter().any(|container| container.name == *name) {
-            problems.push(Problem::new("attach", format!("the task has no container {name}; leave it out")));
-        }
+    for need in request.needs.iter().filter(|need| state.workload(need).is_some_and(WorkloadRecord::is_scheduled)) {
+        let message = format!("{need} runs on a schedule, so nothing can wait for it; leave it out");
+        problems.push(Problem::new("needs", message));
     }
+    problems.extend(check_attach(request));
     problems.extend(task.check_bindings(&request.volumes, 1, Some(&volumes::available(state))));
     problems.extend(SharedVolumes::of(state, facts).check(task, None));
     Problems::fail_if_any(problems)

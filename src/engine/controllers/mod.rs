@@ -11,11 +11,13 @@ mod retention;
 mod rollback;
 mod rollout;
 mod runs;
+mod schedules;
 #[cfg(test)]
 mod tests;
 mod volumes;
 
 pub use self::drain::begin_network_removal;
+pub use self::schedules::start_scheduled_run;
 use super::state::State;
 use crate::base::clock::Now;
 
@@ -63,4 +65,6 @@ pub fn reconcile_workloads(state: &mut State, now: Now) {
     replicas::reconcile_replicas(state, now);
     // After the replicas, which have stopped the runs that a rollout need not replace.
     rollout::advance_rollouts(state, now);
+    // After the replicas, which have stopped a waiting run of an earlier definition that would be in the way.
+    schedules::reconcile_schedules(state, now);
 }

@@ -63,7 +63,8 @@ fn evaluate_rollouts(
     now: Now,
     verdict: impl Fn(&mut State, &WorkloadRecord) -> Option<Verdict>,
 ) -> bool {
-    let unstable: Vec<_> = state.workloads().values().filter(|workload| !workload.status.is_stable).cloned().collect();
+    let unstable = state.workloads().values().filter(|workload| !workload.status.is_stable && !workload.is_scheduled());
+    let unstable: Vec<_> = unstable.cloned().collect();
     let mut has_changed = false;
     for workload in unstable {
         match verdict(state, &workload) {

@@ -1,10 +1,10 @@
-//! Creates the next run of a slot, for the replica and rollout controllers.
+//! Creates the next run of a slot, for the replica, rollout and schedule controllers.
 
 use std::sync::Arc;
 
 use crate::base::clock::Now;
 use crate::engine::policy::{dependencies, drivers, restart, volumes};
-use crate::engine::state::{RunRecord, State, TrackedRun, WorkloadRecord, readiness};
+use crate::engine::state::{RestartHistory, RunRecord, State, TrackedRun, WorkloadRecord, readiness};
 use crate::model::{AllocatedResources, Assignment, DesiredState, Kind, RunId, StopCode, StopReason};
 
 /// The workloads as they are now, for a controller that changes the state as it goes through them. Daemons come first,
@@ -17,15 +17,32 @@ pub fn daemons_first(state: &State) -> Vec<Arc<WorkloadRecord>> {
 
 /// Adds a pending run to the replica's slot, unless the restart policy or the workload's status forbids one.
 pub fn create_run(state: &mut State, now: Now, workload: &WorkloadRecord, replica: u32) {
-    let spec = workload.spec();
     let slot = state.runs().slot(&workload.name, replica);
     let is_finished_job = workload.kind() == Kind::Job && workload.status.is_stable;
     let is_replacement = slot.any(TrackedRun::is_live);
-    if is_finished_job || workload.status.is_incomplete || (drivers::is_idle(state, workload) && !is_replacement) {
+    if is_finished_job || workload.is_scheduled() || (drivers::is_idle(state, workload) && !is_replacement) {
         return;
     }
     let Some(history) = restart::next_history(workload, slot) else { return };
-    let Some(volumes) = volumes::bind(state, spec.task(), spec.volumes()) else { return };
+    if let Some(record) = new_run(state, now, workload, replica, history) {
+        state.add_run(now, record.into(), None);
+    }
+}
+
+/// The record of a pending run for the replica's slot, unless part of the definition or one of its volumes is gone.
+pub fn new_run(
+    state: &mut State,
+    now: Now,
+    workload: &WorkloadRecord,
+    replica: u32,
+    history: RestartHistory,
+) -> Option<RunRecord> {
+    if workload.status.is_incomplete {
+        return None;
+    }
+    let spec = workload.spec();
+    let slot = state.runs().slot(&workload.name, replica);
+    let volumes = volumes::bind(state, spec.task(), spec.volumes())?;
 
     // A daemon keeps its id for life. A service's next task is a new task, as in ECS.
     let id = match slot.newest(|_| true).map(|last| last.id().clone()) {
@@ -48,15 +65,14 @@ pub fn create_run(state: &mut State, now: Now, workload: &WorkloadRecord, replic
     };
     let not_before = now.at + restart::delay(spec.restart(), history.failures, state.rng());
     let (needed_daemons, needed_workloads) = dependencies::split_needs(state, spec.needs());
-    let record = RunRecord {
+    Some(RunRecord {
         replica,
         needed_daemons,
         needed_workloads,
         not_before,
         history,
         ..RunRecord::new(now, assignment, state.next_seq())
-    };
-    state.add_run(now, record.into(), None);
+    })
 }
 
 /// The reason of a run that gives way to another definition.

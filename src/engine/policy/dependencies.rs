@@ -33,7 +33,10 @@ impl DependencyStatus {
 
     /// The first of the run's needs that is not ready for it.
     pub fn wait_of(&self, run: &TrackedRun) -> Option<Wait> {
-        let is_new = run.is_one_off() || self.by_name.get(run.name()).is_none_or(|own| !own.is_stable);
+        // Nothing has shown that the definition of a one-off or of a scheduled job works without what it waits for.
+        let is_new = run.is_one_off()
+            || run.assignment().is_scheduled()
+            || self.by_name.get(run.name()).is_none_or(|own| !own.is_stable);
         let required = if needs_all_required(run) { &self.required[..] } else { &[] };
         for name in run.record.needed_daemons.iter().chain(required).chain(&run.record.needed_workloads) {
             let Some(dependency) = self.by_name.get(name) else {

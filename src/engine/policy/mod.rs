@@ -10,6 +10,7 @@ pub mod drain_plan;
 pub mod drivers;
 pub mod replacement;
 pub mod restart;
+pub mod schedule;
 pub mod selector;
 pub mod volumes;
 pub mod workload_status;

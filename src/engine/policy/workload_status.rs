@@ -1,6 +1,6 @@
 //! Sums up the runs of a daemon, a service or a job in one status.
 
-use super::{drivers, restart};
+use super::{drivers, restart, schedule};
 use crate::engine::state::{RestartHistory, State, TrackedRun, WorkloadRecord};
 use crate::model::{Kind, Rollback, WorkloadState, WorkloadStatus};
 
@@ -73,6 +73,7 @@ pub fn of(state: &State, workload: &WorkloadRecord) -> WorkloadStatus {
         required: workload.is_required(),
         rolling_out: shows_as_rolling_out(workload),
         rollback: rollback.map(|rollback| Rollback { at: rollback.at, reason: rollback.reason.to_string() }),
+        schedule: schedule::status(workload),
     }
 }
 
@@ -87,10 +88,14 @@ fn summary(state: &State, workload: &WorkloadRecord, tally: &Tally<'_>) -> Workl
         WorkloadState::Removing
     } else if is_job && workload.is_rolled_back() {
         WorkloadState::Failed
-    } else if is_job && workload.status.is_stable && tally.unended == 0 {
+    } else if is_job && !workload.is_scheduled() && workload.status.is_stable && tally.unended == 0 {
         WorkloadState::Finished
     } else if workload.is_stopped() || is_drained {
         if tally.unended == 0 { WorkloadState::Stopped } else { WorkloadState::Stopping }
+    } else if schedule::error(workload).is_some() {
+        WorkloadState::Failed
+    } else if workload.is_scheduled() {
+        if tally.unended == 0 { WorkloadState::Idle } else { WorkloadState::Ready }
     } else if let Some(last) = tally.given_up {
         if last.report.exit_code == Some(0) { WorkloadState::Finished } else { WorkloadState::Failed }
     } else if tally.unended == 0 && drivers::is_idle(state, workload) {

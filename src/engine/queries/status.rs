@@ -36,14 +36,15 @@ pub fn slot_rows(state: &State, slot: &Slot) -> Vec<TaskStatus> {
 
     let mut rows = Vec::new();
     for run in slot.iter().filter(|run| !run.is_daemon() && run.id() != main.id()) {
-        if run.is_live() || (run.has_ended() && *run.desired() != DesiredState::Remove) {
+        let waits_for_its_turn = run.assignment().is_scheduled() && !run.has_ended();
+        if run.is_live() || waits_for_its_turn || (run.has_ended() && *run.desired() != DesiredState::Remove) {
             rows.push(task_status(state, run));
         }
     }
     let mut row = task_status(state, main);
     if live.is_some()
         && row.waiting.is_none()
-        && let Some(mut waiting) = next.and_then(TrackedRun::waiting)
+        && let Some(mut waiting) = next.filter(|next| !next.assignment().is_scheduled()).and_then(TrackedRun::waiting)
     {
         waiting.message = format!("its replacement: {}", waiting.message);
         row.waiting = Some(waiting);

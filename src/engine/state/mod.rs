@@ -11,6 +11,7 @@ mod records;
 mod run;
 mod run_table;
 mod run_transitions;
+mod schedule;
 mod volume;
 mod wait;
 mod workload;
@@ -27,6 +28,7 @@ pub use self::records::{
 };
 pub use self::run::TrackedRun;
 pub use self::run_table::{ChangedRuns, Index, RunTable, Slot};
+pub use self::schedule::{ActiveSchedule, Omission, ScheduleRecord};
 pub use self::volume::TrackedVolume;
 pub use self::wait::{Blocked, Shortage, Unsupported, VolumeWait, Wait};
 pub use self::workload::{Rollback, WorkloadRecord, can_keep_runs, readiness};

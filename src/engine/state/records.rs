@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::ScheduleRecord;
 use crate::base::clock::{Moment, Now, Timestamp};
 use crate::model::{Assignment, BootId, DrainCause, EcsTaskMetadata, ReasonText, RunId, StopReason};
 use crate::ports::store::Record;
@@ -75,6 +76,8 @@ pub struct StoredWorkload {
     pub had_one_task: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub annotation: Option<Arc<serde_json::Value>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<ScheduleRecord>,
 }
 
 fn is_zero(number: &u32) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::records::{FailedRollout, LastStable, StopRequest, StoredWorkload};
-use super::{Label, TrackedRun};
+use super::{Label, ScheduleRecord, TrackedRun};
 use crate::base::clock::{Moment, Timestamp};
 use crate::model::{Assignment, Kind, Readiness, ReasonText, RunId, WorkloadRef};
 use crate::ports::store::Record;
@@ -43,7 +43,7 @@ pub struct Desired {
 /// What has come of the request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Status {
-    /// Every run has been ready and has stayed so. For a job, its run has succeeded.
+    /// Every run has been ready and has stayed so. For a job, its run has succeeded, or it has a schedule.
     pub is_stable: bool,
     /// The last stable definition, which is kept for as long as the present one is not stable.
     pub last_stable: Option<LastStable>,
@@ -57,6 +57,8 @@ pub struct Status {
     pub is_demanded: bool,
     /// A repair could not recover the whole definition, so no run is created until it is applied again.
     pub is_incomplete: bool,
+    /// The workload is a job that has a schedule, or has had one.
+    pub schedule: Option<ScheduleRecord>,
 }
 
 /// The desired definition has failed, and an earlier one is in force until the next apply or restart.
@@ -94,14 +96,26 @@ impl WorkloadRecord {
             uses_port_address: true,
             is_demanded: false,
             is_incomplete: false,
+            schedule: None,
         };
         WorkloadRecord { name, stack, desired, status }
     }
 
     /// Rebuilds a minimal workload from a run's assignment, for when the workload's record is lost.
     pub fn from_assignment(assignment: &Assignment) -> Option<WorkloadRecord> {
-        let WorkloadRef { stack, replica, needs, required, restart, ready, on_demand, update, generation } =
-            assignment.workload_ref.clone()?;
+        let WorkloadRef {
+            stack,
+            replica,
+            needs,
+            required,
+            restart,
+            ready,
+            on_demand,
+            update,
+            generation,
+            schedule,
+            ..
+        } = assignment.workload_ref.clone()?;
         let task = assignment.task.clone();
         let spec = match assignment.kind {
             Kind::Daemon => Workload::Daemon(Daemon {
@@ -114,7 +128,7 @@ impl WorkloadRecord {
                 csi: assignment.driver.clone(),
                 ..Daemon::new(task)
             }),
-            Kind::Job => Workload::Job(Job { task, needs, volumes: assignment.bindings() }),
+            Kind::Job => Workload::Job(Job { task, needs, volumes: assignment.bindings(), schedule }),
             Kind::Service | Kind::Task => Workload::Service(Service {
                 needs,
                 volumes: assignment.bindings(),
@@ -142,6 +156,8 @@ impl WorkloadRecord {
             on_demand: self.starts_on_demand(),
             update: spec.update().unwrap_or_default(),
             generation: self.status.generation,
+            schedule: spec.schedule().cloned(),
+            due: None,
         }
     }
 
@@ -177,6 +193,10 @@ impl WorkloadRecord {
 
     pub fn starts_on_demand(&self) -> bool {
         self.spec().daemon().is_some_and(|daemon| daemon.on_demand)
+    }
+
+    pub fn is_scheduled(&self) -> bool {
+        self.spec().schedule().is_some()
     }
 
     /// Whether tasks that name no daemon wait for this one.
@@ -274,6 +294,7 @@ pub fn can_keep_runs(one: &Workload, other: &Workload) -> bool {
         && one.driver() == other.driver()
         && one.volumes() == other.volumes()
         && readiness(one) == readiness(other)
+        && one.schedule().is_some() == other.schedule().is_some()
 }
 
 /// What makes a run of this definition ready.
@@ -319,6 +340,7 @@ impl From<StoredWorkload> for WorkloadRecord {
             uses_port_address: stored.uses_port_address,
             is_demanded: stored.is_demanded,
             is_incomplete: stored.is_incomplete,
+            schedule: stored.schedule,
         };
         WorkloadRecord { name: stored.name, stack: stored.stack, desired, status }
     }
@@ -350,6 +372,7 @@ impl From<WorkloadRecord> for StoredWorkload {
             predecessors: desired.predecessors,
             had_one_task: desired.had_one_task,
             annotation: desired.annotation,
+            schedule: status.schedule,
         }
     }
 }

@@ -6,7 +6,8 @@ use super::{csi, overrides};
 use crate::input::field::{Field, Object};
 use crate::input::{detect, ecs};
 use crate::spec::{
-    Bindings, Daemon, DeploymentLimits, Interface, Job, Name, Restart, Rollout, Service, TaskDefinition,
+    Bindings, Daemon, DeploymentLimits, Expression, Interface, Job, Name, Parsed, Restart, Rollout, Schedule, Service,
+    TaskDefinition,
 };
 
 /// The values of a daemon's `start`.
@@ -53,8 +54,32 @@ pub fn job(name: &Name, job: &mut Object<'_, '_>) -> Option<Job> {
     Some(Job {
         needs: job.get("needs").one_or_more(Field::parse),
         volumes: bindings(&job.get("volumes")),
+        schedule: schedule(job).map(Arc::new),
         task: task(name, job)?,
     })
+}
+
+/// Reads a job's `schedule`, and the keys that go with it. The rules of a workload check the expression and the zone.
+fn schedule(job: &mut Object<'_, '_>) -> Option<Schedule> {
+    let expression = job.get("schedule");
+    let (timezone, overlap, missed) = (job.get("timezone"), job.get("overlap"), job.get("missed"));
+    if expression.node().is_null() {
+        for setting in [timezone, overlap, missed].iter().filter(|setting| !setting.node().is_null()) {
+            setting.error("this is for a job that has a schedule; add `schedule`, or remove this");
+        }
+        return None;
+    }
+    let schedule = Schedule {
+        timezone: timezone.trimmed_text().map(Parsed::from),
+        overlap: overlap.keyword().unwrap_or_default(),
+        missed: missed.keyword().unwrap_or_default(),
+        // A blank schedule is an error, since the job would otherwise run at once.
+        expression: expression.required().trimmed_text()?.into(),
+    };
+    if schedule.timezone.is_some() && matches!(schedule.expression.value(), Ok(Expression::Interval(_))) {
+        timezone.warn("an interval is the same in every zone, so this has no effect");
+    }
+    Some(schedule)
 }
 
 fn rollout(field: &Field<'_>) -> Rollout {

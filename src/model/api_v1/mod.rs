@@ -15,10 +15,11 @@ pub use self::error::{ApiError, ErrorCode};
 pub use self::exec::{EXEC_PROTOCOL, Frame, FrameCodec};
 pub use self::queries::{EventQuery, LogQuery, TargetQuery, TasksQuery, TraceQuery, WatchQuery, WhyQuery};
 pub use self::requests::{
-    ApplyRequest, AttachedRequest, DrainRequest, ExecRequest, RestartRequest, RunRequest, ShutdownRequest, StopRequest,
+    ApplyRequest, AttachedRequest, DrainRequest, ExecRequest, RestartRequest, RunJobRequest, RunRequest,
+    ShutdownRequest, StopRequest,
 };
 pub use self::responses::{
-    DescribeResponse, DriverResponse, ExplanationResponse, LogLine, ResumeResponse, RunResponse, TaskUsage,
+    DescribeResponse, DriverResponse, ExplanationResponse, JobResponse, LogLine, ResumeResponse, RunResponse, TaskUsage,
 };
 // These types of the engine hold nothing internal, so the API uses them as they are.
 pub use super::{

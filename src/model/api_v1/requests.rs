@@ -62,8 +62,20 @@ pub struct RunRequest {
 
 impl From<RunRequest> for RunTask {
     fn from(RunRequest { task, needs, volumes, token, attach }: RunRequest) -> RunTask {
-        RunTask { task, needs, volumes, token, attach, ecs_metadata: None }
+        RunTask { task, needs, volumes, token, attach, ecs_metadata: None, job: None }
     }
+}
+
+/// The body of `POST /job`, which runs a job now.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RunJobRequest {
+    pub target: String,
+    /// As in a [`RunRequest`].
+    pub token: Option<String>,
+    /// As in a [`RunRequest`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attach: Vec<Name>,
 }
 
 /// The body of `POST /attached`, which says that the client has attached to a container, so that it may start.

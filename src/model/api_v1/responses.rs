@@ -7,7 +7,7 @@ use crate::model::{
     CheckResult, Description, Event, Explanation, Output, Presence, RuntimeId, Stream, TaskId, TaskStatus, Text,
     VolumeStatus, WorkloadStatus,
 };
-use crate::spec::{Limit, Name};
+use crate::spec::{Limit, Name, TaskDefinition};
 
 /// The response to `POST /tasks`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -20,6 +20,13 @@ pub struct RunResponse {
     /// The fields of a definition that this host's kernel cannot apply.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignored_limits: Vec<Limit>,
+}
+
+/// The response to `GET /job`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobResponse {
+    /// The definition that is in force, without the values of its variables and options.
+    pub task: TaskDefinition,
 }
 
 /// The response to `GET` and `POST /drivers/{name}`.

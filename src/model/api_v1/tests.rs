@@ -8,6 +8,7 @@ use crate::base::golden::assert_round_trips;
 fn requests_keep_their_json() {
     assert_round_trips::<ApplyRequest>("api/requests/apply");
     assert_round_trips::<RunRequest>("api/requests/run");
+    assert_round_trips::<RunJobRequest>("api/requests/run-job");
     assert_round_trips::<AttachedRequest>("api/requests/attached");
     assert_round_trips::<StopRequest>("api/requests/stop");
     assert_round_trips::<RestartRequest>("api/requests/restart");

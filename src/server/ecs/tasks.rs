@@ -76,6 +76,7 @@ impl Ecs {
         let mut batch = Batch::default();
         for index in 0..count {
             let command = RunTask {
+                job: None,
                 task: task.clone(),
                 needs: Vec::new(),
                 volumes: Default::default(),

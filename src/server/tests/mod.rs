@@ -7,5 +7,6 @@ mod harness;
 mod metadata;
 mod monitor;
 mod native;
+mod schedules;
 mod streams;
 mod workloads;

@@ -1,6 +1,6 @@
 //! `/metrics`, `/healthz` and `/readyz`. These routes change nothing, so they may also be served on a TCP port.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use axum::Router;
 use axum::extract::State;
@@ -11,9 +11,10 @@ use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, Opts, Registry, TextEncoder};
 use strum::VariantArray;
 
+use crate::base::clock::Timestamp;
 use crate::engine::EngineHandle;
 use crate::model;
-use crate::model::{DrainState, HostStatus, Kind, Snapshot, WorkloadState};
+use crate::model::{DrainState, HostStatus, JobOutcome, Kind, Snapshot, WorkloadState};
 use crate::telemetry::metrics;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -103,6 +104,19 @@ fn gauges(Snapshot { host, tasks }: &Snapshot) -> Vec<MetricFamily> {
         } else if workload.kind == Kind::Daemon && should_run {
             daemon_ready.with_label_values(&[name]).set(ready as f64);
         }
+    }
+    let last_success = gauge("job_last_success_timestamp_seconds", "When a scheduled job last succeeded.", &["name"]);
+    let next_run = gauge("job_next_run_timestamp_seconds", "When a scheduled job is next due.", &["name"]);
+    let last_failed = gauge("job_last_run_failed", "Whether the last run of a scheduled job failed.", &["name"]);
+    for workload in &host.workloads {
+        let (Some(schedule), name) = (&workload.schedule, workload.name.as_str()) else { continue };
+        for (gauge, time) in [(&last_success, schedule.last_success), (&next_run, schedule.next)] {
+            if let Some(time) = time {
+                gauge.with_label_values(&[name]).set(time.since(Timestamp(UNIX_EPOCH)).as_secs_f64());
+            }
+        }
+        let has_failed = schedule.last_result.as_ref().is_some_and(|last| last.outcome == JobOutcome::Failed);
+        last_failed.with_label_values(&[name]).set(has_failed.into());
     }
     registry.gather()
 }

@@ -15,14 +15,14 @@ use serde::Serialize;
 use super::extract::{JsonBody, QueryParams};
 use super::{Api, events, exec, logs, monitor};
 use crate::model;
-use crate::model::DrainCause;
 use crate::model::api_v1::{
     ApiError, ApplyRequest, ApplyResult, AttachedRequest, DescribeResponse, DrainPlan, DrainRequest, DriverResponse,
-    ErrorCode, EventQuery, ExplanationResponse, HostStatus, LogQuery, PREFIX, RestartRequest, ResumeResponse,
-    RunRequest, RunResponse, Selection, ShutdownRequest, StopRequest, TargetQuery, TaskUsage, TasksQuery, TraceQuery,
-    VolumeAction, VolumeStatus, WatchQuery, WhyQuery,
+    ErrorCode, EventQuery, ExplanationResponse, HostStatus, JobResponse, LogQuery, PREFIX, RestartRequest,
+    ResumeResponse, RunJobRequest, RunRequest, RunResponse, Selection, ShutdownRequest, StopRequest, TargetQuery,
+    TaskUsage, TasksQuery, TraceQuery, VolumeAction, VolumeStatus, WatchQuery, WhyQuery,
 };
-use crate::spec::Name;
+use crate::model::{DrainCause, RunTask};
+use crate::spec::{Job, Name, Workload};
 
 /// The shortest time between two snapshots for a client that watches the whole host. The client always gets the latest.
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
@@ -36,6 +36,7 @@ pub fn routes(api: Api) -> Router {
     let native = Router::new()
         .route("/status", get(status))
         .route("/tasks", get(tasks).post(run))
+        .route("/job", get(job).post(run_job))
         .route("/attached", post(attached))
         .route("/watch", get(watch))
         .route("/logs", get(logs))
@@ -178,12 +179,38 @@ async fn apply(State(api): State<Api>, JsonBody(request): JsonBody<ApplyRequest>
 }
 
 async fn run(State(api): State<Api>, JsonBody(request): JsonBody<RunRequest>) -> JsonResult<RunResponse> {
+    start_task(&api, request.into()).await
+}
+
+async fn start_task(api: &Api, request: RunTask) -> JsonResult<RunResponse> {
     let ignored_limits = api.engine.snapshot().host.ignored_limits.clone();
-    Ok(Json(RunResponse {
-        id: api.engine.run(request.into()).await?,
-        docker: api.docker_address.to_string(),
-        ignored_limits,
-    }))
+    Ok(Json(RunResponse { id: api.engine.run(request).await?, docker: api.docker_address.to_string(), ignored_limits }))
+}
+
+async fn job(
+    State(api): State<Api>,
+    QueryParams(TargetQuery { target }): QueryParams<TargetQuery>,
+) -> JsonResult<JobResponse> {
+    let (_, job) = find_job(&api, target).await?;
+    let mut task = Arc::unwrap_or_clone(job.task);
+    task.take_private_values();
+    Ok(Json(JobResponse { task }))
+}
+
+async fn run_job(State(api): State<Api>, JsonBody(request): JsonBody<RunJobRequest>) -> JsonResult<RunResponse> {
+    let RunJobRequest { target, token, attach } = request;
+    let (name, Job { task, needs, volumes, .. }) = find_job(&api, target).await?;
+    start_task(&api, RunTask { task, needs, volumes, token, attach, ecs_metadata: None, job: Some(name) }).await
+}
+
+/// The one job that a target stands for, with its definition in force.
+async fn find_job(api: &Api, target: String) -> Result<(Name, Job), ApiError> {
+    if let [name] = &api.engine.resolve(target.clone()).await?.workloads[..]
+        && let Some(Workload::Job(job)) = api.engine.workload(name.clone()).await?.map(|view| view.spec)
+    {
+        return Ok((name.clone(), job));
+    }
+    Err(ErrorCode::NotFound.because(format!("{target:?} is not a job; `longshore status` shows the jobs")))
 }
 
 async fn attached(State(api): State<Api>, JsonBody(request): JsonBody<AttachedRequest>) -> Json<()> {

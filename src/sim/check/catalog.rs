@@ -51,6 +51,11 @@ pub enum Check {
     JobSucceedsOnce,
     RollbackHasReason,
 
+    // Scheduled jobs, in `schedules.rs`.
+    ScheduledRunIsDue,
+    NoDueTimeRunsTwice,
+    NothingIsDueInDrain,
+
     // CSI drivers and volumes, in `volumes.rs`.
     DriverStartsWithSocketDir,
     SocketDirOutlivesDriver,

@@ -1,7 +1,7 @@
 //! Judges a simulation from its journal alone. The checker shares no state and no logic with the engine.
 //!
 //! ```text
-//!  journal ─► each line ─► agent, starts, stops, resources, rollouts, volumes ─► the first violation, if any
+//!  journal ─► each line ─► agent, starts, stops, resources, rollouts, schedules, volumes ─► the first violation
 //!                 │        outcome (at the line that says that the host has settled)
 //!                 │             ▲
 //!                 └─► observed ─┘   what the earlier lines show, with the exemptions that are in force
@@ -17,6 +17,7 @@ mod observed;
 mod outcome;
 mod resources;
 mod rollouts;
+mod schedules;
 mod starts;
 mod stops;
 #[cfg(test)]
@@ -29,6 +30,7 @@ pub use self::catalog::Check;
 use self::observed::Observed;
 use self::resources::Resources;
 use self::rollouts::Rollouts;
+use self::schedules::Schedules;
 use self::volumes::Volumes;
 use super::journal::Line;
 use super::scenarios::Scenario;
@@ -70,6 +72,7 @@ struct Checker {
     observed: Observed,
     resources: Resources,
     rollouts: Rollouts,
+    schedules: Schedules,
     volumes: Volumes,
 }
 
@@ -95,6 +98,7 @@ impl Checker {
         outcome::check(&self.observed, entry)?;
         self.resources.check_and_follow(&self.observed, entry)?;
         self.rollouts.check_and_follow(&self.observed, entry)?;
+        self.schedules.check_and_follow(&self.observed, entry)?;
         self.volumes.check_and_follow(&self.observed, entry)?;
         self.observed.follow(entry);
         Ok(())

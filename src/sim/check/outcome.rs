@@ -9,7 +9,7 @@ use crate::model::{DrainState, Kind, RunId, Snapshot, State, StopCode, TaskStatu
 use crate::sim::journal::Entry;
 use crate::sim::program::Program;
 use crate::sim::script::ONE_OFF_VOLUME;
-use crate::spec::{Name, Workload};
+use crate::spec::{Name, Overlap, Workload};
 
 /// How many ended one-offs the manual says that the agent keeps.
 const ONE_OFFS_KEPT: usize = 50;
@@ -63,7 +63,7 @@ fn check_workloads_run(observed: &Observed) -> Verdict {
     for (name, wanted) in observed.wanted.keys().filter_map(|name| Some((name, observed.in_force(name)?))) {
         if let Workload::Job(job) = wanted {
             let has_run = observed.runs.values().any(|run| run.assignment.task == job.task);
-            ensure!(observed, JobHasRun, has_run, "job {name} has never run");
+            ensure!(observed, JobHasRun, has_run || job.schedule.is_some(), "job {name} has never run");
             continue;
         }
         let complete_runs = running_containers.iter().filter(|(run, count)| {
@@ -184,7 +184,10 @@ fn check_ending(observed: &Observed, one_off: &OneOff, status: &TaskStatus) -> V
 }
 
 fn check_leftovers(observed: &Observed, store_size: usize) -> Verdict {
-    let slots = observed.highest_counts.values().sum::<u32>() as usize;
+    // A job with `overlap: allow` has a further slot for each run that went on beside another.
+    let jobs = observed.runs.values().map(|run| &run.assignment).filter(|run| run.overlap() == Some(Overlap::Allow));
+    let further_slots = jobs.filter_map(|run| Some(run.workload_ref.as_ref()?.replica)).max().unwrap_or_default();
+    let slots = (observed.highest_counts.values().sum::<u32>() + further_slots) as usize;
     let runs = RUNS_KEPT_PER_SLOT * slots + observed.one_offs.len().min(ONE_OFFS_KEPT);
     let widest = observed.runs.values().map(|run| run.assignment.task.members().count()).max().unwrap_or_default();
     let kept = observed.existing.iter().filter(|id| !observed.running.contains_key(*id)).count();

@@ -124,7 +124,8 @@ impl Rollouts {
                 }
             }
             (Kind::Job, Transition::Exited(0))
-                if observed.runs[run].containers[&container.index].signalled_at.is_none() =>
+                if !container.assignment.is_scheduled()
+                    && observed.runs[run].containers[&container.index].signalled_at.is_none() =>
             {
                 let task = container.assignment.task.clone();
                 self.successes.push(JobSuccess { run: run.clone(), task, at: now, may_be_lost: false });

@@ -10,7 +10,7 @@ use crate::model::Kind;
 use crate::sim::journal::{ContainerInfo, DockerCall, Entry, Transition};
 use crate::sim::program::{Client, DATA_PATH, Program};
 use crate::sim::world::MEMORY;
-use crate::spec::{Condition, Workload};
+use crate::spec::{Condition, Overlap, Workload};
 
 /// How long the manual says that a container waits for a client to attach.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -156,7 +156,7 @@ fn check_replicas(observed: &Observed, container: &ContainerInfo) -> Verdict {
         maximum_in_rollout = maximum_in_rollout.max(run.bounds.maximum_in_rollout);
         others.insert(other.run());
     }
-    if !others.is_empty() {
+    if !others.is_empty() && container.assignment.overlap() != Some(Overlap::Allow) {
         let maximum = (count + u32::from(is_handover)).max(if is_rollout { maximum_in_rollout } else { 0 });
         ensure!(observed, ReplicasWithinMaximum, others.len() < maximum as usize, "{container} is one too many");
     }

@@ -3,6 +3,7 @@
 use super::observed::Observed;
 use super::{Verdict, ensure};
 use crate::sim::journal::{ContainerInfo, DockerCall, Entry};
+use crate::spec::Overlap;
 
 pub fn check(observed: &Observed, entry: &Entry) -> Verdict {
     if let Entry::Called(call @ (DockerCall::Stop | DockerCall::Kill), Some(container)) = entry
@@ -26,6 +27,7 @@ fn check_reason(observed: &Observed, container: &ContainerInfo) -> Verdict {
         || run.has_failed
         || run.drained_by.is_some()
         || is_out_of_time
+        || run.assignment.overlap() == Some(Overlap::Replace)
         || observed.is_unresponsive_driver(container);
     ensure!(observed, StopHasReason, has_reason, "{container} is stopped for no reason");
     Ok(())

@@ -44,6 +44,10 @@ pub async fn play(world: &World, script: &[Step]) {
                 }
             }
             Step::Pause(span) => sleep(span).await,
+            Step::MoveClock(seconds) => world.change(|state| {
+                let step = Duration::from_secs(seconds.unsigned_abs().into());
+                state.wall_base = if seconds < 0 { state.wall_base - step } else { state.wall_base + step };
+            }),
             Step::Inject(fault) => {
                 let world = world.clone();
                 faults.push(tokio::spawn(async move { fault.inject(&world).await }));
@@ -112,6 +116,7 @@ async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, RequestE
                     volumes,
                     token: Some(token.to_string()),
                     ecs_metadata: None,
+                    job: None,
                 })
                 .await
                 .map(Answer::Started);

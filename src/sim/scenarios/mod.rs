@@ -1,9 +1,10 @@
-//! What to simulate. [`standard`], [`csi`] and [`releases`] hold the standard workloads, and [`random`] makes a
-//! scenario from a seed.
+//! What to simulate. [`standard`], [`csi`], [`releases`] and [`schedules`] hold the standard workloads, and [`random`]
+//! makes a scenario from a seed.
 
 pub mod csi;
 mod random;
 pub mod releases;
+pub mod schedules;
 pub mod standard;
 
 use std::str::FromStr;
@@ -65,7 +66,7 @@ impl Scenario {
 
     /// The standard workloads, which the sweep crashes at every effect.
     pub fn standard() -> Vec<Scenario> {
-        [standard::workloads(), csi::workloads(), releases::workloads()].concat()
+        [standard::workloads(), csi::workloads(), releases::workloads(), schedules::workloads()].concat()
     }
 
     /// A random scenario. The seed picks the workload, the faults and every delay.

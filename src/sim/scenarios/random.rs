@@ -11,6 +11,7 @@ use strum::VariantArray;
 
 use super::csi::{DRIVER, db, driver, volume_user, with_volumes};
 use super::releases::MIGRATE;
+use super::schedules::{BACKUP, FAR_OFF, YEAR, backup};
 use super::standard::{DRAIN, chained_task, logs, proxy, web};
 use super::{Scenario, releases};
 use crate::sim::fault::{Crash, DiskSpace, Fault};
@@ -18,10 +19,12 @@ use crate::sim::program::{
     ABSENT_IMAGE, ABSENT_PROGRAM, Client, ContainerBuilder, LOG_DAEMON, Program, STACK, daemon, name, service, stack,
     task, with_awsvpc, with_devices,
 };
-use crate::sim::script::Step::{Ask, Await, Pause};
+use crate::sim::script::Step::{Ask, Await, MoveClock, Pause};
 use crate::sim::script::{Goal, Request, Step};
 use crate::sim::world::csi::DriverBehavior;
-use crate::spec::{Condition, Daemon, DeploymentLimits, Restart, Service, Stack, TaskDefinition, Update};
+use crate::spec::{
+    Condition, Daemon, DeploymentLimits, Missed, Overlap, Restart, Schedule, Service, Stack, TaskDefinition, Update,
+};
 
 pub fn scenario(seed: u64) -> Scenario {
     let mut rng = Rng::with_seed(seed);
@@ -35,6 +38,7 @@ pub fn scenario(seed: u64) -> Scenario {
         uses_awsvpc: matches!(seed % 5, 1 | 3),
         has_job: seed.is_multiple_of(3),
         has_database: seed % 4 == 1,
+        schedule: (seed % 11 < 4).then(|| schedule(&mut Rng::with_seed(seed))),
         bounds: [(None, None), (Some(50), Some(100)), (Some(100), Some(150)), (Some(0), None)][(seed / 3 % 4) as usize],
         count: rng.u32(1..=3),
         rng: rng.fork(),
@@ -60,6 +64,14 @@ pub fn scenario(seed: u64) -> Scenario {
         failing_releases: if seed % 10 == 3 { 2 } else { 0 },
         cancels_starts: seed % 7 < 3,
         ..Scenario::new(seed, writer.script)
+    }
+}
+
+fn schedule(rng: &mut Rng) -> Schedule {
+    Schedule {
+        overlap: Overlap::VARIANTS[rng.usize(..Overlap::VARIANTS.len())],
+        missed: Missed::VARIANTS[rng.usize(..Missed::VARIANTS.len())],
+        ..Schedule::new(["@every 2s", "@every 3s", "@every 7s", "* * * * *"][rng.usize(..4)])
     }
 }
 
@@ -98,6 +110,8 @@ struct ScriptWriter {
     has_job: bool,
     /// The database writes to a folder of the host, changes with `web`, and is renamed with every second change.
     has_database: bool,
+    /// The schedule of a job that changes with `web`. With one, the wall clock is also stepped now and then.
+    schedule: Option<Schedule>,
     /// The `minimumHealthyPercent` and the `maximumPercent` of `web`.
     bounds: (Option<u32>, Option<u32>),
     /// The count of `web`.
@@ -146,6 +160,10 @@ impl ScriptWriter {
             }
         }
         span += self.pause();
+        if let Some(schedule) = &mut self.schedule {
+            schedule.expression = FAR_OFF.to_owned().into();
+            self.apply();
+        }
         if self.rng.bool() {
             self.script.push(DRAIN);
         }
@@ -154,6 +172,10 @@ impl ScriptWriter {
 
     fn pause(&mut self) -> Duration {
         let span = Duration::from_millis(if self.rng.bool() { self.rng.u64(..1_500) } else { self.rng.u64(..15_000) });
+        if self.schedule.is_some() && self.rng.bool() {
+            let seconds = if self.rng.u8(..4) == 0 { YEAR * self.rng.i32(-1..=1) } else { self.rng.i32(-20..=10) };
+            self.script.push(MoveClock(seconds));
+        }
         self.script.push(Pause(span));
         span
     }
@@ -191,6 +213,10 @@ impl ScriptWriter {
             let job = releases::migration(Program { version: v_web, ..Program::job(700, 0) }, needs);
             web.needs = [job.needs.clone(), vec![name(MIGRATE)]].concat();
             jobs.insert(name(MIGRATE), job);
+        }
+        if let Some(schedule) = &self.schedule {
+            let program = Program { version: v_web, ..Program::job(shape.u64(100..5_000), shape.i32(0..=1)) };
+            jobs.insert(name(BACKUP), backup(program, schedule.clone()));
         }
         let family = if v_web / 2 % 2 == 0 { "store" } else { "archive" };
         let database = self.has_database.then(|| releases::database(family, program(&mut shape, v_web)));

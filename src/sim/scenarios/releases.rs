@@ -17,7 +17,7 @@ pub fn workloads() -> Vec<Scenario> {
 
 pub fn migration(program: Program, needs: &[&str]) -> Job {
     let needs = needs.iter().copied().map(name).collect();
-    Job { task: task(MIGRATE, [program.container("main")]), needs, volumes: Default::default() }
+    Job { needs, ..Job::new(task(MIGRATE, [program.container("main")])) }
 }
 
 fn plain(family: &str, program: Program, count: u32) -> Service {

@@ -152,6 +152,9 @@ impl<'a> Validator<'a> {
                 Some(other) if !may_need(other) => {
                     format!("{need} is not a daemon, and daemons start before all else; name only daemons")
                 }
+                Some(other) if other.schedule().is_some() => {
+                    format!("{need} runs on a schedule, so nothing can wait for it; leave it out")
+                }
                 None if self.is_host_known => {
                     let candidates = self.workloads.iter().filter(|(_, other)| may_need(other));
                     let fix = suggestion(need.as_str(), candidates.map(|(name, _)| name.as_str()));

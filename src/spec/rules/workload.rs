@@ -44,6 +44,9 @@ pub fn check(name: &Name, workload: &Workload) -> Vec<Problem> {
             problems.push(Problem::new("update", message));
         }
     }
+    if let Some(schedule) = workload.schedule() {
+        problems.extend(schedule.check());
+    }
     problems.extend(check_deployment_limits(workload.deployment_limits()));
     problems.extend(check_rollout(workload.rollout()));
     let restart = workload.restart();

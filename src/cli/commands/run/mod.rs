@@ -1,6 +1,7 @@
-//! `run`: runs a one-off task, and connects it to this process's input, output and signals.
+//! `run`: runs a one-off task or a job, and connects it to this process's input, output and signals.
 
 mod attach;
+mod job;
 mod overrides;
 mod standalone;
 
@@ -34,7 +35,15 @@ const WAIT_REPORT_DELAY: Duration = Duration::from_secs(1);
 #[derive(clap::Args)]
 pub struct Args {
     /// An ECS task definition; - is standard input
-    file: PathBuf,
+    #[arg(required_unless_present = "job")]
+    file: Option<PathBuf>,
+    /// Run this job of a stack now, as it was applied
+    #[arg(
+        long,
+        value_name = "NAME",
+        conflicts_with_all = ["file", "interactive", "tty", "needs", "volumes", "standalone", "Overrides"]
+    )]
+    job: Option<String>,
     /// Print the task's id, and leave it running
     #[arg(short, long)]
     detach: bool,
@@ -61,6 +70,18 @@ pub struct Args {
     overrides: Overrides,
 }
 
+impl Args {
+    /// The task's file, which only `--job` does without.
+    fn file(&self) -> &Path {
+        self.file.as_deref().expect("clap requires a file unless there is a job")
+    }
+
+    /// The user's token or else a random one, so that a request whose answer is lost can be sent again.
+    fn token(&self) -> String {
+        self.token.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)))
+    }
+}
+
 pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     if args.detach {
         return run_detached(&args, dir).await;
@@ -84,18 +105,17 @@ fn parse_binding(text: &str) -> Result<(Name, Name), &'static str> {
 
 /// Reads the task and applies the overrides. Also gives the container that a command, `-i` and `-t` are for.
 fn build_request(args: &Args) -> Outcome<(RunRequest, Option<Name>)> {
-    if args.streams.interactive && args.file == Path::new("-") {
+    if args.streams.interactive && args.file() == Path::new("-") {
         return Err(Exit::BadInput.because("-i needs standard input for the task; put the definition in a file"));
     }
-    let mut task = input::task(&args.file)?;
+    let mut task = input::task(args.file())?;
     let main = args.overrides.apply(&mut task.value, args.streams.interactive || args.streams.tty)?;
     notes::report(&task.notes);
-    let token = args.token.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
     let request = RunRequest {
         task: Arc::new(task.value),
         needs: args.needs.clone(),
         volumes: args.volumes.iter().cloned().collect(),
-        token: Some(token),
+        token: Some(args.token()),
         attach: Vec::new(),
     };
     Ok((request, main))
@@ -106,7 +126,7 @@ async fn submit(args: &Args, request: &RunRequest, client: &Client) -> Outcome<R
     let mut result = client.run(request).await;
     if let Err(ClientError::Refused(error)) = &mut result {
         for problem in &mut error.problems {
-            problem.file = Some(input::shown(&args.file));
+            problem.file = Some(input::shown(args.file()));
         }
     }
     let response = result?;
@@ -119,8 +139,11 @@ async fn run_detached(args: &Args, dir: &StateDir) -> Outcome {
         let message = "--config and --set are for a throwaway agent, and --detach needs a lasting one";
         return Err(Exit::BadInput.because(message));
     }
-    let (request, _) = build_request(args)?;
-    let id = submit(args, &request, &Client::new(dir.path())).await?.id;
+    let client = Client::new(dir.path());
+    let id = match &args.job {
+        Some(target) => job::start(args, target, &client).await?,
+        None => submit(args, &build_request(args)?.0, &client).await?.id,
+    };
     if args.json {
         return Ok(output::print_json(&serde_json::json!({"id": id}))?);
     }
@@ -129,6 +152,9 @@ async fn run_detached(args: &Args, dir: &StateDir) -> Outcome {
 
 /// Runs the task under the host's agent or a throwaway one, and gives its last status.
 async fn run_to_end(args: &Args, dir: &StateDir) -> Outcome<TaskStatus> {
+    if let Some(target) = &args.job {
+        return job::run_to_end(args, target, &Client::new(dir.path())).await;
+    }
     let (mut request, main) = build_request(args)?;
     let plan = Plan::new(&args.streams, main.as_ref(), args.json, Arc::make_mut(&mut request.task))?;
     request.attach = plan.containers();
@@ -137,7 +163,7 @@ async fn run_to_end(args: &Args, dir: &StateDir) -> Outcome<TaskStatus> {
     let signals = stop_signals()?;
     if is_standalone {
         let config = args.settings.read(dir)?;
-        let work = async |client: &Client| run_attached(args, &request, plan, signals, client).await;
+        let work = async |client: &Client| follow(submit(args, &request, client).await?, plan, signals, client).await;
         return standalone::with_agent(dir, config, &request.task, work).await;
     }
     if args.settings.has_flags() {
@@ -148,7 +174,8 @@ async fn run_to_end(args: &Args, dir: &StateDir) -> Outcome<TaskStatus> {
         let no_agent = ClientError::NoAgent(dir.path().into());
         return Err(Exit::Unreachable.because(format!("{no_agent}; or add --standalone")));
     }
-    run_attached(args, &request, plan, signals, &Client::new(dir.path())).await
+    let client = Client::new(dir.path());
+    follow(submit(args, &request, &client).await?, plan, signals, &client).await
 }
 
 /// Yields for each SIGINT and SIGTERM, and for the first SIGHUP.
@@ -167,16 +194,14 @@ fn ignores_hangups() -> bool {
     mask.is_some_and(|mask| mask & (1 << (SignalKind::hangup().as_raw_value() - 1)) != 0)
 }
 
-/// Submits the task, and relays its streams until it ends. The first signal stops the task, and the second leaves
-/// without waiting.
-async fn run_attached(
-    args: &Args,
-    request: &RunRequest,
+/// Relays the streams of a task that has been submitted, until it ends. The first signal stops the task, and the second
+/// leaves without waiting.
+async fn follow(
+    RunResponse { id, docker, .. }: RunResponse,
     plan: Plan,
     mut signals: impl Stream<Item = ()> + Unpin,
     client: &Client,
 ) -> Outcome<TaskStatus> {
-    let RunResponse { id, docker, .. } = submit(args, request, client).await?;
     let (status_sender, statuses) = watch::channel(None);
     let session = Session::new(plan, client.clone(), docker, statuses);
     let mut finished = pin!(async {

@@ -1,10 +1,10 @@
 //! Explains a daemon, a service or a job.
 
-use super::phrases::{ago, failures, suspect_container};
+use super::phrases::{ago, failures, suspect_container, whole_seconds};
 use super::{Explainer, Link, Node, root, run};
-use crate::engine::policy::workload_status;
+use crate::engine::policy::{schedule, workload_status};
 use crate::engine::state::{Rollback, State, TrackedRun, WorkloadRecord};
-use crate::model::{Kind, WorkloadState};
+use crate::model::{JobOutcome, Kind, ScheduleStatus, WorkloadState};
 
 pub(super) fn link<'a>(explainer: &Explainer<'a>, workload: &'a WorkloadRecord) -> Link<'a> {
     let state = explainer.state;
@@ -25,6 +25,11 @@ pub(super) fn link<'a>(explainer: &Explainer<'a>, workload: &'a WorkloadRecord) 
     }
     if let Some(run) = most_telling {
         return run::link(explainer, run);
+    }
+    if matches!(summary, WorkloadState::Idle | WorkloadState::Failed)
+        && let Some(status) = schedule::status(workload)
+    {
+        return between_runs(explainer, workload, status);
     }
     let last_ended = runs.filter(|run| run.has_ended()).max_by_key(|run| run.record.seq);
     match not_running(state, workload, summary, last_ended) {
@@ -49,6 +54,29 @@ fn rolled_back<'a>(
         format!("is going back to its earlier definition, as the new one {failure}")
     };
     Link::Root(words, container)
+}
+
+/// Explains a scheduled job that has no run: when its next one is due, and how its last one came out.
+fn between_runs<'a>(explainer: &Explainer<'a>, job: &WorkloadRecord, status: ScheduleStatus) -> Link<'a> {
+    let Explainer { state, now, .. } = *explainer;
+    let mut words = match (status.error, status.next) {
+        (Some(error), _) => return root(format!("cannot be scheduled: {error}")),
+        (None, Some(next)) => format!("runs next at {next}, in {}", whole_seconds(next.since(now.wall))),
+        (None, None) => "has no due time left in its schedule".to_owned(),
+    };
+    let closed_until = job.status.schedule.as_ref().and_then(|record| record.closed.closed_until(now.wall));
+    if let Some(until) = closed_until.filter(|until| *until > now.wall) {
+        words += &format!(", as the clock has gone back and no due time up to {until} runs again");
+    }
+    let Some(last) = status.last_result else { return root(words + ", and has not run yet") };
+    let when = ago(now, last.ended_at);
+    words += &match last.outcome {
+        JobOutcome::Succeeded => format!("; its last run succeeded {when}"),
+        JobOutcome::Failed => format!("; its last run failed {when}: {}", last.message),
+        JobOutcome::Stopped => format!("; its last run was stopped {when}: {}", last.message),
+    };
+    let failed_run = state.runs().of_task(&last.task).next().filter(|_| last.outcome == JobOutcome::Failed);
+    Link::Root(words, failed_run.and_then(suspect_container))
 }
 
 /// Explains a workload that is meant to have no run, or cannot get one.

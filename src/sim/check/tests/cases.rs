@@ -15,6 +15,7 @@ use crate::sim::journal::{Answer, ContainerInfo, DockerCall, Entry, Resource};
 use crate::sim::program::{ContainerBuilder, FETCHED_SECRET, PRIVATE_VALUE, Program, name};
 use crate::sim::scenarios::csi::DRIVER;
 use crate::sim::scenarios::releases::{MIGRATE, migration};
+use crate::sim::scenarios::schedules::BACKUP;
 use crate::sim::script::Request;
 use crate::spec::ContainerDefinition;
 
@@ -88,6 +89,12 @@ fn case(check: Check) -> Journal {
         Check::JobSucceedsFirst => shop().without(happens(MIGRATE, Exited(0))),
         Check::JobSucceedsOnce => running_shop().launch(MIGRATE, |_| {}),
         Check::RollbackHasReason => running_shop().ask(Request::Apply(shop_stack(2))).then(rollback_of_web()),
+
+        Check::ScheduledRunIsDue => {
+            schedule().alter_assignments(BACKUP, |run| run.workload_ref.as_mut().unwrap().due = None)
+        }
+        Check::NoDueTimeRunsTwice => schedule().until(is_settled).launch(BACKUP, |_| {}),
+        Check::NothingIsDueInDrain => running_shop().ask(drain(None)).then(commit("run/new/1", Some(r#"{"due":0}"#))),
 
         Check::DriverStartsWithSocketDir => volumes().without(|it| matches!(it, Entry::SocketDirMade(_))),
         Check::SocketDirOutlivesDriver => {

@@ -66,6 +66,8 @@ macro_rules! standard {
 }
 standard!(attached: "attached", crash_loop: "crash-loop", one_writer: "one-writer", resources: "resources");
 
+standard!(schedule: "schedule");
+
 /// The shop in the steady state in which a test goes on by hand.
 pub fn running_shop() -> Journal {
     shop().until(is_settled)
