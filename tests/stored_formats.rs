@@ -131,7 +131,7 @@ fn format_1_opens_with_its_releases_and_its_history() {
 
 #[test]
 fn a_newer_format_is_refused_untouched() {
-    let state = State::edited(&[("format", Some("2"))]);
+    let state = State::edited(&[("format", Some("3"))]);
     let before = fs::read(state.dir.path().join("store.redb")).unwrap();
     for (args, code) in [(&["agent"][..], 78), (&["store", "export"], 1), (&["store", "repair"], 1)] {
         let Output { status, stderr, .. } = state.output(args);

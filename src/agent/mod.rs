@@ -28,7 +28,7 @@ use self::recovery::{HostLock, RecoveryError};
 use crate::actor::{ActorName, actor_span};
 use crate::adapters::csi::CsiClient;
 use crate::adapters::docker::{Connection, Docker};
-use crate::adapters::linux::{Linux, LinuxSandbox, Plugins, StateDir};
+use crate::adapters::linux::{Linux, LinuxSandbox, Plugins, StateDir, StoredFiles};
 use crate::adapters::redb::{StoreFile, Writer};
 use crate::adapters::secrets::Sources;
 use crate::base::clock::SystemClock;
@@ -144,6 +144,7 @@ impl Agent {
             secrets: Arc::new(Sources::new(&config.secrets, dir.path())),
             csi: Arc::new(CsiClient::new(host.layout().clone())),
             store: Arc::new(store),
+            files: Arc::new(StoredFiles(host.layout().stored_files())),
             clock: Arc::new(SystemClock),
             host: Arc::new(host),
             sandbox: Arc::new(sandbox),

@@ -15,8 +15,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::commands::{
-    agent, apply, check, csi, describe, doctor, drain, events, exec, init, logs, ps, reload, restart, resume, run,
-    shutdown, status, stop, store, top, trace, up, volume, wait, why,
+    agent, apply, check, csi, describe, doctor, drain, events, exec, history, init, logs, ps, reload, restart, resume,
+    rollback, run, scale, shutdown, status, stop, store, top, trace, up, volume, wait, why,
 };
 use self::failure::{Exit, Outcome};
 use self::ui::output;
@@ -51,6 +51,12 @@ enum Command {
     Apply(apply::Args),
     /// Apply the agent's stacks directory, and wait until the host runs it
     Reload(reload::Args),
+    /// List the releases of a stack, or show what one changed
+    History(history::Args),
+    /// Bring back an earlier release of a stack, with its images and files
+    Rollback(rollback::Args),
+    /// Set how many tasks services have
+    Scale(scale::Args),
     /// Run a task once, show its output and exit with its code
     Run(Box<run::Args>),
     /// List tasks and daemons
@@ -140,6 +146,9 @@ async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
         Command::Manual { dir } => Ok(clap_mangen::generate_to(Cli::command(), dir)?),
         Command::Check(args) => check::run(&args),
         Command::Apply(args) => apply::run(args, client).await,
+        Command::History(args) => history::run(args, client).await,
+        Command::Rollback(args) => rollback::run(args, client).await,
+        Command::Scale(args) => scale::run(args, client).await,
         Command::Run(args) => run::run(*args, dir).await,
         Command::Ps(args) => ps::run(args, client).await,
         Command::Status(args) => status::run(args, client).await,

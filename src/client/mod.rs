@@ -17,15 +17,16 @@ use tokio_util::codec::Framed;
 pub use self::error::ClientError;
 use self::error::Result;
 use self::log_position::LogPosition;
+pub use self::transport::user_name;
 use self::transport::{Items, Transport, retry_through_restart};
 use crate::actor::TraceEntry;
 use crate::base::clock::Timestamp;
 use crate::model::api_v1::{
     ApplyRequest, ApplyResult, AttachedRequest, DescribeResponse, DrainPlan, DrainRequest, DriverResponse,
-    EXEC_PROTOCOL, Event, EventQuery, ExecRequest, ExplanationResponse, FrameCodec, HostStatus, JobResponse, LogLine,
-    LogQuery, RestartRequest, ResumeResponse, RunJobRequest, RunRequest, RunResponse, Selection, ShutdownRequest,
-    Snapshot, StopRequest, TargetQuery, TaskStatus, TaskUsage, TasksQuery, TraceQuery, VolumeAction, VolumeStatus,
-    WatchQuery, WhyQuery,
+    EXEC_PROTOCOL, Event, EventQuery, ExecRequest, ExplanationResponse, FrameCodec, HistoryQuery, HostStatus,
+    JobResponse, LogLine, LogQuery, ReleaseSummary, RestartRequest, ResumeResponse, RollbackRequest, RunJobRequest,
+    RunRequest, RunResponse, ScaleRequest, Selection, ShutdownRequest, Snapshot, StopRequest, TargetQuery, TaskStatus,
+    TaskUsage, TasksQuery, TraceQuery, VolumeAction, VolumeStatus, WatchQuery, WhyQuery,
 };
 use crate::model::{Presence, TaskId};
 use crate::spec::Name;
@@ -54,7 +55,19 @@ impl Client {
     }
 
     pub async fn apply(&self, request: &ApplyRequest) -> Result<ApplyResult> {
-        self.transport.post("apply", request).await
+        self.transport.pulling_if(request.pull).post("apply", request).await
+    }
+
+    pub async fn roll_back(&self, request: &RollbackRequest) -> Result<ApplyResult> {
+        self.transport.post("rollback", request).await
+    }
+
+    pub async fn scale(&self, request: &ScaleRequest) -> Result<ApplyResult> {
+        self.transport.post("scale", request).await
+    }
+
+    pub async fn history(&self, query: HistoryQuery) -> Result<Vec<ReleaseSummary>> {
+        self.transport.get("history", query).await
     }
 
     pub async fn run(&self, request: &RunRequest) -> Result<RunResponse> {
@@ -95,7 +108,7 @@ impl Client {
     }
 
     pub async fn restart(&self, request: &RestartRequest) -> Result<Selection> {
-        self.transport.post("restart", request).await
+        self.transport.pulling_if(request.pull).post("restart", request).await
     }
 
     pub async fn drain(&self, request: &DrainRequest) -> Result<HostStatus> {

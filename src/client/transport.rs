@@ -20,7 +20,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use super::error::{ClientError, Result};
-use crate::model::api_v1::{PREFIX, SOCKET_FILE};
+use crate::model::api_v1::{PREFIX, SOCKET_FILE, USER_HEADER};
 
 /// How long the head of a response may take. The agent responds as soon as a request is on disk, so only a frozen agent
 /// takes this long. The body has no limit, because it can be an endless stream.
@@ -37,11 +37,18 @@ pub type Items<T> = BoxStream<'static, Result<T>>;
 #[derive(Clone)]
 pub struct Transport {
     state_dir: PathBuf,
+    response_timeout: Duration,
 }
 
 impl Transport {
     pub fn new(state_dir: &Path) -> Transport {
-        Transport { state_dir: state_dir.to_owned() }
+        Transport { state_dir: state_dir.to_owned(), response_timeout: RESPONSE_TIMEOUT }
+    }
+
+    /// Returns a transport that waits for as long as it takes if the request pulls images, which can take hours. The
+    /// agent itself gives up on a pull that stalls.
+    pub fn pulling_if(&self, pulls: bool) -> Transport {
+        Transport { response_timeout: if pulls { Duration::MAX } else { self.response_timeout }, ..self.clone() }
     }
 
     /// Sends a `GET` with a query, and decodes the JSON response.
@@ -84,12 +91,15 @@ impl Transport {
         self.send(Method::GET, &format!("{route}?{query}"), HeaderMap::new(), Vec::new()).await
     }
 
-    async fn send(&self, method: Method, route: &str, headers: HeaderMap, body: Vec<u8>) -> Result<Response> {
+    async fn send(&self, method: Method, route: &str, mut headers: HeaderMap, body: Vec<u8>) -> Result<Response> {
+        if let Ok(user) = HeaderValue::from_bytes(user_name().as_bytes()) {
+            headers.insert(USER_HEADER, user);
+        }
         // A socket's path may have only 108 bytes, so the socket is reached through a descriptor of its directory.
         let directory = File::open(&self.state_dir).map_err(|error| self.connect_error(&error))?;
         let socket = format!("/proc/self/fd/{}/{SOCKET_FILE}", directory.as_raw_fd());
         let request = http_client(socket)?.request(method, format!("http://longshore{PREFIX}/{route}"));
-        let response = match timeout(RESPONSE_TIMEOUT, request.headers(headers).body(body).send()).await {
+        let response = match timeout(self.response_timeout, request.headers(headers).body(body).send()).await {
             Ok(Ok(response)) => response,
             Ok(Err(error)) if error.is_connect() => return Err(self.connect_error(&error)),
             Ok(Err(error)) => return Err(lost(error)),
@@ -121,6 +131,15 @@ pub async fn retry_through_restart<T, F: Future<Output = Result<T>>>(call: impl 
         Err(ClientError::NoAgent(_)) => Err(ClientError::lost("it has stopped")),
         result => result,
     }
+}
+
+/// The user who runs this process, or who has run it through `sudo`.
+pub fn user_name() -> String {
+    let named = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+    named.filter(|name| !name.is_empty()).unwrap_or_else(|| match rustix::process::geteuid() {
+        user if user.is_root() => "root".to_owned(),
+        user => format!("uid {}", user.as_raw()),
+    })
 }
 
 fn http_client(socket: String) -> Result<reqwest::Client> {

@@ -18,6 +18,7 @@ use super::checkpoint::CheckpointWriter;
 use super::events::EventRecorder;
 use super::message::{Message, Reply};
 use super::orphans::{self, SandboxGc};
+use super::pinning::FileCopies;
 use super::policy::drivers;
 use super::publisher::Publisher;
 use super::queries::status;
@@ -53,6 +54,7 @@ pub struct Args {
     pub checkpoint: CheckpointWriter,
     pub events: EventRecorder,
     pub publisher: Publisher,
+    pub files: FileCopies,
 }
 
 pub struct Engine {
@@ -63,6 +65,7 @@ pub struct Engine {
     checkpoint: CheckpointWriter,
     events: EventRecorder,
     publisher: Publisher,
+    files: FileCopies,
     tasks: TaskActors,
     volumes: VolumeActors,
     watcher: Option<ActorId>,
@@ -86,6 +89,7 @@ impl Actor for EngineActor {
             checkpoint: args.checkpoint,
             events: args.events,
             publisher: args.publisher,
+            files: args.files,
             tasks: TaskActors::default(),
             volumes: VolumeActors::default(),
             watcher: None,
@@ -132,9 +136,12 @@ impl Engine {
 
     async fn handle(&mut self, message: Message) -> Outcome {
         use IfStoreFails::{GoAhead, Refuse};
-        use commands::{apply, drain, restart, run, stop, volume};
+        use commands::{apply, drain, restart, run, scale, stop, volume};
         match message {
-            Message::Apply(request, facts, reply) => {
+            Message::Scale(request, reply) => {
+                self.execute(reply, Refuse, |state, now| scale::scale(state, now, &request)).await?
+            }
+            Message::Apply(request, facts, _files_in_use, reply) => {
                 self.execute(reply, Refuse, |state, now| apply::apply(state, now, request, &facts)).await?
             }
             Message::Run(request, facts, reply) => {
@@ -146,8 +153,8 @@ impl Engine {
             Message::StopRun(id, reason, reply) => {
                 self.execute(reply, GoAhead, |state, now| stop::stop_run(state, now, &id, reason)).await?
             }
-            Message::Restart(request, reply) => {
-                self.execute(reply, Refuse, |state, now| restart::restart(state, now, &request)).await?
+            Message::Restart(request, facts, reply) => {
+                self.execute(reply, Refuse, |state, now| restart::restart(state, now, &request, &facts)).await?
             }
             Message::Drain(request, reply) => {
                 self.execute(reply, GoAhead, |state, now| drain::drain(state, now, &request)).await?
@@ -449,6 +456,9 @@ impl Engine {
         orphans::remove_stray_containers(&self.ports, &self.state, &mut self.ctx, &containers);
         self.sandbox_gc.collect_if_due(&self.ports, &self.state, &mut self.ctx);
         self.tasks.forward_list(&self.ctx, containers);
+        if !self.checkpoint.is_behind(&self.state) {
+            self.files.collect_garbage(&self.state);
+        }
         if self.state.conditions().store_error.is_none() {
             let free_space = self.ports.store.check_free_space().await;
             if self.set_store_error(free_space.as_ref().err()) {

@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::state::{HostRecord, RunRecord, StackRecord, State, VolumeRecord, WorkloadRecord};
+use super::state::{
+    Definition, HostRecord, Release, Releases, RunRecord, StackRecord, State, VolumeRecord, WorkloadRecord,
+};
 use crate::model::{RunId, TaskId};
 use crate::ports::store::{Record, Store, StoreError, Write};
 use crate::spec::Name;
@@ -14,11 +16,12 @@ use crate::task::lifecycle::Progress;
 use crate::volume::VolumeProgress;
 
 /// The engine's records at one instant.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Checkpoint {
     pub host: Option<HostRecord>,
     pub stacks: BTreeMap<Name, StackRecord>,
     pub workloads: BTreeMap<Name, Arc<WorkloadRecord>>,
+    pub releases: Arc<Releases>,
     pub runs: BTreeMap<RunId, Arc<RunRecord>>,
     pub volumes: BTreeMap<Name, VolumeRecord>,
 }
@@ -36,13 +39,23 @@ impl Checkpoint {
         writes.extend(removed(&self.stacks, &next.stacks).map(StackRecord::delete));
         writes.extend(changed(&self.workloads, &next.workloads).map(|(name, workload)| workload.put(name)));
         writes.extend(removed(&self.workloads, &next.workloads).map(WorkloadRecord::delete));
+        if self.releases != next.releases {
+            let (old, new) = (&self.releases, &next.releases);
+            writes.extend(changed(old.all(), new.all()).map(|(id, release)| release.put(id)));
+            writes.extend(removed(old.all(), new.all()).map(Release::delete));
+            writes.extend(changed(old.definitions(), new.definitions()).map(|(digest, each)| each.put(digest)));
+            writes.extend(removed(old.definitions(), new.definitions()).map(Definition::delete));
+        }
         writes.extend(changed(&self.runs, &next.runs).map(|(id, run)| run.put(id)));
-        writes.extend(removed(&self.runs, &next.runs).map(RunRecord::delete));
+
         writes.extend(changed(&self.volumes, &next.volumes).map(|(name, volume)| volume.put(name)));
-        writes.extend(removed(&self.volumes, &next.volumes).map(VolumeRecord::delete));
+
         // The actors write their own progress, but it is deleted in the same commit as its run or volume.
-        writes.extend(removed(&self.runs, &next.runs).map(Progress::delete));
-        writes.extend(removed(&self.volumes, &next.volumes).map(VolumeProgress::delete));
+        writes.extend(removed(&self.runs, &next.runs).flat_map(|id| [RunRecord::delete(id), Progress::delete(id)]));
+        writes.extend(
+            removed(&self.volumes, &next.volumes)
+                .flat_map(|name| [VolumeRecord::delete(name), VolumeProgress::delete(name)]),
+        );
         writes
     }
 }
@@ -85,7 +98,7 @@ impl CheckpointWriter {
     }
 
     pub fn is_behind(&self, state: &State) -> bool {
-        !self.stored_part().writes_to(&self.present_part(state)).is_empty()
+        self.stored_part() != self.present_part(state)
     }
 
     pub async fn commit(&mut self, state: &State, store: &dyn Store) -> Result<(), StoreError> {
@@ -118,6 +131,7 @@ impl CheckpointWriter {
             host: self.stored.host.clone(),
             stacks: self.stored.stacks.clone(),
             workloads: self.stored.workloads.clone(),
+            releases: self.stored.releases.clone(),
             runs: runs.collect(),
             volumes: self.stored.volumes.clone(),
         }
@@ -130,6 +144,7 @@ impl CheckpointWriter {
             host: Some(state.host_record().clone()),
             stacks: state.stacks().clone(),
             workloads: state.workloads().clone(),
+            releases: state.releases().clone(),
             runs: runs.collect(),
             volumes: state.volumes().iter().map(|(name, volume)| (name.clone(), volume.record.clone())).collect(),
         }

@@ -218,6 +218,11 @@ fn run_events(mut emitter: Emitter<'_>, now: Now, run: &TrackedRun) {
         emitter.emit(EventKind::Restarting, format!("restart {} follows in {delay}", record.history.restarts));
     }
     wait_event(&mut emitter, run);
+    if let Some(failure) = &report.pull_failure
+        && emitter.is_first("pull-failed")
+    {
+        emitter.emit(EventKind::PullFailed, failure);
+    }
     let has_started = report.stage == Stage::Running || report.containers.iter().any(|each| each.exit_code.is_some());
     if has_started && emitter.is_first("started") {
         if *run.desired() == DesiredState::Run {

@@ -14,23 +14,24 @@ use super::checkpoint::CheckpointWriter;
 use super::event_log::EventLog;
 use super::events::EventRecorder;
 use super::message::{Message, Reply};
-use super::policy::drain_plan;
+use super::pinning::{self, FileCopies, FilesInUse};
 use super::policy::selector::{self, Purpose};
+use super::policy::{drain_plan, pins};
 use super::publisher::Publisher;
-use super::queries::{containers, describe, images, status, views, why};
+use super::queries::{containers, describe, history, needed, status, views, why};
 use super::restore::{LoadedState, restore};
-use super::state::{HostInfo, State};
+use super::state::{HostInfo, MountFacts, State};
 use super::{commands, mounts};
 use crate::actor::{ActorName, Address, Sender, actor_span};
 use crate::base::clock::Now;
 use crate::model::{
-    Apply, ApplyResult, Attached, Capacity, Description, Drain, DrainCause, DrainPlan, Explanation, History, HostId,
-    LogSelector, LogSources, Presence, RequestError, Restart, RunId, RunTask, RunView, RuntimeId, Selection, Snapshot,
-    Stop, TaskId, VolumeAction, WorkloadView,
+    Apply, ApplyResult, ApplySource, Attached, Capacity, Description, Drain, DrainCause, DrainPlan, Explanation,
+    History, HostId, LogSelector, LogSources, Presence, ReleaseNumber, ReleaseSummary, RequestError, Restart, RollBack,
+    RunId, RunTask, RunView, RuntimeId, Scale, Selection, Snapshot, Stop, TaskId, VolumeAction, WorkloadView,
 };
 use crate::ports::Ports;
 use crate::ports::store::StoreError;
-use crate::spec::{Config, Image, Name, Stack};
+use crate::spec::{Config, Name, Pins, Problem, Problems, PullPolicy, Stack};
 use crate::telemetry::metrics::Metrics;
 
 /// How long a reader of the events waits for a slow disk.
@@ -48,6 +49,7 @@ pub enum StartError {
 pub struct Options {
     stacks_dir: Option<String>,
     port_address: IpAddr,
+    pull_policy: PullPolicy,
 }
 
 impl Options {
@@ -57,6 +59,7 @@ impl Options {
         Options {
             stacks_dir: resolved.map(|dir| dir.to_string_lossy().into_owned()),
             port_address: config.port_address(),
+            pull_policy: config.images.pull,
         }
     }
 }
@@ -66,6 +69,7 @@ impl Options {
 pub struct EngineHandle {
     engine: Address<Message>,
     ports: Ports,
+    files: FileCopies,
     sender: Sender,
     snapshots: watch::Receiver<Arc<Snapshot>>,
     history: watch::Receiver<History>,
@@ -96,13 +100,23 @@ impl EngineHandle {
         let facts = mounts::examine_paths(&ports, &tasks).await;
         state.record_mount_facts(&facts);
 
+        let files = FileCopies::new(ports.files.clone());
+        adopt_unreleased_stacks(&mut state, now, &files).await;
         let publisher = Publisher::new(&state, status::host_status(&state, now));
         let snapshots = publisher.subscribe();
         let history = events.log.history();
         let sender = Sender::new(ports.clock.clone(), ports.tracer.clone());
-        let args = Args { ports: ports.clone(), sender: sender.clone(), state, checkpoint, events, publisher };
+        let args = Args {
+            ports: ports.clone(),
+            sender: sender.clone(),
+            state,
+            checkpoint,
+            events,
+            publisher,
+            files: files.clone(),
+        };
         let (engine, running) = Actor::spawn(None, EngineActor, args).await?;
-        Ok((EngineHandle { engine, ports, sender, snapshots, history }, running))
+        Ok((EngineHandle { engine, ports, files, sender, snapshots, history }, running))
     }
 
     /// Ends the engine and its children at once, as the death of the process would.
@@ -138,17 +152,49 @@ impl EngineHandle {
 
     // Commands.
 
-    /// A dry run is the same command, on a copy of the state that is then dropped.
     pub async fn apply(&self, request: Apply) -> Result<ApplyResult, RequestError> {
+        let files_in_use = self.files.hold().await;
+        self.apply_holding(request, files_in_use).await
+    }
+
+    /// A dry run is the same command, on a copy of the state that is then dropped.
+    async fn apply_holding(&self, request: Apply, files_in_use: FilesInUse) -> Result<ApplyResult, RequestError> {
         let specs: Vec<_> = request.stacks.iter().flat_map(Stack::workloads).map(|(_, spec)| spec).collect();
         let tasks: Vec<_> = specs.iter().map(|spec| &**spec.task()).collect();
-        let facts = mounts::examine(&self.ports, &tasks).await;
+        if request.pull && request.dry_run {
+            let message = "a pull changes the host's images, and a dry run changes nothing; leave one out";
+            return Err(Problems::from(Problem::new("pull", message)).into());
+        }
+        if request.pull {
+            pinning::pull_images(&self.ports, &tasks).await?;
+        }
+        let mut facts = mounts::examine(&self.ports, &tasks).await;
+        // A rollback has its pins, a deployment of the ECS API pulls its own, and the agent's start moves no tag.
+        if matches!(request.source, ApplySource::Client | ApplySource::Up | ApplySource::Reload) {
+            pinning::find_images(&self.ports, &tasks, &mut facts).await;
+        }
+        if !matches!(request.source, ApplySource::Rollback(_)) {
+            self.files.store(&tasks, request.dry_run, &mut facts.pins).await?;
+        }
         if request.dry_run {
             return self
                 .query("Preview", |state, now| commands::apply::apply(&mut state.clone(), now, request, &facts))
                 .await;
         }
-        self.ask(|reply| Message::Apply(request, facts, reply)).await
+        self.ask(|reply| Message::Apply(request, facts, files_in_use, reply)).await
+    }
+
+    pub async fn roll_back(&self, request: RollBack) -> Result<ApplyResult, RequestError> {
+        let files_in_use = self.files.hold().await;
+        let plan = self.query("PlanRollback", |state, _| commands::rollback::plan(state, request)).await?;
+        if let ApplySource::Rollback(release) = plan.apply.source {
+            pinning::require_images(&self.ports, release, &plan.local_images).await?;
+        }
+        self.apply_holding(plan.apply, files_in_use).await
+    }
+
+    pub async fn scale(&self, request: Scale) -> Result<ApplyResult, RequestError> {
+        self.ask(|reply| Message::Scale(request, reply)).await
     }
 
     pub async fn run(&self, request: RunTask) -> Result<TaskId, RequestError> {
@@ -172,7 +218,14 @@ impl EngineHandle {
     }
 
     pub async fn restart(&self, request: Restart) -> Result<Selection, RequestError> {
-        self.ask(|reply| Message::Restart(request, reply)).await
+        let tasks = self.query("PlanRestart", |state, _| commands::restart::tasks_of(state, &request)).await?;
+        let tasks: Vec<_> = tasks.iter().map(Arc::as_ref).collect();
+        if request.pull {
+            pinning::pull_images(&self.ports, &tasks).await?;
+        }
+        let mut facts = MountFacts::default();
+        pinning::find_images(&self.ports, &tasks, &mut facts).await;
+        self.ask(|reply| Message::Restart(request, facts, reply)).await
     }
 
     pub async fn drain(&self, request: Drain) -> Result<(), RequestError> {
@@ -246,8 +299,19 @@ impl EngineHandle {
         self.query("LogSources", move |state, _| containers::log_sources(state, &selector)).await
     }
 
-    pub async fn needed_images(&self) -> Result<BTreeSet<Image>, RequestError> {
-        self.query("NeededImages", |state, _| Ok(images::needed_images(state))).await
+    /// The stack's releases, oldest first, or else the one with this number.
+    pub async fn releases(
+        &self,
+        stack: Name,
+        only: Option<ReleaseNumber>,
+        shows_values: bool,
+    ) -> Result<Vec<ReleaseSummary>, RequestError> {
+        self.query("History", move |state, _| history::history(state, &stack, only, shows_values)).await
+    }
+
+    /// The names and ids of the images that must stay on the host.
+    pub async fn needed_images(&self) -> Result<BTreeSet<String>, RequestError> {
+        self.query("NeededImages", |state, _| Ok(needed::images(state))).await
     }
 
     /// Succeeds if the engine still handles its messages.
@@ -272,7 +336,29 @@ impl EngineHandle {
     }
 }
 
-fn host_info(ports: &Ports, host_id: HostId, Options { stacks_dir, port_address }: Options) -> HostInfo {
+/// Makes a release of each stack that runs without one. Each of its files gets a copy if it is still as it was applied,
+/// and otherwise stays live. Its images are pinned as its containers are inspected.
+async fn adopt_unreleased_stacks(state: &mut State, now: Now, files: &FileCopies) {
+    for stack in commands::releases::unreleased_stacks(state) {
+        let workloads: Vec<_> = state.workloads_of_stack(&stack).cloned().collect();
+        let tasks: Vec<_> = workloads.iter().map(|workload| &**workload.spec().task()).collect();
+        let mut copies = Pins::default();
+        if let Err(error) = files.store(&tasks, false, &mut copies).await {
+            tracing::warn!("some files of stack {stack} stay live until it is next applied: {error}");
+        }
+        let writable_paths = pins::writable_paths(state, state.workloads().values().map(|workload| workload.spec()));
+        for workload in &workloads {
+            let Pins { files, environment_files, .. } = pins::select(workload.spec().task(), &copies, &writable_paths);
+            let mut pins = Pins::clone(&workload.status.pins);
+            pins.files.extend(files);
+            pins.environment_files.extend(environment_files);
+            state.refine_pins(&workload.name, pins);
+        }
+        commands::releases::adopt(state, now, &stack);
+    }
+}
+
+fn host_info(ports: &Ports, host_id: HostId, Options { stacks_dir, port_address, pull_policy }: Options) -> HostInfo {
     let capabilities = ports.sandbox.capabilities();
     let gpus = u32::try_from(capabilities.gpus.len()).unwrap_or(u32::MAX);
     HostInfo {
@@ -282,6 +368,7 @@ fn host_info(ports: &Ports, host_id: HostId, Options { stacks_dir, port_address 
         capabilities,
         stacks_dir,
         port_address,
+        pull_policy,
         seed: ports.host.random_seed(),
     }
 }

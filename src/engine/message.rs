@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::pinning::FilesInUse;
 use super::runtime_watcher::RuntimeUpdate;
 use super::state::{MountFacts, State};
 use crate::actor::Traced;
 use crate::base::text::listed;
 use crate::model::{
-    Apply, ApplyResult, Attached, Drain, DrainCause, Presence, RequestError, Restart, RunId, RunReport, RunTask,
+    Apply, ApplyResult, Attached, Drain, DrainCause, Presence, RequestError, Restart, RunId, RunReport, RunTask, Scale,
     Selection, Stop, TaskId, VolumeAction, VolumeReport,
 };
 use crate::ports::runtime;
@@ -21,11 +22,12 @@ pub type Reply<T> = oneshot::Sender<Result<T, RequestError>>;
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
     // Commands, from the engine's handle.
-    Apply(Apply, MountFacts, Reply<ApplyResult>),
+    Apply(Apply, MountFacts, FilesInUse, Reply<ApplyResult>),
+    Scale(Scale, Reply<ApplyResult>),
     Run(RunTask, MountFacts, Reply<TaskId>),
     Stop(Stop, Reply<Selection>),
     StopRun(RunId, String, Reply<()>),
-    Restart(Restart, Reply<Selection>),
+    Restart(Restart, MountFacts, Reply<Selection>),
     Drain(Drain, Reply<()>),
     ShutDown(Duration, Reply<()>),
     Resume(DrainCause, Reply<bool>),
@@ -82,7 +84,7 @@ impl Traced for Message {
         match self {
             Message::Apply(request, ..) => listed(request.stacks.iter().map(|stack| &stack.name)),
             Message::Run(request, ..) => request.task.family.to_string(),
-            Message::Stop(Stop { target, .. }, _) | Message::Restart(Restart { target, .. }, _) => {
+            Message::Stop(Stop { target, .. }, _) | Message::Restart(Restart { target, .. }, ..) => {
                 format!("{:.64}", target.escape_default().to_string())
             }
             Message::StopRun(run, ..) => run.to_string(),
@@ -101,7 +103,8 @@ impl Traced for Message {
             Message::Observed(RuntimeUpdate::Unreachable(_)) => "Docker is unreachable".to_owned(),
             Message::NetworkRemoved(Ok(())) | Message::StrayRemoved(Ok(())) => "done".to_owned(),
             Message::NetworkRemoved(Err(error)) | Message::StrayRemoved(Err(error)) => <&str>::from(error).to_owned(),
-            Message::Drain(..)
+            Message::Scale(..)
+            | Message::Drain(..)
             | Message::ShutDown(..)
             | Message::Resume(..)
             | Message::MeasureVolumes(_)

@@ -30,6 +30,7 @@ mod handle;
 mod message;
 mod mounts;
 mod orphans;
+mod pinning;
 mod policy;
 mod publisher;
 mod queries;

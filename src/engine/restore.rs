@@ -6,20 +6,23 @@ use std::sync::Arc;
 use super::checkpoint::Checkpoint;
 use super::policy::drain_plan;
 use super::state::{
-    HostInfo, HostRecord, OrphanCheck, RunRecord, StackRecord, State, TrackedVolume, VolumeRecord, WorkloadRecord,
+    Definition, HostInfo, HostRecord, OrphanCheck, Release, Releases, RunRecord, StackRecord, State, TrackedVolume,
+    VolumeRecord, WorkloadRecord,
 };
 use crate::base::clock::Now;
-use crate::model::{DrainCause, Kind, RunId};
+use crate::model::{DrainCause, HostNames, Kind, RunId};
 use crate::ports::store::{Record, Records, StoreError};
 use crate::spec::Name;
 use crate::task::lifecycle::Progress;
 use crate::volume::VolumeProgress;
 
 /// The kinds of record that decisions rest on. The store has others, such as events.
-pub const RECORD_KINDS: [&str; 7] = [
+pub const RECORD_KINDS: [&str; 9] = [
     HostRecord::KIND,
     StackRecord::KIND,
     WorkloadRecord::KIND,
+    Release::KIND,
+    Definition::KIND,
     RunRecord::KIND,
     Progress::KIND,
     VolumeRecord::KIND,
@@ -51,6 +54,7 @@ impl LoadedState {
         for workload in loaded.read_all::<WorkloadRecord>(records) {
             loaded.checkpoint.workloads.insert(workload.name.clone(), Arc::new(workload));
         }
+        loaded.checkpoint.releases = Arc::new(loaded.read_releases(records));
         loaded.checkpoint.runs = loaded.read_runs(records);
         loaded.progress = loaded.read_progress(records);
         for volume in loaded.read_all::<VolumeRecord>(records) {
@@ -63,17 +67,29 @@ impl LoadedState {
         loaded
     }
 
+    fn read_releases(&mut self, records: &Records) -> Releases {
+        let (releases, incomplete) = Releases::load(self.read_all(records), self.read_all(records));
+        for key in incomplete.into_iter().map(Release::key) {
+            let error = StoreError::Damaged(format!("record {key} lacks one of its definitions"));
+            self.unreadable.insert(key, error);
+        }
+        releases
+    }
+
     fn read_runs(&mut self, records: &Records) -> BTreeMap<RunId, Arc<RunRecord>> {
         let mut runs = Vec::new();
+        let mut host_names: BTreeMap<Name, Arc<HostNames>> = BTreeMap::new();
         for (key, json) in of_kind::<RunRecord>(records) {
             let Some(mut run) = self.read_one::<RunRecord>(key, json) else { continue };
-            // A run shares its workload's definition, so that a replica costs no copy and is compared by address.
-            if let Some(workload) = self.checkpoint.workloads.get(&run.assignment.name)
-                && *workload.spec().task() == run.assignment.task
-            {
-                run.assignment.task = workload.spec().task().clone();
+            // Replicas share what they have in common, so that each costs no copy and is compared by address.
+            let assignment = &mut run.assignment;
+            if let Some(workload) = self.checkpoint.workloads.get(&assignment.name) {
+                share(&mut assignment.task, workload.spec().task());
+                share(&mut assignment.pins, &workload.status.pins);
             }
-            runs.push((run.assignment.run.clone(), Arc::new(run)));
+            let first = host_names.entry(assignment.name.clone()).or_insert_with(|| assignment.host_names.clone());
+            share(&mut assignment.host_names, first);
+            runs.push((assignment.run.clone(), Arc::new(run)));
         }
         runs.into_iter().collect()
     }
@@ -109,6 +125,12 @@ impl LoadedState {
     }
 }
 
+fn share<T: PartialEq>(own: &mut Arc<T>, other: &Arc<T>) {
+    if own == other {
+        *own = other.clone();
+    }
+}
+
 /// The keys and the JSON of the records of one kind.
 pub fn of_kind<R: Record>(records: &Records) -> impl Iterator<Item = (&String, &Vec<u8>)> {
     let prefix = R::key("");
@@ -124,6 +146,7 @@ pub fn restore(now: Now, host_info: HostInfo, loaded: LoadedState) -> State {
     for stack in checkpoint.stacks.into_values() {
         state.put_stack(stack);
     }
+    state.restore_releases(checkpoint.releases);
     for workload in checkpoint.workloads.into_values() {
         state.put_workload(Arc::unwrap_or_clone(workload));
     }

@@ -65,12 +65,7 @@ pub fn needing(mut workload: Workload, need: &str) -> Workload {
 pub fn stack(workloads: impl IntoIterator<Item = Workload>) -> Stack {
     let mut stack = Stack::empty(name("shop"));
     for workload in workloads {
-        let name = workload.task().family.clone();
-        match workload {
-            Workload::Daemon(daemon) => stack.daemons.extend([(name, daemon)]),
-            Workload::Service(service) => stack.services.extend([(name, service)]),
-            Workload::Job(job) => stack.jobs.extend([(name, job)]),
-        }
+        stack.insert(workload.task().family.clone(), workload);
     }
     stack
 }
@@ -101,6 +96,7 @@ impl Host {
             capabilities: Arc::new(capabilities),
             stacks_dir: None,
             port_address: Ipv4Addr::LOCALHOST.into(),
+            pull_policy: Default::default(),
             seed: 1,
         }
     }
@@ -146,6 +142,7 @@ impl Host {
             attach: Vec::new(),
             ecs_metadata: None,
             job: None,
+            stack: None,
         }
     }
 

@@ -47,8 +47,12 @@ fn split_line(line: &str) -> Option<(&str, &str)> {
     if name.is_empty() || name.contains(char::is_whitespace) { None } else { Some((name, value)) }
 }
 
-/// Checks the environment file at `path`, and returns a reference to it. Only its path and a digest of its variables
-/// are stored, and the agent reads the file again at each start of the container.
+/// The digest of a file's variables, which its comments and line endings do not change.
+pub fn digest(variables: &BTreeMap<String, String>) -> String {
+    hex::encode(Sha256::digest(serde_json::json!(variables).to_string()))
+}
+
+/// Checks the environment file at `path`, and returns a reference to it: its path, and a digest of its variables.
 pub fn beside(path: &Path) -> Result<Read<EnvironmentFile>, Problems> {
     let in_file = |problem: Problem| problem.in_file(Some(&shown(path)));
     let unusable =
@@ -59,7 +63,7 @@ pub fn beside(path: &Path) -> Result<Read<EnvironmentFile>, Problems> {
         _ => return Err(unusable("it is not a regular file with a Unicode path").into()),
     };
     let (variables, warnings) = variables(&read_text(&canonical).map_err(in_file)?);
-    let sha256 = hex::encode(Sha256::digest(serde_json::json!(variables).to_string()));
+    let sha256 = digest(&variables);
     let notes =
         warnings.into_iter().take(Problems::MAX).map(|about| Note { kind: NoteKind::Warning, about: in_file(about) });
     Ok(Read {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AllocatedResources, Binding, RunId, StopReason};
+use super::{AllocatedResources, Binding, ReleaseNumber, RunId, StopReason};
 use crate::base::clock::Timestamp;
-use crate::spec::{Bindings, Driver, Name, Overlap, Ready, Restart, Schedule, TaskDefinition, Update};
+use crate::spec::{Bindings, Driver, Name, Overlap, Pins, Ready, Restart, Schedule, TaskDefinition, Update};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
@@ -38,6 +38,12 @@ pub struct Assignment {
     /// Where the host ports that Docker picks are published. Without an address, they are on every address.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port_address: Option<IpAddr>,
+    /// The images and the stored files that the run's release has fixed. A one-off has none, unless it runs a
+    /// job's definition.
+    #[serde(default, skip_serializing_if = "Pins::is_empty")]
+    pub pins: Arc<Pins>,
+    #[serde(default, skip_serializing_if = "HostNames::is_empty")]
+    pub host_names: Arc<HostNames>,
     #[serde(rename = "want")]
     pub desired: DesiredState,
 }
@@ -79,6 +85,24 @@ impl Assignment {
     }
 }
 
+/// How a run is found on the host's network, and how it finds the rest of its stack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostNames {
+    /// The names that lead to the run, besides its workload's own name if that is not qualified.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub own: Vec<String>,
+    /// When the run looks up one of these names, it gets the addresses of the other.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub links: BTreeMap<String, String>,
+}
+
+impl HostNames {
+    pub fn is_empty(&self) -> bool {
+        self.own.is_empty() && self.links.is_empty()
+    }
+}
+
 /// The daemon, service or job of a run, as it was when the run was created. A lost store is rebuilt from this.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkloadRef {
@@ -99,6 +123,9 @@ pub struct WorkloadRef {
     /// The due time that the run of a scheduled job is for. A run by `run --job` has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub due: Option<Timestamp>,
+    /// The release that brought the run's definition.
+    #[serde(default, skip_serializing_if = "ReleaseNumber::is_first")]
+    pub release: ReleaseNumber,
 }
 
 #[derive(

@@ -53,6 +53,8 @@ pub enum EventKind {
     // Of a run.
     Restarting,
     Waiting,
+    /// An image could not be pulled, and the one on the host is used.
+    PullFailed,
     Started,
     Ready,
     Unhealthy,

@@ -14,14 +14,16 @@ mod id;
 mod output;
 mod reason;
 mod reason_text;
+mod release;
 mod report;
 mod request;
 mod schedule;
 mod status;
 mod views;
 mod volume;
+mod workload_name;
 
-pub use self::assignment::{Assignment, DesiredState, Kind, Readiness, WorkloadRef};
+pub use self::assignment::{Assignment, DesiredState, HostNames, Kind, Readiness, WorkloadRef};
 pub use self::capabilities::{AllocatedResources, CapabilityStatus, HostCapabilities};
 pub use self::event::{Event, EventKind, History};
 pub use self::exec::ExecCommand;
@@ -29,10 +31,12 @@ pub use self::id::{BootId, GpuId, HostId, RunId, RuntimeId, TaskId};
 pub use self::output::{Output, Stream, Text};
 pub use self::reason::{StopCode, StopReason, Transfer, WaitCode, Waiting};
 pub use self::reason_text::{Quote, ReasonText};
+pub use self::release::{ReleaseCause, ReleaseNumber, ReleaseState, ReleaseSummary};
 pub use self::report::{Ending, RunReport, Stage};
 pub use self::request::{
     Apply, ApplyResult, ApplySource, Attached, Change, ChangeKind, Drain, DrainPlan, DrainStep, EcsTaskMetadata,
-    LogSelector, LogSource, LogSources, RequestError, ResourceKind, Restart, RunTask, Runs, Selection, Stop, Subject,
+    LogSelector, LogSource, LogSources, RequestError, ResourceKind, Restart, RollBack, RunTask, Runs, Scale, Selection,
+    Stop, Subject,
 };
 pub use self::schedule::{JobOutcome, JobResult, ScheduleStatus};
 pub use self::status::{

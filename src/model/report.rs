@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{ContainerStatus, Health, ReasonText, RunId, StopReason, Waiting};
 use crate::base::clock::Timestamp;
 use crate::base::keyed_hash::KeyedHashes;
-use crate::spec::SecretRef;
+use crate::spec::{Image, PinnedImage, SecretRef};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RunReport {
@@ -38,6 +38,10 @@ pub struct RunReport {
     /// The hashes of the secrets that the containers have, or that have been read for them. No API shows these.
     pub secrets: KeyedHashes<SecretRef>,
     pub containers: Vec<ContainerStatus>,
+    /// What the run has found its images to be, for those that its assignment does not pin.
+    pub unpinned_images: Vec<(Image, PinnedImage)>,
+    /// An image could not be pulled, and the one on the host is used. This says which and why.
+    pub pull_failure: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]

@@ -1,13 +1,14 @@
 //! The commands that the engine takes, and its answers. [`super::api_v1`] converts the API's requests into these.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DrainCause, Kind, RuntimeId, TaskId};
-use crate::spec::{Bindings, Difference, Name, Problems, Stack, TaskDefinition};
+use super::{DrainCause, Kind, ReleaseNumber, RuntimeId, TaskId};
+use crate::spec::{Bindings, Difference, Name, Problems, Stack, TaskDefinition, Workload};
 
 /// Makes the host run what some stacks describe.
 #[derive(Clone, Debug, Default)]
@@ -19,7 +20,32 @@ pub struct Apply {
     pub dry_run: bool,
     /// Shows the values of environments and options in the diffs.
     pub show_values: bool,
+    /// Asks the registries for the images first.
+    pub pull: bool,
     pub source: ApplySource,
+    /// The user who asks, for the history.
+    pub by: Option<String>,
+}
+
+/// Rolls out an earlier release of a stack as a new one.
+#[derive(Clone, Debug)]
+pub struct RollBack {
+    pub stack: Name,
+    /// The default is the last release before the latest that has succeeded.
+    pub to: Option<ReleaseNumber>,
+    /// Removes what the stack has gained since that release.
+    pub prune: bool,
+    pub dry_run: bool,
+    pub show_values: bool,
+    pub by: Option<String>,
+}
+
+/// Sets the counts of some services.
+#[derive(Clone, Debug, Default)]
+pub struct Scale {
+    /// Each target with its new count.
+    pub counts: Vec<(String, u32)>,
+    pub by: Option<String>,
 }
 
 /// Where an apply comes from, which decides what it may do.
@@ -36,6 +62,8 @@ pub enum ApplySource {
     /// The agent's start, which is like a reload that nobody has asked for. A file that has not changed is skipped, and
     /// in one that has changed, whatever is the same is left as it is.
     Startup,
+    /// `rollback`. The request has the one stack as it was in this release, whose pins it gets.
+    Rollback(ReleaseNumber),
     /// The ECS API, which alone may use the stack name that is reserved for it.
     Ecs {
         /// What the ECS API knows of its one service. It is stored with the service, in the same commit.
@@ -51,19 +79,25 @@ impl ApplySource {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ApplyResult {
     pub changes: Vec<Change>,
     /// The notes about the stacks' fields that no earlier apply has shown.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// The release that each changed stack has got.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub releases: BTreeMap<Name, ReleaseNumber>,
 }
 
 /// What an apply did about one name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
+    #[serde(flatten, with = "super::workload_name")]
     pub name: Name,
     pub kind: Subject,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Name>,
     pub change: ChangeKind,
     /// The `definition` in the workload's status after this apply. A higher number means that a later one has replaced
     /// it.
@@ -89,6 +123,7 @@ impl fmt::Display for Change {
                 write!(f, "volume {name} is no longer in its stack; `longshore volume remove` deletes it")
             }
             ChangeKind::Left => write!(f, "{kind} {name} is no longer in its stack; --prune removes it"),
+            ChangeKind::Shared => write!(f, "{kind} {name} is shared with the stack that has it already"),
             change => write!(f, "{kind} {name} {change}"),
         }
     }
@@ -99,6 +134,7 @@ impl ChangeKind {
         Change {
             name: name.clone(),
             kind: kind.into(),
+            stack: None,
             change: self,
             definition: None,
             stops_first: None,
@@ -119,6 +155,16 @@ pub enum Subject {
     Task,
     Volume,
     Host,
+}
+
+impl Subject {
+    pub fn of(workload: &Workload) -> Subject {
+        match workload {
+            Workload::Daemon(_) => Subject::Daemon,
+            Workload::Service(_) => Subject::Service,
+            Workload::Job(_) => Subject::Job,
+        }
+    }
 }
 
 impl From<Kind> for Subject {
@@ -144,6 +190,8 @@ pub enum ChangeKind {
     Pruned,
     /// The workload or volume is no longer in its stack, and was not pruned.
     Left,
+    /// Another stack has an identical daemon, which serves both.
+    Shared,
 }
 
 #[derive(Clone, Debug)]
@@ -159,6 +207,8 @@ pub struct RunTask {
     pub ecs_metadata: Option<Arc<EcsTaskMetadata>>,
     /// Runs this job. The engine then takes the task, its needs and its volumes from its own record of the job.
     pub job: Option<Name>,
+    /// The stack whose names the task finds first.
+    pub stack: Option<Name>,
 }
 
 /// A client has attached to a container that awaits it.
@@ -209,11 +259,14 @@ impl Stop {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Restart {
     pub target: String,
     /// More targets, which are handled in the same commit.
     pub others: Vec<String>,
+    /// Asks the registries for the images first.
+    pub pull: bool,
+    pub by: Option<String>,
 }
 
 /// What a target stands for.
@@ -335,6 +388,9 @@ pub enum RequestError {
     InUse(String),
     #[error("the agent cannot store new work: {0}; free some space on the disk of its state directory and try again")]
     Store(String),
+    /// A request has asked for something that Docker or a registry could not do.
+    #[error("{0}")]
+    Docker(String),
     #[error("the agent is shutting down")]
     Gone,
 }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 
 use super::{
-    CapabilityStatus, GpuId, HostId, Kind, RuntimeId, ScheduleStatus, StopReason, TaskId, VolumeStatus, Waiting,
+    CapabilityStatus, GpuId, HostId, Kind, ReleaseNumber, RuntimeId, ScheduleStatus, StopReason, TaskId, VolumeStatus,
+    Waiting,
 };
 use crate::base::clock::Timestamp;
 use crate::spec::{Cpu, Image, Limit, Memory, Name, Protocol, Resources};
@@ -75,9 +76,13 @@ pub struct Capacity {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkloadStatus {
+    #[serde(flatten, with = "super::workload_name")]
     pub name: Name,
     pub kind: Kind,
     pub stack: Name,
+    /// The release that brought the definition in force.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<ReleaseNumber>,
     pub state: WorkloadState,
     pub count: u32,
     /// How many tasks run the present definition and are ready.
@@ -109,6 +114,9 @@ pub struct WorkloadStatus {
 pub struct Rollback {
     pub at: Timestamp,
     pub reason: String,
+    /// What the tasks use that is no part of a release, and so has not been brought back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub live: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -171,8 +179,15 @@ pub enum DrainCause {
 #[serde(rename_all = "camelCase")]
 pub struct TaskStatus {
     pub id: TaskId,
+    #[serde(flatten, with = "super::workload_name")]
     pub name: Name,
     pub kind: Kind,
+    /// A one-off has a stack only if it was run with `--stack`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Name>,
+    /// The release that brought the task's definition. A one-off has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<ReleaseNumber>,
     /// Counts a daemon's starts. For any other it is 1.
     pub attempt: u32,
     pub state: State,
@@ -221,6 +236,9 @@ pub enum Health {
 pub struct ContainerStatus {
     pub name: Name,
     pub image: Image,
+    /// Docker's id of the image, once that is known. The built-in image shows none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_id: Option<Arc<str>>,
     pub runtime_id: Option<RuntimeId>,
     pub state: State,
     pub exit_code: Option<i32>,

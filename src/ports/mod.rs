@@ -3,6 +3,7 @@
 //! `adapters` implements each trait for a real host, and `sim` implements each for the simulator.
 
 pub mod csi;
+pub mod files;
 pub mod host;
 pub mod runtime;
 pub mod sandbox;
@@ -12,6 +13,7 @@ pub mod store;
 use std::sync::Arc;
 
 use self::csi::Csi;
+use self::files::FileStore;
 use self::host::Host;
 use self::runtime::Runtime;
 use self::sandbox::Sandbox;
@@ -32,6 +34,8 @@ pub struct Ports {
     pub secrets: Arc<dyn Secrets>,
     /// Keeps records across restarts of the agent.
     pub store: Arc<dyn Store>,
+    /// Keeps the copies of the files that releases hold.
+    pub files: Arc<dyn FileStore>,
     /// Tells the time.
     pub clock: Arc<dyn Clock>,
     /// Answers questions about the machine.

@@ -87,6 +87,8 @@ impl Fixture {
         Container {
             assignment: Assignment {
                 port_address: None,
+                pins: Default::default(),
+                host_names: Default::default(),
                 run,
                 kind: Kind::Task,
                 name: name("case"),

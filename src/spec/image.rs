@@ -82,7 +82,7 @@ impl Image {
     }
 
     /// Whether the two references name the same repository, however each is spelled and whatever their tags are.
-    pub(super) fn has_same_repository(&self, other: &Image) -> bool {
+    pub fn has_same_repository(&self, other: &Image) -> bool {
         let repository = |image: &Image| Some(image.familiar().parse::<Image>().ok()?.repository().to_owned());
         repository(self) == repository(other)
     }

@@ -20,6 +20,7 @@ mod logs;
 mod members;
 mod name;
 mod overrides;
+mod pins;
 mod port;
 mod private;
 mod problem;
@@ -33,6 +34,7 @@ mod stack;
 mod task;
 mod units;
 mod workload;
+mod workload_diff;
 mod writable_mounts;
 
 pub use self::config::{
@@ -52,6 +54,7 @@ pub use self::linux::{DeviceMapping, Gpus, Linux, Tmpfs, Ulimit};
 pub use self::logs::{Firelens, LogConfiguration, Router, RouterFile};
 pub use self::name::Name;
 pub use self::overrides::{ImageChoice, Override};
+pub use self::pins::{PinnedImage, Pins, StoredFile, short_image_id};
 pub use self::port::{Port, PortMapping, Protocol, Publication};
 pub use self::private::{Place, PrivateValues};
 pub use self::problem::{Problem, Problems};
@@ -61,10 +64,11 @@ pub use self::rules::ValidationContext;
 pub use self::schedule::{Expression, Missed, Overlap, Parsed, Schedule, Timetable};
 pub use self::secret::{AwsService, EnvironmentFile, Locator, SecretRef, SecretRefs};
 pub use self::source::Source;
-pub use self::stack::Stack;
+pub use self::stack::{Stack, digest_of};
 pub use self::task::{DockerVolume, IpcMode, NetworkMode, PidMode, TaskDefinition, Volume, VolumeSource};
 pub use self::units::{Cpu, Memory, Size, duration};
 pub use self::workload::{Daemon, Job, Ready, Restart, RestartPolicy, Service, Update, Workload, serving};
+pub use self::workload_diff::workload_differences;
 pub use self::writable_mounts::{DataLocation, WritableMounts, second_writer_message};
 
 /// Lets serde leave out a field that is not set. Most definitions use few fields, and every container carries its

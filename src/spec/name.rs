@@ -9,6 +9,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 /// The name of a stack, daemon, service, task family, container or volume.
+///
+/// A service or a job whose name another stack had first is known on the host by the *qualified* name `STACK/NAME`.
+/// Only the agent gives such names, so `FromStr` refuses them, and the rules refuse them in a request.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Name(Arc<str>);
@@ -26,6 +29,33 @@ impl Name {
     pub fn nearest(text: &str) -> Option<Name> {
         let plain: String = text.chars().map(|c| if Name::is_valid_char(c) { c } else { '-' }).collect();
         plain.trim_matches('-').parse().ok()
+    }
+
+    /// The name `STACK/NAME`.
+    pub fn in_stack(&self, stack: &Name) -> Name {
+        Name(format!("{stack}/{}", self.local()).into())
+    }
+
+    /// Parses a reference to a workload, which is `NAME` or `STACK/NAME`.
+    pub fn parse_qualified(text: &str) -> Result<Name, InvalidName> {
+        match text.split_once('/') {
+            Some((stack, name)) => Ok(name.parse::<Name>()?.in_stack(&stack.parse()?)),
+            None => text.parse(),
+        }
+    }
+
+    /// The stack in a qualified name.
+    pub fn qualifier(&self) -> Option<&str> {
+        Some(self.0.split_once('/')?.0)
+    }
+
+    pub fn is_qualified(&self) -> bool {
+        self.qualifier().is_some()
+    }
+
+    /// The name without its stack, as the stack file has it.
+    pub fn local(&self) -> Name {
+        self.0.split_once('/').map_or_else(|| self.clone(), |(_, name)| Name(name.into()))
     }
 
     pub fn as_str(&self) -> &str {
@@ -46,7 +76,7 @@ impl TryFrom<String> for Name {
     type Error = InvalidName;
 
     fn try_from(text: String) -> Result<Name, InvalidName> {
-        text.parse()
+        Name::parse_qualified(&text)
     }
 }
 

@@ -18,6 +18,9 @@ pub struct Stack {
     pub file: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Box<Source>>,
+    /// The stack is applied under another name than its file gives it, with `--name`.
+    #[serde(default, rename = "isCopy", skip_serializing_if = "super::is_default")]
+    pub is_copy: bool,
     #[serde(default)]
     pub daemons: BTreeMap<Name, Daemon>,
     #[serde(default)]
@@ -37,6 +40,7 @@ impl Stack {
             name,
             file: None,
             source: None,
+            is_copy: false,
             daemons: BTreeMap::new(),
             services: BTreeMap::new(),
             jobs: BTreeMap::new(),
@@ -51,6 +55,14 @@ impl Stack {
         daemons.chain(services).chain(self.jobs.iter().map(|(name, job)| (name, Workload::Job(job.clone()))))
     }
 
+    pub fn insert(&mut self, name: Name, workload: Workload) {
+        match workload {
+            Workload::Daemon(daemon) => self.daemons.extend([(name, daemon)]),
+            Workload::Service(service) => self.services.extend([(name, service)]),
+            Workload::Job(job) => self.jobs.extend([(name, job)]),
+        }
+    }
+
     /// Returns the name and task definition of each workload.
     pub fn tasks_mut(&mut self) -> impl Iterator<Item = (&Name, &mut Arc<TaskDefinition>)> {
         let daemons = self.daemons.iter_mut().map(|(name, daemon)| (name, &mut daemon.task));
@@ -61,11 +73,16 @@ impl Stack {
     /// Returns the digest of what the stack defines. The digest is stored, so it must not change from one release to
     /// the next: a new field has to be left out, or be null, unless the file sets it.
     pub fn digest(&self) -> String {
-        let mut defined = json!([self.daemons, self.services, self.jobs, self.volumes]);
-        remove_nulls(&mut defined);
-        defined.sort_all_objects();
-        hex::encode(Sha256::digest(defined.to_string()))
+        digest_of(&(&self.daemons, &self.services, &self.jobs, &self.volumes))
     }
+}
+
+/// Returns the digest of a value's JSON, in which neither null fields nor the order of the fields count.
+pub fn digest_of(value: &impl Serialize) -> String {
+    let mut json = json!(value);
+    remove_nulls(&mut json);
+    json.sort_all_objects();
+    hex::encode(Sha256::digest(json.to_string()))
 }
 
 fn remove_nulls(value: &mut Value) {

@@ -36,6 +36,9 @@ pub struct TaskDefinition {
     /// The host's interfaces that the stack or `run` gives to the task.
     #[serde(default, skip_serializing_if = "is_default")]
     pub interfaces: Vec<Interface>,
+    /// The other host names that the stack gives to a service.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub aliases: Vec<String>,
     #[serde(rename = "containerDefinitions")]
     pub containers: Vec<ContainerDefinition>,
     #[serde(default)]
@@ -56,6 +59,7 @@ impl TaskDefinition {
             max_runtime: None,
             publish: Vec::new(),
             interfaces: Vec::new(),
+            aliases: Vec::new(),
             containers,
             volumes: Vec::new(),
         }

@@ -160,11 +160,11 @@ impl Workload {
         }
     }
 
-    pub fn retain_needs(&mut self, is_kept: impl Fn(&Name) -> bool) {
+    pub fn needs_mut(&mut self) -> &mut Vec<Name> {
         let (Workload::Daemon(Daemon { after: needs, .. })
         | Workload::Service(Service { needs, .. })
         | Workload::Job(Job { needs, .. })) = self;
-        needs.retain(is_kept);
+        needs
     }
 
     pub fn restart(&self) -> Restart {
@@ -223,6 +223,7 @@ impl Workload {
 
     /// Returns the path of this workload in a stack file, for messages.
     pub fn field(&self, name: &Name) -> String {
+        let name = name.local();
         match self {
             Workload::Daemon(_) => format!("daemons.{name}"),
             Workload::Service(_) => format!("services.{name}"),

@@ -180,7 +180,8 @@ impl<E: From<RunReport> + Send + 'static> State<E> {
     /// Updates a run's assignment. The first assignment creates the lifecycle, from stored progress if there is any.
     fn assign(&mut self, assignment: Assignment) {
         let run = assignment.run.clone();
-        let input = Input::Assigned { desired: assignment.desired.clone(), allocated: assignment.allocated.clone() };
+        let Assignment { desired, allocated, pins, .. } = assignment.clone();
+        let input = Input::Assigned { desired, allocated, pins };
         self.runs.entry(run.clone()).or_insert_with(|| {
             let stored = self.stored.get(&run).map(|progress| Progress::clone(progress));
             Box::new(Lifecycle::new(assignment, stored, self.ports.host.boot_id()))

@@ -1,5 +1,6 @@
 //! Makes a lifecycle's calls on the ports.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -7,11 +8,12 @@ use std::sync::Arc;
 use futures::{FutureExt, Stream, StreamExt, stream};
 
 use super::lifecycle::{Answer, Effect};
-use crate::model::{RuntimeId, Transfer};
+use crate::model::{Assignment, RuntimeId, Transfer};
 use crate::ports::Ports;
 use crate::ports::host::{Host, MountState};
 use crate::ports::runtime::{Container, RuntimeError};
-use crate::ports::secrets::ResolvedSecrets;
+use crate::ports::secrets::{ResolvedSecrets, SecretError};
+use crate::spec::StoredFile;
 
 /// What a call sends back to the actor.
 pub enum Update {
@@ -54,15 +56,13 @@ fn docker_metric_label(effect: &Effect) -> Option<&'static str> {
 }
 
 async fn call(ports: &Ports, effect: Effect) -> Result<Answer, RuntimeError> {
-    let Ports { runtime, host, csi, secrets, sandbox, .. } = ports;
+    let Ports { runtime, host, csi, sandbox, .. } = ports;
     let done = |()| Answer::Done;
     match effect {
         Effect::ResolveSecrets(container) => {
-            let resolved =
-                ResolvedSecrets::gather(&**secrets, &container.assignment.task, container.definition()).await;
-            Ok(Answer::Secrets(resolved.map(Arc::new)))
+            Ok(Answer::Secrets(resolve_secrets(ports, &container).await.map(Arc::new)))
         }
-        Effect::PullImage(container) => runtime.ensure_image(&container).await.map(done),
+        Effect::PullImage(container) => runtime.ensure_image(&container).await.map(Answer::Fetched),
         Effect::Create(container) => create(ports, container).await.map(Answer::Created),
         Effect::Start(container, id) => {
             check_volume_mounts(&**host, &container).await?;
@@ -101,6 +101,19 @@ async fn call(ports: &Ports, effect: Effect) -> Result<Answer, RuntimeError> {
         }
         Effect::ReleaseSandbox(run) => sandbox.release(&run).await.map(done).map_err(refused),
     }
+}
+
+/// Reads the container's secrets, and its environment files from their stored copies where it has those.
+async fn resolve_secrets(ports: &Ports, container: &Container) -> Result<ResolvedSecrets, SecretError> {
+    let Assignment { task, pins, .. } = &container.assignment;
+    let mut stored = BTreeMap::new();
+    for (path, sha256) in task.local_environment_files().filter(|(_, sha256)| pins.environment_files.contains(*sha256))
+    {
+        let unreadable =
+            |error| SecretError::new(path, format!("its stored copy cannot be read ({error}); apply its stack again"));
+        stored.insert(sha256, ports.files.get(&StoredFile::environment_name(sha256)).await.map_err(unreadable)?);
+    }
+    ResolvedSecrets::gather(&*ports.secrets, task, container.definition(), &stored).await
 }
 
 fn probe_answer(passed: bool) -> Answer {

@@ -30,7 +30,12 @@ impl Docker {
 
         let options = CreateContainerOptions { name: Some(self.owner.container_name(container)), ..Default::default() };
         let client = self.client.get()?;
-        let create = || with_timeout(WRITE_TIMEOUT, client.create_container(Some(options.clone()), body.clone()));
+        let create = || async {
+            // A tag can move while the call waits for its turn, so the image is looked up again at the last moment.
+            let image = self.images.reference_for(container).await.ok().or(body.image.clone());
+            let body = ContainerCreateBody { image, ..body.clone() };
+            with_timeout(WRITE_TIMEOUT, client.create_container(Some(options.clone()), body)).await
+        };
         match self.create_limiter.run(&container.assignment, self.network.retry_if_missing(create)).await? {
             Ok(created) => {
                 // Docker ignores a limit that the kernel does not support, and reports that only in these warnings.
@@ -51,7 +56,7 @@ impl Docker {
     }
 
     async fn create_request(&self, container: &Container) -> Result<ContainerCreateBody> {
-        let image = self.images.reference(&container.definition().image)?;
+        let image = self.images.reference_for(container).await?;
         let routing = self.wait_for_router(container).await;
         let metadata = if render::needs_task_metadata(container) {
             self.metadata.variables(container).await?

@@ -52,7 +52,10 @@ impl Owner {
         // The workload's name is there only for people. It is truncated so that a volume's name fits in a file name.
         format!(
             "longshore-{}-{:.40}-{}-{}-{name}",
-            self.host, assignment.name, assignment.run.task, assignment.run.attempt
+            self.host,
+            assignment.name.as_str().replace('/', "-"),
+            assignment.run.task,
+            assignment.run.attempt
         )
     }
 

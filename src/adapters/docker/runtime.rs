@@ -15,20 +15,32 @@ use super::{Docker, lenient, observe, oom, render};
 use crate::base::clock::Timestamp;
 use crate::model::{Assignment, RunId, RuntimeId, Transfer};
 use crate::ports::runtime::{
-    Container, Event, Inspection, ListedContainer, LogOptions, Output, READ_TIMEOUT, RecoveredContainer, Result,
-    Runtime, RuntimeError, WRITE_TIMEOUT,
+    Container, Event, FetchedImage, ImageStore, Inspection, ListedContainer, LogOptions, Output, READ_TIMEOUT,
+    RecoveredContainer, Result, Runtime, RuntimeError, WRITE_TIMEOUT,
 };
 use crate::ports::sandbox::CgroupDriver;
-use crate::spec::{DockerVolume, Image, Name, VolumeSource};
+use crate::ports::secrets::Login;
+use crate::spec::{ContainerDefinition, DockerVolume, Image, Name, PinnedImage, VolumeSource};
 
 /// The container events that the agent subscribes to.
 const EVENTS: [&str; 7] = ["start", "kill", "die", "destroy", "health_status", "pause", "unpause"];
 
 #[async_trait]
 impl Runtime for Docker {
-    async fn ensure_image(&self, container: &Container) -> Result<()> {
-        let definition = container.definition();
-        self.images.ensure(&definition.image, definition.pull_policy, container.resolved.login.clone()).await
+    async fn ensure_image(&self, container: &Container) -> Result<FetchedImage> {
+        self.images.ensure(container).await
+    }
+
+    async fn find_image(&self, image: &Image) -> Result<Option<PinnedImage>> {
+        self.images.describe(image, &image.tagged()).await
+    }
+
+    async fn has_image(&self, id: &str) -> Result<bool> {
+        Ok(self.images.id_of(id).await?.is_some())
+    }
+
+    async fn pull_image(&self, definition: &ContainerDefinition, login: Option<Login>) -> Result<()> {
+        self.images.refresh(definition, login).await
     }
 
     fn pull_progress(&self, image: &Image) -> BoxStream<'static, Transfer> {
@@ -56,6 +68,14 @@ impl Runtime for Docker {
         let Some(response) = self.inspector.inspect(&self.id_or_name(container)).await? else { return Ok(None) };
         let mut inspection = observe::inspection(response, &self.owner)?;
         oom::detect_missed_kill(&mut inspection, container.definition()).await;
+        let name = &container.definition().image;
+        inspection.image.take_if(|_| name.is_builtin());
+        if let Some(image) = &mut inspection.image
+            && container.assignment.workload_ref.is_some()
+            && container.pinned_image().is_none()
+        {
+            image.digest = self.images.describe(name, &image.id).await?.and_then(|found| found.digest);
+        }
         Ok(Some(inspection))
     }
 

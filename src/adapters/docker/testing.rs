@@ -39,6 +39,8 @@ pub fn first_container_of(definition: &Value) -> Container {
         allocated: AllocatedResources::default(),
         attach: Vec::new(),
         port_address: None,
+        pins: Default::default(),
+        host_names: Default::default(),
         desired: DesiredState::Run,
     };
     Container { assignment, index: 0, id: None, resolved: Arc::default(), cgroup: None }

@@ -11,6 +11,7 @@ mod netlink;
 pub mod oom_kills;
 mod sandbox;
 mod state_dir;
+mod stored_files;
 pub mod systemd;
 
 pub use self::cgroups::Hierarchy;
@@ -21,3 +22,4 @@ pub use self::mounts::is_mounted;
 pub use self::netlink::own_address_in;
 pub use self::sandbox::LinuxSandbox;
 pub use self::state_dir::{StateDir, StateDirError};
+pub use self::stored_files::StoredFiles;

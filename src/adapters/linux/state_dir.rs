@@ -13,11 +13,12 @@ use tokio::net::{UnixListener, UnixStream};
 
 use super::files::ignore_not_found;
 use crate::model::HostId;
+use crate::model::api_v1::SOCKET_FILE;
 
 const LOCK: &str = "agent.lock";
 const HOST_ID: &str = "host-id";
 const STORE: &str = "store.redb";
-const SOCKET: &str = "api.sock";
+
 /// An agent that has just been killed keeps its lock until the kernel has closed its files, so locking is retried.
 const LOCK_BACKOFF: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(10)).with_max_times(50);
 
@@ -113,6 +114,16 @@ impl StateDir {
         self.replace_atomically(STORE, make)
     }
 
+    /// Copies the store, which no agent may have open, to `store.format-N.redb`. Returns the path of the copy.
+    pub fn keep_store_of_format(&self, format: &str) -> io::Result<PathBuf> {
+        let name = format!("store.format-{format}.redb");
+        self.replace_atomically(&name, |temporary| {
+            fs::copy(self.store(), temporary)?;
+            File::open(temporary)?.sync_all()
+        })?;
+        Ok(self.0.join(name))
+    }
+
     fn replace_atomically(&self, name: &str, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
         let temporary = self.0.join(format!("{name}.new"));
         ignore_not_found(fs::remove_file(&temporary))?;
@@ -138,7 +149,7 @@ impl StateDir {
     /// bytes. The path is valid while the returned file is open.
     fn socket(&self) -> io::Result<(File, PathBuf)> {
         let directory = File::open(&self.0)?;
-        let path = format!("/proc/self/fd/{}/{SOCKET}", directory.as_raw_fd());
+        let path = format!("/proc/self/fd/{}/{SOCKET_FILE}", directory.as_raw_fd());
         Ok((directory, path.into()))
     }
 }

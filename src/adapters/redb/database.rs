@@ -10,7 +10,16 @@ const RECORDS: TableDefinition<'_, &str, &[u8]> = TableDefinition::new("records"
 /// The key of the record that holds the store's format version.
 pub const FORMAT_KEY: &str = "format";
 /// The format version. Raise it when an older release would misread the records.
-const FORMAT: &str = "1";
+const FORMAT: &str = "2";
+
+/// The earlier formats. Their records are valid in the present one, so a migration only changes the version.
+const EARLIER_FORMATS: [&str; 1] = ["1"];
+
+/// The format of these records, if it is an earlier one.
+pub fn earlier_format(records: &Records) -> Option<&'static str> {
+    let format = records.get(FORMAT_KEY)?;
+    EARLIER_FORMATS.into_iter().find(|earlier| earlier.as_bytes() == format)
+}
 /// Records are read once, at start, so a cache would only take memory.
 const CACHE_BYTES: usize = 512 << 10;
 
@@ -47,15 +56,20 @@ impl Database {
             medium: Box::new(medium),
             may_need_compaction: false,
         };
-        database.commit([&Write { key: FORMAT_KEY.to_owned(), json: Some(FORMAT.into()) }])?;
+        database.migrate()?;
         Ok(database)
+    }
+
+    /// Gives the store the present format, after which an older release refuses to open it.
+    pub fn migrate(&mut self) -> Result<(), StoreError> {
+        self.commit([&Write { key: FORMAT_KEY.to_owned(), json: Some(FORMAT.into()) }])
     }
 
     /// Opens an existing store. The call fails if the store is damaged or has a newer format.
     pub fn open(medium: impl Medium) -> Result<Database, StoreError> {
         let mut database = Database { medium: Box::new(medium), handle: None, may_need_compaction: false };
         match database.scan(FORMAT_KEY)?.remove(FORMAT_KEY) {
-            Some(format) if format == FORMAT.as_bytes() => {
+            Some(format) if EARLIER_FORMATS.iter().chain([&FORMAT]).any(|known| known.as_bytes() == format) => {
                 // The previous agent may have died between a failed commit and the compaction.
                 database.may_need_compaction = database.medium.reserve_space().is_err();
                 Ok(database)

@@ -104,9 +104,9 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_refused_untouched() {
-        let (_dir, file) = store_after_kill(&[&[put("format", "2")]]);
+        let (_dir, file) = store_after_kill(&[&[put("format", "3")]]);
         let before = fs::read(&file.0).unwrap();
-        assert_eq!(file.read(), Err(StoreError::Newer("2".to_owned())));
+        assert_eq!(file.read(), Err(StoreError::Newer("3".to_owned())));
         assert!(fs::read(&file.0).unwrap() == before);
     }
 

@@ -5,6 +5,6 @@ mod database;
 mod file;
 mod writer;
 
-pub use self::database::{Database, FORMAT_KEY, Medium};
+pub use self::database::{Database, FORMAT_KEY, Medium, earlier_format};
 pub use self::file::StoreFile;
 pub use self::writer::Writer;

@@ -224,11 +224,11 @@ impl ImageGc {
         Ok(unused)
     }
 
-    /// The ids of the images that have a container, or that a workload or a waiting task names.
+    /// The ids of the images that have a container, or that a workload, a recent release or a waiting task needs.
     async fn needed_ids(&self) -> Result<BTreeSet<String>, GcError> {
         let mut needed = self.images.in_use().await?;
         for image in self.engine.needed_images().await? {
-            needed.extend(self.images.id_of(&image.tagged()).await?);
+            needed.extend(self.images.id_of(&image).await?);
         }
         Ok(needed)
     }

@@ -12,7 +12,7 @@ use self::host_lock::CopyError;
 pub use self::host_lock::HostLock;
 use crate::adapters::docker::{ConnectError, Connection, Docker};
 use crate::adapters::linux::{StateDir, StateDirError};
-use crate::adapters::redb::{Database, FORMAT_KEY, StoreFile};
+use crate::adapters::redb::{Database, FORMAT_KEY, StoreFile, earlier_format};
 use crate::base::clock::{Clock, SystemClock, Timestamp};
 use crate::base::text::listed;
 use crate::engine;
@@ -67,11 +67,14 @@ impl RecoveryError {
     }
 }
 
-/// Opens the store, or creates it if the directory is new. The caller must hold the directory's lock.
+/// Opens the store, and migrates it if it has an earlier format, or creates it if the directory is new.
+/// The caller must hold the directory's lock.
 pub async fn open(dir: &StateDir, docker: &Connection) -> Result<(HostId, Database, HostLock), RecoveryError> {
     let file = StoreFile(dir.store());
     let store_error = |error| RecoveryError::store(dir, error);
-    let host_id = match (file.read(), dir.host_id().map_err(|error| dir.unusable(error))?) {
+    let records = file.read();
+    let earlier_format = records.as_ref().ok().and_then(earlier_format);
+    let host_id = match (records, dir.host_id().map_err(|error| dir.unusable(error))?) {
         (Ok(_), Some(host_id)) => host_id,
         (Ok(records), None) if records.keys().any(|key| key != FORMAT_KEY) => {
             return Err(store_error(StoreError::Damaged(
@@ -90,7 +93,21 @@ pub async fn open(dir: &StateDir, docker: &Connection) -> Result<(HostId, Databa
         (Err(error), _) => return Err(store_error(error)),
     };
     let host_lock = HostLock::acquire(dir, docker, &host_id).await?;
-    Ok((host_id, Database::open(file).map_err(store_error)?, host_lock))
+    let Some(format) = earlier_format else {
+        return Ok((host_id, Database::open(file).map_err(store_error)?, host_lock));
+    };
+    keep_copy(dir, format)?;
+    let mut database = Database::open(file).map_err(store_error)?;
+    database.migrate().map_err(store_error)?;
+    Ok((host_id, database, host_lock))
+}
+
+/// Keeps a copy of a store that is about to be migrated, so that an operator can go back to the earlier Longshore.
+fn keep_copy(dir: &StateDir, format: &str) -> Result<(), RecoveryError> {
+    let unwritable = |error| StoreError::Io(format!("it has format {format}, and no copy can be kept of it: {error}"));
+    let copy = dir.keep_store_of_format(format).map_err(|error| RecoveryError::store(dir, unwritable(error)))?;
+    tracing::info!("the store is migrated from format {format}, and is kept as it was in {copy:?}");
+    Ok(())
 }
 
 /// Replaces the store atomically with one that holds `writes`, and then writes the host id.

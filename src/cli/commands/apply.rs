@@ -5,14 +5,14 @@ use std::path::PathBuf;
 
 use super::readiness::wait_until_ready;
 use crate::base::text::listed;
-use crate::cli::failure::Outcome;
+use crate::cli::failure::{Exit, Outcome};
 use crate::cli::ui::progress::WaitFlags;
-use crate::cli::ui::{notes, output};
-use crate::client::Client;
+use crate::cli::ui::{diff, notes, output};
+use crate::client::{Client, user_name};
 use crate::input;
 use crate::model::api_v1::ApplyRequest;
 use crate::model::{Apply, ApplyResult, Change, ChangeKind};
-use crate::spec::{Difference, ImageChoice, Problems};
+use crate::spec::{ImageChoice, Name, Problems};
 
 /// How many changed fields are shown for each daemon, service or job. A dry run shows them all.
 const DIFFERENCES_MAX: usize = 5;
@@ -31,6 +31,12 @@ pub struct StackFlags {
     /// Remove the daemons, services and jobs that these stacks no longer have
     #[arg(long)]
     prune: bool,
+    /// Apply the stack under this name, to run a second copy of it
+    #[arg(long, value_name = "STACK")]
+    name: Option<Name>,
+    /// Ask the registries for the images first, and deploy those that have changed
+    #[arg(long)]
+    pull: bool,
 }
 
 impl StackFlags {
@@ -47,7 +53,17 @@ impl StackFlags {
         Problems::fail_if_any(problems)?;
         let mut stacks: Vec<_> = found.into_iter().map(notes::attach).collect();
         Problems::fail_if_any(self.images.iter().filter_map(|choice| choice.apply(&mut stacks).err()).collect())?;
-        Ok(Apply { stacks, prune: self.prune, ..Apply::default() })
+        if let Some(name) = &self.name {
+            let [stack] = &mut stacks[..] else {
+                return Err(Exit::BadInput.because("--name is for one stack; apply each of them by itself"));
+            };
+            stack.is_copy = stack.name != *name;
+            stack.name = name.clone();
+            if let Some(source) = &mut stack.source {
+                source.is_named = true;
+            }
+        }
+        Ok(Apply { stacks, prune: self.prune, pull: self.pull, by: Some(user_name()), ..Apply::default() })
     }
 }
 
@@ -65,10 +81,10 @@ pub struct ReportFlags {
     wait: WaitFlags,
     /// Show what would change and what would restart, and change nothing
     #[arg(long, conflicts_with = "detach")]
-    dry_run: bool,
+    pub dry_run: bool,
     /// Show the values of environment variables and options that change
     #[arg(long)]
-    show_values: bool,
+    pub show_values: bool,
     /// Print the changes as JSON
     #[arg(long)]
     json: bool,
@@ -81,35 +97,45 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
 /// Sends the request, prints its changes, and waits until the host runs them.
 pub async fn send(request: Apply, report: &ReportFlags, client: &Client) -> Outcome {
     let request = ApplyRequest { dry_run: report.dry_run, show_values: report.show_values, ..request.into() };
-    let ApplyResult { changes, notes } = client.apply(&request).await?;
-    for note in notes {
-        output::eprint(note);
+    if request.pull && !request.dry_run {
+        output::eprint("pulling the images");
     }
+    let result = client.apply(&request).await?;
     if let Ok(host) = client.status().await {
         notes::warn_of_ignored_limits_in_stacks(&request.stacks, &host.ignored_limits);
     }
-    // A failure to print is returned last, so that a closed pipe does not cut the wait short.
-    let printed = print_changes(&changes, report);
+    report_and_wait(result, report, client).await
+}
+
+/// Prints what the agent has changed, or would change, and waits until the host runs it.
+pub async fn report_and_wait(result: ApplyResult, report: &ReportFlags, client: &Client) -> Outcome {
     if report.dry_run {
+        result.notes.iter().for_each(output::eprint);
+        if report.json {
+            output::print_json(&result.changes)?;
+        } else {
+            output::print_lines(result.changes.iter().flat_map(dry_run_lines))?;
+        }
         output::eprint("this was a dry run; nothing has changed");
-    } else {
-        report.wait.wait_for(wait_until_ready(&changes, client)).await?;
+        return Ok(());
     }
+    // A failure to print is returned last, so that a closed pipe does not cut the wait short.
+    let printed = print_result(&result, report.json);
+    report.wait.wait_for(wait_until_ready(&result.changes, client)).await?;
     Ok(printed?)
 }
 
-fn print_changes(changes: &[Change], report: &ReportFlags) -> io::Result<()> {
-    if report.json {
+pub fn print_result(ApplyResult { changes, notes, releases }: &ApplyResult, is_json: bool) -> io::Result<()> {
+    notes.iter().for_each(output::eprint);
+    if is_json {
         return output::print_json(&changes);
-    }
-    if report.dry_run {
-        return output::print_lines(changes.iter().flat_map(dry_run_lines));
     }
     for change in changes {
         output::print(change)?;
-        for line in detail_lines(change) {
-            output::eprint(line);
-        }
+        detail_lines(change).iter().for_each(output::eprint);
+    }
+    for (stack, number) in releases {
+        output::eprint(format!("this is release {number} of stack {stack}"));
     }
     Ok(())
 }
@@ -117,10 +143,10 @@ fn print_changes(changes: &[Change], report: &ReportFlags) -> io::Result<()> {
 fn dry_run_lines(change: &Change) -> Vec<String> {
     let Change { name, kind, diff, stops, effect, .. } = change;
     let mut lines = vec![match change.change {
-        ChangeKind::Unchanged | ChangeKind::Left => change.to_string(),
+        ChangeKind::Unchanged | ChangeKind::Left | ChangeKind::Shared => change.to_string(),
         other => format!("{kind} {name} would be {other}"),
     }];
-    lines.extend(diff.iter().map(difference_line));
+    lines.extend(diff.iter().map(diff::line));
     if let Some(effect) = effect {
         let stops = if stops.is_empty() { String::new() } else { format!(" (stops {})", listed(stops)) };
         lines.push(format!("  {effect}{stops}"));
@@ -130,8 +156,9 @@ fn dry_run_lines(change: &Change) -> Vec<String> {
 
 /// Lists the fields that a change alters. Images come first, because most deploys are about them.
 fn detail_lines(Change { diff, stops_first, .. }: &Change) -> Vec<String> {
-    let (images, others): (Vec<_>, Vec<_>) = diff.iter().partition(|difference| difference.field.ends_with(".image"));
-    let mut lines: Vec<_> = images.into_iter().chain(others).take(DIFFERENCES_MAX).map(difference_line).collect();
+    let (images, others): (Vec<_>, Vec<_>) =
+        diff.iter().partition(|difference| difference.field.trim_end_matches("Id").ends_with(".image"));
+    let mut lines: Vec<_> = images.into_iter().chain(others).take(DIFFERENCES_MAX).map(diff::line).collect();
     if diff.len() > DIFFERENCES_MAX {
         lines.push(format!("  and {} more", diff.len() - DIFFERENCES_MAX));
     }
@@ -139,16 +166,6 @@ fn detail_lines(Change { diff, stops_first, .. }: &Change) -> Vec<String> {
         lines.push(format!("  the old task stops first, as {why}"));
     }
     lines
-}
-
-fn difference_line(Difference { field, from, to }: &Difference) -> String {
-    if from.is_null() {
-        format!("  + {field}: {to}")
-    } else if to.is_null() {
-        format!("  - {field}: {from}")
-    } else {
-        format!("  ~ {field}: {from} -> {to}")
-    }
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ use crate::cli::ui::{output, summary};
 use crate::client::Client;
 use crate::model::api_v1::DescribeResponse;
 use crate::model::{CheckResult, ContainerStatus, Kind, TaskStatus, WorkloadStatus};
+use crate::spec::short_image_id;
 
 /// How many of the latest events are shown. The `events` command shows the rest.
 const TIMELINE_MAX: usize = 40;
@@ -74,7 +75,7 @@ fn time_and_age(at: Timestamp) -> String {
     format!("{} ({age} ago)", humantime::format_rfc3339_seconds(at.0))
 }
 
-fn workload_fields(workload: &WorkloadStatus) -> [(&'static str, String); 9] {
+fn workload_fields(workload: &WorkloadStatus) -> [(&'static str, String); 10] {
     let schedule = workload.schedule.as_ref();
     let now = Timestamp(SystemTime::now());
     let [times, next, last] = schedule.map(|schedule| status::schedule_columns(schedule, now)).unwrap_or_default();
@@ -82,6 +83,7 @@ fn workload_fields(workload: &WorkloadStatus) -> [(&'static str, String); 9] {
         workload.rollback.as_ref().map(|rollback| format!("{}: {}", time_and_age(rollback.at), rollback.reason));
     [
         ("Stack", workload.stack.to_string()),
+        ("Release", or_empty(workload.release)),
         ("State", format!("{}{}", workload.state, if workload.rolling_out { ", in a rollout" } else { "" })),
         ("Ready", status::readiness(workload)),
         ("Last failure", or_empty(workload.last_failure.as_ref().map(|failure| &failure.message))),
@@ -93,10 +95,11 @@ fn workload_fields(workload: &WorkloadStatus) -> [(&'static str, String); 9] {
     ]
 }
 
-fn task_fields(task: &TaskStatus) -> [(&'static str, String); 6] {
+fn task_fields(task: &TaskStatus) -> [(&'static str, String); 7] {
     [
         ("State", format!("{}{}", task.state, if task.ready { ", ready" } else { "" })),
         ("Why", or_empty(summary::why(task))),
+        ("Release", or_empty(task.release)),
         ("Restarts", if task.restarts > 0 { task.restarts.to_string() } else { String::new() }),
         ("Started", or_empty(task.started_at.map(time_and_age))),
         ("Stopped", or_empty(task.stopped_at.map(time_and_age))),
@@ -119,10 +122,11 @@ fn container_fields(container: &ContainerStatus, check: Option<&CheckResult>) ->
         (Some(check), Some(_)) => format!("{} printed {:?}", time_and_age(check.at), check.output.trim()),
         _ => String::new(),
     };
+    let image_id = container.image_id.as_ref().map(|id| format!(" ({})", short_image_id(id)));
     let network = container.address.iter().map(ToString::to_string).chain(container.ports.iter().map(ps::port));
     [
         ("Container", format!("{}: {}", container.name, listed(state))),
-        ("  Image", container.image.to_string()),
+        ("  Image", format!("{}{}", container.image, or_empty(image_id))),
         ("  Docker id", or_empty(container.runtime_id.as_ref().map(|id| format!("{id:.12}")))),
         ("  Network", listed(network)),
         ("  Health check", last_check),

@@ -1,4 +1,4 @@
-//! The subcommands, one to a module. `readiness` is the wait that `apply`, `reload` and `restart` share.
+//! The subcommands, one to a module. `readiness` is the wait that the commands which deploy share.
 
 pub mod agent;
 pub mod apply;
@@ -9,6 +9,7 @@ pub mod doctor;
 pub mod drain;
 pub mod events;
 pub mod exec;
+pub mod history;
 pub mod init;
 pub mod logs;
 pub mod ps;
@@ -16,7 +17,9 @@ mod readiness;
 pub mod reload;
 pub mod restart;
 pub mod resume;
+pub mod rollback;
 pub mod run;
+pub mod scale;
 pub mod shutdown;
 pub mod status;
 pub mod stop;

@@ -59,11 +59,12 @@ pub async fn resolve_targets(targets: &[String], client: &Client) -> Outcome<Opt
 }
 
 fn table(tasks: &[TaskStatus], now: Timestamp) -> Vec<String> {
-    let header = ["ID", "NAME", "KIND", "STATE", "READY", "RESTARTS", "AGE", "IMAGE", "ADDRESS", "PORTS", "WHY"];
+    let header =
+        ["ID", "NAME", "KIND", "STATE", "READY", "RESTARTS", "AGE", "RELEASE", "IMAGE", "ADDRESS", "PORTS", "WHY"];
     output::table(header, tasks.iter().map(|task| row(task, now)))
 }
 
-fn row(task: &TaskStatus, now: Timestamp) -> [String; 11] {
+fn row(task: &TaskStatus, now: Timestamp) -> [String; 12] {
     let addresses: BTreeSet<_> = task.containers.iter().filter_map(|container| container.address).collect();
     [
         task.id.to_string(),
@@ -73,6 +74,7 @@ fn row(task: &TaskStatus, now: Timestamp) -> [String; 11] {
         readiness(task).to_owned(),
         task.restarts.to_string(),
         summary::age(task, now),
+        output::or_empty(task.release),
         listed(task.containers.iter().map(|container| container.image.as_str()).unique()),
         listed(addresses),
         listed(task.containers.iter().flat_map(|container| &container.ports).map(port)),
@@ -137,11 +139,11 @@ mod tests {
         pulling.state = State::Starting;
         pulling.waiting = waiting(WaitCode::Image, "pulling", 120, Some(Transfer { done: 10, total: 2048 }));
         expect![[r#"
-            ID            NAME   KIND     STATE     READY      RESTARTS  AGE     IMAGE    ADDRESS   PORTS               WHY
-            e0a972fd963e  logs   daemon   running   unhealthy  0         1m 30s  sink:2
-            c6a6017e59e6  proxy  daemon   pending   no         2         1m 30s  proxy:1                                it exited; restarts in 4s
-            b26f1a129025  web    service  running   yes        0         5s      app:1    10.0.0.2  [::1]:8080->80/tcp
-            7bf34ae4ee48  web    service  starting  no         0         1m 30s  app:1    10.0.0.3                      pulling; 10 B of 2.00 KiB; at most 30s more
-            70cd2a1c64b2  web    service  stopped   no         0         1m 30s  app:1                                  the service was scaled down"#]].assert_eq(&table(&tasks, after(90)).join("\n"));
+            ID            NAME   KIND     STATE     READY      RESTARTS  AGE     RELEASE  IMAGE    ADDRESS   PORTS               WHY
+            e0a972fd963e  logs   daemon   running   unhealthy  0         1m 30s           sink:2
+            c6a6017e59e6  proxy  daemon   pending   no         2         1m 30s           proxy:1                                it exited; restarts in 4s
+            b26f1a129025  web    service  running   yes        0         5s               app:1    10.0.0.2  [::1]:8080->80/tcp
+            7bf34ae4ee48  web    service  starting  no         0         1m 30s           app:1    10.0.0.3                      pulling; 10 B of 2.00 KiB; at most 30s more
+            70cd2a1c64b2  web    service  stopped   no         0         1m 30s           app:1                                  the service was scaled down"#]].assert_eq(&table(&tasks, after(90)).join("\n"));
     }
 }

@@ -82,7 +82,7 @@ fn ignored_health_checks(changes: &[Change], snapshot: &Snapshot) -> Vec<String>
 
 /// Judges one change. A volume that has failed is an error, which ends the wait at once.
 fn change_progress(change: &Change, snapshot: &Snapshot) -> Outcome<Progress> {
-    if change.change == ChangeKind::Left {
+    if matches!(change.change, ChangeKind::Left | ChangeKind::Shared) {
         return Ok(Progress::Done);
     }
     if change.kind == Subject::Volume {
@@ -120,7 +120,13 @@ fn workload_progress(workload: &WorkloadStatus) -> Progress {
             return Failed(format!("failed: {reason}"));
         }
         return Failed(match state {
-            WorkloadState::Ready => format!("was rolled back, and runs as before: {reason}"),
+            WorkloadState::Ready if rollback.live.is_empty() => {
+                format!("was rolled back, and runs as before: {reason}")
+            }
+            WorkloadState::Ready => format!(
+                "was rolled back, except for {}, which a release does not hold: {reason}",
+                listed(&rollback.live)
+            ),
             WorkloadState::Converging | WorkloadState::Failed => {
                 format!("was rolled back ({reason}), and its earlier definition fails too: {why}")
             }
@@ -148,7 +154,8 @@ async fn report_failures(changes: &[Change], progress: &[Progress], client: &Cli
         let Change { kind, name, .. } = change;
         if let Progress::Failed(failure) = progress {
             output::eprint(format!("error: {kind} {name} {failure}"));
-            let explanations = client.why(Some(name.to_string())).await.unwrap_or_default();
+            let target = change.stack.as_ref().map_or(name.clone(), |stack| name.in_stack(stack));
+            let explanations = client.why(Some(format!("{kind}/{target}"))).await.unwrap_or_default();
             for line in explanations.iter().flat_map(|explanation| &explanation.last_lines) {
                 output::eprint(format!("  {name} | {}", console::strip_ansi_codes(line)));
             }
@@ -196,7 +203,8 @@ mod tests {
             let mut workload = testing::ready_host().host.workloads.remove(2);
             workload.last_failure = Some(StopCode::Exited.because("exit 1"));
             if is_rolled_back {
-                workload.rollback = Some(Rollback { at: Now::at_ms(0).wall, reason: "too slow".to_owned() });
+                workload.rollback =
+                    Some(Rollback { at: Now::at_ms(0).wall, reason: "too slow".to_owned(), live: Vec::new() });
             }
             assert_eq!(workload_progress(&WorkloadStatus { state, settling, failures, ..workload }), expected);
         }

@@ -15,16 +15,19 @@ pub struct Args {
     /// Remove the daemons, services and jobs that the directory no longer has
     #[arg(long)]
     prune: bool,
+    /// Ask the registries for the images first, and deploy those that have changed
+    #[arg(long)]
+    pull: bool,
     #[command(flatten)]
     report: ReportFlags,
 }
 
-pub async fn run(Args { prune, report }: Args, client: &Client) -> Outcome {
+pub async fn run(Args { prune, pull, report }: Args, client: &Client) -> Outcome {
     let Some(dir) = client.status().await?.stacks_dir else {
         let message = "this agent has no stacks directory; set [stacks] dir in its configuration, and restart it";
         return Err(Exit::BadInput.because(message));
     };
     let found = input::stacks_in(Path::new(&dir))?;
     let stacks = found.into_iter().map(notes::attach).collect();
-    apply::send(Apply { stacks, prune, source: ApplySource::Reload, ..Apply::default() }, &report, client).await
+    apply::send(Apply { stacks, prune, pull, source: ApplySource::Reload, ..Apply::default() }, &report, client).await
 }

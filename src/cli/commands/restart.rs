@@ -16,6 +16,9 @@ pub struct Args {
     /// More targets
     #[arg(value_name = "TARGET")]
     others: Vec<String>,
+    /// Ask the registries for the images first
+    #[arg(long)]
+    pull: bool,
     #[command(flatten)]
     wait: WaitFlags,
     /// Print what the target stood for as JSON
@@ -23,8 +26,11 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(Args { target, others, wait, json }: Args, client: &Client) -> Outcome {
-    let request = RestartRequest { target, others };
+pub async fn run(Args { target, others, pull, wait, json }: Args, client: &Client) -> Outcome {
+    let request = RestartRequest { target, others, pull };
+    if pull {
+        output::eprint("pulling the images");
+    }
     let selection = client.restart(&request).await?;
     let host = client.status().await?;
     let tasks = client.tasks(true).await?;
@@ -37,6 +43,7 @@ pub async fn run(Args { target, others, wait, json }: Args, client: &Client) -> 
     let changes: Vec<_> = restarted
         .iter()
         .map(|workload| Change {
+            stack: Some(workload.stack.clone()),
             definition: Some(workload.definition),
             ..ChangeKind::Started.of(workload.kind, &workload.name)
         })
@@ -49,7 +56,7 @@ pub async fn run(Args { target, others, wait, json }: Args, client: &Client) -> 
         [&request.target]
             .into_iter()
             .chain(&request.others)
-            .any(|target| target.trim_start_matches("job/") == job.as_str())
+            .any(|target| target.rsplit('/').next() == Some(job.local().as_str()))
     };
     // A job is listed only if a target names it, and not if only its stack was named.
     restarted.retain(|workload| workload.kind != Kind::Job || is_named(&workload.name));

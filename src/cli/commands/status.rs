@@ -119,7 +119,7 @@ fn row(workload: &WorkloadStatus) -> [String; 6] {
         (None, None) => String::new(),
     };
     [
-        workload.name.to_string(),
+        workload.name.local().to_string(),
         workload.kind.to_string(),
         workload.stack.to_string(),
         workload.state.to_string(),
@@ -140,7 +140,7 @@ mod tests {
     #[test]
     fn the_host_comes_above_its_workloads_and_their_last_failures() {
         let mut host = testing::ready_host().host;
-        let rollback = Some(Rollback { at: Now::at_ms(0).wall, reason: "too slow".to_owned() });
+        let rollback = Some(Rollback { at: Now::at_ms(0).wall, reason: "too slow".to_owned(), live: Vec::new() });
         let [rolled_back, failed, in_rollout] = &mut host.workloads[..] else { panic!("expected three workloads") };
         rolled_back.rollback = rollback.clone();
         failed.kind = Kind::Job;

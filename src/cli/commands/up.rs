@@ -118,7 +118,7 @@ pub async fn run(args: Args, dir: &StateDir) -> Outcome {
 /// has to keep running for the operator to resume it.
 async fn try_to_apply(engine: &EngineHandle, request: Apply, view: &mut View) -> Outcome<Option<Apply>> {
     match engine.apply(request.clone()).await {
-        Ok(ApplyResult { changes, notes }) => {
+        Ok(ApplyResult { changes, notes, .. }) => {
             for line in notes.into_iter().chain(changes.iter().map(ToString::to_string)) {
                 view.event(&line);
             }

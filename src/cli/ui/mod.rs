@@ -3,6 +3,7 @@
 pub mod bars;
 pub mod changes;
 pub mod dashboard;
+pub mod diff;
 pub mod live;
 pub mod notes;
 pub mod output;

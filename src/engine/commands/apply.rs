@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::copies::{self, Named};
+use super::releases::{self, Origin};
 use super::shared_volumes::SharedVolumes;
-use super::{changes, drain, feasibility, restart, stacks, stop, volume};
+use super::{changes, drain, feasibility, restart, revise, stacks, stop, volume};
 use crate::base::clock::Now;
+use crate::base::text::listed;
 use crate::engine::controllers;
-use crate::engine::policy::{volumes, workload_status, writers};
-use crate::engine::state::{MountFacts, State, WorkloadRecord, can_keep_runs};
-use crate::model::{
-    Apply, ApplyResult, ApplySource, Change, ChangeKind, DrainCause, Kind, RequestError, WorkloadState,
-};
-use crate::spec::{Name, Problem, Problems, Stack, ValidationContext};
+use crate::engine::policy::{pins, volumes, workload_status, writers};
+use crate::engine::state::{MountFacts, State, WorkloadRecord};
+use crate::model::{Apply, ApplyResult, ApplySource, Change, ChangeKind, DrainCause, Kind, ReleaseCause, RequestError};
+use crate::spec::{Name, Pins, Problem, Problems, Stack, ValidationContext, differences};
 
 /// A workload as a request has it, with the stack that it comes from.
 struct Wanted<'a> {
@@ -29,33 +30,65 @@ impl Wanted<'_> {
 
 pub fn apply(state: &mut State, now: Now, mut request: Apply, facts: &MountFacts) -> Result<ApplyResult, RequestError> {
     state.record_mount_facts(facts);
+    let mut problems = Vec::new();
     for stack in &mut request.stacks {
         stacks::name_after_its_file(state, stack);
+        problems.extend(stack.check_plain_names().into_iter().map(|problem| problem.in_file(stack.file.as_deref())));
     }
     let mut to_apply = request.stacks.clone();
     if request.source == ApplySource::Startup {
         to_apply.retain(|stack| !stacks::is_up_to_date(state, stack));
     }
+    problems.extend(to_apply.iter().filter_map(|stack| stacks::check_name(state, stack)));
+    Problems::fail_if_any(problems)?;
 
+    let named = copies::assign_names(state, &to_apply);
     let before = state.clone();
-    let mut changes = apply_stacks(state, now, &request, &to_apply, facts)?;
-    for change in &mut changes {
-        changes::explain(&before, state, change, request.show_values);
+    let mut result =
+        ApplyResult { changes: apply_stacks(state, now, &request, &named, facts)?, ..ApplyResult::default() };
+    for stack in &named.stacks {
+        let number = before.next_release(&stack.name);
+        if releases::record(state, now, &stack.name, number, &origin(&request, stack)) {
+            result.releases.insert(stack.name.clone(), number);
+        }
+        if !matches!(request.source, ApplySource::Rollback(_)) {
+            copies::record_sharing(state, &stack.name, &named.shared);
+        }
+        result.notes.extend(copies::restart_for_new_names(state, now, &stack.name)?);
     }
-    Ok(ApplyResult { changes, notes: stacks::record_sources(state, &request, &to_apply) })
+    for change in &mut result.changes {
+        changes::explain(&before, state, change, request.show_values);
+        result.notes.extend(changes::notes_on_pins(state, change, &request.source, facts));
+    }
+    result.changes.extend(named.shared);
+    result.notes.extend(stacks::record_sources(state, &request, &to_apply));
+    Ok(result)
 }
 
-/// Applies `stacks`, which are those of the request that are not skipped.
+fn origin<'a>(request: &'a Apply, stack: &Stack) -> Origin<'a> {
+    let by = request.by.as_deref();
+    let origin = match request.source {
+        ApplySource::Rollback(number) => Origin { restores: Some(number), ..Origin::new(ReleaseCause::Rollback, by) },
+        ApplySource::Startup => Origin::new(ReleaseCause::Apply, Some("agent")),
+        ApplySource::Ecs { .. } => Origin::new(ReleaseCause::Apply, Some(Stack::OF_ECS)),
+        ApplySource::Client | ApplySource::Up | ApplySource::Reload => Origin::new(ReleaseCause::Apply, by),
+    };
+    Origin { is_copy: stack.is_copy, ..origin }
+}
+
+/// Applies the stacks of the request that are not skipped.
 fn apply_stacks(
     state: &mut State,
     now: Now,
     request: &Apply,
-    stacks: &[Stack],
+    named: &Named,
     facts: &MountFacts,
 ) -> Result<Vec<Change>, RequestError> {
-    Problems::fail_if_any(stacks.iter().filter_map(|stack| stacks::check_name(state, stack)).collect())?;
-    let wanted = wanted_workloads(state, request, stacks);
-    let dropped = dropped_workloads(state, request, stacks, &wanted);
+    let stacks = &named.stacks;
+    let wanted = wanted_workloads(state, request, named, facts);
+    let mut dropped = dropped_workloads(state, request, stacks, &wanted);
+    // A daemon that another stack lists too is that stack's from now on.
+    dropped.retain(|old| !copies::hand_over(state, now, &old.name));
     validate(state, request, stacks, &wanted, &dropped, facts)?;
     if request.source == ApplySource::Up {
         drain::resume(state, DrainCause::Interrupt);
@@ -71,12 +104,11 @@ fn apply_stacks(
     }
     let mut changes = Vec::new();
     for Wanted { workload, .. } in &wanted {
-        let change = record(state, now, request, workload, states.get(&workload.name).copied());
+        let change = revise::record(state, now, &request.source, workload, states.get(&workload.name).copied());
         changes.push(change.of(workload.kind(), &workload.name));
-    }
-    if matches!(request.source, ApplySource::Ecs { restarts: true, .. }) {
-        for Wanted { workload, .. } in &wanted {
+        if matches!(request.source, ApplySource::Ecs { restarts: true, .. }) {
             restart::restart_workload(state, now, &workload.name)?;
+            restart::repin(state, &workload.name, workload.status.release, workload.status.pins.clone());
         }
     }
     if request.prune {
@@ -85,15 +117,7 @@ fn apply_stacks(
 
     // The runs that this apply scales down or removes must be leaving by now, since what they free counts as available.
     controllers::reconcile_workloads(state, now);
-    let mut problems = Vec::new();
-    for (wanted, change) in wanted.iter().zip(&changes) {
-        if change.change != ChangeKind::Unchanged
-            && let Some(problem) = feasibility::check(state, &state.workloads()[&change.name])
-        {
-            problems.push(wanted.locate(problem));
-        }
-    }
-    Problems::fail_if_any(problems)?;
+    Problems::fail_if_any(check_outcome(state, stacks, &wanted, &changes))?;
 
     let of_dropped = if request.prune { ChangeKind::Pruned } else { ChangeKind::Left };
     changes.extend(dropped.iter().map(|old| of_dropped.of(old.kind(), &old.name)));
@@ -101,15 +125,50 @@ fn apply_stacks(
     Ok(changes)
 }
 
-fn wanted_workloads<'a>(state: &State, request: &Apply, stacks: &'a [Stack]) -> Vec<Wanted<'a>> {
+/// Checks what can be judged only once every workload is on record.
+fn check_outcome(state: &State, stacks: &[Stack], wanted: &[Wanted<'_>], changes: &[Change]) -> Vec<Problem> {
+    let is_copy = |name: &Name| {
+        let was_a_copy = state.releases().latest(name).is_some_and(|latest| latest.is_copy);
+        was_a_copy || stacks.iter().any(|stack| stack.name == *name && stack.is_copy)
+    };
+    let mut problems = Vec::new();
+    for (wanted, change) in wanted.iter().zip(changes).filter(|(_, change)| change.change != ChangeKind::Unchanged) {
+        let workload = &state.workloads()[&change.name];
+        let problem = copies::check_own_data(state, workload, is_copy).or_else(|| feasibility::check(state, workload));
+        problems.extend(problem.map(|problem| wanted.locate(problem)));
+    }
+    problems
+}
+
+fn wanted_workloads<'a>(state: &State, request: &Apply, named: &'a Named, facts: &MountFacts) -> Vec<Wanted<'a>> {
+    let specs: BTreeMap<_, _> = named.stacks.iter().flat_map(Stack::workloads).collect();
+    let others =
+        state.workloads().values().filter(|other| !specs.contains_key(&other.name) && !other.is_being_removed());
+    let writable_paths = pins::writable_paths(state, specs.values().chain(others.map(|other| other.spec())));
     let mut wanted = Vec::new();
-    for stack in stacks {
+    for stack in &named.stacks {
+        let release = state.next_release(&stack.name);
         for (name, spec) in stack.workloads() {
             let mut workload = WorkloadRecord::new(name.clone(), stack.name.clone(), spec);
             workload.desired.is_from_directory = request.source.is_stacks_directory();
             workload.desired.predecessors = writers::predecessors(state, stack, &workload);
-            if let ApplySource::Ecs { annotation, .. } = &request.source {
-                workload.desired.annotation = annotation.clone();
+            workload.desired.host_wide_aliases = named.host_wide_aliases(name, workload.spec());
+            workload.status.release = release;
+            workload.status.pins = Arc::new(pins::select(workload.spec().task(), &facts.pins, &writable_paths));
+            match &request.source {
+                ApplySource::Ecs { annotation, .. } => {
+                    workload.desired.annotation = annotation.clone();
+                    workload.status.pins = Arc::new(Pins { pulls_first: true, ..Pins::default() });
+                }
+                ApplySource::Rollback(number) => {
+                    let mut members = state.releases().get(&stack.name, *number).into_iter().flat_map(|it| &it.members);
+                    if let Some((_, member)) = members.find(|(other, _)| other.local() == name.local()) {
+                        workload.status.pins = member.pins.clone();
+                    }
+                    workload.desired.is_from_directory =
+                        state.workload(name).is_some_and(|old| old.desired.is_from_directory);
+                }
+                _ => {}
             }
             wanted.push(Wanted { stack, workload });
         }
@@ -186,76 +245,21 @@ fn name_conflict(state: &State, new: &WorkloadRecord) -> Option<String> {
         return Some(format!("{name} is a volume on this host; rename it"));
     }
     let old = state.workload(name)?;
-    let fix = format!("rename it, or run `longshore remove {name}` first");
-    if old.stack != new.stack {
+    let fix = format!("rename it, or run `longshore remove {}` first", name.in_stack(&old.stack));
+    if old.stack != new.stack && old.kind() == Kind::Daemon && new.kind() == Kind::Daemon {
+        let fields = listed(
+            differences(&old.spec().daemon(), &new.spec().daemon(), false).iter().take(5).map(|each| &each.field),
+        );
+        Some(format!(
+            "stack {} has a daemon {name} that differs in {fields}, and a daemon serves the whole host; make the two \
+             identical, or rename this one",
+            old.stack
+        ))
+    } else if old.stack != new.stack {
         Some(format!("the name {name} belongs to stack {}; {fix}", old.stack))
     } else if old.kind() != new.kind() {
         Some(format!("{name} is a {} on this host; {fix}", old.kind()))
     } else {
         None
     }
-}
-
-/// Records one workload. An apply is also how a user says "try again now", so it ends a stop, a back-off, a rollback
-/// and a restart policy's giving up. `was` is the workload's state before the apply.
-fn record(
-    state: &mut State,
-    now: Now,
-    request: &Apply,
-    new: &WorkloadRecord,
-    was: Option<WorkloadState>,
-) -> ChangeKind {
-    let Some(old) = state.workloads().get(&new.name).cloned() else {
-        state.put_workload(new.clone());
-        return ChangeKind::Created;
-    };
-    // Nobody has asked for the apply at the agent's start, so it must not undo a stop or a rollback.
-    if request.source == ApplySource::Startup && old.desired.spec == *new.spec() && !old.status.is_incomplete {
-        state.update_workload(&new.name, |old| old.desired.is_from_directory = new.desired.is_from_directory);
-        return ChangeKind::Unchanged;
-    }
-
-    let keeps_runs = can_keep_runs(old.spec(), new.spec());
-    let next = updated(state, &old, new, keeps_runs);
-    let retry = if !keeps_runs {
-        restart::Retry::Everything
-    } else if was == Some(WorkloadState::Ready) {
-        restart::Retry::EarlierDefinitions
-    } else {
-        restart::Retry::Failures
-    };
-    restart::try_again(state, now, &next, retry);
-
-    let was_on_its_way = matches!(was, Some(WorkloadState::Ready | WorkloadState::Converging | WorkloadState::Idle));
-    let is_finished_job = next.kind() == Kind::Job && next.status.is_stable;
-    state.put_workload(next);
-    if old.spec() != new.spec() {
-        ChangeKind::Changed
-    } else if was_on_its_way || is_finished_job {
-        ChangeKind::Unchanged
-    } else {
-        ChangeKind::Started
-    }
-}
-
-/// The record that results from applying `new` over `old`.
-fn updated(state: &State, old: &WorkloadRecord, new: &WorkloadRecord, keeps_runs: bool) -> WorkloadRecord {
-    let mut next = old.clone();
-    next.clear_rollback();
-    if !keeps_runs {
-        next.begin_rollout(restart::seems_to_work(state, old));
-        next.status.uses_port_address = true;
-        // To apply the last stable definition again in mid-rollout is to go back to it, and its runs stay.
-        if let Some(last_stable) = next.status.last_stable.take_if(|last| can_keep_runs(&last.spec, new.spec())) {
-            next.return_to(&last_stable);
-        }
-    }
-    next.status.is_incomplete = false;
-    next.status.is_demanded &= !old.is_stopped();
-
-    next.desired = new.desired.clone();
-    next.desired.revision = old.desired.revision + u32::from(old.spec() != new.spec());
-    next.desired.definition_count = old.desired.definition_count + u32::from(!keeps_runs || old.is_rolled_back());
-    next.desired.had_one_task = new.count() == 0 && (old.count() == 1 || old.desired.had_one_task);
-    next
 }

@@ -1,16 +1,15 @@
 //! Explains an apply to the user: what it changes in each definition, and what that does to the tasks.
 
-use serde_json::json;
-
 use crate::base::text::listed;
-use crate::engine::policy::{drivers, replacement, writers};
-use crate::engine::state::{State, TrackedRun, WorkloadRecord};
-use crate::model::{Change, ChangeKind, Kind};
-use crate::spec::{Workload, differences};
+use crate::engine::policy::{drivers, pins, replacement, writers};
+use crate::engine::state::{MountFacts, State, TrackedRun, WorkloadRecord};
+use crate::model::{ApplySource, Change, ChangeKind, Kind};
+use crate::spec::{StoredFile, differences, workload_differences};
 
 /// Fills in the details of a change that has led from `before` to `after`.
 pub fn explain(before: &State, after: &State, change: &mut Change, shows_values: bool) {
     let name = &change.name;
+    change.stack = after.workload(name).map(|new| new.stack.clone());
     change.definition = after.workload(name).map(|new| new.desired.definition_count);
     if matches!(change.change, ChangeKind::Unchanged | ChangeKind::Left) {
         return;
@@ -20,7 +19,8 @@ pub fn explain(before: &State, after: &State, change: &mut Change, shows_values:
     }
     let Some(new) = after.workload(name) else { return };
     if let Some(old) = before.workload(name) {
-        change.diff = differences(&as_written(old.spec()), &as_written(new.spec()), shows_values);
+        change.diff =
+            workload_differences(Some((old.spec(), &old.status.pins)), (new.spec(), &new.status.pins), shows_values);
     }
 
     let running: Vec<_> = before.runs().of_workload(name).filter(|run| run.is_staying()).collect();
@@ -51,6 +51,9 @@ fn will_stop(new: &WorkloadRecord, run: &TrackedRun) -> bool {
 fn effect(state: &State, new: &WorkloadRecord, running: usize, stopped: usize) -> String {
     if new.is_being_removed() {
         return "it is stopped, and forgotten".to_owned();
+    }
+    if new.is_stopped() {
+        return "it stays stopped".to_owned();
     }
     if new.kind() == Kind::Job {
         let effect = match new.status.is_stable {
@@ -88,17 +91,36 @@ fn effect_of_rollout(state: &State, new: &WorkloadRecord, old: &TrackedRun) -> S
     format!("it restarts a step at a time, with at least {least} healthy and at most {most} running")
 }
 
-/// The definition as JSON, with each field where a stack file has it.
-fn as_written(spec: &Workload) -> serde_json::Value {
-    let mut fields = match spec {
-        Workload::Daemon(daemon) => json!(daemon),
-        Workload::Service(service) => json!(service),
-        Workload::Job(job) => json!(job),
-    };
-    if let Some(fields) = fields.as_object_mut()
-        && let Some(serde_json::Value::Object(limits)) = fields.remove("bounds")
-    {
-        fields.extend(limits);
+/// Says where a change falls short of what a release promises.
+pub fn notes_on_pins(state: &State, change: &Change, source: &ApplySource, facts: &MountFacts) -> Vec<String> {
+    let Some(workload) = state.workload(&change.name) else { return Vec::new() };
+    let (label, task) = (workload.label(), workload.spec().task());
+    let mut notes = Vec::new();
+    match (source, change.change) {
+        (_, ChangeKind::Left | ChangeKind::Pruned) => {}
+        (ApplySource::Rollback(_), _) => {
+            let live = pins::live_inputs(state, workload);
+            if !live.is_empty() {
+                notes.push(format!("note: {label} also uses {}, which a rollback does not restore", listed(live)));
+            }
+        }
+        (_, ChangeKind::Created | ChangeKind::Changed) => {
+            for (path, _) in task.read_only_files().filter(|(path, _)| !workload.status.pins.files.contains_key(*path))
+            {
+                let why = match facts.pins.files.contains_key(path) {
+                    true => "a task mounts it writable".to_owned(),
+                    false => format!("it is over {} MiB, or is not this agent's to copy", StoredFile::BYTES_MAX >> 20),
+                };
+                notes.push(format!("note: {label} mounts {path} live, as {why}; a rollback does not restore it"));
+            }
+        }
+        _ => {
+            for image in task.images().filter(|image| facts.unknown_images.contains(image)) {
+                notes.push(format!(
+                    "note: Docker does not answer, so {label} keeps its image even if {image} has moved"
+                ));
+            }
+        }
     }
-    fields
+    notes
 }

@@ -5,10 +5,15 @@
 
 pub mod apply;
 mod changes;
+mod copies;
 pub mod drain;
 mod feasibility;
+pub mod releases;
 pub mod restart;
+mod revise;
+pub mod rollback;
 pub mod run;
+pub mod scale;
 mod shared_volumes;
 mod stacks;
 pub mod stop;

@@ -1,14 +1,19 @@
 //! `restart`: replaces the runs of a daemon or a service as a changed definition would, and runs a job again.
 //! It does not run a scheduled job, whose schedule it resumes.
 
-use super::feasibility;
-use crate::base::clock::Now;
-use crate::engine::policy::selector::{self, Purpose};
-use crate::engine::state::{State, WorkloadRecord};
-use crate::model::{Kind, RequestError, Restart, Selection, StopCode};
-use crate::spec::{Name, Problem, Problems};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-pub fn restart(state: &mut State, now: Now, request: &Restart) -> Result<Selection, RequestError> {
+use super::feasibility;
+use super::releases::{self, Origin};
+use crate::base::clock::Now;
+use crate::engine::policy::pins;
+use crate::engine::policy::selector::{self, Purpose};
+use crate::engine::state::{MountFacts, State, WorkloadRecord};
+use crate::model::{Kind, ReleaseCause, ReleaseNumber, RequestError, Restart, Selection, StopCode};
+use crate::spec::{Name, Pins, Problem, Problems, TaskDefinition};
+
+pub fn restart(state: &mut State, now: Now, request: &Restart, facts: &MountFacts) -> Result<Selection, RequestError> {
     let targets: Vec<_> = [&request.target].into_iter().chain(&request.others).collect();
     let selection = selector::resolve_all(state, &targets, Purpose::Restart)?;
     if state.is_draining() {
@@ -29,20 +34,59 @@ pub fn restart(state: &mut State, now: Now, request: &Restart) -> Result<Selecti
         state.stop_run(now, task.id(), StopCode::Requested.because("restarted by request"));
     }
 
-    for name in &selection.workloads {
-        let workload = &state.workloads()[name];
+    let before = state.clone();
+    let mut repinned_stacks = BTreeSet::new();
+    for name in restarted_workloads(&before, request, &selection) {
+        let workload = &before.workloads()[name];
         if workload.is_being_removed() {
             let message = format!("{} is being removed; apply its stack to keep it", workload.label());
             return Err(RequestError::InUse(message));
         }
-        // To restart a stack is not to migrate again, so a job that has succeeded runs only if it is named itself.
-        let is_finished_job = workload.kind() == Kind::Job && workload.status.is_stable && !workload.is_scheduled();
-        let is_named = targets.iter().any(|target| target.trim_start_matches("job/") == name.as_str());
-        if is_named || !is_finished_job {
-            restart_workload(state, now, name)?;
+        restart_workload(state, now, name)?;
+
+        // A tag that has moved makes this a new release.
+        let images = pins::select(workload.spec().task(), &facts.pins, &[]).images;
+        let mut pins = Pins { images, ..Pins::clone(&workload.status.pins) };
+        pins.fill_images_from(&workload.status.pins);
+        if !pins.has_same_images(&workload.status.pins) {
+            repin(state, name, before.next_release(&workload.stack), Arc::new(pins));
+            repinned_stacks.insert(&workload.stack);
         }
     }
+    for stack in repinned_stacks {
+        let origin = Origin::new(ReleaseCause::Restart, request.by.as_deref());
+        releases::record(state, now, stack, before.next_release(stack), &origin);
+    }
     Ok(selection)
+}
+
+/// To restart a stack is not to migrate again, so a job that has succeeded runs only if it is named itself.
+fn restarted_workloads<'a>(state: &State, request: &Restart, selection: &'a Selection) -> Vec<&'a Name> {
+    let targets = [&request.target].into_iter().chain(&request.others);
+    let named: Vec<_> =
+        targets.filter_map(|target| selector::named_workload(state, target, Purpose::Restart)).collect();
+    let is_finished_job = |job: &WorkloadRecord| job.kind() == Kind::Job && job.status.is_stable && !job.is_scheduled();
+    let is_restarted = |name: &&Name| named.contains(name) || !is_finished_job(&state.workloads()[*name]);
+    selection.workloads.iter().filter(is_restarted).collect()
+}
+
+/// The definitions of the workloads that a request would restart, so that their images can be looked up first.
+pub fn tasks_of(state: &State, request: &Restart) -> Result<Vec<Arc<TaskDefinition>>, RequestError> {
+    let targets: Vec<_> = [&request.target].into_iter().chain(&request.others).collect();
+    let selection = selector::resolve_all(state, &targets, Purpose::Restart)?;
+    if request.pull && !selection.tasks.is_empty() {
+        return Err(invalid("one task keeps the image of its service; restart the service with --pull".to_owned()));
+    }
+    let names = restarted_workloads(state, request, &selection);
+    Ok(names.into_iter().map(|name| state.workloads()[name].spec().task().clone()).collect())
+}
+
+/// Has a rollout that has just begun bring other images, as part of a new release.
+pub fn repin(state: &mut State, name: &Name, release: ReleaseNumber, pins: Arc<Pins>) {
+    state.update_workload(name, |workload| {
+        workload.status.release = release;
+        workload.status.pins = pins;
+    });
 }
 
 fn invalid(message: String) -> RequestError {

@@ -3,15 +3,18 @@
 //! `run --job` runs a job's definition as a one-off, too. But a scheduled job gets a run of its own, so that its
 //! `overlap` applies and the result counts.
 
+use std::sync::Arc;
+
 use super::shared_volumes::SharedVolumes;
 use crate::base::clock::Now;
 use crate::base::text::suggestion;
 use crate::engine::controllers;
 use crate::engine::policy::schedule::Obstacle;
-use crate::engine::policy::{allocation, capacity, dependencies, volumes, writers};
+use crate::engine::policy::{allocation, capacity, dependencies, names, releases, volumes, writers};
 use crate::engine::state::{MountFacts, RunRecord, State, WorkloadRecord};
 use crate::model::{
-    AllocatedResources, Assignment, DesiredState, Kind, Readiness, RequestError, ResourceKind, RunTask, TaskId,
+    AllocatedResources, Assignment, DesiredState, HostNames, Kind, Readiness, RequestError, ResourceKind, RunTask,
+    TaskId,
 };
 use crate::spec::{Name, Problem, Problems, Resources, Schedule, WritableMounts};
 
@@ -21,6 +24,13 @@ pub fn run(state: &mut State, now: Now, mut request: RunTask, facts: &MountFacts
     {
         return Ok(earlier.id().task.clone());
     }
+    for need in &mut request.needs {
+        *need = names::resolve_need(state, request.stack.as_ref(), need);
+    }
+    if let Some(stack) = &request.stack {
+        releases::latest(state, stack)?;
+    }
+    let mut pins = Arc::default();
     if let Some(name) = &request.job {
         let Some(job) = state.workloads().get(name).filter(|job| job.kind() == Kind::Job).cloned() else {
             return Err(RequestError::NotFound(format!("there is no job {name}")));
@@ -28,6 +38,8 @@ pub fn run(state: &mut State, now: Now, mut request: RunTask, facts: &MountFacts
         request.task = job.spec().task().clone();
         request.needs = job.spec().needs().to_vec();
         request.volumes = job.spec().volumes().clone();
+        request.stack = Some(job.stack.clone());
+        pins = job.status.pins.clone();
         if let Some(schedule) = job.spec().schedule() {
             return run_scheduled_job(state, now, request, &job, schedule);
         }
@@ -36,7 +48,7 @@ pub fn run(state: &mut State, now: Now, mut request: RunTask, facts: &MountFacts
     validate(state, &request, facts)?;
     state.record_mount_facts(facts);
 
-    let RunTask { task, needs, volumes, token, attach, ecs_metadata, .. } = request;
+    let RunTask { task, needs, volumes, token, attach, ecs_metadata, stack, .. } = request;
     if let Some(message) = writers::check_one_off(state, &WritableMounts::of(&task, &volumes, state.special_paths())) {
         return Err(RequestError::InUse(message));
     }
@@ -63,10 +75,13 @@ pub fn run(state: &mut State, now: Now, mut request: RunTask, facts: &MountFacts
         allocated: AllocatedResources::default(),
         attach,
         port_address: Some(state.host_info().port_address),
+        pins,
+        host_names: Arc::new(HostNames { own: Vec::new(), links: names::links(state, stack.as_ref()) }),
         desired: DesiredState::Wait,
     };
     let (needed_daemons, needed_workloads) = dependencies::split_needs(state, &needs);
     let record = RunRecord {
+        stack,
         token,
         ecs_metadata,
         needed_daemons,
@@ -131,6 +146,9 @@ fn validate(state: &State, request: &RunTask, facts: &MountFacts) -> Result<(), 
     for need in request.needs.iter().filter(|need| state.workload(need).is_some_and(WorkloadRecord::is_scheduled)) {
         let message = format!("{need} runs on a schedule, so nothing can wait for it; leave it out");
         problems.push(Problem::new("needs", message));
+    }
+    if !task.aliases.is_empty() {
+        problems.push(Problem::new("aliases", "a one-off has no names; leave them out"));
     }
     problems.extend(check_attach(request));
     problems.extend(task.check_bindings(&request.volumes, 1, Some(&volumes::available(state))));

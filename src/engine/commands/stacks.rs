@@ -72,7 +72,7 @@ pub fn record_sources(state: &mut State, request: &Apply, applied: &[Stack]) -> 
             in_directory: None,
             notes: BTreeSet::new(),
         });
-        if request.source.is_stacks_directory() || is_in_directory(state, &record, source) {
+        if request.source.is_stacks_directory() || (!stack.is_copy && is_in_directory(state, &record, source)) {
             record.in_directory = Some(FileVersion { path: source.path(), digest: source.digest.clone() });
         }
         if applied.iter().any(|applied| applied.name == stack.name) {

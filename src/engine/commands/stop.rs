@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::copies;
 use crate::base::clock::Now;
 use crate::base::text::listed;
 use crate::engine::policy::selector::{self, Purpose};
@@ -13,7 +14,8 @@ use crate::spec::{Name, Stack};
 
 pub fn stop(state: &mut State, now: Now, request: &Stop) -> Result<Selection, RequestError> {
     let targets: Vec<_> = [&request.target].into_iter().chain(&request.others).collect();
-    let selection = selector::resolve_all(state, &targets, Purpose::Stop)?;
+    let mut selection = selector::resolve_all(state, &targets, Purpose::Stop)?;
+    spare_shared_daemons(state, now, &targets, request.remove, &mut selection);
     for name in &selection.workloads {
         let stop = stop_request(state, &state.workloads()[name], &selection, request)?;
         state.update_workload(name, |workload| workload.desired.stop = Some(stop));
@@ -26,6 +28,22 @@ pub fn stop(state: &mut State, now: Now, request: &Stop) -> Result<Selection, Re
         }
     }
     Ok(selection)
+}
+
+/// Takes out of the selection each daemon that is there only through its stack, and that another stack needs as its own.
+/// If its stack is removed, that other stack takes it over.
+fn spare_shared_daemons(state: &mut State, now: Now, targets: &[&String], is_removal: bool, selection: &mut Selection) {
+    let named: Vec<_> =
+        targets.iter().filter_map(|target| selector::named_workload(state, target, Purpose::Stop)).collect();
+    for name in selection.workloads.clone() {
+        let stays = |stack: &&Name| state.workloads_of_stack(stack).any(|it| !selection.workloads.contains(&it.name));
+        if !named.contains(&name) && copies::other_user(state, &state.workloads()[&name]).filter(stays).is_some() {
+            selection.workloads.retain(|other| *other != name);
+            if is_removal {
+                copies::hand_over(state, now, &name);
+            }
+        }
+    }
 }
 
 /// Works out what the workload must outlive. It is an error to stop a daemon that something outside the selection

@@ -11,8 +11,8 @@ fn stop(host: &mut Host, request: Stop) -> Result<(), String> {
 }
 
 fn restart(host: &mut Host, target: &str) {
-    let request = Restart { target: target.to_owned(), others: Vec::new() };
-    host.execute(|state, now| restart::restart(state, now, &request)).unwrap();
+    let request = Restart { target: target.to_owned(), ..Restart::default() };
+    host.execute(|state, now| restart::restart(state, now, &request, &Default::default())).unwrap();
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn an_apply_that_is_refused_leaves_no_trace() {
         (with_web(Workload::Daemon(Daemon::new(task_of_size("large", 600)))), "the daemon does not fit"),
         (with_web(needing(service("api", "1", 1), "absent")), "absent"),
         (stack([daemon("web", "1")]), "web is a service on this host"),
-        (Stack { name: name("other"), ..stack([service("web", "1", 1)]) }, "belongs to stack shop"),
+        (Stack { name: name("other"), ..stack([daemon("web", "1")]) }, "belongs to stack shop"),
         (Stack { name: name(Stack::OF_ECS), ..stack([service("api", "1", 1)]) }, "kept for the ECS API"),
     ];
     for (refused, message) in cases {

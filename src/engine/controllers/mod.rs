@@ -6,6 +6,7 @@
 mod admission;
 mod drain;
 mod on_demand;
+mod releases;
 mod replicas;
 mod retention;
 mod rollback;
@@ -32,6 +33,7 @@ pub fn reconcile(state: &mut State, now: Now) {
             break;
         }
     }
+    releases::record_outcomes(state);
     debug_assert_eq!(state.check_invariants(), Ok(()));
 }
 

@@ -12,6 +12,7 @@
 
 use std::time::Duration;
 
+use super::releases;
 use super::runs::replaced;
 use crate::base::clock::{Moment, Now, Roughly};
 use crate::engine::policy::{dependencies, restart};
@@ -72,7 +73,13 @@ fn evaluate_rollouts(
                 state.update_workload(&workload.name, WorkloadRecord::mark_stable);
                 has_changed = true;
             }
-            Some(Verdict::Failed(failure)) => has_changed |= roll_back(state, now, &workload, failure),
+            Some(Verdict::Failed(failure)) => {
+                if roll_back(state, now, &workload, failure) {
+                    has_changed = true;
+                } else {
+                    releases::record_failure(state, &workload);
+                }
+            }
             None => {}
         }
     }
@@ -181,7 +188,7 @@ fn roll_back(state: &mut State, now: Now, workload: &WorkloadRecord, failure: Fa
 /// Drops those needs of an earlier definition that have since been removed, or have come to need this workload.
 fn without_stale_needs(state: &State, name: &Name, mut spec: Workload) -> Workload {
     let graph = dependencies::graph(state);
-    spec.retain_needs(|need| {
+    spec.needs_mut().retain(|need| {
         let exists = state.workload(need).is_some_and(|other| !other.is_being_removed());
         exists && !reachable(&graph, [need]).contains(name)
     });

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::base::clock::Now;
-use crate::engine::policy::{dependencies, drivers, restart, volumes};
+use crate::engine::policy::{dependencies, drivers, names, restart, volumes};
 use crate::engine::state::{RestartHistory, RunRecord, State, TrackedRun, WorkloadRecord, readiness};
-use crate::model::{AllocatedResources, Assignment, DesiredState, Kind, RunId, StopCode, StopReason};
+use crate::model::{AllocatedResources, Assignment, DesiredState, HostNames, Kind, RunId, StopCode, StopReason};
 
 /// The workloads as they are now, for a controller that changes the state as it goes through them. Daemons come first,
 /// so that their runs are older than those of every task that is created in the same pass.
@@ -61,6 +61,8 @@ pub fn new_run(
         allocated: AllocatedResources::default(),
         attach: Vec::new(),
         port_address: workload.status.uses_port_address.then_some(state.host_info().port_address),
+        pins: workload.status.pins.clone(),
+        host_names: host_names(state, workload),
         desired: DesiredState::Wait,
     };
     let not_before = now.at + restart::delay(spec.restart(), history.failures, state.rng());
@@ -73,6 +75,15 @@ pub fn new_run(
         history,
         ..RunRecord::new(now, assignment, state.next_seq())
     })
+}
+
+/// The names of a new run, shared with the workload's last run if they are the same.
+fn host_names(state: &State, workload: &WorkloadRecord) -> Arc<HostNames> {
+    let names = names::of_run(state, workload);
+    match state.runs().of_workload(&workload.name).next_back().map(|last| &last.assignment().host_names) {
+        Some(last) if **last == names => last.clone(),
+        _ => Arc::new(names),
+    }
 }
 
 /// The reason of a run that gives way to another definition.

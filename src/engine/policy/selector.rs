@@ -1,7 +1,5 @@
 //! Resolves a target that a user types, such as `web`, `stack/shop` or the start of an id, to workloads and tasks.
 
-use std::fmt;
-
 use itertools::Itertools;
 
 use crate::base::text::{listed, suggestion};
@@ -21,28 +19,46 @@ pub enum Purpose {
     Stop,
 }
 
-/// One thing that a target can stand for. It prints as the target that stands for this alone.
+/// One thing that a target can stand for.
 struct Meaning {
     /// `daemon`, `service`, `job`, `family`, `stack` or `task`.
     prefix: String,
+    /// The stack of a daemon, a service or a job, which can stand before its name too.
+    stack: Option<Name>,
     name: String,
     selection: Selection,
 }
 
-impl fmt::Display for Meaning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.prefix, self.name)
+impl Meaning {
+    /// Whether the target's prefix is the kind, the stack, or both, as in `service/shop/web`.
+    fn has_prefix(&self, prefix: &str) -> bool {
+        let stack = self.stack.as_ref().map(Name::as_str);
+        let has_both = prefix.split_once('/').is_some_and(|(kind, rest)| kind == self.prefix && Some(rest) == stack);
+        prefix == self.prefix || Some(prefix) == stack || has_both
+    }
+
+    /// The shortest target that stands for this and for none of the others.
+    fn target_among(&self, all: &[Meaning]) -> String {
+        let Meaning { prefix, name, .. } = self;
+        let is_unique = |prefix: &str| all.iter().filter(|other| other.has_prefix(prefix)).count() == 1;
+        match &self.stack {
+            Some(_) if all.iter().filter(|other| other.stack.is_some()).count() == 1 => format!("{prefix}/{name}"),
+            Some(stack) if is_unique(stack.as_str()) => format!("{stack}/{name}"),
+            Some(stack) => format!("{prefix}/{stack}/{name}"),
+            None => format!("{prefix}/{name}"),
+        }
     }
 }
 
 /// Resolves one target. The meanings, likeliest first, are a daemon, service or job, a family of one-offs, a stack, and
-/// the start of a task's id. A prefix such as `stack/` says which is meant.
+/// the start of a task's id. A prefix such as `stack/` says which is meant, and so does a workload's stack. A name that
+/// several stacks have is never guessed.
 pub fn resolve(state: &State, target: &str, purpose: Purpose) -> Result<Selection, RequestError> {
-    let (prefix, name) = match target.split_once('/') {
+    let (prefix, name) = match target.rsplit_once('/') {
         Some((prefix, name)) => (Some(prefix), name),
         None => (None, target),
     };
-    let has_the_prefix = |meaning: &Meaning| prefix.is_none_or(|prefix| meaning.prefix == prefix);
+    let has_the_prefix = |meaning: &Meaning| prefix.is_none_or(|prefix| meaning.has_prefix(prefix));
     let may_guess = matches!(purpose, Purpose::Read | Purpose::Exec);
 
     let mut meanings: Vec<_> = by_name(state, name).into_iter().filter(has_the_prefix).collect();
@@ -51,7 +67,7 @@ pub fn resolve(state: &State, target: &str, purpose: Purpose) -> Result<Selectio
         meanings.retain(|meaning| meaning.selection.tasks.is_empty());
     }
     if may_guess {
-        meanings.truncate(1);
+        meanings.truncate(meanings.iter().filter(|meaning| meaning.stack.is_some()).count().max(1));
     }
     let may_be_an_id = name.len() >= if purpose == Purpose::Read { 1 } else { ID_LENGTH_MIN };
     if may_be_an_id && (meanings.is_empty() || !may_guess) {
@@ -60,12 +76,21 @@ pub fn resolve(state: &State, target: &str, purpose: Purpose) -> Result<Selectio
     // A stack of one service is the same thing as that service.
     meanings.dedup_by(|one, other| one.selection == other.selection);
     match &meanings[..] {
-        [] => Err(not_found(state, name, may_be_an_id)),
+        [] => Err(not_found(state, target, name, may_be_an_id)),
         [only] => Ok(only.selection.clone()),
         several => {
-            Err(RequestError::NotFound(format!("{target:?} fits several things; write one of {}", listed(several))))
+            let targets = listed(several.iter().map(|meaning| meaning.target_among(several)));
+            Err(RequestError::NotFound(format!("{target:?} fits several things; write one of {targets}")))
         }
     }
+}
+
+/// The workload that the target names by itself, and not through its stack or one of its tasks.
+pub fn named_workload(state: &State, target: &str, purpose: Purpose) -> Option<Name> {
+    let name = resolve(state, target, purpose).ok()?.workloads.into_iter().exactly_one().ok()?;
+    let is_its_name = target.rsplit('/').next() == Some(name.local().as_str());
+    let is_an_id = !by_id(state, target).is_empty();
+    ((is_its_name && target.strip_prefix("stack/").is_none()) || is_an_id).then_some(name)
 }
 
 /// Resolves several targets to one selection.
@@ -79,18 +104,35 @@ pub fn resolve_all(state: &State, targets: &[&String], purpose: Purpose) -> Resu
 
 fn by_name(state: &State, name: &str) -> Vec<Meaning> {
     let mut meanings = Vec::new();
-    let mut add = |prefix: &str, selection: Selection| {
+    let mut add = |prefix: &str, stack: Option<&Name>, selection: Selection| {
         if selection != Selection::default() {
-            meanings.push(Meaning { prefix: prefix.to_owned(), name: name.to_owned(), selection });
+            meanings.push(Meaning {
+                prefix: prefix.to_owned(),
+                stack: stack.cloned(),
+                name: name.to_owned(),
+                selection,
+            });
         }
     };
-    if let Some(workload) = state.workloads().get(name) {
-        add(&workload.kind().to_string(), Selection { workloads: vec![workload.name.clone()], tasks: Vec::new() });
+    for workload in state.workloads().values().filter(|workload| workload.name.local().as_str() == name) {
+        add(
+            &workload.kind().to_string(),
+            Some(&workload.stack),
+            Selection { workloads: vec![workload.name.clone()], tasks: Vec::new() },
+        );
     }
     let family = state.runs().oldest_first(|run| run.is_one_off() && run.name().as_str() == name);
-    add("family", Selection { workloads: Vec::new(), tasks: family.iter().map(|run| run.id().task.clone()).collect() });
+    add(
+        "family",
+        None,
+        Selection { workloads: Vec::new(), tasks: family.iter().map(|run| run.id().task.clone()).collect() },
+    );
     let members = state.workloads().values().filter(|workload| workload.stack.as_str() == name);
-    add("stack", Selection { workloads: members.map(|workload| workload.name.clone()).collect(), tasks: Vec::new() });
+    add(
+        "stack",
+        None,
+        Selection { workloads: members.map(|workload| workload.name.clone()).collect(), tasks: Vec::new() },
+    );
     meanings
 }
 
@@ -103,14 +145,19 @@ fn by_id(state: &State, start: &str) -> Vec<Meaning> {
             Some(daemon) if run.is_daemon() => Selection { workloads: vec![daemon.name.clone()], tasks: Vec::new() },
             _ => Selection { workloads: Vec::new(), tasks: vec![run.id().task.clone()] },
         };
-        Meaning { prefix: "task".to_owned(), name: run.id().task.to_string(), selection }
+        Meaning { prefix: "task".to_owned(), stack: None, name: run.id().task.to_string(), selection }
     };
     state.runs().all().filter(|run| run.id().task.as_str().starts_with(start)).map(meaning).collect()
 }
 
-fn not_found(state: &State, name: &str, may_be_an_id: bool) -> RequestError {
+fn not_found(state: &State, target: &str, name: &str, may_be_an_id: bool) -> RequestError {
     if state.volumes().contains_key(name) {
         return RequestError::NotFound(format!("{name} is a volume; see `longshore volume --help`"));
+    }
+    let others = by_name(state, name);
+    if !others.is_empty() {
+        let targets = listed(others.iter().map(|meaning| meaning.target_among(&others)));
+        return RequestError::NotFound(format!("there is no {target:?}; did you mean {targets}?"));
     }
     let fix = if !may_be_an_id && !name.is_empty() && !by_id(state, name).is_empty() {
         format!("if it is the start of an id, give at least {ID_LENGTH_MIN} characters")

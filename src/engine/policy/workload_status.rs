@@ -1,6 +1,6 @@
 //! Sums up the runs of a daemon, a service or a job in one status.
 
-use super::{drivers, restart, schedule};
+use super::{drivers, pins, restart, schedule};
 use crate::engine::state::{RestartHistory, State, TrackedRun, WorkloadRecord};
 use crate::model::{Kind, Rollback, WorkloadState, WorkloadStatus};
 
@@ -61,6 +61,7 @@ pub fn of(state: &State, workload: &WorkloadRecord) -> WorkloadStatus {
         name: workload.name.clone(),
         kind: workload.kind(),
         stack: workload.stack.clone(),
+        release: Some(workload.status.release),
         state: summary(state, workload, &tally),
         count: workload.count(),
         ready: tally.ready,
@@ -72,7 +73,11 @@ pub fn of(state: &State, workload: &WorkloadRecord) -> WorkloadStatus {
         last_failure,
         required: workload.is_required(),
         rolling_out: shows_as_rolling_out(workload),
-        rollback: rollback.map(|rollback| Rollback { at: rollback.at, reason: rollback.reason.to_string() }),
+        rollback: rollback.map(|rollback| Rollback {
+            at: rollback.at,
+            reason: rollback.reason.to_string(),
+            live: pins::live_inputs(state, workload),
+        }),
         schedule: schedule::status(workload),
     }
 }

@@ -5,7 +5,8 @@
 
 pub mod containers;
 pub mod describe;
-pub mod images;
+pub mod history;
+pub mod needed;
 pub mod status;
 #[cfg(test)]
 mod tests;

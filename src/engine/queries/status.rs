@@ -67,6 +67,8 @@ pub fn task_status(state: &State, run: &TrackedRun) -> TaskStatus {
         id: run.id().task.clone(),
         name: run.name().clone(),
         kind: run.kind(),
+        stack: run.stack().cloned(),
+        release: run.assignment().workload_ref.as_ref().map(|workload| workload.release),
         attempt: run.id().attempt,
         state: shown_state,
         ready: run.is_serving(),

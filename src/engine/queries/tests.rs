@@ -1,4 +1,4 @@
-use super::{images, status, why};
+use super::{needed, status, why};
 use crate::engine::publisher::Publisher;
 use crate::engine::state::Conditions;
 use crate::engine::testing::{Host, daemon, job, needing, service, task, task_of_size};
@@ -41,14 +41,19 @@ fn why_says_what_a_drain_waits_for() {
 }
 
 #[test]
-fn a_rollout_keeps_the_image_that_it_may_go_back_to() {
-    let needed = |host: &Host| images::needed_images(&host.state).iter().map(ToString::to_string).collect::<Vec<_>>();
+fn the_images_of_the_last_five_successful_releases_are_needed() {
+    let needed = |host: &Host| Vec::from_iter(needed::images(&host.state));
     let mut host = Host::with([daemon("logs", "1")]);
     host.apply([daemon("logs", "2")]);
     host.exit("logs:1", 0);
     assert_eq!(needed(&host), ["app:1", "app:2"]);
     host.pass_time(60);
-    assert_eq!(needed(&host), ["app:2"]);
+    for tag in 3..=6 {
+        host.apply([daemon("logs", &tag.to_string())]);
+        host.exit(&format!("logs:{}", tag - 1), 0);
+        host.pass_time(60);
+    }
+    assert_eq!(needed(&host), ["app:2", "app:3", "app:4", "app:5", "app:6"]);
 }
 
 #[test]

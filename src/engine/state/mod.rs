@@ -8,6 +8,8 @@ mod label;
 mod notice;
 mod orphan_check;
 mod records;
+mod release;
+mod release_transitions;
 mod run;
 mod run_table;
 mod run_transitions;
@@ -24,8 +26,9 @@ pub use self::label::Label;
 pub use self::notice::Notice;
 pub use self::orphan_check::OrphanCheck;
 pub use self::records::{
-    DrainRecord, FileVersion, HostRecord, RestartHistory, RunRecord, StackRecord, StopRequest, VolumeRecord,
+    DrainRecord, FileVersion, HostRecord, LastStable, RestartHistory, RunRecord, StackRecord, StopRequest, VolumeRecord,
 };
+pub use self::release::{Definition, Member, RELEASES_KEPT, Release, Releases};
 pub use self::run::TrackedRun;
 pub use self::run_table::{ChangedRuns, Index, RunTable, Slot};
 pub use self::schedule::{ActiveSchedule, Omission, ScheduleRecord};
@@ -35,7 +38,7 @@ pub use self::workload::{Rollback, WorkloadRecord, can_keep_runs, readiness};
 use crate::base::clock::{Moment, Now};
 use crate::model::{BootId, Capacity, HostCapabilities, HostId, Kind, VolumeReport, VolumeState};
 use crate::ports::runtime::ListedContainer;
-use crate::spec::{DockerVolume, Name};
+use crate::spec::{DockerVolume, Image, Name, Pins, PullPolicy};
 
 /// The facts about the host that do not change while the agent runs.
 pub struct HostInfo {
@@ -45,6 +48,8 @@ pub struct HostInfo {
     pub capabilities: Arc<HostCapabilities>,
     pub stacks_dir: Option<String>,
     pub port_address: IpAddr,
+    /// The pull policy of a container that states none.
+    pub pull_policy: PullPolicy,
     /// The seed for task ids and for jitter.
     pub seed: u64,
 }
@@ -58,13 +63,17 @@ pub struct Conditions {
     pub has_unsaved_changes: bool,
 }
 
-/// What the host and Docker say about the mounts of some tasks. The caller finds this out before it sends a command.
+/// What the host and Docker say about the mounts and images of some tasks. The caller finds this out before it sends a command.
 #[derive(Default)]
 pub struct MountFacts {
     /// For each path of the host, whether it is a socket or a device rather than a place for data.
     pub is_special: BTreeMap<String, bool>,
     /// Each shared volume as it is, or `None` if it does not exist. One that Docker has not answered for is left out.
     pub volumes: BTreeMap<Name, Option<DockerVolume>>,
+    /// The images that are on the host now, and the files that have been copied, for all the tasks together.
+    pub pins: Pins,
+    /// The images about which Docker has not answered.
+    pub unknown_images: BTreeSet<Image>,
 }
 
 /// Whether the host's own Docker network exists.
@@ -81,6 +90,7 @@ pub struct State {
     host: HostRecord,
     stacks: BTreeMap<Name, StackRecord>,
     workloads: BTreeMap<Name, Arc<WorkloadRecord>>,
+    releases: Arc<Releases>,
     runs: RunTable,
     volumes: BTreeMap<Name, TrackedVolume>,
     /// The mounted paths that are sockets or devices.
@@ -110,6 +120,7 @@ impl State {
             host_info: Arc::new(host_info),
             stacks: BTreeMap::new(),
             workloads: BTreeMap::new(),
+            releases: Arc::default(),
             runs: RunTable::default(),
             volumes: BTreeMap::new(),
             special_paths: BTreeSet::new(),
@@ -240,13 +251,16 @@ impl State {
         self.stacks.insert(stack.name.clone(), stack);
     }
 
-    /// Forgets each stack that has no workload and no volume. One whose file is still in the stacks directory is kept,
-    /// so that the agent's next start does not bring its workloads back.
+    /// Forgets each stack that has no workload and no volume, with its releases. The record of one whose file is still in
+    /// the stacks directory is kept, so that the agent's next start does not bring its workloads back.
     pub fn forget_empty_stacks(&mut self) {
         let of_workloads = self.workloads.values().map(|workload| &workload.stack);
         let of_volumes = self.volumes.values().filter_map(|volume| volume.record.stack.as_ref());
         let in_use: BTreeSet<_> = of_workloads.chain(of_volumes).collect();
         self.stacks.retain(|name, stack| stack.in_directory.is_some() || in_use.contains(name));
+        if self.releases.all().values().any(|release| !in_use.contains(&release.stack)) {
+            Arc::make_mut(&mut self.releases).retain_stacks(|stack| in_use.contains(stack));
+        }
     }
 
     pub fn workloads(&self) -> &BTreeMap<Name, Arc<WorkloadRecord>> {
@@ -264,6 +278,10 @@ impl State {
 
     pub fn workloads_of_kind(&self, kind: Kind) -> impl Iterator<Item = &WorkloadRecord> {
         self.workloads.values().map(Arc::as_ref).filter(move |workload| workload.kind() == kind)
+    }
+
+    pub fn workloads_of_stack<'a>(&'a self, stack: &'a Name) -> impl Iterator<Item = &'a WorkloadRecord> + Clone {
+        self.workloads.values().map(Arc::as_ref).filter(move |workload| workload.stack == *stack)
     }
 
     pub fn put_workload(&mut self, workload: WorkloadRecord) {

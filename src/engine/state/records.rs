@@ -1,9 +1,9 @@
-//! The engine's records as they are stored, in store format 1.
+//! The engine's records as they are stored, apart from those of releases.
 //!
 //! Every later release must read what this one writes. Add a field only with a default, keep each stored name through
 //! `#[serde(rename)]`, and add a line to the record's file in `tests/golden/records`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Not;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::ScheduleRecord;
 use crate::base::clock::{Moment, Now, Timestamp};
-use crate::model::{Assignment, BootId, DrainCause, EcsTaskMetadata, ReasonText, RunId, StopReason};
+use crate::model::{Assignment, BootId, DrainCause, EcsTaskMetadata, ReasonText, ReleaseNumber, RunId, StopReason};
 use crate::ports::store::Record;
-use crate::spec::{CsiVolume, Name, Workload};
+use crate::spec::{CsiVolume, Image, Name, Pins, Workload};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostRecord {
@@ -78,6 +78,16 @@ pub struct StoredWorkload {
     pub annotation: Option<Arc<serde_json::Value>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schedule: Option<ScheduleRecord>,
+    #[serde(default, skip_serializing_if = "ReleaseNumber::is_first")]
+    pub release: ReleaseNumber,
+    #[serde(default, skip_serializing_if = "Pins::is_empty")]
+    pub pins: Arc<Pins>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_successes: Vec<JobSuccess>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_wide_aliases: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub shared_with: BTreeSet<Name>,
 }
 
 fn is_zero(number: &u32) -> bool {
@@ -91,6 +101,19 @@ pub struct LastStable {
     pub generation: u32,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub uses_port_address: bool,
+    #[serde(default, skip_serializing_if = "ReleaseNumber::is_first")]
+    pub release: ReleaseNumber,
+    #[serde(default, skip_serializing_if = "Pins::is_empty")]
+    pub pins: Arc<Pins>,
+}
+
+/// A definition with which a job has succeeded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobSuccess {
+    /// The digest of its task and its volumes.
+    pub digest: String,
+    /// The ids of its images.
+    pub images: BTreeMap<Image, Arc<str>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -183,6 +206,9 @@ pub struct RunRecord {
     /// The services and jobs that the run names.
     #[serde(default, rename = "peers", skip_serializing_if = "Vec::is_empty")]
     pub needed_workloads: Vec<Name>,
+    /// The stack whose names a one-off finds first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Name>,
     /// The client's idempotency token, for a one-off.
     pub token: Option<String>,
     #[serde(default, rename = "provenance", skip_serializing_if = "Option::is_none")]
@@ -215,6 +241,7 @@ impl RunRecord {
             replica: 0,
             needed_daemons: Vec::new(),
             needed_workloads: Vec::new(),
+            stack: None,
             token: None,
             ecs_metadata: None,
             admitted: false,

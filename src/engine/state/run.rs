@@ -43,6 +43,10 @@ impl TrackedRun {
         &self.assignment().name
     }
 
+    pub fn stack(&self) -> Option<&Name> {
+        self.assignment().workload_ref.as_ref().map(|workload| &workload.stack).or(self.record.stack.as_ref())
+    }
+
     pub fn kind(&self) -> Kind {
         self.assignment().kind
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Index, Network, Notice, RunRecord, State, TrackedRun, Wait};
 use crate::base::clock::Now;
-use crate::model::{AllocatedResources, DesiredState, RunId, RunReport, Stage, StopReason, TaskId};
+use crate::model::{AllocatedResources, DesiredState, ReleaseNumber, RunId, RunReport, Stage, StopReason, TaskId};
 use crate::spec::{Name, Resources};
 use crate::task::lifecycle::{Lifecycle, Progress};
 
@@ -57,6 +57,9 @@ impl State {
                 self.notices.push(Notice::RunIsReady(run.label()));
             }
         }
+        if let Some(pins) = self.pins_learned_by(run, &report.unpinned_images) {
+            self.refine_pins(&run.name().clone(), pins);
+        }
         self.runs.update(&report.run.clone(), |run| {
             if !run.has_ended() {
                 run.ended_at = now.at;
@@ -106,8 +109,16 @@ impl State {
     /// Gives a pending run its resources. It starts at once, unless it must wait for CSI volumes to be published.
     pub fn admit_run(&mut self, now: Now, run: &TrackedRun, allocated: AllocatedResources) {
         self.set_wait(run.id(), None);
+        // An image that was not on the host when the run was created has been pinned by now.
+        let pins = self
+            .workload_of(run)
+            .filter(|workload| workload.is_current(run))
+            .map(|workload| workload.status.pins.clone());
         self.update_record(run.id(), |record| {
             record.admitted = true;
+            if let Some(pins) = pins {
+                record.assignment.pins = pins;
+            }
             record.assignment.allocated = allocated;
         });
         if run.assignment().volumes.is_empty() {
@@ -137,6 +148,16 @@ impl State {
         self.update_record(id, |record| {
             record.needed_daemons = daemons;
             record.needed_workloads = needed_workloads;
+        });
+    }
+
+    /// Makes the run one of another stack, whose release it shows from now on.
+    pub fn move_run(&mut self, id: &RunId, stack: &Name, release: ReleaseNumber) {
+        self.update_record(id, |record| {
+            if let Some(workload) = &mut record.assignment.workload_ref {
+                workload.stack = stack.clone();
+                workload.release = release;
+            }
         });
     }
 

@@ -1,15 +1,19 @@
 //! A daemon, a service or a job: what the user asked for, and how that has fared.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::records::{FailedRollout, LastStable, StopRequest, StoredWorkload};
+use super::records::{FailedRollout, JobSuccess, LastStable, StopRequest, StoredWorkload};
 use super::{Label, ScheduleRecord, TrackedRun};
 use crate::base::clock::{Moment, Timestamp};
-use crate::model::{Assignment, Kind, Readiness, ReasonText, RunId, WorkloadRef};
+use crate::model::{Assignment, Kind, Readiness, ReasonText, ReleaseNumber, RunId, WorkloadRef};
 use crate::ports::store::Record;
-use crate::spec::{Daemon, Job, Name, Protocol, Ready, Service, Update, Workload};
+use crate::spec::{Daemon, Image, Job, Name, Pins, Protocol, Ready, Service, Update, Workload, digest_of};
+
+/// How many of its earlier definitions a job remembers having succeeded with.
+const SUCCESSES_KEPT: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "StoredWorkload", into = "StoredWorkload")]
@@ -38,6 +42,10 @@ pub struct Desired {
     pub had_one_task: bool,
     /// What the ECS API knows about the workload. The engine only stores this.
     pub annotation: Option<Arc<serde_json::Value>>,
+    /// Those of a service's aliases that no other stack had first, and that so lead to it from every stack.
+    pub host_wide_aliases: Vec<String>,
+    /// The other stacks that list this very daemon. One of them takes it over if its own stack lets go of it.
+    pub shared_with: BTreeSet<Name>,
 }
 
 /// What has come of the request.
@@ -48,6 +56,12 @@ pub struct Status {
     /// The last stable definition, which is kept for as long as the present one is not stable.
     pub last_stable: Option<LastStable>,
     pub rollback: Option<Rollback>,
+    /// The release that brought the definition in force. A run of any other release is outdated.
+    pub release: ReleaseNumber,
+    /// The images and the stored files of the definition in force.
+    pub pins: Arc<Pins>,
+    /// The definitions with which a job succeeded before the one in force, oldest first.
+    pub earlier_successes: Vec<JobSuccess>,
     /// The generation of the definition in force. `restart` raises it, which makes every run outdated.
     pub generation: u32,
     /// The host ports that Docker picks are published on `ports.address`. It is false only for a definition that was
@@ -87,11 +101,16 @@ impl WorkloadRecord {
             predecessors: Vec::new(),
             had_one_task: false,
             annotation: None,
+            host_wide_aliases: Vec::new(),
+            shared_with: BTreeSet::new(),
         };
         let status = Status {
             is_stable: false,
             last_stable: None,
             rollback: None,
+            release: ReleaseNumber::FIRST,
+            pins: Arc::default(),
+            earlier_successes: Vec::new(),
             generation: 0,
             uses_port_address: true,
             is_demanded: false,
@@ -113,6 +132,7 @@ impl WorkloadRecord {
             on_demand,
             update,
             generation,
+            release,
             schedule,
             ..
         } = assignment.workload_ref.clone()?;
@@ -139,6 +159,10 @@ impl WorkloadRecord {
         let mut workload = WorkloadRecord::new(assignment.name.clone(), stack, spec);
         workload.status.is_demanded = on_demand;
         workload.status.generation = generation;
+        workload.status.release = release;
+        workload.status.pins = assignment.pins.clone();
+        let is_host_wide = |alias: &&String| assignment.host_names.own.contains(alias);
+        workload.desired.host_wide_aliases = assignment.task.aliases.iter().filter(is_host_wide).cloned().collect();
         workload.status.uses_port_address = assignment.port_address.is_some();
         Some(workload)
     }
@@ -155,6 +179,7 @@ impl WorkloadRecord {
             ready: spec.daemon().map(|daemon| daemon.ready).unwrap_or_default(),
             on_demand: self.starts_on_demand(),
             update: spec.update().unwrap_or_default(),
+            release: self.status.release,
             generation: self.status.generation,
             schedule: spec.schedule().cloned(),
             due: None,
@@ -231,7 +256,10 @@ impl WorkloadRecord {
             && assignment.readiness == readiness(spec)
             && assignment.driver.as_ref() == spec.driver()
             && volumes.eq(spec.volumes())
-            && assignment.workload_ref.as_ref().is_some_and(|of| of.generation == self.status.generation)
+            && assignment
+                .workload_ref
+                .as_ref()
+                .is_some_and(|of| (of.release, of.generation) == (self.status.release, self.status.generation))
     }
 
     /// Whether the run is of an earlier definition, and has not been told to stop yet.
@@ -265,14 +293,36 @@ impl WorkloadRecord {
     /// is stable or `seems_to_work`. Otherwise an earlier one stays in that place.
     pub fn begin_rollout(&mut self, seems_to_work: bool) {
         self.clear_rollback();
+        if self.status.is_stable && self.kind() == Kind::Job && !self.is_scheduled() {
+            self.remember_success();
+        }
         if self.status.is_stable || seems_to_work {
             self.status.last_stable = Some(LastStable {
                 spec: self.spec().clone(),
                 generation: self.status.generation,
                 uses_port_address: self.status.uses_port_address,
+                release: self.status.release,
+                pins: self.status.pins.clone(),
             });
         }
         self.status.is_stable = false;
+    }
+
+    fn remember_success(&mut self) {
+        let images = self.status.pins.images.iter().map(|(image, pinned)| (image.clone(), pinned.id.clone()));
+        let success = JobSuccess { digest: job_digest(self.spec()), images: images.collect() };
+        let successes = &mut self.status.earlier_successes;
+        successes.retain(|earlier| *earlier != success);
+        successes.push(success);
+        successes.drain(..successes.len().saturating_sub(SUCCESSES_KEPT));
+    }
+
+    /// Whether this job has succeeded before with that definition and those images.
+    pub fn has_succeeded_with(&self, spec: &Workload, pins: &Pins) -> bool {
+        let digest = job_digest(spec);
+        let is_same_image = |(image, id): (&Image, &Arc<str>)| pins.images.get(image).is_none_or(|new| new.id == *id);
+        let mut successes = self.status.earlier_successes.iter();
+        successes.any(|success| success.digest == digest && success.images.iter().all(is_same_image))
     }
 
     pub fn mark_stable(&mut self) {
@@ -283,9 +333,15 @@ impl WorkloadRecord {
     /// Makes the runs of the last stable definition current again. The caller puts that definition in force.
     pub fn return_to(&mut self, last_stable: &LastStable) {
         self.status.generation = last_stable.generation;
+        self.status.release = last_stable.release;
+        self.status.pins = last_stable.pins.clone();
         self.status.uses_port_address = last_stable.uses_port_address;
         self.mark_stable();
     }
+}
+
+fn job_digest(spec: &Workload) -> String {
+    digest_of(&(spec.task(), spec.volumes()))
 }
 
 /// Whether a run of the one definition is also a run of the other, so that a change between them replaces nothing.
@@ -331,11 +387,16 @@ impl From<StoredWorkload> for WorkloadRecord {
             predecessors: stored.predecessors,
             had_one_task: stored.had_one_task,
             annotation: stored.annotation,
+            host_wide_aliases: stored.host_wide_aliases,
+            shared_with: stored.shared_with,
         };
         let status = Status {
             is_stable: stored.is_stable,
             last_stable: stored.last_stable,
             rollback,
+            release: stored.release,
+            pins: stored.pins,
+            earlier_successes: stored.earlier_successes,
             generation: stored.generation,
             uses_port_address: stored.uses_port_address,
             is_demanded: stored.is_demanded,
@@ -373,6 +434,11 @@ impl From<WorkloadRecord> for StoredWorkload {
             had_one_task: desired.had_one_task,
             annotation: desired.annotation,
             schedule: status.schedule,
+            release: status.release,
+            pins: status.pins,
+            earlier_successes: status.earlier_successes,
+            host_wide_aliases: desired.host_wide_aliases,
+            shared_with: desired.shared_with,
         }
     }
 }

@@ -36,6 +36,7 @@ fn fields(task: &mut Object<'_, '_>, default_family: Name) -> TaskDefinition {
     let definition = TaskDefinition {
         family: task.get("family").parse().unwrap_or(default_family),
         revision: 0,
+        aliases: Vec::new(),
         cpu: values::cpu(&task.get("cpu")),
         memory: values::memory(&task.get("memory")),
         network_mode: network_mode(&task.get("networkMode")).unwrap_or_default(),

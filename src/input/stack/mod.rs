@@ -41,6 +41,7 @@ pub fn read_root(root: &Field<'_>, default_name: Option<Name>) -> Option<Stack> 
             Some(Stack {
                 file: Some(shown(&root.file())),
                 source: None,
+                is_copy: false,
                 daemons: named_objects(&stack.get("daemons"), workloads::daemon),
                 services: named_objects(&stack.get("services"), workloads::service),
                 jobs: named_objects(&stack.get("jobs"), workloads::job),

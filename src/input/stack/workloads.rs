@@ -36,9 +36,10 @@ pub fn daemon(name: &Name, daemon: &mut Object<'_, '_>) -> Option<Daemon> {
 }
 
 pub fn service(name: &Name, service: &mut Object<'_, '_>) -> Option<Service> {
+    let aliases = service.get("aliases").one_or_more(Field::trimmed_text);
     Some(Service {
         count: service.get("count").number(0..=u32::MAX).unwrap_or(1),
-        needs: service.get("needs").one_or_more(Field::parse),
+        needs: service.get("needs").one_or_more(need),
         volumes: bindings(&service.get("volumes")),
         bounds: DeploymentLimits {
             minimum_healthy_percent: service.get("minimumHealthyPercent").number(0..=100),
@@ -46,13 +47,13 @@ pub fn service(name: &Name, service: &mut Object<'_, '_>) -> Option<Service> {
         },
         update: service.get("update").keyword(),
         rollout: rollout(&service.get("rollout")),
-        task: task(name, service)?,
+        task: Arc::new(TaskDefinition { aliases, ..Arc::unwrap_or_clone(task(name, service)?) }),
     })
 }
 
 pub fn job(name: &Name, job: &mut Object<'_, '_>) -> Option<Job> {
     Some(Job {
-        needs: job.get("needs").one_or_more(Field::parse),
+        needs: job.get("needs").one_or_more(need),
         volumes: bindings(&job.get("volumes")),
         schedule: schedule(job).map(Arc::new),
         task: task(name, job)?,
@@ -80,6 +81,11 @@ fn schedule(job: &mut Object<'_, '_>) -> Option<Schedule> {
         timezone.warn("an interval is the same in every zone, so this has no effect");
     }
     Some(schedule)
+}
+
+/// Reads one of `needs`, which is `NAME` or `STACK/NAME`.
+fn need(field: &Field<'_>) -> Option<Name> {
+    field.parse_with(Name::parse_qualified)
 }
 
 fn rollout(field: &Field<'_>) -> Rollout {

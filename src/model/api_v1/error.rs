@@ -51,6 +51,7 @@ impl From<RequestError> for ApiError {
             RequestError::Drained => ErrorCode::Drained.because(message),
             RequestError::InUse(_) => ErrorCode::InUse.because(message),
             RequestError::Store(_) => ErrorCode::Store.because(message),
+            RequestError::Docker(_) => ErrorCode::Docker.because(message),
             RequestError::Gone => ErrorCode::Unavailable.because(message),
         }
     }

@@ -13,20 +13,26 @@ mod tests;
 
 pub use self::error::{ApiError, ErrorCode};
 pub use self::exec::{EXEC_PROTOCOL, Frame, FrameCodec};
-pub use self::queries::{EventQuery, LogQuery, TargetQuery, TasksQuery, TraceQuery, WatchQuery, WhyQuery};
+pub use self::queries::{
+    EventQuery, HistoryQuery, LogQuery, TargetQuery, TasksQuery, TraceQuery, WatchQuery, WhyQuery,
+};
 pub use self::requests::{
-    ApplyRequest, AttachedRequest, DrainRequest, ExecRequest, RestartRequest, RunJobRequest, RunRequest,
-    ShutdownRequest, StopRequest,
+    ApplyRequest, AttachedRequest, DrainRequest, ExecRequest, RestartRequest, RollbackRequest, RunJobRequest,
+    RunRequest, ScaleRequest, ShutdownRequest, StopRequest,
 };
 pub use self::responses::{
     DescribeResponse, DriverResponse, ExplanationResponse, JobResponse, LogLine, ResumeResponse, RunResponse, TaskUsage,
 };
 // These types of the engine hold nothing internal, so the API uses them as they are.
 pub use super::{
-    ApplyResult, DrainPlan, Event, HostStatus, Selection, Snapshot, TaskStatus, VolumeAction, VolumeStatus,
+    ApplyResult, DrainPlan, Event, HostStatus, ReleaseSummary, Selection, Snapshot, TaskStatus, VolumeAction,
+    VolumeStatus,
 };
 
 /// The name of the API's Unix socket in the state directory.
 pub const SOCKET_FILE: &str = "api.sock";
+/// The header in which a client names its user, for the history.
+pub const USER_HEADER: &str = "longshore-user";
+
 /// The start of every route's path.
 pub const PREFIX: &str = "/api/v1";

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::base::clock::Timestamp;
-use crate::model::{LogSelector, Runs, TaskId};
+use crate::model::{LogSelector, ReleaseNumber, Runs, TaskId};
 use crate::spec::Name;
 
 /// The query of `GET /tasks`.
@@ -85,4 +85,16 @@ pub struct TargetQuery {
 pub struct WhyQuery {
     /// The default is the drain if there is one, and otherwise everything that waits or has failed.
     pub target: Option<String>,
+}
+
+/// The query of `GET /history`.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct HistoryQuery {
+    pub stack: Name,
+    /// Gives only this release. What it has created is then shown field by field too.
+    pub release: Option<ReleaseNumber>,
+    /// Shows the values of environment variables and options in the diffs.
+    #[serde(default)]
+    pub show_values: bool,
 }

@@ -3,12 +3,17 @@
 //! A command can have fields that only the agent may set, such as the cause of a drain. A request has no such fields,
 //! and its conversion fills them in.
 
+use std::collections::BTreeMap;
+use std::ops::Not;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Apply, ApplySource, Attached, Drain, DrainCause, ExecCommand, Restart, RunTask, Stop, TaskId};
+use crate::model::{
+    Apply, ApplySource, Attached, Drain, DrainCause, ExecCommand, ReleaseNumber, Restart, RollBack, RunTask, Scale,
+    Stop, TaskId,
+};
 use crate::spec::{Bindings, Name, Stack, TaskDefinition};
 
 /// The body of `POST /apply`, which makes the host run what some stacks describe.
@@ -28,18 +33,57 @@ pub struct ApplyRequest {
     /// Shows the values of environment variables and options in the diffs.
     #[serde(default)]
     pub show_values: bool,
+    /// Asks the registries for the images first. The response comes when they have been pulled.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub pull: bool,
 }
 
 impl From<ApplyRequest> for Apply {
-    fn from(ApplyRequest { stacks, prune, from_directory, dry_run, show_values }: ApplyRequest) -> Apply {
+    fn from(ApplyRequest { stacks, prune, from_directory, dry_run, show_values, pull }: ApplyRequest) -> Apply {
         let source = if from_directory { ApplySource::Reload } else { ApplySource::Client };
-        Apply { stacks, prune, dry_run, show_values, source }
+        Apply { stacks, prune, dry_run, show_values, pull, source, by: None }
     }
 }
 
 impl From<Apply> for ApplyRequest {
-    fn from(Apply { stacks, prune, dry_run, show_values, source }: Apply) -> ApplyRequest {
-        ApplyRequest { stacks, prune, from_directory: source.is_stacks_directory(), dry_run, show_values }
+    fn from(Apply { stacks, prune, dry_run, show_values, pull, source, .. }: Apply) -> ApplyRequest {
+        ApplyRequest { stacks, prune, from_directory: source.is_stacks_directory(), dry_run, show_values, pull }
+    }
+}
+
+/// The body of `POST /rollback`, which rolls out an earlier release of a stack as a new one.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RollbackRequest {
+    pub stack: Name,
+    /// The default is the last release before the latest that has succeeded.
+    pub to: Option<ReleaseNumber>,
+    /// Removes the workloads that the stack has gained since that release.
+    #[serde(default)]
+    pub prune: bool,
+    #[serde(default)]
+    pub dry_run: bool,
+    #[serde(default)]
+    pub show_values: bool,
+}
+
+impl From<RollbackRequest> for RollBack {
+    fn from(RollbackRequest { stack, to, prune, dry_run, show_values }: RollbackRequest) -> RollBack {
+        RollBack { stack, to, prune, dry_run, show_values, by: None }
+    }
+}
+
+/// The body of `POST /scale`.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ScaleRequest {
+    /// The new count of each service, by `NAME` or `STACK/NAME`.
+    pub counts: BTreeMap<String, u32>,
+}
+
+impl From<ScaleRequest> for Scale {
+    fn from(ScaleRequest { counts }: ScaleRequest) -> Scale {
+        Scale { counts: counts.into_iter().collect(), by: None }
     }
 }
 
@@ -58,11 +102,14 @@ pub struct RunRequest {
     /// The containers that wait for an [`AttachedRequest`] before each of their starts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attach: Vec<Name>,
+    /// The stack whose names the task finds first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Name>,
 }
 
 impl From<RunRequest> for RunTask {
-    fn from(RunRequest { task, needs, volumes, token, attach }: RunRequest) -> RunTask {
-        RunTask { task, needs, volumes, token, attach, ecs_metadata: None, job: None }
+    fn from(RunRequest { task, needs, volumes, token, attach, stack }: RunRequest) -> RunTask {
+        RunTask { task, needs, volumes, token, attach, ecs_metadata: None, job: None, stack }
     }
 }
 
@@ -125,11 +172,14 @@ pub struct RestartRequest {
     /// More targets, which are restarted in the same step.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<String>,
+    /// Asks the registries for the images first. The response comes when they have been pulled.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub pull: bool,
 }
 
 impl From<RestartRequest> for Restart {
-    fn from(RestartRequest { target, others }: RestartRequest) -> Restart {
-        Restart { target, others }
+    fn from(RestartRequest { target, others, pull }: RestartRequest) -> Restart {
+        Restart { target, others, pull, by: None }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The paths of CSI sockets and mounts under the state directory.
+//! The paths under the state directory that containers mount: CSI sockets, CSI volumes and stored files.
 //!
 //! After an upgrade, the agent looks for existing sockets and mounts at these paths, so none of them may change.
 
@@ -26,6 +26,11 @@ impl Layout {
     /// run cannot unlink the new run's socket.
     pub fn socket_dir(&self, driver: &RunId) -> PathBuf {
         self.0.join("csi").join(format!("{}-{}", driver.task, driver.attempt))
+    }
+
+    /// The folder of the stored copies of files.
+    pub fn stored_files(&self) -> PathBuf {
+        self.0.join("files")
     }
 
     /// The mount root: a shared mount that contains every staging path and target path.

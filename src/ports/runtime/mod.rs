@@ -28,11 +28,11 @@ pub use self::lines::Lines;
 pub use self::metadata::MetadataEndpoint;
 use super::csi::Layout;
 use super::sandbox::CgroupDriver;
-use super::secrets::{Redactor, ResolvedSecrets};
+use super::secrets::{Login, Redactor, ResolvedSecrets};
 use crate::base::clock::Timestamp;
 use crate::model::{Assignment, Binding, Health, PortBinding, RunId, RuntimeId, Transfer};
 pub use crate::model::{Output, Stream};
-use crate::spec::{ContainerDefinition, DockerVolume, Image, MountPoint, Name, PrivateValues};
+use crate::spec::{ContainerDefinition, DockerVolume, Image, MountPoint, Name, PinnedImage, PrivateValues};
 
 /// The timeout of a call that only reads.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(15);
@@ -84,10 +84,20 @@ impl RuntimeError {
 /// - No error message contains a container's secrets.
 #[async_trait]
 pub trait Runtime: Send + Sync {
-    /// Makes sure that the container's image is on the host, pulling it if the pull policy requires that. The call may
-    /// take any length of time while the pull makes progress. Dropping the future cancels the pull, unless another
-    /// caller waits for it too.
-    async fn ensure_image(&self, container: &Container) -> Result<()>;
+    /// Makes sure that the container's image is on the host. That is the image which its assignment pins, unless the
+    /// pull policy is `always`. The call may take any length of time while a pull makes progress. Dropping the future
+    /// cancels the pull, unless another caller waits for it too.
+    async fn ensure_image(&self, container: &Container) -> Result<FetchedImage>;
+
+    /// Returns the image that a name stands for on the host now, or `None` if there is none.
+    async fn find_image(&self, image: &Image) -> Result<Option<PinnedImage>>;
+
+    /// Whether the image with this id is on the host.
+    async fn has_image(&self, id: &str) -> Result<bool>;
+
+    /// Asks the registry what the definition's image is now, and pulls that, unless the pull policy is `never`. Unlike
+    /// [`ensure_image`](Runtime::ensure_image), this does not fall back on the host's image.
+    async fn pull_image(&self, definition: &ContainerDefinition, login: Option<Login>) -> Result<()>;
 
     /// Reports from time to time how many bytes of the image have been transferred, until the stream is dropped. The
     /// default reports nothing.
@@ -168,6 +178,15 @@ pub trait Runtime: Send + Sync {
     fn logs(&self, id: &RuntimeId, options: LogOptions) -> BoxStream<'static, Result<Output>>;
 }
 
+/// The result of [`Runtime::ensure_image`].
+#[derive(Clone, Debug, Default)]
+pub struct FetchedImage {
+    /// This is `None` for the built-in image, which is never pinned.
+    pub image: Option<PinnedImage>,
+    /// Why the pull failed, if the image that the host had is used in its place.
+    pub pull_failure: Option<String>,
+}
+
 /// Which part of a container's output to read. The default is everything that has been written so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LogOptions {
@@ -198,6 +217,11 @@ pub struct Container {
 impl Container {
     pub fn definition(&self) -> &ContainerDefinition {
         self.assignment.task.member(self.index)
+    }
+
+    /// The image that the run's release has fixed for this container.
+    pub fn pinned_image(&self) -> Option<&PinnedImage> {
+        self.assignment.pins.images.get(&self.definition().image)
     }
 
     /// Returns each mount point that is bound to a CSI volume, with the host path at which the volume is published.
@@ -241,6 +265,9 @@ pub struct Identity {
 pub struct Inspection {
     pub id: RuntimeId,
     pub status: Status,
+    /// The container's image, unless it is the built-in one. It has its digest only if the run's release has yet to
+    /// pin it.
+    pub image: Option<PinnedImage>,
 }
 
 /// The exit code of a container that SIGKILL has ended: 128 plus the signal's number.

@@ -128,7 +128,7 @@ mod tests {
         container["name"] = json!("main");
         container["image"] = json!("app:1");
         let task = input::task_from(&json!({"family": "web", "containerDefinitions": [container]})).unwrap().value;
-        ResolvedSecrets::gather(vault, &task, &task.containers[0]).await.unwrap().hashes
+        ResolvedSecrets::gather(vault, &task, &task.containers[0], &Default::default()).await.unwrap().hashes
     }
 
     async fn changed(vault: &Vault, given: &SecretHashes) -> Vec<String> {

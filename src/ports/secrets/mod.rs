@@ -17,7 +17,7 @@ use serde_json::{Map, Value};
 pub use self::changed::ChangedSecrets;
 pub use self::hashes::SecretHashes;
 pub use self::redact::Redactor;
-pub use self::resolved::{Login, ResolvedSecrets};
+pub use self::resolved::{Login, ResolvedSecrets, read_login};
 use crate::base::keyed_hash::HashKey;
 use crate::input::decode;
 use crate::spec::{AwsService, SecretRef};
@@ -60,7 +60,7 @@ pub trait Secrets: Send + Sync {
         try_join_all(references.iter().map(|reference| self.fetch(reference))).await
     }
 
-    /// Reads an environment file at a path on the host. The default suits an implementation that has no file system.
+    /// Reads an environment file that has no stored copy. The default suits an implementation that has no file system.
     async fn read_file(&self, path: &str) -> Result<Vec<u8>, SecretError> {
         Err(SecretError::new(&path, "this source of secrets reads no files"))
     }

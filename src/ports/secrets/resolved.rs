@@ -41,11 +41,13 @@ impl fmt::Debug for ResolvedSecrets {
 }
 
 impl ResolvedSecrets {
-    /// Reads every secret that `container` refers to. All but the registry's login are read together.
+    /// Reads every secret that `container` refers to. All but the registry's login are read together. `stored` has
+    /// the copies of its environment files, by their digests.
     pub async fn gather(
         secrets: &dyn Secrets,
         task: &TaskDefinition,
         container: &ContainerDefinition,
+        stored: &BTreeMap<&String, Vec<u8>>,
     ) -> Result<ResolvedSecrets, SecretError> {
         let declared = &container.secrets;
         let mut variables: Vec<_> =
@@ -86,7 +88,13 @@ impl ResolvedSecrets {
         }
         // As in ECS, the first file that sets a variable wins, so it is applied last.
         for file in declared.environment_files.iter().rev() {
-            let text = read_environment_file(secrets, &fetched, file).await?;
+            let text = match file {
+                EnvironmentFile::Fetched(reference) => fetched.text(reference)?,
+                EnvironmentFile::Beside { path, sha256 } if stored.contains_key(sha256) => {
+                    environment_text(path, &stored[sha256])?
+                }
+                EnvironmentFile::Beside { path, .. } => environment_text(path, &secrets.read_file(path).await?)?,
+            };
             resolved.defaults.extend(env_file::variables(&text).0);
         }
         if let Some(reference) = &declared.registry_login {
@@ -119,21 +127,12 @@ async fn hash_each(secrets: &dyn Secrets, fetched: &FetchedSecrets<'_>, uses: &[
     hashes
 }
 
-async fn read_environment_file(
-    secrets: &dyn Secrets,
-    fetched: &FetchedSecrets<'_>,
-    file: &EnvironmentFile,
-) -> Result<String, SecretError> {
-    match file {
-        EnvironmentFile::Fetched(reference) => fetched.text(reference),
-        EnvironmentFile::Beside { path, .. } => {
-            let bytes = secrets.read_file(path).await?;
-            decode(&bytes).ok_or_else(|| SecretError::new(path, "it is not Unicode text; save it as UTF-8"))
-        }
-    }
+fn environment_text(path: &str, bytes: &[u8]) -> Result<String, SecretError> {
+    decode(bytes).ok_or_else(|| SecretError::new(&path, "it is not Unicode text; save it as UTF-8"))
 }
 
-async fn read_login(secrets: &dyn Secrets, reference: &SecretRef) -> Result<Login, SecretError> {
+/// Reads the login for a registry.
+pub async fn read_login(secrets: &dyn Secrets, reference: &SecretRef) -> Result<Login, SecretError> {
     let json = FetchedSecrets::login(secrets, reference).await?.text(reference)?;
     // The parser's error is dropped, because it can quote the password.
     serde_json::from_str(&json)

@@ -174,7 +174,9 @@ impl Ecs {
             // The delete goes ahead even on a full disk. The service is then unknown afterwards, rather than inactive.
             let _ = self.store_deleted_service(record).await;
         }
-        self.engine.stop(Stop { force, remove: true, ..Stop::of(format!("{}/{}", status.kind, status.name)) }).await?;
+        self.engine
+            .stop(Stop { force, remove: true, ..Stop::of(format!("{}/{}/{}", status.kind, status.stack, status.name)) })
+            .await?;
         let mut response = self.service_response(&workload, record.as_ref()).await;
         response["status"] = json!("DRAINING");
         response["desiredCount"] = json!(0);
@@ -191,6 +193,8 @@ impl Ecs {
             if let Some(strategy) = SchedulingStrategy::of(workload.kind)
                 && request.scheduling_strategy.is_none_or(|wanted| wanted == strategy)
                 && workload.state != WorkloadState::Removing
+// ECS knows a service by its name alone, and that leads to the first stack that had it.
+&& !workload.name.is_qualified()
             {
                 arns.insert(workload.name.to_string(), self.cluster.member("service", &workload.name));
             }
@@ -256,11 +260,7 @@ impl Ecs {
         restarts: bool,
     ) -> Result<()> {
         let mut stack = Stack::empty(Stack::OF_ECS.parse().expect("a valid name"));
-        match spec {
-            Workload::Daemon(daemon) => stack.daemons = [(name.clone(), daemon)].into(),
-            Workload::Service(service) => stack.services = [(name.clone(), service)].into(),
-            Workload::Job(job) => stack.jobs = [(name.clone(), job)].into(),
-        }
+        stack.insert(name.clone(), spec);
         let source = ApplySource::Ecs { annotation: record.map(|record| Arc::new(json!(record))), restarts };
         self.engine.apply(Apply { stacks: vec![stack], source, ..Apply::default() }).await?;
         Ok(())

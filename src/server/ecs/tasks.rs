@@ -77,6 +77,7 @@ impl Ecs {
         for index in 0..count {
             let command = RunTask {
                 job: None,
+                stack: None,
                 task: task.clone(),
                 needs: Vec::new(),
                 volumes: Default::default(),

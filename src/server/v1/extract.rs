@@ -1,5 +1,7 @@
 //! Adapts the API's types to axum: extracts a request's body and query, and turns an [`ApiError`] into a response.
 
+use std::convert::Infallible;
+
 use axum::Json;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Request};
@@ -10,7 +12,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
 
 use crate::base::clock::Roughly;
-use crate::model::api_v1::{ApiError, ErrorCode};
+use crate::model::api_v1::{ApiError, ErrorCode, USER_HEADER};
 use crate::server::listener::REQUEST_TIMEOUT;
 
 const MAX_BODY_BYTES: usize = 32 << 20;
@@ -53,6 +55,18 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for QueryParams<T> {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<QueryParams<T>, ApiError> {
         let parsed = serde_urlencoded::from_str(parts.uri.query().unwrap_or_default());
         parsed.map(QueryParams).map_err(|error| ErrorCode::Invalid.because(format!("the query is not valid: {error}")))
+    }
+}
+
+/// Extracts the user whom the client names. Whoever can reach the socket is trusted, so the name is not verified.
+pub struct User(pub Option<String>);
+
+impl<S: Sync> FromRequestParts<S> for User {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<User, Infallible> {
+        let name = parts.headers.get(USER_HEADER).map(|name| String::from_utf8_lossy(name.as_bytes()));
+        Ok(User(name.map(|name| format!("{name:.64}"))))
     }
 }
 

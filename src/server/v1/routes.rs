@@ -12,16 +12,17 @@ use axum::{Json, Router};
 use futures::{Stream, StreamExt, stream};
 use serde::Serialize;
 
-use super::extract::{JsonBody, QueryParams};
+use super::extract::{JsonBody, QueryParams, User};
 use super::{Api, events, exec, logs, monitor};
 use crate::model;
 use crate::model::api_v1::{
     ApiError, ApplyRequest, ApplyResult, AttachedRequest, DescribeResponse, DrainPlan, DrainRequest, DriverResponse,
-    ErrorCode, EventQuery, ExplanationResponse, HostStatus, JobResponse, LogQuery, PREFIX, RestartRequest,
-    ResumeResponse, RunJobRequest, RunRequest, RunResponse, Selection, ShutdownRequest, StopRequest, TargetQuery,
-    TaskUsage, TasksQuery, TraceQuery, VolumeAction, VolumeStatus, WatchQuery, WhyQuery,
+    ErrorCode, EventQuery, ExplanationResponse, HistoryQuery, HostStatus, JobResponse, LogQuery, PREFIX,
+    ReleaseSummary, RestartRequest, ResumeResponse, RollbackRequest, RunJobRequest, RunRequest, RunResponse,
+    ScaleRequest, Selection, ShutdownRequest, StopRequest, TargetQuery, TaskUsage, TasksQuery, TraceQuery,
+    VolumeAction, VolumeStatus, WatchQuery, WhyQuery,
 };
-use crate::model::{DrainCause, RunTask};
+use crate::model::{Apply, DrainCause, Restart, RollBack, RunTask, Scale};
 use crate::spec::{Job, Name, Workload};
 
 /// The shortest time between two snapshots for a client that watches the whole host. The client always gets the latest.
@@ -52,6 +53,9 @@ pub fn routes(api: Api) -> Router {
         .route("/volumes", get(volumes))
         .route("/volumes/{name}", post(act_on_volume))
         .route("/apply", post(apply))
+        .route("/rollback", post(roll_back))
+        .route("/scale", post(scale))
+        .route("/history", get(history))
         .route("/stop", post(stop))
         .route("/drain", get(drain_plan).post(drain))
         .route("/shutdown", post(shutdown).delete(cancel_shutdown))
@@ -133,8 +137,12 @@ async fn usage(State(api): State<Api>) -> Json<Vec<TaskUsage>> {
     Json(api.usage().await)
 }
 
-async fn restart(State(api): State<Api>, JsonBody(request): JsonBody<RestartRequest>) -> JsonResult<Selection> {
-    Ok(Json(api.engine.restart(request.into()).await?))
+async fn restart(
+    State(api): State<Api>,
+    User(by): User,
+    JsonBody(request): JsonBody<RestartRequest>,
+) -> JsonResult<Selection> {
+    Ok(Json(api.engine.restart(Restart { by, ..request.into() }).await?))
 }
 
 async fn trace(State(api): State<Api>, QueryParams(query): QueryParams<TraceQuery>) -> Response {
@@ -174,8 +182,35 @@ fn parse_name(text: &str) -> Result<Name, ApiError> {
     text.parse::<Name>().map_err(|invalid| ErrorCode::Invalid.because(invalid.to_string()))
 }
 
-async fn apply(State(api): State<Api>, JsonBody(request): JsonBody<ApplyRequest>) -> JsonResult<ApplyResult> {
-    Ok(Json(api.engine.apply(request.into()).await?))
+async fn apply(
+    State(api): State<Api>,
+    User(by): User,
+    JsonBody(request): JsonBody<ApplyRequest>,
+) -> JsonResult<ApplyResult> {
+    Ok(Json(api.engine.apply(Apply { by, ..request.into() }).await?))
+}
+
+async fn roll_back(
+    State(api): State<Api>,
+    User(by): User,
+    JsonBody(request): JsonBody<RollbackRequest>,
+) -> JsonResult<ApplyResult> {
+    Ok(Json(api.engine.roll_back(RollBack { by, ..request.into() }).await?))
+}
+
+async fn scale(
+    State(api): State<Api>,
+    User(by): User,
+    JsonBody(request): JsonBody<ScaleRequest>,
+) -> JsonResult<ApplyResult> {
+    Ok(Json(api.engine.scale(Scale { by, ..request.into() }).await?))
+}
+
+async fn history(
+    State(api): State<Api>,
+    QueryParams(query): QueryParams<HistoryQuery>,
+) -> JsonResult<Vec<ReleaseSummary>> {
+    Ok(Json(api.engine.releases(query.stack, query.release, query.show_values).await?))
 }
 
 async fn run(State(api): State<Api>, JsonBody(request): JsonBody<RunRequest>) -> JsonResult<RunResponse> {
@@ -200,7 +235,8 @@ async fn job(
 async fn run_job(State(api): State<Api>, JsonBody(request): JsonBody<RunJobRequest>) -> JsonResult<RunResponse> {
     let RunJobRequest { target, token, attach } = request;
     let (name, Job { task, needs, volumes, .. }) = find_job(&api, target).await?;
-    start_task(&api, RunTask { task, needs, volumes, token, attach, ecs_metadata: None, job: Some(name) }).await
+    start_task(&api, RunTask { stack: None, task, needs, volumes, token, attach, ecs_metadata: None, job: Some(name) })
+        .await
 }
 
 /// The one job that a target stands for, with its definition in force.

@@ -117,6 +117,7 @@ async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, RequestE
                     token: Some(token.to_string()),
                     ecs_metadata: None,
                     job: None,
+                    stack: None,
                 })
                 .await
                 .map(Answer::Started);

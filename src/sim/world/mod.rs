@@ -7,6 +7,7 @@
 pub mod csi;
 pub mod disk;
 pub mod docker;
+pub mod files;
 mod inject;
 mod kernel;
 pub mod ports;
@@ -54,6 +55,7 @@ pub struct State {
     pub csi: CsiState,
     pub kernel: Kernel,
     pub disk: Disk,
+    pub files: files::Files,
     pub capacity: Capacity,
     /// The store is lost, and must be repaired before the next agent starts.
     pub needs_repair: bool,
@@ -85,6 +87,7 @@ impl World {
             csi: CsiState::default(),
             kernel: Kernel::default(),
             disk: Disk::formatted(),
+            files: files::Files::default(),
             capacity: Capacity { cpu: Cpu::CORE, memory: MEMORY, gpus: 0 },
             needs_repair: false,
             boots: 0,

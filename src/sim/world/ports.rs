@@ -16,6 +16,7 @@ use futures::future::{BoxFuture, pending};
 use futures::stream::BoxStream;
 
 use super::docker::SimDocker;
+use super::files::SimFiles;
 use super::{World, kernel};
 use crate::actor::{MessageId, TraceEntry, Tracer};
 use crate::adapters::redb::Database;
@@ -25,17 +26,17 @@ use crate::model::{Assignment, BootId, Capacity, HostCapabilities, RunId, Runtim
 use crate::ports::csi::{CALL_TIMEOUT, Call, Code, Csi, CsiError, Layout, PROBE_TIMEOUT, Reply};
 use crate::ports::host::{Host, MountState};
 use crate::ports::runtime::{
-    Container, Event, Inspection, ListedContainer, LogOptions, Output, READ_TIMEOUT, RecoveredContainer, Runtime,
-    RuntimeError, WRITE_TIMEOUT,
+    Container, Event, FetchedImage, Inspection, ListedContainer, LogOptions, Output, READ_TIMEOUT, RecoveredContainer,
+    Runtime, RuntimeError, WRITE_TIMEOUT,
 };
 use crate::ports::sandbox::{CgroupDriver, PauseContainer, Sandbox};
-use crate::ports::secrets::{Secret, SecretError, Secrets};
+use crate::ports::secrets::{Login, Secret, SecretError, Secrets};
 use crate::ports::store::{Records, Store, StoreError, Write};
 use crate::ports::{Ports, runtime};
 use crate::sim::fault::{Crash, DiskSpace, Fault};
 use crate::sim::journal::{ContainerInfo, DockerCall, Durability, Entry, Resource};
 use crate::sim::program::FETCHED_SECRET;
-use crate::spec::{Device, Driver, Mac, SecretRef};
+use crate::spec::{ContainerDefinition, Device, Driver, Image, Mac, PinnedImage, SecretRef};
 
 /// A call that is in flight when its agent is killed is delayed by this much, so that the next agent has listed the
 /// containers before the call takes effect.
@@ -61,6 +62,7 @@ impl FaultPorts {
             csi: ports.clone(),
             secrets: ports.clone(),
             store: ports.clone(),
+            files: Arc::new(SimFiles { world: world.clone(), agent_number: number }),
             clock: ports.clone(),
             host: ports.clone(),
             sandbox: ports.clone(),
@@ -219,8 +221,22 @@ macro_rules! call {
 
 #[async_trait]
 impl Runtime for FaultPorts {
-    async fn ensure_image(&self, container: &Container) -> runtime::Result<()> {
+    async fn ensure_image(&self, container: &Container) -> runtime::Result<FetchedImage> {
         call!(self, (DockerCall::Pull, None), WRITE_TIMEOUT, ensure_image(container))
+    }
+
+    // These three are made in the client's task before its request, so a crash in one is that of a request never sent.
+
+    async fn find_image(&self, image: &Image) -> runtime::Result<Option<PinnedImage>> {
+        SimDocker(self.world.clone()).find_image(image).await
+    }
+
+    async fn has_image(&self, id: &str) -> runtime::Result<bool> {
+        SimDocker(self.world.clone()).has_image(id).await
+    }
+
+    async fn pull_image(&self, definition: &ContainerDefinition, login: Option<Login>) -> runtime::Result<()> {
+        SimDocker(self.world.clone()).pull_image(definition, login).await
     }
 
     async fn create(&self, container: &Container) -> runtime::Result<RuntimeId> {

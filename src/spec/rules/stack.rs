@@ -29,6 +29,7 @@ impl Stack {
         validator.find_cycle();
 
         let mut problems = check_stack_names(stacks);
+        problems.extend(stacks.iter().flat_map(check_aliases));
         for (stack, name, workload) in &workloads {
             if problems.len() > Problems::MAX {
                 break;
@@ -51,6 +52,31 @@ impl Stack {
         Problems::truncate(&mut problems);
         problems
     }
+}
+
+impl Stack {
+    /// Objects to qualified names. The agent checks this before it gives out such names itself.
+    pub fn check_plain_names(&self) -> Vec<Problem> {
+        let workloads = self.daemons.keys().chain(self.services.keys()).chain(self.jobs.keys());
+        let plugins = self.daemons.values().filter_map(|daemon| Some(&daemon.csi.as_ref()?.plugin));
+        super::name::check_plain("", workloads.chain(plugins).chain(self.volumes.keys()).chain([&self.name]))
+    }
+}
+
+/// Objects to an alias that would lead to two workloads of the stack.
+fn check_aliases(stack: &Stack) -> Vec<Problem> {
+    let mut owners: BTreeMap<_, _> = stack.workloads().map(|(name, _)| (name.local().to_string(), name)).collect();
+    let mut problems = Vec::new();
+    for (name, service) in &stack.services {
+        for alias in &service.task.aliases {
+            if let Some(owner) = owners.insert(alias.clone(), name) {
+                let message = format!("{alias} leads to {} already; choose another alias", owner.local());
+                let problem = Problem::new(format!("services.{}.aliases", name.local()), message);
+                problems.push(problem.in_file(stack.file.as_deref()));
+            }
+        }
+    }
+    problems
 }
 
 fn check_stack_names(stacks: &[Stack]) -> Vec<Problem> {
@@ -209,7 +235,7 @@ impl<'a> Validator<'a> {
         if self.seen_names.insert(name) {
             return None;
         }
-        Some(Problem::new("", format!("{name} is defined twice; names are host-wide, so rename one")))
+        Some(Problem::new("", format!("{} is defined twice; rename one", name.local())))
     }
 }
 

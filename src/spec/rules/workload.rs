@@ -16,11 +16,11 @@ pub fn check(name: &Name, workload: &Workload) -> Vec<Problem> {
     let task = workload.task();
     let mut problems = Vec::new();
     for problem in task.check() {
-        // In a stack file, these two fields are written next to `task` and not inside it.
-        let is_workload_field = problem.field == "publish" || problem.field == "interfaces";
+        // In a stack file, these fields are written next to `task` and not inside it.
+        let is_workload_field = ["publish", "interfaces", "aliases"].contains(&problem.field.as_str());
         problems.push(if is_workload_field { problem } else { problem.under("task") });
     }
-    if name.as_str().len() > NAME_MAX {
+    if name.local().as_str().len() > NAME_MAX {
         problems.push(Problem::new("", format!("the name is also a DNS label; keep it to {NAME_MAX} characters")));
     }
     if task.max_runtime.is_some() && !matches!(workload, Workload::Job(_)) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::base::backoff::Backoff;
 use crate::base::clock::Moment;
 use crate::model::{Assignment, RunId, RuntimeId};
-use crate::ports::runtime::{Container, Inspection, RuntimeError};
+use crate::ports::runtime::{Container, FetchedImage, Inspection, RuntimeError};
 use crate::ports::sandbox::PauseContainer;
 use crate::ports::secrets::{ResolvedSecrets, SecretError};
 use crate::spec::Mac;
@@ -124,6 +124,7 @@ pub enum Answer {
     /// The call has succeeded, or the probe has passed.
     Done,
     Secrets(Result<Arc<ResolvedSecrets>, SecretError>),
+    Fetched(FetchedImage),
     Created(RuntimeId),
     /// `None` means that the container does not exist.
     Inspected(Option<Inspection>),
@@ -144,6 +145,7 @@ impl Answer {
         match self {
             Answer::Done
             | Answer::Secrets(Ok(_))
+            | Answer::Fetched(_)
             | Answer::Created(_)
             | Answer::DriverReady { .. }
             | Answer::InterfaceAppeared(_)

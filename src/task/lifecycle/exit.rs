@@ -31,7 +31,8 @@ enum Killer {
 
 impl Lifecycle {
     pub(super) fn record_exit(&mut self, now: Now, index: usize, info: &ExitInfo) {
-        self.observed[index] = Observed { removed: self.observed[index].removed, ..Observed::default() };
+        let Observed { removed, image, .. } = std::mem::take(&mut self.observed[index]);
+        self.observed[index] = Observed { removed, image, ..Observed::default() };
         let Some(id) = self.phase(index).live_id().cloned() else { return };
         if self.is_from_earlier_boot() {
             let note = Some(ContainerNote::Other("the host rebooted".to_owned()));

@@ -73,7 +73,7 @@ use crate::base::clock::{Moment, Now, Timestamp};
 use crate::model::{AllocatedResources, Assignment, BootId, DesiredState, ReasonText, StopCode, StopReason, Transfer};
 use crate::ports::runtime::{Event, ListedContainer, RunningInfo};
 use crate::ports::secrets::ResolvedSecrets;
-use crate::spec::{ContainerDefinition, Name};
+use crate::spec::{ContainerDefinition, Name, PinnedImage, Pins};
 
 /// How long a start is retried while the log driver cannot reach its collector.
 const LOG_DRIVER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -82,7 +82,7 @@ const LOG_DRIVER_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Debug)]
 pub enum Input {
     /// The engine has sent the parts of the assignment that can change.
-    Assigned { desired: DesiredState, allocated: AllocatedResources },
+    Assigned { desired: DesiredState, allocated: AllocatedResources, pins: Arc<Pins> },
     /// A call from [`Lifecycle::begin_calls`] has finished.
     Answered(Call, Answer),
     /// The image pull for the container at this index has made progress.
@@ -120,6 +120,8 @@ pub struct Lifecycle {
     runtime_unreachable: bool,
     /// A container has waited for a client that never attached.
     client_timed_out: bool,
+    /// An image could not be pulled, and the one on the host is used.
+    pull_failure: Option<String>,
     run_files_removed: bool,
     volumes_removed: bool,
 }
@@ -130,6 +132,8 @@ struct Observed {
     /// The container's secrets, which are held only until it has been created.
     secrets: Option<Arc<ResolvedSecrets>>,
     has_image: bool,
+    /// The container's image, as the pull or an inspection has shown it.
+    image: Option<PinnedImage>,
     pull_progress: Option<Transfer>,
     /// What is known of the container is out of date until an inspection succeeds.
     status_unknown: bool,
@@ -178,6 +182,7 @@ impl Lifecycle {
             sandbox: SandboxState::default(),
             runtime_unreachable: false,
             client_timed_out: false,
+            pull_failure: None,
             run_files_removed: false,
             volumes_removed: false,
         }
@@ -191,7 +196,8 @@ impl Lifecycle {
     /// Applies one input, and moves the run on as far as it can go.
     pub fn handle(&mut self, now: Now, input: Input) {
         match input {
-            Input::Assigned { desired, allocated } => {
+            Input::Assigned { desired, allocated, pins } => {
+                self.assignment.pins = pins;
                 self.assignment.desired = desired;
                 self.assignment.allocated = allocated;
             }

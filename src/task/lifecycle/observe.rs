@@ -6,7 +6,7 @@ use super::{Answer, Call, ExitEvent, LOG_DRIVER_TIMEOUT, Lifecycle, Observed, Op
 use crate::base::clock::Now;
 use crate::model::{DesiredState, Health, RuntimeId, StopCode};
 use crate::ports::runtime::{
-    Change, Event, Inspection, ListedContainer, ListedState, RunningInfo, RuntimeError, Status,
+    Change, Event, FetchedImage, Inspection, ListedContainer, ListedState, RunningInfo, RuntimeError, Status,
 };
 
 impl Lifecycle {
@@ -117,7 +117,15 @@ impl Lifecycle {
     fn on_pull_answer(&mut self, now: Now, index: usize, answer: Answer) {
         self.observed[index].pull_progress = None;
         match answer {
-            Answer::Done => self.observed[index].has_image = true,
+            Answer::Fetched(FetchedImage { image, pull_failure }) => {
+                self.observed[index].has_image = true;
+                self.observed[index].image = image;
+                if let Some(why) = pull_failure {
+                    let image = &self.definition(index).image;
+                    self.pull_failure =
+                        Some(format!("cannot pull image {image}, so the one on the host is used: {why}"));
+                }
+            }
             Answer::Failed(RuntimeError::Refused(error)) if self.phase(index).is_uncreated() => {
                 let why = format!("cannot get image {}: {error}", self.definition(index).image);
                 self.fail_container(now, index, StopCode::PullFailed, why);
@@ -168,6 +176,9 @@ impl Lifecycle {
             // A create that has not finished holds the name before the container shows. The create is then repeated.
             let Some(inspection) = &inspection else { return };
             self.record_created(now, index, inspection.id.clone());
+        }
+        if let Some(Inspection { image: Some(image), .. }) = &inspection {
+            self.observed[index].image = Some(image.clone());
         }
         let observed = &self.observed[index];
         let exited_since_inspection = observed.needs_inspection && observed.exit_event.is_some();

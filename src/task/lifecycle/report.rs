@@ -1,5 +1,7 @@
 //! Builds a run's report for the engine: its stage, what it waits for, and the status of each container.
 
+use std::sync::Arc;
+
 use super::dependencies::DependencyStatus;
 use super::progress::{Phase, Stop};
 use super::{LOG_DRIVER_TIMEOUT, Lifecycle, Operation};
@@ -9,7 +11,7 @@ use crate::model::{
     ContainerNote, ContainerStatus, DesiredState, Health, PortBinding, RunReport, Stage, State, WaitCode, Waiting,
 };
 use crate::ports::runtime::RuntimeError;
-use crate::spec::{Condition, NetworkMode, Port, PortMapping};
+use crate::spec::{Condition, Image, NetworkMode, PinnedImage, Port, PortMapping};
 
 /// What a container waits for, and the deadline of that wait if it has one.
 type Wait = (Waiting, Option<Moment>);
@@ -42,9 +44,32 @@ impl Lifecycle {
             ending: self.progress.ending,
             has_unreleased_sandbox: self.has_unreleased_sandbox(),
             secrets: self.secret_hashes(),
+            unpinned_images: self.unpinned_images(),
+            pull_failure: self.pull_failure.clone(),
             // The pause container is not reported.
             containers: (0..self.assignment.task.containers.len()).map(|index| self.container_status(index)).collect(),
         }
+    }
+
+    fn unpinned_images(&self) -> Vec<(Image, PinnedImage)> {
+        let mut images = Vec::new();
+        for (index, observed) in self.observed.iter().enumerate() {
+            let name = &self.definition(index).image;
+            if let Some(image) = &observed.image
+                && !self.assignment.pins.images.contains_key(name)
+            {
+                images.push((name.clone(), image.clone()));
+            }
+        }
+        images
+    }
+
+    /// The id of the container's image. Until it is created, that is the pinned one, whatever the pull has found.
+    fn image_id(&self, index: usize) -> Option<Arc<str>> {
+        let pinned = self.assignment.pins.images.get(&self.definition(index).image);
+        let observed = self.observed[index].image.as_ref();
+        let image = if self.phase(index).is_uncreated() { pinned.or(observed) } else { observed.or(pinned) };
+        image.map(|image| image.id.clone())
     }
 
     fn stage(&self) -> Stage {
@@ -204,6 +229,7 @@ impl Lifecycle {
         ContainerStatus {
             name: definition.name.clone(),
             image: definition.image.clone(),
+            image_id: self.image_id(index),
             runtime_id: phase.id().cloned(),
             ports: if is_running { self.port_bindings(index) } else { Vec::new() },
             address: if is_running { self.address(index) } else { None },

@@ -2,6 +2,7 @@
 //! the images directory, or pulls from a registry.
 
 mod login;
+mod pinned;
 mod progress;
 mod prune;
 mod pull;
@@ -56,7 +57,8 @@ impl FetchKey {
     }
 }
 
-type FetchFuture = BoxFuture<'static, Result<()>>;
+/// A fetch that falls back on the image that the host has gives the reason.
+type FetchFuture = BoxFuture<'static, Result<Option<String>>>;
 
 /// A fetch that other callers can join.
 struct ActiveFetch {
@@ -106,16 +108,6 @@ impl Images {
         } else {
             Ok(image.tagged())
         }
-    }
-
-    /// Makes sure that the image is on the host. Without a `policy`, the configured one applies.
-    pub(super) async fn ensure(
-        self: &Arc<Self>,
-        image: &Image,
-        policy: Option<PullPolicy>,
-        login: Option<Login>,
-    ) -> Result<()> {
-        self.join_or_start_fetch(image, policy.unwrap_or(self.config.pull), login).await
     }
 
     /// Streams the progress of the image's fetch each time that it changes.
@@ -202,13 +194,13 @@ impl Images {
         policy: PullPolicy,
         login: Option<Login>,
         progress: &watch::Sender<Transfer>,
-    ) -> Result<()> {
+    ) -> Result<Option<String>> {
         let local_id = self.id_of(&self.reference(image)?).await?;
         if local_id.is_some() && (policy != PullPolicy::Always || image.is_pinned() || image.is_builtin()) {
-            return Ok(());
+            return Ok(None);
         }
         if image.is_builtin() {
-            return self.import_builtin(image).await;
+            return self.import_builtin(image).await.map(|()| None);
         }
         let result = match self.tarballs.find(image).await {
             Some(tarball) if local_id.as_ref().is_some_and(|id| tarball.has_id(id)) => Ok(()),
@@ -227,9 +219,9 @@ impl Images {
         match result {
             Err(RuntimeError::Refused(why)) if local_id.is_some() => {
                 tracing::warn!("image {image} is used as it is on the host, as it cannot be had anew: {why}");
-                Ok(())
+                Ok(Some(why))
             }
-            result => result,
+            result => result.map(|()| None),
         }
     }
 

@@ -21,7 +21,7 @@ use crate::ports::runtime::{
     Change, Event, Inspection, ListedContainer, ListedState, RecoveredContainer, Result, RunningInfo, RuntimeError,
     Status,
 };
-use crate::spec::{ContainerDefinition, Place, PrivateValues, Protocol};
+use crate::spec::{ContainerDefinition, PinnedImage, Place, PrivateValues, Protocol};
 
 fn incomplete() -> RuntimeError {
     RuntimeError::Unavailable("its answer about the container is incomplete".to_owned())
@@ -34,7 +34,8 @@ pub fn inspection(mut response: ContainerInspectResponse, owner: &Owner) -> Resu
     if !owner.owns(&config.labels.unwrap_or_default()) {
         return Err(RuntimeError::Refused(format!("container {id:.12} has our name but is not ours; remove it")));
     }
-    Ok(Inspection { id: id.as_str().into(), status: status(response)? })
+    let image = response.image.take().map(|id| PinnedImage { id: id.into(), digest: None });
+    Ok(Inspection { id: id.as_str().into(), status: status(response)?, image })
 }
 
 /// Translates the state in an inspection.

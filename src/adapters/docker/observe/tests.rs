@@ -92,7 +92,7 @@ fn an_incomplete_answer_is_retried_and_a_foreign_container_is_refused() {
     let inspect = |fields| inspection(parse(merged(whole.clone(), fields)), &owner());
     assert_eq!(
         inspect(json!({})),
-        Ok(Inspection { id: "abc".into(), status: Status::Running(RunningInfo::default()) })
+        Ok(Inspection { id: "abc".into(), status: Status::Running(RunningInfo::default()), image: None })
     );
     for fields in [json!({"Id": null}), json!({"Config": null}), json!({"State": null}), json!({"State": {}})] {
         assert_eq!(inspect(fields), Err(incomplete()));

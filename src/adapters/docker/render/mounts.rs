@@ -10,10 +10,11 @@ use crate::ports::runtime::Container;
 use crate::spec::{DockerVolume, MountPoint, SecretRefs, Volume, VolumeSource};
 
 /// Sets the request's binds, mounts and `VolumesFrom`.
-pub fn apply(host: &mut HostConfig, container: &Container, RenderContext { owner, run_files, .. }: &RenderContext<'_>) {
+pub fn apply(host: &mut HostConfig, container: &Container, context: &RenderContext<'_>) {
+    let RenderContext { owner, run_files, .. } = context;
     let definition = container.definition();
     let run = &container.assignment.run;
-    let (binds, mut mounts) = volumes(container, owner);
+    let (binds, mut mounts) = volumes(container, context);
 
     let read_only = |source: &Path, target| Mount { read_only: Some(true), ..bind(source, target) };
     if !definition.secrets.files.is_empty() {
@@ -59,7 +60,10 @@ pub fn non_csi_mounts(container: &Container) -> Vec<(&MountPoint, &Volume)> {
 ///
 /// A host path goes into `Binds`, because Docker creates the missing source of a bind, and rejects that of a mount. But
 /// the syntax of a bind cannot express a path with a colon, so such a path goes into `Mounts`.
-fn volumes(container: &Container, owner: &Owner) -> (Vec<String>, Vec<Mount>) {
+fn volumes(
+    container: &Container,
+    RenderContext { owner, layout, .. }: &RenderContext<'_>,
+) -> (Vec<String>, Vec<Mount>) {
     let mut binds = Vec::new();
     let mut mounts = Vec::new();
     for (MountPoint { container_path: target, read_only, .. }, volume) in non_csi_mounts(container) {
@@ -74,6 +78,10 @@ fn volumes(container: &Container, owner: &Owner) -> (Vec<String>, Vec<Mount>) {
         match &volume.source {
             VolumeSource::Host { path } if !path.contains(':') && !target.contains(':') => {
                 binds.push(format!("{path}:{target}:{}", if *read_only { "ro" } else { "rw" }));
+            }
+            VolumeSource::Beside { path, .. } if let Some(copy) = container.assignment.pins.files.get(path) => {
+                let copy = layout.stored_files().join(copy.name());
+                mounts.push(mount(MountType::BIND, copy.to_string_lossy().into_owned(), None));
             }
             VolumeSource::Host { path } | VolumeSource::Beside { path, .. } => {
                 mounts.push(mount(MountType::BIND, path.clone(), None));

@@ -91,7 +91,7 @@ pub fn apply(body: &mut ContainerCreateBody, container: &Container, owner: &Owne
         Attachment::AgentNetwork => {
             let endpoint = EndpointSettings {
                 aliases: Some(aliases(container)),
-                links: links(container, owner),
+                links: unless_empty(links(container, owner).into_iter().flatten().chain(stack_links(container))),
                 ..Default::default()
             };
             let endpoints = HashMap::from([(owner.network_name(), endpoint)]);
@@ -117,10 +117,19 @@ fn links(container: &Container, owner: &Owner) -> Option<Vec<String>> {
     distinct(links.map(|(target, alias)| format!("{}:{alias}", owner.resource_name(&container.assignment, target))))
 }
 
+/// Returns the links that lead the container to the rest of its stack. Docker resolves the target of such a link at each
+/// look-up, and never falls back on another container of the linked name. So a copy whose `db` is down does not reach
+/// the original's. A link that the definition states takes precedence.
+fn stack_links(container: &Container) -> impl Iterator<Item = String> {
+    let is_stated = |name: &str| container.definition().network.links.iter().any(|link| link.alias == name);
+    let links = container.assignment.host_names.links.iter().filter(move |(name, _)| !is_stated(name));
+    links.map(|(name, target)| format!("{target}:{name}"))
+}
+
 /// Returns the container's DNS names. A one-off task has none.
 ///
-/// `CONTAINER.WORKLOAD` resolves to that container. `WORKLOAD` resolves to the containers that map ports, or to the
-/// first essential container if none does.
+/// For each name of the workload, `CONTAINER.NAME` resolves to that container. `NAME` resolves to the containers that
+/// map ports, or to the first essential container if none does.
 fn aliases(container: &Container) -> Vec<String> {
     let assignment = &container.assignment;
     if assignment.kind == Kind::Task {
@@ -133,10 +142,13 @@ fn aliases(container: &Container) -> Vec<String> {
         let first_essential = all.iter().position(|definition| definition.essential);
         namespace_users(container).any(|(index, _)| Some(index) == first_essential)
     };
-    let mut aliases: Vec<_> =
-        namespace_users(container).map(|(_, definition)| format!("{}.{}", definition.name, assignment.name)).collect();
-    if has_workload_name {
-        aliases.push(assignment.name.to_string());
+    let plain_name = (!assignment.name.is_qualified()).then_some(assignment.name.as_str());
+    let mut aliases = Vec::new();
+    for name in plain_name.into_iter().chain(assignment.host_names.own.iter().map(String::as_str)) {
+        aliases.extend(namespace_users(container).map(|(_, definition)| format!("{}.{name}", definition.name)));
+        if has_workload_name {
+            aliases.push(name.to_owned());
+        }
     }
     aliases
 }

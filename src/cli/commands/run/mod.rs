@@ -50,8 +50,11 @@ pub struct Args {
     #[command(flatten)]
     streams: attach::Flags,
     /// Wait for these daemons, services and jobs; to name no daemon is to name every required one
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = Name::parse_qualified)]
     needs: Vec<Name>,
+    /// Find the services of this stack first, by their plain names
+    #[arg(long)]
+    stack: Option<Name>,
     /// Bind one of the task's volumes to a CSI volume
     #[arg(long = "volume", value_name = "NAME=VOLUME", value_parser = parse_binding)]
     volumes: Vec<(Name, Name)>,
@@ -62,7 +65,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     /// Run it under a throwaway agent, as happens anyway where no agent was ever set up
-    #[arg(long, conflicts_with_all = ["detach", "needs", "volumes", "token"])]
+    #[arg(long, conflicts_with_all = ["detach", "needs", "stack", "volumes", "token"])]
     standalone: bool,
     #[command(flatten, next_help_heading = "The throwaway agent")]
     settings: Settings,
@@ -117,6 +120,7 @@ fn build_request(args: &Args) -> Outcome<(RunRequest, Option<Name>)> {
         volumes: args.volumes.iter().cloned().collect(),
         token: Some(args.token()),
         attach: Vec::new(),
+        stack: args.stack.clone(),
     };
     Ok((request, main))
 }
@@ -158,7 +162,8 @@ async fn run_to_end(args: &Args, dir: &StateDir) -> Outcome<TaskStatus> {
     let (mut request, main) = build_request(args)?;
     let plan = Plan::new(&args.streams, main.as_ref(), args.json, Arc::make_mut(&mut request.task))?;
     request.attach = plan.containers();
-    let needs_host_agent = !args.needs.is_empty() || !args.volumes.is_empty() || args.token.is_some();
+    let needs_host_agent =
+        !args.needs.is_empty() || !args.volumes.is_empty() || args.token.is_some() || args.stack.is_some();
     let is_standalone = args.standalone || (dir.is_unused() && !needs_host_agent);
     let signals = stop_signals()?;
     if is_standalone {

@@ -14,12 +14,14 @@ use super::{DockerState, KILLED};
 use crate::base::clock::Timestamp;
 use crate::model::{Assignment, RuntimeId};
 use crate::ports::runtime::{
-    Change, Container, Event, Inspection, ListedContainer, ListedState, LogOptions, Output, RecoveredContainer, Result,
-    Runtime, RuntimeError, Status, Stream,
+    Change, Container, Event, FetchedImage, Inspection, ListedContainer, ListedState, LogOptions, Output,
+    RecoveredContainer, Result, Runtime, RuntimeError, Status, Stream,
 };
+use crate::ports::secrets::Login;
 use crate::sim::journal::{ContainerInfo, Transition};
 use crate::sim::program::{ABSENT_IMAGE, ABSENT_PROGRAM, LOG_DAEMON, Program};
 use crate::sim::world::{State, World};
+use crate::spec::{ContainerDefinition, Image, PinnedImage};
 
 #[derive(Clone)]
 pub struct SimDocker(pub World);
@@ -127,12 +129,26 @@ fn start_error(state: &State, info: &ContainerInfo) -> Option<RuntimeError> {
     None
 }
 
+/// The image from which the container would be created, if the host has it.
+fn image_of(docker: &DockerState, container: &Container) -> Option<PinnedImage> {
+    match container.pinned_image() {
+        Some(pinned) => docker.images.has(&pinned.id).then(|| pinned.clone()),
+        None => docker.images.find(&container.definition().image),
+    }
+}
+
 /// Checks a create, takes the container's name, and returns the id that the container will have.
-fn reserve_name(docker: &mut DockerState, container: &Container) -> Result<RuntimeId> {
-    let Assignment { run, task, allocated, .. } = &container.assignment;
+fn reserve_name(State { docker, files, .. }: &mut State, container: &Container) -> Result<RuntimeId> {
+    let Assignment { run, task, allocated, pins, .. } = &container.assignment;
     let definition = container.definition();
-    if !docker.images.contains(&definition.image) {
+    if image_of(docker, container).is_none() {
         return Err(RuntimeError::NoSuchImage);
+    }
+    for (path, _) in task.read_only_files() {
+        let copy = pins.files.get(path).map(|copy| files.copies.get(&copy.name()));
+        if copy.unwrap_or(files.sources.get(path)).is_none() {
+            return refused("bind source path does not exist");
+        }
     }
     if container.resolved.variables.keys().ne(definition.secrets.variables.keys()) {
         return refused("its secrets are missing");
@@ -158,21 +174,43 @@ fn reserve_name(docker: &mut DockerState, container: &Container) -> Result<Runti
 
 #[async_trait]
 impl Runtime for SimDocker {
-    async fn ensure_image(&self, container: &Container) -> Result<()> {
-        let (mut call, image) = (self.call().await?, &container.definition().image);
-        if image.as_str().contains(ABSENT_IMAGE) {
+    async fn ensure_image(&self, container: &Container) -> Result<FetchedImage> {
+        let (mut call, name, pin) = (self.call().await?, &container.definition().image, container.pinned_image());
+        if name.as_str().contains(ABSENT_IMAGE) {
             return call.answer(refused("no such image in the registry")).await;
         }
-        if call.act(|state| Ok(!state.docker.images.contains(image)))? {
-            call.work(100..=1_500).await?;
-            call.act(|state| Ok(state.docker.images.insert(image.clone())))?;
+        let pulls_first = pin.is_none() && container.assignment.pins.pulls_first;
+        let image = match call.act(|state| Ok(image_of(&state.docker, container)))? {
+            Some(image) if !pulls_first => image,
+            _ => {
+                call.work(100..=1_500).await?;
+                call.act(|state| Ok(state.docker.images.pull(name, pin)))?
+            }
+        };
+        call.answer(Ok(FetchedImage { image: (!name.is_builtin()).then_some(image), pull_failure: None })).await
+    }
+
+    async fn find_image(&self, image: &Image) -> Result<Option<PinnedImage>> {
+        self.call().await?.act(|state| Ok(state.docker.images.find(image)))
+    }
+
+    async fn has_image(&self, id: &str) -> Result<bool> {
+        self.call().await?.act(|state| Ok(state.docker.images.has(id)))
+    }
+
+    async fn pull_image(&self, definition: &ContainerDefinition, _: Option<Login>) -> Result<()> {
+        if definition.image.as_str().contains(ABSENT_IMAGE) {
+            return refused("no such image in the registry");
         }
-        call.answer(Ok(())).await
+        self.call().await?.act(|state| Ok(state.docker.images.pull(&definition.image, None))).map(drop)
     }
 
     async fn create(&self, container: &Container) -> Result<RuntimeId> {
         let mut call = self.call().await?;
-        let id = call.act(|state| reserve_name(&mut state.docker, container));
+        let image = call
+            .act(|state| Ok(image_of(&state.docker, container)))?
+            .filter(|_| !container.definition().image.is_builtin());
+        let id = call.act(|state| reserve_name(state, container));
         if let Ok(id) = &id {
             call.work(20..=120).await?;
             call.act(|state| {
@@ -180,6 +218,7 @@ impl Runtime for SimDocker {
                 let created = super::Container {
                     info: Arc::new(ContainerInfo { assignment, index: container.index, id: Some(id.clone()) }),
                     status: Status::Created { failure: None },
+                    image,
                     created_at: state.now().wall,
                     starts: 0,
                     started_at: Duration::ZERO,
@@ -237,7 +276,8 @@ impl Runtime for SimDocker {
             }
             Ok(status)
         })?;
-        call.answer(Ok(status.map(|status| Inspection { id, status }))).await
+        let image = call.act(|state| Ok(state.docker.containers.get(&id).and_then(|found| found.image.clone())))?;
+        call.answer(Ok(status.map(|status| Inspection { id, status, image }))).await
     }
 
     async fn stop(&self, id: &RuntimeId, grace: Duration) -> Result<()> {

@@ -9,8 +9,9 @@
 //! - A start whose caller has died goes on, as up to Docker 23, or is cancelled, as from Docker 24.
 
 mod calls;
+mod images;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,14 +27,14 @@ pub use crate::ports::runtime::KILLED;
 use crate::ports::runtime::{Change, Event, Identity, RunningInfo, Status};
 use crate::sim::journal::{ContainerInfo, Entry, EventFault, Transition};
 use crate::sim::program::Program;
-use crate::spec::{Image, Name};
+use crate::spec::{Name, PinnedImage};
 
 #[derive(Default)]
 pub struct DockerState {
     pub containers: BTreeMap<RuntimeId, Container>,
     /// The names that are taken. A name is taken from the moment that its create begins.
     names: BTreeMap<(RunId, usize), RuntimeId>,
-    images: BTreeSet<Image>,
+    pub images: images::Images,
     /// How many containers have been created.
     created: u64,
     /// How many containers of each workload or family have been started.
@@ -55,6 +56,8 @@ pub struct DockerState {
 pub struct Container {
     pub info: Arc<ContainerInfo>,
     pub status: Status,
+    /// The built-in image is not modelled.
+    pub image: Option<PinnedImage>,
     created_at: Timestamp,
     /// How often it has started, which tells the timers of its present process from those of an earlier one.
     starts: u32,

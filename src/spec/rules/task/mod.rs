@@ -8,11 +8,14 @@ use std::collections::BTreeSet;
 
 use super::DURATION_MAX;
 use crate::base::text::{listed, suggestion};
-use crate::spec::{ContainerDefinition, Memory, Name, Problem, Problems, TaskDefinition, VolumeSource, graph};
+use crate::spec::{
+    ContainerDefinition, Memory, Name, NetworkMode, Problem, Problems, TaskDefinition, VolumeSource, graph,
+};
 
 /// This is generous: ECS allows 10.
 const CONTAINERS_MAX: usize = 100;
 const VOLUMES_MAX: usize = 1_000;
+const ALIASES_MAX: usize = 100;
 /// Docker rejects a lower memory limit.
 const MEMORY_MIN: Memory = Memory(6);
 
@@ -59,6 +62,8 @@ impl<'a> Validator<'a> {
         if task.max_runtime > Some(DURATION_MAX) {
             self.report("maxRuntime", "this is more than a year; the unit is seconds");
         }
+        self.check_plain_names();
+        self.check_aliases();
         self.check_ports();
         self.check_interfaces();
         for (index, volume) in task.volumes.iter().enumerate() {
@@ -77,6 +82,30 @@ impl<'a> Validator<'a> {
             self.check_linux(&at, container);
             self.check_network(&at, container);
             self.check_logs(&at, container);
+        }
+    }
+
+    /// The reader of a file gives only plain names, but a request's JSON can have qualified ones.
+    fn check_plain_names(&mut self) {
+        let task = self.task;
+        let containers = task.containers.iter().map(|container| &container.name);
+        let names = containers.chain(task.volumes.iter().map(|volume| &volume.name)).chain([&task.family]);
+        self.problems.extend(super::name::check_plain("", names));
+    }
+
+    fn check_aliases(&mut self) {
+        let task = self.task;
+        if task.aliases.len() > ALIASES_MAX {
+            return self.report("aliases", format!("list at most {ALIASES_MAX} aliases"));
+        }
+        for alias in task.aliases.iter().filter(|alias| !super::name::is_host_name(alias)) {
+            let fix = "use up to 63 letters, digits, hyphens and underscores, or several such parts with dots between";
+            self.report("aliases", format!("{alias:?} is not a host name; {fix}"));
+        }
+        let has_own_dns = task.containers.iter().any(|container| !container.network.dns_servers.is_empty());
+        let is_off_the_network = has_own_dns || matches!(task.network_mode, NetworkMode::Host | NetworkMode::None);
+        if is_off_the_network && !task.aliases.is_empty() {
+            self.report("aliases", "a task with dnsServers, or in networkMode host or none, has no names; remove them");
         }
     }
 

@@ -180,7 +180,11 @@ impl Run {
             }
             Effect::Inspect(_) => {
                 let status = self.docker.get(name).cloned();
-                return Some(Answer::Inspected(status.map(|status| Inspection { id: name.into(), status })));
+                return Some(Answer::Inspected(status.map(|status| Inspection {
+                    image: None,
+                    id: name.into(),
+                    status,
+                })));
             }
             Effect::Start(..) if !matches!(self.docker[name], Status::Running(_)) => {
                 self.starts += 1;
@@ -195,6 +199,7 @@ impl Run {
             Effect::Remove(_) => {
                 self.docker.remove(name);
             }
+            Effect::PullImage(_) => return Some(Answer::Fetched(Default::default())),
             Effect::ResolveSecrets(_) => return Some(Answer::Secrets(Ok(Default::default()))),
             Effect::AttachNetwork(..) => return Some(Answer::NetworkAttached(Some([10, 0, 0, 7].into()))),
             _ if matches!(call.operation, Operation::Probe | Operation::AwaitInterface) => return Some(Answer::NotYet),
@@ -229,7 +234,11 @@ impl Run {
     }
 
     fn assign(&mut self, desired: DesiredState) -> String {
-        self.input(Input::Assigned { desired, allocated: self.lifecycle.assignment.allocated.clone() })
+        self.input(Input::Assigned {
+            desired,
+            allocated: self.lifecycle.assignment.allocated.clone(),
+            pins: self.lifecycle.assignment.pins.clone(),
+        })
     }
 
     fn exit(&mut self, name: &str, code: i32) -> String {

@@ -1,0 +1,58 @@
+//! Records how the latest release of each stack has fared, from how the rollouts of its members have.
+
+use std::collections::BTreeSet;
+
+use crate::engine::policy::drivers;
+use crate::engine::state::{Member, Release, State, WorkloadRecord};
+use crate::model::ReleaseState;
+
+pub fn record_outcomes(state: &mut State) {
+    let stacks: BTreeSet<_> = state.workloads().values().map(|workload| &workload.stack).collect();
+    let stacks = stacks.into_iter().chain(state.volumes().values().filter_map(|volume| volume.record.stack.as_ref()));
+    let mut outcomes = Vec::new();
+    for release in stacks.filter_map(|stack| state.releases().latest(stack)) {
+        if matches!(release.state, ReleaseState::Deploying | ReleaseState::Failed) {
+            outcomes.extend(outcome(state, release).map(|outcome| (release.stack.clone(), outcome)));
+        }
+    }
+    for (stack, outcome) in outcomes {
+        state.set_latest_release_state(&stack, outcome);
+    }
+}
+
+/// Records that the workload's definition has failed, and is not rolled back.
+pub fn record_failure(state: &mut State, workload: &WorkloadRecord) {
+    if let Some(release) = state.releases().latest(&workload.stack)
+        && release.state == ReleaseState::Deploying
+        && release.members.get(&workload.name).is_some_and(|member| is_judged(release, member, workload))
+    {
+        state.set_latest_release_state(&workload.stack, ReleaseState::Failed);
+    }
+}
+
+fn outcome(state: &State, release: &Release) -> Option<ReleaseState> {
+    let mut has_succeeded = true;
+    for (name, member) in &release.members {
+        let Some(workload) = state.workload(name) else { continue };
+        if workload.is_rolled_back() && !is_in_force(state, member, workload) {
+            return Some(ReleaseState::RolledBack);
+        }
+        has_succeeded &= !is_judged(release, member, workload) || is_done(state, workload);
+    }
+    has_succeeded.then_some(ReleaseState::Succeeded)
+}
+
+fn is_in_force(state: &State, member: &Member, workload: &WorkloadRecord) -> bool {
+    member.since == workload.status.release && state.releases().spec_of(member).task() == workload.spec().task()
+}
+
+/// A release answers for what it has changed, and for a rollout that was still under way when it was made. A workload
+/// that was broken before does not keep every later release from succeeding.
+fn is_judged(release: &Release, member: &Member, workload: &WorkloadRecord) -> bool {
+    member.since == release.number || workload.is_rolling_out()
+}
+
+/// Whether the workload is stable, or is meant to have no task that could show it to be.
+fn is_done(state: &State, workload: &WorkloadRecord) -> bool {
+    workload.status.is_stable || workload.count() == 0 || drivers::is_idle(state, workload)
+}
