@@ -71,12 +71,14 @@ fn apply_does_not_run_a_scheduled_job_and_run_job_does() {
 fn a_wrong_schedule_is_refused_with_its_line_and_changes_nothing() {
     let host = Host::started();
     for (settings, words) in [
-        ("schedule: 0 25 * * *", r#"s.yaml:4: jobs.backup.schedule: the hour field "25" is not valid"#),
+        ("schedule: 0 25 * * *", r#"s.yaml, line 4: jobs.backup.schedule: the hour field "25" is not valid"#),
         (
             "schedule: 0 3 * * *\n    timezone: Europe/Berlni",
-            r#"s.yaml:5: jobs.backup.timezone: there is no time zone"#,
+            r#"s.yaml, line 5: jobs.backup.timezone: there is no time zone"#,
         ),
         ("schedule: ''", "jobs.backup.schedule: this field is required"),
+        ("schedule: @daily", "put the schedule in quotes"),
+        ("schedule: */5 * * * *", "put the schedule in quotes"),
         ("overlap: skip", "jobs.backup.overlap: this is for a job that has a schedule"),
     ] {
         host.write("s.yaml", format!("jobs:\n  backup:\n    task: {}\n    {settings}\n", task([sh("main", "true")])));

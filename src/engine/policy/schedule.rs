@@ -58,7 +58,9 @@ pub fn place(state: &State, job: &WorkloadRecord, schedule: &Schedule) -> Result
 
 /// How the run has come out, once it has exited. One that a reboot has cut short has failed, since it is not repeated.
 pub fn result_of(run: &TrackedRun) -> Option<JobResult> {
-    let (ended_at, reason) = run.report.stopped_at.zip(run.stop_reason())?;
+    let (seen_at, reason) = run.report.stopped_at.zip(run.stop_reason())?;
+    // A run that has exited by itself may have done so long before an agent was there to see it.
+    let ended_at = run.report.stopping_at.filter(|_| run.report.exit_code.is_some()).unwrap_or(seen_at);
     let outcome = if run.report.exit_code == Some(0) {
         JobOutcome::Succeeded
     } else if reason.code.is_failure() || reason.code == StopCode::Rebooted {

@@ -24,7 +24,7 @@ pub fn syntax_error(format: &str, text: &str, line: Option<usize>, message: impl
     Problem { line, ..Problem::new("", format!("this is not valid {format}: {message}{fix}")) }
 }
 
-/// Looks for what templates, word processors and web pages leave in a file.
+/// Looks for what templates, word processors and web pages leave in a file, and for a schedule without quotes.
 fn likely_fix(text: &str, line: Option<usize>) -> Option<String> {
     let failed_line = line.and_then(|line| text.lines().nth(line.checked_sub(1)?)).unwrap_or_default();
     let outside_quotes: String = failed_line.split('"').step_by(2).collect();
@@ -32,6 +32,8 @@ fn likely_fix(text: &str, line: Option<usize>) -> Option<String> {
         Some(placeholders::error_message(placeholder))
     } else if outside_quotes.contains(['“', '”', '‘', '’']) {
         Some("replace the curly quotes with straight ones".to_owned())
+    } else if failed_line.split_once("schedule:").is_some_and(|(_, value)| value.trim_start().starts_with(['@', '*'])) {
+        Some("put the schedule in quotes".to_owned())
     } else if text.starts_with("```") {
         Some("remove the lines with ``` around it".to_owned())
     } else if text.lines().take(line.unwrap_or_default()).any(|line| line.contains('\u{A0}')) {

@@ -20,17 +20,19 @@ async fn schedule_status(agent: &Agent) -> Value {
 #[tokio::test(start_paused = true)]
 async fn each_failed_run_and_each_due_time_without_a_run_has_an_event() {
     let mut agent = Agent::with_stack(backup(Program::job(70_000, 3), "* * * * *")).await;
-    sleep(Duration::from_secs(270)).await;
+    sleep(Duration::from_secs(245)).await;
     agent.host.kill_agent();
-    sleep(Duration::from_secs(160)).await;
+    sleep(Duration::from_secs(185)).await;
     agent.host.restart_agent().await;
     agent.wait_for("backup", State::Running).await;
-    let events = agent.events("backup", &["started", "skipped", "missed", "failed", "rolled-back"]).await;
-    assert_eq!(events, ["started", "skipped", "failed", "started", "skipped", "failed", "missed", "started"]);
+    let of_due_times = agent.events("backup", &["started", "skipped", "missed"]).await;
+    assert_eq!(of_due_times, ["started", "skipped", "started", "skipped", "missed", "started"]);
+    assert_eq!(agent.events("backup", &["failed", "rolled-back"]).await, ["failed"; 2]);
 
     let status = schedule_status(&agent).await;
     let last = &status["lastResult"];
     assert_eq!([&status["next"], &last["due"]], ["2030-01-01T00:08:00Z", "2030-01-01T00:03:00Z"]);
+    assert!(text(&last["endedAt"]).starts_with("2030-01-01T00:04:1"), "{last}");
     assert_eq!(
         (&last["outcome"], &last["exitCode"], &status["lastSuccess"]),
         (&json!("failed"), &json!(3), &Value::Null)
