@@ -41,7 +41,7 @@ pub fn record(
     restart::try_again(state, now, &next, retry);
 
     let was_on_its_way = matches!(was, Some(WorkloadState::Ready | WorkloadState::Converging | WorkloadState::Idle));
-    let is_finished_job = next.kind() == Kind::Job && next.status.is_stable;
+    let is_finished_job = next.kind() == Kind::Job && next.status.is_stable && !next.is_scheduled();
     // Where the runs stay, the apply may still know more than their pins do, such as the digest of an image.
     let mut pins = Pins { pulls_first: next.status.pins.pulls_first, ..Pins::clone(&new.status.pins) };
     pins.fill_images_from(&next.status.pins);

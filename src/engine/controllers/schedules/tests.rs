@@ -9,7 +9,8 @@ use crate::engine::state::{MountFacts, ScheduleRecord, WorkloadRecord};
 use crate::engine::testing::{Host, job, name, needing, service, stack, task};
 use crate::engine::{commands, restore};
 use crate::model::{
-    DrainCause, JobOutcome, RequestError, Restart, RunReport, RunTask, Stop, TaskId, WorkloadState, WorkloadStatus,
+    ChangeKind, DrainCause, JobOutcome, RequestError, Restart, RunReport, RunTask, Stop, TaskId, WorkloadState,
+    WorkloadStatus,
 };
 use crate::spec::{Job, Missed, Overlap, Schedule, Workload};
 
@@ -263,6 +264,15 @@ fn a_stopped_job_misses_nothing_and_a_restart_resumes_it_without_a_run() {
         host.execute(|state, now| commands::restart::restart(state, now, &request, &Default::default())).unwrap();
         assert_eq!((run_for(&mut host, HOUR), &record(&host).missed), (vec!["2030-01-01T04:00".to_owned()], &None));
     }
+}
+
+#[test]
+fn an_apply_says_that_it_has_resumed_a_stopped_job() {
+    let mut host = host_with(hourly());
+    assert_eq!(host.apply([backup("1", hourly())]).changes[0].change, ChangeKind::Unchanged);
+    stop(&mut host);
+    assert_eq!(host.apply([backup("1", hourly())]).changes[0].change, ChangeKind::Started);
+    assert_eq!(run_for(&mut host, HOUR), ["2030-01-01T01:00"]);
 }
 
 #[test]
