@@ -30,6 +30,7 @@ use crate::model::{
     RunId, RunTask, RunView, RuntimeId, Scale, Selection, Snapshot, Stop, TaskId, VolumeAction, WorkloadView,
 };
 use crate::ports::Ports;
+use crate::ports::secrets::ChangedSecrets;
 use crate::ports::store::StoreError;
 use crate::spec::{Config, Name, Pins, Problem, Problems, PullPolicy, Stack};
 use crate::telemetry::metrics::Metrics;
@@ -176,12 +177,24 @@ impl EngineHandle {
         if !matches!(request.source, ApplySource::Rollback(_)) {
             self.files.store(&tasks, request.dry_run, &mut facts.pins).await?;
         }
+        let secrets = self.changed_secrets(&request).await?;
         if request.dry_run {
             return self
-                .query("Preview", |state, now| commands::apply::apply(&mut state.clone(), now, request, &facts))
+                .query("Preview", |state, now| {
+                    commands::apply::apply_with_secrets(&mut state.clone(), now, request, &facts, &secrets)
+                })
                 .await;
         }
-        self.ask(|reply| Message::Apply(request, facts, files_in_use, reply)).await
+        self.ask(|reply| Message::Apply(request, facts, secrets, files_in_use, reply)).await
+    }
+
+    /// Reads secrets here in the caller's task, because the engine never waits for a source of secrets.
+    async fn changed_secrets(&self, request: &Apply) -> Result<ChangedSecrets, RequestError> {
+        if !commands::secrets::are_checked_by(request) {
+            return Ok(ChangedSecrets::default());
+        }
+        let given = self.query("Secrets", |state, _| Ok(commands::secrets::to_check(state, request))).await?;
+        Ok(ChangedSecrets::find(&*self.ports.secrets, &given).await)
     }
 
     pub async fn roll_back(&self, request: RollBack) -> Result<ApplyResult, RequestError> {
@@ -284,7 +297,10 @@ impl EngineHandle {
     }
 
     pub async fn why(&self, target: Option<String>) -> Result<Vec<Explanation>, RequestError> {
-        self.query("Why", move |state, now| why::why(state, now, target.as_deref())).await
+        let target = target.as_deref();
+        let given = self.query("Secrets", |state, _| why::secrets_to_check(state, target)).await?;
+        let secrets = ChangedSecrets::find(&*self.ports.secrets, &given).await;
+        self.query("Why", |state, now| why::why(state, now, target, &secrets)).await
     }
 
     pub async fn describe(&self, target: String) -> Result<Description, RequestError> {

@@ -15,6 +15,7 @@ use crate::model::{
     Selection, Stop, TaskId, VolumeAction, VolumeReport,
 };
 use crate::ports::runtime;
+use crate::ports::secrets::ChangedSecrets;
 use crate::spec::Name;
 
 pub type Reply<T> = oneshot::Sender<Result<T, RequestError>>;
@@ -22,7 +23,7 @@ pub type Reply<T> = oneshot::Sender<Result<T, RequestError>>;
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
     // Commands, from the engine's handle.
-    Apply(Apply, MountFacts, FilesInUse, Reply<ApplyResult>),
+    Apply(Apply, MountFacts, ChangedSecrets, FilesInUse, Reply<ApplyResult>),
     Scale(Scale, Reply<ApplyResult>),
     Run(RunTask, MountFacts, Reply<TaskId>),
     Stop(Stop, Reply<Selection>),

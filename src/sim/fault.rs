@@ -47,6 +47,8 @@ pub enum Fault {
     LoseStore,
     /// The wall clock jumps by this many hours.
     ClockJump(i32),
+    /// The secret that containers get has a new value from now on.
+    ChangeSecret,
 }
 
 /// The name of the daemon, service or family whose container is hit. `None` leaves it to chance.
@@ -80,6 +82,7 @@ impl fmt::Display for Fault {
             Fault::HangDriver => write!(f, "a CSI driver hangs"),
             Fault::LoseStore => write!(f, "the store is lost"),
             Fault::ClockJump(hours) => write!(f, "the wall clock jumps by {hours} h"),
+            Fault::ChangeSecret => write!(f, "a secret changes"),
         }
     }
 }

@@ -140,6 +140,8 @@ pub struct ContainerInfo {
     pub index: usize,
     /// Docker's id, which is `None` in the call that creates the container.
     pub id: Option<RuntimeId>,
+    /// The value of the secret that it was created with. This is `None` in a call.
+    pub secret: Option<String>,
 }
 
 impl ContainerInfo {

@@ -14,8 +14,10 @@ use crate::spec::{
 
 /// The value of an environment variable in every container. No trace may show it.
 pub const PRIVATE_VALUE: &str = "s3cr3t-canary";
-/// The value of every secret. It belongs in CSI calls and in the creation of a container, and nowhere else.
+/// The first value of every secret. It belongs in CSI calls and in the creation of a container, and nowhere else.
 pub const FETCHED_SECRET: &str = "k3y-canary";
+/// The secret that containers get, which is the only one that a fault changes.
+pub const CHANGING_SECRET: &str = "key";
 /// The name of the one stack that scripts apply.
 pub const STACK: &str = "shop";
 /// The daemon without which a container that uses the `fluentd` log driver cannot start.
@@ -138,6 +140,11 @@ pub trait ContainerBuilder: Sized {
     }
 
     /// Makes the container unable to start unless [`LOG_DAEMON`] serves.
+    fn secret(self) -> Self {
+        let reference = CHANGING_SECRET.parse().expect("a valid name");
+        self.with(|container| container.secrets.variables.extend([("KEY".to_owned(), reference)]))
+    }
+
     fn log_to_fluentd(self) -> Self {
         let logs = LogConfiguration {
             log_driver: "fluentd".to_owned(),
@@ -163,13 +170,18 @@ pub fn task(family: &str, containers: impl Into<Vec<ContainerDefinition>>) -> Ar
     Arc::new(TaskDefinition::new(name(family), containers.into()))
 }
 
+/// The value of [`CHANGING_SECRET`] after so many changes.
+pub fn secret_value(changes: u32) -> String {
+    FETCHED_SECRET.to_owned() + &"+".repeat(changes as usize)
+}
+
 /// Puts the task in one network namespace and one cgroup. Its first container also gets a secret, and a `restartPolicy`
 /// that applies if it is killed.
 pub fn with_awsvpc(mut task: Arc<TaskDefinition>) -> Arc<TaskDefinition> {
     let TaskDefinition { network_mode, cpu, containers, .. } = Arc::make_mut(&mut task);
     *network_mode = NetworkMode::Awsvpc;
     *cpu = Some(Cpu(10));
-    containers[0].secrets.variables.insert("KEY".to_owned(), "key".parse().expect("a valid name"));
+    containers[0] = containers[0].clone().secret();
     containers[0].restart_policy =
         Some(ContainerRestartPolicy { ignored_exit_codes: [0, 1, 2].into(), attempt_period: Duration::from_secs(1) });
     task

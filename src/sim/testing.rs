@@ -17,7 +17,8 @@
 //! # How a container behaves
 //!
 //! A container from a plain task definition, with any image and command, starts, prints `up`, passes its health check,
-//! listens on its mapped ports, and exits with 0 soon after SIGTERM. Every secret has the value [`FETCHED_SECRET`].
+//! listens on its mapped ports, and exits with 0 soon after SIGTERM. Every secret has the value [`FETCHED_SECRET`],
+//! until [`Fault::ChangeSecret`] changes the one named `key`.
 //!
 //! | To have a container that | Do this |
 //! |---|---|

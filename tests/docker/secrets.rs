@@ -12,6 +12,9 @@ tests![
     what_a_health_check_prints_is_redacted,
     a_repair_takes_no_secret_for_a_plain_value,
     a_daemon_reads_its_secrets_anew_at_each_start,
+    an_apply_rolls_for_a_changed_secret_and_only_reports_a_database,
+    a_lost_key_a_lost_source_and_a_new_value_at_each_read_are_no_change,
+    no_rollback_claims_to_bring_back_a_secret,
 ];
 
 const VALUE: &str = "c4nary-v4lue";
@@ -143,4 +146,73 @@ fn a_daemon_reads_its_secrets_anew_at_each_start() {
     host.write("vault/later", "second");
     docker(&["kill", &first]);
     until("it has the new value", || host.ok(&["logs", "db"]).stdout == "second\n");
+}
+
+/// A workload that prints the secret `from`, and fails if that is `wrong`.
+fn user_of(from: &str) -> Value {
+    let script = format!("echo $DB; [ $DB = wrong ] && exit 3; {IDLE}");
+    runs(sh("main", &script).with(json!({"secrets": named("DB", from)})))
+}
+
+fn an_apply_rolls_for_a_changed_secret_and_only_reports_a_database() {
+    let mut host = with_secret();
+    let db = sh("main", IDLE).with(json!({"secretFiles": named("password", "db")}));
+    let stack = json!({"services": {"web": user_of("db"), "db": {"task": host.sharing([db])}}});
+    host.apply(&stack);
+    let (old_web, old_db) = (host.ready("web"), host.ready("db"));
+    host.kill();
+    host.start();
+
+    host.write("vault/db", "c4nary-rotated\n");
+    let why = host.ok(&["why"]).stdout;
+    assert!(why.contains(&format!("task {} holds an older value of secret db", text(&old_web["id"]))), "{why}");
+    let preview = host.try_apply(&stack, &["--dry-run"]).exits(0).stdout;
+    assert!(preview.contains("service web would be changed\n  ~ secret db:"), "{preview}");
+    let applied = host
+        .apply(&stack)
+        .says("~ secret db:")
+        .says("secret db has changed, but service db keeps the old value")
+        .says("`longshore restart db`");
+    assert_eq!(applied.stdout, "service db unchanged\nservice web changed\n");
+    assert!(![why, preview, applied.stderr].concat().contains("c4nary"));
+    until("web has the new value", || host.ok(&["logs", "web"]).stdout == "c4nary-rotated\n");
+    assert_eq!(runtime_id(&host.ready("db")), runtime_id(&old_db));
+
+    host.ok(&["restart", "db"]);
+    assert_eq!(host.apply(&stack).stdout, "service db unchanged\nservice web unchanged\n");
+    assert!(host.ok(&["why"]).stdout.starts_with("Nothing waits"));
+    assert_no_leak(&host);
+    let key = host.read("state/hash-key");
+    assert!(!host.all_output().contains(key.trim()));
+    assert_eq!(host.path("state/hash-key").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+fn a_lost_key_a_lost_source_and_a_new_value_at_each_read_are_no_change() {
+    let host = with_secret();
+    host.write("ask", "[ \"$1\" = token ] && cat /proc/sys/kernel/random/uuid\n");
+    let stack = json!({"services": {"web": user_of("db"), "api": user_of("token")}});
+    host.apply(&stack);
+    let running = host.running();
+
+    std::fs::remove_file(host.path("vault/db")).unwrap();
+    host.apply(&stack).says("warning: cannot read the secret db").says("it counts as unchanged");
+    host.write("vault/db", "another");
+    std::fs::remove_file(host.path("state/hash-key")).unwrap();
+    assert_eq!(host.apply(&stack).stdout, "service api unchanged\nservice web unchanged\n");
+    assert_eq!(host.running(), running);
+}
+
+fn no_rollback_claims_to_bring_back_a_secret() {
+    let host = with_secret();
+    let stack = json!({"services": {"web": user_of("db")}});
+    host.apply(&stack);
+    let old = runtime_id(&host.ready("web"));
+
+    host.write("vault/db", "wrong");
+    host.try_apply(&stack, &[]).exits(1).says("service web was rolled back, except for secret db");
+    host.ok(&["rollback", "test", "--to", "1"]).says("secret db has changed since release 1");
+
+    host.write("vault/db", VALUE);
+    assert_eq!(host.apply(&stack).stdout, "service web unchanged\n");
+    assert_eq!(runtime_id(&host.ready("web")), old);
 }

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use super::copies::{self, Named};
 use super::releases::{self, Origin};
 use super::shared_volumes::SharedVolumes;
-use super::{changes, drain, feasibility, restart, revise, stacks, stop, volume};
+use super::{changes, drain, feasibility, restart, revise, secrets, stacks, stop, volume};
 use crate::base::clock::Now;
 use crate::base::text::listed;
 use crate::engine::controllers;
 use crate::engine::policy::{pins, volumes, workload_status, writers};
 use crate::engine::state::{MountFacts, State, WorkloadRecord};
 use crate::model::{Apply, ApplyResult, ApplySource, Change, ChangeKind, DrainCause, Kind, ReleaseCause, RequestError};
+use crate::ports::secrets::ChangedSecrets;
 use crate::spec::{Name, Pins, Problem, Problems, Stack, ValidationContext, differences};
 
 /// A workload as a request has it, with the stack that it comes from.
@@ -28,7 +29,19 @@ impl Wanted<'_> {
     }
 }
 
-pub fn apply(state: &mut State, now: Now, mut request: Apply, facts: &MountFacts) -> Result<ApplyResult, RequestError> {
+/// Applies a request on a host where no secret has changed.
+#[cfg(test)]
+pub fn apply(state: &mut State, now: Now, request: Apply, facts: &MountFacts) -> Result<ApplyResult, RequestError> {
+    apply_with_secrets(state, now, request, facts, &ChangedSecrets::default())
+}
+
+pub fn apply_with_secrets(
+    state: &mut State,
+    now: Now,
+    mut request: Apply,
+    facts: &MountFacts,
+    changed_secrets: &ChangedSecrets,
+) -> Result<ApplyResult, RequestError> {
     state.record_mount_facts(facts);
     let mut problems = Vec::new();
     for stack in &mut request.stacks {
@@ -44,8 +57,8 @@ pub fn apply(state: &mut State, now: Now, mut request: Apply, facts: &MountFacts
 
     let named = copies::assign_names(state, &to_apply);
     let before = state.clone();
-    let mut result =
-        ApplyResult { changes: apply_stacks(state, now, &request, &named, facts)?, ..ApplyResult::default() };
+    let changes = apply_stacks(state, now, &request, &named, facts, changed_secrets)?;
+    let mut result = ApplyResult { changes, ..ApplyResult::default() };
     for stack in &named.stacks {
         let number = before.next_release(&stack.name);
         if releases::record(state, now, &stack.name, number, &origin(&request, stack)) {
@@ -58,8 +71,10 @@ pub fn apply(state: &mut State, now: Now, mut request: Apply, facts: &MountFacts
     }
     for change in &mut result.changes {
         changes::explain(&before, state, change, request.show_values);
+        secrets::explain(&before, state, change, changed_secrets);
         result.notes.extend(changes::notes_on_pins(state, change, &request.source, facts));
     }
+    result.notes.extend(secrets::notes(&before, state, &request, &result.changes, changed_secrets));
     result.changes.extend(named.shared);
     result.notes.extend(stacks::record_sources(state, &request, &to_apply));
     Ok(result)
@@ -83,6 +98,7 @@ fn apply_stacks(
     request: &Apply,
     named: &Named,
     facts: &MountFacts,
+    changed_secrets: &ChangedSecrets,
 ) -> Result<Vec<Change>, RequestError> {
     let stacks = &named.stacks;
     let wanted = wanted_workloads(state, request, named, facts);
@@ -109,6 +125,12 @@ fn apply_stacks(
         if matches!(request.source, ApplySource::Ecs { restarts: true, .. }) {
             restart::restart_workload(state, now, &workload.name)?;
             restart::repin(state, &workload.name, workload.status.release, workload.status.pins.clone());
+        }
+    }
+    if secrets::rolls_users(&request.source) {
+        // Whether a task can run beside its replacement depends on the others, so this waits until all are on record.
+        for (Wanted { workload, .. }, change) in wanted.iter().zip(&mut changes) {
+            secrets::roll_user(state, now, change, workload.status.release, changed_secrets)?;
         }
     }
     if request.prune {

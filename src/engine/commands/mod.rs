@@ -14,6 +14,7 @@ mod revise;
 pub mod rollback;
 pub mod run;
 pub mod scale;
+pub mod secrets;
 mod shared_volumes;
 mod stacks;
 pub mod stop;

@@ -37,6 +37,7 @@ pub fn record(state: &mut State, now: Now, stack: &Name, number: ReleaseNumber, 
             count: workload.count(),
             pins: workload.status.pins.clone(),
             since: workload.status.release,
+            secrets: state.released_secrets(workload).cloned().unwrap_or_default(),
         };
         members.insert(workload.name.clone(), member);
         definitions.push(definition);

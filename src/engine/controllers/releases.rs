@@ -1,4 +1,5 @@
-//! Records how the latest release of each stack has fared, from how the rollouts of its members have.
+//! Records how the latest release of each stack has fared, from how the rollouts of its members have, and with which
+//! secrets.
 
 use std::collections::BTreeSet;
 
@@ -17,6 +18,31 @@ pub fn record_outcomes(state: &mut State) {
     }
     for (stack, outcome) in outcomes {
         state.set_latest_release_state(&stack, outcome);
+    }
+    record_secrets(state);
+}
+
+/// Records the secrets of each member's newest working task, so that a rollback can say which have changed since. The
+/// tasks of a rollout do not count until it has succeeded.
+fn record_secrets(state: &mut State) {
+    let mut learned = Vec::new();
+    for workload in state.workloads().values() {
+        if !workload.spec().task().has_secrets() || workload.is_rolling_out() || workload.is_rolled_back() {
+            continue;
+        }
+        let member = state.releases().latest(&workload.stack).and_then(|latest| latest.members.get(&workload.name));
+        let working =
+            state.runs().of_workload(&workload.name).filter(|run| run.is_serving() && workload.is_current(run));
+        if let Some(member) = member.filter(|member| member.since == workload.status.release)
+            && let Some(newest) = working.max_by_key(|run| run.record.seq)
+            && !newest.report.secrets.is_empty()
+            && newest.report.secrets != member.secrets
+        {
+            learned.push((workload.clone(), newest.report.secrets.clone()));
+        }
+    }
+    for (workload, secrets) in learned {
+        state.record_secrets(&workload.stack, &workload.name, secrets);
     }
 }
 

@@ -1,11 +1,12 @@
 //! Which of a workload's images and files a release fixes, and which stay live.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use itertools::Itertools;
 
 use crate::engine::state::{State, WorkloadRecord};
-use crate::spec::{DataLocation, Pins, PullPolicy, TaskDefinition, Workload, WritableMounts};
+use crate::spec::{DataLocation, Pins, PullPolicy, SecretRef, TaskDefinition, Workload, WritableMounts};
 
 /// The host paths that any of these workloads mounts writable.
 pub fn writable_paths<'a>(state: &State, specs: impl Iterator<Item = &'a Workload>) -> Vec<String> {
@@ -53,7 +54,8 @@ pub fn runs_with(state: &State, workload: &WorkloadRecord, pins: &Pins) -> bool 
         })
 }
 
-/// What the workload's tasks use that a rollback does not bring back, apart from volumes and secrets.
+/// What the workload's tasks use that a rollback does not bring back, apart from volumes. A secret is listed only after
+/// an automatic rollback, and only if it has changed.
 pub fn live_inputs(state: &State, workload: &WorkloadRecord) -> Vec<String> {
     let (spec, pins) = (workload.spec(), &workload.status.pins);
     let task = spec.task();
@@ -71,5 +73,17 @@ pub fn live_inputs(state: &State, workload: &WorkloadRecord) -> Vec<String> {
             live.push(format!("image {image} (pulled always)"));
         }
     }
+    live.extend(secrets_not_rolled_back(state, workload).iter().map(|secret| format!("secret {secret}")));
     live.into_iter().unique().collect()
+}
+
+/// The secrets of a rolled-back workload for which its failed task or its newest one has got another value than the
+/// restored definition had worked with.
+pub fn secrets_not_rolled_back(state: &State, workload: &WorkloadRecord) -> BTreeSet<SecretRef> {
+    let Some(rollback) = &workload.status.rollback else { return BTreeSet::new() };
+    let Some(before) = state.released_secrets(workload) else { return BTreeSet::new() };
+    let failed = rollback.run.as_ref().and_then(|id| state.runs().get(id));
+    let with_secrets = state.runs().of_workload(&workload.name).filter(|run| !run.report.secrets.is_empty());
+    let newest = with_secrets.max_by_key(|run| run.record.seq);
+    failed.into_iter().chain(newest).flat_map(|run| before.differing_from(&run.report.secrets)).collect()
 }

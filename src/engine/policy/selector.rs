@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::base::text::{listed, suggestion};
-use crate::engine::state::{State, TrackedRun};
+use crate::engine::state::{State, TrackedRun, WorkloadRecord};
 use crate::model::{RequestError, RunId, Selection};
 use crate::spec::Name;
 
@@ -91,6 +91,13 @@ pub fn named_workload(state: &State, target: &str, purpose: Purpose) -> Option<N
     let is_its_name = target.rsplit('/').next() == Some(name.local().as_str());
     let is_an_id = !by_id(state, target).is_empty();
     ((is_its_name && target.strip_prefix("stack/").is_none()) || is_an_id).then_some(name)
+}
+
+/// The target that a message gives for the workload: its bare name if that is enough, and else `STACK/NAME`.
+pub fn target_of(state: &State, workload: &WorkloadRecord) -> Name {
+    let bare = workload.name.local();
+    let is_enough = named_workload(state, bare.as_str(), Purpose::Restart).is_some_and(|name| name == workload.name);
+    if is_enough { bare } else { bare.in_stack(&workload.stack) }
 }
 
 /// Resolves several targets to one selection.

@@ -14,7 +14,8 @@ pub fn describe(state: &State, now: Now, target: &str) -> Result<Description, Re
         false => selector::resolve(state, target, Purpose::Read)?,
     };
     let runs = state.runs().oldest_first(|run| run.is_in(&selection));
-    let mut description = Description { why: why(state, now, Some(target))?, ..Description::default() };
+    let mut description =
+        Description { why: why(state, now, Some(target), &Default::default())?, ..Description::default() };
 
     description.workloads = workload_status::all(state);
     description.workloads.retain(|status| selection.workloads.contains(&status.name));

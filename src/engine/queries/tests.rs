@@ -5,7 +5,8 @@ use crate::engine::testing::{Host, daemon, job, needing, service, task, task_of_
 use crate::model::WaitCode;
 
 fn why(host: &Host, target: Option<&str>) -> Vec<String> {
-    why::why(&host.state, host.now, target).unwrap().into_iter().map(|explanation| explanation.message).collect()
+    let explanations = why::why(&host.state, host.now, target, &Default::default()).unwrap();
+    explanations.into_iter().map(|explanation| explanation.message).collect()
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! The releases of every stack, as they are stored.
 //!
 //! A release holds all that is needed to run its stack again. What it holds never changes, except that an image is
-//! pinned late if it had yet to be pulled. Most releases change little, so each definition is stored once, under its
-//! digest.
+//! pinned late if it had yet to be pulled, and that it learns the hashes of its tasks' secrets. Most releases change
+//! little, so each definition is stored once, under its digest.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Not;
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::clock::Timestamp;
 use crate::model::{Change, ReleaseCause, ReleaseNumber, ReleaseState};
+use crate::ports::secrets::SecretHashes;
 use crate::ports::store::Record;
 use crate::spec::{CsiVolume, Name, Pins, Workload, digest_of};
 
@@ -53,6 +54,9 @@ pub struct Member {
     pub pins: Arc<Pins>,
     /// The release that last replaced its tasks, which is the one that those tasks show.
     pub since: ReleaseNumber,
+    /// The hashes of the secrets that its newest task was given, while this was the stack's latest release.
+    #[serde(default, skip_serializing_if = "SecretHashes::is_empty")]
+    pub secrets: SecretHashes,
 }
 
 /// A workload without its count, so that scaling stores no second one.

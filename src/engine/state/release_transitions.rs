@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::release::{Definition, Release, Releases};
-use super::{State, TrackedRun};
+use super::{State, TrackedRun, WorkloadRecord};
 use crate::model::{ReleaseNumber, ReleaseState};
+use crate::ports::secrets::SecretHashes;
 use crate::spec::{Image, Name, PinnedImage, Pins};
 
 impl State {
@@ -55,6 +56,23 @@ impl State {
                 }
             });
         }
+    }
+
+    /// The hashes of the secrets with which the workload's definition in force has last been seen to work.
+    pub fn released_secrets(&self, workload: &WorkloadRecord) -> Option<&SecretHashes> {
+        let mut members =
+            self.releases.of_stack(&workload.stack).filter_map(|release| release.members.get(&workload.name));
+        members.rfind(|member| member.since == workload.status.release).map(|member| &member.secrets)
+    }
+
+    /// Records, in the stack's latest release, the hashes of the secrets that a member's task was given.
+    pub fn record_secrets(&mut self, stack: &Name, member: &Name, secrets: SecretHashes) {
+        let Some(number) = self.releases.latest(stack).map(|latest| latest.number) else { return };
+        Arc::make_mut(&mut self.releases).update(stack, number, |release| {
+            if let Some(member) = release.members.get_mut(member) {
+                member.secrets = secrets;
+            }
+        });
     }
 
     /// The pins of the run's workload with the images that the run has found, if it is the first to find any.

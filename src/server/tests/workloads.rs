@@ -1,5 +1,7 @@
 //! How workloads behave as a client of the API sees them, in cases to which a real Docker would add nothing.
 
+mod secrets;
+
 use std::time::Duration;
 
 use serde_json::{Value, json};

@@ -11,7 +11,7 @@ use crate::model::{Assignment, Kind, RunId, RuntimeId, TaskId};
 use crate::ports::store::Write;
 use crate::sim::fault::Fault;
 use crate::sim::journal::{Answer, ContainerInfo, DockerCall, Durability, Entry, Transition};
-use crate::sim::program::STACK;
+use crate::sim::program::{DATA_PATH, STACK};
 use crate::sim::script::Request;
 use crate::spec::{Name, Service, Stack, TaskDefinition, Workload};
 
@@ -59,6 +59,10 @@ pub struct Observed {
     pub stored: BTreeMap<String, String>,
     /// The writes of commits that failed. Only an actor that reads the store anew may find that they took effect.
     doubtful: Vec<(String, String)>,
+
+    has_secret_changed: bool,
+    /// The stored generation of each workload that an apply may roll for a changed secret.
+    generations: BTreeMap<Name, u64>,
 
     /// How many faults have happened.
     pub faults: usize,
@@ -232,6 +236,7 @@ impl Observed {
                 match fault {
                     Fault::Crash(_) => self.trust_doubtful_writes(),
                     Fault::RemoveContainer(_) => self.is_outside_removal_next = true,
+                    Fault::ChangeSecret => self.has_secret_changed = true,
                     _ => {}
                 }
             }
@@ -268,12 +273,30 @@ impl Observed {
         {
             self.fallbacks.remove(name);
         }
+        self.follow_generation(write);
         let Some(json) = write.json.as_deref().map(String::from_utf8_lossy) else { return };
         match durability {
             Durability::Sure => self.stored.entry(write.key.clone()).or_default().push_str(&json),
             Durability::Unsure => self.doubtful.push((write.key.clone(), json.into_owned())),
             Durability::None => {}
         }
+    }
+
+    /// A new generation replaces every task. A changed secret is a reason for one, unless the old task must stop first.
+    fn follow_generation(&mut self, write: &Write) -> Option<()> {
+        let (name, wanted) = self.wanted.get_key_value(write.key.strip_prefix("workload/")?)?;
+        let may_overlap = match wanted {
+            Workload::Service(service) => !service.task.host_paths().any(|path| path == DATA_PATH),
+            other => other.overlaps(),
+        };
+        if (self.has_secret_changed && wanted.task().has_secrets() && may_overlap)
+            || self.generations.contains_key(name)
+        {
+            let record: serde_json::Value = serde_json::from_slice(write.json.as_ref()?).ok()?;
+            self.generations.insert(name.clone(), record["generation"].as_u64()?);
+            self.review_runs();
+        }
+        Some(())
     }
 
     fn trust_doubtful_writes(&mut self) {
@@ -405,6 +428,7 @@ impl Observed {
         let Some(run) = self.runs.get_mut(id) else { return };
         let Assignment { kind, name, task, workload_ref, .. } = &run.assignment;
         if let Some(workload_ref) = workload_ref {
+            run.is_unwanted |= self.generations.get(name).is_some_and(|it| *it != u64::from(workload_ref.generation));
             let mut definitions = vec![self.wanted.get(name)];
             definitions.extend(self.confirmed.as_ref().map(|confirmed| confirmed.get(name)));
             definitions.extend(self.fallbacks.get(name).map(Some));

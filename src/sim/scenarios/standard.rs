@@ -7,8 +7,8 @@ use super::Scenario;
 use crate::sim::fault::{Crash, Fault};
 use crate::sim::journal::{Entry, Line, Transition};
 use crate::sim::program::{
-    ABSENT_PROGRAM, Client, ContainerBuilder, LOG_DAEMON, Program, daemon, name, service, stack, task, with_awsvpc,
-    with_devices,
+    ABSENT_PROGRAM, Client, ContainerBuilder, DATA_PATH, LOG_DAEMON, Program, daemon, name, secret_value, service,
+    stack, task, with_awsvpc, with_devices, with_host_path,
 };
 use crate::sim::script::Step::{Ask, Await, Inject, Pause};
 use crate::sim::script::{Goal, Request, Step};
@@ -17,7 +17,7 @@ use crate::spec::{Condition, Cpu, Daemon, Service, TaskDefinition, VolumesFrom};
 pub const DRAIN: Step = Ask(Request::Drain { deadline: None, keep_daemons: false });
 
 pub fn workloads() -> Vec<Scenario> {
-    vec![restart(), drain(), crash_loop(), rollout(), one_offs(), group(), resources(), attached()]
+    vec![restart(), drain(), crash_loop(), rollout(), one_offs(), group(), resources(), attached(), changed_secret()]
 }
 
 /// A pause in a script.
@@ -210,4 +210,27 @@ fn resources() -> Scenario {
         Await(Goal::Finished),
     ];
     Scenario { expectation: Some(in_turn), ..Scenario::new("resources", script) }
+}
+
+/// A secret changes, and the stack is applied twice. That rolls `web` once, and leaves the database alone.
+pub fn changed_secret() -> Scenario {
+    let user = |family| task(family, [Program::server(300).container("main").secret()]);
+    let services = [service(user("web"), 2), service(with_host_path(user("db"), DATA_PATH), 1)];
+    let apply = [Ask(Request::Apply(stack([], services))), Await(Goal::Ready), seconds(3)];
+    let script = [&apply[..], &[Inject(Fault::ChangeSecret)], &apply, &apply].concat();
+    let rolled_once = |journal: &[Line]| {
+        let given = (secrets_given(journal, "web"), secrets_given(journal, "db"));
+        (given != ([0, 0, 1, 1].map(secret_value).into(), vec![secret_value(0)]))
+            .then(|| format!("only web should get the new value, and only once, not {given:?}"))
+    };
+    Scenario { expectation: Some(rolled_once), ..Scenario::new("changed-secret", script) }
+}
+
+/// The value of the secret in each container of the workload `of` that was started, in order.
+pub fn secrets_given(journal: &[Line], of: &str) -> Vec<String> {
+    let given = journal.iter().filter_map(|line| match &line.entry {
+        Entry::Happened(info, Transition::Started) if info.name().as_str() == of => info.secret.clone(),
+        _ => None,
+    });
+    given.collect()
 }

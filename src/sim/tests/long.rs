@@ -10,8 +10,8 @@ use crate::model::VolumeAction;
 use crate::sim::check::Check;
 use crate::sim::fault::{Crash, Fault};
 use crate::sim::journal::{Entry, Line, Transition};
-use crate::sim::program::{Program, task};
-use crate::sim::scenarios::standard::{seconds, times_of};
+use crate::sim::program::{Program, secret_value, task};
+use crate::sim::scenarios::standard::{changed_secret, seconds, secrets_given, times_of};
 use crate::sim::script::Request;
 use crate::sim::script::Step::Ask;
 use crate::sim::{Scenario, TraceFormat, explore};
@@ -33,6 +33,29 @@ fn a_crash_at_any_effect_of_a_volume_in_doubt_leaks_no_volume() {
     }
 }
 
+#[test]
+fn a_crash_at_any_effect_neither_loses_a_changed_secret_nor_rolls_for_it_twice() {
+    for scenario in changed_secret().with_every_crash() {
+        let journal = passes(&scenario);
+        let given = secrets_given(&journal, "web");
+        assert!(given.ends_with(&[1, 1].map(secret_value)), "{}: {given:?}", scenario.name());
+        let has_rebooted = journal.iter().any(|line| matches!(line.entry, Entry::Rebooted));
+        assert!(has_rebooted || given.len() == 4, "{}: {given:?}", scenario.name());
+    }
+}
+
+/// Two seeds in five have tasks with a secret.
+#[test]
+fn random_runs_in_which_a_secret_changes_break_no_promise() {
+    for seed in (0..500).filter(|seed| matches!(seed % 5, 1 | 3)) {
+        let mut scenario = Scenario::from_seed(seed);
+        // The secret changes at the time of each fault, so that the two meet.
+        let changes: Vec<_> = scenario.faults.iter().map(|(at, _)| (*at, Fault::ChangeSecret)).collect();
+        scenario.faults.extend(changes);
+        passes(&scenario);
+    }
+}
+
 /// `LONGSHORE_SEEDS` sets the number of seeds.
 #[test]
 fn random_runs_break_no_promise() {
@@ -46,7 +69,7 @@ fn random_runs_break_no_promise() {
         for check in Check::VARIANTS {
             assert!(found.checks.contains_key(check), "{check} never ran: {found}");
         }
-        let faults = Fault::VARIANTS.iter().filter(|kind| !["crash", "lose-store"].contains(kind));
+        let faults = Fault::VARIANTS.iter().filter(|kind| !["crash", "lose-store", "change-secret"].contains(kind));
         let kinds = faults.chain(&["event-lost", "event-late", "event-repeated"]).map(|kind| (*kind).to_owned());
         for kind in kinds.chain(Crash::VARIANTS.iter().map(Crash::to_string)) {
             assert!(found.faults.get(&kind) > Some(&100), "too few of {kind}: {found}");

@@ -85,6 +85,7 @@ impl Fault {
                 state.disk = Disk::formatted();
                 state.needs_repair = true;
             }),
+            Fault::ChangeSecret => self.begin(world, |state| state.secret_changes += 1),
             Fault::ClockJump(hours) => self.begin(world, |state| {
                 let jump = Duration::from_secs(3_600) * hours.unsigned_abs();
                 state.wall_base = if hours < 0 { state.wall_base - jump } else { state.wall_base + jump };

@@ -59,6 +59,8 @@ pub struct State {
     pub capacity: Capacity,
     /// The store is lost, and must be repaired before the next agent starts.
     pub needs_repair: bool,
+    /// How often the secret of the containers has changed.
+    pub secret_changes: u32,
     /// How often the host has rebooted.
     pub boots: u32,
     pub booted_at: Duration,
@@ -90,6 +92,7 @@ impl World {
             files: files::Files::default(),
             capacity: Capacity { cpu: Cpu::CORE, memory: MEMORY, gpus: 0 },
             needs_repair: false,
+            secret_changes: 0,
             boots: 0,
             booted_at: Duration::ZERO,
             wall_base: FIRST_WALL,

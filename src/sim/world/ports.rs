@@ -35,7 +35,7 @@ use crate::ports::store::{Records, Store, StoreError, Write};
 use crate::ports::{Ports, runtime};
 use crate::sim::fault::{Crash, DiskSpace, Fault};
 use crate::sim::journal::{ContainerInfo, DockerCall, Durability, Entry, Resource};
-use crate::sim::program::FETCHED_SECRET;
+use crate::sim::program::{CHANGING_SECRET, secret_value};
 use crate::spec::{ContainerDefinition, Device, Driver, Image, Mac, PinnedImage, SecretRef};
 
 /// A call that is in flight when its agent is killed is delayed by this much, so that the next agent has listed the
@@ -207,7 +207,10 @@ fn call_on(
     kind: DockerCall,
     Container { assignment, index, id, .. }: &Container,
 ) -> (DockerCall, Option<Arc<ContainerInfo>>) {
-    (kind, Some(Arc::new(ContainerInfo { assignment: assignment.clone(), index: *index, id: id.clone() })))
+    (
+        kind,
+        Some(Arc::new(ContainerInfo { assignment: assignment.clone(), index: *index, id: id.clone(), secret: None })),
+    )
 }
 
 /// Makes a call on the simulated Docker with copies of its arguments, so that it can outlive the caller.
@@ -404,8 +407,9 @@ impl Host for FaultPorts {
 
 #[async_trait]
 impl Secrets for FaultPorts {
-    async fn fetch(&self, _: &SecretRef) -> Result<Secret, SecretError> {
-        Ok(Secret::Exact(FETCHED_SECRET.into()))
+    async fn fetch(&self, reference: &SecretRef) -> Result<Secret, SecretError> {
+        let changes = if reference.locator().name == CHANGING_SECRET { self.world.state().secret_changes } else { 0 };
+        Ok(Secret::Exact(secret_value(changes).into()))
     }
 
     async fn hash_key(&self) -> Option<HashKey> {

@@ -66,7 +66,7 @@ fn status(host: &Host) -> WorkloadStatus {
 }
 
 fn why(host: &Host) -> String {
-    why::why(&host.state, host.now, Some("backup")).unwrap().remove(0).message
+    why::why(&host.state, host.now, Some("backup"), &Default::default()).unwrap().remove(0).message
 }
 
 fn run_now(host: &mut Host, job: &str) -> Result<TaskId, RequestError> {

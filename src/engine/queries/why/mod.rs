@@ -6,6 +6,7 @@
 mod drain;
 mod phrases;
 mod run;
+mod secrets;
 mod workload;
 
 use crate::base::clock::Now;
@@ -14,6 +15,7 @@ use crate::engine::policy::selector::{self, Purpose};
 use crate::engine::policy::{drivers, volumes, workload_status};
 use crate::engine::state::{State, TrackedRun, TrackedVolume, WorkloadRecord};
 use crate::model::{Explanation, RequestError, RuntimeId, Selection, WorkloadState};
+use crate::ports::secrets::{ChangedSecrets, SecretHashes};
 
 /// No real chain is this long, so a chain that reaches it is a circle and is cut off.
 const CHAIN_LENGTH_MAX: usize = 32;
@@ -60,41 +62,62 @@ struct Explainer<'a> {
     state: &'a State,
     now: Now,
     dependencies: DependencyStatus,
+    secrets: &'a ChangedSecrets,
 }
 
 /// Explains a target. Without one, it explains the drain, or else all that is not as it should be.
-pub fn why(state: &State, now: Now, target: Option<&str>) -> Result<Vec<Explanation>, RequestError> {
+pub fn why(
+    state: &State,
+    now: Now,
+    target: Option<&str>,
+    secrets: &ChangedSecrets,
+) -> Result<Vec<Explanation>, RequestError> {
     let orphans = state.orphan_check().error();
-    let mut nodes;
-    match target {
+    let nodes = match target {
+        Some(target) => target_nodes(state, target, secrets)?,
         None => {
-            nodes = host_nodes(state);
+            let mut nodes = host_nodes(state, secrets);
             let conditions = state.conditions();
             nodes.extend(conditions.store_error.as_deref().or(orphans.as_deref()).map(Node::Store));
             nodes.extend(conditions.docker_error.as_deref().map(Node::Docker));
+            nodes
         }
-        Some(target) => {
-            nodes = match (selector::resolve(state, target, Purpose::Read), state.volumes().get(target)) {
-                (Err(_), _) if target == "drain" => host_nodes(state),
-                (_, Some(volume)) => vec![Node::Volume(volume)],
-                (selection, None) => selected_nodes(state, &selection?),
-            };
-        }
-    }
-    let explainer = Explainer { state, now, dependencies: DependencyStatus::of(state) };
+    };
+    let explainer = Explainer { state, now, dependencies: DependencyStatus::of(state), secrets };
     Ok(nodes.into_iter().map(|node| explainer.explain(node)).collect())
 }
 
+/// The hashes of the secrets that the caller should check before it asks [`why`] about the target.
+pub fn secrets_to_check(state: &State, target: Option<&str>) -> Result<SecretHashes, RequestError> {
+    let nodes = match target {
+        Some(target) => target_nodes(state, target, &ChangedSecrets::default())?,
+        None if state.is_draining() => Vec::new(),
+        None => state.workloads().values().map(|workload| Node::Workload(workload)).collect(),
+    };
+    let runs = nodes.into_iter().flat_map(|node| secrets::staying_runs(state, node));
+    Ok(SecretHashes::union(runs.map(|run| &run.report.secrets)))
+}
+
+fn target_nodes<'a>(state: &'a State, target: &str, secrets: &ChangedSecrets) -> Result<Vec<Node<'a>>, RequestError> {
+    Ok(match (selector::resolve(state, target, Purpose::Read), state.volumes().get(target)) {
+        (Err(_), _) if target == "drain" => host_nodes(state, secrets),
+        (_, Some(volume)) => vec![Node::Volume(volume)],
+        (selection, None) => selected_nodes(state, &selection?),
+    })
+}
+
 /// The drain if there is one. Otherwise each workload, one-off and volume that is not as it should be.
-fn host_nodes(state: &State) -> Vec<Node<'_>> {
+fn host_nodes<'a>(state: &'a State, secrets: &ChangedSecrets) -> Vec<Node<'a>> {
     use WorkloadState::{Finished, Idle, Ready};
     if state.is_draining() {
         return vec![Node::Drain];
     }
     let mut nodes = Vec::new();
     for workload in state.workloads().values() {
-        if workload.is_rolled_back() || !matches!(workload_status::of(state, workload).state, Ready | Idle | Finished) {
-            nodes.push(Node::Workload(workload));
+        let node = Node::Workload(workload);
+        let is_settled = matches!(workload_status::of(state, workload).state, Ready | Idle | Finished);
+        if workload.is_rolled_back() || !is_settled || !secrets::clauses(state, node, secrets).is_empty() {
+            nodes.push(node);
         }
     }
     let one_offs = state.runs().oldest_first(|run| run.is_one_off() && !run.has_ended() && run.is_waiting());
@@ -120,6 +143,7 @@ impl<'a> Explainer<'a> {
             Node::Workload(workload) => workload.name.to_string(),
             _ => node.label(),
         };
+        let about_secrets = secrets::clauses(self.state, node, self.secrets);
         let mut chain = vec![message.clone()];
         let suspect_container = loop {
             match self.link(node) {
@@ -138,6 +162,9 @@ impl<'a> Explainer<'a> {
                 }
             }
         };
+        for clause in about_secrets {
+            message += &format!("; {clause}");
+        }
         Explanation { chain, message, last_lines: Vec::new(), suspect_container }
     }
 

@@ -215,8 +215,9 @@ impl Runtime for SimDocker {
             call.work(20..=120).await?;
             call.act(|state| {
                 let assignment = container.assignment.clone();
+                let secret = container.resolved.variables.values().next().cloned();
                 let created = super::Container {
-                    info: Arc::new(ContainerInfo { assignment, index: container.index, id: Some(id.clone()) }),
+                    info: Arc::new(ContainerInfo { assignment, index: container.index, id: Some(id.clone()), secret }),
                     status: Status::Created { failure: None },
                     image,
                     created_at: state.now().wall,
