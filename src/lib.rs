@@ -7,6 +7,7 @@
 mod actor;
 mod adapters;
 mod agent;
+mod archive;
 mod base;
 mod builtin;
 mod cli;

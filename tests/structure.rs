@@ -9,7 +9,7 @@ use std::fs;
 use std::path::Path;
 
 /// The top-level modules. Each may import only from those after it.
-const LAYERS: [&str; 17] = [
+const LAYERS: [&str; 18] = [
     "cli",
     "sim",
     "builtin",
@@ -19,6 +19,7 @@ const LAYERS: [&str; 17] = [
     "engine",
     "task",
     "volume",
+    "archive",
     "adapters",
     "ports",
     "telemetry",

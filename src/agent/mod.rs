@@ -1,6 +1,7 @@
 //! Starts the agent: checks the host, opens the store, connects the engine to the real adapters and runs the servers.
 
 mod image_gc;
+mod notify;
 pub mod preflight;
 pub mod recovery;
 pub mod stacks_dir;
@@ -28,9 +29,10 @@ use self::recovery::{HostLock, RecoveryError};
 use crate::actor::{ActorName, actor_span};
 use crate::adapters::csi::CsiClient;
 use crate::adapters::docker::{Connection, Docker};
-use crate::adapters::linux::{Linux, LinuxSandbox, Plugins, StateDir, StoredFiles};
+use crate::adapters::linux::{Linux, LinuxSandbox, LogDir, Plugins, StateDir, StoredFiles};
 use crate::adapters::redb::{StoreFile, Writer};
 use crate::adapters::secrets::Sources;
+use crate::archive::{Archive, ArchivingRuntime};
 use crate::base::clock::SystemClock;
 use crate::engine;
 use crate::engine::{EngineHandle, StartError};
@@ -139,8 +141,10 @@ impl Agent {
         if let Err(error) = sandbox.adopt_slices().await {
             tracing::warn!("a shutdown may stop tasks before the drain ({error}); run `systemctl daemon-reload`");
         }
+        let archive = Archive::new(Arc::new(LogDir::new(dir.path())), Arc::new(SystemClock), config);
+        let runtime = ArchivingRuntime::wrap(docker.clone(), archive.clone());
         let ports = Ports {
-            runtime: docker.clone(),
+            runtime: runtime.clone(),
             secrets: Arc::new(Sources::new(&config.secrets, dir.path())),
             csi: Arc::new(CsiClient::new(host.layout().clone())),
             store: Arc::new(store),
@@ -162,12 +166,15 @@ impl Agent {
         let image_gc =
             ImageGc { images, store: ports.store.clone(), engine: engine.clone(), config: config.images.clone() };
         components.spawn("image collector", image_gc.run(pulls).instrument(actor_span(&ActorName::named("collector"))));
+        components.spawn("log archive", archive.sweep_forever().instrument(actor_span(&ActorName::named("archive"))));
+        let notifier = notify::run(engine.clone(), ports.store.clone(), config, dir.path());
+        components.spawn("notifier", notifier.instrument(actor_span(&ActorName::named("notifier"))));
 
         let metadata =
             MetadataSource { engine: engine.clone(), containers: docker.clone(), cluster: config.ecs.cluster.clone() };
         let api = Api {
             engine: engine.clone(),
-            runtime: ports.runtime,
+            runtime,
             exec: docker.clone(),
             containers: docker.clone(),
             docker_address,

@@ -30,6 +30,7 @@ pub mod contract;
 mod explore;
 mod fault;
 mod journal;
+pub(crate) mod log_files;
 mod program;
 mod report;
 mod run;

@@ -1,5 +1,6 @@
 //! Plays a scenario: its script and its faults, then time to settle, and then time in which nothing may happen.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -9,13 +10,16 @@ use tokio::time::sleep;
 use super::client;
 use super::client::STEP_TIMEOUT;
 use super::journal::{Entry, Line};
+use super::log_files::SimLogFiles;
 use super::scenarios::Scenario;
 use super::world::ports::FaultPorts;
 use super::world::{HOST_ID, State, World};
+use crate::archive::{Archive, ArchivingRuntime};
 use crate::engine;
 use crate::engine::EngineHandle;
 use crate::model::DrainState;
 use crate::ports::store::Records;
+use crate::spec::Config;
 
 /// The host has settled once it has been idle for this long, which is longer than any back-off, grace or timeout.
 const SETTLE_TIME: Duration = Duration::from_secs(200);
@@ -26,6 +30,8 @@ pub struct Played {
     pub journal: Vec<Line>,
     /// How many effects the agents had begun when the script was done.
     pub effects: u32,
+    #[cfg(test)]
+    pub log_files: SimLogFiles,
 }
 
 /// Runs a future on one thread, on a clock that jumps to the next timer whenever nothing is ready.
@@ -44,7 +50,8 @@ pub fn play(scenario: &Scenario) -> Played {
             state.docker.cancels_starts = scenario.cancels_starts;
             state.keeps_messages = scenario.keeps_messages;
         });
-        tokio::spawn(supervise(world.clone()));
+        let log_files = SimLogFiles::default();
+        tokio::spawn(supervise_with(world.clone(), log_files.clone()));
         tokio::spawn(watch_drains(world.clone()));
         let faults = scenario.faults.iter().map(|(at, fault)| sleep(*at).then(|()| fault.inject(&world)));
         join(client::play(&world, &scenario.script), join_all(faults)).await;
@@ -59,7 +66,12 @@ pub fn play(scenario: &Scenario) -> Played {
         let journal = std::mem::take(&mut world.state().journal);
         // The world and the agent's handle refer to each other, so neither would be freed otherwise.
         world.change(State::kill_agent);
-        Played { journal, effects }
+        Played {
+            journal,
+            effects,
+            #[cfg(test)]
+            log_files,
+        }
     })
 }
 
@@ -92,11 +104,15 @@ async fn watch_drains(world: World) {
 
 /// Starts the agent, and starts it again whenever it dies, as an init system does.
 pub async fn supervise(world: World) {
+    supervise_with(world, SimLogFiles::default()).await;
+}
+
+async fn supervise_with(world: World, log_files: SimLogFiles) {
     loop {
         if std::mem::take(&mut world.state().needs_repair) {
             repair(&world).await;
         }
-        if let Err(why) = run_agent(&world).await {
+        if let Err(why) = run_agent(&world, &log_files).await {
             world.change(|state| {
                 state.note(Entry::AgentFailed(why));
                 state.kill_agent();
@@ -107,9 +123,13 @@ pub async fn supervise(world: World) {
 }
 
 /// Runs one agent until a fault kills it. It is an error if the agent cannot start, or ends by itself.
-async fn run_agent(world: &World) -> Result<(), String> {
+async fn run_agent(world: &World, log_files: &SimLogFiles) -> Result<(), String> {
     let agent_number = world.state().agent_number;
-    let ports = FaultPorts::begin(world).map_err(|error| error.to_string())?;
+    let mut ports = FaultPorts::begin(world).map_err(|error| error.to_string())?;
+    // Scenarios move the clock by years, and the kept logs are examined only at the end.
+    let config = Config { log_max_age: Some(Duration::MAX), ..Config::default() };
+    let archive = Archive::new(Arc::new(log_files.clone()), ports.clock.clone(), &config);
+    ports.runtime = ArchivingRuntime::wrap(ports.runtime, archive);
     let started = EngineHandle::start(ports, HOST_ID.into(), engine::Options::of(&Default::default())).await;
     let (agent, ended) = started.map_err(|error| error.to_string())?;
     world.change(|state| {

@@ -21,6 +21,11 @@ pub struct Config {
     pub images: ImagesConfig,
     /// Whether containers use Docker's own `awslogs` driver. Otherwise they get local logs in its place.
     pub passes_awslogs: bool,
+    pub log_max_age: Option<Duration>,
+    pub log_max_size: Option<Size>,
+    /// A program that is told of failures, with its arguments.
+    pub notify_command: Vec<String>,
+    pub notify_timeout: Option<Duration>,
     pub capabilities: BTreeMap<Capability, Mode>,
     pub cni: CniConfig,
     /// The ids of the GPUs that tasks may use. If the list is empty, the agent discovers them.
@@ -51,6 +56,21 @@ impl Config {
     /// Returns the address on which a port is published when Docker picks its number.
     pub fn port_address(&self) -> IpAddr {
         self.port_address.unwrap_or(Ipv4Addr::LOCALHOST.into())
+    }
+
+    /// Returns how long the output of a removed container is kept.
+    pub fn log_max_age(&self) -> Duration {
+        self.log_max_age.unwrap_or(Duration::from_secs(7 * 24 * 3600))
+    }
+
+    /// Returns how much space the output of all removed containers may take.
+    pub fn log_max_size(&self) -> Size {
+        self.log_max_size.unwrap_or(Size(1 << 30))
+    }
+
+    /// Returns how long one run of the notify command may take.
+    pub fn notify_timeout(&self) -> Duration {
+        self.notify_timeout.unwrap_or(Duration::from_secs(30))
     }
 
     /// Returns how long a shutdown of the host waits for its drain. systemd cuts the power after 30 minutes, and the

@@ -11,7 +11,7 @@ use tokio_util::codec::FramedRead;
 use super::frames::Frames;
 use super::inspector::Inspector;
 use super::log_resume::resume;
-use super::{observe, raw_http};
+use super::{log_rotation, observe, raw_http};
 use crate::base::clock::Timestamp;
 use crate::model::{RunId, RuntimeId};
 use crate::ports::runtime::{LogOptions, Output, Result, RuntimeError, Stream};
@@ -47,6 +47,15 @@ impl Logs {
             )
         };
         resume(followed, skip_until, reopen).boxed()
+    }
+
+    /// Returns the time of the log's oldest entry, if Docker may have rotated earlier ones away.
+    pub async fn rotated_before(&self, id: &RuntimeId) -> Option<Timestamp> {
+        let response = self.inspector.inspect(id.as_str()).await.ok()??;
+        if !log_rotation::has_all_its_files(&response).await {
+            return None;
+        }
+        self.read_once(id, LogOptions::default()).next().await?.ok()?.at
     }
 
     fn read_once(&self, id: &RuntimeId, options: LogOptions) -> Entries {

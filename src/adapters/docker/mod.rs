@@ -31,6 +31,7 @@ mod labels;
 mod lenient;
 mod limiter;
 mod log_resume;
+mod log_rotation;
 mod logs;
 mod metadata;
 mod network;

@@ -182,6 +182,10 @@ impl Runtime for Docker {
     fn logs(&self, id: &RuntimeId, options: LogOptions) -> BoxStream<'static, Result<Output>> {
         self.logs.read(id, options)
     }
+
+    async fn log_rotated_before(&self, id: &RuntimeId) -> Option<Timestamp> {
+        self.logs.rotated_before(id).await
+    }
 }
 
 impl Docker {

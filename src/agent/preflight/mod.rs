@@ -4,9 +4,10 @@ mod capabilities;
 mod docker;
 mod units;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::fs::Access;
 use serde::Serialize;
 
 pub use self::units::check_containers;
@@ -88,6 +89,7 @@ impl Preflight {
             ));
             preflight.findings.extend(check_image_disk(facts, &config.images));
         }
+        preflight.findings.extend(config.notify_command.first().map(|program| check_notify_command(program)));
         preflight.findings.push(units);
         preflight
     }
@@ -112,6 +114,17 @@ fn check_image_disk(facts: &DaemonInfo, config: &ImagesConfig) -> Option<Finding
         return Some(Finding::warning("image disk", message));
     }
     check_free_space("image disk", folder, config.min_free)
+}
+
+/// Looks for the program as a shell would. Otherwise a typing error would show only when something has failed.
+fn check_notify_command(program: &str) -> Finding {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let is_program = |path: &PathBuf| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok();
+    // Joining an absolute path replaces the folder.
+    match std::env::split_paths(&folders).map(|folder| folder.join(program)).find(is_program) {
+        Some(path) => Finding::ok("notify", format!("failures are told to {path:?}")),
+        None => Finding::warning("notify", format!("there is no program {program:?} to run; mend [notify] command")),
+    }
 }
 
 /// Checks the disk that holds `path`, or that would hold it. Gives `None` if the disk cannot be measured.

@@ -5,14 +5,15 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 
 use crate::base::clock::Timestamp;
 use crate::cli::failure::{Exit, Outcome};
 use crate::cli::ui::output;
 use crate::cli::ui::printer::{Label, Printer, Style};
 use crate::client::Client;
-use crate::model::api_v1::LogQuery;
-use crate::model::{State, TaskStatus};
+use crate::model::api_v1::{LogLine, LogQuery};
+use crate::model::{Runs, State, TaskId, TaskStatus};
 use crate::spec::{Name, duration};
 
 #[derive(clap::Args)]
@@ -38,6 +39,9 @@ pub struct Args {
     /// The last run that has ended, as after a crash
     #[arg(short, long, conflicts_with = "follow")]
     previous: bool,
+    /// Every run whose output is still kept
+    #[arg(short, long, conflicts_with = "previous")]
+    all: bool,
     /// Only the container of this name
     #[arg(short, long)]
     container: Option<Name>,
@@ -47,15 +51,19 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, client: &Client) -> Outcome {
-    let Args { targets, follow, tail, since, until, timestamps, previous, container, json } = args;
-    let label = match &targets[..] {
-        [target] => choose_label(target, container.is_some(), since.or(until).is_some(), &client.tasks(true).await?),
+    let Args { targets, follow, tail, since, until, timestamps, previous, all, container, json } = args;
+    let targets = if targets.is_empty() { vec![None] } else { targets.into_iter().map(Some).collect() };
+    let query = LogQuery { target: None, container, tail, follow, since, until, previous, all, list: false };
+    let queries: Vec<_> = targets.into_iter().map(|target| LogQuery { target, ..query.clone() }).collect();
+    let listed = try_join_all(queries.iter().map(|query| list(client, query))).await?.concat();
+    for gap in listed.iter().filter_map(|line| line.error.as_ref()).unique() {
+        output::eprint(gap);
+    }
+    let label = match &queries[..] {
+        [LogQuery { target: Some(target), .. }] => choose_label(target, &query, &client.tasks(true).await?, &listed),
         _ => Label::Everything,
     };
-    let targets = if targets.is_empty() { vec![None] } else { targets.into_iter().map(Some).collect() };
-    let query = LogQuery { target: None, container, tail, follow, since, until, previous };
-    let opened =
-        try_join_all(targets.into_iter().map(|target| client.logs(LogQuery { target, ..query.clone() }))).await?;
+    let opened = try_join_all(queries.into_iter().map(|query| client.logs(query))).await?;
     let numbered = opened.into_iter().enumerate().map(|(number, lines)| lines.map_ok(move |line| (number, line)));
     let mut lines =
         if follow { stream::select_all(numbered).boxed() } else { stream::iter(numbered).flatten().boxed() };
@@ -80,6 +88,11 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
     outcome
 }
 
+/// Lists the containers that the query reads, and the parts of their output that are no longer kept.
+async fn list(client: &Client, query: &LogQuery) -> Outcome<Vec<LogLine>> {
+    Ok(client.logs(LogQuery { list: true, follow: false, ..query.clone() }).await?.try_collect().await?)
+}
+
 /// Parses a duration as so long ago, or else a time. A time without a zone is in UTC.
 pub fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
     let ago = duration(text).ok().map(|ago| SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH));
@@ -90,14 +103,27 @@ pub fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
 }
 
 /// Chooses the shortest label that tells the target's containers apart.
-fn choose_label(target: &str, one_container: bool, includes_ended_runs: bool, tasks: &[TaskStatus]) -> Label {
-    let is_selected = |task: &&TaskStatus| task.name.as_str() == target || task.id.as_str().starts_with(target);
-    let selected: Vec<_> = tasks.iter().filter(is_selected).collect();
+fn choose_label(target: &str, query: &LogQuery, tasks: &[TaskStatus], listed: &[LogLine]) -> Label {
+    // Several stacks can have one name, and the list shows which of them is meant.
+    let local_name = target.rsplit('/').next().unwrap_or_default();
+    let meant = listed.iter().map(|line| &line.name).find(|name| name.local().as_str() == local_name);
+    let meant = meant.map_or(target, Name::as_str);
+    let is_selected = |name: &Name, id: &TaskId| name.as_str() == meant || id.as_str().starts_with(target);
+    let selected: Vec<_> = tasks.iter().filter(|task| is_selected(&task.name, &task.id)).collect();
+    // The list has the containers that are gone, and the tasks have those that are yet to start.
+    let read: Vec<_> = listed.iter().filter(|line| !line.runtime_id.as_str().is_empty()).collect();
+    let read_containers: BTreeSet<_> = read.iter().map(|line| &line.container).collect();
+
+    let includes_ended_runs = query.selector().runs == Runs::All;
     let shown_together = selected.iter().filter(|task| includes_ended_runs || task.state != State::Stopped).count();
-    let names: BTreeSet<_> = selected.iter().map(|task| &task.name).collect();
-    if names.len() != 1 || shown_together > 1 {
+    let is_one_task =
+        shown_together <= 1 && read.iter().all(|line| line.task == read[0].task && is_selected(&line.name, &line.task));
+    let names: BTreeSet<_> = selected.iter().map(|task| &task.name).chain(read.iter().map(|line| &line.name)).collect();
+    if names.len() != 1 || !is_one_task {
         Label::Everything
-    } else if one_container || selected.iter().all(|task| task.containers.len() == 1) {
+    } else if query.container.is_some()
+        || (read_containers.len() <= 1 && selected.iter().all(|task| task.containers.len() == 1))
+    {
         Label::None
     } else {
         Label::Container

@@ -3,14 +3,16 @@
 
 use strum::VariantArray;
 
-use super::values::{ip_address, list, path, period, socket_address, with_unit};
+use super::values::{command, ip_address, list, path, period, size_or_zero, socket_address, with_unit};
 use crate::input::field::{Field, Object};
 use crate::spec::{
     Capability, CniConfig, Config, EcsConfig, ImagesConfig, MetadataConfig, SecretsConfig, Size, duration,
 };
 
+const LOG_SIZE_MIN: i64 = 1 << 20;
+
 /// The names of all the sections, by which the command line recognises a setting in an environment variable.
-pub const SECTIONS: [&str; 13] = [
+pub const SECTIONS: [&str; 14] = [
     "capacity",
     "capabilities",
     "cni",
@@ -20,6 +22,7 @@ pub const SECTIONS: [&str; 13] = [
     "logs",
     "metadata",
     "metrics",
+    "notify",
     "ports",
     "secrets",
     "shutdown",
@@ -45,9 +48,13 @@ pub fn read(root: &Field<'_>, mut config: Config) -> Option<Config> {
         with_section(file, "metadata", |section| metadata(section, &mut config.metadata));
         with_section(file, "gpus", |section| set(&mut config.gpus, list(&section.get("devices"), Field::trimmed_text)));
         with_section(file, "images", |section| images(section, &mut config.images));
-        with_section(file, "logs", |section| set(&mut config.passes_awslogs, section.get("awslogs").boolean()));
+        with_section(file, "logs", |section| logs(section, &mut config));
         with_section(file, "metrics", |section| {
             set(&mut config.metrics_listen, socket_address(&section.get("listen")).map(Some));
+        });
+        with_section(file, "notify", |section| {
+            set(&mut config.notify_command, command(&section.get("command")));
+            set(&mut config.notify_timeout, period(&section.get("timeout")).map(Some));
         });
         with_section(file, "ports", |section| {
             set(&mut config.port_address, ip_address(&section.get("address")).map(Some));
@@ -110,27 +117,26 @@ fn metadata(section: &mut Object<'_, '_>, metadata: &mut MetadataConfig) {
 fn secrets(section: &mut Object<'_, '_>, secrets: &mut SecretsConfig) {
     set(&mut secrets.dir, path(&section.get("dir")).map(Some));
     set(&mut secrets.uses_instance_role, section.get("aws_instance_role").boolean());
-    let command = section.get("command");
-    let mut words = command.list(Field::text);
-    // A program that is given with a folder is found from the file's folder, like any other path in the file.
-    if let Some(program) = words.first_mut()
-        && program.contains('/')
-    {
-        *program = command.resolve_path(program).to_string_lossy().into_owned();
-    }
-    if command.is_list() {
-        secrets.command = words;
-    }
+    set(&mut secrets.command, command(&section.get("command")));
+}
+
+fn logs(section: &mut Object<'_, '_>, config: &mut Config) {
+    let max_size = |text: &str| match size_or_zero(text)? {
+        Size(1..LOG_SIZE_MIN) => Err("write at least 1MiB, or 0 to keep no output".to_owned()),
+        size => Ok(size),
+    };
+    set(&mut config.passes_awslogs, section.get("awslogs").boolean());
+    set(&mut config.log_max_age, with_unit(&section.get("max_age"), "7d", duration).map(Some));
+    set(&mut config.log_max_size, with_unit(&section.get("max_size"), "1GiB", max_size).map(Some));
 }
 
 fn images(section: &mut Object<'_, '_>, images: &mut ImagesConfig) {
-    let size = |text: &str| if text == "0" { Ok(Size(0)) } else { text.parse() };
     set(&mut images.pull, section.get("pull").keyword());
     set(&mut images.dir, path(&section.get("dir")).map(Some));
     set(&mut images.pulls_at_once, section.get("pulls_at_once").number(1..=100));
     set(&mut images.stall_timeout, period(&section.get("stall_timeout")));
     set(&mut images.keep_unused, with_unit(&section.get("keep_unused"), "7d", duration));
     set(&mut images.disk, path(&section.get("disk")).map(Some));
-    set(&mut images.min_free, with_unit(&section.get("min_free"), "2GiB", size));
+    set(&mut images.min_free, with_unit(&section.get("min_free"), "2GiB", size_or_zero));
     set(&mut images.collect_every, period(&section.get("collect_every")));
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::input::field::Field;
-use crate::spec::duration;
+use crate::spec::{Size, duration};
 
 const PERIOD_MIN: Duration = Duration::from_millis(100);
 const PERIOD_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -21,6 +21,22 @@ pub fn list<'a, T>(field: &Field<'a>, read_item: impl Fn(&Field<'a>) -> Option<T
 pub fn path(field: &Field<'_>) -> Option<PathBuf> {
     let path = field.resolve_path(&field.trimmed_text()?);
     Some(std::path::absolute(&path).unwrap_or(path))
+}
+
+/// Reads a program and its arguments. An empty list gives `Some`, so that a layer can clear the setting.
+pub fn command(field: &Field<'_>) -> Option<Vec<String>> {
+    let mut words = field.list(Field::text);
+    // A program that is given with a folder is found from the file's folder, like any other path in the file.
+    if let Some(program) = words.first_mut()
+        && program.contains('/')
+    {
+        *program = field.resolve_path(program).to_string_lossy().into_owned();
+    }
+    field.is_list().then_some(words)
+}
+
+pub fn size_or_zero(text: &str) -> Result<Size, String> {
+    if text == "0" { Ok(Size(0)) } else { text.parse() }
 }
 
 pub fn socket_address(field: &Field<'_>) -> Option<SocketAddr> {

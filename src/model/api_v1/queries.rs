@@ -45,6 +45,13 @@ pub struct LogQuery {
     pub until: Option<Timestamp>,
     /// Reads the last run that has ended.
     pub previous: bool,
+    /// Includes the runs that have ended.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub all: bool,
+    /// Reads no output, and gives an empty line for each container that would be read. Wherever a part of the output
+    /// is no longer kept, a line's `error` says so.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub list: bool,
 }
 
 impl LogQuery {
@@ -52,7 +59,7 @@ impl LogQuery {
     pub fn selector(&self) -> LogSelector {
         let runs = if self.previous {
             Runs::Previous
-        } else if self.since.is_some() || self.until.is_some() {
+        } else if self.all || self.since.is_some() || self.until.is_some() {
             Runs::All
         } else {
             Runs::Latest

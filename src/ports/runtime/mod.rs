@@ -176,6 +176,12 @@ pub trait Runtime: Send + Sync {
 
     /// Streams the container's output. A long line may come in several pieces, which [`Lines`] joins.
     fn logs(&self, id: &RuntimeId, options: LogOptions) -> BoxStream<'static, Result<Output>>;
+
+    /// Returns the time of the oldest line in the container's log, if rotation may have dropped earlier lines. The
+    /// result is `None` if it has not, or if that cannot be known.
+    async fn log_rotated_before(&self, _id: &RuntimeId) -> Option<Timestamp> {
+        None
+    }
 }
 
 /// The result of [`Runtime::ensure_image`].

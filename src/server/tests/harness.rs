@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use tower::ServiceExt;
 
 use super::fake_docker::FakeDocker;
+use crate::archive::{Archive, ArchivingRuntime};
 use crate::engine::{EngineHandle, Options};
 use crate::input;
 use crate::model::State;
@@ -21,6 +22,7 @@ use crate::ports::Ports;
 use crate::server::task_endpoint::MetadataSource;
 use crate::server::v1::Api;
 use crate::server::{introspection, v1};
+use crate::sim::log_files::SimLogFiles;
 use crate::sim::testing::{Program, TestHost};
 use crate::spec::{Cluster, Config};
 use crate::telemetry::trace::TraceBuffer;
@@ -32,6 +34,7 @@ pub struct Agent {
     pub host: TestHost,
     pub docker: Arc<FakeDocker>,
     pub cluster: Cluster,
+    runtime: Arc<ArchivingRuntime>,
     ring: Arc<TraceBuffer>,
     /// Holds the stack file.
     dir: tempfile::TempDir,
@@ -41,17 +44,32 @@ impl Agent {
     pub async fn start() -> Agent {
         let host = TestHost::start().await;
         let dir = tempfile::tempdir().unwrap();
-        Agent { host, docker: Arc::default(), cluster: Cluster::default(), ring: Arc::default(), dir }
+        let archive = Archive::new(Arc::new(SimLogFiles::default()), host.ports.clock.clone(), &Config::default());
+        let runtime = ArchivingRuntime::wrap(host.ports.runtime.clone(), archive);
+        Agent { host, docker: Arc::default(), cluster: Cluster::default(), runtime, ring: Arc::default(), dir }
     }
 
     /// Starts an agent whose engine records its messages for `GET /trace`.
     pub async fn traced() -> Agent {
         let mut agent = Agent::start().await;
-        let host_id = agent.host.engine.snapshot().host.host_id.clone();
-        agent.host.engine.kill();
-        let ports = Ports { tracer: agent.ring.clone(), ..agent.host.ports.clone() };
-        agent.host.engine = EngineHandle::start(ports, host_id, Options::of(&Config::default())).await.unwrap().0;
+        agent.restart_engine(Ports { tracer: agent.ring.clone(), ..agent.host.ports.clone() }).await;
         agent
+    }
+
+    /// Starts an agent that keeps the output of the containers that it removes.
+    pub async fn archiving(files: &SimLogFiles, config: &Config) -> Agent {
+        let mut agent = Agent::start().await;
+        let archive = Archive::new(Arc::new(files.clone()), agent.host.ports.clock.clone(), config);
+        tokio::spawn(archive.clone().sweep_forever());
+        agent.runtime = ArchivingRuntime::wrap(agent.host.ports.runtime.clone(), archive);
+        agent.restart_engine(Ports { runtime: agent.runtime.clone(), ..agent.host.ports.clone() }).await;
+        agent
+    }
+
+    async fn restart_engine(&mut self, ports: Ports) {
+        let host_id = self.host.engine.snapshot().host.host_id.clone();
+        self.host.engine.kill();
+        self.host.engine = EngineHandle::start(ports, host_id, Options::of(&Config::default())).await.unwrap().0;
     }
 
     /// Starts an agent, applies a stack, and waits until it is ready.
@@ -73,7 +91,7 @@ impl Agent {
     pub fn socket_routes(&self) -> Router {
         let api = Api {
             engine: self.host.engine.clone(),
-            runtime: self.host.ports.runtime.clone(),
+            runtime: self.runtime.clone(),
             exec: self.docker.clone(),
             containers: self.docker.clone(),
             docker_address: "unix:///docker.sock".into(),

@@ -1,5 +1,7 @@
 //! The routes of the native API that stream: `watch`, `events`, `logs`, `trace` and `exec`.
 
+mod kept_logs;
+
 use std::sync::Arc;
 
 use futures::{SinkExt, StreamExt};

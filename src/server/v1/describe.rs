@@ -12,7 +12,7 @@ use super::{Api, events};
 use crate::base::clock::{Clock, SystemClock};
 use crate::model::api_v1::{ApiError, DescribeResponse, EventQuery, ExplanationResponse, TaskUsage};
 use crate::model::{Assignment, CheckResult, Description, Explanation, State, TaskStatus};
-use crate::ports::runtime::{Container, LogOptions, ResourceUsage, Status};
+use crate::ports::runtime::{Container, LogOptions, ResourceUsage, Runtime, Status};
 
 const DOCKER_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many lines of a container's output an explanation shows.

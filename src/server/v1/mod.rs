@@ -13,15 +13,16 @@ use std::sync::Arc;
 pub use self::extract::read_body;
 pub use self::monitor::routes as monitor_routes;
 pub use self::routes::routes;
+use crate::archive::ArchivingRuntime;
 use crate::engine::EngineHandle;
-use crate::ports::runtime::{ContainerInfo, Exec, Runtime};
+use crate::ports::runtime::{ContainerInfo, Exec};
 use crate::telemetry::trace::TraceBuffer;
 
 /// The state that the routes share.
 #[derive(Clone)]
 pub struct Api {
     pub engine: EngineHandle,
-    pub runtime: Arc<dyn Runtime>,
+    pub runtime: Arc<ArchivingRuntime>,
     pub exec: Arc<dyn Exec>,
     pub containers: Arc<dyn ContainerInfo>,
     /// The address at which clients attach to containers, in the form of `DOCKER_HOST`.
