@@ -26,9 +26,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use self::command::{Command, CommandError};
 use self::detector::{Detector, Notification};
 use crate::engine::EngineHandle;
-use crate::model::{History, HostId};
+use crate::model::{History, HostId, HostStatus};
 use crate::ports::store::{Record, Records, STORE_RETRY_DELAY, Store, Write};
-use crate::spec::Config;
+use crate::spec::{Config, Name};
 
 /// Beyond this many notifications, the oldest is dropped.
 const QUEUE_MAX: usize = 1_000;
@@ -47,6 +47,9 @@ type Deliver = Box<dyn Fn(String) -> BoxFuture<'static, Result<(), CommandError>
 struct Input<'a> {
     #[serde(flatten)]
     notification: &'a Notification,
+    /// This is left out if the workload has been removed meanwhile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stack: Option<&'a Name>,
     hostname: String,
     host_id: &'a HostId,
 }
@@ -93,7 +96,7 @@ async fn run_with(engine: EngineHandle, store: Arc<dyn Store>, deliver: Option<D
     let mut history = engine.history().await;
     let newest = history.borrow().newest();
     let mut notifier = Notifier::restore(&records, newest);
-    let host_id = engine.snapshot().host.host_id.clone();
+
     let mut delivery = Fuse::terminated();
     loop {
         notifier.read_events(&history.borrow_and_update());
@@ -104,7 +107,7 @@ async fn run_with(engine: EngineHandle, store: Arc<dyn Store>, deliver: Option<D
             (cursor, outcome) = &mut delivery => notifier.record_outcome(cursor, outcome),
             () = sleep_until(next.map_or_else(Instant::now, |(due_at, _)| due_at)), if next.is_some() => {
                 let Some((_, cursor)) = next else { continue };
-                let input = to_json(&notifier.queue[&cursor].notification, &host_id);
+                let input = to_json(&notifier.queue[&cursor].notification, &engine.snapshot().host);
                 delivery = deliver(input).map(move |outcome| (cursor, outcome)).boxed().fuse();
             }
             changed = history.changed() => if changed.is_err() {
@@ -125,9 +128,15 @@ async fn read_records(store: &dyn Store) -> Records {
     }
 }
 
-fn to_json(notification: &Notification, host_id: &HostId) -> String {
-    let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    serde_json::to_string(&Input { notification, hostname, host_id }).expect("it holds nothing that JSON cannot") + "\n"
+fn to_json(notification: &Notification, host: &HostStatus) -> String {
+    let workload = host.workloads.iter().find(|workload| workload.name == notification.name);
+    let input = Input {
+        notification,
+        stack: workload.map(|workload| &workload.stack),
+        hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        host_id: &host.host_id,
+    };
+    serde_json::to_string(&input).expect("it holds nothing that JSON cannot") + "\n"
 }
 
 struct Notifier {

@@ -95,7 +95,10 @@ async fn a_rollback_and_a_failed_job_are_each_told_once_and_the_host_is_then_idl
     assert_eq!(fixture.told(), ["rolled-back web", "job-failed migrate"]);
     let job = fixture.told.lock().unwrap()[1].clone();
     assert_eq!(job["task"], json!(fixture.host.engine.snapshot().tasks[0].id));
-    assert_eq!([&job["kind"], &job["exitCode"], &job["hostId"]], [&json!("job"), &json!(3), &json!("5171a7ed0000")]);
+    assert_eq!(
+        json!([job["kind"], job["stack"], job["exitCode"], job["hostId"]]),
+        json!(["job", "shop", 3, "5171a7ed0000"])
+    );
 
     let commits = fixture.host.commits().len();
     pass(3_600).await;
@@ -136,6 +139,18 @@ async fn a_daemon_whose_restart_policy_gives_up_early_is_a_crash_loop() {
     fixture.host.apply(stack(json!({"daemons": {"proxy": proxy}}))).await;
     pass(60).await;
     assert_eq!(fixture.told(), ["crash-loop proxy"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_failed_run_of_a_scheduled_job_is_told() {
+    let fixture = Fixture::start().await;
+    let mut backup = workload(Program::job(100, 3));
+    backup["schedule"] = "@every 10m".into();
+    fixture.host.apply(stack(json!({"jobs": {"backup": backup}}))).await;
+    pass(45 * 60).await;
+    assert_eq!(fixture.told(), ["job-failed backup"; 4]);
+    let told = fixture.told.lock().unwrap();
+    assert!(told.iter().all(|it| it["exitCode"] == 3) && told[0]["task"] != told[1]["task"], "{told:?}");
 }
 
 #[tokio::test(start_paused = true)]
