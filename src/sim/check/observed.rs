@@ -61,8 +61,8 @@ pub struct Observed {
     doubtful: Vec<(String, String)>,
 
     has_secret_changed: bool,
-    /// The stored generation of each workload that an apply may roll for a changed secret.
-    generations: BTreeMap<Name, u64>,
+    /// The stored release of each workload that an apply may roll for a changed secret.
+    releases: BTreeMap<Name, u64>,
 
     /// How many faults have happened.
     pub faults: usize,
@@ -273,7 +273,7 @@ impl Observed {
         {
             self.fallbacks.remove(name);
         }
-        self.follow_generation(write);
+        self.follow_secret_release(write);
         let Some(json) = write.json.as_deref().map(String::from_utf8_lossy) else { return };
         match durability {
             Durability::Sure => self.stored.entry(write.key.clone()).or_default().push_str(&json),
@@ -282,18 +282,16 @@ impl Observed {
         }
     }
 
-    /// A new generation replaces every task. A changed secret is a reason for one, unless the old task must stop first.
-    fn follow_generation(&mut self, write: &Write) -> Option<()> {
+    /// A changed secret is a reason for a release that replaces every task, unless the old task must stop first.
+    fn follow_secret_release(&mut self, write: &Write) -> Option<()> {
         let (name, wanted) = self.wanted.get_key_value(write.key.strip_prefix("workload/")?)?;
         let may_overlap = match wanted {
             Workload::Service(service) => !service.task.host_paths().any(|path| path == DATA_PATH),
             other => other.overlaps(),
         };
-        if (self.has_secret_changed && wanted.task().has_secrets() && may_overlap)
-            || self.generations.contains_key(name)
-        {
+        if (self.has_secret_changed && wanted.task().has_secrets() && may_overlap) || self.releases.contains_key(name) {
             let record: serde_json::Value = serde_json::from_slice(write.json.as_ref()?).ok()?;
-            self.generations.insert(name.clone(), record["generation"].as_u64()?);
+            self.releases.insert(name.clone(), record["release"].as_u64().unwrap_or(1));
             self.review_runs();
         }
         Some(())
@@ -428,7 +426,7 @@ impl Observed {
         let Some(run) = self.runs.get_mut(id) else { return };
         let Assignment { kind, name, task, workload_ref, .. } = &run.assignment;
         if let Some(workload_ref) = workload_ref {
-            run.is_unwanted |= self.generations.get(name).is_some_and(|it| *it != u64::from(workload_ref.generation));
+            run.is_unwanted |= self.releases.get(name).is_some_and(|it| *it != u64::from(workload_ref.release.0));
             let mut definitions = vec![self.wanted.get(name)];
             definitions.extend(self.confirmed.as_ref().map(|confirmed| confirmed.get(name)));
             definitions.extend(self.fallbacks.get(name).map(Some));

@@ -132,7 +132,8 @@ async fn why_names_the_tasks_that_hold_an_older_value() {
     let agent = after_a_change(&web(json!({"count": 2}))).await;
     let old = tasks(&agent).await;
     let both = format!(
-        "web is ready, with all 2 tasks; tasks {} hold an older value of secret key (`longshore restart web` replaces them)",
+        "web is ready, with all 2 tasks; tasks {} hold an older value of secret key \
+         (`longshore restart web` replaces them)",
         old.join(", ")
     );
     assert_eq!(why(&agent, "").await, [both]);
