@@ -130,6 +130,18 @@ fn format_1_opens_with_its_releases_and_its_history() {
 }
 
 #[test]
+fn format_1_is_copied_before_it_is_migrated_and_what_runs_becomes_release_1() {
+    let mut state = State::of("format-1-releases", &[]);
+    let original = fs::read(state.dir.path().join("store.redb")).unwrap();
+    let stack = state.start_agent()["workloads"][1]["stack"].take();
+    assert!(fs::read(state.dir.path().join("store.format-1.redb")).unwrap() == original);
+    assert_eq!(state.json(&["store", "export"])["format"], 2);
+    let history = state.json(&["history", stack.as_str().unwrap(), "--json"]);
+    assert_eq!((column(&history, "release"), column(&history, "cause")), (json!([1]), json!(["adoption"])));
+    assert_eq!(column(&history[0]["changes"], "name"), json!(["web", "migrate"]));
+}
+
+#[test]
 fn a_newer_format_is_refused_untouched() {
     let state = State::edited(&[("format", Some("3"))]);
     let before = fs::read(state.dir.path().join("store.redb")).unwrap();

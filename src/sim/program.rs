@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::spec::{
     Condition, ContainerDefinition, ContainerRestartPolicy, Cpu, Daemon, Dependency, Gpus, HealthCheck, Interface,
@@ -18,8 +19,11 @@ pub const PRIVATE_VALUE: &str = "s3cr3t-canary";
 pub const FETCHED_SECRET: &str = "k3y-canary";
 /// The secret that containers get, which is the only one that a fault changes.
 pub const CHANGING_SECRET: &str = "key";
-/// The name of the one stack that scripts apply.
+/// The name of the stack that scripts apply.
 pub const STACK: &str = "shop";
+
+/// The name under which a script applies a second copy of a stack.
+pub const COPY: &str = "staging";
 /// The daemon without which a container that uses the `fluentd` log driver cannot start.
 pub const LOG_DAEMON: &str = "logs";
 /// An image whose name contains this cannot be pulled.
@@ -194,6 +198,22 @@ pub fn with_host_path(mut task: Arc<TaskDefinition>, path: &str) -> Arc<TaskDefi
     let mount = MountPoint { source_volume: name("folder"), container_path: "/folder".to_owned(), read_only: false };
     containers[0].mount_points.push(mount);
     task
+}
+
+/// Gives the task's first container a read-only file from beside its definition. A file's content is its own path.
+pub fn with_file(mut task: Arc<TaskDefinition>) -> Arc<TaskDefinition> {
+    let TaskDefinition { containers, volumes, .. } = Arc::make_mut(&mut task);
+    let path = format!("/workspace/{}.conf", Program::of(&containers[0]).version);
+    let sha256 = Some(hex::encode(Sha256::digest(&path)));
+    volumes.push(Volume { name: name("conf"), source: VolumeSource::Beside { path, sha256 } });
+    let mount = MountPoint { source_volume: name("conf"), container_path: "/app.conf".to_owned(), read_only: true };
+    containers[0].mount_points.push(mount);
+    task
+}
+
+/// The stack as `apply --name` makes it.
+pub fn as_copy(stack: Stack) -> Stack {
+    Stack { name: name(COPY), is_copy: true, ..stack }
 }
 
 /// Gives the task `awsvpc` networking, some GPUs, and optionally the host's one spare interface.

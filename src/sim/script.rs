@@ -32,6 +32,13 @@ pub enum Step {
 pub enum Request {
     /// Applies a stack with `--prune`.
     Apply(Stack),
+    /// Rolls back with `--prune` to the first release that was made from this stack. If there is none, it applies the
+    /// stack.
+    RollBack(Stack),
+    /// Sets the count of one of the services of [`STACK`](super::program::STACK).
+    Scale(Name, u32),
+    /// Builds every image again under its old name, and prunes the old ones that no container has.
+    MoveTags,
     /// Runs a one-off, with this number as its token.
     Run(Arc<TaskDefinition>, usize),
     /// Stops or removes a workload, a family or the stack, with `--force`.
@@ -73,10 +80,23 @@ impl Goal {
     }
 }
 
+impl Request {
+    /// The stack that the host is to run after this request, if it deploys one.
+    pub fn stack(&self) -> Option<&Stack> {
+        match self {
+            Request::Apply(stack) | Request::RollBack(stack) => Some(stack),
+            _ => None,
+        }
+    }
+}
+
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Request::Apply(stack) => write!(f, "applies {}", listed(stack.workloads().map(|(name, _)| name))),
+            Request::RollBack(stack) => write!(f, "rolls back {}", listed(stack.workloads().map(|(name, _)| name))),
+            Request::Scale(service, count) => write!(f, "scales {service} to {count}"),
+            Request::MoveTags => write!(f, "builds every image again"),
             Request::Run(task, _) => write!(f, "runs {}", task.family),
             Request::Stop { target, remove } => write!(f, "{} {target}", if *remove { "removes" } else { "stops" }),
             Request::Drain { deadline, keep_daemons } => {

@@ -110,6 +110,11 @@ impl TestHost {
         });
     }
 
+    /// Builds every image again under its old name, and prunes the old ones that no container has.
+    pub fn move_tags(&self) {
+        super::client::move_tags(&self.world);
+    }
+
     /// The workload or task family of each container that Docker runs, sorted, without pause containers.
     pub fn running(&self) -> Vec<String> {
         let state = self.world.state();

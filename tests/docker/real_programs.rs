@@ -8,7 +8,10 @@ use std::time::Duration;
 use crate::kit::shop::{Shop, order};
 use crate::kit::*;
 
-tests![no_acknowledged_order_is_lost_to_a_deploy_a_kill_or_a_backup];
+tests![
+    no_acknowledged_order_is_lost_to_a_deploy_a_kill_or_a_backup,
+    a_broken_file_or_image_is_rolled_back_to_a_site_that_serves_without_its_source
+];
 
 /// This is far more than the test needs. It makes sure that the customer's thread ends even if the test hangs.
 const ORDERS_MAX: usize = 20_000;
@@ -109,4 +112,47 @@ fn no_acknowledged_order_is_lost_to_a_deploy_a_kill_or_a_backup() {
         assert!(missing.is_empty(), "{service} lacks the orders {missing:?}");
     }
     assert_eq!(ports_beyond_loopback(host), [shop.port.to_string()].into());
+}
+
+fn a_broken_file_or_image_is_rolled_back_to_a_site_that_serves_without_its_source() {
+    let mut shop = Shop::new();
+    let host = &mut shop.host;
+    let mut web: Value = serde_json::from_str(&host.read("shop/web.json")).unwrap();
+    let app = &mut web["containerDefinitions"][0];
+    app["environmentFiles"] = json!([{"value": "web.env"}]);
+    app["healthCheck"] = app["healthCheck"].take().with(json!({"interval": 1, "startPeriod": 10}));
+    let image = text(&app["image"]).to_owned();
+    host.write("shop/web.json", &web);
+    host.write("shop/web.env", "GUNICORN_CMD_ARGS=--timeout 30\n");
+    host.ok(&["apply", "shop"]);
+    let serves = || until("the site takes an order", || order(shop.port).is_some());
+    serves();
+
+    let breakages =
+        [("nginx.conf", "events {}", "evnets {}", "nginx"), ("web.env", "--timeout 30", "--timeout soon", "web")];
+    for (file, good, bad, service) in breakages {
+        let (path, original) = (format!("shop/{file}"), host.read(&format!("shop/{file}")));
+        host.write(&path, original.replace(good, bad));
+        host.call(&["apply", "shop"]).exits(1).says(&format!("service {service} was rolled back, and runs as before"));
+        serves();
+        host.write(&path, original);
+    }
+
+    // The good image keeps a name, by which it is removed.
+    let [spare, bad] = ["app:2", "app:bad"].map(|tag| image.replace("app:1", tag));
+    docker(&["rmi", &spare]);
+    docker(&["tag", &image, &spare]);
+    docker(&["tag", &bad, &image]);
+    host.call(&["apply", "shop"]).exits(1).says("service web was rolled back, and runs as before");
+    serves();
+
+    std::fs::remove_dir_all(host.path("shop")).unwrap();
+    host.power_off();
+    host.start();
+    host.ok(&["wait", "shop"]);
+    serves();
+    assert!(http::get(shop.port, "/").1.contains(r#""version": "1""#));
+    let history = host.ok(&["history", "shop", "--json"]).json();
+    let states: Vec<_> = history.as_array().unwrap().iter().map(|release| text(&release["state"])).collect();
+    assert_eq!(states, ["succeeded", "rolled-back", "rolled-back", "rolled-back"]);
 }

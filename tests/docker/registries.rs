@@ -9,6 +9,7 @@ use crate::kit::*;
 tests![
     a_login_comes_from_the_task_or_from_dockers_config_or_its_helper,
     each_pull_policy_does_what_it_says,
+    a_release_keeps_its_image_and_pulls_it_by_its_digest_once_it_has_gone,
     only_pulled_images_that_nobody_needs_are_collected_by_age,
     a_low_disk_makes_unused_images_go_at_once,
     it_is_the_disk_of_the_images_that_counts,
@@ -65,6 +66,34 @@ fn each_pull_policy_does_what_it_says() {
     registry.stop();
     assert_eq!(version("always"), "2\n");
     assert!(host.log().contains("is used as it is on the host"));
+}
+
+fn a_release_keeps_its_image_and_pulls_it_by_its_digest_once_it_has_gone() {
+    let mut registry = PrivateRegistry::start();
+    let web = runs(sh("main", IDLE).with(json!({"image": registry.push("app", "1")})));
+    let stack = json!({"services": {"web": web.with(json!({"rollout": {"settle": "200ms"}}))}});
+    let host = logged_in(&registry, "[images]\ncollect_every = \"200ms\"\nkeep_unused = \"0s\"\n");
+    let version = || host.ok(&["exec", "web", "sh", "-c", "echo $VERSION"]).stdout;
+    host.apply(&stack);
+    let first = text(&host.ready("web")["containers"][0]["imageId"]).to_owned();
+    registry.push("app", "2");
+    assert_eq!((host.apply(&stack).stdout, version()), ("service web unchanged\n".to_owned(), "1\n".to_owned()));
+    host.try_apply(&stack, &["--pull"]).exits(0);
+    assert_eq!(version(), "2\n");
+    registry.push("app", "3");
+    host.ok(&["restart", "web", "--pull"]);
+    assert_eq!(version(), "3\n");
+
+    // The collector spares the first image although no container has it, and the user then removes it.
+    until("its last container has gone", || {
+        docker(&["ps", "-aq", "--filter", &format!("ancestor={first}")]).is_empty()
+    });
+    docker(&["rmi", &first]);
+    host.ok(&["rollback", "test", "--to", "1"]);
+    assert_eq!(version(), "1\n");
+    registry.stop();
+    host.ok(&["rollback", "test", "--to", "2"]);
+    assert_eq!(version(), "2\n");
 }
 
 fn only_pulled_images_that_nobody_needs_are_collected_by_age() {

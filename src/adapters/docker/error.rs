@@ -71,6 +71,9 @@ impl From<CallError> for RuntimeError {
 pub fn classify_message(message: String) -> RuntimeError {
     if message.contains("failed to initialize logging driver") {
         RuntimeError::LogDriver(message)
+    } else if message.contains("failed to start io pipe copy") && message.contains("context deadline exceeded") {
+        // containerd has given up on a pipe to Docker before the program began. That is no fault of the container's.
+        RuntimeError::Unavailable(message)
     } else {
         RuntimeError::Refused(message)
     }
@@ -122,12 +125,14 @@ mod tests {
     #[test]
     fn an_error_is_final_only_if_docker_itself_gave_it() {
         let no_collector = "failed to initialize logging driver: dial tcp";
+        let no_pipe = "failed to start io pipe copy: opening w/o fifo failed: context deadline exceeded";
         let unparsed = Error::JsonDataError { message: "bad hunter2".into(), contents: "hunter2".into(), column: 1 };
         let cases = [
             (response(400, "bad limit\n"), Refused("bad limit".into())),
             (response(500, "no such user"), Refused("no such user".into())),
             (response(500, no_collector), LogDriver(no_collector.into())),
             (CallError::Client(Error::DockerStreamError { error: "denied".into() }), Refused("denied".into())),
+            (response(500, no_pipe), Unavailable(no_pipe.into())),
             (response(502, "bad gateway"), Unavailable("bad gateway".into())),
             (response(504, no_collector), Unavailable(no_collector.into())),
             (CallError::Timeout(Duration::from_secs(15)), Unavailable("no answer within 15s".into())),

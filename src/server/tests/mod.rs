@@ -7,6 +7,7 @@ mod harness;
 mod metadata;
 mod monitor;
 mod native;
+mod releases;
 mod schedules;
 mod streams;
 mod workloads;

@@ -56,6 +56,10 @@ pub enum Check {
     NoDueTimeRunsTwice,
     NothingIsDueInDrain,
 
+    // Releases, in `releases.rs`.
+    CreatesFromRelease,
+    ServiceHasOneRelease,
+
     // CSI drivers and volumes, in `volumes.rs`.
     DriverStartsWithSocketDir,
     SocketDirOutlivesDriver,

@@ -12,7 +12,6 @@ use crate::ports::csi::{NAME_MAX, Rpc};
 use crate::ports::store::Write;
 use crate::sim::fault::{Crash, DiskSpace, Fault};
 use crate::sim::journal::{Entry, Transition};
-use crate::sim::script::Request;
 use crate::spec::Name;
 
 /// How long the agent may take to catch up after a fault. It covers a call that times out, the longest pause before
@@ -147,7 +146,9 @@ impl Exemptions {
     }
 
     fn follow_volumes(&mut self, now: Duration, entry: &Entry) {
-        if let Entry::Asked(Request::Apply(stack)) = entry {
+        if let Entry::Asked(request) = entry
+            && let Some(stack) = request.stack()
+        {
             for volume in stack.volumes.keys() {
                 self.volume_failures.entry(volume.clone()).or_default();
             }

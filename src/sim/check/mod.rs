@@ -15,6 +15,7 @@ mod catalog;
 mod exemptions;
 mod observed;
 mod outcome;
+mod releases;
 mod resources;
 mod rollouts;
 mod schedules;
@@ -95,6 +96,7 @@ impl Checker {
         agent::check(&self.observed, entry)?;
         starts::check(&self.observed, entry)?;
         stops::check(&self.observed, entry)?;
+        releases::check(&self.observed, entry)?;
         outcome::check(&self.observed, entry)?;
         self.resources.check_and_follow(&self.observed, entry)?;
         self.rollouts.check_and_follow(&self.observed, entry)?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::exemptions::{Exemptions, is_path_of};
 use super::{Check, Counts};
-use crate::model::{Assignment, Kind, RunId, RuntimeId, TaskId};
+use crate::model::{Assignment, Kind, ReleaseNumber, RunId, RuntimeId, TaskId};
 use crate::ports::store::Write;
 use crate::sim::fault::Fault;
 use crate::sim::journal::{Answer, ContainerInfo, DockerCall, Durability, Entry, Transition};
@@ -61,8 +61,10 @@ pub struct Observed {
     doubtful: Vec<(String, String)>,
 
     has_secret_changed: bool,
-    /// The stored release of each workload that an apply may roll for a changed secret.
-    releases: BTreeMap<Name, u64>,
+    have_tags_moved: bool,
+    /// The stored release of each workload whose definition no longer says which tasks are wanted, because tags have
+    /// moved or a secret has changed.
+    releases: BTreeMap<Name, ReleaseNumber>,
 
     /// How many faults have happened.
     pub faults: usize,
@@ -271,10 +273,16 @@ impl Observed {
         } else if let Some(name) = write.key.strip_prefix("workload/")
             && durability == Durability::Sure
         {
-            self.fallbacks.remove(name);
+            let fallback = self.fallbacks.remove_entry(name);
+            // To scale a service that was rolled back is to ask for the definition that it has.
+            if let (Some(Request::Scale(scaled, _)), Some((name, fallback))) = (&self.last_request, fallback)
+                && *scaled == name
+            {
+                self.wanted.insert(name, fallback);
+            }
         }
-        self.follow_secret_release(write);
-        let Some(json) = write.json.as_deref().map(String::from_utf8_lossy) else { return };
+        self.follow_release(write);
+let Some(json) = write.json.as_deref().map(String::from_utf8_lossy) else { return };
         match durability {
             Durability::Sure => self.stored.entry(write.key.clone()).or_default().push_str(&json),
             Durability::Unsure => self.doubtful.push((write.key.clone(), json.into_owned())),
@@ -282,19 +290,24 @@ impl Observed {
         }
     }
 
+    fn follow_release(&mut self, write: &Write) -> Option<()> {
+        let name = Name::parse_qualified(write.key.strip_prefix("workload/")?).ok()?;
+        if self.have_tags_moved || self.may_roll_for_a_secret(&name) || self.releases.contains_key(&name) {
+            let mut record: serde_json::Value = serde_json::from_slice(write.json.as_ref()?).ok()?;
+            self.releases.insert(name, serde_json::from_value(record["release"].take()).unwrap_or_default());
+            self.review_runs();
+        }
+        Some(())
+    }
+
     /// A changed secret is a reason for a release that replaces every task, unless the old task must stop first.
-    fn follow_secret_release(&mut self, write: &Write) -> Option<()> {
-        let (name, wanted) = self.wanted.get_key_value(write.key.strip_prefix("workload/")?)?;
+    fn may_roll_for_a_secret(&self, name: &Name) -> bool {
+        let Some(wanted) = self.wanted.get(name) else { return false };
         let may_overlap = match wanted {
             Workload::Service(service) => !service.task.host_paths().any(|path| path == DATA_PATH),
             other => other.overlaps(),
         };
-        if (self.has_secret_changed && wanted.task().has_secrets() && may_overlap) || self.releases.contains_key(name) {
-            let record: serde_json::Value = serde_json::from_slice(write.json.as_ref()?).ok()?;
-            self.releases.insert(name.clone(), record["release"].as_u64().unwrap_or(1));
-            self.review_runs();
-        }
-        Some(())
+        self.has_secret_changed && wanted.task().has_secrets() && may_overlap
     }
 
     fn trust_doubtful_writes(&mut self) {
@@ -306,7 +319,9 @@ impl Observed {
     fn follow_request(&mut self, request: &Request) {
         self.last_request = Some(request.clone());
         match request {
-            Request::Apply(stack) => self.follow_apply(stack),
+            Request::Apply(stack) | Request::RollBack(stack) => self.follow_apply(stack),
+            Request::Scale(service, count) => self.follow_scale(service, *count),
+            Request::MoveTags => self.have_tags_moved = true,
             Request::Stop { target, remove } => self.follow_stop_request(target, *remove),
             Request::Drain { deadline, keep_daemons } => self.follow_drain(*deadline, *keep_daemons),
             Request::Resume => self.failed_at.clear(),
@@ -321,7 +336,17 @@ impl Observed {
 
     fn follow_apply(&mut self, stack: &Stack) {
         self.failed_at.clear();
-        let wanted = stack.workloads().map(|(name, workload)| (name.clone(), workload)).collect();
+        let is_copy = stack.name.as_str() != STACK;
+        let mut wanted = self.wanted.clone();
+        wanted.retain(|name, _| name.is_qualified() != is_copy);
+        for (name, workload) in stack.workloads() {
+            // A script's copy has only services that the original has too, and shares its daemons.
+            match (is_copy, workload.daemon()) {
+                (false, _) => wanted.extend([(name.clone(), workload)]),
+                (true, None) => wanted.extend([(name.in_stack(&stack.name), workload)]),
+                (true, Some(_)) => {}
+            }
+        }
         for name in std::mem::replace(&mut self.wanted, wanted).into_keys() {
             if !self.wanted.contains_key(&name) {
                 self.exemptions.note_removed(name);
@@ -336,8 +361,16 @@ impl Observed {
         }
     }
 
+    fn follow_scale(&mut self, service: &Name, count: u32) {
+        for workload in self.wanted.get_mut(service).into_iter().chain(self.fallbacks.get_mut(service)) {
+            workload.set_count(count);
+        }
+        self.highest_counts.entry(service.clone()).and_modify(|highest| *highest = count.max(*highest));
+    }
+
     fn follow_stop_request(&mut self, target: &Name, remove: bool) {
-        for name in self.highest_counts.keys().filter(|name| *name == target || target.as_str() == STACK) {
+        let is_target = |name: &&Name| *name == target || (target.as_str() == STACK && !name.is_qualified());
+        for name in self.highest_counts.keys().filter(is_target) {
             self.wanted.remove(name);
             self.failed_at.remove(name);
             if remove {
@@ -371,8 +404,8 @@ impl Observed {
             self.confirmed = Some(self.wanted.clone());
         }
         match (&self.last_request, answer) {
-            (Some(Request::Apply(_)), Answer::Done) => {
-                for name in self.wanted.keys() {
+            (Some(Request::Apply(stack) | Request::RollBack(stack)), Answer::Done) => {
+                for name in self.wanted.keys().filter(|name| name.is_qualified() == (stack.name.as_str() != STACK)) {
                     self.exemptions.note_applied(name);
                 }
                 self.reset_spared_runs(|run| run.is_unwanted = false);
@@ -426,7 +459,7 @@ impl Observed {
         let Some(run) = self.runs.get_mut(id) else { return };
         let Assignment { kind, name, task, workload_ref, .. } = &run.assignment;
         if let Some(workload_ref) = workload_ref {
-            run.is_unwanted |= self.releases.get(name).is_some_and(|it| *it != u64::from(workload_ref.release.0));
+            run.is_unwanted |= self.releases.get(name).is_some_and(|release| *release != workload_ref.release);
             let mut definitions = vec![self.wanted.get(name)];
             definitions.extend(self.confirmed.as_ref().map(|confirmed| confirmed.get(name)));
             definitions.extend(self.fallbacks.get(name).map(Some));
@@ -555,7 +588,7 @@ pub struct Rollback {
 
 impl Rollback {
     pub fn of(write: &Write) -> Option<Rollback> {
-        let name = write.key.strip_prefix("workload/")?.parse().ok()?;
+        let name = Name::parse_qualified(write.key.strip_prefix("workload/")?).ok()?;
         let mut record: serde_json::Value = serde_json::from_slice(write.json.as_ref()?).ok()?;
         let rejected = serde_json::from_value(record.get_mut("setback")?["rejected"].take()).ok()?;
         Some(Rollback { name, restored: serde_json::from_value(record["spec"].take()).ok()?, rejected })

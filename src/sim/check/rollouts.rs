@@ -12,7 +12,7 @@ use crate::sim::fault::Fault;
 use crate::sim::journal::{ContainerInfo, DockerCall, Entry, Transition};
 use crate::sim::program::{ABSENT_IMAGE, DATA_PATH};
 use crate::sim::script::Request;
-use crate::spec::{Name, Resources, Stack, TaskDefinition};
+use crate::spec::{Name, Pins, Resources, Stack, TaskDefinition};
 
 /// If no fault intervenes, the agent knows of every task that has served for this long.
 const NOTICE_DELAY: Duration = Duration::from_secs(2);
@@ -43,13 +43,21 @@ struct HealthyTask {
 struct JobSuccess {
     run: RunId,
     task: Arc<TaskDefinition>,
+    pins: Arc<Pins>,
     at: Duration,
-    /// The host rebooted before the agent was sure to have stored the success, or the store was lost afterwards.
+    /// The run was no longer wanted, the host rebooted before the agent was sure to have stored the success, or the
+    /// store or the job was lost afterwards.
     may_be_lost: bool,
 }
 
 impl Rollouts {
     pub fn check_and_follow(&mut self, observed: &Observed, entry: &Entry) -> Verdict {
+        // An apply that comes before the agent has seen a success can make that of no account.
+        for success in self.successes.iter_mut().filter(|success| observed.runs[&success.run].is_unwanted) {
+            let job = &observed.runs[&success.run].assignment.name;
+            success.may_be_lost |=
+                observed.now <= success.at + RECOVERY || observed.exemptions.may_lag(job, observed.now);
+        }
         if let Some(undisturbed_since) = self.undisturbed_since {
             for task in self.healthy.values_mut() {
                 task.is_known |= observed.now >= undisturbed_since.max(task.since) + NOTICE_DELAY;
@@ -90,7 +98,13 @@ impl Rollouts {
     fn follow(&mut self, observed: &Observed, entry: &Entry) {
         let now = observed.now;
         match entry {
-            Entry::Asked(Request::Apply(stack)) => self.applied.push((now, stack.clone())),
+            Entry::Asked(Request::Apply(stack) | Request::RollBack(stack)) => self.applied.push((now, stack.clone())),
+            // A job that is removed is forgotten, with its successes.
+            Entry::Asked(Request::Stop { remove: true, .. }) => {
+                for success in &mut self.successes {
+                    success.may_be_lost = true;
+                }
+            }
             Entry::AgentStarted => self.undisturbed_since = Some(now),
             Entry::AgentDied => self.undisturbed_since = None,
             Entry::Fault(fault) => {
@@ -128,7 +142,13 @@ impl Rollouts {
                     && observed.runs[run].containers[&container.index].signalled_at.is_none() =>
             {
                 let task = container.assignment.task.clone();
-                self.successes.push(JobSuccess { run: run.clone(), task, at: now, may_be_lost: false });
+                self.successes.push(JobSuccess {
+                    run: run.clone(),
+                    task,
+                    pins: container.assignment.pins.clone(),
+                    at: now,
+                    may_be_lost: observed.runs[run].is_unwanted,
+                });
             }
             _ => {}
         }
@@ -170,16 +190,18 @@ impl Rollouts {
         Ok(())
     }
 
-    /// The version of a job that succeeded last does not run again, unless its success may not have counted.
+    /// A version of a job that has succeeded does not run again, unless its success may not have counted.
     fn check_job_is_no_repeat(&self, observed: &Observed, container: &ContainerInfo) -> Verdict {
-        let Some(success) = self.successes.last() else { return Ok(()) };
-        if container.assignment.kind != Kind::Job {
+        let assignment = &container.assignment;
+        if assignment.kind != Kind::Job || assignment.is_scheduled() {
             return Ok(());
         }
-        let run = &observed.runs[&success.run];
-        let may_not_count = success.may_be_lost || run.has_vanished || run.drained_by.is_some() || run.is_unwanted;
-        let may_run = success.task != container.assignment.task || may_not_count;
-        ensure!(observed, JobSucceedsOnce, may_run, "{container} has succeeded already");
+        for success in &self.successes {
+            let run = &observed.runs[&success.run];
+            let may_not_count = success.may_be_lost || run.has_vanished || run.drained_by.is_some();
+            let is_same = success.task == assignment.task && success.pins.has_same_images(&assignment.pins);
+            ensure!(observed, JobSucceedsOnce, !is_same || may_not_count, "{container} has succeeded already");
+        }
         Ok(())
     }
 

@@ -141,7 +141,8 @@ fn check_replicas(observed: &Observed, container: &ContainerInfo) -> Verdict {
     let mut others = BTreeSet::new();
     for other in observed.running.values().filter(|it| it.name() == container.name() && it.run() != container.run()) {
         let run = &observed.runs[other.run()];
-        let is_same_version = other.assignment.task == container.assignment.task;
+        let is_same_version =
+            other.assignment.task == container.assignment.task && other.assignment.pins == container.assignment.pins;
         if is_same_version && !run.is_unwanted {
             ensure!(
                 observed,

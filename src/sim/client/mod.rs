@@ -1,18 +1,20 @@
 //! The simulated user, who follows a script and sends each request again until the outcome is certain.
 
 mod attach;
+mod deploy;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
+pub use self::deploy::move_tags;
 use super::journal::{Answer, Entry};
-use super::program::{Program, name};
+use super::program::{COPY, Program, STACK, name};
 use super::script::{Goal, ONE_OFF_VOLUME, Request, Step};
 use super::world::World;
 use crate::engine::EngineHandle;
-use crate::model::{Apply, Drain, DrainCause, RequestError, RunTask, Snapshot, Stop, VolumeAction};
+use crate::model::{Drain, DrainCause, RequestError, RunTask, Scale, Snapshot, Stop, VolumeAction};
 use crate::spec::{Name, TaskDefinition, VolumeSource};
 
 /// How long one step may take, which is far longer than any fault and any back-off.
@@ -86,7 +88,7 @@ async fn ask_until_final(world: &World, request: &Request) {
 async fn ask(world: &World, request: &Request) -> bool {
     let (agent, agent_number) = world.until(|state| Some((state.agent.clone()?, state.agent_number))).await;
     world.note(Entry::Asked(request.clone()));
-    let mut result = send(&agent, request.clone()).await;
+    let mut result = send(world, &agent, request.clone()).await;
     if world.state().agent_number != agent_number {
         result = Err(RequestError::Gone);
     }
@@ -100,11 +102,14 @@ async fn ask(world: &World, request: &Request) -> bool {
     is_final
 }
 
-async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, RequestError> {
+async fn send(world: &World, agent: &EngineHandle, request: Request) -> Result<Answer, RequestError> {
     match request {
-        Request::Apply(stack) => {
-            agent.apply(Apply { stacks: vec![stack], prune: true, ..Apply::default() }).await?;
+        Request::Apply(stack) => deploy::apply(world, agent, stack).await?,
+        Request::RollBack(stack) => deploy::roll_back(world, agent, stack).await?,
+        Request::Scale(service, count) => {
+            agent.scale(Scale { counts: vec![(format!("{STACK}/{service}"), count)], by: None }).await?;
         }
+        Request::MoveTags => move_tags(world),
         Request::Run(task, token) => {
             let unbound = task.volumes.iter().filter(|own| own.source == VolumeSource::AtLaunch);
             let volumes = unbound.map(|own| (own.name.clone(), name(ONE_OFF_VOLUME))).collect();
@@ -123,6 +128,9 @@ async fn send(agent: &EngineHandle, request: Request) -> Result<Answer, RequestE
                 .map(Answer::Started);
         }
         Request::Stop { target, remove } => {
+            // A copy of the stack may have a service of the same name.
+            let in_copy = agent.snapshot().workload(&target.in_stack(&name(COPY))).is_some();
+            let target = if in_copy { target.in_stack(&name(STACK)) } else { target };
             agent.stop(Stop { force: true, remove, ..Stop::of(target) }).await?;
         }
         Request::Drain { deadline, keep_daemons } => {

@@ -2,6 +2,7 @@
 //! makes a scenario from a seed.
 
 pub mod csi;
+mod history;
 mod random;
 pub mod releases;
 pub mod schedules;
@@ -66,7 +67,8 @@ impl Scenario {
 
     /// The standard workloads, which the sweep crashes at every effect.
     pub fn standard() -> Vec<Scenario> {
-        [standard::workloads(), csi::workloads(), releases::workloads(), schedules::workloads()].concat()
+        [standard::workloads(), csi::workloads(), releases::workloads(), history::workloads(), schedules::workloads()]
+            .concat()
     }
 
     /// A random scenario. The seed picks the workload, the faults and every delay.

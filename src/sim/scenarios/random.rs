@@ -16,8 +16,8 @@ use super::standard::{DRAIN, chained_task, logs, proxy, web};
 use super::{Scenario, releases};
 use crate::sim::fault::{Crash, DiskSpace, Fault};
 use crate::sim::program::{
-    ABSENT_IMAGE, ABSENT_PROGRAM, Client, ContainerBuilder, LOG_DAEMON, Program, STACK, daemon, name, service, stack,
-    task, with_awsvpc, with_devices,
+    ABSENT_IMAGE, ABSENT_PROGRAM, Client, ContainerBuilder, LOG_DAEMON, Program, STACK, as_copy, daemon, name, service,
+    stack, task, with_awsvpc, with_devices, with_file,
 };
 use crate::sim::script::Step::{Ask, Await, MoveClock, Pause};
 use crate::sim::script::{Goal, Request, Step};
@@ -38,6 +38,7 @@ pub fn scenario(seed: u64) -> Scenario {
         uses_awsvpc: matches!(seed % 5, 1 | 3),
         has_job: seed.is_multiple_of(3),
         has_database: seed % 4 == 1,
+        history: (seed % 13 < 5).then(Vec::new),
         schedule: (seed % 11 < 4).then(|| schedule(&mut Rng::with_seed(seed))),
         bounds: [(None, None), (Some(50), Some(100)), (Some(100), Some(150)), (Some(0), None)][(seed / 3 % 4) as usize],
         count: rng.u32(1..=3),
@@ -112,6 +113,9 @@ struct ScriptWriter {
     has_database: bool,
     /// The schedule of a job that changes with `web`. With one, the wall clock is also stepped now and then.
     schedule: Option<Schedule>,
+    /// The versions and the count of each apply so far, for a user who also rolls back, scales, moves tags and keeps a
+    /// copy of `web`. That user's `web` mounts a file.
+    history: Option<Vec<([u32; 7], u32)>>,
     /// The `minimumHealthyPercent` and the `maximumPercent` of `web`.
     bounds: (Option<u32>, Option<u32>),
     /// The count of `web`.
@@ -126,6 +130,10 @@ impl ScriptWriter {
         self.apply();
         for token in 0..self.rng.usize(1..=6) {
             span += self.pause();
+            if self.history.is_some() && self.rng.bool() {
+                self.use_history();
+                span += self.pause();
+            }
             match self.rng.u8(..11) {
                 0..=2 => self.run(token),
                 3 | 4 => {
@@ -180,7 +188,32 @@ impl ScriptWriter {
         span
     }
 
+    fn use_history(&mut self) {
+        match self.rng.u8(..5) {
+            0 => self.script.push(Ask(Request::MoveTags)),
+            // A stack's bounds depend on its count, and `scale` would not change them.
+            1 if self.bounds == (None, None) => {
+                self.count = self.rng.u32(0..=3);
+                self.script.push(Ask(Request::Scale(name("web"), self.count)));
+            }
+            1 | 2 => {
+                let program = Program { version: self.rng.u32(1..=2), ..Program::server(100) };
+                let copy = as_copy(stack([], [service(with_file(task("web", [program.container("copy")])), 1)]));
+                self.script.push(Ask(if self.rng.bool() { Request::Apply(copy) } else { Request::RollBack(copy) }));
+            }
+            _ => {
+                if let Some(earlier) = self.rng.choice(self.history.clone().unwrap_or_default()) {
+                    (self.versions, self.count) = earlier;
+                    self.script.push(Ask(Request::RollBack(self.stack())));
+                }
+            }
+        }
+    }
+
     fn apply(&mut self) {
+        if let Some(history) = &mut self.history {
+            history.push((self.versions, self.count));
+        }
         self.script.push(Ask(Request::Apply(self.stack())));
     }
 
@@ -207,6 +240,9 @@ impl ScriptWriter {
         let (minimum_healthy_percent, maximum_percent) = if self.count > 1 { self.bounds } else { (None, None) };
         let bounds = DeploymentLimits { minimum_healthy_percent, maximum_percent };
         let mut web = Service { task: self.maybe_awsvpc(web.task.clone()), bounds, ..web };
+        if self.history.is_some() {
+            web.task = with_file(web.task);
+        }
         let mut jobs = BTreeMap::new();
         if self.has_job {
             let needs = if api.is_some() { &["api"][..] } else { &[] };

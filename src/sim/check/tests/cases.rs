@@ -96,6 +96,12 @@ fn case(check: Check) -> Journal {
         Check::NoDueTimeRunsTwice => schedule().until(is_settled).launch(BACKUP, |_| {}),
         Check::NothingIsDueInDrain => running_shop().ask(drain(None)).then(commit("run/new/1", Some(r#"{"due":0}"#))),
 
+        Check::CreatesFromRelease => shop().alter_assignments("web", |web| web.pins = Arc::default()),
+        Check::ServiceHasOneRelease => shop().alter_assignments("web", |web| {
+            let service = web.workload_ref.as_mut().unwrap();
+            service.release.0 += service.replica;
+        }),
+
         Check::DriverStartsWithSocketDir => volumes().without(|it| matches!(it, Entry::SocketDirMade(_))),
         Check::SocketDirOutlivesDriver => {
             volumes().until(is_settled).then(Entry::SocketDirRemoved(volumes().container(DRIVER).run().clone()))

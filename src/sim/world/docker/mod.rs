@@ -56,7 +56,7 @@ pub struct DockerState {
 pub struct Container {
     pub info: Arc<ContainerInfo>,
     pub status: Status,
-    /// The built-in image is not modelled.
+    /// This is `None` for the built-in image.
     pub image: Option<PinnedImage>,
     created_at: Timestamp,
     /// How often it has started, which tells the timers of its present process from those of an earlier one.
