@@ -10,7 +10,7 @@ use super::{Verdict, ensure};
 use crate::model::{Kind, RunId};
 use crate::sim::fault::Fault;
 use crate::sim::journal::{ContainerInfo, DockerCall, Entry, Transition};
-use crate::sim::program::{ABSENT_IMAGE, DATA_PATH};
+use crate::sim::program::{ABSENT_IMAGE, DATA_PATH, STACK};
 use crate::sim::script::Request;
 use crate::spec::{Name, Pins, Resources, Stack, TaskDefinition};
 
@@ -100,9 +100,10 @@ impl Rollouts {
         match entry {
             Entry::Asked(Request::Apply(stack) | Request::RollBack(stack)) => self.applied.push((now, stack.clone())),
             // A job that is removed is forgotten, with its successes.
-            Entry::Asked(Request::Stop { remove: true, .. }) => {
+            Entry::Asked(Request::Stop { target, remove: true }) => {
                 for success in &mut self.successes {
-                    success.may_be_lost = true;
+                    let job = &observed.runs[&success.run].assignment.name;
+                    success.may_be_lost |= target == job || target.as_str() == STACK;
                 }
             }
             Entry::AgentStarted => self.undisturbed_since = Some(now),
