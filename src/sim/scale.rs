@@ -1,5 +1,7 @@
 //! Runs very many tasks for the growth benchmark. Nothing is journalled or checked, as that would be most of the cost.
 
+use std::time::Duration;
+
 use super::client;
 use super::program::{Program, service, stack, task};
 use super::run::{on_paused_time, supervise};
@@ -8,7 +10,8 @@ use super::script::Step::{Ask, Await};
 use super::script::{Goal, Request, Step};
 use super::world::{State, World};
 
-/// Calls `read` four times: with only a daemon up, after the tasks have started, after a restore, and after a drain.
+/// Calls `read` five times: with only a daemon up, after the tasks have started, after the agent has been killed, after
+/// a restore, and after a drain.
 pub fn crowd(tasks: u32, mut read: impl FnMut()) {
     let apply = |count| {
         let crowd = service(task("crowd", [Program::server(100).container("main")]), count);
@@ -26,6 +29,9 @@ pub fn crowd(tasks: u32, mut read: impl FnMut()) {
         phase(&[apply(0), Await(Goal::Ready)], 1).await;
         phase(&[apply(tasks), Await(Goal::Ready)], tasks + 1).await;
         world.change(State::kill_agent);
+        // The dead agent's actors are dropped meanwhile, which a killed process never pays for.
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        phase(&[], tasks + 1).await;
         phase(&[Await(Goal::Ready)], tasks + 1).await;
         phase(&[DRAIN, Await(Goal::Drained)], 0).await;
         world.change(State::kill_agent);

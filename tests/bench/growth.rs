@@ -13,8 +13,10 @@ use crate::process::{self, CpuMeter, succeed};
 use crate::stage::{Role, Stage, pause, until};
 
 const PHASES: [&str; 3] = ["start", "restore", "drain"];
-/// Of the smaller size, which is the noisier.
-const REPEATS: usize = 3;
+/// How often each size is measured, as the smaller and the larger. The smaller is the noisier, and Docker is slow.
+type Repeats = (usize, usize);
+const ON_DOCKER: Repeats = (3, 1);
+const IN_SIMULATOR: Repeats = (7, 7);
 
 /// What an agent has used so far, and what it holds.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -28,13 +30,13 @@ type Costs = Vec<Use>;
 
 pub fn run(stage: &Stage, real: u32, queued: u32, simulated: u32) {
     let mut answers = Vec::new();
-    let mut rows = compare("Docker", &["submit"], real, |tasks| submit(stage, tasks, Admission::AtOnce));
-    rows.extend(compare("Docker, full host", &["submit"], queued, |tasks| submit(stage, tasks, Admission::OneAtATime)));
-    rows.extend(compare("Docker", &PHASES, real, |tasks| {
+    let mut rows = compare("Docker", &["submit"], real, ON_DOCKER, |tasks| submit(stage, tasks, Admission::AtOnce));
+    rows.extend(compare("Docker, full host", &["submit"], queued, ON_DOCKER, |tasks| submit(stage, tasks, Admission::OneAtATime)));
+    rows.extend(compare("Docker", &PHASES, real, ON_DOCKER, |tasks| {
         answers.clear();
         on_docker(stage, tasks, &mut answers)
     }));
-    rows.extend(compare("simulator", &PHASES, simulated, |tasks| {
+    rows.extend(compare("simulator", &PHASES, simulated, IN_SIMULATOR, |tasks| {
         let mut itself = Command::new(std::env::current_exe().unwrap());
         serde_json::from_str(&succeed(itself.args(["simulate", &tasks.to_string()]))).unwrap()
     }));
@@ -45,15 +47,22 @@ pub fn run(stage: &Stage, real: u32, queued: u32, simulated: u32) {
     }
 }
 
-fn compare(place: &str, phases: &[&str], tasks: u32, mut measure: impl FnMut(u32) -> Costs) -> Vec<Vec<String>> {
+fn compare(place: &str, phases: &[&str], tasks: u32, repeats: Repeats, mut measure: impl FnMut(u32) -> Costs) -> Vec<Vec<String>> {
     let tenth = tasks / 10;
     if tenth == 0 {
         return Vec::new();
     }
-    let (few, many): (Vec<_>, _) = ((0..REPEATS).map(|_| measure(tenth)).collect(), measure(tasks));
+    // The sizes take turns, so that a slow minute of the machine falls on both.
+    let (mut few, mut many) = (Vec::new(), Vec::new());
+    for left in (0..repeats.0).rev() {
+        few.push(measure(tenth));
+        if left < repeats.1 {
+            many.push(measure(tasks));
+        }
+    }
     let cells = |phase: usize, of: fn(Use) -> f64| {
-        let few = Spread::of(&few.iter().map(|costs| of(costs[phase])).collect::<Vec<_>>()).median / f64::from(tenth);
-        let many = of(many[phase]) / f64::from(tasks);
+        let median = |runs: &[Costs]| Spread::of(&runs.iter().map(|costs| of(costs[phase])).collect::<Vec<_>>()).median;
+        let (few, many) = (median(&few) / f64::from(tenth), median(&many) / f64::from(tasks));
         [few, many, many / few].map(digits)
     };
     let row = |(phase, name)| {
@@ -165,6 +174,6 @@ fn asking<T>(longshore: &Longshore<'_>, answers: &mut Vec<f64>, work: impl FnOnc
 pub fn simulate(tasks: u32) {
     let (gauge, mut readings) = (Gauge::on(std::process::id()), Vec::new());
     longshore::sim::crowd(tasks, || readings.push(gauge.read()));
-    let costs = [1, 2, 3].map(|phase| beyond(readings[phase], readings[phase - 1].cpu, readings[0]));
+    let costs = [1, 3, 4].map(|phase| beyond(readings[phase], readings[phase - 1].cpu, readings[0]));
     println!("{}", serde_json::to_string(&costs).unwrap());
 }
