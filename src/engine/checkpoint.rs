@@ -162,6 +162,8 @@ mod tests {
         assert_round_trips::<StackRecord>("records/stack");
         assert_round_trips::<WorkloadRecord>("records/workload");
         assert_round_trips::<RunRecord>("records/run");
+        assert_round_trips::<Release>("records/release");
+        assert_round_trips::<Definition>("records/definition");
         assert_round_trips::<Progress>("records/progress");
         assert_round_trips::<VolumeRecord>("records/volume");
         assert_round_trips::<VolumeProgress>("records/volume-progress");

@@ -31,7 +31,9 @@ type Costs = Vec<Use>;
 pub fn run(stage: &Stage, real: u32, queued: u32, simulated: u32) {
     let mut answers = Vec::new();
     let mut rows = compare("Docker", &["submit"], real, ON_DOCKER, |tasks| submit(stage, tasks, Admission::AtOnce));
-    rows.extend(compare("Docker, full host", &["submit"], queued, ON_DOCKER, |tasks| submit(stage, tasks, Admission::OneAtATime)));
+    rows.extend(compare("Docker, full host", &["submit"], queued, ON_DOCKER, |tasks| {
+        submit(stage, tasks, Admission::OneAtATime)
+    }));
     rows.extend(compare("Docker", &PHASES, real, ON_DOCKER, |tasks| {
         answers.clear();
         on_docker(stage, tasks, &mut answers)
@@ -47,7 +49,13 @@ pub fn run(stage: &Stage, real: u32, queued: u32, simulated: u32) {
     }
 }
 
-fn compare(place: &str, phases: &[&str], tasks: u32, repeats: Repeats, mut measure: impl FnMut(u32) -> Costs) -> Vec<Vec<String>> {
+fn compare(
+    place: &str,
+    phases: &[&str],
+    tasks: u32,
+    repeats: Repeats,
+    mut measure: impl FnMut(u32) -> Costs,
+) -> Vec<Vec<String>> {
     let tenth = tasks / 10;
     if tenth == 0 {
         return Vec::new();

@@ -24,7 +24,8 @@ fn the_example_comes_up_in_order_is_released_without_a_gap_and_drains_in_reverse
     host.write("longshore.yaml", host.read("longshore.yaml").replace("SCHEMA: 1", "SCHEMA: 2"));
     let mut release = host.spawn(&["apply", ".", "--image", "web=longshore/builtin:2"]);
     while !release.has_exited() {
-        assert!(page().contains("Hello"), "a request has failed");
+        let page = page();
+        assert!(page.contains("Hello"), "a request has failed: {page:?}");
         std::thread::sleep(std::time::Duration::from_millis(100));
     }
     release.finish().exits(0);

@@ -11,7 +11,8 @@ use crate::base::text::listed;
 use crate::cli::failure::Outcome;
 use crate::cli::ui::{output, summary};
 use crate::client::Client;
-use crate::model::{Health, PortBinding, Selection, TaskStatus};
+use crate::model::{Health, Kind, PortBinding, Selection, TaskStatus};
+use crate::spec::Name;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,14 +62,20 @@ pub async fn resolve_targets(targets: &[String], client: &Client) -> Outcome<Opt
 fn table(tasks: &[TaskStatus], now: Timestamp) -> Vec<String> {
     let header =
         ["ID", "NAME", "KIND", "STATE", "READY", "RESTARTS", "AGE", "RELEASE", "IMAGE", "ADDRESS", "PORTS", "WHY"];
-    output::table(header, tasks.iter().map(|task| row(task, now)))
+    let in_several_stacks: BTreeSet<_> =
+        tasks.iter().filter(|task| task.name.is_qualified()).map(|task| task.name.local()).collect();
+    let name = |task: &TaskStatus| match &task.stack {
+        Some(stack) if task.kind != Kind::Task && in_several_stacks.contains(&task.name) => task.name.in_stack(stack),
+        _ => task.name.clone(),
+    };
+    output::table(header, tasks.iter().map(|task| row(task, &name(task), now)))
 }
 
-fn row(task: &TaskStatus, now: Timestamp) -> [String; 12] {
+fn row(task: &TaskStatus, name: &Name, now: Timestamp) -> [String; 12] {
     let addresses: BTreeSet<_> = task.containers.iter().filter_map(|container| container.address).collect();
     [
         task.id.to_string(),
-        task.name.to_string(),
+        name.to_string(),
         task.kind.to_string(),
         task.state.to_string(),
         readiness(task).to_owned(),

@@ -43,8 +43,8 @@ pub fn explain(before: &State, after: &State, change: &mut Change, shows_values:
 }
 
 fn will_stop(new: &WorkloadRecord, run: &TrackedRun) -> bool {
-    let is_replaced = !new.is_current(run) && run.kind() != Kind::Job;
-    new.is_being_removed() || run.record.replica >= new.count() || is_replaced
+    let is_unwanted = run.record.replica >= new.count() || !new.is_current(run);
+    new.is_being_removed() || (is_unwanted && run.kind() != Kind::Job)
 }
 
 /// Says in a few words what happens to the workload, of whose `running` tasks so many are `stopped`.
@@ -54,6 +54,9 @@ fn effect(state: &State, new: &WorkloadRecord, running: usize, stopped: usize) -
     }
     if new.is_stopped() {
         return "it stays stopped".to_owned();
+    }
+    if new.is_scheduled() {
+        return "it runs at its next due time".to_owned();
     }
     if new.kind() == Kind::Job {
         let effect = match new.status.is_stable {

@@ -12,6 +12,8 @@ fn requests_keep_their_json() {
     assert_round_trips::<AttachedRequest>("api/requests/attached");
     assert_round_trips::<StopRequest>("api/requests/stop");
     assert_round_trips::<RestartRequest>("api/requests/restart");
+    assert_round_trips::<RollbackRequest>("api/requests/rollback");
+    assert_round_trips::<ScaleRequest>("api/requests/scale");
     assert_round_trips::<DrainRequest>("api/requests/drain");
     assert_round_trips::<VolumeAction>("api/requests/volume");
     assert_round_trips::<ShutdownRequest>("api/requests/shutdown");
@@ -24,6 +26,7 @@ fn requests_keep_their_json() {
 fn responses_keep_their_json() {
     assert_round_trips::<ApplyResult>("api/responses/apply");
     assert_round_trips::<Selection>("api/responses/selection");
+    assert_round_trips::<ReleaseSummary>("api/responses/release");
     assert_round_trips::<Snapshot>("api/responses/snapshot");
     assert_round_trips::<DescribeResponse>("api/responses/describe");
     assert_round_trips::<DrainPlan>("api/responses/drain-plan");

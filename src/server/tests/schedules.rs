@@ -41,6 +41,8 @@ async fn each_failed_run_and_each_due_time_without_a_run_has_an_event() {
     assert!(metrics.contains("\nlongshore_job_last_run_failed{name=\"backup\"} 1\n"), "{metrics}");
     assert!(metrics.contains("\nlongshore_job_next_run_timestamp_seconds{name=\"backup\"} 1893456480\n"), "{metrics}");
     assert!(!metrics.contains("job_last_success"), "{metrics}");
+    let why = agent.get("why").await.text;
+    assert!(why.contains("backup"), "{why}");
 }
 
 #[tokio::test(start_paused = true)]

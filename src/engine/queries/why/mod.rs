@@ -12,9 +12,9 @@ mod workload;
 use crate::base::clock::Now;
 use crate::engine::policy::dependencies::DependencyStatus;
 use crate::engine::policy::selector::{self, Purpose};
-use crate::engine::policy::{drivers, volumes, workload_status};
+use crate::engine::policy::{drivers, schedule, volumes, workload_status};
 use crate::engine::state::{State, TrackedRun, TrackedVolume, WorkloadRecord};
-use crate::model::{Explanation, RequestError, RuntimeId, Selection, WorkloadState};
+use crate::model::{Explanation, JobOutcome, RequestError, RuntimeId, Selection, WorkloadState};
 use crate::ports::secrets::{ChangedSecrets, SecretHashes};
 
 /// No real chain is this long, so a chain that reaches it is a circle and is cut off.
@@ -116,7 +116,10 @@ fn host_nodes<'a>(state: &'a State, secrets: &ChangedSecrets) -> Vec<Node<'a>> {
     for workload in state.workloads().values() {
         let node = Node::Workload(workload);
         let is_settled = matches!(workload_status::of(state, workload).state, Ready | Idle | Finished);
-        if workload.is_rolled_back() || !is_settled || !secrets::clauses(state, node, secrets).is_empty() {
+        let last_result = schedule::status(workload).and_then(|schedule| schedule.last_result);
+        let has_failed =
+            workload.is_rolled_back() || last_result.is_some_and(|last| last.outcome == JobOutcome::Failed);
+        if has_failed || !is_settled || !secrets::clauses(state, node, secrets).is_empty() {
             nodes.push(node);
         }
     }
