@@ -141,11 +141,8 @@ impl Engine {
             Message::Scale(request, reply) => {
                 self.execute(reply, Refuse, |state, now| scale::scale(state, now, &request)).await?
             }
-            Message::Apply(request, facts, secrets, _files_in_use, reply) => {
-                self.execute(reply, Refuse, |state, now| {
-                    apply::apply_with_secrets(state, now, request, &facts, &secrets)
-                })
-                .await?
+            Message::Apply(request, facts, _files_in_use, reply) => {
+                self.execute(reply, Refuse, |state, now| apply::apply(state, now, request, &facts)).await?
             }
             Message::Run(request, facts, reply) => {
                 self.execute(reply, Refuse, |state, now| run::run(state, now, request, &facts)).await?

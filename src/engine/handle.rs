@@ -20,7 +20,7 @@ use super::policy::{drain_plan, pins};
 use super::publisher::Publisher;
 use super::queries::{containers, describe, history, needed, status, views, why};
 use super::restore::{LoadedState, restore};
-use super::state::{HostInfo, MountFacts, State};
+use super::state::{HostInfo, RequestFacts, State};
 use super::{commands, mounts};
 use crate::actor::{ActorName, Address, Sender, actor_span};
 use crate::base::clock::Now;
@@ -177,15 +177,13 @@ impl EngineHandle {
         if !matches!(request.source, ApplySource::Rollback(_)) {
             self.files.store(&tasks, request.dry_run, &mut facts.pins).await?;
         }
-        let secrets = self.changed_secrets(&request).await?;
+        facts.secrets = self.changed_secrets(&request).await?;
         if request.dry_run {
             return self
-                .query("Preview", |state, now| {
-                    commands::apply::apply_with_secrets(&mut state.clone(), now, request, &facts, &secrets)
-                })
+                .query("Preview", |state, now| commands::apply::apply(&mut state.clone(), now, request, &facts))
                 .await;
         }
-        self.ask(|reply| Message::Apply(request, facts, secrets, files_in_use, reply)).await
+        self.ask(|reply| Message::Apply(request, facts, files_in_use, reply)).await
     }
 
     /// Reads secrets here in the caller's task, because the engine never waits for a source of secrets.
@@ -236,7 +234,7 @@ impl EngineHandle {
         if request.pull {
             pinning::pull_images(&self.ports, &tasks).await?;
         }
-        let mut facts = MountFacts::default();
+        let mut facts = RequestFacts::default();
         pinning::find_images(&self.ports, &tasks, &mut facts).await;
         self.ask(|reply| Message::Restart(request, facts, reply)).await
     }

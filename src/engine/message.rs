@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::pinning::FilesInUse;
 use super::runtime_watcher::RuntimeUpdate;
-use super::state::{MountFacts, State};
+use super::state::{RequestFacts, State};
 use crate::actor::Traced;
 use crate::base::text::listed;
 use crate::model::{
@@ -15,7 +15,6 @@ use crate::model::{
     Selection, Stop, TaskId, VolumeAction, VolumeReport,
 };
 use crate::ports::runtime;
-use crate::ports::secrets::ChangedSecrets;
 use crate::spec::Name;
 
 pub type Reply<T> = oneshot::Sender<Result<T, RequestError>>;
@@ -23,12 +22,12 @@ pub type Reply<T> = oneshot::Sender<Result<T, RequestError>>;
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
     // Commands, from the engine's handle.
-    Apply(Apply, MountFacts, ChangedSecrets, FilesInUse, Reply<ApplyResult>),
+    Apply(Apply, RequestFacts, FilesInUse, Reply<ApplyResult>),
     Scale(Scale, Reply<ApplyResult>),
-    Run(RunTask, MountFacts, Reply<TaskId>),
+    Run(RunTask, RequestFacts, Reply<TaskId>),
     Stop(Stop, Reply<Selection>),
     StopRun(RunId, String, Reply<()>),
-    Restart(Restart, MountFacts, Reply<Selection>),
+    Restart(Restart, RequestFacts, Reply<Selection>),
     Drain(Drain, Reply<()>),
     ShutDown(Duration, Reply<()>),
     Resume(DrainCause, Reply<bool>),

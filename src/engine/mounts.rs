@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::state::MountFacts;
+use super::state::RequestFacts;
 use crate::ports::Ports;
 use crate::spec::TaskDefinition;
 
@@ -16,7 +16,7 @@ use crate::spec::TaskDefinition;
 const DOCKER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Finds out about the tasks' shared Docker volumes and their host paths.
-pub async fn examine(ports: &Ports, tasks: &[&TaskDefinition]) -> MountFacts {
+pub async fn examine(ports: &Ports, tasks: &[&TaskDefinition]) -> RequestFacts {
     let names: BTreeSet<_> = tasks.iter().flat_map(|task| task.shared_volumes()).map(|(name, _)| name).collect();
     let mut questions = Vec::new();
     for name in names {
@@ -26,15 +26,15 @@ pub async fn examine(ports: &Ports, tasks: &[&TaskDefinition]) -> MountFacts {
         });
     }
     let volumes = join_all(questions).await.into_iter().flatten().collect();
-    MountFacts { volumes, ..examine_paths(ports, tasks).await }
+    RequestFacts { volumes, ..examine_paths(ports, tasks).await }
 }
 
 /// Finds out which of the tasks' host paths are sockets or devices.
-pub async fn examine_paths(ports: &Ports, tasks: &[&TaskDefinition]) -> MountFacts {
+pub async fn examine_paths(ports: &Ports, tasks: &[&TaskDefinition]) -> RequestFacts {
     let paths: BTreeSet<_> = tasks.iter().flat_map(|task| task.host_paths()).collect();
     let mut questions = Vec::new();
     for path in paths {
         questions.push(async move { (path.clone(), ports.host.is_special(Path::new(path)).await) });
     }
-    MountFacts { is_special: join_all(questions).await.into_iter().collect(), ..MountFacts::default() }
+    RequestFacts { is_special: join_all(questions).await.into_iter().collect(), ..RequestFacts::default() }
 }

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 use super::queries::needed;
-use super::state::{MountFacts, State};
+use super::state::{RequestFacts, State};
 use crate::input::{decode, env_file};
 use crate::model::{ReleaseNumber, RequestError};
 use crate::ports::Ports;
@@ -25,7 +25,7 @@ use crate::spec::{
 const DOCKER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Adds to `facts` what each of the tasks' image names stands for on the host.
-pub async fn find_images(ports: &Ports, tasks: &[&TaskDefinition], facts: &mut MountFacts) {
+pub async fn find_images(ports: &Ports, tasks: &[&TaskDefinition], facts: &mut RequestFacts) {
     let images: BTreeSet<_> = tasks.iter().flat_map(|task| task.images()).collect();
     let mut questions = Vec::new();
     for image in images {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::state::{HostInfo, MountFacts, OrphanCheck, State, TrackedRun};
+use super::state::{HostInfo, OrphanCheck, RequestFacts, State, TrackedRun};
 use super::{commands, controllers};
 use crate::base::clock::Now;
 use crate::input;
@@ -126,7 +126,7 @@ impl Host {
 
     pub fn try_apply(&mut self, stack: Stack) -> Result<ApplyResult, RequestError> {
         let request = Apply { stacks: vec![stack], prune: true, ..Apply::default() };
-        self.execute(|state, now| commands::apply::apply(state, now, request, &MountFacts::default()))
+        self.execute(|state, now| commands::apply::apply(state, now, request, &RequestFacts::default()))
     }
 
     pub fn apply(&mut self, workloads: impl IntoIterator<Item = Workload>) -> ApplyResult {
@@ -148,7 +148,7 @@ impl Host {
 
     pub fn try_run(&mut self, task: Arc<TaskDefinition>, token: Option<&str>) -> Result<TaskId, RequestError> {
         let request = RunTask { token: token.map(str::to_owned), ..Host::request_to_run(task) };
-        self.execute(|state, now| commands::run::run(state, now, request, &MountFacts::default()))
+        self.execute(|state, now| commands::run::run(state, now, request, &RequestFacts::default()))
     }
 
     pub fn run(&mut self, task: Arc<TaskDefinition>) -> TaskId {

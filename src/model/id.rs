@@ -1,4 +1,4 @@
-//! The identifiers of hosts, boots, tasks, runs, containers and GPUs.
+//! The identifiers of hosts, boots, releases, tasks, runs, containers and GPUs.
 
 use std::fmt;
 use std::sync::Arc;
@@ -107,5 +107,34 @@ impl RunId {
 impl fmt::Display for RunId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.task, self.attempt)
+    }
+}
+
+/// Counts a stack's releases from 1. A record that states no release is of the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ReleaseNumber(pub u32);
+
+impl ReleaseNumber {
+    pub const FIRST: ReleaseNumber = ReleaseNumber(1);
+
+    pub fn is_first(&self) -> bool {
+        *self == ReleaseNumber::FIRST
+    }
+
+    pub fn next(self) -> ReleaseNumber {
+        ReleaseNumber(self.0 + 1)
+    }
+}
+
+impl Default for ReleaseNumber {
+    fn default() -> ReleaseNumber {
+        ReleaseNumber::FIRST
+    }
+}
+
+impl fmt::Display for ReleaseNumber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }

@@ -27,11 +27,11 @@ pub use self::assignment::{Assignment, DesiredState, HostNames, Kind, Readiness,
 pub use self::capabilities::{AllocatedResources, CapabilityStatus, HostCapabilities};
 pub use self::event::{Event, EventKind, History};
 pub use self::exec::ExecCommand;
-pub use self::id::{BootId, GpuId, HostId, RunId, RuntimeId, TaskId};
+pub use self::id::{BootId, GpuId, HostId, ReleaseNumber, RunId, RuntimeId, TaskId};
 pub use self::output::{Output, Stream, Text};
 pub use self::reason::{StopCode, StopReason, Transfer, WaitCode, Waiting};
 pub use self::reason_text::{Quote, ReasonText};
-pub use self::release::{ReleaseCause, ReleaseNumber, ReleaseState, ReleaseSummary};
+pub use self::release::{ReleaseCause, ReleaseState, ReleaseSummary};
 pub use self::report::{Ending, RunReport, Stage};
 pub use self::request::{
     Apply, ApplyResult, ApplySource, Attached, Change, ChangeKind, Drain, DrainPlan, DrainStep, EcsTaskMetadata,

@@ -2,37 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Change;
+use super::{Change, ReleaseNumber};
 use crate::base::clock::Timestamp;
-
-/// Counts a stack's releases from 1. A record that states no release is of the first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct ReleaseNumber(pub u32);
-
-impl ReleaseNumber {
-    pub const FIRST: ReleaseNumber = ReleaseNumber(1);
-
-    pub fn is_first(&self) -> bool {
-        *self == ReleaseNumber::FIRST
-    }
-
-    pub fn next(self) -> ReleaseNumber {
-        ReleaseNumber(self.0 + 1)
-    }
-}
-
-impl Default for ReleaseNumber {
-    fn default() -> ReleaseNumber {
-        ReleaseNumber::FIRST
-    }
-}
-
-impl std::fmt::Display for ReleaseNumber {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// How a release has fared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]

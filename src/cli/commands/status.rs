@@ -115,6 +115,9 @@ pub fn readiness(WorkloadStatus { kind, serving, ready, count, .. }: &WorkloadSt
 fn row(workload: &WorkloadStatus) -> [String; 6] {
     let last_failure = match (&workload.last_failure, &workload.rollback) {
         (Some(failure), _) => failure.message.to_string(),
+        (None, Some(rollback)) if !rollback.live.is_empty() => {
+            format!("rolled back, except for {}: {}", listed(&rollback.live), rollback.reason)
+        }
         (None, Some(rollback)) => format!("rolled back: {}", rollback.reason),
         (None, None) => String::new(),
     };

@@ -11,9 +11,8 @@ use crate::base::clock::Now;
 use crate::base::text::listed;
 use crate::engine::controllers;
 use crate::engine::policy::{pins, volumes, workload_status, writers};
-use crate::engine::state::{MountFacts, State, WorkloadRecord};
+use crate::engine::state::{RequestFacts, State, WorkloadRecord};
 use crate::model::{Apply, ApplyResult, ApplySource, Change, ChangeKind, DrainCause, Kind, ReleaseCause, RequestError};
-use crate::ports::secrets::ChangedSecrets;
 use crate::spec::{Name, Pins, Problem, Problems, Stack, ValidationContext, differences};
 
 /// A workload as a request has it, with the stack that it comes from.
@@ -29,18 +28,11 @@ impl Wanted<'_> {
     }
 }
 
-/// Applies a request on a host where no secret has changed.
-#[cfg(test)]
-pub fn apply(state: &mut State, now: Now, request: Apply, facts: &MountFacts) -> Result<ApplyResult, RequestError> {
-    apply_with_secrets(state, now, request, facts, &ChangedSecrets::default())
-}
-
-pub fn apply_with_secrets(
+pub fn apply(
     state: &mut State,
     now: Now,
     mut request: Apply,
-    facts: &MountFacts,
-    changed_secrets: &ChangedSecrets,
+    facts: &RequestFacts,
 ) -> Result<ApplyResult, RequestError> {
     state.record_mount_facts(facts);
     let mut problems = Vec::new();
@@ -57,7 +49,7 @@ pub fn apply_with_secrets(
 
     let named = copies::assign_names(state, &to_apply);
     let before = state.clone();
-    let changes = apply_stacks(state, now, &request, &named, facts, changed_secrets)?;
+    let changes = apply_stacks(state, now, &request, &named, facts)?;
     let mut result = ApplyResult { changes, ..ApplyResult::default() };
     for stack in &named.stacks {
         let number = before.next_release(&stack.name);
@@ -71,10 +63,10 @@ pub fn apply_with_secrets(
     }
     for change in &mut result.changes {
         changes::explain(&before, state, change, request.show_values);
-        secrets::explain(&before, state, change, changed_secrets);
+        secrets::explain(&before, state, change, &facts.secrets);
         result.notes.extend(changes::notes_on_pins(state, change, &request.source, facts));
     }
-    result.notes.extend(secrets::notes(&before, state, &request, &result.changes, changed_secrets));
+    result.notes.extend(secrets::notes(&before, state, &request, &result.changes, &facts.secrets));
     result.changes.extend(named.shared);
     result.notes.extend(stacks::record_sources(state, &request, &to_apply));
     Ok(result)
@@ -97,8 +89,7 @@ fn apply_stacks(
     now: Now,
     request: &Apply,
     named: &Named,
-    facts: &MountFacts,
-    changed_secrets: &ChangedSecrets,
+    facts: &RequestFacts,
 ) -> Result<Vec<Change>, RequestError> {
     let stacks = &named.stacks;
     let wanted = wanted_workloads(state, request, named, facts);
@@ -130,7 +121,7 @@ fn apply_stacks(
     if secrets::rolls_users(&request.source) {
         // Whether a task can run beside its replacement depends on the others, so this waits until all are on record.
         for (Wanted { workload, .. }, change) in wanted.iter().zip(&mut changes) {
-            secrets::roll_user(state, now, change, workload.status.release, changed_secrets)?;
+            secrets::roll_user(state, now, change, workload.status.release, &facts.secrets)?;
         }
     }
     if request.prune {
@@ -162,7 +153,7 @@ fn check_outcome(state: &State, stacks: &[Stack], wanted: &[Wanted<'_>], changes
     problems
 }
 
-fn wanted_workloads<'a>(state: &State, request: &Apply, named: &'a Named, facts: &MountFacts) -> Vec<Wanted<'a>> {
+fn wanted_workloads<'a>(state: &State, request: &Apply, named: &'a Named, facts: &RequestFacts) -> Vec<Wanted<'a>> {
     let specs: BTreeMap<_, _> = named.stacks.iter().flat_map(Stack::workloads).collect();
     let others =
         state.workloads().values().filter(|other| !specs.contains_key(&other.name) && !other.is_being_removed());
@@ -228,7 +219,7 @@ fn validate(
     stacks: &[Stack],
     wanted: &[Wanted<'_>],
     dropped: &[Arc<WorkloadRecord>],
-    facts: &MountFacts,
+    facts: &RequestFacts,
 ) -> Result<(), Problems> {
     let is_pruned = |name: &Name| request.prune && dropped.iter().any(|old| old.name == *name);
     let staying = state

@@ -2,7 +2,7 @@
 
 use crate::base::text::listed;
 use crate::engine::policy::{drivers, pins, replacement, writers};
-use crate::engine::state::{MountFacts, State, TrackedRun, WorkloadRecord};
+use crate::engine::state::{RequestFacts, State, TrackedRun, WorkloadRecord};
 use crate::model::{ApplySource, Change, ChangeKind, Kind};
 use crate::spec::{StoredFile, differences, workload_differences};
 
@@ -95,7 +95,7 @@ fn effect_of_rollout(state: &State, new: &WorkloadRecord, old: &TrackedRun) -> S
 }
 
 /// Says where a change falls short of what a release promises.
-pub fn notes_on_pins(state: &State, change: &Change, source: &ApplySource, facts: &MountFacts) -> Vec<String> {
+pub fn notes_on_pins(state: &State, change: &Change, source: &ApplySource, facts: &RequestFacts) -> Vec<String> {
     let Some(workload) = state.workload(&change.name) else { return Vec::new() };
     let (label, task) = (workload.label(), workload.spec().task());
     let mut notes = Vec::new();

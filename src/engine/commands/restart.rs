@@ -9,11 +9,16 @@ use super::releases::{self, Origin};
 use crate::base::clock::Now;
 use crate::engine::policy::pins;
 use crate::engine::policy::selector::{self, Purpose};
-use crate::engine::state::{MountFacts, State, WorkloadRecord};
+use crate::engine::state::{RequestFacts, State, WorkloadRecord};
 use crate::model::{Kind, ReleaseCause, ReleaseNumber, RequestError, Restart, Selection, StopCode};
 use crate::spec::{Name, Pins, Problem, Problems, TaskDefinition};
 
-pub fn restart(state: &mut State, now: Now, request: &Restart, facts: &MountFacts) -> Result<Selection, RequestError> {
+pub fn restart(
+    state: &mut State,
+    now: Now,
+    request: &Restart,
+    facts: &RequestFacts,
+) -> Result<Selection, RequestError> {
     let targets: Vec<_> = [&request.target].into_iter().chain(&request.others).collect();
     let selection = selector::resolve_all(state, &targets, Purpose::Restart)?;
     if state.is_draining() {

@@ -11,14 +11,14 @@ use crate::base::text::suggestion;
 use crate::engine::controllers;
 use crate::engine::policy::schedule::Obstacle;
 use crate::engine::policy::{allocation, capacity, dependencies, names, releases, volumes, writers};
-use crate::engine::state::{MountFacts, RunRecord, State, WorkloadRecord};
+use crate::engine::state::{RequestFacts, RunRecord, State, WorkloadRecord};
 use crate::model::{
     AllocatedResources, Assignment, DesiredState, HostNames, Kind, Readiness, RequestError, ResourceKind, RunTask,
     TaskId,
 };
 use crate::spec::{Name, Problem, Problems, Resources, Schedule, WritableMounts};
 
-pub fn run(state: &mut State, now: Now, mut request: RunTask, facts: &MountFacts) -> Result<TaskId, RequestError> {
+pub fn run(state: &mut State, now: Now, mut request: RunTask, facts: &RequestFacts) -> Result<TaskId, RequestError> {
     if request.token.is_some()
         && let Some(earlier) = state.runs().all().find(|run| run.record.token == request.token)
     {
@@ -135,7 +135,7 @@ fn check_attach(request: &RunTask) -> Vec<Problem> {
     unknown.map(|name| Problem::new("attach", format!("the task has no container {name}; leave it out"))).collect()
 }
 
-fn validate(state: &State, request: &RunTask, facts: &MountFacts) -> Result<(), Problems> {
+fn validate(state: &State, request: &RunTask, facts: &RequestFacts) -> Result<(), Problems> {
     let task = &request.task;
     let mut problems = task.check();
     for need in request.needs.iter().filter(|need| state.workload(need).is_none()) {

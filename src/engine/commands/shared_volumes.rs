@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::text::listed;
-use crate::engine::state::{MountFacts, State};
+use crate::engine::state::{RequestFacts, State};
 use crate::spec::{DockerVolume, Name, Problem, TaskDefinition};
 
 /// The options of Docker's own driver that say where the data is. Any other option can hold a password.
@@ -17,7 +17,7 @@ pub struct SharedVolumes(BTreeMap<Name, DockerVolume>);
 
 impl SharedVolumes {
     /// Where Docker has not answered, a volume is taken to be as the stored definitions describe it.
-    pub fn of(state: &State, facts: &MountFacts) -> SharedVolumes {
+    pub fn of(state: &State, facts: &RequestFacts) -> SharedVolumes {
         let stored = state.workloads().values().flat_map(|workload| workload.spec().task().shared_volumes());
         let stored = stored.filter(|(name, volume)| !facts.volumes.contains_key(*name) && has_settings(volume));
         let real = facts.volumes.iter().filter_map(|(name, volume)| Some((name, volume.as_ref()?)));

@@ -38,6 +38,7 @@ pub use self::workload::{Rollback, WorkloadRecord, can_keep_runs, readiness};
 use crate::base::clock::{Moment, Now};
 use crate::model::{BootId, Capacity, HostCapabilities, HostId, Kind, VolumeReport, VolumeState};
 use crate::ports::runtime::ListedContainer;
+use crate::ports::secrets::ChangedSecrets;
 use crate::spec::{DockerVolume, Image, Name, Pins, PullPolicy};
 
 /// The facts about the host that do not change while the agent runs.
@@ -63,9 +64,9 @@ pub struct Conditions {
     pub has_unsaved_changes: bool,
 }
 
-/// What the host and Docker say about the mounts and images of some tasks. The caller finds this out before it sends a command.
+/// What the outside world says about the tasks of a request. The caller finds this out before it sends the command.
 #[derive(Default)]
-pub struct MountFacts {
+pub struct RequestFacts {
     /// For each path of the host, whether it is a socket or a device rather than a place for data.
     pub is_special: BTreeMap<String, bool>,
     /// Each shared volume as it is, or `None` if it does not exist. One that Docker has not answered for is left out.
@@ -74,6 +75,7 @@ pub struct MountFacts {
     pub pins: Pins,
     /// The images about which Docker has not answered.
     pub unknown_images: BTreeSet<Image>,
+    pub secrets: ChangedSecrets,
 }
 
 /// Whether the host's own Docker network exists.
@@ -231,7 +233,7 @@ impl State {
         &self.special_paths
     }
 
-    pub fn record_mount_facts(&mut self, facts: &MountFacts) {
+    pub fn record_mount_facts(&mut self, facts: &RequestFacts) {
         for (path, is_special) in &facts.is_special {
             if *is_special {
                 self.special_paths.insert(path.clone());

@@ -282,7 +282,7 @@ impl Observed {
             }
         }
         self.follow_release(write);
-let Some(json) = write.json.as_deref().map(String::from_utf8_lossy) else { return };
+        let Some(json) = write.json.as_deref().map(String::from_utf8_lossy) else { return };
         match durability {
             Durability::Sure => self.stored.entry(write.key.clone()).or_default().push_str(&json),
             Durability::Unsure => self.doubtful.push((write.key.clone(), json.into_owned())),

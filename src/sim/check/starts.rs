@@ -138,11 +138,13 @@ fn check_replicas(observed: &Observed, container: &ContainerInfo) -> Verdict {
     let (mut count, mut maximum_in_rollout) = (own_bounds.count, own_bounds.maximum_in_rollout);
     let mut is_rollout = false;
     let mut is_handover = observed.daemons.get(container.name()).is_some_and(Workload::overlaps);
+    let release = |container: &ContainerInfo| container.assignment.workload_ref.as_ref().map(|it| it.release);
     let mut others = BTreeSet::new();
     for other in observed.running.values().filter(|it| it.name() == container.name() && it.run() != container.run()) {
         let run = &observed.runs[other.run()];
-        let is_same_version =
-            other.assignment.task == container.assignment.task && other.assignment.pins == container.assignment.pins;
+        let is_same_version = other.assignment.task == container.assignment.task
+            && other.assignment.pins == container.assignment.pins
+            && release(other) == release(container);
         if is_same_version && !run.is_unwanted {
             ensure!(
                 observed,

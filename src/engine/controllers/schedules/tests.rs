@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use crate::base::clock::Timestamp;
 use crate::engine::policy::workload_status;
 use crate::engine::queries::why;
-use crate::engine::state::{MountFacts, ScheduleRecord, WorkloadRecord};
+use crate::engine::state::{RequestFacts, ScheduleRecord, WorkloadRecord};
 use crate::engine::testing::{Host, job, name, needing, service, stack, task};
 use crate::engine::{commands, restore};
 use crate::model::{
@@ -71,7 +71,7 @@ fn why(host: &Host) -> String {
 
 fn run_now(host: &mut Host, job: &str) -> Result<TaskId, RequestError> {
     let request = RunTask { job: Some(name(job)), ..Host::request_to_run(task("other", "9")) };
-    host.execute(|state, now| commands::run::run(state, now, request, &MountFacts::default()))
+    host.execute(|state, now| commands::run::run(state, now, request, &RequestFacts::default()))
 }
 
 fn stop(host: &mut Host) {

@@ -1,5 +1,7 @@
 //! The tests that take long, which `cargo fast` skips.
 
+mod kept_logs;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use strum::{VariantArray, VariantNames};
@@ -47,7 +49,7 @@ fn a_crash_at_any_effect_neither_loses_a_changed_secret_nor_rolls_for_it_twice()
 /// Two seeds in five have tasks with a secret.
 #[test]
 fn random_runs_in_which_a_secret_changes_break_no_promise() {
-    for seed in (0..250).filter(|seed| matches!(seed % 5, 1 | 3)) {
+    for seed in (0..400).filter(|seed| matches!(seed % 5, 1 | 3)) {
         let mut scenario = Scenario::from_seed(seed);
         // The secret changes at the time of each fault, so that the two meet.
         let changes: Vec<_> = scenario.faults.iter().map(|(at, _)| (*at, Fault::ChangeSecret)).collect();
