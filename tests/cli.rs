@@ -329,7 +329,7 @@ fn a_refused_apply_changes_nothing() {
         (json!({"daemons": {"fine": fine, "big": workload(50)}, "services": {"web": admissible(60)}}), "beside web"),
         (json!({"daemons": {"fine": fine}, "services": {"big": workload(101)}}), "services.big.task: it can never fit"),
         (json!({"services": {"api": needy}}), "there is no daemon, service or job named logs"),
-        (json!({"name": "other", "services": {"web": workload(10)}}), "belongs to stack test"),
+        (json!({"name": "other", "daemons": {"web": workload(10)}}), "belongs to stack test"),
     ];
     for (stack, cause) in refused {
         agent.write_stack(stack);

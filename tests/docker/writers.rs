@@ -29,7 +29,7 @@ fn a_lone_writer_stops_first_in_a_rollout_a_rollback_and_a_restart() {
     host.apply(&db(version(&host, "1")));
     assert!(host.try_apply(&db(version(&host, "2")), &["--dry-run"]).exits(0).stdout.contains(&why));
     host.apply(&db(version(&host, "2"))).says(&why);
-    host.try_apply(&db(host.sharing([sh("main", "exit 1")])), &[]).exits(1).says("was rolled back, and runs as before");
+    host.try_apply(&db(host.sharing([sh("main", "exit 1")])), &[]).exits(1).says("was rolled back, except for /");
     host.ok(&["restart", "db"]);
     host.events.times(6, "start", "db");
     assert_eq!(host.events.most_at_once("db"), 1);

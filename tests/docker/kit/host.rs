@@ -184,8 +184,10 @@ impl Host {
     pub fn power_off(&mut self) {
         self.kill();
         for id in self.running() {
-            docker(&["kill", &id]);
+            // It may have exited by itself since it was listed.
+            let _ = try_docker(&["kill", &id]);
         }
+        assert_eq!(self.running(), Vec::<String>::new());
         self.unmount();
         self.environment.insert("LONGSHORE_TEST_BOOT_ID", fastrand::u64(..).to_string());
     }
