@@ -1,10 +1,14 @@
 //! The programs inside the built-in image, whose entry point is `longshore builtin`.
 
+mod agent_link;
 mod csi_local;
 mod endpoint;
+mod ingress;
 mod log_sink;
+mod network;
 mod pause;
 mod samples;
+mod sockets;
 
 use std::io;
 
@@ -17,8 +21,12 @@ use self::endpoint::Endpoint;
 pub enum Program {
     /// A CSI driver whose volumes are folders
     CsiLocal(csi_local::Args),
+    /// The proxy behind services' ports and routes, which only the agent starts
+    Ingress(ingress::Args),
     /// Collect from Docker's fluentd log driver, and append to files
     LogSink(log_sink::Args),
+    /// The name server that also holds the proxy's sockets, which only the agent starts
+    Network(network::Args),
     /// Hold the namespaces of a task until it is stopped
     Pause,
     /// Answer HTTP requests, and print a numbered line every second
@@ -40,7 +48,9 @@ impl Program {
     pub async fn run(self) -> io::Result<()> {
         match self {
             Program::CsiLocal(args) => csi_local::run(args).await,
+            Program::Ingress(args) => ingress::run(args).await,
             Program::LogSink(args) => log_sink::run(args).await,
+            Program::Network(args) => network::run(args).await,
             Program::Pause => pause::run().await,
             Program::SampleApp(args) => samples::app::run(args).await,
             Program::SampleDb(args) => samples::db::run(args).await,

@@ -26,8 +26,9 @@ use crate::actor::{ActorName, Address, Sender, actor_span};
 use crate::base::clock::Now;
 use crate::model::{
     Apply, ApplyResult, ApplySource, Attached, Capacity, Description, Drain, DrainCause, DrainPlan, Explanation,
-    History, HostId, LogSelector, LogSources, Presence, ReleaseNumber, ReleaseSummary, RequestError, Restart, RollBack,
-    RunId, RunTask, RunView, RuntimeId, Scale, Selection, Snapshot, Stop, TaskId, VolumeAction, WorkloadView,
+    History, HostId, LogSelector, LogSources, PortStatus, Presence, ReleaseNumber, ReleaseSummary, RequestError,
+    Restart, RollBack, RunId, RunTask, RunView, RuntimeId, Scale, Selection, Snapshot, Stop, TaskId, VolumeAction,
+    WorkloadView,
 };
 use crate::ports::Ports;
 use crate::ports::secrets::ChangedSecrets;
@@ -326,6 +327,11 @@ impl EngineHandle {
     /// The names and ids of the images that must stay on the host.
     pub async fn needed_images(&self) -> Result<BTreeSet<String>, RequestError> {
         self.query("NeededImages", |state, _| Ok(needed::images(state))).await
+    }
+
+    /// The ports of every service, with their routes and targets.
+    pub async fn ports(&self) -> Result<Vec<PortStatus>, RequestError> {
+        self.query("Ports", |_, _| Ok(Vec::new())).await
     }
 
     /// Succeeds if the engine still handles its messages.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::ingress::{AddressIndex, SYSTEM_STACK};
 use super::{AllocatedResources, Binding, ReleaseNumber, RunId, StopReason};
 use crate::base::clock::Timestamp;
 use crate::spec::{Bindings, Driver, Name, Overlap, Pins, Ready, Restart, Schedule, TaskDefinition, Update};
@@ -59,6 +60,11 @@ impl Assignment {
         self.allocated.cni || !self.task.interfaces.is_empty()
     }
 
+    /// Whether the run is of one of Longshore's own daemons.
+    pub fn is_system(&self) -> bool {
+        self.workload_ref.as_ref().is_some_and(|workload| workload.stack.as_str() == SYSTEM_STACK)
+    }
+
     /// Whether the run is of a job that has a schedule.
     pub fn is_scheduled(&self) -> bool {
         self.overlap().is_some()
@@ -95,11 +101,29 @@ pub struct HostNames {
     /// When the run looks up one of these names, it gets the addresses of the other.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub links: BTreeMap<String, String>,
+    /// How the run asks the network daemon. A run without this has only Docker's names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resolver: Option<Resolver>,
+}
+
+/// How a run's look-ups reach the network daemon. Docker answers from its own aliases first, and forwards only the
+/// names that it does not know.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Resolver {
+    /// The name server that knows what names mean in the run's stack.
+    pub address: AddressIndex,
+    /// The run's service name stays an alias of Docker's, because some run has no resolver and must still find it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_aliases: bool,
+    /// The service names that may be aliases of Docker's, and that Docker must forward for this run all the same.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forwarded: Vec<String>,
 }
 
 impl HostNames {
     pub fn is_empty(&self) -> bool {
-        self.own.is_empty() && self.links.is_empty()
+        self.own.is_empty() && self.links.is_empty() && self.resolver.is_none()
     }
 }
 

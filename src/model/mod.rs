@@ -11,19 +11,21 @@ mod capabilities;
 mod event;
 mod exec;
 mod id;
+pub mod ingress;
 mod output;
 mod reason;
 mod reason_text;
 mod release;
 mod report;
 mod request;
+mod routes;
 mod schedule;
 mod status;
 mod views;
 mod volume;
 mod workload_name;
 
-pub use self::assignment::{Assignment, DesiredState, HostNames, Kind, Readiness, WorkloadRef};
+pub use self::assignment::{Assignment, DesiredState, HostNames, Kind, Readiness, Resolver, WorkloadRef};
 pub use self::capabilities::{AllocatedResources, CapabilityStatus, HostCapabilities};
 pub use self::event::{Event, EventKind, History};
 pub use self::exec::ExecCommand;
@@ -38,6 +40,7 @@ pub use self::request::{
     LogSelector, LogSource, LogSources, RequestError, ResourceKind, Restart, RollBack, RunTask, Runs, Scale, Selection,
     Stop, Subject,
 };
+pub use self::routes::{PortStatus, RouteStatus, TargetState, TargetStatus};
 pub use self::schedule::{JobOutcome, JobResult, ScheduleStatus};
 pub use self::status::{
     Capacity, ContainerNote, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding,

@@ -65,6 +65,12 @@ pub enum WaitCode {
     Users,
     Docker,
     Store,
+    /// One of Longshore's own daemons is not ready, or the task has not passed the proxy's check.
+    Ingress,
+    /// A task is to stop, and still has requests to finish.
+    Requests,
+    /// A route has no certificate yet.
+    Certificate,
 }
 
 impl WaitCode {

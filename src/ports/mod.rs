@@ -5,6 +5,7 @@
 pub mod csi;
 pub mod files;
 pub mod host;
+pub mod ingress;
 pub mod log_files;
 pub mod runtime;
 pub mod sandbox;

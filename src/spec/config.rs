@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::{Cpu, Memory, Name, PullPolicy, Size};
+use super::{AcmeConfig, Cpu, IngressConfig, Memory, Name, PullPolicy, Size};
 
 /// The agent's settings, after the file, the environment and the flags have been read over the defaults.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -32,6 +32,8 @@ pub struct Config {
     pub gpus: Vec<String>,
     pub ecs: EcsConfig,
     pub metadata: MetadataConfig,
+    pub ingress: IngressConfig,
+    pub acme: AcmeConfig,
     pub metrics_listen: Option<SocketAddr>,
     pub port_address: Option<IpAddr>,
     pub shutdown_budget: Option<Duration>,
@@ -135,6 +137,8 @@ pub enum Capability {
     Cni,
     Interfaces,
     Gpus,
+    /// The system daemons, which give names that lead only to ready tasks, `ports` and `routes`.
+    Ingress,
 }
 
 /// Whether the agent uses a [`Capability`].

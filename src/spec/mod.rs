@@ -13,6 +13,7 @@ mod diff;
 mod graph;
 mod host_ports;
 mod image;
+mod ingress;
 mod interface;
 mod limit;
 mod linux;
@@ -48,6 +49,7 @@ pub use self::csi::{Access, Bindings, CsiVolume, Device, Driver, Role, VolumeMod
 pub use self::diff::{Difference, differences};
 pub use self::graph::{Graph, reachable};
 pub use self::image::Image;
+pub use self::ingress::{AcmeConfig, AppProtocol, IngressConfig, Route, ServicePort, Tls};
 pub use self::interface::{Interface, Mac};
 pub use self::limit::Limit;
 pub use self::linux::{DeviceMapping, Gpus, Linux, Tmpfs, Ulimit};

@@ -1,12 +1,13 @@
 //! The things that the agent runs under a name: daemons, services and jobs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{Bindings, DeploymentLimits, Driver, Name, Role, Rollout, Schedule, TaskDefinition};
+use super::{Bindings, DeploymentLimits, Driver, Name, Role, Rollout, Route, Schedule, ServicePort, TaskDefinition};
 
 /// A task of which the host runs one, and which starts before the tasks that depend on it and stops after them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +82,11 @@ pub struct Service {
     pub update: Option<Update>,
     #[serde(default)]
     pub rollout: Rollout,
+    /// The ports of the service's own address, by name. A change to these or to the routes replaces no task.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub ports: BTreeMap<Name, ServicePort>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub routes: Vec<Route>,
 }
 
 impl Service {
@@ -94,6 +100,8 @@ impl Service {
             bounds: DeploymentLimits::default(),
             update: None,
             rollout: Rollout::default(),
+            ports: BTreeMap::new(),
+            routes: Vec::new(),
         }
     }
 }
@@ -219,6 +227,16 @@ impl Workload {
             Workload::Daemon(_) => &NONE,
             Workload::Service(Service { volumes, .. }) | Workload::Job(Job { volumes, .. }) => volumes,
         }
+    }
+
+    /// Returns a service's ports. A daemon or a job has none.
+    pub fn ports(&self) -> &BTreeMap<Name, ServicePort> {
+        static NONE: BTreeMap<Name, ServicePort> = BTreeMap::new();
+        if let Workload::Service(service) = self { &service.ports } else { &NONE }
+    }
+
+    pub fn routes(&self) -> &[Route] {
+        if let Workload::Service(service) = self { &service.routes } else { &[] }
     }
 
     /// Returns the path of this workload in a stack file, for messages.

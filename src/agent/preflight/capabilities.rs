@@ -76,6 +76,7 @@ impl Preflight {
                 (_, Capability::Cni) => self.detect_cni(config, docker_pid).await,
                 (_, Capability::Interfaces) => detect_interfaces(config, docker_pid).await,
                 (_, Capability::Gpus) => self.detect_gpus(config),
+                (_, Capability::Ingress) => Ok("names of ready tasks, ports and routes".to_owned()),
             };
             self.findings.push(match (&detected, mode) {
                 (Ok(found), _) => Finding::ok(name.into(), found),

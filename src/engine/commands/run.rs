@@ -76,7 +76,7 @@ pub fn run(state: &mut State, now: Now, mut request: RunTask, facts: &RequestFac
         attach,
         port_address: Some(state.host_info().port_address),
         pins,
-        host_names: Arc::new(HostNames { own: Vec::new(), links: names::links(state, stack.as_ref()) }),
+        host_names: Arc::new(HostNames { own: Vec::new(), links: names::links(state, stack.as_ref()), resolver: None }),
         desired: DesiredState::Wait,
     };
     let (needed_daemons, needed_workloads) = dependencies::split_needs(state, &needs);

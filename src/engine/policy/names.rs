@@ -40,7 +40,7 @@ pub fn of_run(state: &State, workload: &WorkloadRecord) -> HostNames {
     own.extend(workload.desired.host_wide_aliases.iter().cloned());
     // A daemon serves the whole host, so to it a plain name means what it does to any other stack.
     let stack = (workload.kind() != Kind::Daemon).then_some(&workload.stack);
-    HostNames { own, links: links(state, stack) }
+    HostNames { own, links: links(state, stack), resolver: None }
 }
 
 /// The names that a task of this stack must look up as others.

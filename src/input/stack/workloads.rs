@@ -38,6 +38,8 @@ pub fn daemon(name: &Name, daemon: &mut Object<'_, '_>) -> Option<Daemon> {
 pub fn service(name: &Name, service: &mut Object<'_, '_>) -> Option<Service> {
     let aliases = service.get("aliases").one_or_more(Field::trimmed_text);
     Some(Service {
+        ports: Default::default(),
+        routes: Vec::new(),
         count: service.get("count").number(0..=u32::MAX).unwrap_or(1),
         needs: service.get("needs").one_or_more(need),
         volumes: bindings(&service.get("volumes")),

@@ -33,8 +33,10 @@ pub struct Kernel {
 }
 
 pub fn capabilities() -> HostCapabilities {
-    let capabilities =
-        Capability::VARIANTS.iter().map(|name| CapabilityStatus { name: *name, on: true, detail: String::new() });
+    let capabilities = Capability::VARIANTS
+        .iter()
+        .filter(|name| **name != Capability::Ingress)
+        .map(|name| CapabilityStatus { name: *name, on: true, detail: String::new() });
     HostCapabilities {
         capabilities: capabilities.collect(),
         gpus: GPUS.map(Into::into).into(),

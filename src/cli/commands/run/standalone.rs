@@ -82,6 +82,7 @@ fn adapt_config(config: Config, host_dir: &StateDir, task: &TaskDefinition) -> C
         (Capability::Interfaces, !task.interfaces.is_empty()),
         (Capability::Gpus, task.containers.iter().any(|container| container.linux.gpus.is_some())),
         (Capability::Mounts, false),
+        (Capability::Ingress, false),
     ];
     // Detecting a capability takes time, and one that the task does not use needs no warning.
     for (capability, is_used) in uses {
