@@ -1,10 +1,54 @@
 //! The proxy, which is the system daemon `longshore-ingress`.
+//!
+//! ```text
+//! supervisor ─► control ── connections ──► serve (one worker thread for each core)
+//!                  └──────────► shared ◄──────┘
+//! ```
+//!
+//! The first process only restarts its child. In the child, `control` follows the tables, accepts connections, checks
+//! targets and reports. It gives each connection to a worker thread, which has its own runtime and its own connections
+//! to the targets, so that a request never wakes another thread.
+
+mod control;
+mod serve;
+mod shared;
+mod supervisor;
 
 use std::io;
+use std::path::PathBuf;
+
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit};
+
+use self::shared::{Limits, Shared};
+use super::agent_link::AgentLink;
+use crate::model::ingress::Folder;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The ingress folder
+    #[arg(long, hide = true, default_value = Folder::MOUNT_POINT)]
+    folder: PathBuf,
+    /// Serve in this process, which a supervisor has started
+    #[arg(long, hide = true)]
+    child: bool,
+}
 
-pub async fn run(_: Args) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
+pub async fn run(args: Args) -> io::Result<()> {
+    let stop = super::stop_signal()?;
+    let run = AgentLink::own_run()?;
+    if !args.child {
+        return supervisor::supervise(stop).await;
+    }
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    let folder = Folder(args.folder);
+    let shared = Shared::new(folder.clone(), Limits::for_host(raise_open_files()), io::stdout())?;
+    // A task shares its thread with the link and the listeners, which the main thread would have to wake.
+    tokio::spawn(control::run(shared, AgentLink::start(folder, run), stop)).await?
+}
+
+/// Raises the limit on open files as far as it goes, and returns it.
+fn raise_open_files() -> u64 {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }

@@ -1,14 +1,15 @@
 //! Keeps listening sockets open in the network daemon, and lends them to the proxy.
+//!
+//! A socket that stays open queues its connections while one proxy gives way to the next, so none is refused. The
+//! network daemon binds the service addresses, which are in its namespace. The proxy binds the host's ports, and
+//! deposits them.
 
-use std::io;
+mod bind;
+mod borrower;
+mod lender;
+mod protocol;
 
-use ipnet::Ipv4Net;
-use tokio::sync::watch;
-
-use super::agent_link::Received;
-use crate::model::ingress::Folder;
-
-/// Serves the folder's lender socket, until that fails. Service addresses are in `subnet`.
-pub async fn lend(_folder: Folder, _subnet: Ipv4Net, _tables: watch::Receiver<Received>) -> io::Result<()> {
-    std::future::pending().await
-}
+pub use self::bind::bind;
+pub use self::borrower::Borrower;
+pub use self::lender::lend;
+pub use self::protocol::Endpoint;

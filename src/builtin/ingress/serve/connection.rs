@@ -1,0 +1,78 @@
+//! Takes a new connection, and finds out what it speaks.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::net::TcpStream;
+
+use super::client::Client;
+use super::stream::Stream;
+use super::worker::Worker;
+use super::{http1, http2, tunnel};
+use crate::builtin::ingress::shared::{Descriptor, Entrance};
+use crate::builtin::sockets::Endpoint;
+use crate::spec::AppProtocol;
+
+/// A connection on its way from a listener to a worker.
+pub struct Accepted {
+    pub socket: std::net::TcpStream,
+    pub peer: IpAddr,
+    pub endpoint: Endpoint,
+    pub descriptor: Descriptor,
+}
+
+/// Keeps a connection counted until its task ends or is aborted.
+struct Registration {
+    worker: Rc<Worker>,
+    id: u64,
+    _counts: (Descriptor, Arc<()>),
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.worker.clients.remove(self.id);
+    }
+}
+
+pub fn start(worker: &Rc<Worker>, accepted: Accepted, load: Arc<()>) {
+    let Accepted { socket, peer, endpoint, descriptor } = accepted;
+    let Some(entrance) = worker.view().routing.entrances.get(&endpoint).cloned() else { return };
+    let Ok(socket) = TcpStream::from_std(socket) else { return };
+    let client = Rc::new(Client::new(peer, endpoint, entrance));
+    worker.clients.spawn(client.clone(), |id| {
+        let registration = Registration { worker: worker.clone(), id, _counts: (descriptor, load) };
+        async move {
+            serve(&registration.worker, &client, socket).await;
+            drop(registration);
+        }
+    });
+}
+
+/// The boxes keep the state of every other protocol out of an idle HTTP/1.1 connection.
+async fn serve(worker: &Rc<Worker>, client: &Rc<Client>, socket: TcpStream) -> Option<()> {
+    let mut stream = match &client.entrance {
+        Entrance::Http => Stream::new(socket),
+        Entrance::Https => {
+            client.progress.limit(None, Some(worker.shared.limits.head_time));
+            Stream::new(client.progress.within(Box::pin(worker.shared.tls.accept(socket))).await?.ok()?)
+        }
+        Entrance::Backend(key) => {
+            let balancer = worker.view().balancer(key)?.clone();
+            client.idle_timeout.set(balancer.backend.spec.idle_timeout);
+            if balancer.backend.spec.protocol == AppProtocol::Tcp {
+                Box::pin(tunnel::tcp(worker, client, socket, balancer)).await;
+                return Some(());
+            }
+            Stream::new(socket)
+        }
+    };
+    let head = http1::read_head(worker, client, &mut stream).await?;
+    if head.bytes.starts_with(http2::PREFACE) {
+        stream.unread(head.bytes);
+        Box::pin(http2::serve(worker, client, stream)).await;
+    } else {
+        http1::serve(worker, client, &mut stream, head).await;
+    }
+    Some(())
+}
