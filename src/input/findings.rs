@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::document::STDIN;
-use crate::spec::{Problem, Problems};
+use crate::spec::{Name, PortMapping, Problem, Problems};
 
 /// The result of reading a valid file.
 #[derive(Debug, Serialize)]
@@ -16,12 +16,23 @@ pub struct Read<T> {
     /// The fields of tasks and containers that the file sets, and that do here what they do in ECS.
     pub honoured: BTreeSet<String>,
     pub notes: Vec<Note>,
+    #[serde(skip)]
+    pub(super) named_mappings: Vec<NamedMapping>,
 }
 
 impl<T> Read<T> {
     pub(super) fn map<U>(self, convert: impl FnOnce(T) -> U) -> Read<U> {
-        Read { value: convert(self.value), honoured: self.honoured, notes: self.notes }
+        let Read { value, honoured, notes, named_mappings } = self;
+        Read { value: convert(value), honoured, notes, named_mappings }
     }
+}
+
+/// A port mapping that has a `name`. A definition does not keep the name, so the reader of a stack looks it up here.
+#[derive(Debug)]
+pub struct NamedMapping {
+    pub name: String,
+    pub container: Name,
+    pub mapping: PortMapping,
 }
 
 /// A remark about a field that is not an error.
@@ -50,6 +61,7 @@ pub(super) struct Findings {
     pub problems: Vec<Problem>,
     pub notes: Vec<Note>,
     pub honoured: BTreeSet<String>,
+    pub named_mappings: Vec<NamedMapping>,
     /// The line of each field that was visited. Validation runs on the finished definition and knows only the paths of
     /// fields, so its problems get their lines from here.
     pub lines: BTreeMap<String, usize>,
@@ -93,9 +105,10 @@ impl Findings {
     /// Returns the value with its notes, or the problems if there are any.
     pub fn finish<T>(mut self, value: Option<T>) -> Result<Read<T>, Problems> {
         Problems::truncate(&mut self.problems);
+        let Findings { problems, honoured, notes, named_mappings, .. } = self;
         match value {
-            Some(value) if self.problems.is_empty() => Ok(Read { value, honoured: self.honoured, notes: self.notes }),
-            _ => Err(Problems(self.problems)),
+            Some(value) if problems.is_empty() => Ok(Read { value, honoured, notes, named_mappings }),
+            _ => Err(Problems(problems)),
         }
     }
 }

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{Name, SecretRef, is_default};
+use super::{Name, Port, Protocol, SecretRef, Workload, is_default};
 
 /// A port on a service's address. The proxy balances it over the service's ready tasks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,6 +132,33 @@ impl Default for IngressConfig {
     }
 }
 
+impl IngressConfig {
+    /// Returns the host ports that the proxy holds for this workload.
+    pub fn host_ports(&self, workload: &Workload) -> Vec<Port> {
+        let listeners = workload.ports().values().filter_map(|port| port.listen);
+        let public = self.public_addresses(workload).into_iter().map(|(_, address)| address);
+        listeners.chain(public).map(host_port).collect()
+    }
+
+    /// Returns the public addresses that the workload's routes need, each with the name of its setting.
+    pub(super) fn public_addresses(&self, workload: &Workload) -> Vec<(&'static str, SocketAddr)> {
+        let mut addresses = Vec::new();
+        if !workload.routes().is_empty() {
+            addresses.push(("ingress.http", self.http));
+        }
+        if workload.routes().iter().any(|route| route.tls.is_some()) {
+            addresses.push(("ingress.https", self.https));
+        }
+        addresses
+    }
+}
+
+/// Returns the host port that a listener on this address takes. The IPv6 wildcard takes it on every address.
+pub(super) fn host_port(address: SocketAddr) -> Port {
+    let ip = address.ip().to_canonical();
+    Port { number: address.port(), protocol: Protocol::Tcp, address: (ip != Ipv6Addr::UNSPECIFIED).then_some(ip) }
+}
+
 /// The `[acme]` section.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AcmeConfig {
@@ -141,4 +168,10 @@ pub struct AcmeConfig {
     pub ca: Option<PathBuf>,
     pub email: Option<String>,
     pub accepts_terms: bool,
+}
+
+impl AcmeConfig {
+    pub fn directory(&self) -> &str {
+        self.directory.as_deref().unwrap_or("https://acme-v02.api.letsencrypt.org/directory")
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Difference, Pins, StoredFile, VolumeSource, Workload, differences, short_image_id};
+use super::{Difference, Pins, Route, StoredFile, Tls, VolumeSource, Workload, differences, short_image_id};
 
 /// A definition and its pins.
 pub type Version<'a> = (&'a Workload, &'a Pins);
@@ -36,7 +36,19 @@ fn as_written(spec: &Workload) -> Value {
     {
         fields.extend(limits);
     }
+    if !spec.routes().is_empty() {
+        fields["routes"] = spec.routes().iter().map(route_by_address).collect();
+    }
     fields
+}
+
+/// A route goes by its host and path and not by its index, so that a new one does not shift the others.
+fn route_by_address(Route { host, path, port, tls }: &Route) -> (String, Value) {
+    let tls = match tls {
+        Some(Tls::Secrets { certificate, key }) => json!({"certificate": certificate, "key": key}),
+        other => json!(other),
+    };
+    (format!("{host}{path}"), json!({"port": port, "tls": tls}))
 }
 
 fn pinned_fields((spec, pins): Version<'_>) -> Vec<(String, Value)> {

@@ -9,7 +9,9 @@ use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry};
 
+use super::traffic::TrafficTotals;
 use crate::actor::ActorName;
+use crate::model::ingress::Traffic;
 use crate::model::{Event, EventKind, Kind, Snapshot};
 use crate::spec::Name;
 
@@ -36,6 +38,7 @@ pub struct Metrics {
     restores: HistogramVec,
     drains: HistogramVec,
     mailbox: HistogramVec,
+    traffic: TrafficTotals,
 }
 
 /// Registers a metric. It panics on a name that is invalid or taken, which any test that scrapes would show.
@@ -75,6 +78,7 @@ impl Default for Metrics {
                 &["actor"],
                 &SUBSECONDS,
             ),
+            traffic: TrafficTotals::default(),
             registry,
         }
     }
@@ -98,7 +102,14 @@ impl Metrics {
         self.store_errors.with_label_values(NO_LABELS);
         self.drains.with_label_values(NO_LABELS);
         self.pulls.with_label_values(&["ok"]);
-        self.registry.gather()
+        let mut families = self.registry.gather();
+        families.extend(self.traffic.gather(|name| known.contains(&(Kind::Service.to_string(), name.as_str()))));
+        families
+    }
+
+    /// Adds what a proxy has carried since its last message.
+    pub fn record_traffic(&self, traffic: &Traffic) {
+        self.traffic.add(traffic);
     }
 
     /// Counts the event, if its kind has a counter.

@@ -52,7 +52,7 @@ pub fn run(args: &Args) -> Outcome {
     if args.json {
         output::print_json(&checked)?;
     } else {
-        for Checked { file, read: Read { value, honoured, notes } } in &checked {
+        for Checked { file, read: Read { value, honoured, notes, .. } } in &checked {
             notes::warn(notes);
             warn_of_swappiness(value);
             output::print(format!("{file}: ok, {}", summary(value)))?;

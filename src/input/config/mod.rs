@@ -11,6 +11,7 @@ use std::path::Path;
 
 pub use self::print::serialize;
 pub use self::sections::SECTIONS;
+pub use self::values::listen_address;
 use super::document;
 use super::findings::Read;
 use super::read::read_document;

@@ -10,11 +10,17 @@ use crate::spec::{Capability, Config};
 
 /// Writes every setting. One whose default depends on the host is null unless it is set.
 pub fn serialize<S: Serializer>(config: &Config, serializer: S) -> Result<S::Ok, S::Error> {
-    let Config { cni, ecs, images, metadata, secrets, .. } = config;
+    let Config { acme, cni, ecs, images, ingress, metadata, secrets, .. } = config;
     let duration = |duration| humantime::format_duration(duration).to_string();
     let path = |path: &std::path::PathBuf| path.to_string_lossy().into_owned();
     let modes = Capability::VARIANTS.iter().map(|name| (name.to_string(), config.mode(*name).to_string()));
     let settings: Value = json!({
+        "acme": {
+            "directory": acme.directory(),
+            "ca": acme.ca.as_ref().map(path),
+            "email": acme.email,
+            "accept_terms": acme.accepts_terms,
+        },
         "capacity": {"cpu": config.cpu, "memory": config.memory.map(|memory| memory.to_string())},
         "capabilities": modes.collect::<BTreeMap<_, _>>(),
         "cni": {
@@ -41,6 +47,7 @@ pub fn serialize<S: Serializer>(config: &Config, serializer: S) -> Result<S::Ok,
             "min_free": images.min_free.to_string(),
             "collect_every": duration(images.collect_every),
         },
+        "ingress": {"http": ingress.http, "https": ingress.https, "trusted_proxies": ingress.trusted_proxies},
         "logs": {
             "awslogs": config.passes_awslogs,
             "max_age": duration(config.log_max_age()),

@@ -3,22 +3,28 @@
 
 use strum::VariantArray;
 
-use super::values::{command, ip_address, list, path, period, size_or_zero, socket_address, with_unit};
+use super::values::{
+    command, email_address, https_url, ip_address, list, listen_address, network, path, period, size_or_zero,
+    socket_address, with_unit,
+};
 use crate::input::field::{Field, Object};
 use crate::spec::{
-    Capability, CniConfig, Config, EcsConfig, ImagesConfig, MetadataConfig, SecretsConfig, Size, duration,
+    AcmeConfig, Capability, CniConfig, Config, EcsConfig, ImagesConfig, IngressConfig, MetadataConfig, SecretsConfig,
+    Size, duration,
 };
 
 const LOG_SIZE_MIN: i64 = 1 << 20;
 
 /// The names of all the sections, by which the command line recognises a setting in an environment variable.
-pub const SECTIONS: [&str; 14] = [
+pub const SECTIONS: [&str; 16] = [
+    "acme",
     "capacity",
     "capabilities",
     "cni",
     "ecs",
     "gpus",
     "images",
+    "ingress",
     "logs",
     "metadata",
     "metrics",
@@ -48,6 +54,8 @@ pub fn read(root: &Field<'_>, mut config: Config) -> Option<Config> {
         with_section(file, "metadata", |section| metadata(section, &mut config.metadata));
         with_section(file, "gpus", |section| set(&mut config.gpus, list(&section.get("devices"), Field::trimmed_text)));
         with_section(file, "images", |section| images(section, &mut config.images));
+        with_section(file, "ingress", |section| ingress(section, &mut config.ingress));
+        with_section(file, "acme", |section| acme(section, &mut config.acme));
         with_section(file, "logs", |section| logs(section, &mut config));
         with_section(file, "metrics", |section| {
             set(&mut config.metrics_listen, socket_address(&section.get("listen")).map(Some));
@@ -99,6 +107,19 @@ fn ecs(section: &mut Object<'_, '_>, ecs: &mut EcsConfig) {
     let region = section.get("region").parse();
     ecs.is_region_stated |= region.is_some();
     set(&mut ecs.cluster.region, region);
+}
+
+fn ingress(section: &mut Object<'_, '_>, ingress: &mut IngressConfig) {
+    set(&mut ingress.http, listen_address(&section.get("http")));
+    set(&mut ingress.https, listen_address(&section.get("https")));
+    set(&mut ingress.trusted_proxies, list(&section.get("trusted_proxies"), network));
+}
+
+fn acme(section: &mut Object<'_, '_>, acme: &mut AcmeConfig) {
+    set(&mut acme.directory, https_url(&section.get("directory")).map(Some));
+    set(&mut acme.ca, path(&section.get("ca")).map(Some));
+    set(&mut acme.email, email_address(&section.get("email")).map(Some));
+    set(&mut acme.accepts_terms, section.get("accept_terms").boolean());
 }
 
 fn metadata(section: &mut Object<'_, '_>, metadata: &mut MetadataConfig) {

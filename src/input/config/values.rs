@@ -1,9 +1,11 @@
 //! Reads the kinds of value that several settings share.
 
 use std::fmt::Display;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
+
+use ipnet::IpNet;
 
 use crate::input::field::Field;
 use crate::spec::{Size, duration};
@@ -43,6 +45,42 @@ pub fn socket_address(field: &Field<'_>) -> Option<SocketAddr> {
     field.parse_with(|text| match text.replacen("localhost:", "127.0.0.1:", 1).parse::<SocketAddr>() {
         Ok(address) if address.port() != 0 => Ok(address),
         _ => Err("write ADDRESS:PORT, as in \"127.0.0.1:9000\""),
+    })
+}
+
+/// Reads `ADDRESS:PORT`, or a port alone, which stands for every address.
+pub fn listen_address(field: &Field<'_>) -> Option<SocketAddr> {
+    field.parse_with(|text| {
+        let address = match text.parse::<u16>() {
+            Ok(port) => Some(SocketAddr::from((Ipv6Addr::UNSPECIFIED, port))),
+            Err(_) => text.replacen("localhost:", "127.0.0.1:", 1).parse().ok(),
+        };
+        let fix = "write ADDRESS:PORT, as in \"127.0.0.1:8080\", or a port alone for every address";
+        address.filter(|address| address.port() != 0).ok_or(fix)
+    })
+}
+
+/// Reads a network in CIDR notation, or a single address.
+pub fn network(field: &Field<'_>) -> Option<IpNet> {
+    field.parse_with(|text| match (text.parse::<IpNet>(), text.parse::<IpAddr>()) {
+        (Ok(network), _) => Ok(network.trunc()),
+        (_, Ok(address)) => Ok(IpNet::from(address)),
+        _ => Err(format!("{text:?} is neither an address nor a network; write one, as in \"10.0.0.0/8\"")),
+    })
+}
+
+pub fn https_url(field: &Field<'_>) -> Option<String> {
+    field.parse_with(|text| match text.parse::<hyper::Uri>() {
+        Ok(url) if url.scheme_str() == Some("https") && url.host().is_some() => Ok(text.to_owned()),
+        _ => Err("write a URL that starts with https://"),
+    })
+}
+
+pub fn email_address(field: &Field<'_>) -> Option<String> {
+    let is_plain = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_graphic() && !"@,?<>:".contains(c));
+    field.parse_with(|text| match text.split_once('@') {
+        Some((user, domain)) if is_plain(user) && is_plain(domain) => Ok(text.to_owned()),
+        _ => Err("write one plain address, as in \"ops@example.com\""),
     })
 }
 

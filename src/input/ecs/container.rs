@@ -32,7 +32,7 @@ fn fields(container: &mut Object<'_, '_>) -> Option<ContainerDefinition> {
         cpu: values::cpu(&container.get("cpu")),
         memory: values::memory(&container.get("memory")),
         memory_reservation: values::memory(&container.get("memoryReservation")),
-        port_mappings: container.get("portMappings").objects(network::port_mapping),
+        port_mappings: container.get("portMappings").objects(|mapping| network::port_mapping(name.as_ref(), mapping)),
         network: network::networking(container),
         mount_points: container.get("mountPoints").objects(mount_point),
         volumes_from: container.get("volumesFrom").objects(volumes_from),

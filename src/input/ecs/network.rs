@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use crate::input::field::{Field, Object};
-use crate::spec::{Link, Networking, PortMapping};
+use crate::input::findings::NamedMapping;
+use crate::spec::{Link, Name, Networking, PortMapping};
 
 pub fn networking(container: &mut Object<'_, '_>) -> Networking {
     Networking {
@@ -32,9 +33,26 @@ fn link(field: &Field<'_>) -> Option<Link> {
     })
 }
 
-/// Reads one of `portMappings`. As in ECS, a `hostPort` of 0 means that Docker picks one.
-pub fn port_mapping(mapping: &mut Object<'_, '_>) -> Option<PortMapping> {
-    mapping.accept_aws_only(&["name", "appProtocol"]);
+/// Reads one of a container's `portMappings`, and records its name if it has one.
+pub fn port_mapping(container: Option<&Name>, object: &mut Object<'_, '_>) -> Option<PortMapping> {
+    object.accept_aws_only(&["appProtocol"]);
+    let field = object.get("name");
+    let mapping = mapped_ports(object)?;
+    if field.is_specified() {
+        field.note_mapped("a service's `ports` can name this mapping in `to`");
+    }
+    if let (Some(name), Some(container)) = (field.node().text(), container) {
+        field.record_named_mapping(NamedMapping {
+            name: name.trim().to_owned(),
+            container: container.clone(),
+            mapping,
+        });
+    }
+    Some(mapping)
+}
+
+/// As in ECS, a `hostPort` of 0 means that Docker picks one.
+fn mapped_ports(mapping: &mut Object<'_, '_>) -> Option<PortMapping> {
     let host_port = mapping.get("hostPort").number(0..=u16::MAX).filter(|port| *port != 0);
     let protocol = mapping.get("protocol").keyword().unwrap_or_default();
     let range = mapping.get("containerPortRange");

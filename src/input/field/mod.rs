@@ -15,7 +15,7 @@ use std::path::PathBuf;
 
 pub use self::collection::Object;
 use super::document::{Node, Value};
-use super::findings::{Findings, NoteKind, Read};
+use super::findings::{Findings, NamedMapping, NoteKind, Read};
 use super::placeholders;
 use crate::spec::{Problem, Problems};
 
@@ -156,6 +156,17 @@ impl<'a> Field<'a> {
         self.note(NoteKind::AwsOnly, "means something only in AWS, and has no effect here");
     }
 
+    pub fn record_named_mapping(&self, mapping: NamedMapping) {
+        self.findings.borrow_mut().named_mappings.push(mapping);
+    }
+
+    /// Runs `read`, and also returns the named port mappings that it came across.
+    pub fn with_named_mappings<T>(&self, read: impl FnOnce() -> T) -> (T, Vec<NamedMapping>) {
+        let earlier = self.findings.borrow().named_mappings.len();
+        let value = read();
+        (value, self.findings.borrow_mut().named_mappings.split_off(earlier))
+    }
+
     /// Adds the problems or notes of a file that this field refers to, and returns that file's value.
     pub fn merge_findings<T>(&self, other_file: Result<Read<T>, Problems>) -> Option<T> {
         match other_file {
@@ -163,6 +174,7 @@ impl<'a> Field<'a> {
                 let mut findings = self.findings.borrow_mut();
                 findings.notes.extend(read.notes);
                 findings.honoured.extend(read.honoured);
+                findings.named_mappings.extend(read.named_mappings);
                 Some(read.value)
             }
             Err(problems) => {

@@ -51,12 +51,12 @@ fn read_entry(path: &Path) -> Result<Option<Read<Stack>>, Problems> {
     if !["yaml", "yml", "json"].contains(&extension.as_str()) {
         return Ok(None);
     }
-    let Read { value, honoured, notes } = read_document(path, document::load(path), |root| {
+    let Read { value, honoured, notes, named_mappings } = read_document(path, document::load(path), |root| {
         if detect::is_task(root) {
             // A task definition is not an error here, because a stack next to it may refer to it.
             return Some(None);
         }
         read_root(root, detect::name_from_file(path)).map(Some)
     })?;
-    Ok(value.map(|value| Read { value, honoured, notes }))
+    Ok(value.map(|value| Read { value, honoured, notes, named_mappings }))
 }

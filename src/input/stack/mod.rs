@@ -1,10 +1,11 @@
 //! Reads stack files.
 //!
-//! This file reads the top level of one. [`workloads`] reads its daemons, services and jobs, and [`csi`] its volumes.
-//! Each key that these read must also be in `docs/stack.schema.json`.
+//! This file reads the top level of one. [`workloads`] reads its daemons, services and jobs, [`ingress`] a service's
+//! ports and routes, and [`csi`] its volumes. Each key that these read must also be in `docs/stack.schema.json`.
 
 mod csi;
 mod directory;
+mod ingress;
 mod overrides;
 mod workloads;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{csi, overrides};
+use super::{csi, ingress, overrides};
 use crate::input::field::{Field, Object};
 use crate::input::{detect, ecs};
 use crate::spec::{
@@ -37,9 +37,12 @@ pub fn daemon(name: &Name, daemon: &mut Object<'_, '_>) -> Option<Daemon> {
 
 pub fn service(name: &Name, service: &mut Object<'_, '_>) -> Option<Service> {
     let aliases = service.get("aliases").one_or_more(Field::trimmed_text);
+    let ports_field = service.get("ports");
+    let (task, mappings) = ports_field.with_named_mappings(|| task(name, service));
+    let ports = ports_field.if_valid(|| Some(ingress::ports(&ports_field, task.as_ref().map(|_| &mappings[..]))));
     Some(Service {
-        ports: Default::default(),
-        routes: Vec::new(),
+        routes: service.get("routes").one_or_more(|route| ingress::route(route, ports.as_ref())),
+        ports: ports.unwrap_or_default(),
         count: service.get("count").number(0..=u32::MAX).unwrap_or(1),
         needs: service.get("needs").one_or_more(need),
         volumes: bindings(&service.get("volumes")),
@@ -49,7 +52,7 @@ pub fn service(name: &Name, service: &mut Object<'_, '_>) -> Option<Service> {
         },
         update: service.get("update").keyword(),
         rollout: rollout(&service.get("rollout")),
-        task: Arc::new(TaskDefinition { aliases, ..Arc::unwrap_or_clone(task(name, service)?) }),
+        task: Arc::new(TaskDefinition { aliases, ..Arc::unwrap_or_clone(task?) }),
     })
 }
 

@@ -1,5 +1,6 @@
 //! Tests of the readers and of the rules, through whole files as users write them.
 
+mod ingress;
 mod properties;
 mod published;
 mod shapes;

@@ -60,6 +60,7 @@ fn the_schema_has_the_keys_and_keywords_of_the_reader() {
     let readers = [
         include_str!("../stack/mod.rs"),
         include_str!("../stack/csi.rs"),
+        include_str!("../stack/ingress.rs"),
         include_str!("../stack/overrides.rs"),
         include_str!("../stack/workloads.rs"),
     ];

@@ -4,6 +4,7 @@
 //! with the path of the field as the user writes it.
 
 mod config;
+mod ingress;
 mod name;
 mod stack;
 mod task;

@@ -2,10 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::ingress::{self, Claims};
 use super::workload;
 use crate::base::text::suggestion;
 use crate::spec::resources::ExclusiveResource;
 use crate::spec::{CsiVolume, Driver, Name, Problem, Problems, Resources, Role, Stack, Workload, graph, serving};
+
+/// The names of the agent's own stack and daemons. The engine puts those on record without these rules.
+const SYSTEM_STACK: &str = "longshore-system";
+const SYSTEM_DAEMONS: [&str; 2] = ["longshore-network", "longshore-ingress"];
+const RESERVED: &str = "this name is kept for Longshore's own daemons; choose another";
 
 /// What else is on the host where the stacks will run.
 pub enum ValidationContext<'a> {
@@ -83,6 +89,9 @@ fn check_stack_names(stacks: &[Stack]) -> Vec<Problem> {
     let mut problems = Vec::new();
     let mut seen = BTreeSet::new();
     for stack in stacks {
+        if stack.name.as_str() == SYSTEM_STACK {
+            problems.push(Problem::new("name", RESERVED).in_file(stack.file.as_deref()));
+        }
         if !seen.insert(&stack.name) {
             let message = format!("two of the stacks are named {}; give each its own name", stack.name);
             problems.push(Problem::new("name", message).in_file(stack.file.as_deref()));
@@ -104,6 +113,8 @@ struct Validator<'a> {
     cycle: Option<(BTreeSet<&'a Name>, String)>,
     /// The workload that holds each host port and interface, among those of the host and those checked so far.
     holders: BTreeMap<ExclusiveResource, &'a Name>,
+    /// The `listen` addresses and the routes of the host's workloads, and of those checked so far.
+    claims: Claims<'a>,
     /// The names of the workloads and volumes checked so far.
     seen_names: BTreeSet<&'a Name>,
 }
@@ -112,7 +123,10 @@ impl<'a> Validator<'a> {
     fn new(context: &ValidationContext<'a>) -> Validator<'a> {
         let ValidationContext::Exactly(workloads, volumes) = context else { return Validator::default() };
         let mut holders = BTreeMap::new();
+        let mut claims = Claims::default();
         for (name, workload) in workloads {
+            // A clash among the host's own workloads is no fault of these stacks.
+            claims.add(name, workload);
             if workload.count() > 0 {
                 holders
                     .extend(Resources::of(workload.task()).exclusive_resources().map(|exclusive| (exclusive, *name)));
@@ -123,6 +137,7 @@ impl<'a> Validator<'a> {
             volumes: volumes.clone(),
             is_host_known: true,
             holders,
+            claims,
             ..Validator::default()
         }
     }
@@ -141,6 +156,8 @@ impl<'a> Validator<'a> {
     fn check_workload(&mut self, name: &'a Name, workload: &Workload) -> Vec<Problem> {
         let mut problems = workload::check(name, workload);
         problems.extend(self.check_needs(workload));
+        problems.extend(ingress::check(workload));
+        problems.extend(self.claims.add(name, workload));
         if let Some(daemon) = workload.daemon() {
             problems.extend(workload::check_daemon(daemon));
         }
@@ -230,8 +247,11 @@ impl<'a> Validator<'a> {
         problems
     }
 
-    /// Records that `name` is in use, and returns a problem if it already was.
+    /// Records that `name` is in use, and returns a problem if it already was or is reserved.
     fn claim_name(&mut self, name: &'a Name) -> Option<Problem> {
+        if SYSTEM_DAEMONS.contains(&name.local().as_str()) {
+            return Some(Problem::new("", RESERVED));
+        }
         if self.seen_names.insert(name) {
             return None;
         }
