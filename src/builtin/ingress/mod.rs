@@ -13,6 +13,8 @@ mod control;
 mod serve;
 mod shared;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::path::PathBuf;

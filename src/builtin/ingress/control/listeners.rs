@@ -203,9 +203,10 @@ async fn accept(listener: Arc<TcpListener>, endpoint: Endpoint, shared: Arc<Shar
                 continue;
             }
         };
+        let is_public = shared.routing.borrow().entrances.get(&endpoint).is_none_or(|to| to.is_public(endpoint));
         // Later connections wait in the socket's queue while the workers make room for this one.
         let descriptor = loop {
-            match shared.descriptors.for_client() {
+            match shared.descriptors.for_client(is_public) {
                 Some(descriptor) => break descriptor,
                 None => sleep(SHORT_PAUSE).await,
             }

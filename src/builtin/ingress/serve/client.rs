@@ -18,12 +18,12 @@ use crate::builtin::sockets::Endpoint;
 /// How long a public connection may be idle until a request has led it to a backend, which has its own limit.
 const UNROUTED_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// In a shortage, a connection without a request is spared until it has been quiet for this long, so that a new client
-/// has time to ask.
-const IDLE_SPARED_FOR: Duration = Duration::from_millis(250);
+/// In a shortage, a public connection without a request is spared until it has been quiet for this long, so that a new
+/// client has time to ask.
+const STRANGER_SPARED_FOR: Duration = Duration::from_millis(250);
 
-/// In a shortage, a public connection with an open request is spared until it has been quiet for this long.
-const BUSY_SPARED_FOR: Duration = Duration::from_secs(5);
+/// In a shortage, any other connection is spared until it has been quiet for this long.
+const OTHERS_SPARED_FOR: Duration = Duration::from_secs(5);
 
 pub struct Client {
     pub peer: IpAddr,
@@ -41,16 +41,16 @@ pub struct Client {
 
 impl Client {
     pub fn new(peer: IpAddr, endpoint: Endpoint, entrance: Entrance) -> Client {
-        let (port, is_local) = match endpoint {
-            Endpoint::Service { port, .. } => (port, true),
-            Endpoint::Host(address) => (address.port(), address.ip().is_loopback()),
+        let port = match endpoint {
+            Endpoint::Service { port, .. } => port,
+            Endpoint::Host(address) => address.port(),
         };
         Client {
             peer,
             peer_text: HeaderValue::try_from(peer.to_string()).unwrap_or(HeaderValue::from_static("unknown")),
             port,
             port_text: port.into(),
-            is_public: !is_local || !matches!(entrance, Entrance::Backend(_)),
+            is_public: entrance.is_public(endpoint),
             entrance,
             progress: Rc::new(Progress::new()),
             idle_timeout: Cell::new(Some(UNROUTED_IDLE_TIMEOUT)),
@@ -93,17 +93,18 @@ impl Clients {
         self.open.borrow().values().any(|(client, _)| client.is_busy())
     }
 
-    /// Closes up to a sixteenth of the connections. Idle ones go before busy ones, and public ones before the host's
-    /// own, whose requests are never cut.
+    /// Closes up to a sixteenth of the connections. Public ones go first, and of those the idle ones. The requests of
+    /// the host's own clients are never cut.
     pub fn close_quietest(&self) {
         let now = Instant::now();
         let open = self.open.borrow();
         let mut candidates = Vec::new();
         for (client, task) in open.values() {
             let moved_at = client.progress.moved_at();
-            let spared_for = if client.is_busy() { BUSY_SPARED_FOR } else { IDLE_SPARED_FOR };
+            let spared_for =
+                if client.is_public && !client.is_busy() { STRANGER_SPARED_FOR } else { OTHERS_SPARED_FOR };
             if (client.is_public || !client.is_busy()) && now >= moved_at + spared_for {
-                candidates.push(((client.is_busy(), !client.is_public, moved_at), task));
+                candidates.push(((!client.is_public, client.is_busy(), moved_at), task));
             }
         }
         candidates.sort_unstable_by_key(|(rank, _)| *rank);

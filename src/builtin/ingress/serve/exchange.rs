@@ -114,11 +114,13 @@ enum Source {
 
 impl Answer {
     pub fn from_proxy(exchange: Box<Exchange>, text: Bytes) -> Answer {
-        Answer { source: Source::Proxy((!text.is_empty()).then_some(text)), exchange }
+        // Over HTTP/2, hyper would send a body in answer to HEAD.
+        let has_body = !text.is_empty() && exchange.method != Method::HEAD;
+        Answer { source: Source::Proxy(has_body.then_some(text)), exchange }
     }
 
     pub fn from_target(exchange: Box<Exchange>, body: Incoming, upstream: Upstream, lease: Lease) -> Answer {
-        let has_ended = body.is_end_stream();
+        let has_ended = body.is_end_stream() || exchange.method == Method::HEAD;
         Answer { source: Source::Target { body, upstream: Some(upstream), lease, has_ended }, exchange }
     }
 }

@@ -46,18 +46,13 @@ pub async fn forward(
         progress.suspend();
         let lease = search.next(&worker).await.ok_or(Refusal::NoTarget)?;
         let since = if is_replayable { None } else { Instant::now().checked_sub(worker.shared.limits.fresh_for) };
-        let mut reused = None;
-        while may_reuse && let Some(mut upstream) = lease.reuse(since) {
-            if upstream.is_ready().await {
-                reused = Some(upstream);
-                break;
-            }
-        }
+        let reused = if may_reuse { lease.reuse(since) } else { None };
         let is_reused = reused.is_some();
         let mut upstream = match reused {
             Some(upstream) => upstream,
             None => {
-                let Ok(upstream) = Box::pin(lease.open(&worker.shared.descriptors)).await else {
+                let open = Box::pin(lease.open(&worker.shared.descriptors, exchange.client.is_public));
+                let Ok(upstream) = open.await else {
                     search.avoid(lease);
                     continue;
                 };

@@ -74,14 +74,6 @@ impl Upstream {
             Upstream::Http2(connection) => connection.sender.clone().try_send_request(request).await,
         }
     }
-
-    /// Waits until the connection has finished with its last request, and returns whether it is still open.
-    pub async fn is_ready(&mut self) -> bool {
-        match self {
-            Upstream::Http1(sender) => sender.ready().await.is_ok(),
-            Upstream::Http2(connection) => !connection.sender.is_closed(),
-        }
-    }
 }
 
 impl Pool {
@@ -93,8 +85,13 @@ impl Pool {
     pub fn reuse(&self, since: Option<Instant>) -> Option<Upstream> {
         let is_fresh = |used_at| since.is_none_or(|since| used_at > since);
         if !self.target.speaks_http2() {
-            let (sender, used_at) = self.idle.borrow_mut().pop()?;
-            return is_fresh(used_at).then_some(Upstream::Http1(sender));
+            let mut idle = self.idle.borrow_mut();
+            while let Some((sender, used_at)) = idle.pop() {
+                if sender.is_ready() {
+                    return is_fresh(used_at).then_some(Upstream::Http1(sender));
+                }
+            }
+            return None;
         }
         let mut connections = self.multiplexed.borrow_mut();
         connections.retain(|one| !one.sender.is_closed() && (streams(one) > 0 || is_fresh(one.used_at.get())));
@@ -115,8 +112,12 @@ impl Pool {
     }
 
     /// Connects to the target, unless it leaves the table first. Its address may then be another container's.
-    pub async fn connect(&self, descriptors: &Arc<Descriptors>) -> io::Result<(TcpStream, Descriptor)> {
-        let descriptor = descriptors.for_target().ok_or(io::ErrorKind::QuotaExceeded)?;
+    pub async fn connect(
+        &self,
+        descriptors: &Arc<Descriptors>,
+        is_public: bool,
+    ) -> io::Result<(TcpStream, Descriptor)> {
+        let descriptor = descriptors.for_target(is_public).ok_or(io::ErrorKind::QuotaExceeded)?;
         let stream = tokio::select! {
             biased;
             () = self.target.left() => return Err(io::ErrorKind::ConnectionAborted.into()),
@@ -127,8 +128,8 @@ impl Pool {
     }
 
     /// Opens a connection in the target's version of HTTP.
-    pub async fn open(&self, descriptors: &Arc<Descriptors>) -> io::Result<Upstream> {
-        let (stream, descriptor) = self.connect(descriptors).await?;
+    pub async fn open(&self, descriptors: &Arc<Descriptors>, is_public: bool) -> io::Result<Upstream> {
+        let (stream, descriptor) = self.connect(descriptors, is_public).await?;
         let stream = TokioIo::new(stream);
         if !self.target.speaks_http2() {
             let handshake = http1::Builder::new().max_buf_size(BUFFER_BYTES).handshake(stream);

@@ -31,7 +31,7 @@ pub async fn tcp(worker: &Worker, client: &Client, mut stream: TcpStream, balanc
     worker.record(|records| records.tally.count_connection(&service));
     let mut search = Search::new(balancer);
     while let Some(lease) = search.next(worker).await {
-        match Box::pin(lease.connect(&worker.shared.descriptors)).await {
+        match Box::pin(lease.connect(&worker.shared.descriptors, client.is_public)).await {
             Ok((mut target, _descriptor)) => return carry(client, &mut stream, &mut target).await,
             Err(_) => search.avoid(lease),
         }

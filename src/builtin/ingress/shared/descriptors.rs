@@ -20,14 +20,14 @@ impl Descriptors {
         Arc::new(Descriptors { limit, in_use: AtomicUsize::new(0), shortage: watch::Sender::new(()) })
     }
 
-    /// Counts a client's connection. Clients stop at three quarters of the limit, so that their requests can still
-    /// reach the targets.
-    pub fn for_client(self: &Arc<Self>) -> Option<Descriptor> {
-        self.take_below(self.limit - self.limit / 4)
+    /// Counts a client's connection. Clients stop short of the limit, so that their requests can still reach the
+    /// targets, and strangers stop sooner, so that they cannot cut the host's tasks off from each other.
+    pub fn for_client(self: &Arc<Self>, is_public: bool) -> Option<Descriptor> {
+        self.take_below(self.limit - self.limit / if is_public { 4 } else { 16 })
     }
 
-    pub fn for_target(self: &Arc<Self>) -> Option<Descriptor> {
-        self.take_below(self.limit)
+    pub fn for_target(self: &Arc<Self>, is_public: bool) -> Option<Descriptor> {
+        self.take_below(if is_public { self.limit - self.limit / 8 } else { self.limit })
     }
 
     /// Counts a connection that is open already.

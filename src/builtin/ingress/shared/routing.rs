@@ -24,6 +24,17 @@ pub enum Entrance {
     Backend(BackendKey),
 }
 
+impl Entrance {
+    /// Returns whether a connection to this entrance may come from outside the host.
+    pub fn is_public(&self, endpoint: Endpoint) -> bool {
+        match (self, endpoint) {
+            (Entrance::Http | Entrance::Https, _) => true,
+            (Entrance::Backend(_), Endpoint::Host(address)) => !address.ip().is_loopback(),
+            (Entrance::Backend(_), Endpoint::Service { .. }) => false,
+        }
+    }
+}
+
 pub struct LiveBackend {
     pub spec: Backend,
     pub targets: Vec<Arc<LiveTarget>>,
