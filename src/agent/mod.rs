@@ -1,5 +1,6 @@
 //! Starts the agent: checks the host, opens the store, connects the engine to the real adapters and runs the servers.
 
+mod certificates;
 mod image_gc;
 mod notify;
 pub mod preflight;
@@ -169,6 +170,10 @@ impl Agent {
         components.spawn("log archive", archive.sweep_forever().instrument(actor_span(&ActorName::named("archive"))));
         let notifier = notify::run(engine.clone(), ports.store.clone(), config, dir.path());
         components.spawn("notifier", notifier.instrument(actor_span(&ActorName::named("notifier"))));
+        let certificates = v1::Certificates::default();
+        let keeper = certificates::Keeper::new(dir.path(), config, ports.secrets.clone(), certificates.clone());
+        let keeper = keeper.run(engine.clone()).instrument(actor_span(&ActorName::named("certificates")));
+        components.spawn("keeper of certificates", keeper);
 
         let metadata =
             MetadataSource { engine: engine.clone(), containers: docker.clone(), cluster: config.ecs.cluster.clone() };
@@ -179,6 +184,7 @@ impl Agent {
             containers: docker.clone(),
             docker_address,
             ring,
+            certificates: certificates.clone(),
         };
         let native = v1::routes(api).merge(introspection::routes(metadata.clone()));
         let mut servers = vec![
@@ -188,7 +194,7 @@ impl Agent {
         let on_tcp = [
             ("introspection server", introspection_listener, introspection::routes(metadata)),
             ("ECS API", ecs_listener, ecs::routes(engine.clone(), ports.store, &config.ecs)),
-            ("metrics server", metrics_listener, v1::monitor_routes(engine.clone())),
+            ("metrics server", metrics_listener, v1::monitor_routes(engine.clone(), certificates)),
         ];
         for (name, listener, routes) in on_tcp {
             if let Some(listener) = listener {

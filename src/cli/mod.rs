@@ -16,7 +16,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::commands::{
     agent, apply, check, csi, describe, doctor, drain, events, exec, history, init, logs, ps, reload, restart, resume,
-    rollback, run, scale, shutdown, status, stop, store, top, trace, up, volume, wait, why,
+    rollback, routes, run, scale, shutdown, status, stop, store, top, trace, up, volume, wait, why,
 };
 use self::failure::{Exit, Outcome};
 use self::ui::output;
@@ -63,6 +63,8 @@ enum Command {
     Ps(ps::Args),
     /// Show the host: its room, its drain, and each daemon and service
     Status(status::Args),
+    /// Show the services' addresses, targets, routes and certificates
+    Routes(routes::Args),
     /// Show daemons and tasks live, with their usage and their output
     Top(top::Args),
     /// Say why something waits, restarts, has stopped or holds up a drain
@@ -152,6 +154,7 @@ async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
         Command::Run(args) => run::run(*args, dir).await,
         Command::Ps(args) => ps::run(args, client).await,
         Command::Status(args) => status::run(args, client).await,
+        Command::Routes(args) => routes::run(args, client).await,
         Command::Top(args) => top::run(args, client).await,
         Command::Why(args) => why::run(args, client).await,
         Command::Describe(args) => describe::run(args, client).await,

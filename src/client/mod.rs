@@ -24,9 +24,9 @@ use crate::base::clock::Timestamp;
 use crate::model::api_v1::{
     ApplyRequest, ApplyResult, AttachedRequest, DescribeResponse, DrainPlan, DrainRequest, DriverResponse,
     EXEC_PROTOCOL, Event, EventQuery, ExecRequest, ExplanationResponse, FrameCodec, HistoryQuery, HostStatus,
-    JobResponse, LogLine, LogQuery, ReleaseSummary, RestartRequest, ResumeResponse, RollbackRequest, RunJobRequest,
-    RunRequest, RunResponse, ScaleRequest, Selection, ShutdownRequest, Snapshot, StopRequest, TargetQuery, TaskStatus,
-    TaskUsage, TasksQuery, TraceQuery, VolumeAction, VolumeStatus, WatchQuery, WhyQuery,
+    JobResponse, LogLine, LogQuery, ReleaseSummary, RestartRequest, ResumeResponse, RollbackRequest, RoutesResponse,
+    RunJobRequest, RunRequest, RunResponse, ScaleRequest, Selection, ShutdownRequest, Snapshot, StopRequest,
+    TargetQuery, TaskStatus, TaskUsage, TasksQuery, TraceQuery, VolumeAction, VolumeStatus, WatchQuery, WhyQuery,
 };
 use crate::model::{Presence, TaskId};
 use crate::spec::Name;
@@ -147,6 +147,10 @@ impl Client {
 
     pub async fn describe(&self, target: String) -> Result<DescribeResponse> {
         self.transport.get("describe", TargetQuery { target }).await
+    }
+
+    pub async fn routes(&self) -> Result<RoutesResponse> {
+        self.transport.get("routes", ()).await
     }
 
     pub async fn usage(&self) -> Result<Vec<TaskUsage>> {

@@ -8,6 +8,7 @@ pub mod api_v1;
 mod arn;
 mod assignment;
 mod capabilities;
+mod certificate;
 mod event;
 mod exec;
 mod id;
@@ -27,6 +28,7 @@ mod workload_name;
 
 pub use self::assignment::{Assignment, DesiredState, HostNames, Kind, Readiness, Resolver, WorkloadRef};
 pub use self::capabilities::{AllocatedResources, CapabilityStatus, HostCapabilities};
+pub use self::certificate::{CertificateSource, CertificateStatus};
 pub use self::event::{Event, EventKind, History};
 pub use self::exec::ExecCommand;
 pub use self::id::{BootId, GpuId, HostId, ReleaseNumber, RunId, RuntimeId, TaskId};

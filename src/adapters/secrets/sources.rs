@@ -177,6 +177,15 @@ impl Secrets for Sources {
         Ok(references.iter().map(|reference| secrets[&SecretId::of(reference)].clone()).collect())
     }
 
+    async fn is_in_folder(&self, reference: &SecretRef) -> bool {
+        for path in self.candidate_files(&reference.locator()) {
+            if tokio::fs::try_exists(path).await.unwrap_or(false) {
+                return true;
+            }
+        }
+        false
+    }
+
     async fn read_file(&self, path: &str) -> Result<Vec<u8>, SecretError> {
         local::read_file(Path::new(path)).await.map_err(|error| SecretError::new(&path, error))
     }

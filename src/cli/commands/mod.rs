@@ -18,6 +18,7 @@ pub mod reload;
 pub mod restart;
 pub mod resume;
 pub mod rollback;
+pub mod routes;
 pub mod run;
 pub mod scale;
 pub mod shutdown;

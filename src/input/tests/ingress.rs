@@ -70,6 +70,7 @@ fn a_port_that_could_never_work_is_refused() {
         ("{a: {port: 1, check: '/a b'}}", "ports.a.check: write a path"),
         ("{a: {port: 1, protocol: tcp, check: /}}", "ports.a.check: a tcp port has no requests"),
         ("{a: {port: 1, protocol: tcp, requestTimeout: 1s}}", "ports.a.requestTimeout: a tcp port has no requests"),
+        ("{a: {port: 1, protocol: grpc, check: /}}", "ports.a.check: a gRPC server answers no GET"),
         ("{a: {port: 1, idleTimeout: 0}}", "ports.a.idleTimeout: this would end"),
         ("{a: {port: 1, listen: 'example.com:80'}}", "ports.a.listen: write ADDRESS:PORT"),
         ("{a: {port: 1, listen: 81}, b: {port: 2, listen: '127.0.0.1:81'}}", "ports.b.listen: this service listens"),
@@ -99,6 +100,7 @@ fn a_route_that_could_never_work_is_refused() {
         ("{host: a, tls: true}", "write acme, or"),
         ("{host: a, tls: {certificate: c}}", "tls.key: this field is required"),
         ("{host: a}, {host: A, path: /}", "routes[1]: this service has a route for a/ already"),
+        ("{host: a, path: /b}, {host: a, path: /%62}", "routes[1]: this service has a route for a/%62 already"),
         ("{host: a, tls: acme}, {host: a, path: /b}", "routes[1].tls: this service has a route for a with a different"),
     ] {
         let keys = format!("ports: {{http: {{port: 1}}, sql: {{port: 2, protocol: tcp}}}}, routes: [{routes}]");

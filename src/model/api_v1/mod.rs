@@ -21,7 +21,8 @@ pub use self::requests::{
     RunRequest, ScaleRequest, ShutdownRequest, StopRequest,
 };
 pub use self::responses::{
-    DescribeResponse, DriverResponse, ExplanationResponse, JobResponse, LogLine, ResumeResponse, RunResponse, TaskUsage,
+    DescribeResponse, DriverResponse, ExplanationResponse, JobResponse, LogLine, ResumeResponse, RoutesResponse,
+    RunResponse, TaskUsage,
 };
 // These types of the engine hold nothing internal, so the API uses them as they are.
 pub use super::{

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::clock::Timestamp;
 use crate::model::{
-    CheckResult, Description, Event, Explanation, Output, Presence, RuntimeId, Stream, TaskId, TaskStatus, Text,
-    VolumeStatus, WorkloadStatus,
+    CertificateStatus, CheckResult, Description, Event, Explanation, Output, PortStatus, Presence, RuntimeId, Stream,
+    TaskId, TaskStatus, Text, VolumeStatus, WaitCode, WorkloadStatus,
 };
 use crate::spec::{Limit, Name, TaskDefinition};
 
@@ -58,12 +58,23 @@ pub struct ExplanationResponse {
     pub message: String,
     /// The last lines of output of the container that is the root cause, if a container is.
     pub last_lines: Vec<String>,
+    /// This is `certificate` if the item is about a route's certificate, which no task's `waiting` shows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<WaitCode>,
 }
 
 impl From<Explanation> for ExplanationResponse {
     fn from(Explanation { chain, message, last_lines, .. }: Explanation) -> ExplanationResponse {
-        ExplanationResponse { chain, message, last_lines }
+        ExplanationResponse { chain, message, last_lines, code: None }
     }
+}
+
+/// The response to `GET /routes`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RoutesResponse {
+    pub ports: Vec<PortStatus>,
+    /// One item for each host whose routes have `tls`.
+    pub certificates: Vec<CertificateStatus>,
 }
 
 /// The response to `GET /describe`.

@@ -7,6 +7,7 @@ use crate::base::golden::assert_round_trips;
 #[test]
 fn requests_keep_their_json() {
     assert_round_trips::<ApplyRequest>("api/requests/apply");
+    assert_round_trips::<crate::spec::Service>("api/requests/service");
     assert_round_trips::<RunRequest>("api/requests/run");
     assert_round_trips::<RunJobRequest>("api/requests/run-job");
     assert_round_trips::<AttachedRequest>("api/requests/attached");
@@ -38,6 +39,8 @@ fn responses_keep_their_json() {
     assert_round_trips::<ResumeResponse>("api/responses/resume");
     assert_round_trips::<TaskUsage>("api/responses/usage");
     assert_round_trips::<LogLine>("api/responses/log-line");
+    assert_round_trips::<RoutesResponse>("api/responses/routes");
+    assert_round_trips::<ExplanationResponse>("api/responses/why");
 }
 
 #[test]

@@ -60,6 +60,11 @@ pub trait Secrets: Send + Sync {
         try_join_all(references.iter().map(|reference| self.fetch(reference))).await
     }
 
+    /// Whether the secret has a file in the secrets folder, so that reading it often costs nothing.
+    async fn is_in_folder(&self, _reference: &SecretRef) -> bool {
+        false
+    }
+
     /// Reads an environment file that has no stored copy. The default suits an implementation that has no file system.
     async fn read_file(&self, path: &str) -> Result<Vec<u8>, SecretError> {
         Err(SecretError::new(&path, "this source of secrets reads no files"))

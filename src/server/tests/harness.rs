@@ -34,6 +34,7 @@ pub struct Agent {
     pub host: TestHost,
     pub docker: Arc<FakeDocker>,
     pub cluster: Cluster,
+    pub certificates: v1::Certificates,
     runtime: Arc<ArchivingRuntime>,
     ring: Arc<TraceBuffer>,
     /// Holds the stack file.
@@ -46,7 +47,8 @@ impl Agent {
         let dir = tempfile::tempdir().unwrap();
         let archive = Archive::new(Arc::new(SimLogFiles::default()), host.ports.clock.clone(), &Config::default());
         let runtime = ArchivingRuntime::wrap(host.ports.runtime.clone(), archive);
-        Agent { host, docker: Arc::default(), cluster: Cluster::default(), runtime, ring: Arc::default(), dir }
+        let (cluster, certificates) = Default::default();
+        Agent { host, docker: Arc::default(), cluster, certificates, runtime, ring: Arc::default(), dir }
     }
 
     /// Starts an agent whose engine records its messages for `GET /trace`.
@@ -96,6 +98,7 @@ impl Agent {
             containers: self.docker.clone(),
             docker_address: "unix:///docker.sock".into(),
             ring: self.ring.clone(),
+            certificates: self.certificates.clone(),
         };
         v1::routes(api).merge(introspection::routes(self.metadata_source()))
     }

@@ -73,7 +73,7 @@ async fn the_monitoring_port_has_no_route_of_the_api() {
     let agent = Agent::start().await;
     for (route, status) in [("/healthz", 200), ("/readyz", 200), ("/metrics", 200), ("status", 404), ("/v1/tasks", 404)]
     {
-        let routes = v1::monitor_routes(agent.host.engine.clone());
+        let routes = v1::monitor_routes(agent.host.engine.clone(), agent.certificates.clone());
         assert_eq!(call(routes, request("GET", route, Body::empty())).await.status, status, "{route}");
     }
 }

@@ -20,19 +20,27 @@ const LAST_LINES: u32 = 10;
 
 impl Api {
     pub(super) async fn why(&self, target: Option<String>) -> Result<Vec<ExplanationResponse>, ApiError> {
-        let explanations = self.with_last_lines(self.engine.why(target).await?).await;
-        Ok(explanations.into_iter().map(ExplanationResponse::from).collect())
+        let explanations = self.with_last_lines(self.engine.why(target.clone()).await?).await;
+        Ok(explanations
+            .into_iter()
+            .map(ExplanationResponse::from)
+            .chain(self.why_certificates(target).await?)
+            .collect())
     }
 
     pub(super) async fn describe(&self, target: String) -> Result<DescribeResponse, ApiError> {
         let description = self.engine.describe(target.clone()).await?;
         let checks = description.checked.iter().map(|(assignment, index)| self.last_health_check(assignment, *index));
         let (why, checks) = tokio::join!(self.with_last_lines(description.why.clone()), join_all(checks));
+        let about_certificates = self.why_certificates(Some(target.clone())).await?;
         let events = match events::read(&self.engine, EventQuery { target: Some(target), ..Default::default() }).await {
             Ok(events) => events.map(|event| (*event).clone()).collect().await,
             Err(_) => Vec::new(),
         };
-        Ok(Description { why, health_checks: checks.into_iter().flatten().collect(), events, ..description }.into())
+        let health_checks = checks.into_iter().flatten().collect();
+        let mut response = DescribeResponse::from(Description { why, health_checks, events, ..description });
+        response.why.extend(about_certificates);
+        Ok(response)
     }
 
     async fn with_last_lines(&self, mut explanations: Vec<Explanation>) -> Vec<Explanation> {

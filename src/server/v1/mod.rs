@@ -1,5 +1,6 @@
 //! The native API: JSON over HTTP on the state directory's Unix socket. `docs/api.md` lists the routes.
 
+mod certificates;
 mod describe;
 mod events;
 mod exec;
@@ -10,6 +11,7 @@ mod routes;
 
 use std::sync::Arc;
 
+pub use self::certificates::Certificates;
 pub use self::extract::read_body;
 pub use self::monitor::routes as monitor_routes;
 pub use self::routes::routes;
@@ -29,4 +31,5 @@ pub struct Api {
     pub docker_address: Arc<str>,
     /// The recent messages between actors, which `GET /trace` reads.
     pub ring: Arc<TraceBuffer>,
+    pub certificates: Certificates,
 }

@@ -11,10 +11,11 @@ use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, Opts, Registry, TextEncoder};
 use strum::VariantArray;
 
-use crate::base::clock::Timestamp;
+use super::Certificates;
+use crate::base::clock::{Clock, SystemClock, Timestamp};
 use crate::engine::EngineHandle;
 use crate::model;
-use crate::model::{DrainState, HostStatus, JobOutcome, Kind, Snapshot, WorkloadState};
+use crate::model::{CertificateStatus, DrainState, HostStatus, JobOutcome, Kind, Snapshot, WorkloadState};
 use crate::telemetry::metrics;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -23,9 +24,9 @@ const PING_TIMEOUT: Duration = Duration::from_secs(5);
 type ProbeResult = Result<&'static str, (StatusCode, String)>;
 
 /// The routes for monitoring.
-pub fn routes(engine: EngineHandle) -> Router {
+pub fn routes(engine: EngineHandle, certificates: Certificates) -> Router {
     Router::new()
-        .route("/metrics", get(scrape))
+        .route("/metrics", get(move |engine| scrape(engine, certificates)))
         .route("/healthz", get(liveness))
         .route("/readyz", get(readiness))
         .with_state(engine)
@@ -64,9 +65,10 @@ async fn readiness(State(engine): State<EngineHandle>) -> ProbeResult {
     Ok("ok\n")
 }
 
-async fn scrape(State(engine): State<EngineHandle>) -> impl IntoResponse {
+async fn scrape(State(engine): State<EngineHandle>, certificates: Certificates) -> impl IntoResponse {
     let snapshot = engine.snapshot();
-    let text = TextEncoder::new().encode_to_string(&[gauges(&snapshot), engine.metrics().gather(&snapshot)].concat());
+    let families = [gauges(&snapshot), certificate_gauges(&certificates.all()), engine.metrics().gather(&snapshot)];
+    let text = TextEncoder::new().encode_to_string(&families.concat());
     ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR))
 }
 
@@ -117,6 +119,25 @@ fn gauges(Snapshot { host, tasks }: &Snapshot) -> Vec<MetricFamily> {
         }
         let has_failed = schedule.last_result.as_ref().is_some_and(|last| last.outcome == JobOutcome::Failed);
         last_failed.with_label_values(&[name]).set(has_failed.into());
+    }
+    registry.gather()
+}
+
+fn certificate_gauges(certificates: &[CertificateStatus]) -> Vec<MetricFamily> {
+    let registry = Registry::new();
+    let gauge = |name: &str, help: &str| {
+        metrics::registered(&registry, GaugeVec::new(Opts::new(name, help).namespace("longshore"), &["host"]))
+    };
+    let expiry = gauge("certificate_expiry_timestamp_seconds", "When a host's certificate expires.");
+    let missing = gauge("certificate_missing", "Whether a host has no certificate, or an expired one.");
+    let failing = gauge("certificate_failing", "Whether the last attempt to get or renew a certificate failed.");
+    for certificate in certificates {
+        let host = [&certificate.host];
+        missing.with_label_values(&host).set(certificate.is_missing(SystemClock.now().wall).into());
+        failing.with_label_values(&host).set(certificate.error.is_some().into());
+        if let Some(time) = certificate.expires {
+            expiry.with_label_values(&host).set(time.since(Timestamp(UNIX_EPOCH)).as_secs_f64());
+        }
     }
     registry.gather()
 }

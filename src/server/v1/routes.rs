@@ -18,8 +18,8 @@ use crate::model;
 use crate::model::api_v1::{
     ApiError, ApplyRequest, ApplyResult, AttachedRequest, DescribeResponse, DrainPlan, DrainRequest, DriverResponse,
     ErrorCode, EventQuery, ExplanationResponse, HistoryQuery, HostStatus, JobResponse, LogQuery, PREFIX,
-    ReleaseSummary, RestartRequest, ResumeResponse, RollbackRequest, RunJobRequest, RunRequest, RunResponse,
-    ScaleRequest, Selection, ShutdownRequest, StopRequest, TargetQuery, TaskUsage, TasksQuery, TraceQuery,
+    ReleaseSummary, RestartRequest, ResumeResponse, RollbackRequest, RoutesResponse, RunJobRequest, RunRequest,
+    RunResponse, ScaleRequest, Selection, ShutdownRequest, StopRequest, TargetQuery, TaskUsage, TasksQuery, TraceQuery,
     VolumeAction, VolumeStatus, WatchQuery, WhyQuery,
 };
 use crate::model::{Apply, DrainCause, Restart, RollBack, RunTask, Scale};
@@ -45,6 +45,7 @@ pub fn routes(api: Api) -> Router {
         .route("/why", get(why))
         .route("/describe", get(describe))
         .route("/resolve", get(resolve))
+        .route("/routes", get(service_routes))
         .route("/usage", get(usage))
         .route("/exec", post(exec::exec))
         .route("/restart", post(restart))
@@ -63,7 +64,7 @@ pub fn routes(api: Api) -> Router {
     let unknown_route =
         async || ErrorCode::NotFound.because("this agent has no such route; check its version and the method");
     Router::new()
-        .merge(monitor::routes(api.engine.clone()))
+        .merge(monitor::routes(api.engine.clone(), api.certificates.clone()))
         .nest(PREFIX, native.with_state(api))
         .fallback(unknown_route)
         .method_not_allowed_fallback(unknown_route)
@@ -133,6 +134,10 @@ async fn resolve(
     Ok(Json(api.engine.resolve(target).await?))
 }
 
+async fn service_routes(State(api): State<Api>) -> JsonResult<RoutesResponse> {
+    Ok(Json(api.routes().await?))
+}
+
 async fn usage(State(api): State<Api>) -> Json<Vec<TaskUsage>> {
     Json(api.usage().await)
 }
@@ -187,7 +192,12 @@ async fn apply(
     User(by): User,
     JsonBody(request): JsonBody<ApplyRequest>,
 ) -> JsonResult<ApplyResult> {
-    Ok(Json(api.engine.apply(Apply { by, ..request.into() }).await?))
+    let is_dry_run = request.dry_run;
+    let result = api.engine.apply(Apply { by, ..request.into() }).await?;
+    if !is_dry_run {
+        api.certificates.note_apply();
+    }
+    Ok(Json(result))
 }
 
 async fn roll_back(

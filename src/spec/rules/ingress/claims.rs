@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use percent_encoding::percent_decode_str;
+
 use crate::spec::ingress::host_port;
 use crate::spec::resources::ExclusiveResource;
 use crate::spec::{Name, Problem, Tls, Workload};
@@ -11,8 +13,8 @@ use crate::spec::{Name, Problem, Tls, Workload};
 pub struct Claims<'a> {
     /// The service that has each `listen` address.
     listeners: BTreeMap<ExclusiveResource, &'a Name>,
-    /// The service that has each host and path.
-    routes: BTreeMap<(String, String), &'a Name>,
+    /// The service that has each host and path. A path is kept as its decoded segments, as the proxy compares it.
+    routes: BTreeMap<(String, Vec<Vec<u8>>), &'a Name>,
     /// The `tls` of each host's first route, with that route's service.
     hosts: BTreeMap<String, (Option<Tls>, &'a Name)>,
 }
@@ -34,7 +36,8 @@ impl<'a> Claims<'a> {
         for (index, route) in workload.routes().iter().enumerate() {
             let (host, path) = (&route.host, &route.path);
             let (tls, first) = self.hosts.entry(host.clone()).or_insert_with(|| (route.tls.clone(), name));
-            if let Some(holder) = self.routes.insert((host.clone(), path.clone()), name) {
+            let segments = path.split('/').map(|segment| percent_decode_str(segment).collect()).collect();
+            if let Some(holder) = self.routes.insert((host.clone(), segments), name) {
                 let message =
                     format!("{} has a route for {host}{path} already; change the host or the path", owner(holder));
                 problems.push(Problem::new(format!("routes[{index}]"), message));

@@ -51,6 +51,9 @@ fn check_port(port: &ServicePort, task: &TaskDefinition) -> Vec<Problem> {
                 problems.push(Problem::new(field, "a tcp port has no requests; remove this, or change the protocol"));
             }
         }
+    } else if port.protocol == AppProtocol::Grpc && port.check.is_some() {
+        let message = "a gRPC server answers no GET; remove this, or use protocol http2 if the port serves both";
+        problems.push(Problem::new("check", message));
     } else if port.check.as_deref().is_some_and(|path| !is_request_target(path)) {
         let message = "write a path that starts with a slash, as in /healthz, and percent-encode any unusual character";
         problems.push(Problem::new("check", message));

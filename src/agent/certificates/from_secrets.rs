@@ -1,0 +1,49 @@
+//! Keeps a host's certificate in step with the two secrets that hold it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::host::{Host, now};
+use super::pair::Pair;
+use crate::base::backoff::Backoff;
+use crate::base::clock::Timestamp;
+use crate::ports::secrets::{FetchedSecrets, Secrets};
+use crate::spec::SecretRef;
+
+/// How often secrets in the secrets folder are read.
+const LOCAL_INTERVAL: Duration = Duration::from_secs(15);
+/// How often the secrets command or AWS is asked, since each call may cost money or leave a line in an audit log.
+const REMOTE_INTERVAL: Duration = Duration::from_secs(15 * 60);
+const REMOTE_RETRY: Backoff = Backoff::doubling(LOCAL_INTERVAL, REMOTE_INTERVAL);
+
+pub async fn run(mut host: Host, secrets: Arc<dyn Secrets>, certificate: SecretRef, key: SecretRef) {
+    let are_local = async || secrets.is_in_folder(&certificate).await && secrets.is_in_folder(&key).await;
+    let mut failures = 0;
+    host.publish(None, None).await;
+    loop {
+        let error = refresh(&host, &*secrets, &certificate, &key).await.err();
+        let delay = match (are_local().await, &error) {
+            (true, _) => LOCAL_INTERVAL,
+            (false, None) => REMOTE_INTERVAL,
+            (false, Some(_)) => REMOTE_RETRY.delay(failures),
+        };
+        failures = if error.is_some() { failures.saturating_add(1) } else { 0 };
+        host.publish(error, Some(Timestamp(now().0 + delay))).await;
+        // The wait for a remote source ends early if the secrets appear in the folder.
+        for _ in 0..delay.as_secs() / LOCAL_INTERVAL.as_secs() {
+            if host.wait(LOCAL_INTERVAL).await || are_local().await {
+                break;
+            }
+        }
+    }
+}
+
+/// Reads the secrets and installs what they hold. If that fails, the proxy keeps the certificate that it has.
+async fn refresh(host: &Host, secrets: &dyn Secrets, certificate: &SecretRef, key: &SecretRef) -> Result<(), String> {
+    let fetched = FetchedSecrets::all(secrets, vec![certificate, key]).await.map_err(|error| error.to_string())?;
+    let text = |reference| fetched.text(reference).map_err(|error| error.to_string());
+    let pair = Pair::parse(&text(certificate)?, &text(key)?, &host.name)
+        .and_then(|pair| pair.check_dates(now()).map(|()| pair))
+        .map_err(|error| format!("the secrets {certificate} and {key} cannot be used, as {error}"))?;
+    host.install(&pair).await
+}
