@@ -22,7 +22,9 @@ pub fn next_history(workload: &WorkloadRecord, slot: &Slot) -> Option<RestartHis
 
 /// Whether the slot's last run has failed, and the restart policy wants no other.
 pub fn has_given_up(workload: &WorkloadRecord, slot: &Slot) -> bool {
-    slot.any(TrackedRun::has_failed) && next_history(workload, slot).is_none()
+    let Restart { policy, max_attempts, .. } = workload.spec().restart();
+    let can_give_up = policy != RestartPolicy::Always || max_attempts.is_some();
+    can_give_up && slot.any(TrackedRun::has_failed) && next_history(workload, slot).is_none()
 }
 
 fn after_failure(restart: Restart, failed: &TrackedRun) -> Option<RestartHistory> {
