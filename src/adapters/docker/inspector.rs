@@ -6,7 +6,7 @@ use bollard::models::{ContainerInspectResponse, ContainerState};
 
 use super::error::with_timeout;
 use super::run_files::RunFiles;
-use super::{Connection, lenient, observe};
+use super::{Connection, lenient, metadata, observe};
 use crate::model::RuntimeId;
 use crate::ports::runtime::{READ_TIMEOUT, Result, RuntimeError};
 use crate::ports::secrets::Redactor;
@@ -73,7 +73,8 @@ impl Inspector {
             // definition does not state may have.
             let may_be_from_file = !definition.secrets.environment_files.is_empty()
                 && !definition.environment.contains_key(name)
-                && name != "PATH";
+                && name != "PATH"
+                && !metadata::VARIABLES.iter().any(|(own, _)| *own == name);
             if is_secret {
                 redactor.add(value);
             } else if may_be_from_file {

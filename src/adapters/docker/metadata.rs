@@ -34,7 +34,8 @@ const PORT_ATTEMPTS: usize = 20;
 const MAC_BYTES: usize = 16;
 const RETRY_FOREVER: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_secs(1)).without_max_times();
 /// The environment variables that hold the URL, each with its version of the metadata API.
-const VARIABLES: [(&str, &str); 2] = [("ECS_CONTAINER_METADATA_URI", "v3"), ("ECS_CONTAINER_METADATA_URI_V4", "v4")];
+pub const VARIABLES: [(&str, &str); 2] =
+    [("ECS_CONTAINER_METADATA_URI", "v3"), ("ECS_CONTAINER_METADATA_URI_V4", "v4")];
 
 /// The content of [`FILE`] in the state directory.
 #[derive(Serialize, Deserialize)]
