@@ -2,6 +2,7 @@
 
 pub mod csi;
 pub mod docker;
+pub mod ingress;
 pub mod linux;
 pub mod redb;
 pub mod secrets;

@@ -30,6 +30,7 @@ use self::recovery::{HostLock, RecoveryError};
 use crate::actor::{ActorName, actor_span};
 use crate::adapters::csi::CsiClient;
 use crate::adapters::docker::{Connection, Docker};
+use crate::adapters::ingress::IngressSocket;
 use crate::adapters::linux::{Linux, LinuxSandbox, LogDir, Plugins, StateDir, StoredFiles};
 use crate::adapters::redb::{StoreFile, Writer};
 use crate::adapters::secrets::Sources;
@@ -142,6 +143,8 @@ impl Agent {
         if let Err(error) = sandbox.adopt_slices().await {
             tracing::warn!("a shutdown may stop tasks before the drain ({error}); run `systemctl daemon-reload`");
         }
+        let (ingress, ingress_socket) = IngressSocket::listen(dir.path()).map_err(unusable)?;
+        components.spawn("ingress socket", ingress_socket);
         let archive = Archive::new(Arc::new(LogDir::new(dir.path())), Arc::new(SystemClock), config);
         let runtime = ArchivingRuntime::wrap(docker.clone(), archive.clone());
         let ports = Ports {
@@ -153,6 +156,7 @@ impl Agent {
             clock: Arc::new(SystemClock),
             host: Arc::new(host),
             sandbox: Arc::new(sandbox),
+            ingress: Arc::new(ingress),
             tracer: ring.clone(),
             metrics,
         };

@@ -10,7 +10,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt};
 use ractor::{Actor, ActorId, ActorProcessingErr, SupervisionEvent};
 use tracing::Instrument;
 
@@ -32,10 +32,14 @@ use crate::actor::{ActorContext, ActorName, Address, Envelope, Sender};
 use crate::base::clock::Now;
 use crate::model::{ReasonText, RequestError};
 use crate::ports::Ports;
+use crate::ports::ingress::IngressUpdate;
 use crate::ports::runtime::ListedContainer;
 use crate::ports::store::{STORE_RETRY_DELAY, StoreError};
 
 type Outcome = Result<(), ActorProcessingErr>;
+
+/// Checking the invariants builds every index again, so it is done only about every ten minutes.
+const LISTS_PER_INVARIANT_CHECK: u64 = 60;
 
 /// What becomes of a command if the store cannot be written.
 #[derive(Clone, Copy, PartialEq)]
@@ -73,7 +77,11 @@ pub struct Engine {
     throttle: ReconcileThrottle,
     is_reconcile_queued: bool,
     is_saving_events: bool,
+    /// How many lists of the containers have come.
+    lists: u64,
     may_have_mount_root: bool,
+    /// The number of the last table that the system daemons were sent.
+    published_table: Option<u64>,
 }
 
 impl Actor for EngineActor {
@@ -97,12 +105,15 @@ impl Actor for EngineActor {
             throttle: ReconcileThrottle::default(),
             is_reconcile_queued: false,
             is_saving_events: false,
+            lists: 0,
             may_have_mount_root: true,
+            published_table: None,
         })
     }
 
     async fn post_start(&self, _: Address<Message>, engine: &mut Engine) -> Outcome {
         engine.queue_reconcile();
+        engine.ctx.forward(engine.ports.ingress.updates().map(Message::Ingress));
         engine.start_watcher().await
     }
 
@@ -194,6 +205,7 @@ impl Engine {
                 self.queue_reconcile();
             }
             Message::Observed(update) => self.observe(update).await,
+            Message::Ingress(update) => self.hear_from_ingress(update),
 
             Message::Reconcile => self.reconcile().await?,
             Message::SaveEvents => {
@@ -307,6 +319,10 @@ impl Engine {
     /// Carries out what a pass has decided, once the outcome of its commit is known.
     async fn act(&mut self, now: Now, committed: Result<(), StoreError>) -> Outcome {
         self.write_notices();
+        // The table goes first, because Docker may give a dead task's address to the next container that starts.
+        if self.published_table.replace(self.state.table().number) != Some(self.state.table().number) {
+            self.ports.ingress.publish(self.state.table().clone());
+        }
         self.tasks.dispatch(&self.ports, &self.ctx, now.at, self.checkpoint.stored(), &self.state).await?;
         self.volumes.dispatch(&self.ports, &self.ctx, now.at, &self.state).await?;
         if self.watcher.is_none() {
@@ -430,6 +446,20 @@ impl Engine {
         self.queue_reconcile();
     }
 
+    fn hear_from_ingress(&mut self, update: IngressUpdate) {
+        match update {
+            IngressUpdate::Reported(report) => self.state_mut().record_daemon_report(report),
+            IngressUpdate::Disconnected(run) => self.state_mut().forget_daemon_report(&run),
+            IngressUpdate::Traffic(traffic) => {
+                self.ports.metrics.record_traffic(&traffic);
+                if !self.state_mut().record_traffic(&traffic) {
+                    return;
+                }
+            }
+        }
+        self.queue_reconcile();
+    }
+
     async fn observe(&mut self, update: RuntimeUpdate) {
         let docker_error = match update {
             RuntimeUpdate::Event(event) => return self.tasks.forward_event(&self.ctx, event),
@@ -465,7 +495,10 @@ impl Engine {
                 self.queue_reconcile();
             }
         }
-        if let Err(violation) = self.state.check_invariants() {
+        self.lists += 1;
+        if self.lists.is_multiple_of(LISTS_PER_INVARIANT_CHECK)
+            && let Err(violation) = self.state.check_invariants()
+        {
             tracing::error!("the engine's state is inconsistent, which is a bug in Longshore: {violation}");
         }
     }

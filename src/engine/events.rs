@@ -57,7 +57,8 @@ impl EventRecorder {
         }
         runs.sort_by_key(|run| run.record.seq);
         for run in runs {
-            run_events(Emitter::of_run(self, now, run), now, run);
+            let emitter = Emitter::of_run(self, now, run);
+            if run.is_system() { system_run_events(emitter, now, run) } else { run_events(emitter, now, run) }
         }
 
         drain_end_events(Emitter::named(self, now, Subject::Host, None), now, host);
@@ -207,16 +208,31 @@ fn volume_events(mut emitter: Emitter<'_>, status: &VolumeStatus) {
     }
 }
 
+/// A system daemon has events only when it fails.
+fn system_run_events(mut emitter: Emitter<'_>, now: Now, run: &TrackedRun) {
+    restarting_event(&mut emitter, now, run);
+    if let Some(reason) = run.stop_reason().filter(|_| run.has_failed())
+        && emitter.is_first("stopped")
+    {
+        emitter.template.exit_code = run.report.exit_code;
+        emitter.emit(EventKind::Stopped, &reason.message);
+    }
+}
+
+fn restarting_event(emitter: &mut Emitter<'_>, now: Now, TrackedRun { record, .. }: &TrackedRun) {
+    if record.history.failures > 0 && emitter.is_first("restarting") {
+        let delay = Roughly(record.not_before.since(now.at));
+        emitter.emit(EventKind::Restarting, format!("restart {} follows in {delay}", record.history.restarts));
+    }
+}
+
 fn run_events(mut emitter: Emitter<'_>, now: Now, run: &TrackedRun) {
     let TrackedRun { record, report, .. } = run;
     // `stopped` is a run's last event.
     if emitter.log.last_value(&emitter.topic, "stopped") != 0 {
         return;
     }
-    if record.history.failures > 0 && emitter.is_first("restarting") {
-        let delay = Roughly(record.not_before.since(now.at));
-        emitter.emit(EventKind::Restarting, format!("restart {} follows in {delay}", record.history.restarts));
-    }
+    restarting_event(&mut emitter, now, run);
     wait_event(&mut emitter, run);
     if let Some(failure) = &report.pull_failure
         && emitter.is_first("pull-failed")
@@ -233,7 +249,8 @@ fn run_events(mut emitter: Emitter<'_>, now: Now, run: &TrackedRun) {
             None => emitter.emit(EventKind::Started, "started"),
         }
     }
-    if report.ready && matches!(run.kind(), Kind::Daemon | Kind::Service) && emitter.is_first("ready") {
+    let is_ready = if run.needs_confirmation() { run.is_serving() } else { report.ready };
+    if is_ready && matches!(run.kind(), Kind::Daemon | Kind::Service) && emitter.is_first("ready") {
         emitter.emit(EventKind::Ready, "ready");
     }
     if let Some(error) = &report.health_error
@@ -265,11 +282,11 @@ fn run_events(mut emitter: Emitter<'_>, now: Now, run: &TrackedRun) {
     }
 }
 
-/// Emits each kind of wait once for a run. A back-off and a predecessor show in other events, and of the task actor's
-/// waits only a pull that is under way is worth one.
+/// Emits each kind of wait once for a run. A back-off and a predecessor show in other events, and every run waits a
+/// moment for the system daemons. Of the task actor's waits, only a pull that is under way is worth an event.
 fn wait_event(emitter: &mut Emitter<'_>, run: &TrackedRun) {
     if let Some(wait) = &run.wait
-        && !matches!(wait.code(), WaitCode::Backoff | WaitCode::Predecessor)
+        && !matches!(wait.code(), WaitCode::Backoff | WaitCode::Predecessor | WaitCode::Ingress)
     {
         if emitter.is_first(&wait.code().to_string()) {
             emitter.emit(EventKind::Waiting, wait);

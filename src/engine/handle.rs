@@ -18,9 +18,9 @@ use super::pinning::{self, FileCopies, FilesInUse};
 use super::policy::selector::{self, Purpose};
 use super::policy::{drain_plan, pins};
 use super::publisher::Publisher;
-use super::queries::{containers, describe, history, needed, status, views, why};
+use super::queries::{containers, describe, history, needed, ports, status, views, why};
 use super::restore::{LoadedState, restore};
-use super::state::{HostInfo, RequestFacts, State};
+use super::state::{HostInfo, IngressInfo, RequestFacts, State};
 use super::{commands, mounts};
 use crate::actor::{ActorName, Address, Sender, actor_span};
 use crate::base::clock::Now;
@@ -33,7 +33,7 @@ use crate::model::{
 use crate::ports::Ports;
 use crate::ports::secrets::ChangedSecrets;
 use crate::ports::store::StoreError;
-use crate::spec::{Config, Name, Pins, Problem, Problems, PullPolicy, Stack};
+use crate::spec::{Config, IngressConfig, Name, Pins, Problem, Problems, PullPolicy, Stack};
 use crate::telemetry::metrics::Metrics;
 
 /// How long a reader of the events waits for a slow disk.
@@ -52,6 +52,7 @@ pub struct Options {
     stacks_dir: Option<String>,
     port_address: IpAddr,
     pull_policy: PullPolicy,
+    ingress: IngressConfig,
 }
 
 impl Options {
@@ -62,6 +63,7 @@ impl Options {
             stacks_dir: resolved.map(|dir| dir.to_string_lossy().into_owned()),
             port_address: config.port_address(),
             pull_policy: config.images.pull,
+            ingress: config.ingress.clone(),
         }
     }
 }
@@ -331,7 +333,7 @@ impl EngineHandle {
 
     /// The ports of every service, with their routes and targets.
     pub async fn ports(&self) -> Result<Vec<PortStatus>, RequestError> {
-        self.query("Ports", |_, _| Ok(Vec::new())).await
+        self.query("Ports", |state, _| Ok(ports::ports(state))).await
     }
 
     /// Succeeds if the engine still handles its messages.
@@ -378,7 +380,8 @@ async fn adopt_unreleased_stacks(state: &mut State, now: Now, files: &FileCopies
     }
 }
 
-fn host_info(ports: &Ports, host_id: HostId, Options { stacks_dir, port_address, pull_policy }: Options) -> HostInfo {
+fn host_info(ports: &Ports, host_id: HostId, options: Options) -> HostInfo {
+    let Options { stacks_dir, port_address, pull_policy, ingress } = options;
     let capabilities = ports.sandbox.capabilities();
     let gpus = u32::try_from(capabilities.gpus.len()).unwrap_or(u32::MAX);
     HostInfo {
@@ -389,6 +392,7 @@ fn host_info(ports: &Ports, host_id: HostId, Options { stacks_dir, port_address,
         stacks_dir,
         port_address,
         pull_policy,
+        ingress: IngressInfo { config: ingress, folder: ports.ingress.folder(), build: ports.ingress.build() },
         seed: ports.host.random_seed(),
     }
 }

@@ -14,6 +14,7 @@ use crate::model::{
     Apply, ApplyResult, Attached, Drain, DrainCause, Presence, RequestError, Restart, RunId, RunReport, RunTask, Scale,
     Selection, Stop, TaskId, VolumeAction, VolumeReport,
 };
+use crate::ports::ingress::IngressUpdate;
 use crate::ports::runtime;
 use crate::spec::Name;
 
@@ -45,6 +46,8 @@ pub enum Message {
     Reported(Box<RunReport>),
     VolumeReported(Name, Box<VolumeReport>),
     Observed(RuntimeUpdate),
+    /// From the system daemons.
+    Ingress(IngressUpdate),
 
     // From the engine itself: its timers, and the outcomes of the work that it has spawned.
     Reconcile,
@@ -101,6 +104,9 @@ impl Traced for Message {
             Message::Observed(RuntimeUpdate::Listed(containers)) => format!("{} listed", containers.len()),
             Message::Observed(RuntimeUpdate::Slow) => "Docker is slow".to_owned(),
             Message::Observed(RuntimeUpdate::Unreachable(_)) => "Docker is unreachable".to_owned(),
+            Message::Ingress(IngressUpdate::Reported(report)) => format!("{} has table {}", report.run, report.table),
+            Message::Ingress(IngressUpdate::Traffic(_)) => "traffic".to_owned(),
+            Message::Ingress(IngressUpdate::Disconnected(run)) => format!("{run} is disconnected"),
             Message::NetworkRemoved(Ok(())) | Message::StrayRemoved(Ok(())) => "done".to_owned(),
             Message::NetworkRemoved(Err(error)) | Message::StrayRemoved(Err(error)) => <&str>::from(error).to_owned(),
             Message::Scale(..)

@@ -48,8 +48,8 @@ pub struct Publisher {
 impl Publisher {
     pub fn new(state: &State, host: HostStatus) -> Publisher {
         let channel = watch::Sender::new(Arc::new(Snapshot { host: host.clone(), tasks: Vec::new() }));
-        let mut publisher =
-            Publisher { rows: BTreeMap::new(), stale: state.runs().all().map(Group::of).collect(), channel };
+        let stale = state.runs().all().filter(|run| !run.is_system()).map(Group::of).collect();
+        let mut publisher = Publisher { rows: BTreeMap::new(), stale, channel };
         publisher.publish(state, host);
         publisher
     }
@@ -59,7 +59,9 @@ impl Publisher {
     }
 
     pub fn mark_changed(&mut self, run: &TrackedRun) {
-        self.stale.insert(Group::of(run));
+        if !run.is_system() {
+            self.stale.insert(Group::of(run));
+        }
     }
 
     /// Publishes a new snapshot, if anything in it has changed.

@@ -162,6 +162,7 @@ pub fn restore(now: Now, host_info: HostInfo, loaded: LoadedState) -> State {
             tracing::warn!("the store has a run of {} but no definition; it is taken from the run", workload.name);
             state.put_workload(workload);
         }
+        state.addresses_mut().recover(&run.assignment);
         state.add_run(now, run, progress.remove(&id));
     }
     if state.host_record().boot != state.host_info().boot {

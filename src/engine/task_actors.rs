@@ -1,5 +1,6 @@
 //! Sends each task's actor its assignments, once each, and passes on what Docker says about its containers.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::TryFutureExt;
@@ -134,19 +135,27 @@ impl TaskActors {
 }
 
 /// The assignments that a task's actor may act on, which are those in the store. The one exception is a stop: it goes
-/// ahead while the store cannot be written, since it does no harm if a crash then forgets it.
-fn assignments<'a>(task: &TaskId, stored: &'a Checkpoint, state: &'a State) -> Vec<&'a Assignment> {
+/// ahead while the store cannot be written, since it does no harm if a crash then forgets it. A task that is
+/// finishing its requests is told to go on running.
+fn assignments<'a>(task: &TaskId, stored: &'a Checkpoint, state: &'a State) -> Vec<Cow<'a, Assignment>> {
     let mut assignments = Vec::new();
     for (id, record) in stored.runs.range(RunId::all_of(task)) {
-        match state.runs().get(id) {
-            Some(run) if run.requested_stop().is_some() => assignments.push(run.assignment()),
-            _ => assignments.push(&record.assignment),
-        }
+        assignments.push(match state.runs().get(id) {
+            Some(run) if run.is_withdrawing() => {
+                Cow::Owned(Assignment { desired: DesiredState::Run, ..record.assignment.clone() })
+            }
+            Some(run) if run.requested_stop().is_some() => Cow::Borrowed(run.assignment()),
+            _ => Cow::Borrowed(&record.assignment),
+        });
     }
     assignments
 }
 
-fn send_assignments(ctx: &Context, Child { address, sent }: &mut Child<Message, Sent>, assignments: &[&Assignment]) {
+fn send_assignments(
+    ctx: &Context,
+    Child { address, sent }: &mut Child<Message, Sent>,
+    assignments: &[Cow<'_, Assignment>],
+) {
     for (run, _) in &sent.desired {
         if !assignments.iter().any(|assignment| assignment.run == *run) {
             ctx.send(address, Message::Forget(run.clone()));

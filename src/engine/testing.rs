@@ -97,6 +97,7 @@ impl Host {
             stacks_dir: None,
             port_address: Ipv4Addr::LOCALHOST.into(),
             pull_policy: Default::default(),
+            ingress: Default::default(),
             seed: 1,
         }
     }
@@ -231,6 +232,7 @@ fn next_report(run: &TrackedRun, now: Now) -> Option<RunReport> {
             report.stage = Stage::Running;
             report.started_at = Some(now.wall);
             report.containers[0].runtime_id = Some(run.id().to_string().as_str().into());
+            report.containers[0].address = Some(Ipv4Addr::new(10, 0, 0, run.record.seq as u8).into());
             report.ready = tag(run) != "sick";
             report.waiting = (!report.ready).then(|| WaitCode::Health.because("waiting for main to pass its check"));
         }

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::ingress::{AddressIndex, SYSTEM_STACK};
 use super::{AllocatedResources, Binding, ReleaseNumber, RunId, StopReason};
 use crate::base::clock::Timestamp;
-use crate::spec::{Bindings, Driver, Name, Overlap, Pins, Ready, Restart, Schedule, TaskDefinition, Update};
+use crate::spec::{
+    Bindings, Driver, Name, Overlap, Pins, Ready, Restart, Route, Schedule, ServicePort, TaskDefinition, Update,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
@@ -111,7 +113,7 @@ pub struct HostNames {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Resolver {
-    /// The name server that knows what names mean in the run's stack.
+    /// The name server that knows what names mean to the run's stack and service.
     pub address: AddressIndex,
     /// The run's service name stays an alias of Docker's, because some run has no resolver and must still find it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -150,6 +152,13 @@ pub struct WorkloadRef {
     /// The release that brought the run's definition.
     #[serde(default, skip_serializing_if = "ReleaseNumber::is_first")]
     pub release: ReleaseNumber,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub ports: BTreeMap<Name, ServicePort>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub routes: Vec<Route>,
+    /// The address of a service that has ports.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<AddressIndex>,
 }
 
 #[derive(

@@ -45,8 +45,8 @@ pub use self::request::{
 pub use self::routes::{PortStatus, RouteStatus, TargetState, TargetStatus};
 pub use self::schedule::{JobOutcome, JobResult, ScheduleStatus};
 pub use self::status::{
-    Capacity, ContainerNote, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, PortBinding,
-    Rollback, Snapshot, State, TaskStatus, WorkloadState, WorkloadStatus,
+    Capacity, ContainerNote, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, IngressStatus,
+    PortBinding, PortProblem, Rollback, Snapshot, State, SystemStatus, TaskStatus, WorkloadState, WorkloadStatus,
 };
 pub use self::views::{CheckResult, Description, Explanation, RunView, WorkloadView};
 pub use self::volume::{

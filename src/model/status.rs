@@ -28,7 +28,7 @@ impl Snapshot {
     }
 
     pub fn workload(&self, name: &Name) -> Option<&WorkloadStatus> {
-        self.host.workloads.iter().find(|workload| workload.name == *name)
+        self.host.workloads.iter().chain(&self.host.system.workloads).find(|workload| workload.name == *name)
     }
 
     pub fn volume(&self, name: &Name) -> Option<&VolumeStatus> {
@@ -37,7 +37,12 @@ impl Snapshot {
 
     /// A snapshot of one task alone, without the workloads and the volumes.
     pub fn about(&self, task: &TaskId) -> Snapshot {
-        let host = HostStatus { workloads: Vec::new(), volumes: Vec::new(), ..self.host.clone() };
+        let host = HostStatus {
+            workloads: Vec::new(),
+            volumes: Vec::new(),
+            system: SystemStatus::default(),
+            ..self.host.clone()
+        };
         Snapshot { host, tasks: self.tasks.iter().filter(|each| each.id == *task).cloned().collect() }
     }
 }
@@ -63,6 +68,21 @@ pub struct HostStatus {
     pub drain: Option<DrainStatus>,
     pub workloads: Vec<WorkloadStatus>,
     pub volumes: Vec<VolumeStatus>,
+    #[serde(default, skip_serializing_if = "SystemStatus::is_empty")]
+    pub system: SystemStatus,
+}
+
+/// Longshore's own daemons, which are in no other list.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SystemStatus {
+    pub workloads: Vec<WorkloadStatus>,
+    pub tasks: Vec<TaskStatus>,
+}
+
+impl SystemStatus {
+    pub fn is_empty(&self) -> bool {
+        self.workloads.is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,6 +128,25 @@ pub struct WorkloadStatus {
     /// The workload is a job that runs on this schedule.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schedule: Option<ScheduleStatus>,
+    /// The workload is a service that has `ports`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ingress: Option<IngressStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IngressStatus {
+    /// Rises with each change to the service, which includes one to its ports or routes.
+    pub revision: u32,
+    pub problem: Option<PortProblem>,
+}
+
+/// Why the proxy does not listen on all of a service's ports.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PortProblem {
+    pub message: String,
+    /// The problem will not end by itself.
+    pub is_error: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -17,6 +17,7 @@ use std::sync::Arc;
 use self::csi::Csi;
 use self::files::FileStore;
 use self::host::Host;
+use self::ingress::Ingress;
 use self::runtime::Runtime;
 use self::sandbox::Sandbox;
 use self::secrets::Secrets;
@@ -44,6 +45,8 @@ pub struct Ports {
     pub host: Arc<dyn Host>,
     /// Sets up and releases a run's cgroup and network interfaces.
     pub sandbox: Arc<dyn Sandbox>,
+    /// Reaches the network daemon and the proxy.
+    pub ingress: Arc<dyn Ingress>,
     /// Records the messages that the actors exchange.
     pub tracer: Arc<dyn Tracer>,
     /// Counts and times what the actors do.

@@ -49,6 +49,8 @@ pub enum Fault {
     ClockJump(i32),
     /// The secret that containers get has a new value from now on.
     ChangeSecret,
+    /// The agent is killed, and the next one is another build.
+    Upgrade,
 }
 
 /// The name of the daemon, service or family whose container is hit. `None` leaves it to chance.
@@ -83,6 +85,7 @@ impl fmt::Display for Fault {
             Fault::LoseStore => write!(f, "the store is lost"),
             Fault::ClockJump(hours) => write!(f, "the wall clock jumps by {hours} h"),
             Fault::ChangeSecret => write!(f, "a secret changes"),
+            Fault::Upgrade => write!(f, "the agent is upgraded"),
         }
     }
 }

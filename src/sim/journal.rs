@@ -10,6 +10,7 @@ use super::program::DATA_PATH;
 use super::script::Request;
 use crate::actor::TraceEntry;
 use crate::base::text::listed;
+use crate::model::ingress::Table;
 use crate::model::{Assignment, Kind, RunId, RuntimeId, Snapshot, TaskId};
 use crate::ports::csi::{Call, CsiError, Rpc};
 use crate::ports::store::Write;
@@ -70,6 +71,15 @@ pub enum Entry {
     Releasing(RunId),
     Taken(RunId, Resource),
     Freed(RunId, Resource),
+
+    /// A system daemon has put a table in force.
+    TableInForce(Arc<ContainerInfo>, Arc<Table>),
+    /// A task that has left a proxy's table still has requests, or has finished them.
+    Requests {
+        proxy: RunId,
+        task: RunId,
+        are_open: bool,
+    },
 
     /// The script is done, every fault has healed, and the host has had time to converge. The entry holds the status,
     /// and the size of the store's file.
@@ -234,7 +244,7 @@ impl Entry {
         match self {
             Entry::Called(..) | Entry::Committed(..) | Entry::Message(_) | Entry::Answered(Answer::Done) => false,
             Entry::StillDraining | Entry::Probed(_) | Entry::CsiCalled(..) | Entry::PathRemoved(_) => false,
-            Entry::Attaching(..) | Entry::Releasing(_) => false,
+            Entry::Attaching(..) | Entry::Releasing(_) | Entry::TableInForce(..) => false,
             Entry::CsiAnswered(call, _) => !matches!(call.rpc, Rpc::Describe(_)),
             Entry::Happened(container, Transition::Serving) => {
                 container.definition().health_check.is_some() || container.assignment.driver.is_some()
@@ -289,6 +299,9 @@ impl fmt::Display for Line {
             Entry::Message(entry) => {
                 ("message", format!("{} -> {}: {} {}", entry.sender, entry.receiver, entry.kind, entry.detail))
             }
+            Entry::TableInForce(daemon, table) => ("ingress", format!("{daemon} has table {}", table.number)),
+            Entry::Requests { task, are_open: true, .. } => ("ingress", format!("{:.4} still has requests", task.task)),
+            Entry::Requests { task, .. } => ("ingress", format!("{:.4} has finished its requests", task.task)),
             Entry::Settled(..) => ("host", "has settled".to_owned()),
         };
         write!(f, "{:>9.3}s  {who:<7} {what}", self.at.as_secs_f64())

@@ -49,6 +49,7 @@ pub fn play(scenario: &Scenario) -> Played {
             state.kernel.failing_releases = scenario.failing_releases;
             state.docker.cancels_starts = scenario.cancels_starts;
             state.keeps_messages = scenario.keeps_messages;
+            state.ingress.is_on = scenario.has_ingress;
         });
         let log_files = SimLogFiles::default();
         tokio::spawn(supervise_with(world.clone(), log_files.clone()));

@@ -74,6 +74,12 @@ impl TestHost {
         TestHost { engine, ports, config, world }
     }
 
+    /// Restarts the agent on a host that has the capability `ingress`.
+    pub async fn turn_on_ingress(&mut self) {
+        self.world.state().ingress.is_on = true;
+        self.restart_agent().await;
+    }
+
     /// Kills the agent as SIGKILL does. The store and the containers stay.
     pub fn kill_agent(&self) {
         self.world.change(|state| state.kill_agent());

@@ -60,6 +60,22 @@ impl TaskDefinition {
         }
     }
 
+    /// Returns the indexes of the containers that the workload's name leads to. Those are the ones that map ports, or
+    /// the first essential one if none does.
+    pub fn named_containers(&self) -> impl Iterator<Item = usize> {
+        let maps_ports = |index: &usize| !self.containers[*index].port_mappings.is_empty();
+        let mapping = (0..self.containers.len()).filter(maps_ports);
+        let first_essential = self.containers.iter().position(|container| container.essential);
+        mapping.clone().chain(first_essential.filter(|_| mapping.count() == 0))
+    }
+
+    /// Whether the task can find others by name, and be found. One that states `dnsServers` is on Docker's default
+    /// bridge instead.
+    pub fn has_host_names(&self) -> bool {
+        matches!(self.network_mode, NetworkMode::Bridge | NetworkMode::Awsvpc)
+            && self.containers.iter().all(|container| container.network.dns_servers.is_empty())
+    }
+
     /// Returns the dependencies of each member, both declared and implied.
     fn named_dependencies(&self) -> Vec<Vec<NamedDependency<'_>>> {
         let mut declared = Graph::new();

@@ -9,6 +9,7 @@ use bollard::query_parameters::CreateContainerOptions;
 
 use super::Docker;
 use super::error::with_timeout;
+use super::name_servers::NameServers;
 use super::render::{self, RenderContext, Routing};
 use crate::model::RuntimeId;
 use crate::ports::runtime::{Container, Result, Runtime, RuntimeError, WRITE_TIMEOUT};
@@ -75,8 +76,16 @@ impl Docker {
             metadata,
             defaults: &defaults,
             region,
+            name_servers: self.name_servers(container).await?,
         };
         Ok(render::container(container, &context))
+    }
+
+    async fn name_servers(&self, container: &Container) -> Result<NameServers> {
+        let Some(resolver) = render::resolver(container) else { return Ok(NameServers::default()) };
+        let subnet = self.network.ensure().await?.subnet;
+        let subnet = subnet.ok_or_else(|| RuntimeError::Unavailable("the host's network has no subnet".to_owned()))?;
+        NameServers::read(resolver.address, subnet)
     }
 
     /// Fails if a shared volume without `autoprovision` does not exist. Docker would otherwise create it.

@@ -34,6 +34,7 @@ mod log_resume;
 mod log_rotation;
 mod logs;
 mod metadata;
+mod name_servers;
 mod network;
 mod observe;
 mod oom;

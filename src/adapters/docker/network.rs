@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use bollard::models::NetworkCreateRequest;
+use bollard::models::{Network, NetworkCreateRequest};
 use bollard::query_parameters::ListNetworksOptions;
+use ipnet::Ipv4Net;
 use tokio::sync::Mutex;
 
 use super::Connection;
@@ -17,22 +18,33 @@ pub struct AgentNetwork {
     owner: Owner,
     /// The lock is held from looking for the network until it has been created, because older versions of Docker would
     /// create a second network with the same name.
-    is_known_to_exist: Mutex<bool>,
+    known: Mutex<Option<Known>>,
+}
+
+/// The network has been seen to exist.
+#[derive(Clone, Copy)]
+pub struct Known {
+    pub subnet: Option<Ipv4Net>,
 }
 
 impl AgentNetwork {
     pub fn new(client: Connection, owner: Owner) -> AgentNetwork {
-        AgentNetwork { client, owner, is_known_to_exist: Mutex::default() }
+        AgentNetwork { client, owner, known: Mutex::default() }
     }
 
     /// Creates the network, unless it exists.
-    pub async fn ensure(&self) -> Result<()> {
-        let mut is_known_to_exist = self.is_known_to_exist.lock().await;
-        if !*is_known_to_exist && self.existing_ids().await?.is_empty() {
-            self.create().await?;
+    pub async fn ensure(&self) -> Result<Known> {
+        let mut known = self.known.lock().await;
+        if let Some(known) = *known {
+            return Ok(known);
         }
-        *is_known_to_exist = true;
-        Ok(())
+        let mut networks = self.existing().await?;
+        if networks.is_empty() {
+            self.create().await?;
+            networks = self.existing().await?;
+        }
+        let ranges = networks.into_iter().filter_map(|network| network.ipam?.config).flatten();
+        Ok(*known.insert(Known { subnet: ranges.filter_map(|range| range.subnet?.parse().ok()).next() }))
     }
 
     /// Makes a call. If Docker answers that the network is missing, this creates it and makes the call once more. A
@@ -45,7 +57,7 @@ impl AgentNetwork {
     {
         match call().await {
             Err(error) if error.message_contains(&format!("network {} not found", self.owner.network_name())) => {
-                *self.is_known_to_exist.lock().await = false;
+                *self.known.lock().await = None;
                 self.ensure().await?;
                 Ok(call().await)
             }
@@ -55,18 +67,17 @@ impl AgentNetwork {
 
     /// Removes the network, if it exists.
     pub async fn remove(&self) -> Result<()> {
-        let mut is_known_to_exist = self.is_known_to_exist.lock().await;
-        *is_known_to_exist = false;
-        for id in self.existing_ids().await? {
+        let mut known = self.known.lock().await;
+        *known = None;
+        for id in self.existing().await?.into_iter().filter_map(|network| network.id) {
             with_timeout(WRITE_TIMEOUT, self.client.get()?.remove_network(&id)).await.ignore_status(404)?;
         }
         Ok(())
     }
 
-    async fn existing_ids(&self) -> Result<Vec<String>> {
+    async fn existing(&self) -> Result<Vec<Network>> {
         let options = ListNetworksOptions { filters: Some(self.owner.filter()) };
-        let networks = with_timeout(READ_TIMEOUT, self.client.get()?.list_networks(Some(options))).await?;
-        Ok(networks.into_iter().filter_map(|network| network.id).collect())
+        Ok(with_timeout(READ_TIMEOUT, self.client.get()?.list_networks(Some(options))).await?)
     }
 
     async fn create(&self) -> Result<()> {

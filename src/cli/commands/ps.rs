@@ -25,6 +25,9 @@ pub struct Args {
     /// Include those that have stopped
     #[arg(short, long)]
     all: bool,
+    /// Include Longshore's own daemons
+    #[arg(long)]
+    system: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -32,6 +35,9 @@ pub struct Args {
 
 pub async fn run(args: Args, client: &Client) -> Outcome {
     let mut tasks = client.tasks(args.all).await?;
+    if args.system {
+        tasks.splice(..0, client.status().await?.system.tasks);
+    }
     if let Some(selection) = resolve_targets(&args.targets, client).await? {
         tasks.retain(|task| selection.has(task.kind, &task.name, &task.id));
     }

@@ -133,6 +133,11 @@ fn workload_progress(workload: &WorkloadStatus) -> Progress {
             _ => format!("was rolled back, and is not ready yet: {reason}"),
         });
     }
+    if let Some(problem) = workload.ingress.as_ref().and_then(|ingress| ingress.problem.as_ref())
+        && problem.is_error
+    {
+        return Failed(format!("cannot be reached: {}; the proxy keeps trying", problem.message));
+    }
     match state {
         WorkloadState::Ready | WorkloadState::Idle | WorkloadState::Finished => Progress::Done,
         WorkloadState::Converging if failures < FAILURES_MAX => Progress::Pending,

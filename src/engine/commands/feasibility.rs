@@ -1,15 +1,37 @@
 //! Refuses a definition that this host could never run, or could never roll out.
 
-use crate::engine::policy::{allocation, capacity, replacement};
-use crate::engine::state::{State, WorkloadRecord};
+use crate::engine::policy::{allocation, capacity, replacement, system};
+use crate::engine::state::{State, Unsupported, WorkloadRecord};
 use crate::model::Kind;
-use crate::spec::{Problem, Resources};
+use crate::spec::{Capability, Problem, Resources};
 
 pub fn check(state: &State, workload: &WorkloadRecord) -> Option<Problem> {
     match check_fit(state, workload) {
         Err(message) => Some(Problem::new("task", message)),
-        Ok(()) => check_rollout_can_advance(state, workload),
+        Ok(()) => check_ports(state, workload).or_else(|| check_rollout_can_advance(state, workload)),
     }
+}
+
+/// Objects if the host has no proxy, or if a task publishes a host port that the proxy would have to hold.
+fn check_ports(state: &State, service: &WorkloadRecord) -> Option<Problem> {
+    if service.spec().ports().is_empty() {
+        return None;
+    }
+    if let Err(why) = state.host_info().capabilities.has(Capability::Ingress) {
+        let unsupported = Unsupported::CapabilityOff { capability: Capability::Ingress, why: why.to_owned() };
+        return Some(Problem::new("ports", unsupported.to_string()));
+    }
+    let wanted = system::host_ports(state, service);
+    let others = state.workloads().values().filter(|other| !other.is_stopped() && other.count() > 0);
+    let of_workloads = others.map(|other| (other.label(), Resources::of(other.spec().task())));
+    let one_offs = capacity::reserving_tasks(state).filter(|run| run.is_one_off() && !run.is_leaving());
+    for (holder, resources) in of_workloads.chain(one_offs.map(|run| (run.label(), run.resources.clone()))) {
+        if let Some(port) = wanted.iter().find(|port| port.clashes_with_any(&resources.ports)) {
+            let message = format!("the proxy needs host port {port}, which {holder} publishes; change one of the two");
+            return Some(Problem::new("ports", message));
+        }
+    }
+    None
 }
 
 /// A task may wait for capacity, as long as it could ever get it. A daemon must fit now, since nothing is evicted.

@@ -97,7 +97,7 @@ fn changes(state: &State, old: Option<&Release>, new: &Release) -> Vec<Change> {
 /// after a repair.
 pub fn unreleased_stacks(state: &State) -> BTreeSet<Name> {
     let workloads = state.workloads().values().filter(|it| !it.is_being_removed() && !it.status.is_incomplete);
-    let unreleased = workloads.filter(|workload| {
+    let unreleased = workloads.filter(|workload| !workload.is_system()).filter(|workload| {
         state.releases().latest(&workload.stack).is_none_or(|latest| latest.number < workload.status.release)
     });
     unreleased.map(|workload| workload.stack.clone()).collect()

@@ -63,6 +63,7 @@ pub fn run(state: &mut State, now: Now, mut request: RunTask, facts: &RequestFac
     }
 
     let id = state.new_run_id();
+    let resolver = names::resolver(state, Kind::Task, &task.family, stack.as_ref());
     let assignment = Assignment {
         run: id.clone(),
         kind: Kind::Task,
@@ -76,7 +77,7 @@ pub fn run(state: &mut State, now: Now, mut request: RunTask, facts: &RequestFac
         attach,
         port_address: Some(state.host_info().port_address),
         pins,
-        host_names: Arc::new(HostNames { own: Vec::new(), links: names::links(state, stack.as_ref()), resolver: None }),
+        host_names: Arc::new(HostNames { own: Vec::new(), links: names::links(state, stack.as_ref()), resolver }),
         desired: DesiredState::Wait,
     };
     let (needed_daemons, needed_workloads) = dependencies::split_needs(state, &needs);

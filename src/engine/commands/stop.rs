@@ -17,6 +17,12 @@ pub fn stop(state: &mut State, now: Now, request: &Stop) -> Result<Selection, Re
     let mut selection = selector::resolve_all(state, &targets, Purpose::Stop)?;
     spare_shared_daemons(state, now, &targets, request.remove, &mut selection);
     for name in &selection.workloads {
+        if state.workloads()[name].is_system() {
+            return Err(RequestError::InUse(format!(
+                "{name} is one of Longshore's own daemons, and stops by itself when nothing needs it; \
+                 `longshore restart {name}` replaces it"
+            )));
+        }
         let stop = stop_request(state, &state.workloads()[name], &selection, request)?;
         state.update_workload(name, |workload| workload.desired.stop = Some(stop));
     }

@@ -103,7 +103,13 @@ fn admit_daemon(state: &mut State, now: Now, daemon: &TrackedRun, dependencies: 
 /// Whether a daemon with `update: overlap` may start beside its one outdated run.
 fn may_start_first(state: &State, new: &TrackedRun) -> bool {
     let Some(daemon) = state.workload_of(new) else { return false };
-    let live: Vec<_> = state.runs().of_workload(&daemon.name).filter(|run| run.is_live()).collect();
+    // Proxies that have handed over may keep their connections for an hour, and hold up no successor.
+    let has_handed_over = |run: &TrackedRun| run.is_system() && run.is_leaving();
+    let runs = state.runs().of_workload(&daemon.name);
+    let live: Vec<_> = runs.filter(|run| run.is_live() && !has_handed_over(run)).collect();
+    if daemon.is_system() && daemon.spec().overlaps() && live.is_empty() {
+        return true;
+    }
     daemon.spec().overlaps()
         && matches!(live[..], [old] if !daemon.is_current(old))
         && !dependencies::are_daemons_frozen(state)

@@ -5,6 +5,7 @@
 
 mod admission;
 mod drain;
+mod endpoints;
 mod on_demand;
 mod releases;
 mod replicas;
@@ -13,6 +14,7 @@ mod rollback;
 mod rollout;
 mod runs;
 mod schedules;
+mod system;
 #[cfg(test)]
 mod tests;
 mod volumes;
@@ -22,14 +24,15 @@ pub use self::schedules::start_scheduled_run;
 use super::state::State;
 use crate::base::clock::Now;
 
-/// Runs passes of the controllers until no rollout reaches a new verdict. That is usually one pass.
+/// Runs passes of the controllers until no rollout reaches a new verdict and no endpoint changes. That is usually one pass.
 pub fn reconcile(state: &mut State, now: Now) {
     loop {
         // A definition that has failed is rolled back before the pass, which would otherwise start it once more.
         rollback::check_failures(state, now);
         pass(state, now);
         // What a run waits for is known only after a pass. A verdict changes what the next pass has to do.
-        if !rollback::check_progress_deadlines(state, now) {
+        let has_new_verdict = rollback::check_progress_deadlines(state, now);
+        if !endpoints::update_table(state) && !has_new_verdict {
             break;
         }
     }
@@ -40,7 +43,9 @@ pub fn reconcile(state: &mut State, now: Now) {
 /// Calls each controller once. Each comment says why its step stands where it does.
 fn pass(state: &mut State, now: Now) {
     state.begin_pass();
-    // First, so that no later step starts or replaces a task that the drain is stopping.
+    // First, because a task serves only once its endpoint is confirmed, and every other step asks which tasks serve.
+    endpoints::update_endpoints(state, now);
+    // Early, so that no later step starts or replaces a task that the drain is stopping.
     drain::stop_tasks(state, now);
     // Before the replicas, because a volume that is wanted keeps its driver running.
     volumes::assign_volumes(state);
@@ -56,6 +61,8 @@ fn pass(state: &mut State, now: Now) {
     // Again, so that the volumes learn in this pass of the users that have come and gone.
     volumes::assign_volumes(state);
     rollout::mark_settled_runs(state, now);
+    // After every step that may tell a run to stop.
+    endpoints::finish_withdrawals(state, now);
     // Late, because the steps above may hold the id of any run.
     retention::collect_garbage(state, now);
     // Last, because any step may have told a run to stop, which starts its deadline.
@@ -64,6 +71,8 @@ fn pass(state: &mut State, now: Now) {
 
 /// Creates and stops the runs of every workload. `apply` also calls this, to see whether its result fits the host.
 pub fn reconcile_workloads(state: &mut State, now: Now) {
+    // Before the replicas, which create the runs of the system daemons too.
+    system::reconcile_system_daemons(state, now);
     replicas::reconcile_replicas(state, now);
     // After the replicas, which have stopped the runs that a rollout need not replace.
     rollout::advance_rollouts(state, now);

@@ -6,6 +6,7 @@
 //! - the runs of one slot fail twice in a row, or the restart policy gives up on them;
 //! - a run is stopped as unhealthy, or for its `startTimeout`, without ever having been ready;
 //! - a job that the workload needs fails;
+//! - the new tasks answer most requests with an error, while the old ones beside them do not;
 //! - a run is not ready within `rollout.timeout`, for a cause that lies in its own definition.
 //!
 //! The last stable definition is then put back in force, and is rolled out like any other.
@@ -16,12 +17,14 @@ use super::releases;
 use super::runs::replaced;
 use crate::base::clock::{Moment, Now, Roughly};
 use crate::engine::policy::{dependencies, restart};
-use crate::engine::state::{Notice, Rollback, Slot, State, TrackedRun, WorkloadRecord};
+use crate::engine::state::{Answers, IngressWait, Notice, Rollback, Slot, State, TrackedRun, Wait, WorkloadRecord};
 use crate::model::{Kind, ReasonText, RunId, Stage, StopCode, StopReason, WaitCode, Waiting};
 use crate::spec::{Name, Workload, reachable};
 
 /// A rollout gives up at this many failures in a row. One alone can be bad luck.
 const FAILURES_MAX: u32 = 2;
+/// The new tasks are judged by their answers once they have given this many.
+const COMPARED_REQUESTS_MIN: u64 = 20;
 
 enum Verdict {
     Stable,
@@ -46,10 +49,33 @@ impl Failure {
     }
 }
 
-/// Judges each unstable definition by its runs that have ended.
+/// Judges each unstable definition by its runs that have ended, and by how its tasks answer.
 pub fn check_failures(state: &mut State, now: Now) {
     state.update_rollout_clock(now);
-    evaluate_rollouts(state, now, |state, workload| verdict_of_ended_runs(state, workload));
+    evaluate_rollouts(state, now, |state, workload| {
+        verdict_of_ended_runs(state, workload).or_else(|| verdict_of_answers(state, now, workload))
+    });
+}
+
+/// Stops a service's new tasks as failed if over half of their answers are errors, and under a tenth of the old ones'.
+fn verdict_of_answers(state: &mut State, now: Now, service: &WorkloadRecord) -> Option<Verdict> {
+    let comparison = state.comparison(service)?;
+    let Answers { requests, errors } = comparison.new;
+    let old = comparison.old;
+    if requests < COMPARED_REQUESTS_MIN || errors * 2 <= requests || old.errors * 10 >= old.requests {
+        return None;
+    }
+    state.forget_comparison(&service.name);
+    let reason = StopCode::Unhealthy.because(format!(
+        "the new tasks answered {errors} of {requests} requests with a 5xx, and the old ones {} of {}",
+        old.errors, old.requests
+    ));
+    let new = state.runs().of_workload(&service.name).filter(|run| run.is_serving() && service.is_current(run));
+    let new: Vec<_> = new.map(|run| run.id().clone()).collect();
+    for id in &new {
+        state.stop_run(now, id, reason.clone());
+    }
+    Some(Verdict::Failed(Failure::RunFailed { run: new.into_iter().next()?, reason }))
 }
 
 /// Judges each unstable definition by how long its runs have been ready, or have failed to be. Returns whether any
@@ -151,7 +177,8 @@ fn delayed_run<'a>(workload: &WorkloadRecord, slot: &'a Slot) -> Option<(&'a Tra
     }
     let waiting = new.waiting()?;
     let counts = matches!(waiting.code, Capability | Dependency | Health | Interface | Listening | Port | Probe | Room);
-    counts.then_some((new, waiting))
+    let fails_the_check = matches!(new.wait, Some(Wait::Ingress(IngressWait::Check { .. }, _)));
+    (counts || fails_the_check).then_some((new, waiting))
 }
 
 /// Puts the last stable definition back in force, if there is one and the workload allows it. Returns whether it did.

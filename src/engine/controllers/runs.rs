@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use crate::base::clock::Now;
-use crate::engine::policy::{dependencies, drivers, names, restart, volumes};
+use crate::engine::policy::{dependencies, drivers, names, restart, table, volumes};
 use crate::engine::state::{RestartHistory, RunRecord, State, TrackedRun, WorkloadRecord, readiness};
-use crate::model::{AllocatedResources, Assignment, DesiredState, HostNames, Kind, RunId, StopCode, StopReason};
+use crate::model::{
+    AllocatedResources, Assignment, DesiredState, HostNames, Kind, RunId, StopCode, StopReason, WorkloadRef,
+};
 
 /// The workloads as they are now, for a controller that changes the state as it goes through them. Daemons come first,
 /// so that their runs are older than those of every task that is created in the same pass.
 pub fn daemons_first(state: &State) -> Vec<Arc<WorkloadRecord>> {
     let mut workloads: Vec<_> = state.workloads().values().cloned().collect();
-    workloads.sort_by_key(|workload| workload.kind());
+    workloads.sort_by_key(|workload| (workload.kind(), !workload.is_system()));
     workloads
 }
 
@@ -55,7 +57,10 @@ pub fn new_run(
         name: workload.name.clone(),
         task: spec.task().clone(),
         readiness: readiness(spec),
-        workload_ref: Some(workload.reference(replica)),
+        workload_ref: Some(WorkloadRef {
+            address: table::service_address(state, workload),
+            ..workload.reference(replica)
+        }),
         driver: spec.driver().cloned(),
         volumes,
         allocated: AllocatedResources::default(),
@@ -78,7 +83,7 @@ pub fn new_run(
 }
 
 /// The names of a new run, shared with the workload's last run if they are the same.
-fn host_names(state: &State, workload: &WorkloadRecord) -> Arc<HostNames> {
+fn host_names(state: &mut State, workload: &WorkloadRecord) -> Arc<HostNames> {
     let names = names::of_run(state, workload);
     match state.runs().of_workload(&workload.name).next_back().map(|last| &last.assignment().host_names) {
         Some(last) if **last == names => last.clone(),

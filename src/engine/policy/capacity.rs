@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::system;
 use crate::base::text::listed;
 use crate::engine::state::{Index, Label, Shortage, State, TrackedRun};
 use crate::model::{Capacity, Kind, ResourceKind};
@@ -102,7 +103,16 @@ pub fn reserved_by_daemons(state: &State) -> Reservations {
     for (name, resources) in by_daemon {
         reservations.add(Label::Workload(Kind::Daemon, name.clone()), &resources);
     }
+    reserve_proxy_ports(state, &mut reservations);
     reservations
+}
+
+/// Adds the host ports that the proxy holds, each in the name of its service.
+fn reserve_proxy_ports(state: &State, reservations: &mut Reservations) {
+    for service in state.workloads().values().filter(|it| !it.spec().ports().is_empty() && !it.is_being_removed()) {
+        let ports = system::host_ports(state, service).into_iter().collect();
+        reservations.add(service.label(), &Resources { ports, ..Resources::default() });
+    }
 }
 
 /// What the daemons will reserve once every rollout is over, leaving out the daemon `except`.
@@ -113,6 +123,7 @@ pub fn eventually_reserved_by_daemons(state: &State, except: Option<&Name>) -> R
             reservations.add(daemon.label(), &Resources::of(daemon.spec().task()));
         }
     }
+    reserve_proxy_ports(state, &mut reservations);
     reservations
 }
 

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::drivers;
+use super::{drivers, system};
 use crate::engine::state::{Blocked, Index, State, TrackedRun, Wait, WorkloadRecord};
 use crate::model::Kind;
+use crate::model::ingress::{NETWORK_DAEMON, PROXY_DAEMON};
 use crate::spec::{Graph, Name, reachable};
 
 /// Where each daemon, service and job stands, for the runs that need it.
@@ -12,6 +13,8 @@ pub struct DependencyStatus {
     by_name: BTreeMap<Name, Dependency>,
     /// The daemons that a task needs if it names none.
     required: Vec<Name>,
+    /// The network daemon, and then the proxy.
+    system: [Name; 2],
 }
 
 struct Dependency {
@@ -28,7 +31,11 @@ impl DependencyStatus {
     pub fn of(state: &State) -> DependencyStatus {
         let by_name = state.workloads().iter().map(|(name, workload)| (name.clone(), dependency(state, workload)));
         let required = state.workloads_of_kind(Kind::Daemon).filter(|daemon| daemon.is_required());
-        DependencyStatus { by_name: by_name.collect(), required: required.map(|daemon| daemon.name.clone()).collect() }
+        DependencyStatus {
+            by_name: by_name.collect(),
+            required: required.map(|daemon| daemon.name.clone()).collect(),
+            system: [NETWORK_DAEMON, PROXY_DAEMON].map(system::name),
+        }
     }
 
     /// The first of the run's needs that is not ready for it.
@@ -38,7 +45,12 @@ impl DependencyStatus {
             || run.assignment().is_scheduled()
             || self.by_name.get(run.name()).is_none_or(|own| !own.is_stable);
         let required = if needs_all_required(run) { &self.required[..] } else { &[] };
-        for name in run.record.needed_daemons.iter().chain(required).chain(&run.record.needed_workloads) {
+        let [network, proxy] = &self.system;
+        let has_ports = run.assignment().workload_ref.as_ref().is_some_and(|workload| !workload.ports.is_empty());
+        let system = [run.resolver().map(|_| network), has_ports.then_some(proxy)].into_iter().flatten();
+        let system =
+            system.filter(|name| self.by_name.get(*name).is_some_and(|it| it.blocked != Some(Blocked::Stopped)));
+        for name in system.chain(&run.record.needed_daemons).chain(required).chain(&run.record.needed_workloads) {
             let Some(dependency) = self.by_name.get(name) else {
                 return Some(Wait::Dependency { name: name.clone(), kind: None, blocked: Blocked::Removed });
             };

@@ -57,7 +57,11 @@ pub fn daemons_in_use(state: &State, now: Now) -> Option<InUse> {
     for run in unexited(state) {
         // Every daemon outlives every task, until the task is stuck. A stuck task holds only the daemons that it needs.
         let holds_all = !run.is_daemon() && !is_stuck(state, now, run);
-        let held = daemons.iter().filter(|daemon| holds_all || dependencies::depends_directly_on(run, daemon));
+        // The system daemons outlive the other daemons in the same way.
+        let holds_system = !run.is_system() && !is_stuck(state, now, run);
+        let held = daemons.iter().filter(|daemon| {
+            holds_all || (holds_system && daemon.is_system()) || dependencies::depends_directly_on(run, daemon)
+        });
         for daemon in reachable(&graph, held.map(|daemon| &daemon.name)) {
             // A daemon's run can be older than the graph, and so seem to need itself.
             if !(run.is_daemon() && run.name() == daemon) {
@@ -129,7 +133,9 @@ pub fn status(state: &State, now: Now) -> Option<DrainStatus> {
     let is_kept = |run: &TrackedRun| drain.keep_daemons && run.is_daemon();
     let runs: Vec<_> = state.runs().all().filter(|run| !run.has_ended() && !is_kept(run)).collect();
     let volumes = state.volumes().values().filter(|volume| volume.is_live());
-    let labels = runs.iter().map(|run| run.label()).chain(volumes.map(TrackedVolume::label));
+    // The system daemons are named only once nothing else is left.
+    let is_named = |run: &&&TrackedRun| !run.is_system() || runs.iter().all(|run| run.is_system());
+    let labels = runs.iter().filter(is_named).map(|run| run.label()).chain(volumes.map(TrackedVolume::label));
     let remaining: Vec<_> = labels.map(|label| label.to_string()).collect();
 
     let is_ahead = |moment: Option<Moment>| moment.is_some_and(|at| at > now.at);

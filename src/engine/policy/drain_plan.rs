@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::dependencies;
 use super::drain::EXIT_CONFIRMATION_TIMEOUT;
-use crate::engine::state::{State, TrackedRun};
+use crate::engine::state::{Endpoint, State, TrackedRun};
 use crate::model::{DrainPlan, DrainStep, Kind, Subject};
 use crate::spec::Name;
 
@@ -37,7 +37,7 @@ pub fn plan(state: &State) -> DrainPlan {
         });
     }
     let volumes_end = end_of(&steps);
-    steps.extend(phase(state, state.runs().live().filter(|run| run.is_daemon()), volumes_end));
+    steps.extend(phase(state, state.runs().live().filter(|run| run.is_daemon() && !run.is_system()), volumes_end));
     DrainPlan { tasks: tasks_end, volumes: volumes_end - tasks_end, daemons: end_of(&steps) - volumes_end, steps }
 }
 
@@ -53,7 +53,9 @@ fn phase<'a>(state: &'a State, runs: impl Iterator<Item = &'a TrackedRun>, phase
     for run in runs {
         let group = groups.entry((run.kind(), run.name())).or_default();
         group.count += 1;
-        group.longest_stop = group.longest_stop.max(run.assignment().task.longest_stop());
+        let with_ports = run.endpoint().filter(|endpoint| !endpoint.ports.is_empty());
+        let for_requests = with_ports.map(Endpoint::drain_timeout).unwrap_or_default();
+        group.longest_stop = group.longest_stop.max(for_requests + run.assignment().task.longest_stop());
         group.needs.extend(dependencies::all_needs_of(state, &graph, run));
     }
     // A group has more needs than anything that it needs, so this puts each group before those that wait for it.

@@ -1,8 +1,8 @@
 //! Sums up the runs of a daemon, a service or a job in one status.
 
-use super::{drivers, pins, restart, schedule};
+use super::{drivers, endpoints, pins, restart, schedule};
 use crate::engine::state::{RestartHistory, State, TrackedRun, WorkloadRecord};
-use crate::model::{Kind, Rollback, WorkloadState, WorkloadStatus};
+use crate::model::{IngressStatus, Kind, Rollback, WorkloadState, WorkloadStatus};
 
 /// What the runs of one workload come to.
 #[derive(Default)]
@@ -26,7 +26,10 @@ fn tally<'a>(state: &'a State, workload: &WorkloadRecord) -> Tally<'a> {
         if is_wanted && tally.given_up.is_none() && restart::has_given_up(workload, slot) {
             tally.given_up = slot.newest(|run| workload.is_current(run));
         }
-        for run in slot.iter().filter(|run| !run.has_ended()) {
+        // A proxy that has handed over keeps its connections for up to an hour, and nothing waits for that.
+        let has_handed_over =
+            |run: &TrackedRun| run.is_system() && run.is_leaving() && slot.any(TrackedRun::is_serving);
+        for run in slot.iter().filter(|run| !run.has_ended() && !has_handed_over(run)) {
             tally.unended += 1;
             tally.serving += u32::from(run.is_serving());
             if !is_wanted || !workload.is_current(run) {
@@ -43,9 +46,10 @@ fn tally<'a>(state: &'a State, workload: &WorkloadRecord) -> Tally<'a> {
     tally
 }
 
-/// The status of every workload: the daemons first, then the services, then the jobs.
+/// The status of every workload but the system daemons: the daemons first, then the services, then the jobs.
 pub fn all(state: &State) -> Vec<WorkloadStatus> {
-    let mut statuses: Vec<_> = state.workloads().values().map(|workload| of(state, workload)).collect();
+    let workloads = state.workloads().values().filter(|workload| !workload.is_system());
+    let mut statuses: Vec<_> = workloads.map(|workload| of(state, workload)).collect();
     statuses.sort_by_key(|status| status.kind);
     statuses
 }
@@ -79,6 +83,10 @@ pub fn of(state: &State, workload: &WorkloadRecord) -> WorkloadStatus {
             live: pins::live_inputs(state, workload),
         }),
         schedule: schedule::status(workload),
+        ingress: (!workload.spec().ports().is_empty()).then(|| IngressStatus {
+            revision: workload.desired.revision,
+            problem: endpoints::port_problem(state, workload),
+        }),
     }
 }
 
@@ -105,7 +113,7 @@ fn summary(state: &State, workload: &WorkloadRecord, tally: &Tally<'_>) -> Workl
         if last.report.exit_code == Some(0) { WorkloadState::Finished } else { WorkloadState::Failed }
     } else if tally.unended == 0 && drivers::is_idle(state, workload) {
         WorkloadState::Idle
-    } else if is_job || shows_as_rolling_out(workload) {
+    } else if is_job || shows_as_rolling_out(workload) || endpoints::port_problem(state, workload).is_some() {
         WorkloadState::Converging
     } else if tally.ready == workload.count() && tally.unended == tally.ready {
         WorkloadState::Ready

@@ -13,7 +13,11 @@ use crate::spec::{DataLocation, Name, Problem, Stack, WritableMounts, second_wri
 /// serves other tasks.
 fn is_sole_writer(workload: &WorkloadRecord) -> bool {
     let spec = workload.spec();
-    workload.kind() != Kind::Job && spec.count() <= 1 && !spec.overlaps() && spec.driver().is_none()
+    workload.kind() != Kind::Job
+        && !workload.is_system()
+        && spec.count() <= 1
+        && !spec.overlaps()
+        && spec.driver().is_none()
 }
 
 fn writes_of<'a>(state: &State, workload: &'a WorkloadRecord) -> WritableMounts<'a> {

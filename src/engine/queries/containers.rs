@@ -13,7 +13,7 @@ pub fn log_sources(state: &State, request: &LogSelector) -> Result<LogSources, R
         Some(target) => Some(selector::resolve(state, target, Purpose::Read)?),
         None => None,
     };
-    let selected = state.runs().oldest_first(|run| selection.as_ref().is_none_or(|selection| run.is_in(selection)));
+    let selected = state.runs().oldest_first(|run| selection.as_ref().map_or(!run.is_system(), |it| run.is_in(it)));
     check_container_exists(&selected, request.container.as_ref())?;
 
     let wants_previous = request.runs == Runs::Previous;

@@ -7,6 +7,7 @@ pub mod containers;
 pub mod describe;
 pub mod history;
 pub mod needed;
+pub mod ports;
 pub mod status;
 #[cfg(test)]
 mod tests;

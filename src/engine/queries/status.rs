@@ -3,7 +3,8 @@
 use crate::base::clock::Now;
 use crate::engine::policy::{capacity, drain, volumes, workload_status};
 use crate::engine::state::{Slot, State, TrackedRun, TrackedVolume};
-use crate::model::{self, DesiredState, HostStatus, Stage, TaskStatus, VolumeStatus, WaitCode};
+use crate::model::ingress::{NETWORK_DAEMON, PROXY_DAEMON};
+use crate::model::{self, DesiredState, HostStatus, Stage, SystemStatus, TaskStatus, VolumeStatus, WaitCode};
 
 pub fn host_status(state: &State, now: Now) -> HostStatus {
     let info = state.host_info();
@@ -24,7 +25,19 @@ pub fn host_status(state: &State, now: Now) -> HostStatus {
         drain: drain::status(state, now),
         workloads: workload_status::all(state),
         volumes: state.volumes().values().map(|volume| volume_status(state, volume)).collect(),
+        system: system_status(state),
     }
+}
+
+/// Each run of a system daemon that has not ended gets a row, so that a proxy which is handing over shows too.
+fn system_status(state: &State) -> SystemStatus {
+    let mut status = SystemStatus::default();
+    for daemon in [NETWORK_DAEMON, PROXY_DAEMON].iter().filter_map(|name| state.workloads().get(*name)) {
+        status.workloads.push(workload_status::of(state, daemon));
+        let runs = state.runs().of_workload(&daemon.name).filter(|run| !run.has_ended());
+        status.tasks.extend(runs.map(|run| task_status(state, run)));
+    }
+    status
 }
 
 /// The rows of `ps` for one slot. The last row is its live run, or else the one to come. A service's other tasks have

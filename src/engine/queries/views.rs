@@ -6,11 +6,11 @@ use crate::engine::state::{State, TrackedRun};
 use crate::model::{RunId, RunView, WorkloadView};
 use crate::spec::Name;
 
-/// The runs with these ids, or else every run, oldest first.
+/// The runs with these ids, or else every run but those of the system daemons, oldest first.
 pub fn runs(state: &State, ids: Option<&[RunId]>) -> Vec<RunView> {
     let runs = match ids {
         Some(ids) => ids.iter().filter_map(|id| state.runs().get(id)).collect(),
-        None => state.runs().oldest_first(|_| true),
+        None => state.runs().oldest_first(|run| !run.is_system()),
     };
     runs.into_iter().map(|run| run_view(state, run)).collect()
 }

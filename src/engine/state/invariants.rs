@@ -1,7 +1,7 @@
 //! What must hold of the state after every pass.
 //!
 //! A debug build, and so every test and simulation, checks this after each pass and panics. A release build checks it
-//! with each list of the containers and logs an error, since a panic over stored state would recur at every start.
+//! from time to time and logs an error, since a panic over stored state would recur at every start.
 
 use std::collections::BTreeSet;
 

@@ -3,6 +3,9 @@
 //! Commands and reports change facts in the [`State`]. The controllers then work out from those facts alone what each
 //! run should do, so the result is the same however the facts came about, including by a restart of the agent.
 
+mod addresses;
+mod endpoint;
+mod ingress;
 mod invariants;
 mod label;
 mod notice;
@@ -22,6 +25,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+pub use self::addresses::Addresses;
+pub use self::endpoint::{Endpoint, EndpointPort};
+pub use self::ingress::{Answers, IngressInfo};
 pub use self::label::Label;
 pub use self::notice::Notice;
 pub use self::orphan_check::OrphanCheck;
@@ -33,7 +39,7 @@ pub use self::run::TrackedRun;
 pub use self::run_table::{ChangedRuns, Index, RunTable, Slot};
 pub use self::schedule::{ActiveSchedule, Omission, ScheduleRecord};
 pub use self::volume::TrackedVolume;
-pub use self::wait::{Blocked, Shortage, Unsupported, VolumeWait, Wait};
+pub use self::wait::{Blocked, IngressWait, Shortage, Unsupported, VolumeWait, Wait};
 pub use self::workload::{Rollback, WorkloadRecord, can_keep_runs, readiness};
 use crate::base::clock::{Moment, Now};
 use crate::model::{BootId, Capacity, HostCapabilities, HostId, Kind, VolumeReport, VolumeState};
@@ -51,6 +57,7 @@ pub struct HostInfo {
     pub port_address: IpAddr,
     /// The pull policy of a container that states none.
     pub pull_policy: PullPolicy,
+    pub ingress: IngressInfo,
     /// The seed for task ids and for jitter.
     pub seed: u64,
 }
@@ -101,6 +108,7 @@ pub struct State {
     orphan_check: OrphanCheck,
     network: Network,
     rng: fastrand::Rng,
+    ingress: ingress::IngressState,
     next_seq: u64,
     restored_at: Moment,
     /// Since when neither a drain nor an outage of Docker has held up the rollouts.
@@ -117,7 +125,11 @@ impl State {
     /// An empty state. `host` is the stored record, if there is one.
     pub fn new(now: Now, host_info: HostInfo, host: Option<HostRecord>, orphan_check: OrphanCheck) -> State {
         State {
-            host: host.unwrap_or_else(|| HostRecord { boot: host_info.boot.clone(), drain: None }),
+            host: host.unwrap_or_else(|| HostRecord {
+                boot: host_info.boot.clone(),
+                drain: None,
+                addresses: Addresses::default(),
+            }),
             rng: fastrand::Rng::with_seed(host_info.seed),
             host_info: Arc::new(host_info),
             stacks: BTreeMap::new(),
@@ -129,6 +141,7 @@ impl State {
             conditions: Conditions::default(),
             orphan_check,
             network: Network::MayExist,
+            ingress: Default::default(),
             next_seq: 0,
             restored_at: now.at,
             undisturbed_since: None,
@@ -167,6 +180,10 @@ impl State {
 
     pub fn host_record(&self) -> &HostRecord {
         &self.host
+    }
+
+    pub fn addresses_mut(&mut self) -> &mut Addresses {
+        &mut self.host.addresses
     }
 
     /// When this agent restored the state from the store.

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::ScheduleRecord;
+use super::{Addresses, Endpoint, ScheduleRecord};
 use crate::base::clock::{Moment, Now, Timestamp};
 use crate::model::{Assignment, BootId, DrainCause, EcsTaskMetadata, ReasonText, ReleaseNumber, RunId, StopReason};
 use crate::ports::store::Record;
@@ -22,6 +22,8 @@ pub struct HostRecord {
     /// The boot in which the engine took every [`Moment`] that it has stored.
     pub boot: BootId,
     pub drain: Option<DrainRecord>,
+    #[serde(default, skip_serializing_if = "Addresses::is_empty")]
+    pub addresses: Addresses,
 }
 
 impl Record for HostRecord {
@@ -227,6 +229,9 @@ pub struct RunRecord {
     pub is_outcome_ignored: bool,
     /// The run is to be removed as soon as it has ended.
     pub discard: bool,
+    /// The run's place in the names and ports of its workload. While it has one, a stop does not reach its task actor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<Arc<Endpoint>>,
 }
 
 impl Record for RunRecord {
@@ -251,6 +256,7 @@ impl RunRecord {
             history: RestartHistory::default(),
             is_outcome_ignored: false,
             discard: false,
+            endpoint: None,
         }
     }
 }

@@ -8,9 +8,11 @@
 
 use std::sync::Arc;
 
-use super::{Label, RunRecord, Wait};
+use super::{Endpoint, EndpointPort, Label, RunRecord, Wait};
 use crate::base::clock::Moment;
-use crate::model::{Assignment, Binding, DesiredState, Kind, RunId, RunReport, Selection, Stage, StopReason, Waiting};
+use crate::model::{
+    Assignment, Binding, DesiredState, Kind, Resolver, RunId, RunReport, Selection, Stage, StopReason, Waiting,
+};
 use crate::spec::{Name, Resources};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +29,8 @@ pub struct TrackedRun {
     pub ready_at: Moment,
     /// The run is ready, but has not yet been so for its `rollout.settle`.
     pub is_settling: bool,
+    /// The number of the first table that has the run's endpoint as it now is, once that table has been derived.
+    pub listed_in: Option<u64>,
 }
 
 impl TrackedRun {
@@ -96,9 +100,51 @@ impl TrackedRun {
         self.is_live() && !self.is_leaving()
     }
 
-    /// Whether the run is ready and has not been told to stop.
+    /// Whether the run is ready, can be reached, and has not been told to stop.
     pub fn is_serving(&self) -> bool {
-        matches!(self.desired(), DesiredState::Run) && self.report.ready
+        matches!(self.desired(), DesiredState::Run)
+            && self.report.ready
+            && (!self.needs_confirmation() || self.endpoint().is_some_and(|endpoint| endpoint.is_confirmed))
+    }
+
+    pub fn is_system(&self) -> bool {
+        self.assignment().is_system()
+    }
+
+    pub fn resolver(&self) -> Option<&Resolver> {
+        self.assignment().host_names.resolver.as_ref()
+    }
+
+    pub fn endpoint(&self) -> Option<&Endpoint> {
+        self.record.endpoint.as_deref()
+    }
+
+    pub fn endpoint_port(&self, name: &Name) -> Option<&EndpointPort> {
+        self.endpoint()?.ports.get(name)
+    }
+
+    /// Whether the run serves only once the system daemons say so. Docker's aliases lead to any other from its start.
+    pub fn needs_confirmation(&self) -> bool {
+        match self.kind() {
+            Kind::Service => self.resolver().is_some(),
+            Kind::Daemon => self.is_system(),
+            Kind::Job | Kind::Task => false,
+        }
+    }
+
+    /// Whether the run has been told to stop, and is not signalled yet because it may have requests.
+    pub fn is_withdrawing(&self) -> bool {
+        matches!(self.desired(), DesiredState::Stop(_)) && self.endpoint().is_some()
+    }
+
+    /// Whether the run asks only Docker for names, and so finds a service only by an alias.
+    pub fn needs_aliases(&self) -> bool {
+        !self.has_ended() && self.resolver().is_none() && !self.is_system() && self.assignment().task.has_host_names()
+    }
+
+    /// Whether Docker has the name of the run's service as an alias of the run.
+    pub fn has_aliases(&self) -> bool {
+        !self.has_ended() && self.kind() == Kind::Service && self.resolver().is_none_or(|it| it.keeps_aliases)
     }
 
     /// Whether none of the run's processes is left. Docker may not yet have freed what they held.

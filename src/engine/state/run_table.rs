@@ -26,6 +26,13 @@ pub enum Index {
     Held,
     Settling,
     Ended,
+    /// The runs whose endpoints have changed since the last table was derived.
+    Unlisted,
+    Withdrawing,
+    /// The runs that have a resolver, and Docker's aliases too.
+    KeepingAliases,
+    /// The runs that need Docker's aliases.
+    WithoutResolver,
     /// Every run of a daemon.
     Daemons,
     /// The live runs that reserve any resource.
@@ -43,6 +50,10 @@ fn indexes_of(run: &TrackedRun) -> impl Iterator<Item = Index> {
         (Index::Held, !run.is_pending() && run.wait.is_some()),
         (Index::Settling, run.is_settling),
         (Index::Ended, run.has_ended()),
+        (Index::Unlisted, run.endpoint().is_some() && run.listed_in.is_none()),
+        (Index::Withdrawing, run.is_withdrawing()),
+        (Index::KeepingAliases, run.resolver().is_some() && run.has_aliases()),
+        (Index::WithoutResolver, run.needs_aliases()),
         (Index::Daemons, run.is_daemon()),
         (Index::Reserving, run.is_live() && run.resources != Resources::default()),
         (Index::VolumeUsers, run.is_live() && !volumes.is_empty()),

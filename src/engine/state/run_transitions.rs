@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Index, Network, Notice, RunRecord, State, TrackedRun, Wait};
+use super::{Endpoint, Index, Network, Notice, RunRecord, State, TrackedRun, Wait};
 use crate::base::clock::Now;
-use crate::model::{AllocatedResources, DesiredState, ReleaseNumber, RunId, RunReport, Stage, StopReason, TaskId};
+use crate::model::{
+    AllocatedResources, DesiredState, Kind, ReleaseNumber, RunId, RunReport, Stage, StopReason, TaskId,
+};
 use crate::spec::{Name, Resources};
 use crate::task::lifecycle::{Lifecycle, Progress};
 
@@ -37,6 +39,7 @@ impl State {
             ended_at: now.at,
             ready_at: now.at,
             is_settling: false,
+            listed_in: None,
         };
         self.runs.replace(&id, Some(Arc::new(run)));
     }
@@ -98,12 +101,33 @@ impl State {
     }
 
     pub fn set_desired(&mut self, now: Now, id: &RunId, desired: DesiredState) {
-        if self.runs.get(id).is_some_and(|run| *run.desired() != desired) {
-            self.update_record(id, |record| {
-                record.assignment.desired = desired;
-                record.since = now.at;
-            });
+        if self.runs.get(id).is_none_or(|run| *run.desired() == desired) {
+            return;
         }
+        self.runs.update(id, |run| {
+            // Only an orderly stop of a service's task waits for requests.
+            let may_have_requests = run.kind() == Kind::Service && run.endpoint().is_some_and(|it| it.has_been_ready);
+            let record = Arc::make_mut(&mut run.record);
+            if !(may_have_requests && matches!(desired, DesiredState::Stop(_))) {
+                record.endpoint = None;
+            }
+            record.assignment.desired = desired;
+            record.since = now.at;
+            run.listed_in = None;
+        });
+    }
+
+    pub fn set_endpoint(&mut self, now: Now, id: &RunId, endpoint: Option<Arc<Endpoint>>) {
+        self.runs.update(id, |run| {
+            let was_serving = run.is_serving();
+            Arc::make_mut(&mut run.record).endpoint = endpoint;
+            run.listed_in = None;
+            // A task begins to settle when it gets traffic.
+            if run.is_serving() && !was_serving {
+                run.ready_at = now.at;
+                run.is_settling = true;
+            }
+        });
     }
 
     /// Gives a pending run its resources. It starts at once, unless it must wait for CSI volumes to be published.
@@ -184,6 +208,7 @@ impl State {
         self.update_record(run.id(), |record| {
             record.since = now.at;
             record.not_before = now.at;
+            record.endpoint = None;
             if run.report.started_at.is_none() && !run.is_leaving() {
                 record.assignment.desired = DesiredState::Wait;
                 record.admitted = false;

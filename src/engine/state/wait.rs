@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Label;
 use crate::base::clock::Timestamp;
 use crate::base::text::listed;
+use crate::model::ingress::{NETWORK_DAEMON, PROXY_DAEMON};
 use crate::model::{Kind, StopReason, WaitCode, Waiting};
 use crate::spec::{Access, Capability, Cpu, Mac, Memory, Name, Port};
 
@@ -67,6 +68,8 @@ pub enum Wait {
     StopsAfter(Arc<[Label]>),
     /// The run is an outdated CSI driver with `holdUpgrade`, and these volumes depend on it.
     UpgradeHeld(Vec<Label>),
+    /// The run waits to join its service's name and ports, or to be signalled, which it is at the given time at most.
+    Ingress(IngressWait, Option<Timestamp>),
 }
 
 impl Wait {
@@ -74,6 +77,11 @@ impl Wait {
         match self {
             Wait::Backoff { .. } => WaitCode::Backoff,
             Wait::Orphans(_) => WaitCode::Store,
+            Wait::Dependency { name, .. } if [NETWORK_DAEMON, PROXY_DAEMON].contains(&name.as_str()) => {
+                WaitCode::Ingress
+            }
+            Wait::Ingress(IngressWait::Requests(_) | IngressWait::Caches, _) => WaitCode::Requests,
+            Wait::Ingress(..) => WaitCode::Ingress,
             Wait::Dependency { kind: Some(Kind::Service), .. } => WaitCode::Service,
             Wait::Dependency { kind: Some(Kind::Job), .. } => WaitCode::Job,
             Wait::Dependency { .. } | Wait::DaemonHeadStart { .. } => WaitCode::Daemon,
@@ -91,6 +99,7 @@ impl Wait {
         let waiting = self.code().because(self.to_string());
         match self {
             Wait::Backoff { until, .. } | Wait::DaemonHeadStart { until, .. } => waiting.until(*until),
+            Wait::Ingress(_, until) => waiting.until(*until),
             _ => waiting,
         }
     }
@@ -133,8 +142,27 @@ impl fmt::Display for Wait {
             }
             Wait::StopsAfter(dependents) => write!(f, "stops after {}", listed(dependents.iter())),
             Wait::UpgradeHeld(volumes) => write!(f, "is replaced when it is done with {}", listed(volumes)),
+            Wait::Ingress(wait, _) => wait.fmt(f),
         }
     }
+}
+
+/// What a run waits for from the system daemons.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum IngressWait {
+    /// The run is itself a system daemon.
+    #[error("waiting for its first report")]
+    FirstReport,
+    #[error("waiting for daemon {0} to take it in")]
+    Table(&'static str),
+    #[error("waiting for port {port} to pass the proxy's check: {failure}")]
+    Check { port: Name, failure: String },
+    #[error("waiting for daemon {0} to let go of it")]
+    Removal(&'static str),
+    #[error("waiting for {0} {noun} to finish", noun = if *.0 == 1 { "request" } else { "requests" })]
+    Requests(u32),
+    #[error("waiting for clients to forget its address")]
+    Caches,
 }
 
 /// Why a daemon, a service or a job is not ready for those that need it. The text follows its name and "which".

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::records::{FailedRollout, JobSuccess, LastStable, StopRequest, StoredWorkload};
 use super::{Label, ScheduleRecord, TrackedRun};
 use crate::base::clock::{Moment, Timestamp};
+use crate::model::ingress::SYSTEM_STACK;
 use crate::model::{Assignment, Kind, Readiness, ReasonText, ReleaseNumber, RunId, WorkloadRef};
 use crate::ports::store::Record;
 use crate::spec::{Daemon, Image, Job, Name, Pins, Protocol, Ready, Service, Update, Workload, digest_of};
@@ -134,6 +135,8 @@ impl WorkloadRecord {
             generation,
             release,
             schedule,
+            ports,
+            routes,
             ..
         } = assignment.workload_ref.clone()?;
         let task = assignment.task.clone();
@@ -153,6 +156,8 @@ impl WorkloadRecord {
                 needs,
                 volumes: assignment.bindings(),
                 update: (update == Update::Overlap).then_some(update),
+                ports,
+                routes,
                 ..Service::new(task, replica + 1)
             }),
         };
@@ -183,6 +188,9 @@ impl WorkloadRecord {
             generation: self.status.generation,
             schedule: spec.schedule().cloned(),
             due: None,
+            ports: spec.ports().clone(),
+            routes: spec.routes().to_vec(),
+            address: None,
         }
     }
 
@@ -214,6 +222,11 @@ impl WorkloadRecord {
 
     pub fn label(&self) -> Label {
         Label::Workload(self.kind(), self.name.clone())
+    }
+
+    /// Whether the workload is one of Longshore's own daemons.
+    pub fn is_system(&self) -> bool {
+        self.stack.as_str() == SYSTEM_STACK
     }
 
     pub fn starts_on_demand(&self) -> bool {

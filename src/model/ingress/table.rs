@@ -63,10 +63,8 @@ pub struct NameEntry {
     pub address: Option<AddressIndex>,
     /// The addresses of the ready tasks.
     pub ready: Vec<IpAddr>,
-    /// The answer for the clients in `members`: the addresses of all the tasks, ready or not.
+    /// The answer for the service's own tasks: the addresses of all of them, ready or not.
     pub all: Vec<IpAddr>,
-    /// The addresses of all the service's own containers.
-    pub members: Vec<IpAddr>,
 }
 
 /// A name server's address, with the names that mean something else to the tasks that use it.
@@ -76,6 +74,8 @@ pub struct View {
     pub address: AddressIndex,
     /// A query for one of these names is answered from the entry of the other, as for `db` and `db.staging.internal`.
     pub renames: BTreeMap<String, String>,
+    /// The names of the service whose tasks use this address.
+    pub own: Vec<String>,
 }
 
 /// One of a service's ports, with the tasks that take new requests on it.

@@ -29,7 +29,7 @@ fn shop() -> Value {
 #[tokio::test(start_paused = true)]
 async fn each_golden_apply_is_accepted() {
     for request in requests("apply") {
-        let agent = Agent::start().await;
+        let agent = Agent::with_ingress().await;
         let changes = items(agent.post("apply", request.clone()).await.ok()["changes"].take());
         assert_eq!(changes.is_empty(), request["dryRun"] == true);
         agent.settle().await;

@@ -51,6 +51,13 @@ impl Agent {
         Agent { host, docker: Arc::default(), cluster, certificates, runtime, ring: Arc::default(), dir }
     }
 
+    /// Starts an agent whose host runs the system daemons.
+    pub async fn with_ingress() -> Agent {
+        let mut agent = Agent::start().await;
+        agent.host.turn_on_ingress().await;
+        agent
+    }
+
     /// Starts an agent whose engine records its messages for `GET /trace`.
     pub async fn traced() -> Agent {
         let mut agent = Agent::start().await;

@@ -60,6 +60,16 @@ pub enum Check {
     CreatesFromRelease,
     ServiceHasOneRelease,
 
+    // The system daemons and their tables, in `ingress.rs`.
+    NamesAreUpFirst,
+    SystemDaemonsStopLast,
+    OnlyReadyTasksGetTraffic,
+    RemovalBeforeSignal,
+    RequestsBeforeSignal,
+    ReadyTasksGetTraffic,
+    EndedTasksGetNoTraffic,
+    DrainStopsSystemDaemons,
+
     // CSI drivers and volumes, in `volumes.rs`.
     DriverStartsWithSocketDir,
     SocketDirOutlivesDriver,

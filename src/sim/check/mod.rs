@@ -1,7 +1,7 @@
 //! Judges a simulation from its journal alone. The checker shares no state and no logic with the engine.
 //!
 //! ```text
-//!  journal ─► each line ─► agent, starts, stops, resources, rollouts, schedules, volumes ─► the first violation
+//!  journal ─► each line ─► agent, ingress, starts, stops, resources, rollouts, schedules, volumes ─► a violation
 //!                 │        outcome (at the line that says that the host has settled)
 //!                 │             ▲
 //!                 └─► observed ─┘   what the earlier lines show, with the exemptions that are in force
@@ -13,6 +13,7 @@
 mod agent;
 mod catalog;
 mod exemptions;
+mod ingress;
 mod observed;
 mod outcome;
 mod releases;
@@ -28,6 +29,7 @@ mod volumes;
 use std::collections::BTreeMap;
 
 pub use self::catalog::Check;
+use self::ingress::Ingress;
 use self::observed::Observed;
 use self::resources::Resources;
 use self::rollouts::Rollouts;
@@ -71,6 +73,7 @@ pub fn judge(scenario: &Scenario, journal: &[Line]) -> (Verdict, Counts) {
 #[derive(Default)]
 struct Checker {
     observed: Observed,
+    ingress: Ingress,
     resources: Resources,
     rollouts: Rollouts,
     schedules: Schedules,
@@ -94,6 +97,11 @@ impl Checker {
     fn check_line(&mut self, Line { at, entry }: &Line) -> Verdict {
         self.observed.now = *at;
         agent::check(&self.observed, entry)?;
+        self.ingress.check_and_follow(&self.observed, entry)?;
+        if ingress::is_about_system_daemon(entry) {
+            self.observed.exemptions.follow(*at, entry);
+            return Ok(());
+        }
         starts::check(&self.observed, entry)?;
         stops::check(&self.observed, entry)?;
         releases::check(&self.observed, entry)?;

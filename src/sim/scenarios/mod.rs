@@ -3,6 +3,7 @@
 
 pub mod csi;
 mod history;
+mod ingress;
 mod random;
 pub mod releases;
 pub mod schedules;
@@ -39,6 +40,8 @@ pub struct Scenario {
     pub(super) cancels_starts: bool,
     /// Whether the journal gets the actors' messages.
     pub(super) keeps_messages: bool,
+    /// Whether the host runs the system daemons.
+    pub(super) has_ingress: bool,
     /// What must hold of this scenario, beyond what must hold of all.
     pub(super) expectation: Option<Expectation>,
 }
@@ -56,6 +59,7 @@ impl Scenario {
             failing_releases: 0,
             cancels_starts: false,
             keeps_messages: true,
+            has_ingress: false,
             expectation: None,
         }
     }
@@ -67,8 +71,15 @@ impl Scenario {
 
     /// The standard workloads, which the sweep crashes at every effect.
     pub fn standard() -> Vec<Scenario> {
-        [standard::workloads(), csi::workloads(), releases::workloads(), history::workloads(), schedules::workloads()]
-            .concat()
+        [
+            standard::workloads(),
+            csi::workloads(),
+            releases::workloads(),
+            history::workloads(),
+            schedules::workloads(),
+            vec![ingress::workload()],
+        ]
+        .concat()
     }
 
     /// A random scenario. The seed picks the workload, the faults and every delay.

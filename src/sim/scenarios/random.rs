@@ -10,6 +10,7 @@ use fastrand::Rng;
 use strum::VariantArray;
 
 use super::csi::{DRIVER, db, driver, volume_user, with_volumes};
+use super::ingress::with_port;
 use super::releases::MIGRATE;
 use super::schedules::{BACKUP, FAR_OFF, YEAR, backup};
 use super::standard::{DRAIN, chained_task, logs, proxy, web};
@@ -30,6 +31,7 @@ pub fn scenario(seed: u64) -> Scenario {
     let mut rng = Rng::with_seed(seed);
     let mut csi_rng = Rng::with_seed(!seed);
     let has_volumes = seed.is_multiple_of(2);
+    let has_ingress = seed % 17 < 12;
     let driver_behavior = DriverBehavior::random(&mut csi_rng);
     let mut writer = ScriptWriter {
         shape: rng.u64(..),
@@ -37,6 +39,7 @@ pub fn scenario(seed: u64) -> Scenario {
         has_volumes,
         uses_awsvpc: matches!(seed % 5, 1 | 3),
         has_job: seed.is_multiple_of(3),
+        has_ports: has_ingress && seed % 19 < 13,
         has_database: seed % 4 == 1,
         history: (seed % 13 < 5).then(Vec::new),
         schedule: (seed % 11 < 4).then(|| schedule(&mut Rng::with_seed(seed))),
@@ -58,9 +61,13 @@ pub fn scenario(seed: u64) -> Scenario {
             faults.push((span.mul_f64(rng.f64()), fault));
         }
     }
+    if writer.has_ports && rng.bool() {
+        faults.push((span.mul_f64(rng.f64()), Fault::Upgrade));
+    }
     Scenario {
         seed,
         faults,
+        has_ingress,
         driver_behavior,
         failing_releases: if seed % 10 == 3 { 2 } else { 0 },
         cancels_starts: seed % 7 < 3,
@@ -109,6 +116,7 @@ struct ScriptWriter {
     has_volumes: bool,
     uses_awsvpc: bool,
     has_job: bool,
+    has_ports: bool,
     /// The database writes to a folder of the host, changes with `web`, and is renamed with every second change.
     has_database: bool,
     /// The schedule of a job that changes with `web`. With one, the wall clock is also stepped now and then.
@@ -242,6 +250,9 @@ impl ScriptWriter {
         let mut web = Service { task: self.maybe_awsvpc(web.task.clone()), bounds, ..web };
         if self.history.is_some() {
             web.task = with_file(web.task);
+        }
+        if self.has_ports {
+            web = with_port(web);
         }
         let mut jobs = BTreeMap::new();
         if self.has_job {

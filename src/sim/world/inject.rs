@@ -23,6 +23,10 @@ impl Fault {
             Fault::Crash(crash) => world.state().pending_crashes.push((0, crash)),
             Fault::KillAgent => self.begin(world, State::kill_agent),
             Fault::Reboot => self.begin(world, State::lose_power),
+            Fault::Upgrade => self.begin(world, |state| {
+                state.kill_agent();
+                state.ingress.upgrades += 1;
+            }),
             Fault::DockerDown(span) => self.take_docker_down(world, span, |_| {}).await,
             Fault::DockerRestart { live_restore: true } => {
                 self.take_docker_down(world, DOCKER_RESTART_TIME, State::restart_docker_with_live_restore).await

@@ -32,10 +32,10 @@ pub struct Kernel {
     pub failing_releases: u32,
 }
 
-pub fn capabilities() -> HostCapabilities {
+pub fn capabilities(has_ingress: bool) -> HostCapabilities {
     let capabilities = Capability::VARIANTS
         .iter()
-        .filter(|name| **name != Capability::Ingress)
+        .filter(|name| has_ingress || **name != Capability::Ingress)
         .map(|name| CapabilityStatus { name: *name, on: true, detail: String::new() });
     HostCapabilities {
         capabilities: capabilities.collect(),

@@ -8,6 +8,7 @@ pub mod csi;
 pub mod disk;
 pub mod docker;
 pub mod files;
+pub mod ingress;
 mod inject;
 mod kernel;
 pub mod ports;
@@ -56,6 +57,7 @@ pub struct State {
     pub kernel: Kernel,
     pub disk: Disk,
     pub files: files::Files,
+    pub ingress: ingress::IngressState,
     pub capacity: Capacity,
     /// The store is lost, and must be repaired before the next agent starts.
     pub needs_repair: bool,
@@ -90,6 +92,7 @@ impl World {
             kernel: Kernel::default(),
             disk: Disk::formatted(),
             files: files::Files::default(),
+            ingress: Default::default(),
             capacity: Capacity { cpu: Cpu::CORE, memory: MEMORY, gpus: 0 },
             needs_repair: false,
             secret_changes: 0,

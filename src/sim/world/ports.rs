@@ -17,6 +17,7 @@ use futures::stream::BoxStream;
 
 use super::docker::SimDocker;
 use super::files::SimFiles;
+use super::ingress::SimIngress;
 use super::{World, kernel};
 use crate::actor::{MessageId, TraceEntry, Tracer};
 use crate::adapters::redb::Database;
@@ -66,6 +67,7 @@ impl FaultPorts {
             clock: ports.clone(),
             host: ports.clone(),
             sandbox: ports.clone(),
+            ingress: Arc::new(SimIngress { world: world.clone(), agent_number: number }),
             tracer: ports,
             metrics: Arc::default(),
         })
@@ -420,7 +422,7 @@ impl Secrets for FaultPorts {
 #[async_trait]
 impl Sandbox for FaultPorts {
     fn capabilities(&self) -> Arc<HostCapabilities> {
-        Arc::new(kernel::capabilities())
+        Arc::new(kernel::capabilities(self.world.state().ingress.is_on))
     }
 
     async fn create_cgroup(&self, assignment: &Assignment, _: CgroupDriver) -> io::Result<String> {

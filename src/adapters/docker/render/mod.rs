@@ -18,11 +18,13 @@ use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, RestartPoli
 
 pub use self::logs::Routing;
 pub use self::mounts::non_csi_mounts;
-pub use self::network::{joins_agent_network, needs_task_metadata};
+pub use self::network::{joins_agent_network, needs_task_metadata, resolver};
 use super::defaults::Defaults;
 use super::labels::Owner;
+use super::name_servers::NameServers;
 use super::run_files::RunFiles;
 use crate::model::Kind;
+use crate::model::ingress::RUN_VARIABLE;
 use crate::ports::csi::Layout;
 use crate::ports::runtime::Container;
 use crate::spec::{HealthCheck, Name};
@@ -45,6 +47,7 @@ pub struct RenderContext<'a> {
     pub defaults: &'a Defaults,
     /// The AWS region to give the container, unless its environment sets one.
     pub region: Option<&'a Name>,
+    pub name_servers: NameServers,
 }
 
 /// Builds the request that creates the container.
@@ -74,7 +77,7 @@ pub fn container(container: &Container, context: &RenderContext<'_>) -> Containe
         }),
         ..Default::default()
     };
-    network::apply(&mut body, container, context.owner);
+    network::apply(&mut body, container, context);
     sysctls::move_to_endpoint(&mut body, context.defaults.api);
     mounts::apply(body.host_config.get_or_insert_default(), container, context);
     csi::apply(&mut body, container, context.layout, &context.owner.host);
@@ -106,6 +109,10 @@ fn environment(container: &Container, context: &RenderContext<'_>) -> Vec<String
     ];
     let mut variables: BTreeMap<_, _> =
         sources.into_iter().flatten().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+    let run = container.assignment.run.flat();
+    if container.assignment.is_system() {
+        variables.insert(RUN_VARIABLE, &run);
+    }
     if let Some(region) = context.region
         && !REGION_VARIABLES.iter().any(|name| variables.contains_key(name))
     {

@@ -3,15 +3,18 @@
 //! The containers of an `awsvpc` task share the network namespace of its pause container, so all their network settings
 //! go into the request for that container.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use bollard::models::{ContainerCreateBody, EndpointSettings, NetworkingConfig, PortBinding, PortMap};
 use itertools::Itertools;
 
-use super::{Owner, logs, unless_empty};
-use crate::model::Kind;
+use super::{Owner, RenderContext, logs, unless_empty};
+use crate::model::{Kind, Resolver};
 use crate::ports::runtime::Container;
 use crate::spec::{ContainerDefinition, NetworkMode, Publication};
+
+/// A link to this name leads nowhere, so Docker passes the linked name on to the container's name servers.
+const NOWHERE: &str = "forwarded.invalid";
 
 /// The network that Docker attaches a container to.
 enum Attachment {
@@ -41,18 +44,28 @@ fn attachment(container: &Container) -> Attachment {
     if container.assignment.allocated.cni {
         return Attachment::None;
     }
-    let states_dns_servers = task.containers.iter().any(|definition| !definition.network.dns_servers.is_empty());
+
     match task.network_mode {
         NetworkMode::None => Attachment::None,
         NetworkMode::Host => Attachment::Host,
-        NetworkMode::Bridge | NetworkMode::Awsvpc if states_dns_servers => Attachment::DefaultBridge,
+        NetworkMode::Bridge | NetworkMode::Awsvpc if !task.has_host_names() => Attachment::DefaultBridge,
         NetworkMode::Bridge | NetworkMode::Awsvpc => Attachment::AgentNetwork,
     }
 }
 
 /// Whether the container gets task metadata URLs: it must be one of the user's, and be able to reach the host.
 pub fn needs_task_metadata(container: &Container) -> bool {
-    !matches!(attachment(container), Attachment::None) && container.assignment.task.pause() != Some(container.index)
+    !matches!(attachment(container), Attachment::None)
+        && container.assignment.task.pause() != Some(container.index)
+        && !container.assignment.is_system()
+}
+
+/// The run's resolver, if this container has a network namespace from which to ask it.
+pub fn resolver(container: &Container) -> Option<&Resolver> {
+    let assignment = &container.assignment;
+    let is_on_cni = assignment.allocated.cni && assignment.task.pause() == Some(container.index);
+    let can_ask = joins_agent_network(container) || (is_on_cni && assignment.task.has_host_names());
+    assignment.host_names.resolver.as_ref().filter(|_| can_ask)
 }
 
 /// Whether the container is on the agent's network, which must then exist before the container is created.
@@ -68,7 +81,8 @@ fn namespace_users(container: &Container) -> impl Iterator<Item = (usize, &Conta
 }
 
 /// Adds the container's network settings to the request.
-pub fn apply(body: &mut ContainerCreateBody, container: &Container, owner: &Owner) {
+pub fn apply(body: &mut ContainerCreateBody, container: &Container, context: &RenderContext<'_>) {
+    let RenderContext { owner, name_servers, .. } = context;
     let host = body.host_config.get_or_insert_default();
     let attachment = attachment(container);
     host.network_mode = Some(match attachment {
@@ -82,7 +96,8 @@ pub fn apply(body: &mut ContainerCreateBody, container: &Container, owner: &Owne
 
     let settings = || namespace_users(container).map(|(_, definition)| &definition.network);
     body.hostname = settings().find_map(|network| network.hostname.clone());
-    host.dns = distinct(settings().flat_map(|network| &network.dns_servers));
+    host.dns = distinct(settings().flat_map(|network| &network.dns_servers)).or(unless_empty(&name_servers.servers));
+    host.dns_options = unless_empty(&name_servers.options);
     host.dns_search = distinct(settings().flat_map(|network| &network.dns_search_domains));
     host.extra_hosts =
         distinct(settings().flat_map(|network| &network.extra_hosts).map(|(name, ip)| format!("{name}:{ip}")));
@@ -122,26 +137,25 @@ fn links(container: &Container, owner: &Owner) -> Option<Vec<String>> {
 /// the original's. A link that the definition states takes precedence.
 fn stack_links(container: &Container) -> impl Iterator<Item = String> {
     let is_stated = |name: &str| container.definition().network.links.iter().any(|link| link.alias == name);
-    let links = container.assignment.host_names.links.iter().filter(move |(name, _)| !is_stated(name));
-    links.map(|(name, target)| format!("{target}:{name}"))
+    let names = &container.assignment.host_names;
+    let mut links: BTreeMap<_, _> = names.links.iter().map(|(name, target)| (name, target.as_str())).collect();
+    links.extend(names.resolver.iter().flat_map(|resolver| &resolver.forwarded).map(|name| (name, NOWHERE)));
+    links.into_iter().filter(move |(name, _)| !is_stated(name)).map(|(name, target)| format!("{target}:{name}"))
 }
 
 /// Returns the container's DNS names. A one-off task has none.
 ///
-/// For each name of the workload, `CONTAINER.NAME` resolves to that container. `NAME` resolves to the containers that
-/// map ports, or to the first essential container if none does.
+/// For each name of the workload, `CONTAINER.NAME` resolves to that container. A service's `NAME` is left to the network
+/// daemon where it can be, because an alias also leads to tasks that are not ready, and Docker answers it first.
 fn aliases(container: &Container) -> Vec<String> {
     let assignment = &container.assignment;
     if assignment.kind == Kind::Task {
         return Vec::new();
     }
-    let all = &assignment.task.containers;
-    let has_workload_name = if all.iter().any(|definition| !definition.port_mappings.is_empty()) {
-        namespace_users(container).any(|(_, definition)| !definition.port_mappings.is_empty())
-    } else {
-        let first_essential = all.iter().position(|definition| definition.essential);
-        namespace_users(container).any(|(index, _)| Some(index) == first_essential)
-    };
+    let is_left_to_resolver =
+        assignment.kind == Kind::Service && assignment.host_names.resolver.as_ref().is_some_and(|it| !it.keeps_aliases);
+    let has_workload_name = !is_left_to_resolver
+        && assignment.task.named_containers().any(|index| assignment.task.network_owner(index) == container.index);
     let plain_name = (!assignment.name.is_qualified()).then_some(assignment.name.as_str());
     let mut aliases = Vec::new();
     for name in plain_name.into_iter().chain(assignment.host_names.own.iter().map(String::as_str)) {

@@ -56,6 +56,7 @@ impl Host {
             metadata: self.metadata.clone(),
             defaults: &self.defaults,
             region: self.region.as_ref(),
+            name_servers: Default::default(),
         };
         let mut request = json!(super::container(container, &context));
         request.sort_all_objects();

@@ -7,6 +7,7 @@ mod error;
 mod hosts;
 mod list;
 mod plugins;
+mod resolver;
 mod run_dir;
 
 use std::net::IpAddr;
@@ -97,6 +98,16 @@ impl Attachments {
                 "the host name of {} will not resolve, as its /etc/hosts cannot be written: {error}",
                 assignment.run
             );
+        }
+        if assignment.allocated.cni && assignment.host_names.resolver.is_some() && assignment.task.has_host_names() {
+            match resolver::remove_if_unreachable(verified_pid(pause)?).await {
+                Ok(None) => {}
+                Ok(Some(server)) => tracing::warn!(
+                    "{} will find no task by name, as its CNI network cannot reach the name server {server}",
+                    assignment.run
+                ),
+                Err(error) => tracing::warn!("cannot check the name server of {}: {error}", assignment.run),
+            }
         }
         record.is_complete = true;
         dir.save(&record)?;

@@ -9,6 +9,7 @@ mod run;
 mod secrets;
 mod workload;
 
+use super::ports;
 use crate::base::clock::Now;
 use crate::engine::policy::dependencies::DependencyStatus;
 use crate::engine::policy::selector::{self, Purpose};
@@ -119,7 +120,8 @@ fn host_nodes<'a>(state: &'a State, secrets: &ChangedSecrets) -> Vec<Node<'a>> {
         let last_result = schedule::status(workload).and_then(|schedule| schedule.last_result);
         let has_failed =
             workload.is_rolled_back() || last_result.is_some_and(|last| last.outcome == JobOutcome::Failed);
-        if has_failed || !is_settled || !secrets::clauses(state, node, secrets).is_empty() {
+        let has_bad_port = workload.count() > 0 && !port_clauses(state, node).is_empty();
+        if has_failed || !is_settled || has_bad_port || !secrets::clauses(state, node, secrets).is_empty() {
             nodes.push(node);
         }
     }
@@ -127,6 +129,16 @@ fn host_nodes<'a>(state: &'a State, secrets: &ChangedSecrets) -> Vec<Node<'a>> {
     nodes.extend(one_offs.into_iter().map(Node::Run));
     nodes.extend(state.volumes().values().filter(|volume| volume.report.error.is_some()).map(Node::Volume));
     nodes
+}
+
+/// What keeps the ports of a service from serving, such as why one answers 503.
+fn port_clauses(state: &State, node: Node<'_>) -> Vec<String> {
+    let Node::Workload(service) = node else { return Vec::new() };
+    let mut clauses = Vec::new();
+    for port in ports::ports_of(state, service).into_iter().filter(|_| !state.is_draining()) {
+        clauses.extend(port.problems.iter().map(|problem| format!("its port {} {problem}", port.name)));
+    }
+    clauses
 }
 
 /// The selected workloads, and the selected tasks that have not ended. If all those have ended, the last one stands in.
@@ -146,7 +158,8 @@ impl<'a> Explainer<'a> {
             Node::Workload(workload) => workload.name.to_string(),
             _ => node.label(),
         };
-        let about_secrets = secrets::clauses(self.state, node, self.secrets);
+        let mut clauses = port_clauses(self.state, node);
+        clauses.extend(secrets::clauses(self.state, node, self.secrets));
         let mut chain = vec![message.clone()];
         let suspect_container = loop {
             match self.link(node) {
@@ -165,7 +178,7 @@ impl<'a> Explainer<'a> {
                 }
             }
         };
-        for clause in about_secrets {
+        for clause in clauses {
             message += &format!("; {clause}");
         }
         Explanation { chain, message, last_lines: Vec::new(), suspect_container }

@@ -2,7 +2,7 @@
 
 use super::phrases::{ago, failures, suspect_container, whole_seconds};
 use super::{Explainer, Link, Node, root, run};
-use crate::engine::policy::{schedule, workload_status};
+use crate::engine::policy::{endpoints, schedule, workload_status};
 use crate::engine::state::{Rollback, State, TrackedRun, WorkloadRecord};
 use crate::model::{JobOutcome, Kind, ScheduleStatus, WorkloadState};
 
@@ -13,6 +13,7 @@ pub(super) fn link<'a>(explainer: &Explainer<'a>, workload: &'a WorkloadRecord) 
     // Of the runs that are not simply serving, one that keeps failing says the most.
     let most_telling = runs
         .clone()
+        .filter(|run| !(run.is_system() && run.is_leaving() && summary == WorkloadState::Ready))
         .filter(|run| !run.has_ended() && (!run.is_serving() || run.is_waiting() || run.kind() == Kind::Job))
         .max_by_key(|run| (run.record.history.failures, workload.is_current_and_active(run)));
 
@@ -119,6 +120,9 @@ fn running<'a>(
     last_ended: Option<&TrackedRun>,
 ) -> Link<'a> {
     let state = explainer.state;
+    if endpoints::port_problem(state, workload).is_some() && !workload.is_rolling_out() {
+        return root("has its tasks ready");
+    }
     if summary == WorkloadState::Converging {
         return root("is being rolled out, and its new tasks have to stay ready for a moment");
     }

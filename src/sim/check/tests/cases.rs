@@ -6,6 +6,7 @@ use std::sync::Arc;
 use strum::VariantArray;
 
 use super::journals::*;
+use crate::model::ingress::{NETWORK_DAEMON, PROXY_DAEMON};
 use crate::model::{Assignment, Kind, State, StopCode};
 use crate::ports::csi::{Call, Rpc};
 use crate::sim::check::Check;
@@ -175,6 +176,21 @@ fn case(check: Check) -> Journal {
             }
         }),
 
+        Check::NamesAreUpFirst => ingress().without(happens(NETWORK_DAEMON, Started)),
+        Check::SystemDaemonsStopLast => before_the_drain().call(DockerCall::Stop, NETWORK_DAEMON),
+        Check::OnlyReadyTasksGetTraffic => ingress().without(happens("web", Serving)),
+        Check::RemovalBeforeSignal => before_the_drain().ask(drain(None)).call(DockerCall::Stop, "api"),
+        Check::RequestsBeforeSignal => ingress().without(|it| matches!(it, Entry::Requests { are_open: false, .. })),
+        Check::ReadyTasksGetTraffic => {
+            let settled = ingress().first(is_settled);
+            before_the_drain().happen(PROXY_DAEMON, Exited(1)).then(settled)
+        }
+        Check::EndedTasksGetNoTraffic => {
+            let settled = ingress().first(is_settled);
+            ingress().until(|it| matches!(it, Entry::Fault(_))).happen("web", Exited(1)).then(settled)
+        }
+        Check::DrainStopsSystemDaemons => ingress().without(happens(NETWORK_DAEMON, Exited(0))),
+
         Check::FaultsHappen => crash_loop().without(|it| matches!(it, Entry::Fault(Fault::KillAgent))),
         Check::ExpectationIsMet => {
             let mut journal = shop();
@@ -182,6 +198,10 @@ fn case(check: Check) -> Journal {
             journal
         }
     }
+}
+
+fn before_the_drain() -> Journal {
+    ingress().until(|entry| matches!(entry, Entry::Asked(Request::Drain { .. })))
 }
 
 fn commits_to(prefix: &str) -> impl Fn(&Entry) -> bool {

@@ -66,7 +66,7 @@ macro_rules! standard {
 }
 standard!(attached: "attached", crash_loop: "crash-loop", one_writer: "one-writer", resources: "resources");
 
-standard!(schedule: "schedule");
+standard!(schedule: "schedule", ingress: "ingress");
 
 /// The shop in the steady state in which a test goes on by hand.
 pub fn running_shop() -> Journal {

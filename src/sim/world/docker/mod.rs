@@ -184,7 +184,9 @@ impl State {
         let now = self.elapsed();
         let container = self.docker.containers.get_mut(id)?;
         container.started_at = now;
-        container.status = Status::Running(RunningInfo::default());
+        let has_address = self.ingress.is_on && container.info.assignment.task.pause().is_none();
+        let address = has_address.then(|| super::ingress::address_of(id));
+        container.status = Status::Running(RunningInfo { address, ..RunningInfo::default() });
         container.starts += 1;
         let info = container.info.clone();
         let starts = self.docker.starts.entry(info.name().clone()).or_default();
@@ -211,6 +213,9 @@ impl World {
     /// Starts the container's process, and schedules what its program does.
     fn launch(&self, id: &RuntimeId) {
         let Some((info, starts)) = self.change(|state| state.start_process(id)) else { return };
+        if info.assignment.is_system() {
+            tokio::spawn(self.clone().run_system_daemon(id.clone(), info.clone()));
+        }
         let program = Program::of(info.definition());
         let exit = if starts <= program.fails_first { Some((50, 1)) } else { program.exits };
         if let Some((after, code)) = exit {
