@@ -18,6 +18,7 @@ tests![
     plugins_and_their_versions_are_verified_at_start,
     the_newest_version_that_all_the_plugins_speak_is_used,
     a_task_waits_for_its_interface_and_gives_it_back,
+    tasks_find_names_and_are_found_if_their_network_reaches_the_name_server,
 ];
 
 const MAC: &str = "02:00:5e:10:00:07";
@@ -270,4 +271,30 @@ fn a_task_waits_for_its_interface_and_gives_it_back() {
     net.host.ready("second");
     net.host.ok(&["stop", "second"]);
     assert!(is_back(&net) && net.inside("ip -o link").contains("far@near") && net.host.mounts().is_empty());
+}
+
+fn tasks_find_names_and_are_found_if_their_network_reaches_the_name_server() {
+    let net = Net::started("");
+    let on_cni = json!({"task": awsvpc(sh("main", IDLE))});
+    net.host.apply(&json!({"services": {"bridged": idle(), "isolated": on_cni}}));
+    let servers = net.host.ok(&["exec", "isolated", "cat", "/etc/resolv.conf"]).stdout;
+    assert!(servers.contains("# unreachable: ") && net.host.log().contains("will find no task by name"), "{servers}");
+
+    // The namespace that stands for the host gets an address on Docker's bridge, as a real host has.
+    let (host_id, pid) = (net.host.read("state/host-id").trim().to_owned(), &net.host.launcher[3]);
+    let row = net.host.row("bridged");
+    let prefix = text(&row["containers"][0]["address"]).rsplit_once('.').unwrap().0.to_owned();
+    let network = docker::inspect(&format!("longshore-{host_id}"));
+    let length = text(&network["IPAM"]["Config"][0]["Subnet"]).split_once('/').unwrap().1;
+    let link = format!("ip link add v{host_id} up master br-{host_id} type veth peer docker netns {pid}");
+    Process::spawn(Command::new("sh").args(["-c", &link])).finish().exits(0);
+    net.inside(&format!("ip address add {prefix}.100/{length} dev docker && ip link set docker up"));
+    net.inside("iptables -t nat -A POSTROUTING -o docker -j MASQUERADE");
+
+    net.host.apply(&json!({"services": {"bridged": idle(), "isolated": on_cni, "routed": on_cni}}));
+    let rows = ["bridged", "routed"].map(|name| net.host.row(name));
+    for (client, target) in [(&rows[0], &rows[1]), (&rows[1], &rows[0]), (&rows[1], &rows[1])] {
+        let found = crate::names::look_up(&runtime_id(client), text(&target["name"]));
+        assert_eq!(found, [text(&target["containers"][0]["address"]).to_owned()].into());
+    }
 }

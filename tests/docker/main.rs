@@ -31,6 +31,7 @@ mod ecs;
 mod fields;
 mod firelens;
 mod gpus;
+mod ingress;
 mod init_system;
 mod inquiries;
 mod kept_logs;
@@ -39,6 +40,7 @@ mod log_reading;
 mod logging;
 mod metadata;
 mod monitoring;
+mod names;
 mod outages;
 mod outcomes;
 mod package;
@@ -73,10 +75,14 @@ use std::process::ExitCode;
 use libtest_mimic::{Arguments, Trial};
 
 fn main() -> ExitCode {
+    if let Ok(version) = std::env::var(kit::slow_app::VARIABLE) {
+        kit::slow_app::run(version);
+    }
     let is_required = std::env::var_os("LONGSHORE_REQUIRE_DOCKER").is_some();
     let (has_docker, may_mount) =
         (is_required || kit::docker::answers(), is_required || rustix::process::geteuid().is_root());
     let anyone = [
+        ingress::TESTS,
         outages::TESTS,
         applications::TESTS,
         rollouts::TESTS,
@@ -114,7 +120,8 @@ fn main() -> ExitCode {
         up::TESTS,
         upgrades::TESTS,
     ];
-    let mounting = [cgroups::TESTS, inquiries::TESTS, preflight::TESTS, storage::full::TESTS, volumes::TESTS];
+    let mounting =
+        [cgroups::TESTS, inquiries::TESTS, names::TESTS, preflight::TESTS, storage::full::TESTS, volumes::TESTS];
     let mut trials = Vec::new();
     let has = |server| has_docker && (is_required || kit::servers::is_installed(server));
     let groups = [

@@ -6,11 +6,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use itertools::Itertools;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::docker::{docker, inspect, labelled, try_docker};
+use super::docker::{inspect, labelled, try_docker};
 use super::events::Events;
 use super::process::{Finished, Process};
 use super::proxy::Proxy;
@@ -183,11 +184,11 @@ impl Host {
     /// Imitates a power cut: kills the agent and its containers, unmounts its mounts, and changes the boot id.
     pub fn power_off(&mut self) {
         self.kill();
-        for id in self.running() {
+        for id in self.owned(&["ps"]) {
             // It may have exited by itself since it was listed.
             let _ = try_docker(&["kill", &id]);
         }
-        assert_eq!(self.running(), Vec::<String>::new());
+        assert_eq!(self.owned(&["ps"]), Vec::<String>::new());
         self.unmount();
         self.environment.insert("LONGSHORE_TEST_BOOT_ID", fastrand::u64(..).to_string());
     }
@@ -301,25 +302,42 @@ impl Host {
         ids
     }
 
+    /// The running containers, without those of the system daemons.
     pub fn running(&self) -> Vec<String> {
-        self.owned(&["ps", "--no-trunc"])
+        self.without_system(&["ps", "--no-trunc"])
     }
 
+    /// All the containers but those of the system daemons.
     pub fn containers(&self) -> Vec<String> {
-        self.owned(&["ps", "--no-trunc", "--all"])
+        self.without_system(&["ps", "--no-trunc", "--all"])
+    }
+
+    fn without_system(&self, list: &[&str]) -> Vec<String> {
+        let filter = format!("label=longshore.state-dir={}", self.path("state").display());
+        let format = ["--filter", &filter, "--format", r#"{{.ID}} {{.Label "longshore.name"}}"#];
+        let rows = try_docker(&[list, &format].concat()).unwrap_or_default();
+        let rows = rows.lines().filter_map(|row| row.split_once(' '));
+        rows.filter(|(_, name)| !name.starts_with("longshore-")).map(|(id, _)| id.to_owned()).sorted().collect()
+    }
+
+    /// Docker's id for the container of a system daemon.
+    #[track_caller]
+    pub fn system_container(&self, daemon: &str) -> String {
+        super::runtime_id(&self.ok(&["ps", "--system", "--json", daemon]).json()[0])
     }
 }
 
 impl Drop for Host {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}\n{}", self.log(), self.call(&["ps", "--all"]).stdout);
+            eprintln!("{}\n{}", self.log(), self.call(&["ps", "--all", "--system"]).stdout);
         }
         self.kill();
-        let host_id = self.containers().first().map(|id| inspect(id)["Config"]["Labels"]["longshore.host"].take());
+        let containers = || self.owned(&["ps", "--all"]);
+        let host_id = containers().first().map(|id| inspect(id)["Config"]["Labels"]["longshore.host"].take());
         let host_id = host_id.map_or_else(|| self.read("state/host-id"), |label| text(&label).to_owned());
         // A create that the agent sent just before it died can arrive late.
-        for late in (0..20).map(|_| self.containers()).take_while(|ids| !ids.is_empty()) {
+        for late in (0..20).map(|_| containers()).take_while(|ids| !ids.is_empty()) {
             remove(&["rm", "--force", "--volumes"], &late);
         }
         self.unmount();

@@ -5,11 +5,13 @@ pub mod events;
 pub mod host;
 pub mod http;
 pub mod image;
+pub mod load;
 pub mod process;
 pub mod proxy;
 pub mod registry;
 pub mod servers;
 pub mod shop;
+pub mod slow_app;
 pub mod specs;
 
 use std::time::{Duration, Instant};
