@@ -103,7 +103,8 @@ impl Metrics {
         self.drains.with_label_values(NO_LABELS);
         self.pulls.with_label_values(&["ok"]);
         let mut families = self.registry.gather();
-        families.extend(self.traffic.gather(|name| known.contains(&(Kind::Service.to_string(), name.as_str()))));
+        let with_ports = host.workloads.iter().filter(|workload| workload.ingress.is_some());
+        families.extend(self.traffic.gather(&with_ports.map(|service| &service.name).collect()));
         families
     }
 

@@ -1,7 +1,7 @@
 //! The metrics of what the proxies carry. A proxy sends its latencies already in buckets, which the histograms of the
 //! `prometheus` crate cannot take, so the totals are kept here and turned into series at each scrape.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
 
 use prometheus::proto::{Bucket, Counter, Histogram, LabelPair, Metric, MetricFamily, MetricType};
@@ -29,10 +29,13 @@ impl TrafficTotals {
         }
     }
 
-    /// Forgets the services that are not kept, and returns the series of the others.
-    pub fn gather(&self, is_kept: impl Fn(&Name) -> bool) -> Vec<MetricFamily> {
+    /// Returns the series of these services, which show from 0, and forgets all others.
+    pub fn gather(&self, services: &BTreeSet<&Name>) -> Vec<MetricFamily> {
         let mut totals = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        totals.retain(|name, _| is_kept(name));
+        totals.retain(|name, _| services.contains(name));
+        for service in services {
+            totals.entry((*service).clone()).or_default();
+        }
         if totals.is_empty() {
             return Vec::new();
         }
@@ -114,11 +117,13 @@ mod tests {
         let mut web =
             ServiceTraffic { requests: [0, 2, 0, 0, 1], errors: 1, latency_seconds: 11.0, ..Default::default() };
         (web.latency[0], web.latency[2], web.latency[LATENCY_BUCKETS.len()]) = (1, 1, 1);
-        let traffic = Traffic { services: [("web".parse().unwrap(), web)].into(), targets: Vec::new() };
+        let name: Name = "web".parse().unwrap();
+        let traffic = Traffic { services: [(name.clone(), web)].into(), targets: Vec::new() };
         let totals = TrafficTotals::default();
         totals.add(&traffic);
         totals.add(&traffic);
-        let text = TextEncoder::new().encode_to_string(&totals.gather(|_| true)).unwrap();
+        let scrape = || TextEncoder::new().encode_to_string(&totals.gather(&[&name].into())).unwrap();
+        let text = scrape();
         for line in [
             r#"requests_total{name="web",status="2xx"} 4"#,
             r#"requests_total{name="web",status="4xx"} 0"#,
@@ -130,6 +135,7 @@ mod tests {
         ] {
             assert!(text.contains(&format!("longshore_ingress_{line}\n")), "{line} is not in {text}");
         }
-        assert!(totals.gather(|_| false).is_empty() && totals.gather(|_| true).is_empty());
+        assert!(totals.gather(&BTreeSet::new()).is_empty());
+        assert!(scrape().contains("errors_total{name=\"web\"} 0\n"));
     }
 }

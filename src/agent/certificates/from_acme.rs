@@ -12,7 +12,7 @@ use super::plan::{self, Attempts, Facts, Step, Validity};
 use crate::base::backoff::Backoff;
 
 /// The proxy is usually up within a second of an `apply`, and may be down for as long as the host is drained.
-const PROBE_RETRY: Backoff = Backoff::doubling(Duration::from_millis(100), Duration::from_secs(15));
+const PROBE_RETRY: Backoff = Backoff { first: Duration::from_millis(200), factor: 1.25, max: Duration::from_secs(15) };
 /// How soon a certificate is given to the proxy again, if its file could not be written.
 const INSTALL_RETRY: Duration = Duration::from_secs(15);
 const INTERRUPTED: &str = "the last order was interrupted";
@@ -71,8 +71,10 @@ impl Renewer {
         let mut retries = 0;
         while let Err(error) = probe.check().await {
             let delay = PROBE_RETRY.delay(retries);
-            // A proxy that is only starting is no error.
-            if delay > Duration::from_secs(2) {
+            // A proxy that is only starting is not worth a line in the log.
+            if delay < PROBE_RETRY.max {
+                self.host.publish_quietly(Some(error), None).await;
+            } else {
                 self.host.publish(Some(error), None).await;
             }
             retries = if self.host.wait(delay).await { 0 } else { retries.saturating_add(1) };

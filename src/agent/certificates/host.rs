@@ -42,13 +42,17 @@ impl Host {
 
     /// Publishes the status of the certificate that the proxy has, and logs an error that is new.
     pub async fn publish(&mut self, error: Option<String>, next_attempt: Option<Timestamp>) {
-        let served = self.files.read_pair(self.files.served(&self.name), &self.name).await;
         if let Some(message) = &error
             && error != self.logged_error
         {
             tracing::warn!("cannot get a certificate for {}: {}", self.name, message.escape_debug());
         }
         self.logged_error.clone_from(&error);
+        self.publish_quietly(error, next_attempt).await;
+    }
+
+    pub async fn publish_quietly(&self, error: Option<String>, next_attempt: Option<Timestamp>) {
+        let served = self.files.read_pair(self.files.served(&self.name), &self.name).await;
         let expires = served.map(|pair| pair.not_after);
         let host = self.name.clone();
         self.statuses.set(CertificateStatus { host, source: self.source, expires, error, next_attempt });

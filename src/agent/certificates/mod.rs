@@ -66,6 +66,7 @@ impl Keeper {
     /// Runs until the engine has gone, or a host's task has panicked.
     pub async fn run(mut self, engine: EngineHandle) {
         let mut snapshots = engine.snapshots();
+        let mut applies = self.statuses.applies();
         self.files.remove_challenges().await;
         loop {
             let seen = versions(&snapshots.borrow_and_update());
@@ -84,6 +85,8 @@ impl Keeper {
                         return;
                     }
                 }
+                // A service that is removed and applied again between two looks can have the revision that it had.
+                _ = applies.changed() => {}
                 () = tokio::time::sleep(SWEEP_INTERVAL) => {}
             }
         }
@@ -118,7 +121,9 @@ impl Keeper {
 fn versions(snapshot: &Snapshot) -> Vec<(Name, u32, bool)> {
     let mut versions = Vec::new();
     for workload in &snapshot.host.workloads {
-        versions.push((workload.name.clone(), workload.definition, workload.rollback.is_some()));
+        if let Some(ingress) = &workload.ingress {
+            versions.push((workload.name.clone(), ingress.revision, workload.rollback.is_some()));
+        }
     }
     versions
 }

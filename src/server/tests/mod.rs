@@ -8,6 +8,7 @@ mod metadata;
 mod monitor;
 mod native;
 mod releases;
+mod routes;
 mod schedules;
 mod streams;
 mod workloads;

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use crate::archive::KeptLog;
 use crate::base::text::listed;
+use crate::model::ingress::{NETWORK_DAEMON, PROXY_DAEMON};
 use crate::model::{Event, RequestError, RunId, Selection, Snapshot, Subject, TaskId, TaskStatus, WorkloadStatus};
 use crate::spec::Name;
 
@@ -44,6 +45,7 @@ impl<'a> Mention<'a> {
 
 /// What a target stands for.
 pub enum Target {
+    /// Everything but the system daemons.
     Host,
     /// A daemon, a service or a job, with its stack if that is known. Its name may have been another stack's before.
     Workload(Name, Option<Name>),
@@ -56,7 +58,7 @@ pub enum Target {
 impl Target {
     pub fn includes(&self, mention: Mention<'_>) -> bool {
         match self {
-            Target::Host => true,
+            Target::Host => mention.is_one_off() || ![NETWORK_DAEMON, PROXY_DAEMON].contains(&mention.name.as_str()),
             Target::Workload(..) if mention.is_one_off() => false,
             Target::Workload(name, stack) => match mention.stack.zip(stack.as_ref()) {
                 Some((own, stack)) => own == stack && mention.name.local() == name.local(),
@@ -70,6 +72,11 @@ impl Target {
             Target::Task(id) => mention.task == Some(id),
         }
     }
+}
+
+/// The workloads on record, including the system daemons.
+fn all_workloads(snapshot: &Snapshot) -> impl Iterator<Item = &WorkloadStatus> {
+    snapshot.host.workloads.iter().chain(&snapshot.host.system.workloads)
 }
 
 /// A target as the user has typed it.
@@ -89,7 +96,7 @@ impl<'a> Typed<'a> {
 
     /// Whether this is the name of something on record. Such a name outranks all that is gone.
     pub fn is_on_record(self, snapshot: &Snapshot) -> bool {
-        let names_workload = snapshot.host.workloads.iter().any(|workload| {
+        let names_workload = all_workloads(snapshot).any(|workload| {
             self.names_workload(Mention::of_workload(workload))
                 || (self.allows("stack") && workload.stack.as_str() == self.name)
         });
@@ -102,7 +109,7 @@ impl<'a> Typed<'a> {
             let family = snapshot.tasks.iter().find(|task| self.names_family(Mention::of_task(task)));
             return Some(family.map_or_else(|| Target::Task(id.clone()), |task| Target::Family(task.name.clone())));
         }
-        let first = snapshot.host.workloads.iter().find(|workload| selection.workloads.contains(&workload.name))?;
+        let first = all_workloads(snapshot).find(|workload| selection.workloads.contains(&workload.name))?;
         let is_only_workload = selection.workloads.len() == 1 && self.names_workload(Mention::of_workload(first));
         if first.stack.as_str() == self.name && !is_only_workload {
             return Some(Target::Stack(first.stack.clone(), selection.workloads.iter().cloned().collect()));

@@ -1,0 +1,60 @@
+//! `GET /routes`, and what `why` and the metrics say of certificates.
+
+use std::time::{Duration, SystemTime};
+
+use serde_json::json;
+
+use super::harness::*;
+use crate::base::clock::Timestamp;
+use crate::model::{CertificateSource, CertificateStatus};
+
+#[tokio::test(start_paused = true)]
+async fn a_certificate_shows_in_why_while_it_is_missing_expired_or_failing() {
+    let agent = Agent::with_ingress().await;
+    let route = json!({"host": "shop.test", "tls": {"certificate": "crt", "key": "key"}});
+    let web = idle().with(json!({"ports": {"http": {"port": 80}}, "routes": [route]}));
+    let applies = agent.certificates.applies();
+    agent.deploy(json!({"services": {"web": web, "db": idle()}})).await;
+    assert!(applies.has_changed().unwrap());
+
+    let routes = agent.get("routes").await.ok();
+    assert_eq!(routes["ports"][0]["targets"][0]["state"], "serving");
+    let unseen = json!({"host": "shop.test", "source": "secrets", "expires": null, "error": null, "nextAttempt": null});
+    assert_eq!(routes["certificates"], json!([unseen]));
+
+    let day = Duration::from_secs(24 * 3600);
+    let (past, future) = (Some(Timestamp(SystemTime::now() - day)), Some(Timestamp(SystemTime::now() + day)));
+    for (expires, error, is_missing, expected) in [
+        (None, Some("no file"), 1, Some("yet, and is served there over plain HTTP: no file; the next attempt is in 2")),
+        (past, None, 1, Some("web has a certificate for shop.test that expired at")),
+        (future, Some("no file"), 0, Some("web cannot renew its certificate for shop.test")),
+        (future, None, 0, None),
+    ] {
+        let (host, source, error) = ("shop.test".to_owned(), CertificateSource::Secrets, error.map(str::to_owned));
+        agent.certificates.set(CertificateStatus { host, source, expires, error, next_attempt: future });
+        for (route, expected) in [("why", expected), ("why?target=web", expected), ("why?target=db", None)] {
+            let mut found = items(agent.get(route).await.ok());
+            found.retain(|item| item["code"] == "certificate");
+            assert_eq!(found.len(), expected.iter().len(), "{route}: {found:?}");
+            assert!(expected.is_none_or(|words| text(&found[0]["message"]).contains(words)), "{route}: {found:?}");
+        }
+        let line = format!("\nlongshore_certificate_missing{{host=\"shop.test\"}} {is_missing}\n");
+        assert!(agent.get("/metrics").await.text.contains(&line));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_log_of_the_proxy_is_read_only_when_it_is_named() {
+    let agent = Agent::with_ingress().await;
+    agent.deploy(json!({"services": {"web": idle().with(json!({"ports": {"http": {"port": 80}}}))}})).await;
+    for (query, is_listed) in
+        [("target=longshore-ingress", true), ("target=longshore-ingress&all=true", true), ("all=true", false)]
+    {
+        let reply = agent.get(&format!("logs?list=true&{query}")).await;
+        assert!(
+            reply.status == 200 && reply.text.contains("longshore-ingress") == is_listed,
+            "{query}: {}",
+            reply.text
+        );
+    }
+}
