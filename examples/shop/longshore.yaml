@@ -1,16 +1,15 @@
 # A whole application. Its programs are stand-ins from the built-in image, so nothing is pulled.
-# Up: logs, db, migrate, web, proxy. A drain goes the other way.
+# Up: logs, db, migrate, web. A drain goes the other way.
 daemons:
   logs:
     task: logs.json
 services:
-  proxy:
-    task: proxy.json
-    needs: [web]
   web:
     task: web.json
     count: 3
     needs: [db, migrate]
+    ports:
+      http: {port: 80, to: 8080, listen: "127.0.0.1:8480"}
   db:
     task: db.json
 jobs:

@@ -35,8 +35,6 @@ pub enum Program {
     SampleDb(samples::db::Args),
     /// Raise the version in such a database
     SampleMigration(samples::db::Migration),
-    /// Pass each connection on to one of a service's replicas
-    SampleProxy(samples::proxy::Args),
     /// Exit with 0 if an address accepts a connection, as a health check
     Probe {
         /// unix:///PATH or tcp://IP:PORT
@@ -55,7 +53,6 @@ impl Program {
             Program::SampleApp(args) => samples::app::run(args).await,
             Program::SampleDb(args) => samples::db::run(args).await,
             Program::SampleMigration(args) => samples::db::migrate(args).await,
-            Program::SampleProxy(args) => samples::proxy::run(args).await,
             Program::Probe { address } => address.probe().await,
         }
     }

@@ -13,7 +13,7 @@ fn the_example_comes_up_in_order_is_released_without_a_gap_and_drains_in_reverse
     let (host, port) = (Host::started(), http::free_port());
     host.copy_example("shop", "/var/tmp/longshore-shop");
     ["shared/logs/.keep", "shared/data/.keep"].iter().for_each(|file| host.write(file, ""));
-    host.write("proxy.json", host.read("proxy.json").replace("8480", &port.to_string()));
+    host.write("longshore.yaml", host.read("longshore.yaml").replace("8480", &port.to_string()));
     let page = || http::get(port, "/").1;
     host.ok(&["apply", "."]);
     host.events.assert_order(&["start logs", "start db", "start migrate", "die migrate", "start web"]);
@@ -34,14 +34,13 @@ fn the_example_comes_up_in_order_is_released_without_a_gap_and_drains_in_reverse
     let plan = host.ok(&["drain", "--plan", "--json"]).json();
     let steps: Vec<_> =
         plan["steps"].as_array().unwrap().iter().map(|it| [text(&it["name"]), text(&it["begins"])]).collect();
-    assert_eq!(steps, [["proxy", "0s"], ["web", "10s"], ["db", "20s"], ["logs", "30s"]]);
-    assert!(host.ok(&["drain", "--plan"]).stdout.contains("At worst it takes 40s") && host.running().len() == 6);
+    assert_eq!(steps, [["web", "0s"], ["db", "40s"], ["logs", "50s"]]);
+    assert!(host.ok(&["drain", "--plan"]).stdout.contains("At worst it takes 1m") && host.running().len() == 5);
     host.ok(&["drain"]).says("stops after");
     let (last, first) = (
         |count, what, who| host.events.times(count, what, who).pop(),
         |what, who| host.events.times(1, what, who).pop(),
     );
-    assert!(last(1, "die", "proxy") < Some(host.events.times(6, "kill", "web")[3]));
     assert!(last(6, "die", "web") < first("kill", "db") && first("die", "db") < first("kill", "logs"));
 }
 

@@ -2,7 +2,6 @@
 
 pub mod app;
 pub mod db;
-pub mod proxy;
 
 use std::net::Ipv4Addr;
 use std::path::Path;
