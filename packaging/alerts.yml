@@ -46,6 +46,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The last run of job {{ $labels.name }} has failed. Run: longshore why {{ $labels.name }}"
+      - alert: LongshoreCertificateMissing
+        expr: longshore_certificate_missing == 1
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.host }} has no valid certificate. Run: longshore routes"
+      - alert: LongshoreCertificateFailing
+        expr: longshore_certificate_failing == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.host }} cannot be renewed. Run: longshore routes"
       - alert: LongshoreDrainStuck
         expr: longshore_drain_stuck == 1
         for: 1m

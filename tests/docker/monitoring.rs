@@ -57,7 +57,9 @@ fn metrics_count_what_happened_and_promtool_accepts_them() {
     let rules = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/alerts.yml");
     promtool(&["check", "rules", rules], rules.as_ref());
     let rules = std::fs::read_to_string(rules).unwrap();
-    for metric in rules.split([' ', '(', '[', '\n']).filter(|word| word.starts_with("longshore_")) {
+    // This host has no certificate, so `certificates.rs` checks those metrics.
+    let is_metric = |word: &&str| word.starts_with("longshore_") && !word.starts_with("longshore_certificate_");
+    for metric in rules.split([' ', '(', '[', '\n']).filter(is_metric) {
         assert!(running.contains(&format!("# TYPE {metric} ")), "an alert is on {metric}");
     }
     host.ok(&["remove", "web", "hog"]);
