@@ -4,8 +4,9 @@
 //! into `src/server/tests`, which has the API on a simulated Docker, or into `tests/cli.rs`.
 //!
 //! A test shows as ignored where it lacks Docker, root, or a program that it runs: `docker-registry`, `moto_server`,
-//! `aws` with boto3 and OpenTelemetry, the CNI plugins, `promtool`, tmux, dpkg, systemd or the shop's images.
-//! `.ci/run` installs them, and sets `LONGSHORE_REQUIRE_DOCKER`, with which such a test fails instead.
+//! `aws` with boto3 and OpenTelemetry, the CNI plugins, `promtool`, tmux, dpkg, systemd, Pebble, nginx, Traefik,
+//! Python's gRPC and WebSockets, or the shop's images. `.ci/run` installs them, and sets `LONGSHORE_REQUIRE_DOCKER`,
+//! with which such a test fails instead.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -19,6 +20,7 @@ macro_rules! tests {
 mod applications;
 mod aws;
 mod awsvpc;
+mod certificates;
 mod cgroups;
 mod cni;
 mod contract;
@@ -46,8 +48,10 @@ mod outcomes;
 mod package;
 mod ports;
 mod preflight;
+mod protocols;
 mod pulls;
 mod real_programs;
+mod recipes;
 mod registries;
 mod releases;
 mod reruns;
@@ -133,6 +137,9 @@ fn main() -> ExitCode {
         (package::TESTS.to_vec(), has("dpkg-shlibdeps") && has("systemd-analyze")),
         (monitoring::TESTS.to_vec(), has("promtool")),
         (terminals::TESTS.to_vec(), has("tmux")),
+        (certificates::TESTS.to_vec(), has("curl") && has("pebble") && has("pebble-challtestsrv")),
+        (protocols::TESTS.to_vec(), has("curl") && (is_required || protocols::has_libraries())),
+        (recipes::TESTS.to_vec(), has("nginx") && has("traefik")),
         (tutorial::TESTS.to_vec(), has("curl")),
         (ecs::TESTS.to_vec(), has_docker && (is_required || ecs::has_clients())),
         (aws::TESTS.to_vec(), has(kit::servers::MOTO)),

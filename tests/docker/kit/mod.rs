@@ -13,6 +13,7 @@ pub mod servers;
 pub mod shop;
 pub mod slow_app;
 pub mod specs;
+pub mod web;
 
 use std::time::{Duration, Instant};
 
