@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{Name, Port, Protocol, SecretRef, Workload, is_default};
+use super::{Name, Port, Protocol, SecretRef, is_default};
 
 /// A port on a service's address. The proxy balances it over the service's ready tasks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,27 +129,6 @@ impl Default for IngressConfig {
             https: (Ipv6Addr::UNSPECIFIED, 443).into(),
             trusted_proxies: Vec::new(),
         }
-    }
-}
-
-impl IngressConfig {
-    /// Returns the host ports that the proxy holds for this workload.
-    pub fn host_ports(&self, workload: &Workload) -> Vec<Port> {
-        let listeners = workload.ports().values().filter_map(|port| port.listen);
-        let public = self.public_addresses(workload).into_iter().map(|(_, address)| address);
-        listeners.chain(public).map(host_port).collect()
-    }
-
-    /// Returns the public addresses that the workload's routes need, each with the name of its setting.
-    pub(super) fn public_addresses(&self, workload: &Workload) -> Vec<(&'static str, SocketAddr)> {
-        let mut addresses = Vec::new();
-        if !workload.routes().is_empty() {
-            addresses.push(("ingress.http", self.http));
-        }
-        if workload.routes().iter().any(|route| route.tls.is_some()) {
-            addresses.push(("ingress.https", self.https));
-        }
-        addresses
     }
 }
 

@@ -12,10 +12,10 @@ use tokio::sync::{Mutex, Semaphore};
 
 use super::challenge::Answer;
 use super::files::Files;
-use super::host::now;
 use super::http::Connection;
-use super::pair::{Pair, from_unix_time};
+use super::pair::Pair;
 use super::plan::Advice;
+use super::time::{from_unix_time, now};
 use crate::base::clock::Timestamp;
 use crate::spec::AcmeConfig;
 

@@ -21,9 +21,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use super::host::now;
 use super::pair::Pair;
 use super::plan::Attempts;
+use super::time::now;
 use crate::adapters::linux::ignore_not_found;
 use crate::model::ingress::Folder;
 

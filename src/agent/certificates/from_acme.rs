@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::authority::Authority;
 use super::challenge::Probe;
-use super::host::{Host, now};
+use super::host::Host;
 use super::pair::Pair;
 use super::plan::{self, Attempts, Facts, Step, Validity};
+use super::time::now;
 use crate::base::backoff::Backoff;
 
 /// The proxy is usually up within a second of an `apply`, and may be down for as long as the host is drained.

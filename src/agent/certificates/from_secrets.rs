@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::host::{Host, now};
+use super::host::Host;
 use super::pair::Pair;
+use super::time::now;
 use crate::base::backoff::Backoff;
 use crate::base::clock::Timestamp;
 use crate::ports::secrets::{FetchedSecrets, Secrets};

@@ -6,17 +6,13 @@ use tokio::sync::watch;
 
 use super::files::Files;
 use super::pair::Pair;
-use crate::base::clock::{Clock, SystemClock, Timestamp};
+use crate::base::clock::Timestamp;
 use crate::model::{CertificateSource, CertificateStatus};
 use crate::server::v1::Certificates;
 use crate::spec::Tls;
 
 /// The wall clock can jump, so no task sleeps for longer than this before it reads that clock again.
 const SLEEP_MAX: Duration = Duration::from_secs(600);
-
-pub fn now() -> Timestamp {
-    SystemClock.now().wall
-}
 
 pub struct Host {
     pub name: String,

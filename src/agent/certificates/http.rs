@@ -11,8 +11,7 @@ use instant_acme::{BodyWrapper, BytesResponse, HttpClient};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Certificate, ClientBuilder, Response};
 
-use super::host::now;
-use super::pair::from_unix_time;
+use super::time::{from_unix_time, now};
 use crate::base::clock::Timestamp;
 use crate::spec::AcmeConfig;
 

@@ -15,6 +15,7 @@ mod pair;
 mod plan;
 #[cfg(test)]
 mod tests;
+mod time;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;

@@ -13,6 +13,7 @@ use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
 use x509_parser::time::ASN1Time;
 
+use super::time::from_unix_time;
 use crate::base::clock::Timestamp;
 use crate::base::text::listed;
 
@@ -84,12 +85,6 @@ impl Pair {
 
 fn timestamp(time: ASN1Time) -> Timestamp {
     from_unix_time(time.timestamp())
-}
-
-/// A time before 1970 or after 9999 is moved into that range, because no other can be printed.
-pub fn from_unix_time(seconds: i64) -> Timestamp {
-    const END_OF_9999: i64 = 253_402_300_799;
-    Timestamp(std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds.clamp(0, END_OF_9999).unsigned_abs()))
 }
 
 fn pem_section(label: &str, der: &[u8]) -> String {

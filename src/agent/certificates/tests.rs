@@ -16,8 +16,8 @@ use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::host::now;
 use super::pair::{Pair, PairError};
+use super::time::now;
 use super::*;
 use crate::adapters::secrets::Sources;
 use crate::model::CertificateStatus;

@@ -1,7 +1,9 @@
 //! The rules for ports and routes that depend on the agent's configuration.
 
+use std::net::SocketAddr;
+
 use crate::spec::ingress::host_port;
-use crate::spec::{AcmeConfig, IngressConfig, Name, Problem, Tls, Workload};
+use crate::spec::{AcmeConfig, IngressConfig, Name, Port, Problem, Tls, Workload};
 
 impl AcmeConfig {
     /// Objects to each route with `tls: acme` unless the user has accepted the authority's terms.
@@ -26,6 +28,25 @@ impl AcmeConfig {
 }
 
 impl IngressConfig {
+    /// Returns the host ports that the proxy holds for this workload.
+    pub fn host_ports(&self, workload: &Workload) -> Vec<Port> {
+        let listeners = workload.ports().values().filter_map(|port| port.listen);
+        let public = self.public_addresses(workload).into_iter().map(|(_, address)| address);
+        listeners.chain(public).map(host_port).collect()
+    }
+
+    /// Returns the public addresses that the workload's routes need, each with the name of its setting.
+    fn public_addresses(&self, workload: &Workload) -> Vec<(&'static str, SocketAddr)> {
+        let mut addresses = Vec::new();
+        if !workload.routes().is_empty() {
+            addresses.push(("ingress.http", self.http));
+        }
+        if workload.routes().iter().any(|route| route.tls.is_some()) {
+            addresses.push(("ingress.https", self.https));
+        }
+        addresses
+    }
+
     /// Objects if a `listen` address is also a public address that some route needs. `all` is every workload that the
     /// host will have, including this one.
     pub fn check<'a>(
