@@ -51,7 +51,7 @@ pub fn socket_address(field: &Field<'_>) -> Option<SocketAddr> {
 /// Reads `ADDRESS:PORT`, or a port alone, which stands for every address.
 pub fn listen_address(field: &Field<'_>) -> Option<SocketAddr> {
     field.parse_with(|text| {
-        let address = match text.parse::<u16>() {
+        let address = match text.trim_end_matches(".0").parse::<u16>() {
             Ok(port) => Some(SocketAddr::from((Ipv6Addr::UNSPECIFIED, port))),
             Err(_) => text.replacen("localhost:", "127.0.0.1:", 1).parse().ok(),
         };

@@ -49,7 +49,7 @@ fn port(port: &mut Object<'_, '_>, mappings: Option<&[NamedMapping]>) -> Option<
 
 /// Reads `to`, which is a container port or the name of a port mapping. A name also gives the mapping's container.
 fn target(field: &Field<'_>, mappings: Option<&[NamedMapping]>) -> Option<(u16, Option<Name>)> {
-    if field.node().text().is_none_or(|text| text.trim().parse::<i64>().is_ok()) {
+    if field.node().text().is_none_or(|text| text.trim().trim_end_matches(".0").parse::<i64>().is_ok()) {
         return Some((field.number(1..=u16::MAX)?, None));
     }
     let name = field.trimmed_text()?;

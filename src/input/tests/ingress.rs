@@ -25,7 +25,7 @@ fn read_config(toml: &str) -> Result<Config, Problems> {
 #[test]
 fn ports_and_routes_get_their_defaults_and_one_spelling() {
     let web = service(
-        "ports: {http: {port: 80, to: web, listen: 8000}, sql: {port: 5432, protocol: TCP, listen: 'localhost:5432'}}, \
+        "ports: {http: {port: 80, to: web, listen: 8000.0}, sql: {port: 5432, protocol: TCP, listen: 'localhost:5432'}}, \
          routes: [{host: Shop.Example.com., tls: ACME}, {host: a, path: /api/, tls: {certificate: c, key: k}}]",
     );
     let ports = json!({
@@ -62,7 +62,7 @@ fn a_port_that_could_never_work_is_refused() {
         ("{a: 80}", "ports.a: write its fields"),
         ("{a: {to: 80}}", "ports.a.port: this field is required"),
         ("{a: {port: 0}}", "from 1 to 65535"),
-        ("{a: {port: 1, to: 70000}}", "from 1 to 65535"),
+        ("{a: {port: 1, to: 70000.0}}", "from 1 to 65535"),
         ("{a: {port: 1, to: wbe}}", "ports.a.to: the task has no port mapping named \"wbe\"; did you mean \"web\"?"),
         ("{a: {port: 1, to: dns}}", "is for UDP"),
         ("{a: {port: 1}, b: {port: 1}}", "ports.b.port: ports.a has port 1 too"),
