@@ -11,12 +11,18 @@ use tokio::time::{Instant, sleep_until};
 /// A child that keeps crashing is started no more often than this. Its clients wait in the sockets' queues meanwhile.
 const RESTART_INTERVAL: Duration = Duration::from_millis(500);
 
+/// A busy worker frees many blocks of one size in a row, and soon needs them again. With these settings glibc's
+/// allocator keeps them for the thread, and does not hand buffers back and forth to the kernel.
+const ALLOCATOR_SETTINGS: &str =
+    "glibc.malloc.tcache_count=512:glibc.malloc.mmap_threshold=1048576:glibc.malloc.trim_threshold=4194304";
+
 pub async fn supervise(stop: impl Future<Output = ()>) -> io::Result<()> {
     let mut stop = pin!(stop);
-    let executable = env::current_exe()?;
+    let mut command = Command::new(env::current_exe()?);
+    command.args(env::args_os().skip(1)).arg("--child").env("GLIBC_TUNABLES", ALLOCATOR_SETTINGS);
     loop {
         let started = Instant::now();
-        let mut child = Command::new(&executable).args(env::args_os().skip(1)).arg("--child").spawn()?;
+        let mut child = command.spawn()?;
         tokio::select! {
             status = child.wait() => eprintln!("the proxy has ended ({}), and is started again", status?),
             () = &mut stop => {

@@ -68,8 +68,8 @@ async fn serve(worker: &Rc<Worker>, client: &Rc<Client>, socket: TcpStream) -> O
         }
     };
     let head = http1::read_head(worker, client, &mut stream).await?;
-    if head.bytes.starts_with(http2::PREFACE) {
-        stream.unread(head.bytes);
+    if head.starts_with(http2::PREFACE) {
+        stream.unread(head);
         Box::pin(http2::serve(worker, client, stream)).await;
     } else {
         http1::serve(worker, client, &mut stream, head).await;

@@ -4,8 +4,7 @@ use std::borrow::Cow;
 
 use hyper::body::Body;
 use hyper::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, Entry, HOST, HeaderMap, HeaderName, HeaderValue, TE, TRANSFER_ENCODING,
-    UPGRADE,
+    CONNECTION, CONTENT_LENGTH, COOKIE, Entry, HOST, HeaderMap, HeaderName, HeaderValue, TE, TRANSFER_ENCODING, UPGRADE,
 };
 use hyper::http::uri::PathAndQuery;
 use hyper::{Method, Request, Uri, Version};
@@ -76,10 +75,17 @@ pub fn check_framing<B>(request: &Request<B>, raw_head: &[u8]) -> Result<(), Ref
         return Err(Refusal::BadRequest("the only transfer coding that is supported is chunked"));
     }
     let name = b"\ncontent-length:";
+    let raw_head = &raw_head[..end_of_head(raw_head, 0).unwrap_or(raw_head.len())];
     if raw_head.windows(name.len()).any(|window| window.eq_ignore_ascii_case(name)) {
         return Err(Refusal::BadRequest("the request has both Content-Length and Transfer-Encoding"));
     }
     Ok(())
+}
+
+/// Finds the end of the first empty line, which is not within the first `searched` bytes.
+pub fn end_of_head(bytes: &[u8], searched: usize) -> Option<usize> {
+    let is_end = |end: &usize| bytes[*end] == b'\n' && matches!(bytes[..*end], [.., b'\n'] | [.., b'\n', b'\r']);
+    (searched..bytes.len()).find(is_end).map(|end| end + 1)
 }
 
 fn tokens(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
@@ -104,10 +110,27 @@ pub fn add_websocket(headers: &mut HeaderMap) {
 
 /// Removes the headers whose names meet a condition.
 pub fn remove_where(headers: &mut HeaderMap, condition: impl Fn(&str) -> bool) {
-    let names: Vec<_> = headers.keys().filter(|name| condition(name.as_str())).cloned().collect();
+    let mut names = Vec::new();
+    for name in headers.keys() {
+        if condition(name.as_str()) {
+            names.push(name.clone());
+        }
+    }
     for name in names {
         headers.remove(name);
     }
+}
+
+/// Returns whether a header concerns only one hop. hyper itself answers `Expect`, once a target reads the body.
+fn is_hop_by_hop(name: &str) -> bool {
+    matches!(name, "connection" | "expect" | "keep-alive" | "te" | "transfer-encoding" | "upgrade" | "http2-settings")
+        || matches!(name, "proxy-connection" | "proxy-authenticate" | "proxy-authorization")
+}
+
+/// Returns whether there is any header that concerns only one hop. Most messages have none, and one pass over the names
+/// costs less than a look-up for each.
+pub fn has_hop_by_hop(headers: &HeaderMap) -> bool {
+    headers.keys().any(|name| is_hop_by_hop(name.as_str()))
 }
 
 fn strip_hop_by_hop(headers: &mut HeaderMap) {
@@ -121,29 +144,26 @@ fn strip_hop_by_hop(headers: &mut HeaderMap) {
             headers.remove(name);
         }
     }
-    remove_where(headers, |name| {
-        matches!(name, "keep-alive" | "te" | "transfer-encoding" | "upgrade" | "http2-settings")
-            || matches!(name, "proxy-connection" | "proxy-authenticate" | "proxy-authorization")
-    });
+    remove_where(headers, is_hop_by_hop);
 }
 
 /// Removes from a request what was meant for the proxy alone.
 pub fn clean_request(headers: &mut HeaderMap) {
     let takes_trailers = has_token(headers, TE, "trailers");
     strip_hop_by_hop(headers);
-    // hyper itself tells the client to continue, once a target reads the body.
-    headers.remove(EXPECT);
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
 }
 
 pub fn clean_response(headers: &mut HeaderMap) {
-    // The body was read by its chunks, so a length beside them says nothing.
-    if headers.contains_key(TRANSFER_ENCODING) {
-        headers.remove(CONTENT_LENGTH);
+    if has_hop_by_hop(headers) {
+        // A body that was read by its chunks need not have the length that is stated beside them.
+        if headers.contains_key(TRANSFER_ENCODING) {
+            headers.remove(CONTENT_LENGTH);
+        }
+        strip_hop_by_hop(headers);
     }
-    strip_hop_by_hop(headers);
 }
 
 /// Puts a request in the form of HTTP/1.1, whichever form it has.

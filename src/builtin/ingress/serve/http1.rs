@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::future::poll_fn;
-use std::io::{self, IoSlice};
+use std::io;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -36,12 +36,6 @@ use crate::builtin::ingress::shared::{Limits, Phase};
 /// last answer.
 const LINGER: Duration = Duration::from_secs(2);
 
-/// The bytes that have arrived, which begin with a head.
-pub struct Head {
-    pub bytes: Bytes,
-    length: usize,
-}
-
 /// What becomes of a connection after a request.
 #[derive(Default)]
 enum Next {
@@ -52,8 +46,9 @@ enum Next {
     Upgrade(Upgrade),
 }
 
-/// Waits for a head. It is incomplete if it is too large or cannot be HTTP, and hyper then answers with the error.
-pub async fn read_head(worker: &Worker, client: &Client, stream: &mut Stream) -> Option<Head> {
+/// Waits for a head, and returns it with whatever has arrived after it. The head is incomplete if it is too large or
+/// cannot be HTTP, and hyper then answers with the error.
+pub async fn read_head(worker: &Worker, client: &Client, stream: &mut Stream) -> Option<Bytes> {
     client.progress.limit(client.idle_timeout.get(), None);
     let mut bytes = Vec::new();
     loop {
@@ -67,8 +62,8 @@ pub async fn read_head(worker: &Worker, client: &Client, stream: &mut Stream) ->
         }
         let Some(first) = bytes.first() else { continue };
         let is_hopeless = !first.is_ascii_graphic() || bytes.len() >= Limits::HEAD_BYTES;
-        if let Some(length) = end_of_head(&bytes, searched).or(is_hopeless.then_some(bytes.len())) {
-            return Some(Head { bytes: bytes.into(), length });
+        if bytes.ends_with(b"\r\n\r\n") || is_hopeless || headers::end_of_head(&bytes, searched).is_some() {
+            return Some(bytes.into());
         }
         if searched == 0 {
             client.progress.limit(None, Some(worker.shared.limits.head_time));
@@ -76,13 +71,7 @@ pub async fn read_head(worker: &Worker, client: &Client, stream: &mut Stream) ->
     }
 }
 
-/// Finds the end of the first empty line, which is not within the first `searched` bytes.
-fn end_of_head(bytes: &[u8], searched: usize) -> Option<usize> {
-    let is_end = |end: &usize| bytes[*end] == b'\n' && matches!(bytes[..*end], [.., b'\n'] | [.., b'\n', b'\r']);
-    (searched..bytes.len()).find(is_end).map(|end| end + 1)
-}
-
-pub async fn serve(worker: &Rc<Worker>, client: &Rc<Client>, stream: &mut Stream, mut head: Head) {
+pub async fn serve(worker: &Rc<Worker>, client: &Rc<Client>, stream: &mut Stream, mut head: Bytes) {
     loop {
         client.open_requests.set(1);
         // The boxes keep the state of a request out of an idle connection.
@@ -99,19 +88,19 @@ pub async fn serve(worker: &Rc<Worker>, client: &Rc<Client>, stream: &mut Stream
     }
 }
 
-async fn serve_request(worker: &Rc<Worker>, client: &Rc<Client>, stream: &mut Stream, head: Head) -> Next {
+async fn serve_request(worker: &Rc<Worker>, client: &Rc<Client>, stream: &mut Stream, head: Bytes) -> Next {
     let progress = &client.progress;
     progress.limit(Some(worker.shared.limits.head_time), None);
     progress.is_answered.set(false);
     progress.upload_timeout.set(Some(worker.shared.limits.upload_stall));
-    stream.unread(head.bytes.clone());
+    stream.unread(head.clone());
 
     let (next, is_written) = (Cell::new(Next::Abort), Cell::new(false));
     let service = service_fn(|mut request: Request<Incoming>| {
         let mut exchange = Exchange::new(worker, client, progress, &request);
         let is_last =
             request.version() < Version::HTTP_11 || headers::has_token(request.headers(), CONNECTION, "close");
-        let decision = request::decide(&mut exchange, &mut request, &head.bytes[..head.length]);
+        let decision = request::decide(&mut exchange, &mut request, &head);
         let is_last = is_last || matches!(decision, Err(refusal) if refusal.is_malformed());
         let request = request.map(|body| Upload::new(body, progress));
         let next = &next;
@@ -161,7 +150,8 @@ async fn close(client: &Client, stream: &mut Stream) {
     client.progress.within(pin!(close)).await;
 }
 
-/// The connection as hyper sees it during one request.
+/// The connection as hyper sees it during one request. It offers no vectored write, which for a small answer costs more
+/// than a copy.
 struct Lent<'a> {
     stream: &'a mut Stream,
     progress: &'a Progress,
@@ -186,18 +176,6 @@ impl AsyncRead for Lent<'_> {
 impl AsyncWrite for Lent<'_> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut *self.stream).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.stream).poll_write_vectored(cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
     }
 
     /// hyper flushes only once it has written all that it holds, and reads the next head only after that flush. So the

@@ -132,7 +132,7 @@ impl Pool {
         let (stream, descriptor) = self.connect(descriptors, is_public).await?;
         let stream = TokioIo::new(stream);
         if !self.target.speaks_http2() {
-            let handshake = http1::Builder::new().max_buf_size(BUFFER_BYTES).handshake(stream);
+            let handshake = http1::Builder::new().writev(false).max_buf_size(BUFFER_BYTES).handshake(stream);
             let (sender, connection) = handshake.await.map_err(io::Error::other)?;
             drive(connection.with_upgrades(), descriptor);
             return Ok(Upstream::Http1(sender));

@@ -57,10 +57,13 @@ pub fn decide(exchange: &mut Exchange, request: &mut Request<Incoming>, raw_head
         Some(host) => host.clone(),
         None => HeaderValue::from_str(balancer.backend.spec.service.local().as_str()).map_err(|_| Refusal::NoRoute)?,
     };
-    let can_upgrade = request.version() == Version::HTTP_11 && request.body().is_end_stream();
-    let is_websocket = can_upgrade && headers::is_websocket(request.headers());
+    let mut is_websocket = false;
+    if headers::has_hop_by_hop(request.headers()) {
+        let can_upgrade = request.version() == Version::HTTP_11 && request.body().is_end_stream();
+        is_websocket = can_upgrade && headers::is_websocket(request.headers());
+        headers::clean_request(request.headers_mut());
+    }
     request.extensions_mut().clear();
-    headers::clean_request(request.headers_mut());
     forwarded::set(request.headers_mut(), &exchange.client, &host, is_trusted);
     if is_websocket {
         headers::add_websocket(request.headers_mut());
