@@ -14,6 +14,7 @@ mod growth;
 #[allow(dead_code, reason = "the tests use more of it")]
 #[path = "../docker/kit/image.rs"]
 mod image;
+mod ingress;
 mod process;
 mod stage;
 
@@ -68,6 +69,14 @@ enum Instead {
         #[arg(long, default_value = "20m", value_parser = humantime::parse_duration)]
         duration: Duration,
     },
+    /// Compare the proxy with HAProxy, nginx, Caddy and Traefik, where they are on the PATH
+    Ingress(ingress::Args),
+    /// The back end of `ingress`, in its container
+    #[command(hide = true)]
+    Backend {
+        #[arg(value_delimiter = ',')]
+        cores: Vec<usize>,
+    },
     /// One simulation of `growth`, in a process of its own
     #[command(hide = true)]
     Simulate { tasks: u32 },
@@ -79,14 +88,19 @@ fn main() -> ExitCode {
         growth::simulate(tasks);
         return ExitCode::SUCCESS;
     }
+    if let Some(Instead::Backend { cores }) = args.instead {
+        ingress::backend::serve(cores);
+        return ExitCode::SUCCESS;
+    }
     if !rustix::process::geteuid().is_root() || !docker::answers() {
         eprintln!("the benchmark needs Docker, and root to kill its own containers' processes");
         return ExitCode::FAILURE;
     }
-    let stage = stage::Stage::set();
+    let stage = stage::Stage::set(matches!(args.instead, Some(Instead::Ingress(_))));
     match args.instead {
         Some(Instead::Growth { real, queued, simulated }) => growth::run(&stage, real, queued, simulated),
         Some(Instead::Churn { duration }) => churn::run(&stage, duration),
+        Some(Instead::Ingress(args)) => ingress::run(&stage, &args),
         _ => {
             let figures = compare::run(&stage, &args);
             println!("{figures}");

@@ -55,7 +55,8 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn set() -> Stage {
+    /// An internal network has no route out of the host.
+    pub fn set(is_internal: bool) -> Stage {
         let (runtime, name) = (Runtime::new().unwrap(), format!("bench-{:08x}", fastrand::u32(..)));
         let client = runtime.block_on(async { Docker::connect_with_defaults()?.negotiate_version().await }).unwrap();
         let stage = Stage { runtime, client, name, folder: TempDir::new().unwrap(), events: Arc::default() };
@@ -65,7 +66,7 @@ impl Stage {
             IS_INTERRUPTED.store(true, Ordering::Relaxed);
         });
         stage.listen();
-        docker(&["network", "create", &stage.name]);
+        docker(&["network", "create", &format!("--internal={is_internal}"), &stage.name]);
         stage
     }
 
