@@ -1,4 +1,4 @@
-//! gRPC, WebSockets and HTTP/2 through the proxy, with real clients and servers. `protocols.py` has the parts in Python.
+//! gRPC, WebSockets and HTTP/2 through the proxy, with real clients and servers. `protocols.py` has those.
 
 use std::path::Path;
 use std::process::Command;

@@ -1,5 +1,5 @@
-//! The manual's recipes for nginx and Traefik lose no request in a deploy. Each test reads its recipe from the page, and
-//! changes only the tasks, the ports of the host, the site's name and the time to settle.
+//! The manual's recipes for nginx and Traefik lose no request in a deploy. Each test reads its recipe from the page,
+//! and changes only the tasks, the ports of the host, the site's name and the time to settle.
 
 use std::path::Path;
 use std::process::Command;

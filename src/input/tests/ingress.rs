@@ -25,7 +25,8 @@ fn read_config(toml: &str) -> Result<Config, Problems> {
 #[test]
 fn ports_and_routes_get_their_defaults_and_one_spelling() {
     let web = service(
-        "ports: {http: {port: 80, to: web, listen: 8000.0}, sql: {port: 5432, protocol: TCP, listen: 'localhost:5432'}}, \
+        "ports: {http: {port: 80, to: web, listen: 8000.0}, \
+         sql: {port: 5432, protocol: TCP, listen: 'localhost:5432'}}, \
          routes: [{host: Shop.Example.com., tls: ACME}, {host: a, path: /api/, tls: {certificate: c, key: k}}]",
     );
     let ports = json!({
