@@ -30,6 +30,7 @@ type Line = Option<Arc<[u8]>>;
 
 pub struct IngressSocket {
     folder: Folder,
+    folder_id: String,
     build: String,
     table: watch::Sender<Line>,
     updates: Mutex<Option<UnboundedReceiver<IngressUpdate>>>,
@@ -54,7 +55,8 @@ impl IngressSocket {
         let (table, tables) = watch::channel(None);
         let (to_engine, updates) = unbounded();
         let serving = join(keep_file(folder.clone(), tables.clone()), accept(listener, tables, to_engine));
-        let ingress = IngressSocket { folder, build, table, updates: Mutex::new(Some(updates)) };
+        let folder_id = directory.metadata().map(|it| format!("{:x}-{:x}", it.dev(), it.ino()))?;
+        let ingress = IngressSocket { folder, folder_id, build, table, updates: Mutex::new(Some(updates)) };
         Ok((ingress, async {
             serving.await;
         }))
@@ -64,6 +66,10 @@ impl IngressSocket {
 impl Ingress for IngressSocket {
     fn folder(&self) -> String {
         self.folder.0.to_string_lossy().into_owned()
+    }
+
+    fn folder_id(&self) -> String {
+        self.folder_id.clone()
     }
 
     fn build(&self) -> String {

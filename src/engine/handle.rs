@@ -392,7 +392,12 @@ fn host_info(ports: &Ports, host_id: HostId, options: Options) -> HostInfo {
         stacks_dir,
         port_address,
         pull_policy,
-        ingress: IngressInfo { config: ingress, folder: ports.ingress.folder(), build: ports.ingress.build() },
+        ingress: IngressInfo {
+            config: ingress,
+            folder: ports.ingress.folder(),
+            folder_id: ports.ingress.folder_id(),
+            build: ports.ingress.build(),
+        },
         seed: ports.host.random_seed(),
     }
 }

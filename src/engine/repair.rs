@@ -169,7 +169,8 @@ impl Repair<'_> {
     }
 
     fn finish(mut self) -> Repaired {
-        for workload in self.checkpoint.workloads.values() {
+        // The agent defines and starts its own daemons, whatever their records say.
+        for workload in self.checkpoint.workloads.values().filter(|workload| !workload.is_system()) {
             let (label, stack) = (workload.label(), &workload.stack);
             if workload.status.is_incomplete {
                 self.notes

@@ -12,6 +12,9 @@ pub trait Ingress: Send + Sync {
     /// The path of the ingress folder on the host, which the system daemons mount.
     fn folder(&self) -> String;
 
+    /// Tells the folder from any earlier one at its path, which a running daemon would still have mounted.
+    fn folder_id(&self) -> String;
+
     /// Tells this build of the executable from every other, so that an upgrade replaces the proxy.
     fn build(&self) -> String;
 

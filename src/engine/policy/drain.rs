@@ -13,9 +13,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{dependencies, drivers};
+use super::{dependencies, drivers, system};
 use crate::base::clock::{Moment, Now};
 use crate::engine::state::{Label, Network, State, TrackedRun, TrackedVolume};
+use crate::model::ingress::NETWORK_DAEMON;
 use crate::model::{DesiredState, DrainState, DrainStatus, Kind, StopCode, StopReason};
 use crate::spec::{Name, reachable};
 
@@ -78,6 +79,11 @@ pub fn daemons_in_use(state: &State, now: Now) -> Option<InUse> {
         for daemon in reachable(&graph, held.map(|daemon| &daemon.name)) {
             in_use.entry(daemon).or_default().push(volume.label());
         }
+    }
+    // A daemon that is still needed may have to be restarted, which it cannot be without its name server.
+    let needed = daemons.iter().find(|daemon| !daemon.is_system() && in_use.contains_key(&daemon.name));
+    if let Some((needed, network)) = needed.zip(system::on_record(state, NETWORK_DAEMON)) {
+        in_use.entry(&network.name).or_insert_with(|| vec![needed.label()]);
     }
     Some(in_use.into_iter().map(|(daemon, labels)| (daemon.clone(), labels.into())).collect())
 }

@@ -24,6 +24,7 @@ pub fn name(text: &str) -> Name {
 pub fn gives_names(state: &State) -> bool {
     state.host_info().capabilities.has(Capability::Ingress).is_ok()
         && state.workloads().values().any(|workload| !workload.is_system())
+        && state.workloads().get(NETWORK_DAEMON).is_none_or(|workload| workload.is_system())
 }
 
 pub fn needs_proxy(state: &State) -> bool {
@@ -40,7 +41,12 @@ pub fn needs_network_daemon(state: &State) -> bool {
 
 /// Whether the network daemon is on record. Without it there is no table and no endpoint.
 pub fn is_in_use(state: &State) -> bool {
-    state.workloads().contains_key(NETWORK_DAEMON)
+    on_record(state, NETWORK_DAEMON).is_some()
+}
+
+/// The system daemon of this name. A stack that was applied before the name was reserved may have the name instead.
+pub fn on_record<'a>(state: &'a State, daemon: &str) -> Option<&'a WorkloadRecord> {
+    state.workloads().get(daemon).map(Arc::as_ref).filter(|workload| workload.is_system())
 }
 
 /// The definition of the network daemon. It must stay the same from one release to the next, because every service
@@ -67,6 +73,8 @@ pub fn proxy(state: &State) -> Workload {
 fn task(state: &State, family: &str, program: &str) -> TaskDefinition {
     let mut container = ContainerDefinition::new(name(program), Image::BUILTIN.parse().expect("a valid image"));
     container.command = vec![program.to_owned()];
+    // A daemon whose folder has been deleted or restored cannot reach the agent. With this, it is outdated.
+    container.environment.insert("LONGSHORE_FOLDER_ID".to_owned(), state.host_info().ingress.folder_id.clone());
     // Docker's default log driver may need a collector, which itself starts only after this daemon.
     container.log_configuration = Some(LogConfiguration {
         log_driver: "json-file".to_owned(),
@@ -74,7 +82,8 @@ fn task(state: &State, family: &str, program: &str) -> TaskDefinition {
         secret_options: BTreeMap::new(),
     });
     container.linux.has_read_only_root = true;
-    container.linux.security_options = vec!["no-new-privileges".to_owned()];
+    // SELinux would keep the container from the folder and from the agent's socket.
+    container.linux.security_options = ["no-new-privileges", "label=disable"].map(str::to_owned).into();
     container.linux.drop_capabilities = vec!["ALL".to_owned()];
     // The folder belongs to the agent's user, who need not be root.
     container.linux.add_capabilities = ["DAC_OVERRIDE", "NET_BIND_SERVICE"].map(str::to_owned).into();
@@ -101,7 +110,8 @@ pub fn running<'a>(
     daemon: &str,
 ) -> impl Iterator<Item = (&'a TrackedRun, Option<&'a Report>)> + Clone + use<'a> {
     let runs = state.runs().of_workload(&name(daemon));
-    let running = runs.filter(|run| run.is_live() && !run.has_exited() && run.report.started_at.is_some());
+    let running =
+        runs.filter(|run| run.is_system() && run.is_live() && !run.has_exited() && run.report.started_at.is_some());
     running.map(|run| (run, state.daemon_report(run.id())))
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Index, State, TrackedRun, WorkloadRecord};
+use crate::base::clock::Moment;
 use crate::model::ingress::{Report, Table, Traffic};
 use crate::model::{ReleaseNumber, RunId};
 use crate::spec::{IngressConfig, Name, Route, ServicePort};
@@ -14,6 +15,7 @@ pub struct IngressInfo {
     pub config: IngressConfig,
     /// The folder of the host that the system daemons mount.
     pub folder: String,
+    pub folder_id: String,
     /// Tells this build of the executable from every other.
     pub build: String,
 }
@@ -23,6 +25,8 @@ pub struct IngressState {
     table: Arc<Table>,
     /// The latest report of each daemon that is connected.
     reports: BTreeMap<RunId, Arc<Report>>,
+    /// Since when each daemon has owed a report and has sent none.
+    silent_since: BTreeMap<RunId, Moment>,
     /// The ports and routes of each service that has any, with the number of the first table that had them so.
     exposures: BTreeMap<Name, (Arc<Exposure>, u64)>,
     comparisons: BTreeMap<Name, Comparison>,
@@ -55,10 +59,11 @@ impl State {
     }
 
     /// Gives the table the next number if it differs from the last, and notes for each changed run that this table has
-    /// it as it now is. Returns whether there was any such run.
+    /// it as it now is. Returns whether either was so.
     pub fn set_table(&mut self, mut table: Table) -> bool {
         table.number = self.ingress.table.number;
-        if table != *self.ingress.table {
+        let has_changed = table != *self.ingress.table;
+        if has_changed {
             table.number += 1;
             self.ingress.table = Arc::new(table);
         }
@@ -68,7 +73,7 @@ impl State {
         for run in &unlisted {
             self.runs.update(run.id(), |run| run.listed_in = Some(number));
         }
-        !unlisted.is_empty()
+        has_changed || !unlisted.is_empty()
     }
 
     fn note_exposures(&mut self, number: u64) {
@@ -96,7 +101,15 @@ impl State {
     }
 
     pub fn record_daemon_report(&mut self, report: Report) {
+        self.ingress.silent_since.remove(&report.run);
         self.ingress.reports.insert(report.run.clone(), Arc::new(report));
+    }
+
+    /// Notes which daemons owe a report now, and returns since when each has been silent.
+    pub fn note_silent_daemons(&mut self, now: Moment, runs: Vec<RunId>) -> BTreeMap<RunId, Moment> {
+        let earlier = std::mem::take(&mut self.ingress.silent_since);
+        self.ingress.silent_since.extend(runs.into_iter().map(|run| (run.clone(), *earlier.get(&run).unwrap_or(&now))));
+        self.ingress.silent_since.clone()
     }
 
     pub fn forget_daemon_report(&mut self, run: &RunId) {

@@ -23,3 +23,15 @@ pub const NETWORK_DAEMON: &str = "longshore-network";
 pub const PROXY_DAEMON: &str = "longshore-ingress";
 /// The environment variable that gives a system daemon its run's id, in the form of `RunId::flat`.
 pub const RUN_VARIABLE: &str = "LONGSHORE_RUN";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::golden::assert_round_trips;
+
+    #[test]
+    fn the_messages_keep_their_json() {
+        assert_round_trips::<Table>("ingress/table");
+        assert_round_trips::<DaemonMessage>("ingress/message");
+    }
+}

@@ -46,6 +46,10 @@ impl Ingress for SimIngress {
         "/simulated/ingress".to_owned()
     }
 
+    fn folder_id(&self) -> String {
+        "1".to_owned()
+    }
+
     fn build(&self) -> String {
         self.world.state().ingress.upgrades.to_string()
     }

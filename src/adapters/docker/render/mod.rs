@@ -73,6 +73,8 @@ pub fn container(container: &Container, context: &RenderContext<'_>) -> Containe
             log_config: logs::log_config(container, context),
             // The agent restarts containers itself. Docker would start them in the wrong order at boot.
             restart_policy: Some(RestartPolicy { name: Some(RestartPolicyNameEnum::NO), maximum_retry_count: None }),
+            // Under `userns-remap`, a system daemon could open neither the ingress folder nor the host's ports.
+            userns_mode: container.assignment.is_system().then(|| "host".to_owned()),
             ..linux::host_config(container, context)
         }),
         ..Default::default()

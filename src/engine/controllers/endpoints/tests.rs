@@ -88,11 +88,11 @@ fn an_old_task_leaves_once_the_new_one_has_passed_its_check_and_is_signalled_aft
     assert_eq!(tasks(&host), ["web:1 run", "web:2 waits for ingress"]);
 
     acknowledge(&mut host, |_| {});
-    host.pass_time(3);
+    host.pass_time(4);
     assert_eq!(targets(&host), [host.newest("web").id().clone()]);
     assert_eq!(tasks(&host), ["web:1 waits for ingress", "web:2 run"]);
     acknowledge(&mut host, |report| report.open = vec![(old.clone(), 2)]);
-    host.pass_time(29);
+    host.pass_time(28);
     assert_eq!(tasks(&host), ["web:1 waits for requests", "web:2 run"]);
     host.pass_time(1);
     assert_eq!(tasks(&host), ["web:1 stop", "web:2 run"]);
@@ -118,6 +118,16 @@ fn a_task_whose_status_is_unknown_keeps_its_place() {
     host.state.mark_status_unknown(&task);
     host.settle();
     assert_eq!(*host.state.table(), table);
+}
+
+#[test]
+fn a_daemon_that_owes_a_report_for_a_minute_is_killed() {
+    let mut host = serving(service("web", "1", 1));
+    host.apply([service("web", "1", 2)]);
+    host.pass_time(59);
+    assert!(host.newest(NETWORK_DAEMON).is_serving());
+    host.pass_time(1);
+    assert_eq!(host.newest(NETWORK_DAEMON).desired().to_string(), "kill");
 }
 
 #[test]
