@@ -43,7 +43,7 @@ fn metrics_count_what_happened_and_promtool_accepts_them() {
         (&running, r#"oom_kills_total{kind="task",name="hog"} 1"#),
         (&running, r#"forced_kills_total{kind="service",name="web"} 0"#),
         (&all, r#"forced_kills_total{kind="service",name="web"} 1"#),
-        (&all, r#"docker_calls_total{call="create",result="ok"} 4"#),
+        (&all, r#"docker_calls_total{call="create",result="ok"} 5"#),
         (&all, r#"start_duration_seconds_count{kind="daemon"} 2"#),
         (&all, "drain_duration_seconds_count 1"),
         (&all, "restore_duration_seconds_count 1"),

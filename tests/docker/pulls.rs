@@ -93,15 +93,15 @@ fn an_image_that_is_removed_before_the_create_is_pulled_again() {
 fn pulls_are_shared_and_bounded() {
     let registries = [Registry::start(), Registry::start()];
     let (host, proxy) = Host::configured_behind_proxy("[images]\npulls_at_once = 1\n");
-    proxy.on("POST /images/create", Reply::Hold);
+    proxy.on("fromImage=127", Reply::Hold);
     let services = registries.each_ref().map(|registry| runs(from(&registry.image, IDLE)).with(json!({"count": 3})));
     host.apply_detached(&json!({"services": {"a": services[0], "b": services[1]}}));
-    proxy.await_call("POST /images/create");
+    proxy.await_call("fromImage=127");
     host.run("other", &task([sh("main", "")])).exits(0);
-    assert_eq!(proxy.count("POST /images/create"), 1);
+    assert_eq!(proxy.count("fromImage=127"), 1);
     proxy.heal();
     until("all run", || host.running().len() == 6);
-    assert_eq!(proxy.count("POST /images/create"), 2);
+    assert_eq!(proxy.count("fromImage=127"), 2);
 }
 
 fn a_pull_that_stalls_is_tried_again() {

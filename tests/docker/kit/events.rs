@@ -36,7 +36,12 @@ impl Events {
         Events(Process::spawn(command.args(["--filter", &format!("label={label}")])))
     }
 
+    /// Every event but those of the system daemons, which only a test that names one of them sees.
     pub fn all(&self) -> Vec<Event> {
+        self.with_system().into_iter().filter(|event| !event.name.starts_with("longshore-")).collect()
+    }
+
+    fn with_system(&self) -> Vec<Event> {
         let event = |event: Value| Event {
             action: text(&event["Action"]).to_owned(),
             id: text(&event["Actor"]["ID"]).to_owned(),
@@ -52,7 +57,7 @@ impl Events {
     pub fn times(&self, count: usize, action: &str, who: &str) -> Vec<u64> {
         super::eventually(&format!("Docker reports {count} × {action} of {who}"), || {
             let times: Vec<_> =
-                self.all().iter().filter(|event| event.is(action, who)).map(|event| event.nanos).collect();
+                self.with_system().iter().filter(|event| event.is(action, who)).map(|event| event.nanos).collect();
             (times.len() >= count).then_some(times)
         })
     }

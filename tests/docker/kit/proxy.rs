@@ -32,10 +32,13 @@ pub enum Reply {
     Serve(Arc<Server>),
 }
 
-/// Says whether a call contains `words`. A call about the sample container matches only words that name it, or `""`.
+/// Says whether a call contains `words`. A call that names the sample container or the network daemon's matches only
+/// words that name it too, or `""`.
 fn fits(call: &str, words: &str) -> bool {
     let is_about_the_sample = [" ", "/", "?", "&"].iter().any(|end| call.contains(&format!("{SAMPLE}{end}")));
-    call.contains(words) && (!is_about_the_sample || words.is_empty() || words.contains(SAMPLE))
+    let is_hidden = (is_about_the_sample && !words.contains(SAMPLE))
+        || (call.contains("-longshore-network-") && !words.contains("longshore-network"));
+    call.contains(words) && (!is_hidden || words.is_empty())
 }
 
 #[derive(Default)]
