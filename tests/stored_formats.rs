@@ -1,7 +1,8 @@
 //! A state directory of any released format opens, whole. Never change a fixture: add one for each new format.
 //!
 //! Format 1 has three: one left by an agent that was killed in mid-drain, one by an agent with volumes in use, and one
-//! with a job, a rollback, a history and the records of the ECS API.
+//! with a job, a rollback, a history and the records of the ECS API. Format 2 has one, with three releases, a schedule,
+//! and a service that has ports.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -139,6 +140,21 @@ fn format_1_is_copied_before_it_is_migrated_and_what_runs_becomes_release_1() {
     let history = state.json(&["history", stack.as_str().unwrap(), "--json"]);
     assert_eq!((column(&history, "release"), column(&history, "cause")), (json!([1]), json!(["adoption"])));
     assert_eq!(column(&history[0]["changes"], "name"), json!(["web", "migrate"]));
+}
+
+#[test]
+fn format_2_opens_with_its_releases_its_schedule_and_its_targets() {
+    let mut state = State::of("format-2", &[]);
+    let export = fs::read(Path::new(FIXTURES).join("format-2/export.json")).unwrap();
+    assert_eq!(state.json(&["store", "export", "--with-values"]), serde_json::from_slice::<Value>(&export).unwrap());
+
+    let status = state.start_agent();
+    assert_eq!(column(&status["workloads"], "name"), json!(["web", "report"]));
+    assert_eq!(status["workloads"][1]["schedule"]["lastResult"]["outcome"], "failed");
+    assert_eq!(column(&state.json(&["history", "shop", "--json"]), "release"), json!([1, 2, 3]));
+    // Docker has shown no container, and the tasks keep their places.
+    let routes = String::from_utf8(state.output(&["routes"]).stdout).unwrap();
+    assert_eq!(routes.matches(":8080  serving").count(), 2, "{routes}");
 }
 
 #[test]
