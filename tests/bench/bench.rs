@@ -15,6 +15,7 @@ mod growth;
 #[path = "../docker/kit/image.rs"]
 mod image;
 mod ingress;
+mod overhead;
 mod process;
 mod stage;
 
@@ -71,6 +72,8 @@ enum Instead {
     },
     /// Compare the proxy with HAProxy, nginx, Caddy and Traefik, where they are on the PATH
     Ingress(ingress::Args),
+    /// Measure what the system daemons add to the start of the tasks, and to an idle host's memory
+    Overhead,
     /// The back end of `ingress`, in its container
     #[command(hide = true)]
     Backend {
@@ -101,6 +104,7 @@ fn main() -> ExitCode {
         Some(Instead::Growth { real, queued, simulated }) => growth::run(&stage, real, queued, simulated),
         Some(Instead::Churn { duration }) => churn::run(&stage, duration),
         Some(Instead::Ingress(args)) => ingress::run(&stage, &args),
+        Some(Instead::Overhead) => overhead::run(&stage, args.tasks, args.rounds),
         _ => {
             let figures = compare::run(&stage, &args);
             println!("{figures}");

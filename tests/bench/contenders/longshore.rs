@@ -26,7 +26,12 @@ pub struct Longshore<'a> {
 
 impl Longshore<'_> {
     pub fn new(stage: &Stage, settings: Settings) -> Longshore<'_> {
+        Longshore::configured(stage, settings, "")
+    }
+
+    pub fn configured<'a>(stage: &'a Stage, settings: Settings, config: &str) -> Longshore<'a> {
         let mut longshore = Longshore { stage, settings, folder: stage.new_folder(), agent: None, count: 0 };
+        fs::write(longshore.folder.join("config.toml"), config).unwrap();
         fs::write(longshore.folder.join("once.json"), longshore.task(Role::OneOff).to_string()).unwrap();
         longshore.start_agent();
         longshore
@@ -44,7 +49,7 @@ impl Longshore<'_> {
 
     /// Returns when it answers.
     pub fn start_agent(&mut self) {
-        self.agent = Some(Background::start(&mut self.command(&["agent"])));
+        self.agent = Some(Background::start(&mut self.command(&["agent", "--config", "config.toml"])));
         until("the agent's answer", || self.ask(&["status"]));
     }
 
@@ -139,8 +144,17 @@ impl Drop for Longshore<'_> {
     fn drop(&mut self) {
         self.agent = None;
         self.stage.clear();
-        for network in labelled(&["network", "ls"], &format!("longshore.state-dir={}", self.state_dir().display())) {
-            let _ = try_docker(&["network", "rm", &network]);
+        // The system daemons and their image have no label of the benchmark's.
+        let label = format!(
+            "longshore.host={:-<12}",
+            fs::read_to_string(self.state_dir().join("host-id")).unwrap_or_default().trim()
+        );
+        let kinds: [(&[&str], &[&str]); 3] =
+            [(&["ps", "--all"], &["rm", "--force"]), (&["network", "ls"], &["network", "rm"]), (&["images"], &["rmi"])];
+        for (list, remove) in kinds {
+            for id in labelled(list, &label) {
+                let _ = try_docker(&[remove, &[&id]].concat());
+            }
         }
     }
 }
