@@ -33,7 +33,7 @@ use crate::model::{
 use crate::ports::Ports;
 use crate::ports::secrets::ChangedSecrets;
 use crate::ports::store::StoreError;
-use crate::spec::{Config, IngressConfig, Name, Pins, Problem, Problems, PullPolicy, Stack};
+use crate::spec::{AcmeConfig, Config, IngressConfig, Name, Pins, Problem, Problems, PullPolicy, Stack};
 use crate::telemetry::metrics::Metrics;
 
 /// How long a reader of the events waits for a slow disk.
@@ -53,6 +53,7 @@ pub struct Options {
     port_address: IpAddr,
     pull_policy: PullPolicy,
     ingress: IngressConfig,
+    acme: AcmeConfig,
 }
 
 impl Options {
@@ -64,6 +65,7 @@ impl Options {
             port_address: config.port_address(),
             pull_policy: config.images.pull,
             ingress: config.ingress.clone(),
+            acme: config.acme.clone(),
         }
     }
 }
@@ -381,7 +383,7 @@ async fn adopt_unreleased_stacks(state: &mut State, now: Now, files: &FileCopies
 }
 
 fn host_info(ports: &Ports, host_id: HostId, options: Options) -> HostInfo {
-    let Options { stacks_dir, port_address, pull_policy, ingress } = options;
+    let Options { stacks_dir, port_address, pull_policy, ingress, acme } = options;
     let capabilities = ports.sandbox.capabilities();
     let gpus = u32::try_from(capabilities.gpus.len()).unwrap_or(u32::MAX);
     HostInfo {
@@ -394,6 +396,7 @@ fn host_info(ports: &Ports, host_id: HostId, options: Options) -> HostInfo {
         pull_policy,
         ingress: IngressInfo {
             config: ingress,
+            acme,
             folder: ports.ingress.folder(),
             folder_id: ports.ingress.folder_id(),
             build: ports.ingress.build(),

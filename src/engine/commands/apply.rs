@@ -227,9 +227,14 @@ fn validate(
         .iter()
         .filter(|(name, old)| !is_wanted(wanted, name) && !old.is_being_removed() && !is_pruned(name))
         .map(|(name, old)| (name, old.spec()));
+    let all = staying.clone().chain(wanted.iter().map(|each| (&each.workload.name, each.workload.spec())));
     let mut problems = Stack::check(stacks, &ValidationContext::Exactly(staying.collect(), volumes::available(state)));
 
+    let ingress = &state.host_info().ingress;
     for each in wanted {
+        let spec = each.workload.spec();
+        let of_settings = [ingress.acme.check(spec), ingress.config.check(spec, all.clone())].concat();
+        problems.extend(of_settings.into_iter().map(|problem| each.locate(problem)));
         if let Some(message) = name_conflict(state, &each.workload) {
             problems.push(each.locate(Problem::new("", message)));
         }

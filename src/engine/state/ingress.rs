@@ -7,12 +7,13 @@ use super::{Index, State, TrackedRun, WorkloadRecord};
 use crate::base::clock::Moment;
 use crate::model::ingress::{Report, Table, Traffic};
 use crate::model::{ReleaseNumber, RunId};
-use crate::spec::{IngressConfig, Name, Route, ServicePort};
+use crate::spec::{AcmeConfig, IngressConfig, Name, Route, ServicePort};
 
 /// What the agent knows of its ingress when it starts.
 #[derive(Default)]
 pub struct IngressInfo {
     pub config: IngressConfig,
+    pub acme: AcmeConfig,
     /// The folder of the host that the system daemons mount.
     pub folder: String,
     pub folder_id: String,

@@ -58,3 +58,17 @@ async fn the_log_of_the_proxy_is_read_only_when_it_is_named() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_apply_is_held_to_the_settings_of_the_ingress() {
+    let agent = Agent::with_ingress().await;
+    let web = |route| idle().with(json!({"ports": {"http": {"port": 80}}, "routes": [route]}));
+    let own = idle().with(json!({"ports": {"http": {"port": 80, "listen": 80}}}));
+    for (services, expected) in [
+        (json!({"web": web(json!({"host": "shop.test", "tls": "acme"}))}), "set acme.accept_terms = true"),
+        (json!({"web": web(json!({"host": "shop.test"})), "own": own}), "need this port for ingress.http"),
+    ] {
+        let reply = agent.apply(json!({"services": services}), json!({})).await;
+        assert!(reply.status == 400 && reply.text.contains(expected), "{}", reply.text);
+    }
+}
