@@ -164,7 +164,7 @@ fn send_assignments(
     let desired: Vec<_> = assignments.iter().map(|each| (each.run.clone(), each.desired.clone())).collect();
     for (assignment, now_desired) in assignments.iter().zip(&desired) {
         if !sent.desired.contains(now_desired) {
-            ctx.send(address, Message::Assign(Assignment::clone(assignment)));
+            ctx.send(address, Message::Assign(Box::new(Assignment::clone(assignment))));
         }
     }
     sent.desired = desired;

@@ -31,7 +31,7 @@ use crate::spec::Name;
 pub enum Message {
     /// The engine's current assignment for one run.
     #[strum(serialize = "Order")]
-    Assign(Assignment),
+    Assign(Box<Assignment>),
     /// The engine has deleted this run's records.
     Forget(RunId),
     /// A client has attached to a container's streams.
@@ -152,7 +152,7 @@ impl<E: From<RunReport> + Send + 'static> State<E> {
     /// Passes a message to the lifecycles that it concerns.
     fn dispatch(&mut self, message: Message) {
         match message {
-            Message::Assign(assignment) => self.assign(assignment),
+            Message::Assign(assignment) => self.assign(*assignment),
             Message::Forget(run) => {
                 self.runs.remove(&run);
                 self.stored.remove(&run);
