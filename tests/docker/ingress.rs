@@ -155,7 +155,7 @@ fn traffic_needs_no_agent_and_comes_back_after_the_death_of_either_daemon() {
 
     host.call(&["stop", PROXY]).says("is one of Longshore's own daemons");
     host.ok(&["remove", "test"]);
-    until("nothing is left", || host.owned(&["ps", "--all"]).is_empty());
+    assert_eq!(host.owned(&["ps", "--all"]), Vec::<String>::new());
 }
 
 fn a_route_opens_its_public_port_and_a_port_that_is_taken_fails_the_apply() {

@@ -12,6 +12,7 @@ use super::error::with_timeout;
 use super::name_servers::NameServers;
 use super::render::{self, RenderContext, Routing};
 use crate::model::RuntimeId;
+use crate::model::ingress::AddressIndex;
 use crate::ports::runtime::{Container, Result, Runtime, RuntimeError, WRITE_TIMEOUT};
 use crate::spec::{LogConfiguration, Name, VolumeSource};
 
@@ -85,6 +86,12 @@ impl Docker {
         let Some(resolver) = render::resolver(container) else { return Ok(NameServers::default()) };
         let subnet = self.network.ensure().await?.subnet;
         let subnet = subnet.ok_or_else(|| RuntimeError::Unavailable("the host's network has no subnet".to_owned()))?;
+        // Without links, the host's name server gives the same answers, but for the unready tasks of the run's own service.
+        if resolver.address.in_subnet(subnet).is_none() && container.assignment.host_names.links.is_empty() {
+            let name = &container.assignment.name;
+            tracing::warn!("the tasks of {name} find only their ready peers, as the host's network {subnet} is small");
+            return NameServers::read(AddressIndex::HOST_VIEW, subnet);
+        }
         NameServers::read(resolver.address, subnet)
     }
 

@@ -5,7 +5,7 @@ use crate::cli::ui::output;
 use crate::cli::ui::progress::{HostWatch, WaitFlags, require_durable};
 use crate::client::Client;
 use crate::model::api_v1::StopRequest;
-use crate::model::{Kind, Selection, Snapshot, State, WorkloadState};
+use crate::model::{Kind, Selection, Snapshot, State, WorkloadState, WorkloadStatus};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,5 +67,7 @@ fn is_done(selection: &Selection, action: Action, snapshot: &Snapshot) -> Outcom
             _ => return Err(Exit::Failed.because(format!("{} was applied again meanwhile", workload.name))),
         }
     }
-    Ok(is_done)
+    // The last removal ends the system daemons too, and with them the host ports that they hold.
+    let is_going = |daemon: &WorkloadStatus| daemon.state == WorkloadState::Removing;
+    Ok(is_done && !(action == Action::Remove && snapshot.host.system.workloads.iter().any(is_going)))
 }
