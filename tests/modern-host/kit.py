@@ -10,6 +10,7 @@ from definitions import Json
 from guest import Guest
 
 PACKAGE = "/root/longshore.deb"
+SYSTEM_CONTAINERS = ["network", "ingress"]
 LEFTOVERS = """
 docker ps --all --quiet --filter label=longshore.task
 find /sys/fs/cgroup /run/systemd/system /run/systemd/transient -maxdepth 2 -name '*longshore_*'
@@ -95,9 +96,10 @@ class GuestTest(unittest.TestCase):
         self.guest.run("; ".join(f"longshore wait {name}" for name in names))
 
     def running(self) -> dict[str, str]:
-        """What Docker itself runs: the name of each container by its id."""
+        """What Docker itself runs, without the system daemons: the name of each container by its id."""
         listed = self.guest.run("""docker ps --format '{{.ID}} {{.Label "longshore.container"}}'""")
-        return {line.split()[0]: line.split()[1] for line in listed.splitlines()}
+        rows = [line.split() for line in listed.splitlines()]
+        return {id: name for id, name in rows if name not in SYSTEM_CONTAINERS}
 
     def journal(self) -> list[str]:
         """Each line is `WHO WHAT`, in the order of writing. A power cut can leave zeros in the file."""

@@ -1,7 +1,7 @@
 """A task's limits hold on cgroup v2, whatever its shape, and the reason for a kill is true."""
 
 from definitions import Json, server, service, shell, task
-from kit import GuestTest
+from kit import SYSTEM_CONTAINERS, GuestTest
 
 SPIN = "while :; do :; done"
 
@@ -16,7 +16,8 @@ class Limits(GuestTest):
         template = '{{index .Config.Labels "longshore.container"}} {{.State.Pid}}'
         script = f"""docker inspect --format '{template}' $(docker ps --quiet) | while read name pid; do
             echo $name /sys/fs/cgroup/$(cut -d / -f 2,3 /proc/$pid/cgroup); done"""
-        return {line.split()[0]: line.split()[1] for line in self.guest.run(script).splitlines()}
+        rows = [line.split() for line in self.guest.run(script).splitlines()]
+        return {name: cgroup for name, cgroup in rows if name not in SYSTEM_CONTAINERS}
 
     def assert_out_of_memory(self, definition: Json) -> None:
         done = self.guest.attempt(f"longshore run {self.file('hog', definition)}")
