@@ -41,10 +41,9 @@ fn no_request_fails_through_deploys_a_bad_release_a_scale_down_and_kills_of_the_
         let (starts, signals) = (host.events.count("start", "web"), host.events.count("kill", "web"));
         host.apply_detached(&only(web(&host, &version.to_string(), port)));
         // The agent is killed as a new task starts, or as an old one is signalled.
-        match version % 4 {
-            0 => drop((host.events.times(starts + 1, "start", "web"), host.start())),
-            1 => drop((host.events.times(signals + 1, "kill", "web"), host.start())),
-            _ => {}
+        if let Some((before, action)) = [(starts, "start"), (signals, "kill")].get(version % 4) {
+            host.events.times(before + 1, action, "web");
+            host.start();
         }
         host.ok(&["wait", "web"]);
     }

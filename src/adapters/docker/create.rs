@@ -86,7 +86,8 @@ impl Docker {
         let Some(resolver) = render::resolver(container) else { return Ok(NameServers::default()) };
         let subnet = self.network.ensure().await?.subnet;
         let subnet = subnet.ok_or_else(|| RuntimeError::Unavailable("the host's network has no subnet".to_owned()))?;
-        // Without links, the host's name server gives the same answers, but for the unready tasks of the run's own service.
+        // Without links, the host's name server gives the same answers, but for the unready tasks of the run's own
+        // service.
         if resolver.address.in_subnet(subnet).is_none() && container.assignment.host_names.links.is_empty() {
             let name = &container.assignment.name;
             tracing::warn!("the tasks of {name} find only their ready peers, as the host's network {subnet} is small");

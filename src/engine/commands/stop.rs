@@ -36,8 +36,8 @@ pub fn stop(state: &mut State, now: Now, request: &Stop) -> Result<Selection, Re
     Ok(selection)
 }
 
-/// Takes out of the selection each daemon that is there only through its stack, and that another stack needs as its own.
-/// If its stack is removed, that other stack takes it over.
+/// Takes out of the selection each daemon that is there only through its stack, and that another stack needs as its
+/// own. If its stack is removed, that other stack takes it over.
 fn spare_shared_daemons(state: &mut State, now: Now, targets: &[&String], is_removal: bool, selection: &mut Selection) {
     let named: Vec<_> =
         targets.iter().filter_map(|target| selector::named_workload(state, target, Purpose::Stop)).collect();

@@ -24,7 +24,8 @@ pub use self::schedules::start_scheduled_run;
 use super::state::State;
 use crate::base::clock::Now;
 
-/// Runs passes of the controllers until no rollout reaches a new verdict and no endpoint changes. That is usually one pass.
+/// Runs passes of the controllers until no rollout reaches a new verdict and no endpoint changes. That is usually one
+/// pass.
 pub fn reconcile(state: &mut State, now: Now) {
     loop {
         // A definition that has failed is rolled back before the pass, which would otherwise start it once more.

@@ -270,8 +270,8 @@ impl State {
         self.stacks.insert(stack.name.clone(), stack);
     }
 
-    /// Forgets each stack that has no workload and no volume, with its releases. The record of one whose file is still in
-    /// the stacks directory is kept, so that the agent's next start does not bring its workloads back.
+    /// Forgets each stack that has no workload and no volume, with its releases. The record of one whose file is still
+    /// in the stacks directory is kept, so that the agent's next start does not bring its workloads back.
     pub fn forget_empty_stacks(&mut self) {
         let of_workloads = self.workloads.values().map(|workload| &workload.stack);
         let of_volumes = self.volumes.values().filter_map(|volume| volume.record.stack.as_ref());

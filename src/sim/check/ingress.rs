@@ -46,7 +46,10 @@ impl Daemon {
 
 /// Whether the entry is about a container of a system daemon. No other check follows those.
 pub fn is_about_system_daemon(entry: &Entry) -> bool {
-    matches!(entry, Entry::Called(_, Some(container)) | Entry::Happened(container, _) if container.assignment.is_system())
+    match entry {
+        Entry::Called(_, Some(container)) | Entry::Happened(container, _) => container.assignment.is_system(),
+        _ => false,
+    }
 }
 
 fn running_tasks(observed: &Observed) -> impl Iterator<Item = &Arc<ContainerInfo>> {
@@ -106,7 +109,8 @@ impl Ingress {
         }
     }
 
-    /// The network daemon outlives all that asks it for names. A proxy outlives its targets, unless another has a table.
+    /// The network daemon outlives all that asks it for names. A proxy outlives its targets, unless another has a
+    /// table.
     fn check_daemon_is_last(&self, observed: &Observed, container: &ContainerInfo) -> Verdict {
         let daemon = &self.daemons[container.run()];
         let mut others = self.daemons.iter().filter(|(run, _)| *run != container.run());
@@ -147,7 +151,8 @@ impl Ingress {
         Ok(())
     }
 
-    /// On a settled host, each daemon that a task needs runs once, and leads to that task and to nothing that has ended.
+    /// On a settled host, each daemon that a task needs runs once, and leads to that task and to nothing that has
+    /// ended.
     fn check_settled(&self, observed: &Observed) -> Verdict {
         for task in running_tasks(observed).filter(|task| task.assignment.host_names.resolver.is_some()) {
             let has_ports = observed.in_force(task.name()).is_some_and(|service| !service.ports().is_empty());

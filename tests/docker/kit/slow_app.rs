@@ -1,7 +1,7 @@
 //! An application that is hard on a deploy: it takes 50 ms for a POST, and dies at once on SIGTERM.
 //!
-//! The tests' own executable runs as this application in a container, if `SLOW_APP` is set. It answers each request with
-//! its version, and appends the path of each POST to `/shared/posts`, so that a request which is sent twice shows.
+//! The tests' own executable runs as this application in a container, if `SLOW_APP` is set. It answers each request
+//! with its version, and appends the path of each POST to `/shared/posts`, so that a request which is sent twice shows.
 
 use std::fs::File;
 use std::io::Write;
@@ -45,13 +45,13 @@ pub fn run(version: String) -> ! {
 impl Host {
     /// A task that runs this version of the application. The built-in image has the libraries that it needs.
     pub fn slow_app(&self, version: &str) -> Value {
-        let mounts = [("shared", "/shared"), ("program", "/slow-app")];
+        let mount = |name, path| json!({"sourceVolume": name, "containerPath": path, "readOnly": name == "program"});
         let container = json!({
             "name": "app",
             "image": "longshore/builtin",
             "entryPoint": ["/slow-app"],
             "environment": [{"name": VARIABLE, "value": version}],
-            "mountPoints": mounts.map(|(name, path)| json!({"sourceVolume": name, "containerPath": path, "readOnly": name == "program"})),
+            "mountPoints": [mount("shared", "/shared"), mount("program", "/slow-app")],
         });
         let sources = [("shared", self.shared("")), ("program", std::env::current_exe().unwrap())];
         super::task([container])

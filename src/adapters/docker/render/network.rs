@@ -132,9 +132,9 @@ fn links(container: &Container, owner: &Owner) -> Option<Vec<String>> {
     distinct(links.map(|(target, alias)| format!("{}:{alias}", owner.resource_name(&container.assignment, target))))
 }
 
-/// Returns the links that lead the container to the rest of its stack. Docker resolves the target of such a link at each
-/// look-up, and never falls back on another container of the linked name. So a copy whose `db` is down does not reach
-/// the original's. A link that the definition states takes precedence.
+/// Returns the links that lead the container to the rest of its stack. Docker resolves the target of such a link at
+/// each look-up, and never falls back on another container of the linked name. So a copy whose `db` is down does not
+/// reach the original's. A link that the definition states takes precedence.
 fn stack_links(container: &Container) -> impl Iterator<Item = String> {
     let is_stated = |name: &str| container.definition().network.links.iter().any(|link| link.alias == name);
     let names = &container.assignment.host_names;
@@ -145,8 +145,9 @@ fn stack_links(container: &Container) -> impl Iterator<Item = String> {
 
 /// Returns the container's DNS names. A one-off task has none.
 ///
-/// For each name of the workload, `CONTAINER.NAME` resolves to that container. A service's `NAME` is left to the network
-/// daemon where it can be, because an alias also leads to tasks that are not ready, and Docker answers it first.
+/// For each name of the workload, `CONTAINER.NAME` resolves to that container. A service's `NAME` is left to the
+/// network daemon where it can be, because an alias also leads to tasks that are not ready, and Docker answers it
+/// first.
 fn aliases(container: &Container) -> Vec<String> {
     let assignment = &container.assignment;
     if assignment.kind == Kind::Task {
