@@ -1,4 +1,4 @@
-//! The proxy's first process. It restarts the child that serves, so that a crash is mended even while the agent is dead.
+//! The proxy's first process. It restarts the child that serves, so that it recovers from a crash without the agent.
 
 use std::pin::pin;
 use std::time::Duration;

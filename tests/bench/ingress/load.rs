@@ -32,7 +32,7 @@ const CONNECTIONS: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(600);
 
 const REQUEST: &str = "GET /products/42?view=full HTTP/1.1\r\nHost: bench.test\r\nUser-Agent: longshore-bench\r\n\
-                       Accept: */*\r\nAccept-Encoding: gzip\r\nCookie: session=0123456789abcdef0123456789abcdef\r\n\r\n";
+                       Accept: */*\r\nAccept-Encoding: gzip\r\nCookie: session=0123456789abcdef01234567\r\n\r\n";
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -91,10 +91,11 @@ pub struct Load<'a> {
 
 impl Load<'_> {
     pub fn new<'a>(cores: &'a Cores, certificate: CertificateDer<'static>) -> Load<'a> {
-        // With one cipher on offer, every proxy does the same work.
+        // With one cipher and one key exchange on offer, every proxy does the same work.
         #[allow(deprecated, reason = "this is the provider that Longshore is built with")]
         let provider = CryptoProvider {
             cipher_suites: vec![rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256],
+            kx_groups: vec![rustls::crypto::ring::kx_group::X25519],
             ..rustls::crypto::ring::default_provider()
         };
         let mut roots = RootCertStore::empty();

@@ -100,9 +100,10 @@ impl Site<'_> {
 
 impl Setup<'_> {
     pub fn new(stage: &Stage, backend: SocketAddr, cores: Cores) -> Setup<'_> {
-        let issued = rcgen::generate_simple_self_signed([HOST.to_owned()]).unwrap();
-        let pem = issued.cert.pem() + &issued.signing_key.serialize_pem();
-        Setup { stage, backend, cores, certificate: issued.cert.der().clone(), pem }
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+        let certificate = rcgen::CertificateParams::new([HOST.to_owned()]).unwrap().self_signed(&key).unwrap();
+        let pem = certificate.pem() + &key.serialize_pem();
+        Setup { stage, backend, cores, certificate: certificate.der().clone(), pem }
     }
 
     pub fn start(&self, proxy: Proxy, scheme: Scheme) -> Running {
@@ -127,7 +128,8 @@ impl Setup<'_> {
 
 /// The proxy serves the table in its folder, as it does while the agent is dead.
 fn longshore(site: &Site, command: &mut Command) {
-    let target = json!({"run": {"task": "backend", "attempt": 1}, "address": site.backend, "protocol": "http", "isConfirmed": true});
+    let run = json!({"task": "backend", "attempt": 1});
+    let target = json!({"run": run, "address": site.backend, "protocol": "http", "isConfirmed": true});
     let table = json!({
         if site.pem.is_some() { "https" } else { "http" }: site.address,
         "routes": [{"host": HOST, "path": "/", "service": "web", "portName": "http", "hasTls": site.pem.is_some()}],
