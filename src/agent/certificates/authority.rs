@@ -6,6 +6,7 @@ use instant_acme::{
     Account, AccountCredentials, AuthorizationStatus, CertificateIdentifier, ChallengeType, Error, Identifier,
     NewAccount, NewOrder, Order, OrderStatus, RetryPolicy,
 };
+use rcgen::{CertificateParams, CertificateSigningRequest, DistinguishedName, KeyPair, PKCS_ECDSA_P256_SHA256};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, Semaphore};
@@ -51,6 +52,15 @@ fn other(message: impl Into<String>) -> Error {
     Error::Other(message.into().into())
 }
 
+/// Returns a new key as PEM, and the request for its certificate. With the library's default of P-384, a handshake
+/// would cost the proxy several times as much.
+fn signing_request(host: &str) -> Result<(String, CertificateSigningRequest), rcgen::Error> {
+    let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
+    let mut parameters = CertificateParams::new([host.to_owned()])?;
+    parameters.distinguished_name = DistinguishedName::new();
+    Ok((key.serialize_pem(), parameters.serialize_request(&key)?))
+}
+
 impl Authority {
     pub fn new(config: AcmeConfig, files: Files) -> Authority {
         Authority { config, files, account_lock: Mutex::new(()), permits: Semaphore::new(CONCURRENT_CALLS_MAX) }
@@ -93,7 +103,8 @@ impl Authority {
         if order.poll_ready(&POLLING).await? != OrderStatus::Ready {
             return Err(validation_error(&mut order).await);
         }
-        let key = order.finalize().await?;
+        let (key, request) = signing_request(host).map_err(|error| other(error.to_string()))?;
+        order.finalize_csr(request.der()).await?;
         let chain = order.poll_certificate(&POLLING).await?;
         let pair = Pair::parse(&chain, &key, host).map_err(|error| other(error.to_string()))?;
         if pair.not_after <= now() {
