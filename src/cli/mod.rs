@@ -111,9 +111,27 @@ enum Command {
     Builtin(Program),
 }
 
+/// A built-in program stays in memory for as long as its container runs, so it is spared the parser of every command.
+fn parse_arguments() -> Cli {
+    #[derive(Parser)]
+    #[command(bin_name = "longshore builtin")]
+    struct Builtin {
+        #[command(subcommand)]
+        program: Program,
+    }
+
+    if std::env::args_os().nth(1).is_some_and(|word| word == "builtin") {
+        return Cli {
+            state_dir: None,
+            command: Command::Builtin(Builtin::parse_from(std::env::args_os().skip(1)).program),
+        };
+    }
+    Cli::parse()
+}
+
 /// Runs the command that the process's arguments name, and gives its exit code.
 pub fn main() -> ExitCode {
-    let Cli { state_dir, command } = Cli::parse();
+    let Cli { state_dir, command } = parse_arguments();
     // The command runs on this thread and the agent's actors on the other, so a stalled terminal cannot block them.
     let outcome = match tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build() {
         Ok(runtime) => {

@@ -31,13 +31,20 @@ pub fn run(stage: &Stage, tasks: u32, rounds: u32) {
     }
     let rows = samples.map(|(setup, samples)| {
         let column = |index: usize| Spread::of(&samples.iter().map(|sample| sample[index]).collect::<Vec<_>>());
-        [setup.to_string()].into_iter().chain((0..4).map(|index| column(index).to_string())).collect()
+        [setup.to_string()].into_iter().chain((0..5).map(|index| column(index).to_string())).collect()
     });
-    let head = ["Median (range)", "All tasks up, s", "Agent, MiB", "System daemons, MiB", "Their Docker shims, MiB"];
+    let head = [
+        "Median (range)",
+        "All tasks up, s",
+        "Agent, MiB",
+        "System daemons, MiB",
+        "Of that not code, MiB",
+        "Their Docker shims, MiB",
+    ];
     println!("{}", table(&head, rows));
 }
 
-fn measure(stage: &Stage, setup: Setup, tasks: u32) -> [f64; 4] {
+fn measure(stage: &Stage, setup: Setup, tasks: u32) -> [f64; 5] {
     let config = if setup == Setup::Off { "[capabilities]\ningress = \"off\"" } else { "" };
     let mut longshore = Longshore::configured(stage, Settings::Default, config);
     let began = SystemTime::now();
@@ -59,7 +66,8 @@ fn measure(stage: &Stage, setup: Setup, tasks: u32) -> [f64; 4] {
         daemons.extend(own);
     }
     let memory = |ids: &[u32]| ids.iter().map(|id| process::memory(*id)).fold(0.0, |sum, it| sum + it) / MEBIBYTE;
-    let sample = [up.as_secs_f64(), memory(&longshore.processes()), memory(&daemons), memory(&shims)];
+    let heap = daemons.iter().fold(0.0, |sum, id| sum + process::heap(*id)) / MEBIBYTE;
+    let sample = [up.as_secs_f64(), memory(&longshore.processes()), memory(&daemons), heap, memory(&shims)];
     drop(longshore);
     pause(Duration::from_secs(1));
     sample
