@@ -13,6 +13,8 @@ tests![
     a_release_that_answers_with_errors_is_rolled_back,
     traffic_needs_no_agent_and_comes_back_after_the_death_of_either_daemon,
     a_route_opens_its_public_port_and_a_port_that_is_taken_fails_the_apply,
+    a_host_port_passes_from_a_task_to_the_proxy_and_back,
+    a_service_that_is_renamed_keeps_its_host_port_and_fails_no_request,
 ];
 
 const PROXY: &str = "longshore-ingress";
@@ -174,4 +176,24 @@ fn a_route_opens_its_public_port_and_a_port_that_is_taken_fails_the_apply() {
     host.try_apply(&publisher, &[]).exits(2).says("which is held by service web");
     host.apply(&only(web(&host, "0", port)));
     until("the public port is closed", || TcpListener::bind(("127.0.0.1", public)).is_ok());
+}
+
+fn a_host_port_passes_from_a_task_to_the_proxy_and_back() {
+    let (host, port) = (Host::started(), http::free_port());
+    let publish = [format!("127.0.0.1:{port}:{}", slow_app::PORT)];
+    let published = json!({"services": {"front": {"task": host.slow_app("front"), "publish": publish}}});
+    for (stack, version) in [(&published, "front"), (&only(web(&host, "1", port)), "1"), (&published, "front")] {
+        host.try_apply(stack, &["--prune"]).exits(0);
+        assert_eq!(http::get(port, "/"), (200, version.to_owned()));
+    }
+}
+
+fn a_service_that_is_renamed_keeps_its_host_port_and_fails_no_request() {
+    let (host, port) = serving();
+    let load = Load::start(port);
+    // The new tasks write to the old ones' folder too, and a busy test machine may be slow to start them.
+    let mut renamed = web(&host, "1", port);
+    renamed["ports"]["http"]["hold"] = json!("80s");
+    host.try_apply(&json!({"services": {"site": renamed}}), &["--prune"]).exits(0);
+    assert_eq!(load.finish_without_loss(&host).len(), 2);
 }

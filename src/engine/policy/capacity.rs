@@ -109,7 +109,7 @@ pub fn reserved_by_daemons(state: &State) -> Reservations {
 
 /// Adds the host ports that the proxy holds, each in the name of its service.
 fn reserve_proxy_ports(state: &State, reservations: &mut Reservations) {
-    for service in state.workloads().values().filter(|it| !it.spec().ports().is_empty() && !it.is_being_removed()) {
+    for service in state.workloads().values().filter(|workload| !workload.spec().ports().is_empty()) {
         let ports = system::host_ports(state, service).into_iter().collect();
         reservations.add(service.label(), &Resources { ports, ..Resources::default() });
     }

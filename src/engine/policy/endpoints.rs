@@ -142,9 +142,9 @@ pub fn port_problem(state: &State, service: &WorkloadRecord) -> Option<PortProbl
     };
     let (address, error) =
         service.spec().ports().keys().flat_map(|port| listen_errors(state, report, service, port)).next()?;
-    // An outdated task that publishes the port holds it until the rollout has stopped that task.
-    let is_ours = state.runs().of_workload(&service.name).any(|run| run.is_live() && !run.resources.ports.is_empty());
-    let is_error = !is_ours && system::report_of(state, NETWORK_DAEMON).is_some();
+    let table = state.table();
+    let is_awaited = system::host_ports(state, service).iter().any(|port| table.awaited_ports.contains(port));
+    let is_error = !is_awaited && report.table == table.number && system::report_of(state, NETWORK_DAEMON).is_some();
     Some(PortProblem { message: format!("the proxy cannot listen on {address}: {error}"), is_error })
 }
 

@@ -122,5 +122,5 @@ pub fn report_of<'a>(state: &'a State, daemon: &str) -> Option<&'a Report> {
 
 /// The host ports that the proxy holds for a workload.
 pub fn host_ports(state: &State, workload: &WorkloadRecord) -> Vec<Port> {
-    state.host_info().ingress.config.host_ports(workload.spec())
+    if workload.is_being_removed() { Vec::new() } else { state.host_info().ingress.config.host_ports(workload.spec()) }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{names, system};
-use crate::engine::state::{Endpoint, State, TrackedRun, WorkloadRecord};
+use crate::engine::state::{Endpoint, Index, State, TrackedRun, WorkloadRecord};
 use crate::model::Kind;
 use crate::model::ingress::{AddressIndex, Backend, NameEntry, PROXY_DAEMON, RouteEntry, Table, Target, View};
 use crate::spec::Name;
@@ -14,6 +14,11 @@ pub fn build(state: &State) -> Table {
     for workload in state.workloads().values().filter(|workload| !workload.is_system()) {
         add_names(state, workload, &mut table.names);
         add_backends(state, workload, &mut table);
+        for port in system::host_ports(state, workload) {
+            if state.runs().indexed(&Index::Reserving).any(|run| port.clashes_with_any(&run.resources.ports)) {
+                table.awaited_ports.push(port);
+            }
+        }
     }
     let config = &state.host_info().ingress.config;
     table.http = (!table.routes.is_empty()).then_some(config.http);
@@ -90,6 +95,8 @@ pub fn service_address(state: &State, workload: &WorkloadRecord) -> Option<Addre
 fn add_backends(state: &State, service: &WorkloadRecord, table: &mut Table) {
     let Some(address) = service_address(state, service) else { return };
     let expects_tasks = service.count() > 0 && !service.is_stopped() && !state.is_draining();
+    // Another service may have taken over the host ports and the routes of one that is being removed.
+    let is_staying = !service.is_being_removed();
     for (name, port) in service.spec().ports() {
         let mut targets = Vec::new();
         for (run, endpoint) in endpoints(state, service).filter(|(run, it)| it.is_ready && !run.is_leaving()) {
@@ -106,7 +113,7 @@ fn add_backends(state: &State, service: &WorkloadRecord, table: &mut Table) {
             port_name: name.clone(),
             address,
             port: port.port,
-            listen: port.listen,
+            listen: port.listen.filter(|_| is_staying),
             protocol: port.protocol,
             hold: if expects_tasks { port.hold() } else { Duration::ZERO },
             idle_timeout: port.idle_timeout(),
@@ -114,7 +121,7 @@ fn add_backends(state: &State, service: &WorkloadRecord, table: &mut Table) {
             targets,
         });
     }
-    table.routes.extend(service.spec().routes().iter().map(|route| RouteEntry {
+    table.routes.extend(service.spec().routes().iter().filter(|_| is_staying).map(|route| RouteEntry {
         host: route.host.clone(),
         path: route.path.clone(),
         service: service.name.clone(),

@@ -8,7 +8,7 @@ use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
 use crate::model::RunId;
-use crate::spec::{AppProtocol, Name};
+use crate::spec::{AppProtocol, Name, Port};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -26,6 +26,10 @@ pub struct Table {
     /// The public address for HTTPS, if a route needs it.
     pub https: Option<SocketAddr>,
     pub trusted_proxies: Vec<IpNet>,
+    /// The host ports that the proxy needs and a task still publishes. When that task has ended, the table changes, and
+    /// so the proxy tries again at once.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub awaited_ports: Vec<Port>,
     /// The proxies that have not been told to stop. A stopping proxy keeps its connections only while this names
     /// another one, which means that it is handing over.
     pub proxies: Vec<RunId>,

@@ -31,6 +31,7 @@ pub struct Client {
     /// The port that the client has connected to.
     pub port: u16,
     pub port_text: HeaderValue,
+    pub endpoint: Endpoint,
     pub entrance: Entrance,
     /// The connection may come from outside the host.
     pub is_public: bool,
@@ -50,6 +51,7 @@ impl Client {
             peer_text: HeaderValue::try_from(peer.to_string()).unwrap_or(HeaderValue::from_static("unknown")),
             port,
             port_text: port.into(),
+            endpoint,
             is_public: entrance.is_public(endpoint),
             entrance,
             progress: Rc::new(Progress::new()),

@@ -40,7 +40,14 @@ pub fn decide(exchange: &mut Exchange, request: &mut Request<Incoming>, raw_head
     let view = exchange.worker.view();
     let is_trusted = view.routing.trusts(exchange.client.peer);
     let balancer = match &exchange.client.entrance {
-        Entrance::Backend(key) => view.balancer(key).ok_or(Refusal::NoTarget)?.clone(),
+        Entrance::Backend(at_first) => {
+            // The address may have passed to another port or service since the client connected.
+            let key = match view.routing.entrances.get(&exchange.client.endpoint) {
+                Some(Entrance::Backend(now)) => now,
+                _ => at_first,
+            };
+            view.balancer(key).ok_or(Refusal::NoTarget)?.clone()
+        }
         Entrance::Http | Entrance::Https => {
             if let Some(answer) = challenge(&exchange.worker.shared.folder, request) {
                 return Ok(Decision::Challenge(answer));
