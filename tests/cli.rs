@@ -176,7 +176,7 @@ impl Agent {
         let agent = Agent { process: None, dir };
         // With these off, the agent touches nothing outside its folder, even as root.
         let capabilities =
-            ["cgroups", "mounts", "cni", "interfaces"].map(|name| format!("{name} = \"off\"\n")).concat();
+            ["cgroups", "mounts", "cni", "interfaces", "ingress"].map(|name| format!("{name} = \"off\"\n")).concat();
         agent.write("config.toml", format!("[capabilities]\n{capabilities}{settings}"));
         agent
     }
