@@ -28,7 +28,7 @@ impl Snapshot {
     }
 
     pub fn workload(&self, name: &Name) -> Option<&WorkloadStatus> {
-        self.host.workloads.iter().chain(&self.host.system.workloads).find(|workload| workload.name == *name)
+        self.host.all_workloads().find(|workload| workload.name == *name)
     }
 
     pub fn volume(&self, name: &Name) -> Option<&VolumeStatus> {
@@ -70,6 +70,13 @@ pub struct HostStatus {
     pub volumes: Vec<VolumeStatus>,
     #[serde(default, skip_serializing_if = "SystemStatus::is_empty")]
     pub system: SystemStatus,
+}
+
+impl HostStatus {
+    /// The workloads on record, including the system daemons.
+    pub fn all_workloads(&self) -> impl Iterator<Item = &WorkloadStatus> {
+        self.workloads.iter().chain(&self.system.workloads)
+    }
 }
 
 /// Longshore's own daemons, which are in no other list.

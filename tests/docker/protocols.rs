@@ -67,7 +67,8 @@ fn real_clients_work_and_outlast_a_new_proxy_and_a_deploy() {
     };
     prints(&mut calls, "one");
     prints(&mut chat, "open");
-    host.ok(&["restart", "longshore-ingress"]);
+    assert_eq!(host.ok(&["restart", "longshore-ingress"]).stdout, "longshore-ingress restarted\n");
+    assert_eq!(host.ok(&["wait", "longshore-ingress"]).stdout, "longshore-ingress ready\n");
     host.events.times(1, "kill", "longshore-ingress");
     host.write("handed-over", "");
     chat.finish().exits(0);

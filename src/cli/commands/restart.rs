@@ -36,8 +36,7 @@ pub async fn run(Args { target, others, pull, wait, json }: Args, client: &Clien
     let tasks = client.tasks(true).await?;
     let has_a_task = |name: &Name| tasks.iter().any(|task| task.name == *name && selection.tasks.contains(&task.id));
     let mut restarted: Vec<_> = host
-        .workloads
-        .iter()
+        .all_workloads()
         .filter(|workload| selection.workloads.contains(&workload.name) || has_a_task(&workload.name))
         .collect();
     let changes: Vec<_> = restarted

@@ -52,7 +52,7 @@ pub async fn run(Args { target, goal, timeout, json }: Args, client: &Client) ->
     if json {
         output::print_json(&tasks)?;
     } else {
-        for workload in host.workloads.iter().filter(|workload| selection.workloads.contains(&workload.name)) {
+        for workload in host.all_workloads().filter(|workload| selection.workloads.contains(&workload.name)) {
             output::print(format!("{} {}", workload.name, workload.state))?;
         }
         for task in &awaited_tasks {

@@ -74,11 +74,6 @@ impl Target {
     }
 }
 
-/// The workloads on record, including the system daemons.
-fn all_workloads(snapshot: &Snapshot) -> impl Iterator<Item = &WorkloadStatus> {
-    snapshot.host.workloads.iter().chain(&snapshot.host.system.workloads)
-}
-
 /// A target as the user has typed it.
 #[derive(Clone, Copy)]
 pub struct Typed<'a> {
@@ -96,7 +91,7 @@ impl<'a> Typed<'a> {
 
     /// Whether this is the name of something on record. Such a name outranks all that is gone.
     pub fn is_on_record(self, snapshot: &Snapshot) -> bool {
-        let names_workload = all_workloads(snapshot).any(|workload| {
+        let names_workload = snapshot.host.all_workloads().any(|workload| {
             self.names_workload(Mention::of_workload(workload))
                 || (self.allows("stack") && workload.stack.as_str() == self.name)
         });
@@ -109,7 +104,7 @@ impl<'a> Typed<'a> {
             let family = snapshot.tasks.iter().find(|task| self.names_family(Mention::of_task(task)));
             return Some(family.map_or_else(|| Target::Task(id.clone()), |task| Target::Family(task.name.clone())));
         }
-        let first = all_workloads(snapshot).find(|workload| selection.workloads.contains(&workload.name))?;
+        let first = snapshot.host.all_workloads().find(|workload| selection.workloads.contains(&workload.name))?;
         let is_only_workload = selection.workloads.len() == 1 && self.names_workload(Mention::of_workload(first));
         if first.stack.as_str() == self.name && !is_only_workload {
             return Some(Target::Stack(first.stack.clone(), selection.workloads.iter().cloned().collect()));
