@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::docker::{inspect, labelled, try_docker};
+use super::docker::{labelled, try_docker};
 use super::events::Events;
 use super::process::{Finished, Process};
 use super::proxy::Proxy;
@@ -290,7 +290,8 @@ impl Host {
             &["trace", "--format", "json"],
             &["store", "export", "--with-values"],
         ];
-        let labels = self.containers().into_iter().map(|id| inspect(&id)["Config"]["Labels"].to_string());
+        let labels_of = |id: String| try_docker(&["inspect", "--format", "{{json .Config.Labels}}", &id]).ok();
+        let labels = self.containers().into_iter().filter_map(labels_of);
         let store = String::from_utf8_lossy(&fs::read(self.path("state/store.redb")).unwrap()).into_owned();
         commands.map(|args| self.ok(args).stdout).into_iter().chain(labels).chain([self.log(), store]).collect()
     }
@@ -334,8 +335,10 @@ impl Drop for Host {
         }
         self.kill();
         let containers = || self.owned(&["ps", "--all"]);
-        let host_id = containers().first().map(|id| inspect(id)["Config"]["Labels"]["longshore.host"].take());
-        let host_id = host_id.map_or_else(|| self.read("state/host-id"), |label| text(&label).to_owned());
+        // Docker may still be removing a container for the dead agent, so one that was listed can be gone by now.
+        let label =
+            |id: &String| try_docker(&["inspect", "--format", r#"{{index .Config.Labels "longshore.host"}}"#, id]);
+        let host_id = containers().iter().find_map(|id| label(id).ok()).unwrap_or_else(|| self.read("state/host-id"));
         // A create that the agent sent just before it died can arrive late.
         for late in (0..20).map(|_| containers()).take_while(|ids| !ids.is_empty()) {
             remove(&["rm", "--force", "--volumes"], &late);
