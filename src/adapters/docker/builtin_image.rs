@@ -9,14 +9,18 @@ use std::process::Command;
 use bollard::query_parameters::CreateImageOptions;
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
+use rustix::fs::{AtFlags, CWD};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use super::labels::Owner;
+use crate::adapters::linux::ignore_not_found;
 use crate::ports::runtime::RuntimeError;
 use crate::spec::Image;
 
 /// This path opens the running executable even after an upgrade has replaced its file.
 const EXECUTABLE: &str = "/proc/self/exe";
+/// The executable's path in the image.
+pub const PATH_IN_IMAGE: &str = "/longshore";
 /// The directory in the image that holds the libraries.
 const LIBRARIES: &str = "/usr/local/lib";
 
@@ -33,6 +37,23 @@ pub fn reference(owner: &Owner) -> io::Result<String> {
     let file = fs::metadata(EXECUTABLE)?;
     let version = env!("CARGO_PKG_VERSION");
     Ok(format!("{}:{version}-{:x}-{:x}-{}", Image::BUILTIN, file.size(), file.mtime(), owner.host))
+}
+
+/// Links the running executable into the state directory, and returns the link. A system daemon mounts it over the
+/// image's copy, and so shares the pages of its code with the agent and the other daemon.
+///
+/// A link is the very file that runs, whatever has replaced it at its path. It cannot be made across file systems.
+pub fn link_executable(state_dir: &Path) -> io::Result<PathBuf> {
+    let link = state_dir.join("executable");
+    let identity = |file: fs::Metadata| (file.dev(), file.ino());
+    if fs::metadata(&link).map(identity).ok() != Some(identity(fs::metadata(EXECUTABLE)?)) {
+        // A daemon that has been created may be about to start, so the link is replaced in one step.
+        let draft = link.with_extension("new");
+        ignore_not_found(fs::remove_file(&draft))?;
+        rustix::fs::linkat(CWD, EXECUTABLE, CWD, &draft, AtFlags::SYMLINK_FOLLOW)?;
+        fs::rename(draft, &link)?;
+    }
+    Ok(link)
 }
 
 /// Returns the request that imports the image, and the archive to send with it.
@@ -66,7 +87,7 @@ fn files() -> io::Result<Vec<(PathBuf, PathBuf)>> {
     // This variable makes the loader list the libraries, as `ldd` does. A static executable ignores it and prints its
     // version, which has no path in it.
     let linked = Command::new(EXECUTABLE).arg("--version").env("LD_TRACE_LOADED_OBJECTS", "1").output()?;
-    let mut files = vec![(EXECUTABLE.into(), "/longshore".into())];
+    let mut files = vec![(EXECUTABLE.into(), PATH_IN_IMAGE.into())];
     for line in String::from_utf8_lossy(&linked.stdout).lines() {
         let Some((object, _address)) = line.trim().rsplit_once(" (") else { continue };
         let (name, path) = object.split_once(" => ").unwrap_or((object, object));

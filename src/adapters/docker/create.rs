@@ -7,10 +7,10 @@ use std::time::Duration;
 use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::CreateContainerOptions;
 
-use super::Docker;
 use super::error::with_timeout;
 use super::name_servers::NameServers;
 use super::render::{self, RenderContext, Routing};
+use super::{Docker, builtin_image};
 use crate::model::RuntimeId;
 use crate::model::ingress::AddressIndex;
 use crate::ports::runtime::{Container, Result, Runtime, RuntimeError, WRITE_TIMEOUT};
@@ -78,6 +78,11 @@ impl Docker {
             defaults: &defaults,
             region,
             name_servers: self.name_servers(container).await?,
+            executable: if container.assignment.is_system() {
+                builtin_image::link_executable(&self.state_dir).ok()
+            } else {
+                None
+            },
         };
         Ok(render::container(container, &context))
     }

@@ -48,7 +48,7 @@ mod runtime;
 mod testing;
 mod version;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once};
 
 pub use self::connection::Connection;
@@ -77,6 +77,7 @@ pub struct Docker {
     client: Connection,
     owner: Owner,
     layout: Layout,
+    state_dir: PathBuf,
     images: Arc<Images>,
     network: AgentNetwork,
     metadata: Arc<MetadataAccess>,
@@ -107,6 +108,7 @@ impl Docker {
             network: AgentNetwork::new(client.clone(), owner.clone()),
             metadata: Arc::new(metadata),
             layout: Layout::new(state_dir),
+            state_dir: state_dir.to_owned(),
             logs: Logs::new(inspector.clone()),
             defaults: DefaultsCache::new(inspector.clone(), owner.clone()),
             health_checks: HealthChecks::new(client.clone()),

@@ -12,6 +12,7 @@ mod sysctls;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, RestartPolicy, RestartPolicyNameEnum};
@@ -48,6 +49,8 @@ pub struct RenderContext<'a> {
     /// The AWS region to give the container, unless its environment sets one.
     pub region: Option<&'a Name>,
     pub name_servers: NameServers,
+    /// The agent's own executable, to mount over the built-in image's copy.
+    pub executable: Option<PathBuf>,
 }
 
 /// Builds the request that creates the container.

@@ -5,7 +5,7 @@ use std::path::Path;
 use bollard::models::{HostConfig, Mount, MountType, MountVolumeOptions, MountVolumeOptionsDriverConfig};
 
 use super::{Owner, RenderContext, unless_empty};
-use crate::adapters::docker::firelens;
+use crate::adapters::docker::{builtin_image, firelens};
 use crate::ports::runtime::Container;
 use crate::spec::{DockerVolume, MountPoint, SecretRefs, Volume, VolumeSource};
 
@@ -26,6 +26,7 @@ pub fn apply(host: &mut HostConfig, container: &Container, context: &RenderConte
             mounts.push(read_only(&run_files.path(run, file.name), file.target));
         }
     }
+    mounts.extend(context.executable.iter().map(|link| read_only(link, builtin_image::PATH_IN_IMAGE)));
     host.binds = Some(binds);
     host.mounts = Some(mounts);
     host.volumes_from = unless_empty(definition.volumes_from.iter().map(|from| {

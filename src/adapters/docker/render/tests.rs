@@ -47,6 +47,7 @@ impl Host {
     fn render(&self, container: &Container) -> Value {
         let owner = owner();
         let context = RenderContext {
+            executable: None,
             owner: &owner,
             layout: &Layout::new(Path::new(STATE_DIR)),
             run_files: &RunFiles::new(&owner.host, &Cluster::default()),
