@@ -35,6 +35,12 @@ impl Add<Duration> for Moment {
 pub struct Timestamp(#[serde(with = "humantime_serde")] pub SystemTime);
 
 impl Timestamp {
+    /// A time before 1970 or after 9999 is moved into that range, because no other can be printed.
+    pub fn from_unix_time(seconds: i64) -> Timestamp {
+        const END_OF_9999: i64 = 253_402_300_799;
+        Timestamp(UNIX_EPOCH + Duration::from_secs(seconds.clamp(0, END_OF_9999).unsigned_abs()))
+    }
+
     /// The time since `earlier`, or zero if that is later.
     pub fn since(self, earlier: Timestamp) -> Duration {
         self.0.duration_since(earlier.0).unwrap_or_default()

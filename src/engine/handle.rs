@@ -21,7 +21,7 @@ use super::publisher::Publisher;
 use super::queries::{containers, describe, history, needed, ports, status, views, why};
 use super::restore::{LoadedState, restore};
 use super::state::{HostInfo, IngressInfo, RequestFacts, State};
-use super::{commands, mounts};
+use super::{certificates, commands, mounts};
 use crate::actor::{ActorName, Address, Sender, actor_span};
 use crate::base::clock::Now;
 use crate::model::{
@@ -33,7 +33,7 @@ use crate::model::{
 use crate::ports::Ports;
 use crate::ports::secrets::ChangedSecrets;
 use crate::ports::store::StoreError;
-use crate::spec::{AcmeConfig, Config, IngressConfig, Name, Pins, Problem, Problems, PullPolicy, Stack};
+use crate::spec::{AcmeConfig, Config, IngressConfig, Name, Pins, Problem, Problems, PullPolicy, Stack, Workload};
 use crate::telemetry::metrics::Metrics;
 
 /// How long a reader of the events waits for a slow disk.
@@ -170,6 +170,10 @@ impl EngineHandle {
         if request.pull && request.dry_run {
             let message = "a pull changes the host's images, and a dry run changes nothing; leave one out";
             return Err(Problems::from(Problem::new("pull", message)).into());
+        }
+        if specs.iter().flat_map(Workload::routes).any(|route| route.tls.is_some()) {
+            let routes = self.query("Routes", |state, _| Ok(certificates::new_routes(state, &request))).await?;
+            certificates::check(&self.ports, routes).await?;
         }
         if request.pull {
             pinning::pull_images(&self.ports, &tasks).await?;

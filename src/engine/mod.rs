@@ -21,6 +21,7 @@
 //! only then passes it on. No handler waits for Docker or for another actor.
 
 mod actor;
+mod certificates;
 mod checkpoint;
 mod commands;
 mod controllers;

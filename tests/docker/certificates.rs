@@ -123,7 +123,7 @@ fn a_failed_order_rolls_nothing_back_and_its_back_off_outlasts_a_kill() {
     let refused =
         |host: &Host| Some(certificate(host)).filter(|it| text(&it["error"]).contains("acme:error:connection"));
     let before = eventually("the order fails", || refused(&host));
-    assert!(curl(&format!("http://{SITE}:{}/", public.http), &[]).stdout.starts_with("Hello"));
+    curl(&format!("http://{SITE}:{}/", public.http), &[]).says("503");
     for target in [&["why", "--json"][..], &["why", "--json", "web"]] {
         let why = host.ok(target).json().as_array().unwrap().last().unwrap().clone();
         let message = text(&why["message"]);

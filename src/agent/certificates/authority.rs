@@ -14,10 +14,10 @@ use tokio::sync::{Mutex, Semaphore};
 use super::challenge::Answer;
 use super::files::Files;
 use super::http::Connection;
-use super::pair::Pair;
 use super::plan::Advice;
-use super::time::{from_unix_time, now};
+use super::time::now;
 use crate::base::clock::Timestamp;
+use crate::ports::secrets::Pair;
 use crate::spec::AcmeConfig;
 
 /// A host with many routes must not flood the authority.
@@ -175,7 +175,10 @@ impl Authority {
         let account = self.account(&Connection::open(&self.config).await.map_err(other)?).await?;
         let (info, interval) = account.renewal_info(&id).await?;
         let window = info.suggested_window;
-        let (start, end) = (from_unix_time(window.start.unix_timestamp()), from_unix_time(window.end.unix_timestamp()));
+        let (start, end) = (
+            Timestamp::from_unix_time(window.start.unix_timestamp()),
+            Timestamp::from_unix_time(window.end.unix_timestamp()),
+        );
         // The digest spreads the renewals of many hosts over the window, and picks the same time after a restart.
         let share = u32::from(Sha256::digest(&pair.leaf)[0]);
         Ok((Timestamp(start.0 + end.since(start) * share / 256), interval))

@@ -21,11 +21,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use super::pair::Pair;
 use super::plan::Attempts;
 use super::time::now;
 use crate::adapters::linux::ignore_not_found;
 use crate::model::ingress::Folder;
+use crate::ports::secrets::Pair;
 
 /// The name under which a file is written before it is renamed. No host and no token can have it.
 const UNFINISHED: &str = ".unfinished";

@@ -7,10 +7,10 @@ use std::time::Duration;
 use super::authority::Authority;
 use super::challenge::Probe;
 use super::host::Host;
-use super::pair::Pair;
 use super::plan::{self, Attempts, Facts, Step, Validity};
 use super::time::now;
 use crate::base::backoff::Backoff;
+use crate::ports::secrets::Pair;
 
 /// The proxy is usually up within a second of an `apply`, and may be down for as long as the host is drained.
 const PROBE_RETRY: Backoff = Backoff { first: Duration::from_millis(200), factor: 1.25, max: Duration::from_secs(15) };

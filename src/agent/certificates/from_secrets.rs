@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::host::Host;
-use super::pair::Pair;
 use super::time::now;
 use crate::base::backoff::Backoff;
 use crate::base::clock::Timestamp;
-use crate::ports::secrets::{FetchedSecrets, Secrets};
+use crate::ports::secrets::Pair;
+use crate::ports::secrets::Secrets;
 use crate::spec::SecretRef;
 
 /// How often secrets in the secrets folder are read.
@@ -41,10 +41,6 @@ pub async fn run(mut host: Host, secrets: Arc<dyn Secrets>, certificate: SecretR
 
 /// Reads the secrets and installs what they hold. If that fails, the proxy keeps the certificate that it has.
 async fn refresh(host: &Host, secrets: &dyn Secrets, certificate: &SecretRef, key: &SecretRef) -> Result<(), String> {
-    let fetched = FetchedSecrets::all(secrets, vec![certificate, key]).await.map_err(|error| error.to_string())?;
-    let text = |reference| fetched.text(reference).map_err(|error| error.to_string());
-    let pair = Pair::parse(&text(certificate)?, &text(key)?, &host.name)
-        .and_then(|pair| pair.check_dates(now()).map(|()| pair))
-        .map_err(|error| format!("the secrets {certificate} and {key} cannot be used, as {error}"))?;
+    let pair = Pair::read(secrets, [certificate, key], &host.name, now()).await?;
     host.install(&pair).await
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::files::Files;
-use super::pair::Pair;
 use crate::base::clock::Timestamp;
 use crate::model::{CertificateSource, CertificateStatus};
+use crate::ports::secrets::Pair;
 use crate::server::v1::Certificates;
 use crate::spec::Tls;
 

@@ -11,7 +11,7 @@ use instant_acme::{BodyWrapper, BytesResponse, HttpClient};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Certificate, ClientBuilder, Response};
 
-use super::time::{from_unix_time, now};
+use super::time::now;
 use crate::base::clock::Timestamp;
 use crate::spec::AcmeConfig;
 
@@ -93,7 +93,7 @@ fn retry_after(response: &Response) -> Option<Timestamp> {
     let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
     let delay = match text.parse() {
         Ok(seconds) => Duration::from_secs(seconds),
-        Err(_) => from_unix_time(jiff::fmt::rfc2822::parse(text).ok()?.timestamp().as_second()).since(now()),
+        Err(_) => Timestamp::from_unix_time(jiff::fmt::rfc2822::parse(text).ok()?.timestamp().as_second()).since(now()),
     };
     Some(Timestamp(now().0 + delay.min(RETRY_AFTER_MAX)))
 }

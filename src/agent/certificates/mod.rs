@@ -11,7 +11,7 @@ mod from_acme;
 mod from_secrets;
 mod host;
 mod http;
-mod pair;
+
 mod plan;
 #[cfg(test)]
 mod tests;

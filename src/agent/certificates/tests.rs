@@ -16,11 +16,11 @@ use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::pair::{Pair, PairError};
 use super::time::now;
 use super::*;
 use crate::adapters::secrets::Sources;
 use crate::model::CertificateStatus;
+use crate::ports::secrets::{Pair, PairError};
 
 const HOST: &str = "shop.example.com";
 

@@ -124,7 +124,7 @@ pub struct RouteEntry {
     pub path: String,
     pub service: Name,
     pub port_name: Name,
-    /// The route is served over HTTPS, and redirected there from HTTP, once its host has a certificate.
+    /// The route is served only over HTTPS. HTTP redirects there once its host has a certificate.
     pub has_tls: bool,
 }
 

@@ -5,6 +5,7 @@
 
 mod changed;
 mod hashes;
+mod pair;
 mod redact;
 mod resolved;
 
@@ -16,6 +17,9 @@ use serde_json::{Map, Value};
 
 pub use self::changed::ChangedSecrets;
 pub use self::hashes::SecretHashes;
+pub use self::pair::Pair;
+#[cfg(test)]
+pub use self::pair::PairError;
 pub use self::redact::Redactor;
 pub use self::resolved::{Login, ResolvedSecrets, read_login};
 use crate::base::keyed_hash::HashKey;

@@ -75,7 +75,7 @@ impl Agent {
         agent
     }
 
-    async fn restart_engine(&mut self, ports: Ports) {
+    pub async fn restart_engine(&mut self, ports: Ports) {
         let host_id = self.host.engine.snapshot().host.host_id.clone();
         self.host.engine.kill();
         self.host.engine = EngineHandle::start(ports, host_id, Options::of(&Config::default())).await.unwrap().0;

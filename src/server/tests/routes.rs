@@ -1,16 +1,67 @@
 //! `GET /routes`, and what `why` and the metrics say of certificates.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 
 use super::harness::*;
 use crate::base::clock::Timestamp;
+use crate::base::keyed_hash::HashKey;
 use crate::model::{CertificateSource, CertificateStatus};
+use crate::ports::Ports;
+use crate::ports::secrets::{Secret, SecretError, Secrets};
+use crate::spec::SecretRef;
+
+/// The secrets `crt` and `key`.
+struct OnePair(rcgen::CertifiedKey<rcgen::KeyPair>);
+
+#[async_trait::async_trait]
+impl Secrets for OnePair {
+    async fn fetch(&self, reference: &SecretRef) -> Result<Secret, SecretError> {
+        match reference.locator().name {
+            "crt" => Ok(Secret::Saved(self.0.cert.pem().into())),
+            "key" => Ok(Secret::Saved(self.0.signing_key.serialize_pem().into())),
+            _ => Err(SecretError::new(reference, "there is no such file")),
+        }
+    }
+
+    async fn hash_key(&self) -> Option<HashKey> {
+        None
+    }
+}
+
+/// Starts an agent whose secrets hold a certificate for `shop.test`.
+async fn with_certificate() -> Agent {
+    let mut agent = Agent::with_ingress().await;
+    let secrets = Arc::new(OnePair(rcgen::generate_simple_self_signed(["shop.test".to_owned()]).unwrap()));
+    agent.restart_engine(Ports { secrets, ..agent.host.ports.clone() }).await;
+    agent
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_route_needs_a_certificate_that_fits_and_one_in_force_does_not() {
+    let mut agent = with_certificate().await;
+    let site = |host, key| {
+        let route = json!({"host": host, "tls": {"certificate": "crt", "key": key}});
+        json!({"services": {"web": idle().with(json!({"ports": {"http": {"port": 80}}, "routes": [route]}))}})
+    };
+    for (stack, words) in
+        [(site("shop.test", "kye"), "cannot read the secret kye"), (site("other.test", "key"), "not for other.test")]
+    {
+        let refusal = agent.apply(stack, json!({})).await.fails(400, "invalid", words);
+        assert!(refusal.to_string().contains("services.web.routes[0].tls"), "{refusal}");
+    }
+    assert!(agent.host.engine.snapshot().host.workloads.is_empty());
+
+    agent.deploy(site("shop.test", "key")).await;
+    agent.restart_engine(agent.host.ports.clone()).await;
+    agent.apply(site("shop.test", "key"), json!({})).await.ok();
+}
 
 #[tokio::test(start_paused = true)]
 async fn a_certificate_shows_in_why_while_it_is_missing_expired_or_failing() {
-    let agent = Agent::with_ingress().await;
+    let agent = with_certificate().await;
     let route = json!({"host": "shop.test", "tls": {"certificate": "crt", "key": "key"}});
     let web = idle().with(json!({"ports": {"http": {"port": 80}}, "routes": [route]}));
     let applies = agent.certificates.applies();
@@ -25,7 +76,7 @@ async fn a_certificate_shows_in_why_while_it_is_missing_expired_or_failing() {
     let day = Duration::from_secs(24 * 3600);
     let (past, future) = (Some(Timestamp(SystemTime::now() - day)), Some(Timestamp(SystemTime::now() + day)));
     for (expires, error, is_missing, expected) in [
-        (None, Some("no file"), 1, Some("yet, and is served there over plain HTTP: no file; the next attempt is in 2")),
+        (None, Some("no file"), 1, Some("yet, and so answers 503 there: no file; the next attempt is in 2")),
         (past, None, 1, Some("web has a certificate for shop.test that expired at")),
         (future, Some("no file"), 0, Some("web cannot renew its certificate for shop.test")),
         (future, None, 0, None),

@@ -91,7 +91,7 @@ impl Api {
 fn explain(service: &Name, certificate: &CertificateStatus, now: Timestamp) -> Option<ExplanationResponse> {
     let CertificateStatus { host, expires, error, next_attempt, .. } = certificate;
     let mut message = match *expires {
-        None => format!("{service} has no certificate for {host} yet, and is served there over plain HTTP"),
+        None => format!("{service} has no certificate for {host} yet, and so answers 503 there"),
         Some(time) if time <= now => format!("{service} has a certificate for {host} that expired at {time}"),
         Some(time) if error.is_some() => {
             format!("{service} cannot renew its certificate for {host}, good until {time}")

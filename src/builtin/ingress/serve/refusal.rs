@@ -17,6 +17,8 @@ pub enum Refusal {
     /// A target has taken the request, and given no valid answer.
     NoAnswer,
     NoTarget,
+    /// The route has `tls`, and its host has no certificate yet.
+    NoCertificate,
     Timeout,
 }
 
@@ -30,7 +32,7 @@ impl Refusal {
             // This is nginx's status for the case, which tools that read access logs know.
             Refusal::ClientLeft => StatusCode::from_u16(499).unwrap_or(StatusCode::BAD_REQUEST),
             Refusal::NoAnswer => StatusCode::BAD_GATEWAY,
-            Refusal::NoTarget => StatusCode::SERVICE_UNAVAILABLE,
+            Refusal::NoTarget | Refusal::NoCertificate => StatusCode::SERVICE_UNAVAILABLE,
             Refusal::Timeout => StatusCode::GATEWAY_TIMEOUT,
         }
     }
@@ -45,6 +47,7 @@ impl Refusal {
         match (self, service) {
             (Refusal::BadRequest(why), _) => format!("Bad Request: {why}\n"),
             (Refusal::ClientLeft, _) => "The client has closed the connection\n".to_owned(),
+            (Refusal::NoCertificate, _) => "This site has no certificate yet\n".to_owned(),
             (Refusal::NoTarget, Some(service)) => {
                 format!("{service} has no task that takes requests; run `longshore why {service}`\n")
             }

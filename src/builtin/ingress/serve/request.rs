@@ -90,9 +90,10 @@ fn route(exchange: &Exchange, view: &View, request: &Request<Incoming>, is_trust
     if route.has_tls
         && exchange.client.entrance == Entrance::Http
         && !(is_trusted && forwarded::says_https(request.headers()))
-        && let Some(port) = view.routing.https_port
-        && exchange.worker.shared.certificates.has(&host)
     {
+        // A site that asks for TLS is never served in clear text, and a redirect would lead nowhere yet.
+        let has_certificate = exchange.worker.shared.certificates.has(&host);
+        let port = view.routing.https_port.filter(|_| has_certificate).ok_or(Refusal::NoCertificate)?;
         let port = if port == 443 { String::new() } else { format!(":{port}") };
         let path = headers::path_and_query(request.uri());
         let path = if path.as_str() == "*" { "/" } else { path.as_str() };

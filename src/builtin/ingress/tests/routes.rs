@@ -70,9 +70,9 @@ async fn a_route_is_chosen_by_its_host_and_then_by_the_longest_path() {
 }
 
 #[tokio::test]
-async fn a_route_is_served_over_http_until_its_host_has_a_certificate() {
+async fn a_route_with_tls_is_refused_until_its_host_has_a_certificate() {
     let (host, app) = Host::serving_with(|host| host.add_route("shop.test", "/", "web", true)).await;
-    assert_eq!(Http::once(host.http(), "GET shop.test/").await.text, "a");
+    assert_eq!(Http::once(host.http(), "GET shop.test/").await.status, 503);
 
     let certificate = issue(&host);
     let redirect = eventually("the route is redirected", async || {

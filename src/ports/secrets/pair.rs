@@ -13,9 +13,10 @@ use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
 use x509_parser::time::ASN1Time;
 
-use super::time::from_unix_time;
+use super::{FetchedSecrets, Secrets};
 use crate::base::clock::Timestamp;
 use crate::base::text::listed;
+use crate::spec::SecretRef;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum PairError {
@@ -47,6 +48,20 @@ pub struct Pair {
 }
 
 impl Pair {
+    /// Reads a pair that is good for `host` at `now` from its two secrets.
+    pub async fn read(
+        secrets: &dyn Secrets,
+        [certificate, key]: [&SecretRef; 2],
+        host: &str,
+        now: Timestamp,
+    ) -> Result<Pair, String> {
+        let fetched = FetchedSecrets::all(secrets, vec![certificate, key]).await.map_err(|error| error.to_string())?;
+        let text = |reference| fetched.text(reference).map_err(|error| error.to_string());
+        Pair::parse(&text(certificate)?, &text(key)?, host)
+            .and_then(|pair| pair.check_dates(now).map(|()| pair))
+            .map_err(|error| format!("the secrets {certificate} and {key} cannot be used, as {error}"))
+    }
+
     /// Takes the certificates from `chain` and the first key from `key`, so one text may serve as both.
     pub fn parse(chain: &str, key: &str, host: &str) -> Result<Pair, PairError> {
         let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(chain.as_bytes()).collect();
@@ -84,7 +99,7 @@ impl Pair {
 }
 
 fn timestamp(time: ASN1Time) -> Timestamp {
-    from_unix_time(time.timestamp())
+    Timestamp::from_unix_time(time.timestamp())
 }
 
 fn pem_section(label: &str, der: &[u8]) -> String {
