@@ -124,7 +124,12 @@ fn check_reads_standard_input_and_says_what_becomes_of_each_field() {
         output.status.success() && printed.starts_with("standard input: ok, task shop with 3 containers\n"),
         "{printed}"
     );
-    for (verdict, field) in [("honoured", "volumesFrom"), ("mapped", "awslogs"), ("AWS only", "taskRoleArn")] {
+    for (verdict, field) in [
+        ("honoured", "volumesFrom"),
+        ("mapped", "awslogs"),
+        ("mapped", "taskRoleArn: has no effect"),
+        ("AWS only", "requiresCompatibilities"),
+    ] {
         assert!(
             printed.lines().any(|line| line.trim_start().starts_with(verdict) && line.contains(field)),
             "{printed}"

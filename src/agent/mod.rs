@@ -33,7 +33,7 @@ use crate::adapters::docker::{Connection, Docker};
 use crate::adapters::ingress::IngressSocket;
 use crate::adapters::linux::{Linux, LinuxSandbox, LogDir, Plugins, StateDir, StoredFiles};
 use crate::adapters::redb::{StoreFile, Writer};
-use crate::adapters::secrets::Sources;
+use crate::adapters::secrets::{RoleSources, Sources};
 use crate::archive::{Archive, ArchivingRuntime};
 use crate::base::clock::SystemClock;
 use crate::engine;
@@ -42,10 +42,10 @@ use crate::model::State;
 use crate::ports::Ports;
 use crate::ports::host::Host;
 use crate::ports::store::StoreError;
-use crate::server::listener::{Limits, serve};
+use crate::server::listener::{Limits, serve, serve_tls};
 use crate::server::task_endpoint::MetadataSource;
 use crate::server::v1::Api;
-use crate::server::{ecs, introspection, task_endpoint, v1};
+use crate::server::{credentials, ecs, introspection, task_endpoint, tls, v1};
 use crate::spec::Config;
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::trace::TraceBuffer;
@@ -65,6 +65,8 @@ pub enum AgentError {
     Preflight(Finding),
     #[error("cannot listen on {address} ({error}); free it, or change it under [{section}]")]
     Listen { section: &'static str, address: SocketAddr, error: io::Error },
+    #[error("{0}; mend ecs.certificate and ecs.private_key")]
+    Certificate(String),
     #[error("the agent's {0} has failed; the containers run on, and starting the agent again takes them up")]
     ComponentEnded(&'static str),
 }
@@ -74,7 +76,7 @@ impl AgentError {
     pub fn is_retryable(&self) -> bool {
         match self {
             AgentError::Recovery(error) => error.is_retryable(),
-            AgentError::Host(_) | AgentError::Preflight(_) => false,
+            AgentError::Host(_) | AgentError::Preflight(_) | AgentError::Certificate(_) => false,
             AgentError::Listen { .. } | AgentError::ComponentEnded(_) => true,
         }
     }
@@ -125,6 +127,11 @@ impl Agent {
         let (host_id, database, host_lock) = recovery::open(dir, &docker).await?;
         let host = Linux::inspect(config, dir.path()).map_err(AgentError::Host)?;
         let metrics_listener = bind("metrics", config.metrics_listen).await?;
+        let ecs_files = config.ecs.listen.and(config.ecs.certificate.clone().zip(config.ecs.private_key.clone()));
+        let ecs_tls = ecs_files
+            .map(|(certificate, key)| tls::acceptor(certificate, key))
+            .transpose()
+            .map_err(AgentError::Certificate)?;
         let ecs_listener = bind("ecs", config.ecs.listen).await?;
         let introspection_listener = bind("metadata", config.metadata.introspection).await?;
         let listener = dir.listen().map_err(unusable)?;
@@ -191,13 +198,28 @@ impl Agent {
             certificates: certificates.clone(),
         };
         let native = v1::routes(api).merge(introspection::routes(metadata.clone()));
+        let metadata_routes = task_endpoint::routes(metadata.clone(), docker.metadata_endpoint());
         let mut servers = vec![
             ("API", serve(listener, native, Limits::SOCKET).boxed()),
-            ("metadata server", task_endpoint::serve(metadata.clone(), docker.metadata_endpoint()).boxed()),
+            (
+                "metadata server",
+                task_endpoint::serve(engine.clone(), docker.metadata_endpoint(), metadata_routes).boxed(),
+            ),
         ];
+        if let Some(endpoint) = docker.credentials_endpoint() {
+            let roles = Arc::new(RoleSources::new(config));
+            let routes = credentials::routes(engine.clone(), endpoint.clone(), roles, config.roles.clone());
+            servers.push(("credentials server", task_endpoint::serve(engine.clone(), endpoint, routes).boxed()));
+        }
+        if let Some(listener) = ecs_listener {
+            let routes = ecs::routes(engine.clone(), ports.store, config);
+            servers.push(match ecs_tls {
+                Some(tls) => ("ECS API", serve_tls(listener, tls, routes).boxed()),
+                None => ("ECS API", serve(listener, routes, Limits::TCP).boxed()),
+            });
+        }
         let on_tcp = [
             ("introspection server", introspection_listener, introspection::routes(metadata)),
-            ("ECS API", ecs_listener, ecs::routes(engine.clone(), ports.store, &config.ecs)),
             ("metrics server", metrics_listener, v1::monitor_routes(engine.clone(), certificates)),
         ];
         for (name, listener, routes) in on_tcp {

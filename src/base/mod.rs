@@ -6,3 +6,4 @@ pub mod clock;
 pub mod golden;
 pub mod keyed_hash;
 pub mod text;
+pub mod tls;

@@ -164,7 +164,7 @@ async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
             Ok(std::io::stdout().write_all(&script)?)
         }
         Command::Manual { dir } => Ok(clap_mangen::generate_to(Cli::command(), dir)?),
-        Command::Check(args) => check::run(&args),
+        Command::Check(args) => check::run(&args, dir),
         Command::Apply(args) => apply::run(args, client).await,
         Command::History(args) => history::run(args, client).await,
         Command::Rollback(args) => rollback::run(args, client).await,

@@ -9,7 +9,7 @@ use crate::spec::{Config, Problems};
 
 const SYSTEM_DIR: &str = "/etc/longshore";
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Settings {
     /// The agent's configuration, in TOML [default: /etc/longshore/config.toml, for /var/lib/longshore]
     #[arg(long, value_name = "FILE")]

@@ -147,7 +147,7 @@ impl Engine {
 
     async fn handle(&mut self, message: Message) -> Outcome {
         use IfStoreFails::{GoAhead, Refuse};
-        use commands::{apply, drain, restart, run, scale, stop, volume};
+        use commands::{apply, drain, ecs, restart, run, scale, stop, volume};
         match message {
             Message::Scale(request, reply) => {
                 self.execute(reply, Refuse, |state, now| scale::scale(state, now, &request)).await?
@@ -166,6 +166,15 @@ impl Engine {
             }
             Message::Restart(request, facts, reply) => {
                 self.execute(reply, Refuse, |state, now| restart::restart(state, now, &request, &facts)).await?
+            }
+            Message::Annotate(annotation, reply) => {
+                self.execute(reply, Refuse, |state, _| ecs::annotate(state, annotation)).await?
+            }
+            Message::Protect(runs, period, reply) => {
+                self.execute(reply, Refuse, |state, now| ecs::protect(state, now, &runs, period)).await?
+            }
+            Message::AbortRollout(name, reply) => {
+                self.execute(reply, Refuse, |state, now| ecs::abort_rollout(state, now, &name)).await?
             }
             Message::Drain(request, reply) => {
                 self.execute(reply, GoAhead, |state, now| drain::drain(state, now, &request)).await?

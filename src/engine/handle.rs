@@ -23,17 +23,19 @@ use super::restore::{LoadedState, restore};
 use super::state::{HostInfo, IngressInfo, RequestFacts, State};
 use super::{certificates, commands, mounts};
 use crate::actor::{ActorName, Address, Sender, actor_span};
-use crate::base::clock::Now;
+use crate::base::clock::{Now, Timestamp};
 use crate::model::{
-    Apply, ApplyResult, ApplySource, Attached, Capacity, Description, Drain, DrainCause, DrainPlan, Explanation,
-    History, HostId, LogSelector, LogSources, PortStatus, Presence, ReleaseNumber, ReleaseSummary, RequestError,
-    Restart, RollBack, RunId, RunTask, RunView, RuntimeId, Scale, Selection, Snapshot, Stop, TaskId, VolumeAction,
-    WorkloadView,
+    Annotation, Apply, ApplyResult, ApplySource, Attached, Capacity, DefinitionView, Description, Drain, DrainCause,
+    DrainPlan, Explanation, History, HostId, LogSelector, LogSources, PortStatus, Presence, ReleaseNumber,
+    ReleaseSummary, RequestError, Restart, RollBack, RunId, RunTask, RunView, RuntimeId, Scale, Selection, Snapshot,
+    Stop, TaskId, VolumeAction, WorkloadView,
 };
 use crate::ports::Ports;
 use crate::ports::secrets::ChangedSecrets;
 use crate::ports::store::StoreError;
-use crate::spec::{AcmeConfig, Config, IngressConfig, Name, Pins, Problem, Problems, PullPolicy, Stack, Workload};
+use crate::spec::{
+    AcmeConfig, Config, IngressConfig, Name, Pins, Problem, Problems, PullPolicy, RolesConfig, Stack, Workload,
+};
 use crate::telemetry::metrics::Metrics;
 
 /// How long a reader of the events waits for a slow disk.
@@ -54,6 +56,7 @@ pub struct Options {
     pull_policy: PullPolicy,
     ingress: IngressConfig,
     acme: AcmeConfig,
+    roles: RolesConfig,
 }
 
 impl Options {
@@ -66,6 +69,7 @@ impl Options {
             pull_policy: config.images.pull,
             ingress: config.ingress.clone(),
             acme: config.acme.clone(),
+            roles: config.roles.clone(),
         }
     }
 }
@@ -139,6 +143,11 @@ impl EngineHandle {
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshots.borrow().clone()
+    }
+
+    /// The time on the engine's wall clock.
+    pub fn now(&self) -> Timestamp {
+        self.ports.clock.now().wall
     }
 
     pub fn metrics(&self) -> &Metrics {
@@ -237,6 +246,20 @@ impl EngineHandle {
         self.ask(|reply| Message::StopRun(run, reason, reply)).await
     }
 
+    pub async fn annotate(&self, annotation: Annotation) -> Result<(), RequestError> {
+        self.ask(|reply| Message::Annotate(annotation, reply)).await
+    }
+
+    /// Keeps these runs from being scaled away or replaced for so long. Without a period, it ends their protection.
+    pub async fn protect(&self, runs: Vec<RunId>, period: Option<Duration>) -> Result<(), RequestError> {
+        self.ask(|reply| Message::Protect(runs, period, reply)).await
+    }
+
+    /// Rolls back the workload's rollout although it has not failed.
+    pub async fn abort_rollout(&self, name: Name) -> Result<(), RequestError> {
+        self.ask(|reply| Message::AbortRollout(name, reply)).await
+    }
+
     pub async fn restart(&self, request: Restart) -> Result<Selection, RequestError> {
         let tasks = self.query("PlanRestart", |state, _| commands::restart::tasks_of(state, &request)).await?;
         let tasks: Vec<_> = tasks.iter().map(Arc::as_ref).collect();
@@ -287,11 +310,24 @@ impl EngineHandle {
 
     /// The runs with these ids, or else all.
     pub async fn runs(&self, ids: Option<Vec<RunId>>) -> Result<Vec<RunView>, RequestError> {
-        self.query("Runs", move |state, _| Ok(views::runs(state, ids.as_deref()))).await
+        self.query("Runs", move |state, now| Ok(views::runs(state, now, ids.as_deref()))).await
     }
 
     pub async fn workload(&self, name: Name) -> Result<Option<WorkloadView>, RequestError> {
-        self.query("Workload", move |state, _| Ok(views::workload(state, &name))).await
+        self.query("Workload", move |state, now| Ok(views::workload(state, now, &name))).await
+    }
+
+    /// The definitions of a family that are in a kept release, or that a run has.
+    pub async fn definitions(&self, family: &str) -> Result<Vec<DefinitionView>, RequestError> {
+        self.query("Definitions", |state, _| Ok(views::definitions(state, family))).await
+    }
+
+    pub async fn revisions_in_use(&self) -> Result<BTreeSet<(Name, u32)>, RequestError> {
+        self.query("RevisionsInUse", |state, _| Ok(views::revisions_in_use(state))).await
+    }
+
+    pub async fn csi_plugins(&self) -> Result<BTreeSet<Name>, RequestError> {
+        self.query("CsiPlugins", |state, _| Ok(views::csi_plugins(state))).await
     }
 
     pub async fn drain_plan(&self) -> Result<DrainPlan, RequestError> {
@@ -368,7 +404,7 @@ impl EngineHandle {
 /// and otherwise stays live. Its images are pinned as its containers are inspected.
 async fn adopt_unreleased_stacks(state: &mut State, now: Now, files: &FileCopies) {
     for stack in commands::releases::unreleased_stacks(state) {
-        let workloads: Vec<_> = state.workloads_of_stack(&stack).cloned().collect();
+        let workloads: Vec<_> = state.workloads_of_series(&stack).cloned().collect();
         let tasks: Vec<_> = workloads.iter().map(|workload| &**workload.spec().task()).collect();
         let mut copies = Pins::default();
         if let Err(error) = files.store(&tasks, false, &mut copies).await {
@@ -387,7 +423,7 @@ async fn adopt_unreleased_stacks(state: &mut State, now: Now, files: &FileCopies
 }
 
 fn host_info(ports: &Ports, host_id: HostId, options: Options) -> HostInfo {
-    let Options { stacks_dir, port_address, pull_policy, ingress, acme } = options;
+    let Options { stacks_dir, port_address, pull_policy, ingress, acme, roles } = options;
     let capabilities = ports.sandbox.capabilities();
     let gpus = u32::try_from(capabilities.gpus.len()).unwrap_or(u32::MAX);
     HostInfo {
@@ -405,6 +441,7 @@ fn host_info(ports: &Ports, host_id: HostId, options: Options) -> HostInfo {
             folder_id: ports.ingress.folder_id(),
             build: ports.ingress.build(),
         },
+        roles,
         seed: ports.host.random_seed(),
     }
 }

@@ -11,8 +11,8 @@ use super::state::{RequestFacts, State};
 use crate::actor::Traced;
 use crate::base::text::listed;
 use crate::model::{
-    Apply, ApplyResult, Attached, Drain, DrainCause, Presence, RequestError, Restart, RunId, RunReport, RunTask, Scale,
-    Selection, Stop, TaskId, VolumeAction, VolumeReport,
+    Annotation, Apply, ApplyResult, Attached, Drain, DrainCause, Presence, RequestError, Restart, RunId, RunReport,
+    RunTask, Scale, Selection, Stop, TaskId, VolumeAction, VolumeReport,
 };
 use crate::ports::ingress::IngressUpdate;
 use crate::ports::runtime;
@@ -29,6 +29,9 @@ pub enum Message {
     Stop(Stop, Reply<Selection>),
     StopRun(RunId, String, Reply<()>),
     Restart(Restart, RequestFacts, Reply<Selection>),
+    Annotate(Annotation, Reply<()>),
+    Protect(Vec<RunId>, Option<Duration>, Reply<()>),
+    AbortRollout(Name, Reply<()>),
     Drain(Drain, Reply<()>),
     ShutDown(Duration, Reply<()>),
     Resume(DrainCause, Reply<bool>),
@@ -91,9 +94,10 @@ impl Traced for Message {
                 format!("{:.64}", target.escape_default().to_string())
             }
             Message::StopRun(run, ..) => run.to_string(),
-            Message::IsDriverPresent(name, _) | Message::EnsureDriver(name, _) | Message::Volume(name, ..) => {
-                name.to_string()
-            }
+            Message::AbortRollout(name, _)
+            | Message::IsDriverPresent(name, _)
+            | Message::EnsureDriver(name, _)
+            | Message::Volume(name, ..) => name.to_string(),
             Message::Attached(attached) => format!("{} {}", attached.task, attached.container),
             Message::Reported(report) => report_detail(report),
             Message::VolumeReported(_, report) => match &report.doing {
@@ -110,6 +114,8 @@ impl Traced for Message {
             Message::NetworkRemoved(Ok(())) | Message::StrayRemoved(Ok(())) => "done".to_owned(),
             Message::NetworkRemoved(Err(error)) | Message::StrayRemoved(Err(error)) => <&str>::from(error).to_owned(),
             Message::Scale(..)
+            | Message::Annotate(..)
+            | Message::Protect(..)
             | Message::Drain(..)
             | Message::ShutDown(..)
             | Message::Resume(..)

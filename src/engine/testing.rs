@@ -96,6 +96,7 @@ impl Host {
             capabilities: Arc::new(capabilities),
             stacks_dir: None,
             port_address: Ipv4Addr::LOCALHOST.into(),
+            roles: Default::default(),
             pull_policy: Default::default(),
             ingress: Default::default(),
             seed: 1,
@@ -136,6 +137,7 @@ impl Host {
 
     pub fn request_to_run(task: Arc<TaskDefinition>) -> RunTask {
         RunTask {
+            own_volumes: Default::default(),
             task,
             needs: Vec::new(),
             volumes: Default::default(),

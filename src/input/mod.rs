@@ -27,6 +27,7 @@ mod field;
 mod findings;
 mod placeholders;
 mod read;
+mod route;
 mod stack;
 #[cfg(test)]
 mod tests;
@@ -35,7 +36,7 @@ use std::path::Path;
 
 pub use self::config::{SECTIONS, config, setting};
 pub use self::document::decode;
-pub use self::ecs::{task, task_from};
+pub use self::ecs::{ROLE_NEEDS_A_SOURCE, task, task_from};
 pub use self::findings::{Note, NoteKind, Read, shown};
 use self::read::read_document;
 pub use self::stack::{stack, stacks_in};

@@ -2,11 +2,13 @@
 
 use std::fmt::Display;
 
-use super::RunId;
-use crate::spec::{Cluster, Name};
+use sha2::{Digest, Sha256};
+
+use super::{Assignment, ReleaseNumber, RunId};
+use crate::spec::{Cluster, Name, TaskDefinition};
 
 impl Cluster {
-    fn arn_of(&self, kind: &str, path: impl Display) -> String {
+    pub fn arn_of(&self, kind: &str, path: impl Display) -> String {
         format!("arn:aws:ecs:{}:000000000000:{kind}/{path}", self.region)
     }
 
@@ -27,8 +29,40 @@ impl Cluster {
         self.member("container", format_args!("{}/{name}", run.long()))
     }
 
+    /// The ARN of a definition that was registered.
     pub fn definition(&self, family: &Name, revision: u32) -> String {
         self.arn_of("task-definition", format_args!("{family}:{revision}"))
+    }
+
+    /// The ARN of any definition. Two files can have one family and one revision, and so can a file and a registered
+    /// definition. So the ARN of one from a file has an account that is made from its `owner`.
+    pub fn definition_of(&self, task: &TaskDefinition, revision: u32, owner: &str) -> String {
+        if task.revision > 0 {
+            return self.definition(&task.family, task.revision);
+        }
+        format!("arn:aws:ecs:{}:{:012}:task-definition/{}:{revision}", self.region, digits_of(owner, 12), task.family)
+    }
+
+    pub fn definition_of_run(&self, run: &Assignment) -> String {
+        self.definition_of(&run.task, run.revision(), &run.definition_owner())
+    }
+
+    /// The id of the deployment that a release has brought, or of the one that has rolled that back. It has 19 digits.
+    pub fn deployment_id(&self, workload: &Name, release: ReleaseNumber, is_rollback: bool) -> String {
+        format!("{:09}{:09}{}", digits_of(workload.as_str(), 9), release.0, u8::from(is_rollback))
+    }
+}
+
+/// A number of at most so many digits that stands for the text.
+fn digits_of(text: &str, digits: u32) -> u64 {
+    let hash = Sha256::digest(text);
+    hash[..8].iter().fold(0, |number, byte| number << 8 | u64::from(*byte)) % 10_u64.pow(digits)
+}
+
+impl TaskDefinition {
+    /// The definition's revision if it was registered, and otherwise the number of the release that brought it.
+    pub fn revision_in(&self, release: ReleaseNumber) -> u32 {
+        if self.revision > 0 { self.revision } else { release.0 }
     }
 }
 

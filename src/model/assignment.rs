@@ -67,6 +67,16 @@ impl Assignment {
         self.workload_ref.as_ref().is_some_and(|workload| workload.stack.as_str() == SYSTEM_STACK)
     }
 
+    /// The revision of the run's definition. One that came from a file has the number of the release that brought it.
+    pub fn revision(&self) -> u32 {
+        self.task.revision_in(self.workload_ref.as_ref().map_or(ReleaseNumber::FIRST, |workload| workload.release))
+    }
+
+    /// What tells the run's definition from others of its family and revision, if it came from a file.
+    pub fn definition_owner(&self) -> String {
+        if self.kind == Kind::Task { format!("task {}", self.run.task) } else { self.name.to_string() }
+    }
+
     /// Whether the run is of a job that has a schedule.
     pub fn is_scheduled(&self) -> bool {
         self.overlap().is_some()

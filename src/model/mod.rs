@@ -11,6 +11,7 @@ mod capabilities;
 mod certificate;
 mod event;
 mod exec;
+mod hidden;
 mod id;
 pub mod ingress;
 mod output;
@@ -31,16 +32,17 @@ pub use self::capabilities::{AllocatedResources, CapabilityStatus, HostCapabilit
 pub use self::certificate::{CertificateSource, CertificateStatus};
 pub use self::event::{Event, EventKind, History};
 pub use self::exec::ExecCommand;
+pub use self::hidden::hide_values;
 pub use self::id::{BootId, GpuId, HostId, ReleaseNumber, RunId, RuntimeId, TaskId};
 pub use self::output::{Output, Stream, Text};
 pub use self::reason::{StopCode, StopReason, Transfer, WaitCode, Waiting};
 pub use self::reason_text::{Quote, ReasonText};
-pub use self::release::{ReleaseCause, ReleaseState, ReleaseSummary};
+pub use self::release::{ReleaseCause, ReleaseState, ReleaseSummary, RolloutOutcome};
 pub use self::report::{Ending, RunReport, Stage};
 pub use self::request::{
-    Apply, ApplyResult, ApplySource, Attached, Change, ChangeKind, Drain, DrainPlan, DrainStep, EcsTaskMetadata,
-    LogSelector, LogSource, LogSources, RequestError, ResourceKind, Restart, RollBack, RunTask, Runs, Scale, Selection,
-    Stop, Subject,
+    Annotation, Apply, ApplyResult, ApplySource, Attached, Change, ChangeKind, Drain, DrainPlan, DrainStep,
+    EcsTaskMetadata, LogSelector, LogSource, LogSources, RequestError, ResourceKind, Restart, RollBack, RunTask, Runs,
+    Scale, Selection, Stop, Subject, TaskVolume,
 };
 pub use self::routes::{PortStatus, RouteStatus, TargetState, TargetStatus};
 pub use self::schedule::{JobOutcome, JobResult, ScheduleStatus};
@@ -48,7 +50,7 @@ pub use self::status::{
     Capacity, ContainerNote, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, IngressStatus,
     PortBinding, PortProblem, Rollback, Snapshot, State, SystemStatus, TaskStatus, WorkloadState, WorkloadStatus,
 };
-pub use self::views::{CheckResult, Description, Explanation, RunView, WorkloadView};
+pub use self::views::{CheckResult, DefinitionView, Description, Explanation, RolloutView, RunView, WorkloadView};
 pub use self::volume::{
     Binding, Instance, Presence, Usage, Use, VolumeAction, VolumeAssignment, VolumeReport, VolumeState, VolumeStatus,
 };

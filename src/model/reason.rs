@@ -69,6 +69,8 @@ pub enum WaitCode {
     Ingress,
     /// A task is to stop, and still has requests to finish.
     Requests,
+    /// A task is to stop, and is protected from scale-in.
+    Protection,
     /// A route has no certificate yet.
     Certificate,
 }

@@ -21,6 +21,16 @@ pub enum ReleaseState {
     Superseded,
 }
 
+/// How the rollout of one daemon or service has ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RolloutOutcome {
+    pub state: ReleaseState,
+    pub at: Timestamp,
+    /// Why it has failed, if it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
 /// What made a release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]

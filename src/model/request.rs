@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DrainCause, Kind, ReleaseNumber, RuntimeId, TaskId};
-use crate::spec::{Bindings, Difference, Name, Problems, Stack, TaskDefinition, Workload};
+use super::{DrainCause, Kind, ReleaseNumber, RunId, RuntimeId, TaskId};
+use crate::spec::{Bindings, CsiVolume, Difference, Name, Problems, Stack, TaskDefinition, Workload};
 
 /// Makes the host run what some stacks describe.
 #[derive(Clone, Debug, Default)]
@@ -200,6 +200,8 @@ pub struct RunTask {
     /// The daemons, services and jobs to wait for. To name no daemon is to name every required one.
     pub needs: Vec<Name>,
     pub volumes: Bindings,
+    /// The volumes to make for this task alone, by the names that its definition gives them.
+    pub own_volumes: BTreeMap<Name, TaskVolume>,
     /// A request with the token of a task that is still on record gives that task, not a second one.
     pub token: Option<String>,
     /// Each start of these containers waits for [`Attached`].
@@ -209,6 +211,21 @@ pub struct RunTask {
     pub job: Option<Name>,
     /// The stack whose names the task finds first.
     pub stack: Option<Name>,
+}
+
+/// A CSI volume that is made for one task.
+#[derive(Clone, Debug)]
+pub struct TaskVolume {
+    pub spec: CsiVolume,
+    /// The volume is deleted once the task has ended.
+    pub is_temporary: bool,
+}
+
+/// Changes what the engine stores for the ECS API, and nothing else.
+#[derive(Clone, Debug)]
+pub enum Annotation {
+    OfWorkload(Name, Arc<serde_json::Value>),
+    OfRun(RunId, Arc<EcsTaskMetadata>),
 }
 
 /// A client has attached to a container that awaits it.
@@ -229,6 +246,9 @@ pub struct EcsTaskMetadata {
     pub count: u32,
     pub overrides: serde_json::Value,
     pub tags: Vec<serde_json::Value>,
+    /// The launch type, and the other settings that are only echoed.
+    #[serde(skip_serializing_if = "serde_json::Value::is_null")]
+    pub launch: serde_json::Value,
 }
 
 /// What the host does not have enough of, and never will.

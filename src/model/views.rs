@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Assignment, EcsTaskMetadata, Event, RuntimeId, TaskId, TaskStatus, VolumeStatus, WorkloadStatus};
+use super::{
+    Assignment, EcsTaskMetadata, Event, ReleaseNumber, RolloutOutcome, RuntimeId, TaskId, TaskStatus, VolumeStatus,
+    WorkloadStatus,
+};
 use crate::base::clock::Timestamp;
-use crate::spec::{Name, Workload};
+use crate::spec::{Name, TaskDefinition, Workload};
 
 #[derive(Clone, Debug)]
 pub struct Explanation {
@@ -48,17 +51,45 @@ pub struct RunView {
     pub ecs_metadata: Option<Arc<EcsTaskMetadata>>,
     /// The run is of the definition that is in force for its workload.
     pub is_current: bool,
+    /// The run serves, and has done so for its `rollout.settle`.
+    pub is_settled: bool,
+    pub protected_until: Option<Timestamp>,
+    /// The [`Workload::ecs`] of the run's workload.
+    pub workload_ecs: Option<Arc<serde_json::Value>>,
+    /// The annotation of the run's workload.
+    pub workload_annotation: Option<Arc<serde_json::Value>>,
 }
 
 /// A daemon, a service or a job, with its definition.
 pub struct WorkloadView {
     pub status: WorkloadStatus,
     pub spec: Workload,
-    /// What a rollout under way may go back to.
-    pub last_stable: Option<Workload>,
-    pub revision: u32,
+    /// The rollouts that the kept releases have brought, oldest first.
+    pub rollouts: Vec<RolloutView>,
     pub is_stopped: bool,
     pub annotation: Option<Arc<serde_json::Value>>,
     /// The runs that have not ended.
     pub runs: Vec<RunView>,
+}
+
+/// One version of a workload's tasks, and how its rollout has fared.
+pub struct RolloutView {
+    /// The release that brought it.
+    pub release: ReleaseNumber,
+    pub at: Timestamp,
+    /// The definition as the last release with these tasks had it.
+    pub spec: Workload,
+    /// This is absent while the rollout is under way, and if another has taken its place meanwhile.
+    pub outcome: Option<RolloutOutcome>,
+}
+
+/// A task definition that is in a release or that a run has, with where it comes from.
+pub struct DefinitionView {
+    /// The name of its workload, or else the id of its one-off.
+    pub owner: String,
+    pub revision: u32,
+    pub at: Timestamp,
+    pub task: Arc<TaskDefinition>,
+    /// Its workload starts new tasks from it.
+    pub is_in_force: bool,
 }

@@ -7,6 +7,7 @@ pub mod files;
 pub mod host;
 pub mod ingress;
 pub mod log_files;
+pub mod roles;
 pub mod runtime;
 pub mod sandbox;
 pub mod secrets;

@@ -102,7 +102,7 @@ async fn task(source: &MetadataSource, run: &RunView) -> Value {
         "DesiredStatus": desired_status(&run.status),
         "KnownStatus": known_status(run),
         "Family": run.assignment.task.family,
-        "Version": run.assignment.task.revision.to_string(),
+        "Version": run.assignment.revision().to_string(),
         "Containers": containers(source, run).await.into_iter().map(summary).collect::<Vec<_>>(),
     }))
 }

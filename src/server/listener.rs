@@ -15,10 +15,11 @@ use axum::serve::Listener;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use itertools::Itertools;
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::Instant;
 use tokio_io_timeout::TimeoutStream;
+use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 /// How long a client may take to send the head of a request, and again to send its body. A connection that is idle for
@@ -74,7 +75,27 @@ struct Connection {
 }
 
 /// Serves `routes` on `listener`. Never returns.
-pub async fn serve(mut listener: impl Listener<Io: Peer>, routes: Router, limits: Limits) {
+pub async fn serve(listener: impl Listener<Io: Peer>, routes: Router, limits: Limits) {
+    accept(listener, limits, |stream, is_busy| serve_connection(stream, routes.clone(), limits, is_busy)).await
+}
+
+/// Does the same as [`serve`], with TLS.
+pub async fn serve_tls(listener: TcpListener, tls: TlsAcceptor, routes: Router) {
+    let serve = |stream, is_busy| {
+        let (handshake, routes) = (tokio::time::timeout(REQUEST_TIMEOUT, tls.accept(stream)), routes.clone());
+        async move {
+            if let Ok(Ok(stream)) = handshake.await {
+                serve_connection(stream, routes, Limits::TCP, is_busy).await;
+            }
+        }
+    };
+    accept(listener, Limits::TCP, serve).await
+}
+
+async fn accept<L: Listener<Io: Peer>, F>(mut listener: L, limits: Limits, serve: impl Fn(L::Io, Arc<AtomicBool>) -> F)
+where
+    F: Future<Output = ()> + Send + 'static,
+{
     let mut tasks = JoinSet::new();
     let mut open = HashMap::<Id, Connection>::new();
     loop {
@@ -89,7 +110,7 @@ pub async fn serve(mut listener: impl Listener<Io: Peer>, routes: Router, limits
                 }
                 let client = stream.client();
                 let is_busy = Arc::new(AtomicBool::new(false));
-                let task = tasks.spawn(serve_connection(stream, routes.clone(), limits, is_busy.clone()));
+                let task = tasks.spawn(serve(stream, is_busy.clone()));
                 open.insert(task.id(), Connection { client, opened_at: Instant::now(), is_busy, task });
                 // This lets the new connection read its request before a flood of others can evict it.
                 tokio::task::yield_now().await;

@@ -4,9 +4,11 @@
 //! - [`v1`] is the native API, with the metrics and health routes.
 //! - [`ecs`] is the ECS API.
 //! - [`task_endpoint`] gives containers their task metadata.
+//! - [`credentials`] gives containers the credentials of their roles.
 //! - [`introspection`] has the ECS agent's introspection routes.
-//! - [`listener`] accepts the connections of them all.
+//! - [`listener`] accepts the connections of them all, and [`tls`] has the certificate of one.
 
+pub mod credentials;
 pub mod ecs;
 pub mod introspection;
 pub mod listener;
@@ -14,4 +16,5 @@ pub mod task_endpoint;
 #[cfg(test)]
 #[cfg(feature = "sim")]
 mod tests;
+pub mod tls;
 pub mod v1;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::{AcmeConfig, Cpu, IngressConfig, Memory, Name, PullPolicy, Size};
+use super::{AcmeConfig, Cpu, IngressConfig, Memory, Name, PullPolicy, RolesConfig, Size};
 
 /// The agent's settings, after the file, the environment and the flags have been read over the defaults.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -32,6 +32,7 @@ pub struct Config {
     pub gpus: Vec<String>,
     pub ecs: EcsConfig,
     pub metadata: MetadataConfig,
+    pub roles: RolesConfig,
     pub ingress: IngressConfig,
     pub acme: AcmeConfig,
     pub metrics_listen: Option<SocketAddr>,
@@ -88,13 +89,39 @@ pub struct EcsConfig {
     pub listen: Option<SocketAddr>,
     pub access_key_id: Option<String>,
     pub secret_access_key: Option<String>,
+    /// More keys, by their ids.
+    pub keys: BTreeMap<String, EcsKey>,
+    /// The PEM file with the listener's certificate chain.
+    pub certificate: Option<PathBuf>,
+    /// The PEM file with that certificate's key.
+    pub private_key: Option<PathBuf>,
+    /// The CSI plugin that makes the volumes of `volumeConfigurations`, if the host has several.
+    pub volume_driver: Option<Name>,
     pub is_behind_tls: bool,
     pub cluster: Cluster,
     /// Whether the user set `cluster.region`.
     pub is_region_stated: bool,
 }
 
+/// An entry of `ecs.keys`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EcsKey {
+    pub secret: String,
+    /// The key changes nothing, and sees no value of an environment or an option.
+    pub is_read_only: bool,
+}
+
 impl EcsConfig {
+    /// Returns every key that clients may sign with, by its id.
+    pub fn all_keys(&self) -> BTreeMap<String, EcsKey> {
+        let main = self.access_key_id.clone().zip(self.secret_access_key.clone());
+        self.keys
+            .clone()
+            .into_iter()
+            .chain(main.map(|(id, secret)| (id, EcsKey { secret, is_read_only: false })))
+            .collect()
+    }
+
     /// Returns the region if the user set one. The default region only fills in ARNs, and no container may take it for
     /// a real one.
     pub fn stated_region(&self) -> Option<&Name> {

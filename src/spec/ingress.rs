@@ -1,5 +1,6 @@
 //! A service's `ports` and `routes`, and the agent's `[ingress]` and `[acme]` settings.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -119,6 +120,23 @@ pub struct IngressConfig {
     pub https: SocketAddr,
     /// The clients whose forwarding headers are passed on rather than overwritten.
     pub trusted_proxies: Vec<IpNet>,
+    /// What the `loadBalancers` of the ECS API stand for, by the name of the target group.
+    pub target_groups: BTreeMap<Name, TargetGroup>,
+    /// The host name that each of the ECS API's `serviceRegistries` stands for, by the id at the end of its ARN.
+    pub service_registries: BTreeMap<String, String>,
+}
+
+/// The port and the route that a service gets for a load balancer.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TargetGroup {
+    /// The port on the service's address. The default is the container's.
+    pub port: Option<u16>,
+    pub protocol: AppProtocol,
+    pub check: Option<String>,
+    pub listen: Option<SocketAddr>,
+    pub drain_timeout: Option<Duration>,
+    /// The route, which leads to a port with the group's name.
+    pub route: Option<Route>,
 }
 
 impl Default for IngressConfig {
@@ -128,6 +146,8 @@ impl Default for IngressConfig {
             http: (Ipv6Addr::UNSPECIFIED, 80).into(),
             https: (Ipv6Addr::UNSPECIFIED, 443).into(),
             trusted_proxies: Vec::new(),
+            target_groups: BTreeMap::new(),
+            service_registries: BTreeMap::new(),
         }
     }
 }

@@ -26,6 +26,7 @@ mod port;
 mod private;
 mod problem;
 mod resources;
+mod roles;
 mod rollout;
 mod rules;
 mod schedule;
@@ -39,7 +40,7 @@ mod workload_diff;
 mod writable_mounts;
 
 pub use self::config::{
-    Capability, Cluster, CniConfig, Config, EcsConfig, ImagesConfig, MetadataConfig, Mode, SecretsConfig,
+    Capability, Cluster, CniConfig, Config, EcsConfig, EcsKey, ImagesConfig, MetadataConfig, Mode, SecretsConfig,
 };
 pub use self::container::{
     Condition, ContainerDefinition, ContainerRestartPolicy, Dependency, HealthCheck, Link, MountPoint, Networking,
@@ -49,7 +50,7 @@ pub use self::csi::{Access, Bindings, CsiVolume, Device, Driver, Role, VolumeMod
 pub use self::diff::{Difference, differences};
 pub use self::graph::{Graph, reachable};
 pub use self::image::Image;
-pub use self::ingress::{AcmeConfig, AppProtocol, IngressConfig, Route, ServicePort, Tls};
+pub use self::ingress::{AcmeConfig, AppProtocol, IngressConfig, Route, ServicePort, TargetGroup, Tls};
 pub use self::interface::{Interface, Mac};
 pub use self::limit::Limit;
 pub use self::linux::{DeviceMapping, Gpus, Linux, Tmpfs, Ulimit};
@@ -61,6 +62,7 @@ pub use self::port::{Port, PortMapping, Protocol, Publication};
 pub use self::private::{Place, PrivateValues};
 pub use self::problem::{Problem, Problems};
 pub use self::resources::Resources;
+pub use self::roles::{RoleSource, RolesConfig};
 pub use self::rollout::{DeploymentLimits, Rollout};
 pub use self::rules::ValidationContext;
 pub use self::schedule::{Expression, Missed, Overlap, Parsed, Schedule, Timetable};

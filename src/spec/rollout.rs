@@ -21,11 +21,14 @@ pub struct Rollout {
     pub timeout: Option<Duration>,
     /// Whether a failed rollout returns to the last stable definition.
     pub rollback: bool,
+    /// How long after its start a task is not replaced for being unhealthy, even if it has been healthy meanwhile.
+    #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    pub health_grace: Option<Duration>,
 }
 
 impl Default for Rollout {
     fn default() -> Rollout {
-        Rollout { settle: Duration::from_secs(3), timeout: None, rollback: true }
+        Rollout { settle: Duration::from_secs(3), timeout: None, rollback: true, health_grace: None }
     }
 }
 
@@ -36,7 +39,7 @@ impl Rollout {
         if let Some(timeout) = self.timeout {
             return timeout;
         }
-        let mut timeout = BASE_READY_TIMEOUT;
+        let mut timeout = BASE_READY_TIMEOUT + self.health_grace.unwrap_or_default();
         for container in &task.containers {
             let until_unhealthy = match &container.health_check {
                 Some(check) => check.start_period + (check.interval + check.timeout).saturating_mul(check.retries),

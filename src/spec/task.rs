@@ -19,6 +19,9 @@ pub struct TaskDefinition {
     /// This is 0 unless the definition was registered through the ECS API.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: u32,
+    /// The IAM role whose credentials the containers get, if the agent has a source of them.
+    #[serde(default, rename = "taskRoleArn", skip_serializing_if = "is_default")]
+    pub role: Option<String>,
     pub cpu: Option<Cpu>,
     pub memory: Option<Memory>,
     #[serde(default)]
@@ -51,6 +54,7 @@ impl TaskDefinition {
         TaskDefinition {
             family,
             revision: 0,
+            role: None,
             cpu: None,
             memory: None,
             network_mode: NetworkMode::default(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use strum::{Display, VariantArray};
 
 use super::{Bindings, DeploymentLimits, Driver, Name, Role, Rollout, Route, Schedule, ServicePort, TaskDefinition};
@@ -32,6 +33,9 @@ pub struct Daemon {
     pub update: Update,
     #[serde(default)]
     pub rollout: Rollout,
+    /// The same as for a [`Service`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ecs: Option<Arc<Value>>,
 }
 
 impl Daemon {
@@ -46,6 +50,7 @@ impl Daemon {
             csi: None,
             on_demand: false,
             update: Update::default(),
+            ecs: None,
             rollout: Rollout::default(),
         }
     }
@@ -87,6 +92,10 @@ pub struct Service {
     pub ports: BTreeMap<Name, ServicePort>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub routes: Vec<Route>,
+    /// What a client of the ECS API has asked for. The engine does not read it, but as a part of the definition it is
+    /// in each release, and is rolled back with the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ecs: Option<Arc<Value>>,
 }
 
 impl Service {
@@ -102,6 +111,7 @@ impl Service {
             rollout: Rollout::default(),
             ports: BTreeMap::new(),
             routes: Vec::new(),
+            ecs: None,
         }
     }
 }
@@ -141,6 +151,21 @@ impl Workload {
             Workload::Daemon(Daemon { task, .. })
             | Workload::Service(Service { task, .. })
             | Workload::Job(Job { task, .. }) => task,
+        }
+    }
+
+    pub fn task_mut(&mut self) -> &mut Arc<TaskDefinition> {
+        let (Workload::Daemon(Daemon { task, .. })
+        | Workload::Service(Service { task, .. })
+        | Workload::Job(Job { task, .. })) = self;
+        task
+    }
+
+    /// Returns what a client of the ECS API has asked for, if the workload comes from there.
+    pub fn ecs(&self) -> Option<&Arc<Value>> {
+        match self {
+            Workload::Daemon(Daemon { ecs, .. }) | Workload::Service(Service { ecs, .. }) => ecs.as_ref(),
+            Workload::Job(_) => None,
         }
     }
 

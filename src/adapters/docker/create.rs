@@ -60,11 +60,13 @@ impl Docker {
     async fn create_request(&self, container: &Container) -> Result<ContainerCreateBody> {
         let image = self.images.reference_for(container).await?;
         let routing = self.wait_for_router(container).await;
-        let metadata = if render::needs_task_metadata(container) {
-            self.metadata.variables(container).await?
-        } else {
-            BTreeMap::new()
-        };
+        let mut metadata = BTreeMap::new();
+        if render::needs_task_metadata(container) {
+            metadata = self.metadata.variables(container).await?;
+            if let Some(credentials) = self.credentials.as_ref().filter(|_| container.assignment.task.role.is_some()) {
+                metadata.extend(credentials.variables(container).await?);
+            }
+        }
         let defaults = self.defaults.get(&image).await?;
         let region = self.region_for(&image).await?;
         let context = RenderContext {

@@ -123,7 +123,7 @@ impl<'a> RouterConfig<'a> {
             vec![
                 ("ecs_cluster", cluster.name.to_string()),
                 ("ecs_task_arn", cluster.task(&router.assignment.run)),
-                ("ecs_task_definition", format!("{}:{}", task.family, task.revision)),
+                ("ecs_task_definition", format!("{}:{}", task.family, router.assignment.revision())),
             ]
         } else {
             Vec::new()

@@ -104,7 +104,7 @@ impl Owner {
             ("com.amazonaws.ecs.task-arn", self.cluster.task(run)),
             ("com.amazonaws.ecs.container-name", container.definition().name.to_string()),
             ("com.amazonaws.ecs.task-definition-family", task.family.to_string()),
-            ("com.amazonaws.ecs.task-definition-version", task.revision.to_string()),
+            ("com.amazonaws.ecs.task-definition-version", container.assignment.revision().to_string()),
         ];
         own.into_iter().map(|(label, value)| (label.to_owned(), value)).chain(self.labels()).collect()
     }

@@ -1,4 +1,5 @@
-//! Issues the URL at which a container finds its task metadata, and implements [`MetadataEndpoint`].
+//! Issues the URLs at which a container finds its task metadata and its role's credentials, and implements
+//! [`MetadataEndpoint`]. The two have a listener and a key each, so that the one URL does not lead to the other.
 //!
 //! The URL is in the container's environment for its whole life, so it must stay valid across restarts of the agent.
 //! The port is therefore chosen once and saved. The id in the URL names the run and the container, and ends in a MAC of
@@ -6,7 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -21,12 +22,13 @@ use tokio::sync::{Mutex, Notify, OnceCell};
 
 use super::Connection;
 use super::error::with_timeout;
-use crate::adapters::linux::{StateDir, own_address_in};
+use crate::adapters::linux::{StateDir, add_loopback_address, own_address_in};
 use crate::model::RunId;
 use crate::ports::runtime::{Container, MetadataEndpoint, READ_TIMEOUT, Result, RuntimeError};
 use crate::spec::MetadataConfig;
 
-const FILE: &str = "metadata.json";
+/// Without TLS, AWS's SDKs take credentials only from loopback and from a few link-local addresses. This is ECS's.
+const CREDENTIALS_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 170, 2);
 /// These ports are above the ephemeral range, from which Linux assigns ports by itself.
 const PORTS: RangeInclusive<u16> = 61_000..=65_535;
 /// How many random ports are tried when none is configured or saved.
@@ -37,7 +39,13 @@ const RETRY_FOREVER: ConstantBuilder = ConstantBuilder::new().with_delay(Duratio
 pub const VARIABLES: [(&str, &str); 2] =
     [("ECS_CONTAINER_METADATA_URI", "v3"), ("ECS_CONTAINER_METADATA_URI_V4", "v4")];
 
-/// The content of [`FILE`] in the state directory.
+/// What an endpoint serves.
+pub enum Purpose {
+    Metadata(MetadataConfig),
+    Credentials,
+}
+
+/// The content of an endpoint's file in the state directory.
 #[derive(Serialize, Deserialize)]
 struct SavedEndpoint {
     port: u16,
@@ -49,11 +57,11 @@ struct Endpoint {
     key: Hmac<Sha256>,
 }
 
-/// Opens the metadata endpoint when the first container needs it, and issues and verifies its URLs.
+/// Opens an endpoint when the first container needs it, and issues and verifies its URLs.
 pub struct MetadataAccess {
     client: Connection,
     dir: StateDir,
-    config: MetadataConfig,
+    purpose: Purpose,
     /// This is set on first use. It holds `None` if this host cannot serve task metadata.
     endpoint: OnceCell<Option<Endpoint>>,
     /// Holds the listener from when it is bound until the server takes it.
@@ -63,11 +71,11 @@ pub struct MetadataAccess {
 }
 
 impl MetadataAccess {
-    pub(super) fn new(client: Connection, dir: StateDir, config: &MetadataConfig) -> MetadataAccess {
+    pub(super) fn new(client: Connection, dir: StateDir, purpose: Purpose) -> MetadataAccess {
         MetadataAccess {
             client,
             dir,
-            config: config.clone(),
+            purpose,
             endpoint: OnceCell::new(),
             listener: Mutex::new(None),
             opened: Notify::new(),
@@ -78,9 +86,26 @@ impl MetadataAccess {
     pub(super) async fn variables(&self, container: &Container) -> Result<BTreeMap<String, String>> {
         let Some(Endpoint { address, key }) = self.endpoint().await? else { return Ok(BTreeMap::new()) };
         let name = format!("{}-{}", container.assignment.run.long(), container.index);
-        let mac = hex::encode(&key.clone().chain_update(&name).finalize().into_bytes()[..MAC_BYTES]);
-        let url = |version| format!("http://{address}/{version}/{name}-{mac}");
-        Ok(VARIABLES.map(|(variable, version)| (variable.to_owned(), url(version))).into())
+        let id =
+            format!("{name}-{}", hex::encode(&key.clone().chain_update(&name).finalize().into_bytes()[..MAC_BYTES]));
+        let variables = match self.purpose {
+            Purpose::Metadata(_) => {
+                VARIABLES.map(|(variable, version)| (variable, format!("http://{address}/{version}/{id}")))
+            }
+            // The token is not in the URL, because SDKs quote that in their errors.
+            Purpose::Credentials => [
+                ("AWS_CONTAINER_CREDENTIALS_FULL_URI", format!("http://{address}/credentials")),
+                ("AWS_CONTAINER_AUTHORIZATION_TOKEN", id),
+            ],
+        };
+        Ok(variables.map(|(variable, value)| (variable.to_owned(), value)).into())
+    }
+
+    fn file(&self) -> &'static str {
+        match self.purpose {
+            Purpose::Metadata(_) => "metadata.json",
+            Purpose::Credentials => "roles.json",
+        }
     }
 
     /// Returns the endpoint, and opens it if this is the first call.
@@ -91,10 +116,18 @@ impl MetadataAccess {
     }
 
     async fn open(&self) -> Result<Option<Endpoint>> {
-        if self.config.is_off {
+        let Purpose::Metadata(config) = &self.purpose else {
+            add_loopback_address(CREDENTIALS_ADDRESS).await.map_err(|error| {
+                RuntimeError::Refused(format!(
+                    "its role needs the address {CREDENTIALS_ADDRESS} on this host ({error}); run the agent as root"
+                ))
+            })?;
+            return self.bind_or_fail(CREDENTIALS_ADDRESS.into(), None).await;
+        };
+        if config.is_off {
             return Ok(None);
         }
-        let ip = match self.config.listen {
+        let ip = match config.listen {
             Some(address) => Some(address.ip()),
             None => self.bridge_address().await?,
         };
@@ -104,10 +137,12 @@ impl MetadataAccess {
             );
             return Ok(None);
         };
-        match self.bind(ip).await {
-            Ok(endpoint) => Ok(Some(endpoint)),
-            Err(error) => Err(RuntimeError::Unavailable(format!("cannot set up task metadata: {error}"))),
-        }
+        self.bind_or_fail(ip, config.listen.map(|address| address.port())).await
+    }
+
+    async fn bind_or_fail(&self, ip: IpAddr, port: Option<u16>) -> Result<Option<Endpoint>> {
+        let endpoint = self.bind(ip, port).await;
+        endpoint.map(Some).map_err(|error| RuntimeError::Unavailable(format!("cannot set up {}: {error}", self.file())))
     }
 
     /// Returns this host's IPv4 address on Docker's default bridge. Docker does not always report that address, so it
@@ -127,10 +162,10 @@ impl MetadataAccess {
 
     /// Binds the listener. If the port is in use, the endpoint keeps that address all the same, because existing
     /// containers may have it, and [`MetadataEndpoint::listener`] keeps trying to bind it.
-    async fn bind(&self, ip: IpAddr) -> io::Result<Endpoint> {
+    async fn bind(&self, ip: IpAddr, port: Option<u16>) -> io::Result<Endpoint> {
         let saved = self.load();
-        let ports = match (self.config.listen, &saved) {
-            (Some(address), _) => vec![address.port()],
+        let ports = match (port, &saved) {
+            (Some(port), _) => vec![port],
             (None, Some(saved)) => vec![saved.port],
             (None, None) => (0..PORT_ATTEMPTS).map(|_| fastrand::u16(PORTS)).collect(),
         };
@@ -140,9 +175,15 @@ impl MetadataAccess {
             Ok(listener) => listener.local_addr()?,
             Err(error) => {
                 let address = candidates[0];
-                tracing::warn!(
-                    "cannot serve task metadata on {address} ({error}), and will keep trying; or set [metadata] listen"
-                );
+                match self.purpose {
+                    Purpose::Metadata(_) => tracing::warn!(
+                        "cannot serve task metadata on {address} ({error}), and will keep trying; or set \
+                         [metadata] listen"
+                    ),
+                    Purpose::Credentials => {
+                        tracing::warn!("cannot serve credentials on {address} ({error}), and will keep trying")
+                    }
+                }
                 address
             }
         };
@@ -155,14 +196,14 @@ impl MetadataAccess {
     }
 
     fn load(&self) -> Option<SavedEndpoint> {
-        serde_json::from_slice(&std::fs::read(self.dir.path().join(FILE)).ok()?).ok()
+        serde_json::from_slice(&std::fs::read(self.dir.path().join(self.file())).ok()?).ok()
     }
 
     fn save_with_new_key(&self, port: u16) -> io::Result<SavedEndpoint> {
         let mut random = [0; 32];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
         let saved = SavedEndpoint { port, key: hex::encode(random) };
-        self.dir.save(FILE, &serde_json::to_string(&saved)?)?;
+        self.dir.save(self.file(), &serde_json::to_string(&saved)?)?;
         Ok(saved)
     }
 }

@@ -61,7 +61,7 @@ use self::inspector::Inspector;
 use self::labels::Owner;
 use self::limiter::ConcurrencyLimiter;
 use self::logs::Logs;
-use self::metadata::MetadataAccess;
+use self::metadata::{MetadataAccess, Purpose};
 use self::network::AgentNetwork;
 use self::run_files::RunFiles;
 pub use self::version::Version;
@@ -81,6 +81,8 @@ pub struct Docker {
     images: Arc<Images>,
     network: AgentNetwork,
     metadata: Arc<MetadataAccess>,
+    /// This is absent if the agent has no source of credentials.
+    credentials: Option<Arc<MetadataAccess>>,
     inspector: Inspector,
     logs: Logs,
     run_files: RunFiles,
@@ -102,11 +104,13 @@ impl Docker {
         let run_files = RunFiles::new(&host, &config.ecs.cluster);
         let owner = Owner::new(host, state_dir, &config.ecs.cluster);
         let inspector = Inspector { client: client.clone(), run_files: run_files.clone() };
-        let metadata = MetadataAccess::new(client.clone(), StateDir::new(Some(state_dir.into())), &config.metadata);
+        let endpoint =
+            |purpose| Arc::new(MetadataAccess::new(client.clone(), StateDir::new(Some(state_dir.into())), purpose));
         Docker {
             images: Arc::new(Images::new(client.clone(), owner.clone(), &config.images, state_dir, metrics)),
             network: AgentNetwork::new(client.clone(), owner.clone()),
-            metadata: Arc::new(metadata),
+            metadata: endpoint(Purpose::Metadata(config.metadata.clone())),
+            credentials: config.roles.source.map(|_| endpoint(Purpose::Credentials)),
             layout: Layout::new(state_dir),
             state_dir: state_dir.to_owned(),
             logs: Logs::new(inspector.clone()),
@@ -132,5 +136,10 @@ impl Docker {
     /// Returns the port for the server of task metadata.
     pub fn metadata_endpoint(&self) -> Arc<dyn MetadataEndpoint> {
         self.metadata.clone()
+    }
+
+    /// Returns the port for the server of the roles' credentials, if the agent has a source of them.
+    pub fn credentials_endpoint(&self) -> Option<Arc<dyn MetadataEndpoint>> {
+        Some(self.credentials.clone()?)
     }
 }

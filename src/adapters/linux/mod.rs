@@ -21,7 +21,7 @@ pub use self::files::ignore_not_found;
 pub use self::host::Linux;
 pub use self::log_dir::LogDir;
 pub use self::mounts::is_mounted;
-pub use self::netlink::own_address_in;
+pub use self::netlink::{add_loopback_address, own_address_in};
 pub use self::sandbox::LinuxSandbox;
 pub use self::state_dir::{StateDir, StateDirError};
 pub use self::stored_files::StoredFiles;

@@ -1,4 +1,4 @@
-//! Reads the host's network interfaces and their addresses through netlink.
+//! Reads the host's network interfaces, and reads and adds their addresses, through netlink.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::{Either, select};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use rtnetlink::MulticastGroup;
-use rtnetlink::packet_route::address::AddressAttribute;
+use rtnetlink::packet_route::address::{AddressAttribute, AddressScope};
 use rtnetlink::packet_route::link::{LinkAttribute, LinkMessage};
 
 use crate::spec::Mac;
@@ -43,6 +43,19 @@ pub async fn own_address_in(subnet: Ipv4Addr, prefix: u32) -> io::Result<Option<
         }
     }
     Ok(None)
+}
+
+/// Gives the host's loopback interface this address, unless it has it already.
+pub async fn add_loopback_address(address: Ipv4Addr) -> io::Result<()> {
+    const LOOPBACK_INDEX: u32 = 1;
+    if own_address_in(address, 32).await?.is_some() {
+        return Ok(());
+    }
+    let (connection, handle, _) = rtnetlink::new_connection()?;
+    let mut request = handle.address().add(LOOPBACK_INDEX, address.into(), 32).replace();
+    // With a wider scope, the kernel could choose the address as the source of the host's own connections.
+    request.message_mut().header.scope = AddressScope::Host;
+    with_connection(connection, request.execute().map_err(io::Error::other)).await
 }
 
 /// Runs `work` while it polls `connection`, without which no request on the netlink socket makes progress.

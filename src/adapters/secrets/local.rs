@@ -37,21 +37,19 @@ pub async fn read_file(path: &Path) -> Result<Vec<u8>, LocalError> {
     read_limited(tokio::fs::File::open(path).await?).await
 }
 
-/// Runs the secrets command with the reference as its last argument, and returns its standard output. Its standard
-/// error is discarded, because that may contain the secret.
+/// Runs the secrets command with the reference as its last argument, and returns its standard output.
 pub async fn run_command(program: &str, arguments: &[String], locator: &Locator<'_>) -> Result<Vec<u8>, LocalError> {
     let reference = match (locator.version_stage, locator.version_id) {
         (None, None) => locator.id.to_owned(),
         (stage, id) => format!("{}::{}:{}", locator.id, stage.unwrap_or_default(), id.unwrap_or_default()),
     };
-    let mut child = Command::new(program)
-        .args(arguments)
-        .arg(reference)
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()?;
+    output_of(Command::new(program).args(arguments).arg(reference)).await
+}
+
+/// Returns a command's standard output. Its standard error is discarded, because that may contain the secret.
+pub async fn output_of(command: &mut Command) -> Result<Vec<u8>, LocalError> {
+    let mut child =
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn()?;
     let value = read_limited(child.stdout.take().expect("stdout is piped")).await?;
     let status = child.wait().await?;
     if !status.success() {

@@ -1,12 +1,15 @@
-//! Reads secrets from a folder, a command or AWS. [`Sources`] chooses among the three.
+//! Reads secrets from a folder, a command or AWS. [`Sources`] chooses among the three. [`RoleSources`] gets the
+//! credentials of task roles in the same ways.
 
 mod aws;
 mod key_file;
 mod local;
+mod roles;
 mod sources;
 
 use std::time::Duration;
 
+pub use self::roles::RoleSources;
 pub use self::sources::Sources;
 
 /// The largest secret, in bytes.

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::adapters::linux::Hierarchy;
+use crate::adapters::linux::{Hierarchy, StateDir};
 use crate::cli::failure::Outcome;
+use crate::cli::settings::Settings;
 use crate::cli::ui::output::counted;
 use crate::cli::ui::{notes, output};
 use crate::input;
 use crate::input::{Definition, Read};
-use crate::spec::{Driver, Limit, Name, Problem, Problems, Stack, ValidationContext, Workload};
+use crate::spec::{Config, Driver, Limit, Name, Problem, Problems, Stack, ValidationContext, Workload};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +32,7 @@ struct Checked {
     read: Read<Definition>,
 }
 
-pub fn run(args: &Args) -> Outcome {
+pub fn run(args: &Args, dir: &StateDir) -> Outcome {
     let mut checked = Vec::new();
     let mut problems = Vec::new();
     for path in &args.files {
@@ -49,6 +50,7 @@ pub fn run(args: &Args) -> Outcome {
         is_valid
     });
 
+    honour_roles(&mut checked, dir);
     if args.json {
         output::print_json(&checked)?;
     } else {
@@ -60,6 +62,21 @@ pub fn run(args: &Args) -> Outcome {
         }
     }
     Ok(Problems::fail_if_any(problems)?)
+}
+
+/// Counts `taskRoleArn` as honoured if this host's configuration, or one among the files, has a source of credentials.
+fn honour_roles(checked: &mut [Checked], dir: &StateDir) {
+    let has_source = |config: &Config| config.roles.source.is_some();
+    let is_given =
+        checked.iter().any(|file| matches!(&file.read.value, Definition::Config(config) if has_source(config)));
+    if !is_given && !Settings::default().read(dir).is_ok_and(|config| has_source(&config)) {
+        return;
+    }
+    for Read { honoured, notes, .. } in checked.iter_mut().map(|file| &mut file.read) {
+        if notes.extract_if(.., |note| note.about.message == input::ROLE_NEEDS_A_SOURCE).count() > 0 {
+            honoured.insert("taskRoleArn".to_owned());
+        }
+    }
 }
 
 /// Warns if swappiness is set and has no effect. No other limit can be checked without asking Docker.

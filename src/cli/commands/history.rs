@@ -14,6 +14,8 @@ const CHANGES_MAX: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A stack, or a service that the ECS API has made
+    #[arg(value_parser = Name::parse_qualified)]
     stack: Name,
     /// Show what this release changed, field by field
     #[arg(long, value_name = "RELEASE")]

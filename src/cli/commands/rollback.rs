@@ -9,6 +9,8 @@ use crate::spec::Name;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A stack, or a service that the ECS API has made
+    #[arg(value_parser = Name::parse_qualified)]
     stack: Name,
     /// The release to go back to [default: the last one before the latest that has succeeded]
     #[arg(long, value_name = "RELEASE")]

@@ -12,17 +12,13 @@ use crate::agent::recovery;
 use crate::agent::recovery::RecoveryError;
 use crate::cli::failure::{Exit, Outcome};
 use crate::cli::ui::output;
-use crate::model::ReasonText;
+use crate::model::hide_values;
 use crate::ports::host::Host;
 use crate::ports::store::{Records, StoreError};
 use crate::spec::Config;
 
 /// A read is retried, because a store that is copied while an agent commits looks damaged, and the next copy does not.
 const READ_BACKOFF: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(4);
-/// The fields whose object holds values that may be private.
-const PRIVATE_MAPS: [&str; 6] = ["environment", "options", "driverOpts", "parameters", "context", "publish_context"];
-const HIDDEN: &str = "(hidden)";
-
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print every record as JSON; the agent may be running
@@ -55,6 +51,7 @@ async fn export(dir: &StateDir, with_values: bool) -> Outcome {
     let value = |json: Vec<u8>| serde_json::from_slice::<Value>(&json).unwrap_or_default();
     let format = records.remove(FORMAT_KEY).map(value);
     let mut records: Value = records.into_iter().map(|(key, json)| (key, value(json))).collect();
+    // An export tends to end up in a bug report.
     if !with_values {
         hide_values(&mut records);
     }
@@ -64,40 +61,6 @@ async fn export(dir: &StateDir, with_values: bool) -> Outcome {
 async fn read(dir: &StateDir) -> Result<Records, StoreError> {
     let file = StoreFile(dir.store());
     (|| async { file.read() }).retry(READ_BACKOFF).when(|error| matches!(error, StoreError::Damaged(_))).await
-}
-
-/// Hides every value that may be private, because an export tends to end up in a bug report.
-fn hide_values(value: &mut Value) {
-    match value {
-        Value::Array(items) => {
-            for item in items {
-                hide_values(item);
-            }
-        }
-        Value::Object(fields) => {
-            if let Some(flags) = fields.get_mut("mountFlags") {
-                *flags = HIDDEN.into();
-            }
-            // A definition in ECS's own format has its environment as a list of names and values.
-            if let Some(Value::Array(variables)) = fields.get_mut("environment") {
-                for value in variables.iter_mut().filter_map(|variable| variable.get_mut("value")) {
-                    *value = HIDDEN.into();
-                }
-            }
-            for (key, field) in fields {
-                match field {
-                    Value::Object(map) if PRIVATE_MAPS.contains(&key.as_str()) => {
-                        for value in map.values_mut() {
-                            *value = HIDDEN.into();
-                        }
-                    }
-                    _ => hide_values(field),
-                }
-            }
-        }
-        Value::String(text) => *text = ReasonText::parse(text.clone()).without_quote().to_owned(),
-        _ => {}
-    }
 }
 
 async fn repair(dir: &StateDir, json: bool) -> Outcome {

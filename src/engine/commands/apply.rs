@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::copies::{self, Named};
 use super::releases::{self, Origin};
 use super::shared_volumes::SharedVolumes;
-use super::{changes, drain, feasibility, restart, revise, secrets, stacks, stop, volume};
+use super::{changes, drain, feasibility, restart, revise, roles, secrets, stacks, stop, volume};
 use crate::base::clock::Now;
 use crate::base::text::listed;
 use crate::engine::controllers;
@@ -48,13 +48,15 @@ pub fn apply(
     Problems::fail_if_any(problems)?;
 
     let named = copies::assign_names(state, &to_apply);
+    let role_notes = roles::adopt(state, &named.stacks);
     let before = state.clone();
     let changes = apply_stacks(state, now, &request, &named, facts)?;
-    let mut result = ApplyResult { changes, ..ApplyResult::default() };
+    let mut result = ApplyResult { changes, notes: role_notes, ..ApplyResult::default() };
     for stack in &named.stacks {
-        let number = before.next_release(&stack.name);
-        if releases::record(state, now, &stack.name, number, &origin(&request, stack)) {
-            result.releases.insert(stack.name.clone(), number);
+        let series = releases::series(stack);
+        let number = before.next_release(&series);
+        if releases::record(state, now, &series, number, &origin(&request, stack)) {
+            result.releases.insert(series, number);
         }
         if !matches!(request.source, ApplySource::Rollback(_)) {
             copies::record_sharing(state, &stack.name, &named.shared);
@@ -160,7 +162,8 @@ fn wanted_workloads<'a>(state: &State, request: &Apply, named: &'a Named, facts:
     let writable_paths = pins::writable_paths(state, specs.values().chain(others.map(|other| other.spec())));
     let mut wanted = Vec::new();
     for stack in &named.stacks {
-        let release = state.next_release(&stack.name);
+        let series = releases::series(stack);
+        let release = state.next_release(&series);
         for (name, spec) in stack.workloads() {
             let mut workload = WorkloadRecord::new(name.clone(), stack.name.clone(), spec);
             workload.desired.is_from_directory = request.source.is_stacks_directory();
@@ -174,12 +177,14 @@ fn wanted_workloads<'a>(state: &State, request: &Apply, named: &'a Named, facts:
                     workload.status.pins = Arc::new(Pins { pulls_first: true, ..Pins::default() });
                 }
                 ApplySource::Rollback(number) => {
-                    let mut members = state.releases().get(&stack.name, *number).into_iter().flat_map(|it| &it.members);
+                    let mut members = state.releases().get(&series, *number).into_iter().flat_map(|it| &it.members);
                     if let Some((_, member)) = members.find(|(other, _)| other.local() == name.local()) {
                         workload.status.pins = member.pins.clone();
                     }
-                    workload.desired.is_from_directory =
-                        state.workload(name).is_some_and(|old| old.desired.is_from_directory);
+                    if let Some(old) = state.workload(name) {
+                        workload.desired.is_from_directory = old.desired.is_from_directory;
+                        workload.desired.annotation = old.desired.annotation.clone();
+                    }
                 }
                 _ => {}
             }
@@ -202,7 +207,7 @@ fn dropped_workloads(
 ) -> Vec<Arc<WorkloadRecord>> {
     let mut dropped = Vec::new();
     for old in state.workloads().values() {
-        let has_its_stack = |stacks: &[Stack]| stacks.iter().any(|stack| stack.name == old.stack);
+        let has_its_stack = |stacks: &[Stack]| stacks.iter().any(|stack| releases::series(stack) == old.series());
         let is_file_gone =
             request.source.is_stacks_directory() && old.desired.is_from_directory && !has_its_stack(&request.stacks);
         if (has_its_stack(stacks) || is_file_gone) && !is_wanted(wanted, &old.name) {
@@ -235,7 +240,9 @@ fn validate(
         let spec = each.workload.spec();
         let of_settings = [ingress.acme.check(spec), ingress.config.check(spec, all.clone())].concat();
         problems.extend(of_settings.into_iter().map(|problem| each.locate(problem)));
-        if let Some(message) = name_conflict(state, &each.workload) {
+        problems
+            .extend(state.host_info().roles.check_task(spec.task()).map(|problem| each.locate(problem.under("task"))));
+        if let Some(message) = name_conflict(state, &each.workload).or_else(|| alias_conflict(state, &each.workload)) {
             problems.push(each.locate(Problem::new("", message)));
         }
     }
@@ -248,7 +255,9 @@ fn validate(
         problems.extend(writers::check_count(state, &each.workload).map(|problem| each.locate(problem)));
     }
     for stack in stacks {
-        if stack.name.as_str() == Stack::OF_ECS && !matches!(request.source, ApplySource::Ecs { .. }) {
+        if stack.name.as_str() == Stack::OF_ECS
+            && !matches!(request.source, ApplySource::Ecs { .. } | ApplySource::Rollback(_))
+        {
             let problem = Problem::new("name", "this name is kept for the ECS API; choose another");
             problems.push(problem.in_file(stack.file.as_deref()));
         }
@@ -280,4 +289,16 @@ fn name_conflict(state: &State, new: &WorkloadRecord) -> Option<String> {
     } else {
         None
     }
+}
+
+/// Objects if a service of the ECS API has an alias that leads elsewhere already. A stack's own tasks would find the
+/// stack's own service by it, but that API's services are no such group.
+fn alias_conflict(state: &State, new: &WorkloadRecord) -> Option<String> {
+    let mut aliases = new.spec().task().aliases.iter().filter(|_| new.stack.as_str() == Stack::OF_ECS);
+    aliases.find_map(|alias| {
+        let mut others = state.workloads().values().filter(|other| other.name != new.name && !other.is_being_removed());
+        let owner =
+            others.find(|other| other.name.as_str() == alias || other.desired.host_wide_aliases.contains(alias))?;
+        Some(format!("the name {alias} leads to {} already; choose another", owner.label()))
+    })
 }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::clock::Now;
-use crate::engine::state::{Definition, Member, Release, State};
+use crate::engine::state::{Definition, Member, Release, State, series_of};
 use crate::model::{Change, ChangeKind, ReleaseCause, ReleaseNumber, ReleaseState, Subject};
-use crate::spec::Name;
+use crate::spec::{Name, Stack};
 
 /// Where a release comes from.
 pub struct Origin<'a> {
@@ -30,7 +30,7 @@ pub fn record(state: &mut State, now: Now, stack: &Name, number: ReleaseNumber, 
     let mut members = BTreeMap::new();
     let mut definitions = Vec::new();
     // What a repair could not recover in full must not be something to roll back to.
-    for workload in state.workloads_of_stack(stack).filter(|it| !it.is_being_removed() && !it.status.is_incomplete) {
+    for workload in state.workloads_of_series(stack).filter(|it| !it.is_being_removed() && !it.status.is_incomplete) {
         let definition = Definition::of(workload.spec());
         let member = Member {
             definition: definition.digest.clone(),
@@ -38,6 +38,7 @@ pub fn record(state: &mut State, now: Now, stack: &Name, number: ReleaseNumber, 
             pins: workload.status.pins.clone(),
             since: workload.status.release,
             secrets: state.released_secrets(workload).cloned().unwrap_or_default(),
+            outcome: None,
         };
         members.insert(workload.name.clone(), member);
         definitions.push(definition);
@@ -93,18 +94,24 @@ fn changes(state: &State, old: Option<&Release>, new: &Release) -> Vec<Change> {
     changes
 }
 
+/// The series of releases that a stack of a request belongs to. A request of the ECS API has one workload.
+pub fn series(stack: &Stack) -> Name {
+    let first = stack.services.keys().chain(stack.daemons.keys()).next();
+    first.map_or(stack.name.clone(), |workload| series_of(&stack.name, workload))
+}
+
 /// The stacks that run something which no release has. That is so after an upgrade from a store without releases, and
 /// after a repair.
 pub fn unreleased_stacks(state: &State) -> BTreeSet<Name> {
     let workloads = state.workloads().values().filter(|it| !it.is_being_removed() && !it.status.is_incomplete);
     let unreleased = workloads.filter(|workload| !workload.is_system()).filter(|workload| {
-        state.releases().latest(&workload.stack).is_none_or(|latest| latest.number < workload.status.release)
+        state.releases().latest(&workload.series()).is_none_or(|latest| latest.number < workload.status.release)
     });
-    unreleased.map(|workload| workload.stack.clone()).collect()
+    unreleased.map(|workload| workload.series()).collect()
 }
 
 /// Makes a release of what an unreleased stack runs. It gets the number that the stack's newest tasks show.
 pub fn adopt(state: &mut State, now: Now, stack: &Name) {
-    let number = state.workloads_of_stack(stack).map(|workload| workload.status.release).max().unwrap_or_default();
+    let number = state.workloads_of_series(stack).map(|workload| workload.status.release).max().unwrap_or_default();
     record(state, now, stack, number, &Origin::new(ReleaseCause::Adoption, Some("agent")));
 }

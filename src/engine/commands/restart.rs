@@ -54,11 +54,11 @@ pub fn restart(
         let mut pins = Pins { images, ..Pins::clone(&workload.status.pins) };
         pins.fill_images_from(&workload.status.pins);
         if !pins.has_same_images(&workload.status.pins) {
-            repin(state, name, before.next_release(&workload.stack), Arc::new(pins));
-            repinned_stacks.insert(&workload.stack);
+            repin(state, name, before.next_release(&workload.series()), Arc::new(pins));
+            repinned_stacks.insert(workload.series());
         }
     }
-    for stack in repinned_stacks {
+    for stack in &repinned_stacks {
         let origin = Origin::new(ReleaseCause::Restart, request.by.as_deref());
         releases::record(state, now, stack, before.next_release(stack), &origin);
     }

@@ -3,7 +3,7 @@
 use crate::engine::policy::releases;
 use crate::engine::state::{Release, State};
 use crate::model::{Apply, ApplySource, RequestError, RollBack};
-use crate::spec::{CsiVolume, Image, Name, PinnedImage, Problem, Problems, Stack};
+use crate::spec::{CsiVolume, Image, Name, PinnedImage, Stack};
 
 /// What a rollback comes to.
 pub struct Plan {
@@ -14,11 +14,7 @@ pub struct Plan {
 
 pub fn plan(state: &State, request: RollBack) -> Result<Plan, RequestError> {
     let RollBack { stack, to, prune, dry_run, show_values, by } = request;
-    if stack.as_str() == Stack::OF_ECS {
-        let message =
-            "the ECS API's services are rolled back one at a time; call UpdateService with the earlier revision";
-        return Err(Problems::from(Problem::new("", message)).into());
-    }
+    let stack = releases::series_named(state, &stack)?;
     let release = match to {
         Some(number) => releases::find(state, &stack, number)?,
         None => releases::previous(state, &stack)?,
@@ -39,7 +35,8 @@ pub fn plan(state: &State, request: RollBack) -> Result<Plan, RequestError> {
 
 /// The release with the names that its file had.
 fn as_stack(state: &State, release: &Release) -> Stack {
-    let mut stack = Stack::empty(release.stack.clone());
+    let name = release.stack.qualifier().and_then(|stack| stack.parse().ok());
+    let mut stack = Stack::empty(name.unwrap_or_else(|| release.stack.clone()));
     for (name, member) in &release.members {
         let mut spec = state.releases().spec_of(member);
         for need in spec.needs_mut().iter_mut().filter(|need| release.members.contains_key(*need)) {

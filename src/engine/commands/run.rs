@@ -11,10 +11,10 @@ use crate::base::text::suggestion;
 use crate::engine::controllers;
 use crate::engine::policy::schedule::Obstacle;
 use crate::engine::policy::{allocation, capacity, dependencies, names, releases, volumes, writers};
-use crate::engine::state::{RequestFacts, RunRecord, State, WorkloadRecord};
+use crate::engine::state::{RequestFacts, RunRecord, State, TrackedVolume, VolumeRecord, WorkloadRecord};
 use crate::model::{
     AllocatedResources, Assignment, DesiredState, HostNames, Kind, Readiness, RequestError, ResourceKind, RunTask,
-    TaskId,
+    TaskId, TaskVolume,
 };
 use crate::spec::{Name, Problem, Problems, Resources, Schedule, WritableMounts};
 
@@ -27,7 +27,9 @@ pub fn run(state: &mut State, now: Now, mut request: RunTask, facts: &RequestFac
     for need in &mut request.needs {
         *need = names::resolve_need(state, request.stack.as_ref(), need);
     }
-    if let Some(stack) = &request.stack {
+    if let Some(stack) = &request.stack
+        && state.workloads_of_stack(stack).next().is_none()
+    {
         releases::latest(state, stack)?;
     }
     let mut pins = Arc::default();
@@ -45,6 +47,8 @@ pub fn run(state: &mut State, now: Now, mut request: RunTask, facts: &RequestFac
         }
         check_job_can_run(state, &job)?;
     }
+    let id = state.new_run_id();
+    add_own_volumes(state, &mut request, &id.task)?;
     validate(state, &request, facts)?;
     state.record_mount_facts(facts);
 
@@ -62,7 +66,6 @@ pub fn run(state: &mut State, now: Now, mut request: RunTask, facts: &RequestFac
         return Err(RequestError::Drained);
     }
 
-    let id = state.new_run_id();
     let resolver = names::resolver(state, Kind::Task, &task.family, stack.as_ref());
     let assignment = Assignment {
         run: id.clone(),
@@ -91,6 +94,21 @@ pub fn run(state: &mut State, now: Now, mut request: RunTask, facts: &RequestFac
     };
     state.add_run(now, record.into(), None);
     Ok(id.task)
+}
+
+/// Declares the volumes that are made for this task alone, and binds them.
+fn add_own_volumes(state: &mut State, request: &mut RunTask, task: &TaskId) -> Result<(), Problems> {
+    for (in_task, TaskVolume { spec, is_temporary }) in std::mem::take(&mut request.own_volumes) {
+        Problems::fail_if_any(spec.check())?;
+        let name: Name = format!("{:.40}-{task}-{in_task:.40}", request.task.family).parse().expect("a valid name");
+        let record = VolumeRecord {
+            deleted_after: is_temporary.then(|| task.clone()),
+            ..VolumeRecord::new(name.clone(), None, spec)
+        };
+        state.put_volume(TrackedVolume::new(record));
+        request.volumes.insert(in_task, name);
+    }
+    Ok(())
 }
 
 fn run_scheduled_job(
@@ -151,6 +169,7 @@ fn validate(state: &State, request: &RunTask, facts: &RequestFacts) -> Result<()
     if !task.aliases.is_empty() {
         problems.push(Problem::new("aliases", "a one-off has no names; leave them out"));
     }
+    problems.extend(state.host_info().roles.check_task(task));
     problems.extend(check_attach(request));
     problems.extend(task.check_bindings(&request.volumes, 1, Some(&volumes::available(state))));
     problems.extend(SharedVolumes::of(state, facts).check(task, None));

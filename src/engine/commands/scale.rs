@@ -34,10 +34,11 @@ pub fn scale(state: &mut State, now: Now, request: &Scale) -> Result<ApplyResult
         changes::explain(&before, state, change, false);
         if change.change == ChangeKind::Changed {
             fail_if_any(&service, Vec::from_iter(feasibility::check(state, &service)))?;
-            let number = before.next_release(&service.stack);
+            let series = service.series();
+            let number = before.next_release(&series);
             let origin = Origin::new(ReleaseCause::Scale, request.by.as_deref());
-            if releases::record(state, now, &service.stack, number, &origin) {
-                result.releases.insert(service.stack.clone(), number);
+            if releases::record(state, now, &series, number, &origin) {
+                result.releases.insert(series, number);
             }
         }
     }

@@ -31,7 +31,8 @@ pub fn are_checked_by(request: &Apply) -> bool {
 /// The hashes to compare the present values with: those of the release for a rollback, and else those of the tasks.
 pub fn to_check(state: &State, request: &Apply) -> SecretHashes {
     if let ApplySource::Rollback(number) = request.source {
-        let releases = request.stacks.iter().filter_map(|stack| state.releases().get(&stack.name, number));
+        let releases =
+            request.stacks.iter().filter_map(|stack| state.releases().get(&super::releases::series(stack), number));
         return SecretHashes::union(
             releases.flat_map(|release| release.members.values()).map(|member| &member.secrets),
         );

@@ -20,6 +20,7 @@ mod tests;
 mod volumes;
 
 pub use self::drain::begin_network_removal;
+pub use self::rollback::abort_rollout;
 pub use self::schedules::start_scheduled_run;
 use super::state::State;
 use crate::base::clock::Now;
@@ -37,7 +38,7 @@ pub fn reconcile(state: &mut State, now: Now) {
             break;
         }
     }
-    releases::record_outcomes(state);
+    releases::record_outcomes(state, now);
     debug_assert_eq!(state.check_invariants(), Ok(()));
 }
 
@@ -48,6 +49,8 @@ fn pass(state: &mut State, now: Now) {
     endpoints::update_endpoints(state, now);
     // Early, so that no later step starts or replaces a task that the drain is stopping.
     drain::stop_tasks(state, now);
+    // Before the volumes get their assignments.
+    retention::remove_temporary_volumes(state);
     // Before the replicas, because a volume that is wanted keeps its driver running.
     volumes::assign_volumes(state);
     // Before the replicas, which create no run for a daemon that nothing has needed.

@@ -1,20 +1,27 @@
 //! Records how the latest release of each stack has fared, from how the rollouts of its members have, and with which
 //! secrets.
 
-use std::collections::BTreeSet;
+use crate::base::clock::Now;
 
 use crate::engine::policy::drivers;
 use crate::engine::state::{Member, Release, State, WorkloadRecord};
-use crate::model::ReleaseState;
+use crate::model::{Kind, ReasonText, ReleaseState, RolloutOutcome};
 
-pub fn record_outcomes(state: &mut State) {
-    let stacks: BTreeSet<_> = state.workloads().values().map(|workload| &workload.stack).collect();
-    let stacks = stacks.into_iter().chain(state.volumes().values().filter_map(|volume| volume.record.stack.as_ref()));
+pub fn record_outcomes(state: &mut State, now: Now) {
     let mut outcomes = Vec::new();
-    for release in stacks.filter_map(|stack| state.releases().latest(stack)) {
+    let mut succeeded = Vec::new();
+    for release in state.series_in_use().iter().filter_map(|series| state.releases().latest(series)) {
+        if release.state == ReleaseState::Succeeded {
+            continue;
+        }
         if matches!(release.state, ReleaseState::Deploying | ReleaseState::Failed) {
             outcomes.extend(outcome(state, release).map(|outcome| (release.stack.clone(), outcome)));
         }
+        let members = release.members.keys().filter_map(|name| state.workloads().get(name));
+        succeeded.extend(members.filter(|workload| workload.kind() != Kind::Job && is_done(state, workload)).cloned());
+    }
+    for workload in succeeded {
+        state.end_rollout(&workload, RolloutOutcome { state: ReleaseState::Succeeded, at: now.wall, reason: None });
     }
     for (stack, outcome) in outcomes {
         state.set_latest_release_state(&stack, outcome);
@@ -30,7 +37,7 @@ fn record_secrets(state: &mut State) {
         if !workload.spec().task().has_secrets() || workload.is_rolling_out() || workload.is_rolled_back() {
             continue;
         }
-        let member = state.releases().latest(&workload.stack).and_then(|latest| latest.members.get(&workload.name));
+        let member = state.releases().latest(&workload.series()).and_then(|latest| latest.members.get(&workload.name));
         let working =
             state.runs().of_workload(&workload.name).filter(|run| run.is_serving() && workload.is_current(run));
         if let Some(member) = member.filter(|member| member.since == workload.status.release)
@@ -42,17 +49,21 @@ fn record_secrets(state: &mut State) {
         }
     }
     for (workload, secrets) in learned {
-        state.record_secrets(&workload.stack, &workload.name, secrets);
+        state.record_secrets(&workload.series(), &workload.name, secrets);
     }
 }
 
 /// Records that the workload's definition has failed, and is not rolled back.
-pub fn record_failure(state: &mut State, workload: &WorkloadRecord) {
-    if let Some(release) = state.releases().latest(&workload.stack)
+pub fn record_failure(state: &mut State, now: Now, workload: &WorkloadRecord, reason: &ReasonText) {
+    state.end_rollout(
+        workload,
+        RolloutOutcome { state: ReleaseState::Failed, at: now.wall, reason: Some(reason.to_string()) },
+    );
+    if let Some(release) = state.releases().latest(&workload.series())
         && release.state == ReleaseState::Deploying
         && release.members.get(&workload.name).is_some_and(|member| is_judged(release, member, workload))
     {
-        state.set_latest_release_state(&workload.stack, ReleaseState::Failed);
+        state.set_latest_release_state(&workload.series(), ReleaseState::Failed);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::runs::{create_run, daemons_first, replaced};
+use super::runs::{create_run, daemons_first, replaced, stop_unless_spared};
 use crate::base::clock::Now;
 use crate::engine::policy::drain::{self, InUse};
 use crate::engine::policy::{dependencies, drivers, writers};
@@ -46,7 +46,7 @@ pub fn reconcile_replicas(state: &mut State, now: Now) {
         for action in actions {
             match action {
                 Action::Create { replica } => create_run(state, now, &workload, replica),
-                Action::Stop(id, reason) => state.stop_run(now, &id, reason),
+                Action::Stop(id, reason) => stop_unless_spared(state, now, &id, reason),
                 Action::UpdateNeeds(id) => state.set_needs(&id, needs.0.clone(), needs.1.clone()),
             }
         }

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use crate::base::clock::Now;
-use crate::engine::state::{Index, State, TrackedRun};
+use crate::engine::state::{Index, State, TrackedRun, TrackedVolume};
 use crate::model::{DesiredState, RunId, Stage};
 
 const ONE_OFFS_KEPT: usize = 50;
@@ -26,6 +26,26 @@ pub fn collect_garbage(state: &mut State, now: Now) {
     }
     forget_removed_runs(state);
     forget_removed_workloads(state);
+}
+
+/// Deletes each volume that was made for a one-off which has ended, unless someone has come to use it otherwise.
+pub fn remove_temporary_volumes(state: &mut State) {
+    let mut unused = Vec::new();
+    for (name, TrackedVolume { record, .. }) in state.volumes() {
+        let Some(task) = &record.deleted_after else { continue };
+        if state.runs().of_task(task).all(TrackedRun::has_ended) {
+            let is_named = state.workloads().values().any(|it| it.spec().volumes().values().any(|bound| bound == name));
+            let is_mounted = state.runs().all().any(|run| !run.has_ended() && run.binding(name).is_some());
+            unused.push((name.clone(), !is_named && !is_mounted && !record.is_pinned && record.snapshots.is_empty()));
+        }
+    }
+    for (name, is_deleted) in unused {
+        if let Some(volume) = state.volume_mut(&name) {
+            volume.begin_request();
+            volume.record.deleted_after = None;
+            volume.record.is_being_removed |= is_deleted;
+        }
+    }
 }
 
 /// The ended runs that have not been told to remove themselves.

@@ -18,7 +18,9 @@ use super::runs::replaced;
 use crate::base::clock::{Moment, Now, Roughly};
 use crate::engine::policy::{dependencies, restart};
 use crate::engine::state::{Answers, IngressWait, Notice, Rollback, Slot, State, TrackedRun, Wait, WorkloadRecord};
-use crate::model::{Kind, ReasonText, RunId, Stage, StopCode, StopReason, WaitCode, Waiting};
+use crate::model::{
+    Kind, ReasonText, ReleaseState, RolloutOutcome, RunId, Stage, StopCode, StopReason, WaitCode, Waiting,
+};
 use crate::spec::{Name, Workload, reachable};
 
 /// A rollout gives up at this many failures in a row. One alone can be bad luck.
@@ -36,12 +38,14 @@ enum Failure {
     RunFailed { run: RunId, reason: StopReason },
     JobFailed { job: Name },
     TimedOut { run: RunId, timeout: Duration, waiting: Waiting },
+    Aborted,
 }
 
 impl Failure {
     fn describe(&self) -> ReasonText {
         match self {
             Failure::RunFailed { reason, .. } => reason.message.clone(),
+            Failure::Aborted => "it was stopped by request".into(),
             Failure::JobFailed { job } => format!("job {job}, which it needs, has failed").into(),
             Failure::TimedOut { timeout, waiting, .. } => ReasonText::parse(waiting.message.clone())
                 .prefixed(format_args!("it was not ready within its rollout.timeout of {}: ", Roughly(*timeout))),
@@ -100,10 +104,10 @@ fn evaluate_rollouts(
                 has_changed = true;
             }
             Some(Verdict::Failed(failure)) => {
-                if roll_back(state, now, &workload, failure) {
+                if workload.spec().rollout().rollback && roll_back(state, now, &workload, &failure) {
                     has_changed = true;
                 } else {
-                    releases::record_failure(state, &workload);
+                    releases::record_failure(state, now, &workload, &failure.describe());
                 }
             }
             None => {}
@@ -181,14 +185,23 @@ fn delayed_run<'a>(workload: &WorkloadRecord, slot: &'a Slot) -> Option<(&'a Tra
     (counts || fails_the_check).then_some((new, waiting))
 }
 
-/// Puts the last stable definition back in force, if there is one and the workload allows it. Returns whether it did.
-fn roll_back(state: &mut State, now: Now, workload: &WorkloadRecord, failure: Failure) -> bool {
+/// Rolls back a rollout that has not failed. Returns whether there was one.
+pub fn abort_rollout(state: &mut State, now: Now, workload: &WorkloadRecord) -> bool {
+    roll_back(state, now, workload, &Failure::Aborted)
+}
+
+/// Puts the last stable definition back in force, if there is one. Returns whether it did.
+fn roll_back(state: &mut State, now: Now, workload: &WorkloadRecord, failure: &Failure) -> bool {
     let Some(last_stable) = &workload.status.last_stable else { return false };
-    if !workload.spec().rollout().rollback || workload.is_being_removed() {
+    if workload.is_being_removed() {
         return false;
     }
     let reason = failure.describe();
     state.notify(Notice::RolledBack(workload.label(), reason.clone()));
+    state.end_rollout(
+        workload,
+        RolloutOutcome { state: ReleaseState::RolledBack, at: now.wall, reason: Some(reason.to_string()) },
+    );
 
     let runs: Vec<_> = state.runs().of_workload(&workload.name).cloned().collect();
     for run in runs {
@@ -202,8 +215,8 @@ fn roll_back(state: &mut State, now: Now, workload: &WorkloadRecord, failure: Fa
 
     let spec = without_stale_needs(state, &workload.name, last_stable.spec.clone());
     let run = match failure {
-        Failure::RunFailed { run, .. } | Failure::TimedOut { run, .. } => Some(run),
-        Failure::JobFailed { .. } => None,
+        Failure::RunFailed { run, .. } | Failure::TimedOut { run, .. } => Some(run.clone()),
+        Failure::JobFailed { .. } | Failure::Aborted => None,
     };
     state.update_workload(&workload.name, |workload| {
         workload.return_to(last_stable);

@@ -9,7 +9,7 @@
 //!                       └─ may not ───► the old one is stopped, if enough stay healthy ─► it has exited ─► starts
 //! ```
 
-use super::runs::{create_run, daemons_first, replaced};
+use super::runs::{create_run, daemons_first, replaced, stop_unless_spared};
 use crate::base::clock::Now;
 use crate::engine::policy::dependencies::{self, DependencyStatus};
 use crate::engine::policy::{drivers, replacement};
@@ -119,7 +119,7 @@ pub fn stop_old_replicas(state: &mut State, now: Now) {
         to_stop.extend(dispensable_tasks(state, now, service));
     }
     for id in to_stop {
-        state.stop_run(now, &id, replaced());
+        stop_unless_spared(state, now, &id, replaced());
     }
     for moment in settle_times {
         state.wake_at(now, moment);

@@ -1,10 +1,10 @@
-//! Creates the next run of a slot, for the replica, rollout and schedule controllers.
+//! Creates and stops the runs of a slot, for the replica, rollout and schedule controllers.
 
 use std::sync::Arc;
 
 use crate::base::clock::Now;
 use crate::engine::policy::{dependencies, drivers, names, restart, table, volumes};
-use crate::engine::state::{RestartHistory, RunRecord, State, TrackedRun, WorkloadRecord, readiness};
+use crate::engine::state::{RestartHistory, RunRecord, State, TrackedRun, Wait, WorkloadRecord, readiness};
 use crate::model::{
     AllocatedResources, Assignment, DesiredState, HostNames, Kind, RunId, StopCode, StopReason, WorkloadRef,
 };
@@ -88,6 +88,26 @@ fn host_names(state: &mut State, workload: &WorkloadRecord) -> Arc<HostNames> {
     match state.runs().of_workload(&workload.name).next_back().map(|last| &last.assignment().host_names) {
         Some(last) if **last == names => last.clone(),
         _ => Arc::new(names),
+    }
+}
+
+/// Stops a run, unless it is spared for now. A healthy run that is protected is spared a scale-down and a rollout, and
+/// one within its grace period is spared for being unhealthy.
+pub fn stop_unless_spared(state: &mut State, now: Now, id: &RunId, reason: StopReason) {
+    let Some(run) = state.runs().get(id) else { return };
+    let grace = state.workload_of(run).and_then(|workload| workload.spec().rollout().health_grace);
+    let spared_until = match reason.code {
+        StopCode::ScaledDown | StopCode::Replaced if run.report.health_error.is_none() => run.record.protected_until,
+        StopCode::Unhealthy => grace.map(|grace| run.record.since + grace),
+        _ => None,
+    };
+    match spared_until {
+        Some(until) if !state.due_or_wake_at(now, until) => {
+            if reason.code != StopCode::Unhealthy {
+                state.set_wait(id, Some(Wait::Protected(now.wall_at(until))));
+            }
+        }
+        _ => state.stop_run(now, id, reason),
     }
 }
 

@@ -1,12 +1,23 @@
 //! Finds the release that a user means, and says which releases are recent enough to keep their images.
 
-use crate::base::text::suggestion;
-use crate::engine::state::{RELEASES_KEPT, Release, State};
+use crate::base::text::{listed, suggestion};
+use crate::engine::state::{RELEASES_KEPT, Release, State, WorkloadRecord};
 use crate::model::{ReleaseNumber, ReleaseState, RequestError};
-use crate::spec::Name;
+use crate::spec::{Name, Stack};
 
 /// The images of this many of a stack's last successful releases are spared by the image collector.
 const RELEASES_WITH_IMAGES: usize = 5;
+
+/// The series of releases that a user means by a name, which is a stack's or that of a service of the ECS API.
+pub fn series_named(state: &State, name: &Name) -> Result<Name, RequestError> {
+    if name.as_str() == Stack::OF_ECS {
+        let services = listed(state.workloads_of_stack(name).map(|service| &service.name));
+        let message = format!("each service of the ECS API has releases of its own; name one of [{services}]");
+        return Err(RequestError::NotFound(message));
+    }
+    let of_ecs = state.workload(name).map(WorkloadRecord::series).filter(Name::is_qualified);
+    Ok(of_ecs.filter(|_| state.releases().latest(name).is_none()).unwrap_or_else(|| name.clone()))
+}
 
 /// The stack's latest release.
 pub fn latest<'a>(state: &'a State, stack: &Name) -> Result<&'a Release, RequestError> {
@@ -40,7 +51,8 @@ pub fn previous<'a>(state: &'a State, stack: &Name) -> Result<&'a Release, Reque
     let last_in = |wanted| state.releases().of_stack(stack).rev().skip(1).find(|release| release.state == wanted);
     last_in(ReleaseState::Succeeded).or_else(|| last_in(ReleaseState::Superseded)).ok_or_else(|| {
         RequestError::NotFound(format!(
-            "stack {stack} has no earlier release that worked; see `longshore history {stack}`, and choose one with --to"
+            "stack {stack} has no earlier release that worked; see `longshore history {stack}`, and choose one \
+             with --to"
         ))
     })
 }

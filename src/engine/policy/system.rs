@@ -99,7 +99,7 @@ fn daemon(task: TaskDefinition) -> Daemon {
         required: false,
         restart: Restart { delay: Duration::from_millis(100), max_delay: Duration::from_secs(5), ..Restart::default() },
         // The image is always that of the running agent, so there is nothing to go back to.
-        rollout: Rollout { settle: Duration::ZERO, timeout: None, rollback: false },
+        rollout: Rollout { settle: Duration::ZERO, rollback: false, ..Rollout::default() },
         ..Daemon::new(Arc::new(task))
     }
 }

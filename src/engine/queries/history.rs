@@ -12,6 +12,7 @@ pub fn history(
     only: Option<ReleaseNumber>,
     shows_values: bool,
 ) -> Result<Vec<ReleaseSummary>, RequestError> {
+    let stack = &releases::series_named(state, stack)?;
     let shown = match only {
         Some(number) => vec![releases::find(state, stack, number)?],
         None => releases::latest(state, stack).map(|_| state.releases().of_stack(stack).collect())?,

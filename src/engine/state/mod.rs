@@ -40,12 +40,12 @@ pub use self::run_table::{ChangedRuns, Index, RunTable, Slot};
 pub use self::schedule::{ActiveSchedule, Omission, ScheduleRecord};
 pub use self::volume::TrackedVolume;
 pub use self::wait::{Blocked, IngressWait, Shortage, Unsupported, VolumeWait, Wait};
-pub use self::workload::{Rollback, WorkloadRecord, can_keep_runs, readiness};
+pub use self::workload::{Rollback, WorkloadRecord, can_keep_runs, readiness, series_of};
 use crate::base::clock::{Moment, Now};
 use crate::model::{BootId, Capacity, HostCapabilities, HostId, Kind, VolumeReport, VolumeState};
 use crate::ports::runtime::ListedContainer;
 use crate::ports::secrets::ChangedSecrets;
-use crate::spec::{DockerVolume, Image, Name, Pins, PullPolicy};
+use crate::spec::{DockerVolume, Image, Name, Pins, PullPolicy, RolesConfig};
 
 /// The facts about the host that do not change while the agent runs.
 pub struct HostInfo {
@@ -58,6 +58,7 @@ pub struct HostInfo {
     /// The pull policy of a container that states none.
     pub pull_policy: PullPolicy,
     pub ingress: IngressInfo,
+    pub roles: RolesConfig,
     /// The seed for task ids and for jitter.
     pub seed: u64,
 }
@@ -273,9 +274,7 @@ impl State {
     /// Forgets each stack that has no workload and no volume, with its releases. The record of one whose file is still
     /// in the stacks directory is kept, so that the agent's next start does not bring its workloads back.
     pub fn forget_empty_stacks(&mut self) {
-        let of_workloads = self.workloads.values().map(|workload| &workload.stack);
-        let of_volumes = self.volumes.values().filter_map(|volume| volume.record.stack.as_ref());
-        let in_use: BTreeSet<_> = of_workloads.chain(of_volumes).collect();
+        let in_use = self.series_in_use();
         self.stacks.retain(|name, stack| stack.in_directory.is_some() || in_use.contains(name));
         if self.releases.all().values().any(|release| !in_use.contains(&release.stack)) {
             Arc::make_mut(&mut self.releases).retain_stacks(|stack| in_use.contains(stack));
@@ -301,6 +300,20 @@ impl State {
 
     pub fn workloads_of_stack<'a>(&'a self, stack: &'a Name) -> impl Iterator<Item = &'a WorkloadRecord> + Clone {
         self.workloads.values().map(Arc::as_ref).filter(move |workload| workload.stack == *stack)
+    }
+
+    pub fn workloads_of_series<'a>(&'a self, series: &'a Name) -> impl Iterator<Item = &'a WorkloadRecord> + Clone {
+        let is_member = move |workload: &&WorkloadRecord| match series.qualifier() {
+            Some(stack) => workload.stack.as_str() == stack && workload.series() == *series,
+            None => workload.stack == *series,
+        };
+        self.workloads.values().map(Arc::as_ref).filter(is_member)
+    }
+
+    /// The series of releases that have a workload or a volume.
+    pub fn series_in_use(&self) -> BTreeSet<Name> {
+        let of_volumes = self.volumes.values().filter_map(|volume| volume.record.stack.clone());
+        self.workloads.values().map(|workload| workload.series()).chain(of_volumes).collect()
     }
 
     pub fn put_workload(&mut self, workload: WorkloadRecord) {

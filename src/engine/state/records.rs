@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Addresses, Endpoint, ScheduleRecord};
 use crate::base::clock::{Moment, Now, Timestamp};
-use crate::model::{Assignment, BootId, DrainCause, EcsTaskMetadata, ReasonText, ReleaseNumber, RunId, StopReason};
+use crate::model::{
+    Assignment, BootId, DrainCause, EcsTaskMetadata, ReasonText, ReleaseNumber, RunId, StopReason, TaskId,
+};
 use crate::ports::store::Record;
 use crate::spec::{CsiVolume, Image, Name, Pins, Workload};
 
@@ -174,6 +176,9 @@ pub struct VolumeRecord {
     pub device_timeout: Option<Duration>,
     pub snapshots: BTreeSet<Name>,
     pub is_being_removed: bool,
+    /// The volume was made for this one-off, and is deleted once that has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deleted_after: Option<TaskId>,
 }
 
 impl Record for VolumeRecord {
@@ -190,6 +195,7 @@ impl VolumeRecord {
             device_timeout: None,
             snapshots: BTreeSet::new(),
             is_being_removed: false,
+            deleted_after: None,
         }
     }
 }
@@ -232,6 +238,9 @@ pub struct RunRecord {
     /// The run's place in the names and ports of its workload. While it has one, a stop does not reach its task actor.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<Arc<Endpoint>>,
+    /// Until then, the run is neither scaled away nor replaced by a new definition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protected_until: Option<Moment>,
 }
 
 impl Record for RunRecord {
@@ -257,6 +266,7 @@ impl RunRecord {
             is_outcome_ignored: false,
             discard: false,
             endpoint: None,
+            protected_until: None,
         }
     }
 }

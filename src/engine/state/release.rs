@@ -1,8 +1,8 @@
 //! The releases of every stack, as they are stored.
 //!
 //! A release holds all that is needed to run its stack again. What it holds never changes, except that an image is
-//! pinned late if it had yet to be pulled, and that it learns the hashes of its tasks' secrets. Most releases change
-//! little, so each definition is stored once, under its digest.
+//! pinned late if it had yet to be pulled, and that it learns its outcome and the hashes of its secrets. Most
+//! releases change little, so each definition is stored once, under its digest.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Not;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::base::clock::Timestamp;
-use crate::model::{Change, ReleaseCause, ReleaseNumber, ReleaseState};
+use crate::model::{Change, ReleaseCause, ReleaseNumber, ReleaseState, RolloutOutcome};
 use crate::ports::secrets::SecretHashes;
 use crate::ports::store::Record;
 use crate::spec::{CsiVolume, Name, Pins, Workload, digest_of};
@@ -21,6 +21,7 @@ pub const RELEASES_KEPT: usize = 50;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Release {
+    /// The [series](super::series_of) that the release is in, which is usually a stack.
     pub stack: Name,
     pub number: ReleaseNumber,
     pub at: Timestamp,
@@ -57,6 +58,9 @@ pub struct Member {
     /// The hashes of the secrets that its newest task was given, while this was the stack's latest release.
     #[serde(default, skip_serializing_if = "SecretHashes::is_empty")]
     pub secrets: SecretHashes,
+    /// How the rollout has ended, if this release replaced its tasks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<RolloutOutcome>,
 }
 
 /// A workload without its count, so that scaling stores no second one.

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::{Endpoint, Index, Network, Notice, RunRecord, State, TrackedRun, Wait};
-use crate::base::clock::Now;
+use crate::base::clock::{Moment, Now};
 use crate::model::{
-    AllocatedResources, DesiredState, Kind, ReleaseNumber, RunId, RunReport, Stage, StopReason, TaskId,
+    AllocatedResources, DesiredState, EcsTaskMetadata, Kind, ReleaseNumber, RunId, RunReport, Stage, StopReason, TaskId,
 };
-use crate::spec::{Name, Resources};
+use crate::spec::{Name, Resources, TaskDefinition};
 use crate::task::lifecycle::{Lifecycle, Progress};
 
 impl State {
@@ -175,6 +175,19 @@ impl State {
         });
     }
 
+    /// Gives a run a definition that says more about the same containers.
+    pub fn set_task(&mut self, id: &RunId, task: Arc<TaskDefinition>) {
+        self.update_record(id, |record| record.assignment.task = task);
+    }
+
+    pub fn set_ecs_metadata(&mut self, id: &RunId, metadata: Arc<EcsTaskMetadata>) {
+        self.update_record(id, |record| record.ecs_metadata = Some(metadata));
+    }
+
+    pub fn set_protection(&mut self, id: &RunId, until: Option<Moment>) {
+        self.update_record(id, |record| record.protected_until = until);
+    }
+
     /// Makes the run one of another stack, whose release it shows from now on.
     pub fn move_run(&mut self, id: &RunId, stack: &Name, release: ReleaseNumber) {
         self.update_record(id, |record| {
@@ -209,6 +222,7 @@ impl State {
             record.since = now.at;
             record.not_before = now.at;
             record.endpoint = None;
+            record.protected_until = None;
             if run.report.started_at.is_none() && !run.is_leaving() {
                 record.assignment.desired = DesiredState::Wait;
                 record.admitted = false;

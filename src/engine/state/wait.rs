@@ -66,6 +66,8 @@ pub enum Wait {
     },
     /// The run is to stop, once these have.
     StopsAfter(Arc<[Label]>),
+    /// The run is to be scaled away or replaced, and is protected from that until the given time.
+    Protected(Timestamp),
     /// The run is an outdated CSI driver with `holdUpgrade`, and these volumes depend on it.
     UpgradeHeld(Vec<Label>),
     /// The run waits to join its service's name and ports, or to be signalled, which it is at the given time at most.
@@ -86,6 +88,7 @@ impl Wait {
             Wait::Dependency { kind: Some(Kind::Job), .. } => WaitCode::Job,
             Wait::Dependency { .. } | Wait::DaemonHeadStart { .. } => WaitCode::Daemon,
             Wait::Predecessor => WaitCode::Predecessor,
+            Wait::Protected(_) => WaitCode::Protection,
             Wait::Unsupported(_) => WaitCode::Capability,
             Wait::Capacity { shortage, .. } | Wait::ReservedFor { shortage, .. } => shortage.code(),
             Wait::Gpus { .. } => WaitCode::Room,
@@ -98,7 +101,9 @@ impl Wait {
     pub fn describe(&self) -> Waiting {
         let waiting = self.code().because(self.to_string());
         match self {
-            Wait::Backoff { until, .. } | Wait::DaemonHeadStart { until, .. } => waiting.until(*until),
+            Wait::Backoff { until, .. } | Wait::DaemonHeadStart { until, .. } | Wait::Protected(until) => {
+                waiting.until(*until)
+            }
             Wait::Ingress(_, until) => waiting.until(*until),
             _ => waiting,
         }
@@ -142,6 +147,7 @@ impl fmt::Display for Wait {
             }
             Wait::StopsAfter(dependents) => write!(f, "stops after {}", listed(dependents.iter())),
             Wait::UpgradeHeld(volumes) => write!(f, "is replaced when it is done with {}", listed(volumes)),
+            Wait::Protected(_) => f.write_str("waiting for its scale-in protection to end before it stops"),
             Wait::Ingress(wait, _) => wait.fmt(f),
         }
     }

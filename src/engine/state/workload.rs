@@ -11,7 +11,7 @@ use crate::base::clock::{Moment, Timestamp};
 use crate::model::ingress::SYSTEM_STACK;
 use crate::model::{Assignment, Kind, Readiness, ReasonText, ReleaseNumber, RunId, WorkloadRef};
 use crate::ports::store::Record;
-use crate::spec::{Daemon, Image, Job, Name, Pins, Protocol, Ready, Service, Update, Workload, digest_of};
+use crate::spec::{Daemon, Image, Job, Name, Pins, Protocol, Ready, Service, Stack, Update, Workload, digest_of};
 
 /// How many of its earlier definitions a job remembers having succeeded with.
 const SUCCESSES_KEPT: usize = 200;
@@ -224,6 +224,16 @@ impl WorkloadRecord {
         Label::Workload(self.kind(), self.name.clone())
     }
 
+    /// The name under which the workload's releases are numbered.
+    pub fn series(&self) -> Name {
+        series_of(&self.stack, &self.name)
+    }
+
+    /// Whether the definition was stored by a Longshore that dropped `taskRoleArn`, and has not been replaced since.
+    pub fn may_lack_its_role(&self) -> bool {
+        !self.status.uses_port_address && self.spec().task().role.is_none()
+    }
+
     /// Whether the workload is one of Longshore's own daemons.
     pub fn is_system(&self) -> bool {
         self.stack.as_str() == SYSTEM_STACK
@@ -351,6 +361,12 @@ impl WorkloadRecord {
         self.status.uses_port_address = last_stable.uses_port_address;
         self.mark_stable();
     }
+}
+
+/// The workloads of a stack share one series of releases. The ECS API deploys each service by itself, so each of those
+/// has a series of its own, named `ecs-api/NAME`.
+pub fn series_of(stack: &Name, workload: &Name) -> Name {
+    if stack.as_str() == Stack::OF_ECS { workload.in_stack(stack) } else { stack.clone() }
 }
 
 fn job_digest(spec: &Workload) -> String {

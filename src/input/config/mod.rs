@@ -5,6 +5,7 @@
 
 mod print;
 mod sections;
+mod target_groups;
 mod values;
 
 use std::path::Path;

@@ -6,14 +6,17 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use strum::VariantArray;
 
-use crate::spec::{Capability, Config};
+use crate::spec::{Capability, Config, TargetGroup};
 
 /// Writes every setting. One whose default depends on the host is null unless it is set.
 pub fn serialize<S: Serializer>(config: &Config, serializer: S) -> Result<S::Ok, S::Error> {
-    let Config { acme, cni, ecs, images, ingress, metadata, secrets, .. } = config;
+    let Config { acme, cni, ecs, images, ingress, metadata, roles, secrets, .. } = config;
     let duration = |duration| humantime::format_duration(duration).to_string();
     let path = |path: &std::path::PathBuf| path.to_string_lossy().into_owned();
     let modes = Capability::VARIANTS.iter().map(|name| (name.to_string(), config.mode(*name).to_string()));
+    let keys =
+        ecs.keys.iter().map(|(id, key)| (id, json!({"secret_access_key": "(hidden)", "read_only": key.is_read_only})));
+    let groups = ingress.target_groups.iter().map(|(name, group)| (name, target_group(group)));
     let settings: Value = json!({
         "acme": {
             "directory": acme.directory(),
@@ -32,6 +35,10 @@ pub fn serialize<S: Serializer>(config: &Config, serializer: S) -> Result<S::Ok,
             "listen": ecs.listen,
             "access_key_id": ecs.access_key_id,
             "secret_access_key": ecs.secret_access_key.as_ref().map(|_| "(hidden)"),
+            "keys": keys.collect::<BTreeMap<_, _>>(),
+            "certificate": ecs.certificate.as_ref().map(path),
+            "private_key": ecs.private_key.as_ref().map(path),
+            "volume_driver": ecs.volume_driver,
             "behind_tls": ecs.is_behind_tls,
             "cluster": ecs.cluster.name,
             "region": ecs.stated_region(),
@@ -47,7 +54,13 @@ pub fn serialize<S: Serializer>(config: &Config, serializer: S) -> Result<S::Ok,
             "min_free": images.min_free.to_string(),
             "collect_every": duration(images.collect_every),
         },
-        "ingress": {"http": ingress.http, "https": ingress.https, "trusted_proxies": ingress.trusted_proxies},
+        "ingress": {
+            "http": ingress.http,
+            "https": ingress.https,
+            "trusted_proxies": ingress.trusted_proxies,
+            "target_groups": groups.collect::<BTreeMap<_, _>>(),
+            "service_registries": ingress.service_registries,
+        },
         "logs": {
             "awslogs": config.passes_awslogs,
             "max_age": duration(config.log_max_age()),
@@ -57,6 +70,12 @@ pub fn serialize<S: Serializer>(config: &Config, serializer: S) -> Result<S::Ok,
         "metrics": {"listen": config.metrics_listen},
         "notify": {"command": config.notify_command, "timeout": duration(config.notify_timeout())},
         "ports": {"address": config.port_address()},
+        "roles": {
+            "source": roles.source.map(|source| source.to_string()),
+            "command": roles.command,
+            "allow": roles.allow,
+            "duration": duration(roles.duration),
+        },
         "secrets": {
             "dir": secrets.dir.as_ref().map(path),
             "command": secrets.command,
@@ -66,4 +85,17 @@ pub fn serialize<S: Serializer>(config: &Config, serializer: S) -> Result<S::Ok,
         "stacks": {"dir": config.stacks_dir.as_ref().map(path)},
     });
     settings.serialize(serializer)
+}
+
+fn target_group(TargetGroup { port, protocol, check, listen, drain_timeout, route }: &TargetGroup) -> Value {
+    json!({
+        "host": route.as_ref().map(|route| &route.host),
+        "path": route.as_ref().map(|route| &route.path),
+        "tls": route.as_ref().map(|route| &route.tls),
+        "port": port,
+        "protocol": protocol,
+        "check": check,
+        "listen": listen,
+        "drain_timeout": drain_timeout.map(|timeout| humantime::format_duration(timeout).to_string()),
+    })
 }

@@ -3,20 +3,21 @@
 
 use strum::VariantArray;
 
+use super::target_groups;
 use super::values::{
-    command, email_address, https_url, ip_address, list, listen_address, network, path, period, size_or_zero,
-    socket_address, with_unit,
+    command, email_address, https_url, ip_address, list, listen_address, network, path, period, role_pattern,
+    size_or_zero, socket_address, with_unit,
 };
 use crate::input::field::{Field, Object};
 use crate::spec::{
-    AcmeConfig, Capability, CniConfig, Config, EcsConfig, ImagesConfig, IngressConfig, MetadataConfig, SecretsConfig,
-    Size, duration,
+    AcmeConfig, Capability, CniConfig, Config, EcsConfig, EcsKey, ImagesConfig, IngressConfig, MetadataConfig,
+    RolesConfig, SecretsConfig, Size, duration,
 };
 
 const LOG_SIZE_MIN: i64 = 1 << 20;
 
 /// The names of all the sections, by which the command line recognises a setting in an environment variable.
-pub const SECTIONS: [&str; 16] = [
+pub const SECTIONS: [&str; 17] = [
     "acme",
     "capacity",
     "capabilities",
@@ -30,6 +31,7 @@ pub const SECTIONS: [&str; 16] = [
     "metrics",
     "notify",
     "ports",
+    "roles",
     "secrets",
     "shutdown",
     "stacks",
@@ -67,6 +69,7 @@ pub fn read(root: &Field<'_>, mut config: Config) -> Option<Config> {
         with_section(file, "ports", |section| {
             set(&mut config.port_address, ip_address(&section.get("address")).map(Some));
         });
+        with_section(file, "roles", |section| roles(section, &mut config.roles));
         with_section(file, "secrets", |section| secrets(section, &mut config.secrets));
         with_section(file, "shutdown", |section| {
             set(&mut config.shutdown_budget, period(&section.get("budget")).map(Some));
@@ -102,6 +105,13 @@ fn ecs(section: &mut Object<'_, '_>, ecs: &mut EcsConfig) {
     let key = |field: Field<'_>| field.text().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()).map(Some);
     set(&mut ecs.access_key_id, key(section.get("access_key_id")));
     set(&mut ecs.secret_access_key, key(section.get("secret_access_key")));
+    let keys = section.get("keys");
+    if !keys.node().is_null() {
+        ecs.keys = keys.map_values(|entry| entry.required().object(ecs_key));
+    }
+    set(&mut ecs.certificate, path(&section.get("certificate")).map(Some));
+    set(&mut ecs.private_key, path(&section.get("private_key")).map(Some));
+    set(&mut ecs.volume_driver, section.get("volume_driver").parse().map(Some));
     set(&mut ecs.is_behind_tls, section.get("behind_tls").boolean());
     set(&mut ecs.cluster.name, section.get("cluster").parse());
     let region = section.get("region").parse();
@@ -109,10 +119,37 @@ fn ecs(section: &mut Object<'_, '_>, ecs: &mut EcsConfig) {
     set(&mut ecs.cluster.region, region);
 }
 
+fn ecs_key(key: &mut Object<'_, '_>) -> Option<EcsKey> {
+    let is_read_only = key.get("read_only").is_true();
+    let secret = key.get("secret_access_key").required();
+    match secret.text()?.trim() {
+        "" => secret.reject("this field is required; give it a value"),
+        text => Some(EcsKey { secret: text.to_owned(), is_read_only }),
+    }
+}
+
+fn roles(section: &mut Object<'_, '_>, roles: &mut RolesConfig) {
+    let within_limits = |text: &str| match duration(text).map_err(|error| error.to_string())? {
+        span if (900..=43_200).contains(&span.as_secs()) => Ok(span),
+        _ => Err("STS gives credentials for between 15m and 12h; write one of those times".to_owned()),
+    };
+    set(&mut roles.source, section.get("source").keyword().map(Some));
+    set(&mut roles.command, command(&section.get("command")));
+    set(&mut roles.allow, list(&section.get("allow"), role_pattern));
+    set(&mut roles.duration, with_unit(&section.get("duration"), "1h", within_limits));
+}
+
 fn ingress(section: &mut Object<'_, '_>, ingress: &mut IngressConfig) {
     set(&mut ingress.http, listen_address(&section.get("http")));
     set(&mut ingress.https, listen_address(&section.get("https")));
     set(&mut ingress.trusted_proxies, list(&section.get("trusted_proxies"), network));
+    let (groups, registries) = (section.get("target_groups"), section.get("service_registries"));
+    if !groups.node().is_null() {
+        ingress.target_groups = target_groups::read(&groups);
+    }
+    if !registries.node().is_null() {
+        ingress.service_registries = registries.map_values(|name| name.required().trimmed_text());
+    }
 }
 
 fn acme(section: &mut Object<'_, '_>, acme: &mut AcmeConfig) {

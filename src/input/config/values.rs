@@ -84,6 +84,14 @@ pub fn email_address(field: &Field<'_>) -> Option<String> {
     })
 }
 
+/// Reads a role, or the start of several with `*` after it.
+pub fn role_pattern(field: &Field<'_>) -> Option<String> {
+    field.parse_with(|text| match text.strip_suffix('*').unwrap_or(text).contains('*') {
+        true => Err("only the last character may be *; list each role, or the start that several share"),
+        false => Ok(text.to_owned()),
+    })
+}
+
 pub fn ip_address(field: &Field<'_>) -> Option<IpAddr> {
     field.parse_with(|text| {
         text.parse().map_err(|_| "write an IP address without a port, as in \"127.0.0.1\" or \"0.0.0.0\"")

@@ -16,6 +16,7 @@ mod volumes;
 use std::path::Path;
 
 pub use self::secrets::secret_list;
+pub use self::task_definition::ROLE_NEEDS_A_SOURCE;
 pub use self::values::variable_list;
 use super::field::Field;
 use super::findings::Read;

@@ -16,7 +16,8 @@ pub fn volume(volume: &mut Object<'_, '_>) -> Option<Volume> {
     for key in ["efsVolumeConfiguration", "s3filesVolumeConfiguration", "fsxWindowsFileServerVolumeConfiguration"] {
         let share = volume.get(key);
         if share.is_specified() {
-            share.note_mapped("the volume is whichever CSI volume the stack or `run --volume` binds it to");
+            share
+                .note_mapped("the volume is whichever CSI volume the stack, `run --volume` or the ECS API binds it to");
             at_launch = true;
         }
     }

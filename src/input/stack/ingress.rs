@@ -6,7 +6,8 @@ use crate::base::text::{listed, suggestion};
 use crate::input::config::listen_address;
 use crate::input::field::{Field, Object};
 use crate::input::findings::NamedMapping;
-use crate::spec::{AppProtocol, Name, Protocol, Route, ServicePort, Tls};
+use crate::input::route;
+use crate::spec::{AppProtocol, Name, Protocol, Route, ServicePort};
 
 /// Reads `ports`. `mappings` is absent if the task could not be read, and a name in `to` is then not looked up.
 pub fn ports(field: &Field<'_>, mappings: Option<&[NamedMapping]>) -> BTreeMap<Name, ServicePort> {
@@ -74,19 +75,12 @@ pub fn route(field: &Field<'_>, ports: Option<&BTreeMap<Name, ServicePort>>) -> 
     if field.is_text() {
         return field.reject("write the route's fields, as in {host: shop.example.com}");
     }
-    field.object(|route| {
-        let host = route.get("host").required().trimmed_text();
-        let path = route.get("path").trimmed_text().unwrap_or_else(|| "/".to_owned());
-        let tls = tls(&route.get("tls"));
-        let port = route.get("port");
+    field.object(|keys| {
+        let host = route::host(&keys.get("host").required());
+        let (path, tls) = (route::path(&keys.get("path")), route::tls(&keys.get("tls")));
+        let port = keys.get("port");
         let port = if port.node().is_null() { only_http_port(&port, ports?) } else { port.required().parse() };
-        let host = host?.to_ascii_lowercase();
-        Some(Route {
-            host: host.strip_suffix('.').unwrap_or(&host).to_owned(),
-            path: path.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(&path).to_owned(),
-            port: port?,
-            tls,
-        })
+        Some(Route { host: host?, path, port: port?, tls })
     })
 }
 
@@ -99,18 +93,4 @@ fn only_http_port(field: &Field<'_>, ports: &BTreeMap<Name, ServicePort>) -> Opt
         [] => field.reject("the service has no HTTP port to lead to; add one, as in ports: {http: {port: 80}}"),
         _ => field.reject(format!("the service has several HTTP ports; name one of {}", listed(names))),
     }
-}
-
-fn tls(field: &Field<'_>) -> Option<Tls> {
-    if field.is_text() {
-        return field.clone().required().parse_with(|text| match text.to_ascii_lowercase().as_str() {
-            "acme" => Ok(Tls::Acme),
-            _ => Err("write acme, or {certificate: SECRET, key: SECRET}, or leave this out for plain HTTP"),
-        });
-    }
-    field.object(|secrets| {
-        let certificate = secrets.get("certificate").required().parse();
-        let key = secrets.get("key").required().parse();
-        Some(Tls::Secrets { certificate: certificate?, key: key? })
-    })
 }

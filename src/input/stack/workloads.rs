@@ -31,6 +31,7 @@ pub fn daemon(name: &Name, daemon: &mut Object<'_, '_>) -> Option<Daemon> {
         restart: restart(&daemon.get("restart")).unwrap_or_default(),
         ready: daemon.get("ready").keyword().unwrap_or_default(),
         rollout: rollout(&daemon.get("rollout")),
+        ecs: None,
         task: task(name, daemon)?,
     })
 }
@@ -43,6 +44,7 @@ pub fn service(name: &Name, service: &mut Object<'_, '_>) -> Option<Service> {
     Some(Service {
         routes: service.get("routes").one_or_more(|route| ingress::route(route, ports.as_ref())),
         ports: ports.unwrap_or_default(),
+        ecs: None,
         count: service.get("count").number(0..=u32::MAX).unwrap_or(1),
         needs: service.get("needs").one_or_more(need),
         volumes: bindings(&service.get("volumes")),
@@ -100,6 +102,7 @@ fn rollout(field: &Field<'_>) -> Rollout {
             settle: rollout.get("settle").duration().unwrap_or(default.settle),
             timeout: rollout.get("timeout").duration(),
             rollback: rollout.get("rollback").boolean().unwrap_or(default.rollback),
+            ..default
         })
     });
     settings.unwrap_or(default)

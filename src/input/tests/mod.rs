@@ -130,10 +130,10 @@ fn a_task_that_could_never_run_is_refused() {
 
 #[test]
 fn a_field_that_only_aws_reads_is_noted() {
-    let read = read_task("web.json", TASK.replace("\"family\"", "\"taskRoleArn\": \"arn\", \"family\"").as_bytes());
-    assert!(
-        matches!(&read.unwrap().notes[..], [note] if note.kind == NoteKind::AwsOnly && note.about.field == "taskRoleArn" && note.about.line == Some(2))
-    );
+    let read =
+        read_task("web.json", TASK.replace("\"family\"", "\"executionRoleArn\": \"arn\", \"family\"").as_bytes());
+    assert!(matches!(&read.unwrap().notes[..], [note] if note.kind == NoteKind::AwsOnly
+            && note.about.field == "executionRoleArn" && note.about.line == Some(2)));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::*;
 
 const SCHEMA: &str = include_str!("../../../docs/stack.schema.json");
 const PACKAGED_CONFIG: &str = include_str!("../../../packaging/config.toml");
-const CONFIG_READER: &str = include_str!("../config/sections.rs");
+const CONFIG_READERS: [&str; 2] = [include_str!("../config/sections.rs"), include_str!("../config/target_groups.rs")];
 
 /// Returns the keys that the source code of these readers asks for, or accepts as AWS-only.
 fn keys_in<'a>(sources: &[&'a str]) -> BTreeSet<&'a str> {
@@ -61,6 +61,7 @@ fn the_schema_has_the_keys_and_keywords_of_the_reader() {
         include_str!("../stack/mod.rs"),
         include_str!("../stack/csi.rs"),
         include_str!("../stack/ingress.rs"),
+        include_str!("../route.rs"),
         include_str!("../stack/overrides.rs"),
         include_str!("../stack/workloads.rs"),
     ];
@@ -92,12 +93,26 @@ fn the_packaged_config_and_the_manual_have_every_setting() {
     let settings = uncommented_config();
     assert_eq!(read(PACKAGED_CONFIG), Config::default());
     assert_eq!(read(&settings).images.keep_unused, Config::default().images.keep_unused);
-    for key in keys_in(&[CONFIG_READER]) {
-        assert!(settings.contains(&format!("\n{key} = ")), "{key} is not in the packaged config");
+    for key in keys_in(&CONFIG_READERS) {
+        let forms = [format!("\n{key} = "), format!(".{key}."), format!(".{key}]")];
+        assert!(forms.iter().any(|form| settings.contains(form)), "{key} is not in the packaged config");
         assert!(
-            include_str!("../../../docs/configuration.md").contains(&format!(".{key}`")),
+            ['`', '.']
+                .iter()
+                .any(|end| include_str!("../../../docs/configuration.md").contains(&format!(".{key}{end}"))),
             "{key} is not in the manual"
         );
+    }
+}
+
+/// Writes each value that is not null under its dotted key.
+fn toml_lines(key: &str, value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, inner)| toml_lines(&format!("{key}.{name}"), inner)).collect()
+        }
+        _ => format!("{} = {value}\n", &key[1..]),
     }
 }
 
@@ -108,13 +123,9 @@ fn check_prints_every_setting_as_it_is_read() {
         serde_json::to_value(read).unwrap()["config"].take()
     };
     let all = printed("c.toml", &uncommented_config());
-    let mut again = String::new();
-    for (section, settings) in all.as_object().unwrap() {
-        let given = settings.as_object().unwrap().iter().filter(|(_, value)| !value.is_null());
-        again.extend(given.map(|(key, value)| format!("{section}.{key} = {value}\n")));
-    }
+    let again = toml_lines("", &all);
     assert_eq!(printed("again.toml", &again), all);
-    for key in keys_in(&[CONFIG_READER]) {
+    for key in keys_in(&CONFIG_READERS) {
         assert!(all.to_string().contains(&format!("\"{key}\":")), "{key} is not in src/input/config/print.rs");
     }
 }

@@ -109,7 +109,17 @@ pub struct RunRequest {
 
 impl From<RunRequest> for RunTask {
     fn from(RunRequest { task, needs, volumes, token, attach, stack }: RunRequest) -> RunTask {
-        RunTask { task, needs, volumes, token, attach, ecs_metadata: None, job: None, stack }
+        RunTask {
+            task,
+            needs,
+            volumes,
+            own_volumes: Default::default(),
+            token,
+            attach,
+            ecs_metadata: None,
+            job: None,
+            stack,
+        }
     }
 }
 

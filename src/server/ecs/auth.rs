@@ -3,6 +3,7 @@
 //! The hashes and the encoding rules come from reqsign, which also signs the agent's own calls to AWS. Its signer
 //! cannot be used here, because that always signs at the current time, and adds a header that ECS clients do not send.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use axum::http::HeaderMap;
@@ -15,6 +16,7 @@ use reqsign_core::hash::{hex_hmac_sha256, hex_sha256, hmac_sha256};
 use subtle::ConstantTimeEq;
 
 use super::error::{ErrorKind, Result};
+use crate::spec::EcsKey;
 
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 /// How far a request's time may be from this host's, as in AWS. It also limits how long a request can be replayed.
@@ -22,11 +24,8 @@ const SKEW_MAX: Duration = Duration::from_secs(300);
 /// If the target were not signed, a request could be replayed as another operation.
 const MUST_BE_SIGNED: [&str; 3] = ["host", "x-amz-date", "x-amz-target"];
 
-/// The access key that clients sign with.
-pub struct Keys {
-    pub id: String,
-    pub secret: String,
-}
+/// The access keys that clients sign with, by their ids.
+pub type Keys = BTreeMap<String, EcsKey>;
 
 /// The parts of an `Authorization` header.
 struct Authorization<'a> {
@@ -56,8 +55,8 @@ impl<'a> Authorization<'a> {
     }
 }
 
-/// Checks that the request and its body were signed with `keys`, at a time close to `now`.
-pub fn verify(keys: &Keys, now: SystemTime, request: &Parts, body: &[u8]) -> Result<()> {
+/// Checks that the request and its body were signed with one of `keys`, at a time close to `now`, and returns that key.
+pub fn verify<'a>(keys: &'a Keys, now: SystemTime, request: &Parts, body: &[u8]) -> Result<&'a EcsKey> {
     let header = |name| request.headers.get(name).and_then(|value| value.to_str().ok());
     let Some(authorization) = header("authorization") else {
         let message = "the request is not signed; give the client the keys under [ecs]";
@@ -66,21 +65,27 @@ pub fn verify(keys: &Keys, now: SystemTime, request: &Parts, body: &[u8]) -> Res
     let Some(authorization) = Authorization::parse(authorization) else {
         return Err(ErrorKind::InvalidSignature.because("sign it with SigV4 for ecs, with its host, date and target"));
     };
-    if !equal_in_constant_time(authorization.key_id, &keys.id) {
-        return Err(ErrorKind::UnrecognizedClient.because("the access key id is not the one under [ecs]"));
-    }
+    let Some((_, key)) = keys.iter().find(|(id, _)| equal_in_constant_time(authorization.key_id, id)) else {
+        return Err(ErrorKind::UnrecognizedClient.because("the access key id is not among those under [ecs]"));
+    };
     let signed_at = header("x-amz-date").and_then(|date| date.parse().ok());
     let Some(signed_at) = signed_at.filter(|signed_at| is_fresh(*signed_at, now)) else {
         let message = "the signature's time is more than 5 minutes from this host's; set the clocks";
         return Err(ErrorKind::InvalidSignature.because(message));
     };
     if let Some(canonical) = canonical_request(request, &authorization.signed_headers, body) {
-        let expected = signature(&keys.secret, signed_at, authorization.region, &canonical);
+        let expected = signature(&key.secret, signed_at, authorization.region, &canonical);
         if equal_in_constant_time(&expected, authorization.signature) {
-            return Ok(());
+            return Ok(key);
         }
     }
     Err(ErrorKind::InvalidSignature.because("the signature does not match; check the secret access key"))
+}
+
+/// The AWS service that a request is signed for, whether or not its signature is right.
+pub fn signed_service(request: &Parts) -> Option<&str> {
+    let (scope, _) = request.headers.get("authorization")?.to_str().ok()?.split_once("/aws4_request")?;
+    scope.rsplit('/').next()
 }
 
 fn equal_in_constant_time(one: &str, other: &str) -> bool {
@@ -177,7 +182,7 @@ mod tests {
     /// Verifies a request on a host that has these keys, and whose clock is `skew` seconds ahead of the client's.
     fn verify_on_host((id, secret): (&str, &str), skew: i64, request: &Parts, body: &str) -> Option<ErrorKind> {
         let now = Timestamp::from_second(SIGNED_AT.parse::<Timestamp>().unwrap().as_second() + skew).unwrap();
-        let keys = Keys { id: id.to_owned(), secret: secret.to_owned() };
+        let keys = Keys::from([(id.to_owned(), EcsKey { secret: secret.to_owned(), is_read_only: false })]);
         verify(&keys, SystemTime::try_from(now).unwrap(), request, body.as_bytes()).err().map(|error| error.kind)
     }
 

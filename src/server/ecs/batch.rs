@@ -1,53 +1,51 @@
-//! Builds the response of an operation on several resources, each of which can fail by itself.
+//! The response of an operation on several resources, each of which can fail by itself.
 
-use serde_json::{Value, json};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 
 use super::error::{Result, invalid};
-use crate::spec::Cluster;
 
 /// The results and the failures of one operation.
-#[derive(Default)]
-pub struct Batch {
-    pub results: Vec<Value>,
-    pub failures: Vec<Value>,
+pub struct Batch<T> {
+    /// The field of the response that has the results.
+    field: &'static str,
+    pub results: Vec<T>,
+    pub failures: Vec<Failure>,
 }
 
-impl Batch {
-    /// Records that a resource does not exist. If the client gave only its name, `arn_of` makes the ARN.
-    pub fn add_missing(&mut self, reference: &str, arn_of: impl FnOnce(&str) -> String) {
-        let arn = if reference.starts_with("arn:") { reference.to_owned() } else { arn_of(reference) };
-        self.failures.push(json!({"arn": arn, "reason": "MISSING"}));
+#[derive(Serialize)]
+pub struct Failure {
+    pub arn: String,
+    pub reason: &'static str,
+    pub detail: Option<String>,
+}
+
+impl<T> Batch<T> {
+    pub fn new(field: &'static str) -> Batch<T> {
+        Batch { field, results: Vec::new(), failures: Vec::new() }
     }
 
-    /// Makes the response, with the results under `field`.
-    pub fn into_response(self, field: &str) -> Value {
-        json!({field: self.results, "failures": self.failures})
+    /// Adds a result, or else records that its resource does not exist. If the client gave only its name, `arn_of`
+    /// makes the ARN.
+    pub fn add(&mut self, reference: &str, result: Option<T>, arn_of: impl FnOnce(&str) -> String) {
+        let Some(result) = result else {
+            let arn = if reference.starts_with("arn:") { reference.to_owned() } else { arn_of(reference) };
+            return self.failures.push(Failure { arn, reason: "MISSING", detail: None });
+        };
+        self.results.push(result);
+    }
+}
+
+impl<T: Serialize> Serialize for Batch<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry(self.field, &self.results)?;
+        map.serialize_entry("failures", &self.failures)?;
+        map.end()
     }
 }
 
 /// Fails unless the request's `field` has between 1 and `limit` items.
 pub fn check_count(limit: usize, field: &str, items: &[String]) -> Result<()> {
     if (1..=limit).contains(&items.len()) { Ok(()) } else { invalid(format!("{field}: give between 1 and {limit}")) }
-}
-
-/// Serves `DescribeTasks` or `DescribeServices`. `resource_type` is `task` or `service`, and `find` describes one of
-/// them.
-pub async fn describe<'a, F: Future<Output = Result<Option<Value>>>>(
-    cluster: &Cluster,
-    resource_type: &str,
-    limit: usize,
-    references: &'a [String],
-    find: impl Fn(&'a String) -> F,
-) -> Result {
-    let field = format!("{resource_type}s");
-    check_count(limit, &field, references)?;
-    let descriptions = futures::future::try_join_all(references.iter().map(find)).await?;
-    let mut batch = Batch::default();
-    for (reference, description) in references.iter().zip(descriptions) {
-        match description {
-            Some(description) => batch.results.push(description),
-            None => batch.add_missing(reference, |name| cluster.member(resource_type, name)),
-        }
-    }
-    Ok(batch.into_response(&field))
 }

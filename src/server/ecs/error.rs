@@ -9,7 +9,7 @@ use crate::model::RequestError;
 use crate::ports::store::StoreError;
 use crate::spec::Problems;
 
-pub type Result<T = serde_json::Value> = std::result::Result<T, Error>;
+pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug)]
 pub struct Error {
@@ -25,6 +25,12 @@ pub enum ErrorKind {
     ClusterNotFound,
     ServiceNotFound,
     ServiceNotActive,
+    ServiceDeploymentNotFound,
+    DaemonNotFound,
+    DaemonNotActive,
+    ResourceNotFound,
+    ClusterContainsServices,
+    AccessDenied,
     Conflict,
     UnsupportedFeature,
     UnknownOperation,
@@ -50,6 +56,11 @@ impl ErrorKind {
             _ => StatusCode::BAD_REQUEST,
         }
     }
+}
+
+/// Fails with an `UnsupportedFeatureException` about a field that the request should not have.
+pub fn unsupported<T>(field: &str, why: &str) -> Result<T> {
+    Err(ErrorKind::UnsupportedFeature.because(format!("Longshore does not support {field}, as {why}; leave it out")))
 }
 
 /// Fails with an `InvalidParameterException`.

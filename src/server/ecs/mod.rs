@@ -1,49 +1,46 @@
 //! The ECS API, which translates ECS's operations into calls on the engine. `docs/ecs.md` says where it differs from
 //! ECS.
 //!
-//! `server` authenticates a request and picks its operation. The operations are in `definitions`, `tasks`, `services`
-//! and `host`.
+//! `server` authenticates a request, and `operations` picks its operation. The operations are in `definitions`,
+//! `tasks`, `services`, `daemons`, `cluster` and `tags`, and `shapes` has the types that they share.
 
 mod auth;
 mod batch;
+mod cluster;
+mod daemons;
 mod definitions;
+mod deployments;
 mod error;
-mod host;
+mod operations;
+mod other_services;
 mod page;
 mod request;
 mod server;
-mod service_record;
-mod service_response;
-mod service_spec;
 mod services;
-mod task_overrides;
-mod task_response;
+mod shapes;
+mod tags;
 mod tasks;
+mod volumes;
 
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
 
 use serde_json::Value;
 
-pub(super) use self::host::instance_arn;
+pub(super) use self::cluster::instance_arn;
 pub use self::server::routes;
-pub(super) use self::task_response::{LAUNCH_TYPE, container_status, desired_status, health_status, last_status};
-use crate::base::clock::Timestamp;
+pub(super) use self::tasks::{container_status, desired_status, health_status, last_status};
 use crate::engine::EngineHandle;
 use crate::ports::store::Store;
-use crate::spec::Cluster;
+use crate::spec::{Cluster, IngressConfig, Name};
 
 /// The state that the operations share. Each operation is a method of this type.
 struct Ecs {
     engine: EngineHandle,
     cluster: Cluster,
-    /// Holds the registered task definitions and the records of deleted services, which the engine does not know.
+    ingress: IngressConfig,
+    volume_driver: Option<Name>,
+    /// Holds what the engine does not know: the registered definitions, the cluster, and the deleted services.
     store: Arc<dyn Store>,
-}
-
-/// Converts a time to the API's format, which is seconds since 1970.
-fn epoch_seconds(at: Timestamp) -> f64 {
-    at.since(Timestamp(UNIX_EPOCH)).as_micros() as f64 / 1e6
 }
 
 /// Removes every field that is null, at any depth, because ECS leaves out a field that is not set.

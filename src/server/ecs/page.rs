@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::error::{Result, invalid};
 
@@ -23,8 +24,8 @@ impl Page {
         Page { size, token, is_descending: false }
     }
 
-    /// Makes the response, with this page's ARNs under `field`. `arns` has all the ARNs, each under its sort key.
-    pub fn into_response(self, field: &str, mut arns: BTreeMap<String, String>) -> Result {
+    /// Makes the response, with this page's items under `field`. `items` has them all, each under its sort key.
+    pub fn into_response<T: Serialize>(self, field: &str, mut items: BTreeMap<String, T>) -> Result<Value> {
         let size = self.size.unwrap_or(MAX_PAGE_SIZE);
         if !(1..=MAX_PAGE_SIZE).contains(&size) {
             return invalid(format!("maxResults: give between 1 and {MAX_PAGE_SIZE}"));
@@ -33,14 +34,14 @@ impl Page {
             let Some(last) = hex::decode(token).ok().and_then(|key| String::from_utf8(key).ok()) else {
                 return invalid("nextToken: give one that a list has given");
             };
-            arns.retain(|key, _| if self.is_descending { *key < last } else { *key > last });
+            items.retain(|key, _| if self.is_descending { *key < last } else { *key > last });
         }
-        let mut remaining: Vec<_> = arns.into_iter().collect();
+        let mut remaining: Vec<_> = items.into_iter().collect();
         if self.is_descending {
             remaining.reverse();
         }
         let next_token = if remaining.len() > size { Some(hex::encode(&remaining[size - 1].0)) } else { None };
-        let page: Vec<_> = remaining.iter().take(size).map(|(_, arn)| arn).collect();
+        let page: Vec<_> = remaining.iter().take(size).map(|(_, item)| item).collect();
         Ok(json!({field: page, "nextToken": next_token}))
     }
 }

@@ -1,72 +1,36 @@
-//! Parses the body of a request.
-//!
-//! A field is either supported, or ignored because it has a meaning only in AWS, or refused by its name.
+//! Parses the body of a request. A field that its operation does not know is refused by its name, unless it is empty.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::error::{ErrorKind, Result, invalid};
 use super::resource_id;
-use crate::base::text::listed;
 use crate::spec::Cluster;
 
-/// The fields that are accepted and ignored. On a single host, a client relies on nothing that they would do.
-const AWS_ONLY_FIELDS: [&str; 15] = [
-    "availabilityZoneRebalancing",
-    "capacityProviderStrategy",
-    "enableECSManagedTags",
-    "enableExecuteCommand",
-    "executionRoleArn",
-    "launchType",
-    "networkConfiguration",
-    "placementConstraints",
-    "placementStrategy",
-    "platformVersion",
-    "propagateTags",
-    "referenceId",
-    "role",
-    "taskRoleArn",
-    "ephemeralStorage",
-];
-
-/// The body of a request, before it is parsed into the type that its operation takes.
+/// The body of a request, before it is parsed into the types that its operation takes.
 pub struct RawRequest<'a> {
-    operation: &'a str,
+    pub operation: &'a str,
     fields: Map<String, Value>,
     cluster: &'a Cluster,
 }
 
 impl<'a> RawRequest<'a> {
+    /// Fails if the request names another cluster than this host's.
     pub fn new(operation: &'a str, body: &[u8], cluster: &'a Cluster) -> Result<RawRequest<'a>> {
-        match serde_json::from_slice(if body.is_empty() { b"{}" } else { body }) {
-            Ok(fields) => Ok(RawRequest { operation, fields, cluster }),
-            Err(error) => Err(ErrorKind::Serialization.because(format!("the request is not a JSON object: {error}"))),
-        }
+        let fields = serde_json::from_slice(if body.is_empty() { b"{}" } else { body })
+            .map_err(|error| ErrorKind::Serialization.because(format!("the request is not a JSON object: {error}")))?;
+        let mut request = RawRequest { operation, fields, cluster };
+        request.fields.retain(|_, value| !value.is_null());
+        // A description always includes everything that the agent knows.
+        request.fields.remove("include");
+        request.check_cluster("cluster")?;
+        request.check_cluster("clusterArn")?;
+        Ok(request)
     }
 
-    /// Gives all the fields as they were sent.
-    pub fn into_fields(self) -> Map<String, Value> {
-        self.fields
-    }
-
-    /// Checks the cluster, drops the fields that have no effect here, and parses the rest.
-    pub fn parse<T: DeserializeOwned>(mut self) -> Result<T> {
-        self.check_cluster()?;
-        self.remove_ignored_fields();
-        let error = match serde_json::from_value(self.fields.into()) {
-            Ok(request) => return Ok(request),
-            Err(error) => error.to_string(),
-        };
-        match error.strip_prefix("unknown field `").and_then(|rest| rest.split_once('`')) {
-            Some((field, _)) => Err(ErrorKind::UnsupportedFeature
-                .because(format!("Longshore does not support {field} in {}; leave it out", self.operation))),
-            None => invalid(format!("{}: {error}", self.operation)),
-        }
-    }
-
-    /// Removes the field `cluster`, and fails if it names another cluster than this host's.
-    fn check_cluster(&mut self) -> Result<()> {
-        let Some(Value::String(named)) = self.fields.remove("cluster") else { return Ok(()) };
+    /// Removes this field, and fails if it names another cluster than this host's.
+    pub fn check_cluster(&mut self, field: &str) -> Result<()> {
+        let Some(Value::String(named)) = self.fields.remove(field) else { return Ok(()) };
         let own = self.cluster.name.as_str();
         if ["", own].contains(&resource_id(&named)) {
             return Ok(());
@@ -75,30 +39,36 @@ impl<'a> RawRequest<'a> {
         Err(ErrorKind::ClusterNotFound.because(message))
     }
 
-    fn remove_ignored_fields(&mut self) {
-        // A description always includes everything that the agent knows.
-        self.fields.remove("include");
-        if self.fields.get("deploymentController") == Some(&json!({"type": "ECS"})) {
-            self.fields.remove("deploymentController");
-        }
-        let mut aws_only = remove_empty_and_aws_only(&mut self.fields);
-        if let Some(Value::Object(overrides)) = self.fields.get_mut("overrides") {
-            aws_only.extend(remove_empty_and_aws_only(overrides));
-        }
-        if !aws_only.is_empty() && !self.operation.starts_with("List") {
-            tracing::info!("{}: these have no effect outside AWS: {}", self.operation, listed(aws_only));
-        }
+    /// Gives all the fields as they were sent.
+    pub fn into_fields(self) -> Map<String, Value> {
+        self.fields
     }
-}
 
-/// Removes the fields that are empty or turned off, and those in [`AWS_ONLY_FIELDS`]. Gives the names of the latter.
-fn remove_empty_and_aws_only(fields: &mut Map<String, Value>) -> Vec<&'static str> {
-    fields.retain(|_, value| ![json!(null), json!([]), json!({}), json!({"enabled": false})].contains(value));
-    let mut removed = Vec::new();
-    for key in AWS_ONLY_FIELDS {
-        if fields.remove(key).is_some() {
-            removed.push(key);
+    /// Takes these fields out of the request, and parses them.
+    pub fn take<T: DeserializeOwned>(&mut self, keys: &[&str]) -> Result<T> {
+        let fields = keys.iter().filter_map(|key| self.fields.remove_entry(*key)).collect();
+        RawRequest { fields, ..*self }.parse()
+    }
+
+    /// Parses all the fields that are left.
+    pub fn parse<T: DeserializeOwned>(mut self) -> Result<T> {
+        // No operation has more fields than this that Longshore does not know.
+        const EMPTY_FIELDS_MAX: usize = 8;
+        let mut dropped = 0;
+        loop {
+            let error = match T::deserialize(&self.fields) {
+                Ok(request) => return Ok(request),
+                Err(error) => error.to_string(),
+            };
+            let Some((field, _)) = error.strip_prefix("unknown field `").and_then(|rest| rest.split_once('`')) else {
+                return invalid(format!("{}: {error}", self.operation));
+            };
+            let is_empty = self.fields.remove(field).is_some_and(|value| [json!([]), json!({})].contains(&value));
+            dropped += 1;
+            if !is_empty || dropped > EMPTY_FIELDS_MAX {
+                let message = format!("Longshore does not support {field} in {}; leave it out", self.operation);
+                return Err(ErrorKind::UnsupportedFeature.because(message));
+            }
         }
     }
-    removed
 }

@@ -11,7 +11,7 @@ use crate::engine::EngineHandle;
 use crate::model;
 use crate::model::{Kind, RunView};
 use crate::ports::runtime::ContainerInfo;
-use crate::server::ecs::{LAUNCH_TYPE, container_status, desired_status, health_status, last_status};
+use crate::server::ecs::{container_status, desired_status, health_status, last_status};
 use crate::spec::Cluster;
 
 /// How long a document waits for Docker. Clients have short timeouts, and most of a document is known without Docker.
@@ -45,13 +45,14 @@ pub async fn task(source: &MetadataSource, run: &RunView) -> Value {
         "Cluster": source.cluster.name,
         "TaskARN": source.cluster.task(&assignment.run),
         "Family": task.family,
-        "Revision": task.revision.to_string(),
+        "Revision": assignment.revision().to_string(),
         "ServiceName": matches!(assignment.kind, Kind::Daemon | Kind::Service).then_some(&assignment.name),
         "DesiredStatus": desired_status(&run.status),
         "KnownStatus": known_status(run),
         "Limits": (task.cpu.is_some() || task.memory.is_some()).then_some(limits),
         "AvailabilityZone": format!("{}a", source.cluster.region),
-        "LaunchType": LAUNCH_TYPE,
+        // A reader that took the task for one of Fargate's would look for fields that only Fargate has.
+        "LaunchType": "EC2",
         "FaultInjectionEnabled": false,
         "Containers": containers(source, run).await,
     })

@@ -42,11 +42,12 @@ struct PathParams {
     route: Option<String>,
 }
 
-/// Serves the endpoint from the moment that a container needs it. Never returns, even on a host that cannot serve it.
-pub async fn serve(source: MetadataSource, endpoint: Arc<dyn MetadataEndpoint>) {
-    let has_tasks = source.engine.snapshot().tasks.iter().any(|task| task.state != model::State::Stopped);
+/// Serves `routes` from the moment that a container needs the endpoint. Never returns, even on a host that cannot serve
+/// it.
+pub async fn serve(engine: EngineHandle, endpoint: Arc<dyn MetadataEndpoint>, routes: Router) {
+    let has_tasks = engine.snapshot().tasks.iter().any(|task| task.state != model::State::Stopped);
     match endpoint.listener(has_tasks).await {
-        Some(socket) => listener::serve(socket, routes(source, endpoint), Limits::TCP).await,
+        Some(socket) => listener::serve(socket, routes, Limits::TCP).await,
         None => std::future::pending().await,
     }
 }

@@ -1,5 +1,6 @@
 //! Tests of the servers. Each calls the real routers and the real engine, on the simulated Docker and on paused time.
 
+mod credentials;
 mod ecs;
 mod fake_docker;
 mod golden;

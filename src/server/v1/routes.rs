@@ -245,8 +245,8 @@ async fn job(
 async fn run_job(State(api): State<Api>, JsonBody(request): JsonBody<RunJobRequest>) -> JsonResult<RunResponse> {
     let RunJobRequest { target, token, attach } = request;
     let (name, Job { task, needs, volumes, .. }) = find_job(&api, target).await?;
-    start_task(&api, RunTask { stack: None, task, needs, volumes, token, attach, ecs_metadata: None, job: Some(name) })
-        .await
+    let request = RunRequest { task, needs, volumes, token, attach, stack: None };
+    start_task(&api, RunTask { job: Some(name), ..request.into() }).await
 }
 
 /// The one job that a target stands for, with its definition in force.

@@ -115,6 +115,7 @@ async fn send(world: &World, agent: &EngineHandle, request: Request) -> Result<A
             let volumes = unbound.map(|own| (own.name.clone(), name(ONE_OFF_VOLUME))).collect();
             return agent
                 .run(RunTask {
+                    own_volumes: Default::default(),
                     attach: to_attach(&task),
                     task,
                     needs: Vec::new(),

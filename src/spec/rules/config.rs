@@ -10,15 +10,29 @@ impl Config {
         if host_port(self.ingress.http).clashes(host_port(self.ingress.https)) {
             return Some(Problem::new("ingress.https", "ingress.http has this port too; change one of them"));
         }
-        let EcsConfig { listen, access_key_id, secret_access_key, is_behind_tls, .. } = &self.ecs;
+        self.roles.check().or_else(|| self.ecs.check())
+    }
+}
+
+impl EcsConfig {
+    fn check(&self) -> Option<Problem> {
+        let EcsConfig { listen, access_key_id, secret_access_key, keys, certificate, private_key, .. } = self;
         let address = listen.as_ref()?;
-        let message = if access_key_id.is_none() || secret_access_key.is_none() {
-            "the ECS API grants root on this host; set access_key_id and secret_access_key too"
-        } else if !address.ip().is_loopback() && !is_behind_tls {
-            "the ECS API has no TLS; use a loopback address, or put a proxy with TLS in front and set behind_tls = true"
+        let (field, message) = if access_key_id.is_some() != secret_access_key.is_some() || self.all_keys().is_empty() {
+            ("ecs.listen", "the ECS API grants root on this host; set access_key_id and secret_access_key too")
+        } else if access_key_id.as_ref().is_some_and(|id| keys.contains_key(id)) {
+            ("ecs.keys", "one of these has the id in access_key_id; give each key its own")
+        } else if certificate.is_some() != private_key.is_some() {
+            ("ecs.certificate", "set both certificate and private_key, or neither")
+        } else if !address.ip().is_loopback() && certificate.is_none() && !self.is_behind_tls {
+            (
+                "ecs.listen",
+                "the ECS API has no TLS; use a loopback address, set certificate and private_key, or put a proxy with \
+                 TLS in front and set behind_tls = true",
+            )
         } else {
             return None;
         };
-        Some(Problem::new("ecs.listen", message))
+        Some(Problem::new(field, message))
     }
 }

@@ -43,7 +43,7 @@ pub struct RenderContext<'a> {
     /// Whether the `awslogs` driver is passed to Docker. If not, a local log replaces it.
     pub passes_awslogs: bool,
     pub routing: Routing,
-    /// The environment variables that hold the container's task metadata URLs.
+    /// The environment variables that lead to the container's task metadata and to its role's credentials.
     pub metadata: BTreeMap<String, String>,
     pub defaults: &'a Defaults,
     /// The AWS region to give the container, unless its environment sets one.

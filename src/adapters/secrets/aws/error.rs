@@ -57,13 +57,14 @@ pub struct ErrorResponse {
     message: Option<String>,
 }
 
-/// An error in XML. S3 puts the code and the message at the top level, and moto, the AWS emulator, nests them.
+/// An error in XML. S3 puts the code and the message at the top level, and STS and moto, the AWS emulator, nest them.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct XmlBody {
     code: Option<String>,
     message: Option<String>,
     errors: Option<XmlErrors>,
+    error: Option<XmlError>,
 }
 
 #[derive(Deserialize)]
@@ -82,9 +83,9 @@ struct XmlError {
 impl ErrorResponse {
     pub fn parse(response: &Response<Bytes>) -> ErrorResponse {
         let json: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-        let XmlBody { code, message, errors } =
+        let XmlBody { code, message, errors, error } =
             quick_xml::de::from_reader(response.body().as_ref()).unwrap_or_default();
-        let xml = errors.map_or(XmlError { code, message }, |errors| errors.error);
+        let xml = error.or(errors.map(|errors| errors.error)).unwrap_or(XmlError { code, message });
         let code = json["__type"].as_str().or(xml.code.as_deref());
         let message = json["message"].as_str().or(json["Message"].as_str()).or(xml.message.as_deref());
         let bucket_region = response.headers().get("x-amz-bucket-region").and_then(|region| region.to_str().ok());

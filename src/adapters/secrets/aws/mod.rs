@@ -1,6 +1,6 @@
-//! A small client that reads from Secrets Manager, SSM and S3. reqsign finds the credentials and signs the requests.
+//! A small client that calls Secrets Manager, SSM, S3 and STS. reqsign finds the credentials and signs the requests.
 //!
-//! The AWS SDK is not used, because its crates for these three calls would add far more than a quarter to a clean
+//! The AWS SDK is not used, because its crates for these four calls would add far more than a quarter to a clean
 //! build.
 
 mod batch;
@@ -35,8 +35,8 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// No retry starts later than this before the read times out, so that the user sees AWS's error and not the timeout.
 const LAST_RETRY_MARGIN: Duration = Duration::from_secs(3);
 const CALL_TIMEOUT: Duration = Duration::from_secs(9);
-/// An object's ARN names no region. If the agent has none either, S3 is called here and names the bucket's region.
-const S3_DEFAULT_REGION: &str = "us-east-1";
+/// The ARN of an object or a role names no region. If the agent has none either, this one is called.
+const DEFAULT_REGION: &str = "us-east-1";
 
 pub struct AwsClient {
     uses_instance_role: bool,
@@ -59,20 +59,36 @@ impl AwsClient {
     /// Reads a batch, and returns a value or an error for each of its references, in their order.
     pub async fn get(&self, batch: &Batch<'_>) -> Result<Vec<Result<Vec<u8>, AwsError>>, AwsError> {
         let retry_until = Instant::now() + READ_TIMEOUT - LAST_RETRY_MARGIN;
-        let session = self.session.get_or_try_init(|| async { Session::open(self.uses_instance_role) }).await?;
-        let profile = SharedConfig::new().load(&session.context).await.map_err(|_| AwsError::ConfigFile)?;
+        let (session, profile) = self.open().await?;
         let region = match batch.region().or(profile.region()) {
             Some(region) => region,
-            None if batch.service == AwsService::S3 => S3_DEFAULT_REGION,
+            None if batch.service == AwsService::S3 => DEFAULT_REGION,
             None => return Err(AwsError::NoRegion),
         };
-        let body = match session.call(batch, region, &profile, retry_until).await {
+        let service = protocol::service_name(batch.service);
+        let request = |region: &str| protocol::build_request(batch, region, &profile);
+        let body = match session.call(request(region)?, service, region, retry_until).await {
             Err(AwsError::Rejected(ErrorResponse { bucket_region: Some(actual), .. })) if actual != region => {
-                session.call(batch, &actual, &profile, retry_until).await?
+                session.call(request(&actual)?, service, &actual, retry_until).await?
             }
             outcome => outcome?,
         };
         Ok(protocol::read_values(batch, &body))
+    }
+
+    /// Assumes a role with the agent's own credentials, and returns the XML of the response.
+    pub async fn assume_role(&self, role: &str, name: &str, duration: Duration) -> Result<Bytes, AwsError> {
+        let retry_until = Instant::now() + READ_TIMEOUT - LAST_RETRY_MARGIN;
+        let (session, profile) = self.open().await?;
+        let region = profile.region().unwrap_or(DEFAULT_REGION);
+        session
+            .call(protocol::assume_role(role, name, duration, region, &profile)?, protocol::STS, region, retry_until)
+            .await
+    }
+
+    async fn open(&self) -> Result<(&Session, Profile), AwsError> {
+        let session = self.session.get_or_try_init(|| async { Session::open(self.uses_instance_role) }).await?;
+        Ok((session, SharedConfig::new().load(&session.context).await.map_err(|_| AwsError::ConfigFile)?))
     }
 }
 
@@ -95,20 +111,20 @@ impl Session {
             // Outside EC2, anyone might answer at the address of the instance metadata service, or the call might hang.
             providers = providers.no_imds();
         }
-        let signer = Signer::new(context.clone(), providers.build(), RequestSigner::new("s3", S3_DEFAULT_REGION));
+        let signer = Signer::new(context.clone(), providers.build(), RequestSigner::new("s3", DEFAULT_REGION));
         Ok(Session { http, context, signer })
     }
 
-    /// Signs and sends the request for a batch, with retries, and returns the body of the successful response.
+    /// Signs and sends a request, with retries, and returns the body of the successful response.
     async fn call(
         &self,
-        batch: &Batch<'_>,
+        request: Request<Bytes>,
+        service: &str,
         region: &str,
-        profile: &Profile,
         retry_until: Instant,
     ) -> Result<Bytes, AwsError> {
-        let (mut head, body) = protocol::build_request(batch, region, profile)?.into_parts();
-        let request_signer = RequestSigner::new(protocol::service_name(batch.service), region);
+        let (mut head, body) = request.into_parts();
+        let request_signer = RequestSigner::new(service, region);
         let signer = self.signer.clone().with_request_signer(request_signer);
         signer.sign(&mut head, None).await.map_err(|_| AwsError::NoCredentials)?;
         let request = Request::from_parts(head, body);

@@ -1,8 +1,11 @@
 //! Builds the request for a batch, and reads the values from a successful response.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use hyper::Request;
 use hyper::header::CONTENT_TYPE;
+use hyper::http::request::Builder;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqsign_aws_v4::Profile;
 use reqsign_core::hash::hex_sha256;
@@ -15,6 +18,8 @@ use crate::spec::{AwsService, SecretRef};
 /// The characters that are percent-encoded in the path of an S3 object.
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
+pub const STS: &str = "sts";
+
 /// The service's name in host names and signatures.
 pub fn service_name(service: AwsService) -> &'static str {
     match service {
@@ -25,28 +30,47 @@ pub fn service_name(service: AwsService) -> &'static str {
 }
 
 /// The service's URL, without a trailing slash. The environment or the profile may override it.
-fn endpoint(service: AwsService, region: &str, profile: &Profile) -> Result<String, AwsError> {
+fn endpoint(service: &str, region: &str, profile: &Profile) -> Result<String, AwsError> {
     // The region becomes part of a host name, and a task definition must not choose who receives a signed request.
     if !region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
         return Err(AwsError::InvalidRegion(region.to_owned()));
     }
-    let variable = match service {
-        AwsService::SecretsManager => "AWS_ENDPOINT_URL_SECRETS_MANAGER",
-        AwsService::Ssm => "AWS_ENDPOINT_URL_SSM",
-        AwsService::S3 => "AWS_ENDPOINT_URL_S3",
-    };
+    let variable = format!("AWS_ENDPOINT_URL_{}", service.replace("manager", "_manager").to_uppercase());
     if let Some(url) = std::env::var(variable).ok().as_deref().or(profile.endpoint_url())
         && !url.is_empty()
     {
         return Ok(url.trim_end_matches('/').to_owned());
     }
     let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
-    Ok(format!("https://{}.{region}.{domain}", service_name(service)))
+    Ok(format!("https://{service}.{region}.{domain}"))
+}
+
+/// Builds the unsigned request that assumes a role.
+pub fn assume_role(
+    role: &str,
+    session: &str,
+    duration: Duration,
+    region: &str,
+    profile: &Profile,
+) -> Result<Request<Bytes>, AwsError> {
+    let seconds = duration.as_secs().to_string();
+    let form = [
+        ("Action", "AssumeRole"),
+        ("Version", "2011-06-15"),
+        ("RoleArn", role),
+        ("RoleSessionName", session),
+        ("DurationSeconds", &seconds),
+    ];
+    let request = Request::post(format!("{}/", endpoint(STS, region, profile)?));
+    with_body(
+        request.header(CONTENT_TYPE, "application/x-www-form-urlencoded"),
+        serde_urlencoded::to_string(form).unwrap_or_default(),
+    )
 }
 
 /// Builds the unsigned request that reads `batch`.
 pub fn build_request(batch: &Batch<'_>, region: &str, profile: &Profile) -> Result<Request<Bytes>, AwsError> {
-    let endpoint = endpoint(batch.service, region, profile)?;
+    let endpoint = endpoint(service_name(batch.service), region, profile)?;
     let json_call = |target: &str| {
         Request::post(format!("{endpoint}/"))
             .header(CONTENT_TYPE, "application/x-amz-json-1.1")
@@ -73,6 +97,10 @@ pub fn build_request(batch: &Batch<'_>, region: &str, profile: &Profile) -> Resu
             (Request::get(format!("{endpoint}/{path}")), String::new())
         }
     };
+    with_body(request, body)
+}
+
+fn with_body(request: Builder, body: String) -> Result<Request<Bytes>, AwsError> {
     let request = request.header("x-amz-content-sha256", hex_sha256(body.as_bytes()));
     request.body(body.into()).map_err(AwsError::InvalidEndpoint)
 }

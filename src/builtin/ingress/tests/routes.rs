@@ -135,6 +135,6 @@ async fn a_challenge_is_answered_from_its_folder_and_from_nowhere_else() {
     fs::write(host.folder.table(), "private").unwrap();
     let get = async |token| Http::once(host.http(), &format!("GET shop.test/.well-known/acme-challenge/{token}")).await;
     assert_eq!(get("To-ken_1").await.text, "proof");
-    assert_eq!(get("other").await.text, "a");
+    assert_eq!(get("other").await.status, 503);
     assert_eq!(get("../table.json").await.status, 400);
 }

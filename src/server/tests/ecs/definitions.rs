@@ -17,7 +17,10 @@ async fn a_definition_is_described_as_it_was_sent_and_outlasts_the_agent() {
     let registered = agent.ecs("RegisterTaskDefinition", sent.clone()).await.ok();
     let definition = &registered["taskDefinition"];
     assert_eq!(definition["taskDefinitionArn"], arn("task-definition/web:1"));
-    assert_eq!(definition["containerDefinitions"], sent["containerDefinitions"]);
+    let lists =
+        json!({"portMappings": [], "environment": [], "mountPoints": [], "volumesFrom": [], "systemControls": []});
+    let filled = container("main").with(lists).with(json!({"cpu": 0, "essential": true}));
+    assert_eq!([&definition["containerDefinitions"], &definition["volumes"]], [&json!([filled]), &json!([])]);
     assert_eq!(registered["tags"], sent["tags"]);
     assert!(definition["status"] == "ACTIVE" && definition.get("deregisteredAt").is_none());
     agent.host.restart_agent().await;
@@ -73,5 +76,25 @@ async fn a_definition_that_is_invalid_or_unknown_is_a_client_error() {
         agent.ecs("RegisterTaskDefinition", definition).await.throws(400, "Client", words);
     }
     describe(&agent, "web").await.throws(400, "Client", "Unable to describe task definition web; register it");
-    describe(&agent, "web:0").await.throws(400, "Client", "revision 0 stands for a file");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_releases_of_a_stack_are_the_revisions_of_its_definitions() {
+    let agent = Agent::with_stack(small_stack()).await;
+    agent.deploy(json!({"daemons": {"logs": idle()}, "services": {"web": workload(container("other"))}})).await;
+    let running = agent.ecs("DescribeServices", json!({"services": ["web"]})).await.ok()["services"][0].take();
+    for (reference, container) in [("web:1", "main"), ("web", "other"), (&text(&running["taskDefinition"]), "other")] {
+        assert_eq!(
+            describe(&agent, reference).await.ok()["taskDefinition"]["containerDefinitions"][0]["name"],
+            container
+        );
+    }
+    agent.ecs("RunTask", json!({"taskDefinition": "web"})).await.throws(400, "InvalidParameter", "register a copy");
+
+    // A registered definition with the same family and revision is another definition.
+    agent.register("web", idle_task()).await;
+    agent.register("web", idle_task()).await;
+    let mut copy = describe(&agent, &text(&running["taskDefinition"])).await.ok()["taskDefinition"].take();
+    assert_eq!(copy["containerDefinitions"][0]["name"], "other");
+    assert_eq!(agent.register("web", copy.take()).await, arn("task-definition/web:3"));
 }

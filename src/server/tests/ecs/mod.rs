@@ -1,7 +1,9 @@
 //! Tests of the ECS API, and a client that signs its requests.
 
 mod definitions;
+mod deployments;
 mod host;
+mod mappings;
 mod protocol;
 mod services;
 mod tasks;
@@ -16,9 +18,10 @@ use sha2::{Digest, Sha256};
 
 use super::harness::*;
 use crate::server::ecs;
-use crate::spec::EcsConfig;
+use crate::spec::{Config, EcsConfig, EcsKey, Route, TargetGroup};
 
 const KEY_ID: &str = "deploy";
+const READER_ID: &str = "reader";
 const SECRET_KEY: &str = "dummy-key";
 
 /// Makes a request with a Signature Version 4. This shares no code with the server's verification.
@@ -48,11 +51,18 @@ fn signed(key_id: &str, secret_key: &str, at: SystemTime, operation: &str, body:
 
 impl Agent {
     async fn send_to_ecs(&self, request: Request) -> Reply {
-        let config = EcsConfig {
+        let ecs = EcsConfig {
             access_key_id: Some(KEY_ID.to_owned()),
             secret_access_key: Some(SECRET_KEY.to_owned()),
+            keys: [(READER_ID.to_owned(), EcsKey { secret: SECRET_KEY.to_owned(), is_read_only: true })].into(),
             ..EcsConfig::default()
         };
+        let route =
+            Route { host: "shop.test".to_owned(), path: "/".to_owned(), port: "shop".parse().unwrap(), tls: None };
+        let group = TargetGroup { check: Some("/healthz".to_owned()), route: Some(route), ..TargetGroup::default() };
+        let mut config = Config { ecs, ..Config::default() };
+        config.ingress.target_groups.insert("shop".parse().unwrap(), group);
+        config.ingress.service_registries.insert("srv-1".to_owned(), "web.prod.local".to_owned());
         call(ecs::routes(self.host.engine.clone(), self.host.ports.store.clone(), &config), request).await
     }
 

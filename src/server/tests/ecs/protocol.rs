@@ -24,7 +24,7 @@ async fn a_request_that_is_not_rightly_signed_changes_nothing() {
     for (request, kind) in cases {
         agent.send_to_ecs(request).await.throws(403, kind, "");
     }
-    let without_keys = ecs::routes(agent.host.engine.clone(), agent.host.ports.store.clone(), &EcsConfig::default());
+    let without_keys = ecs::routes(agent.host.engine.clone(), agent.host.ports.store.clone(), &Config::default());
     call(without_keys, sign(KEY_ID, SECRET_KEY, now)).await.throws(403, "UnrecognizedClient", "no keys");
     assert_eq!(agent.ecs("ListTaskDefinitions", json!({})).await.ok(), json!({"taskDefinitionArns": []}));
 }
@@ -47,9 +47,9 @@ async fn a_request_that_cannot_be_served_says_why() {
     agent.send_to_ecs(too_large).await.throws(400, "Client", "1 MiB");
 
     let cases = [
-        ("CreateCluster", json!({}), "UnknownOperation", "CreateCluster"),
+        ("CreateTaskSet", json!({}), "UnknownOperation", "CreateTaskSet"),
         ("ListTasks", json!({"cluster": "other"}), "ClusterNotFound", "this host is cluster default"),
-        ("ListTasks", json!({"daemonName": "a"}), "UnsupportedFeature", "daemonName in ListTasks"),
+        ("ListTasks", json!({"colour": "a"}), "UnsupportedFeature", "colour in ListTasks"),
         ("ListTasks", json!({"maxResults": "many"}), "InvalidParameter", "ListTasks: invalid type"),
         ("ListTasks", json!({"maxResults": 0}), "InvalidParameter", "between 1 and 100"),
         ("ListTasks", json!({"maxResults": 101}), "InvalidParameter", "between 1 and 100"),
@@ -62,7 +62,7 @@ async fn a_request_that_cannot_be_served_says_why() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn fields_that_are_empty_or_only_for_aws_are_ignored() {
+async fn fields_that_are_empty_or_only_for_aws_are_accepted() {
     let agent = Agent::start().await;
     agent.register("web", idle_task()).await;
     let request = json!({
@@ -77,7 +77,7 @@ async fn fields_that_are_empty_or_only_for_aws_are_ignored() {
     });
     let blue_green = request.clone().with(json!({"deploymentController": {"type": "CODE_DEPLOY"}}));
     agent.ecs("CreateService", blue_green).await.throws(400, "UnsupportedFeature", "deploymentController");
-    assert_eq!(agent.ecs("CreateService", request).await.ok()["service"]["launchType"], "EC2");
+    assert_eq!(agent.ecs("CreateService", request).await.ok()["service"]["launchType"], "FARGATE");
     agent.ecs("RunTask", json!({"taskDefinition": "web", "overrides": {"taskRoleArn": "a"}})).await.ok();
     agent.ecs("DescribeServices", json!({"services": ["web"], "include": ["TAGS"], "cluster": ""})).await.ok();
 }
@@ -92,4 +92,21 @@ async fn a_full_disk_and_a_dead_engine_are_errors_that_a_client_retries() {
     agent.ecs("RegisterTaskDefinition", definition).await.throws(500, "Server", "free some space");
     agent.host.kill_agent();
     agent.ecs("ListTasks", json!({})).await.throws(500, "Server", "shutting down");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_only_key_changes_nothing_and_sees_no_values() {
+    let agent = Agent::start().await;
+    let password =
+        json!({"environment": [{"name": "PASSWORD", "value": "hunter2"}], "dockerLabels": {"rule": "shown"}});
+    agent.register("web", task([container("main").with(password)])).await;
+    let request = json!({"taskDefinition": "web"}).to_string();
+    let send = async |operation| {
+        agent.send_to_ecs(signed(READER_ID, SECRET_KEY, SystemTime::now(), operation, &request)).await
+    };
+    let described = send("DescribeTaskDefinition").await.ok().to_string();
+    assert!(described.contains("shown") && !described.contains("hunter2"), "{described}");
+    for operation in ["RunTask", "DeregisterTaskDefinition", "TagResource"] {
+        send(operation).await.throws(400, "AccessDenied", "read-only");
+    }
 }

@@ -7,12 +7,12 @@ use crate::model::State;
 use crate::sim::testing::{Crash, Program};
 
 /// A request that creates a service from the definition with the same name.
-fn service(name: &str, count: u32) -> Value {
+pub fn service(name: &str, count: u32) -> Value {
     json!({"serviceName": name, "taskDefinition": name, "desiredCount": count})
 }
 
 /// Starts an agent with a service `web` that has settled.
-async fn with_web(definition: Value, fields: Value) -> Agent {
+pub async fn with_web(definition: Value, fields: Value) -> Agent {
     let agent = Agent::start().await;
     agent.register("web", definition).await;
     agent.ecs("CreateService", service("web", 2).with(fields)).await.ok();
@@ -20,15 +20,15 @@ async fn with_web(definition: Value, fields: Value) -> Agent {
     agent
 }
 
-async fn update(agent: &Agent, name: &str, fields: Value) -> Reply {
+pub async fn update(agent: &Agent, name: &str, fields: Value) -> Reply {
     agent.ecs("UpdateService", json!({"service": name}).with(fields)).await
 }
 
-async fn describe(agent: &Agent, name: &str) -> Value {
+pub async fn describe(agent: &Agent, name: &str) -> Value {
     agent.ecs("DescribeServices", json!({"services": [name]})).await.ok()["services"][0].take()
 }
 
-async fn tasks_of(agent: &Agent, name: &str) -> Vec<String> {
+pub async fn tasks_of(agent: &Agent, name: &str) -> Vec<String> {
     agent.pages("ListTasks", "taskArns", json!({"serviceName": name})).await.concat()
 }
 
@@ -86,7 +86,10 @@ async fn an_update_keeps_the_settings_that_it_leaves_out() {
     let change =
         json!({"taskDefinition": "web", "deploymentConfiguration": {"maximumPercent": 150, "strategy": "ROLLING"}});
     let updated = update(&agent, "web", change).await.ok()["service"].take();
-    assert_eq!(updated["deploymentConfiguration"], limits.with(json!({"maximumPercent": 150})));
+    assert_eq!(
+        updated["deploymentConfiguration"],
+        limits.with(json!({"maximumPercent": 150, "strategy": "ROLLING", "bakeTimeInMinutes": 0}))
+    );
     assert_eq!([&updated["healthCheckGracePeriodSeconds"], &updated["desiredCount"]], [90, 2]);
     let workload = agent.host.engine.workload("web".parse().unwrap()).await.unwrap().unwrap();
     let check = workload.spec.task().containers[0].health_check.as_ref().unwrap();
@@ -178,7 +181,7 @@ async fn the_services_of_a_stack_are_listed_and_described_but_cannot_be_changed(
     assert_eq!(list(json!({"schedulingStrategy": "DAEMON"})).await, [["logs"]]);
 
     let described = agent.ecs("DescribeServices", json!({"services": ["web", "migrate"]})).await.ok();
-    assert_eq!(described["services"][0]["taskDefinition"], arn("task-definition/web:0"));
+    assert!(text(&described["services"][0]["taskDefinition"]).ends_with(":task-definition/web:1"));
     assert_eq!(described["failures"], json!([{"arn": arn("service/default/migrate"), "reason": "MISSING"}]));
 
     let taken = service("api", 1).with(json!({"serviceName": "web"}));
@@ -230,7 +233,11 @@ async fn unknown_services_and_bad_parameters_are_reported() {
     let cases = [
         (create(json!({"desiredCount": null})), "InvalidParameter", "a REPLICA service needs one"),
         (create(json!({"taskDefinition": "absent"})), "Client", "register it"),
-        (create(json!({"loadBalancers": [{}]})), "UnsupportedFeature", "loadBalancers"),
+        (
+            create(json!({"deploymentConfiguration": {"alarms": {"alarmNames": ["a"], "enable": true}}})),
+            "UnsupportedFeature",
+            "alarms",
+        ),
         (create(json!({"deploymentConfiguration": {"strategy": "CANARY"}})), "InvalidParameter", "CANARY"),
         (
             create(json!({"tags": [{"key": "longshore:update", "value": "x"}]})),

@@ -139,7 +139,9 @@ async fn tasks_are_listed_by_family_service_starter_and_desired_status() {
     assert_eq!(list(json!({"startedBy": "ci", "maxResults": 2})).await, [&ids[..2], &ids[2..]]);
     assert_eq!(list(json!({})).await[0].len(), 5);
     let of_web = list(json!({"serviceName": "web"})).await;
-    assert_eq!(list(json!({"startedBy": "ecs-svc/web"})).await, of_web);
+    let web = agent.ecs("DescribeServices", json!({"services": ["web"]})).await.ok()["services"][0].take();
+    assert_eq!(list(json!({"startedBy": web["deployments"][0]["id"]})).await, of_web);
+    assert_eq!(list(json!({"launchType": "FARGATE"})).await, [[""; 0]]);
     assert!(of_web[0].len() == 1 && describe(&agent, &of_web[0][0]).await["group"] == "service:web");
 
     agent.ecs("StopTask", json!({"task": ids[0]})).await.ok();

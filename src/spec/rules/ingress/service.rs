@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::base::text::listed;
 use crate::spec::rules::{DURATION_MAX, name};
-use crate::spec::{AppProtocol, Name, NetworkMode, Problem, Route, ServicePort, TaskDefinition, Workload};
+use crate::spec::{AppProtocol, Name, NetworkMode, Problem, Route, ServicePort, Workload};
 
 /// A host's name is also the name of its certificate's files, which need room for an extension.
 const HOST_MAX: usize = 250;
@@ -20,7 +20,12 @@ pub fn check(workload: &Workload) -> Vec<Problem> {
     }
     let mut numbers = BTreeMap::new();
     for (name, port) in ports {
-        let mut found = check_port(port, task);
+        let mut found = check_port(port);
+        if let Some(name) = &port.container
+            && !task.containers.iter().any(|container| container.name == *name)
+        {
+            found.push(Problem::new("to", format!("the task has no container named {name}; name one that it has")));
+        }
         if let Some(other) = numbers.insert(port.port, name) {
             found.push(Problem::new("port", format!("ports.{other} has port {} too; change one of them", port.port)));
         }
@@ -33,17 +38,22 @@ pub fn check(workload: &Workload) -> Vec<Problem> {
     problems
 }
 
-fn check_port(port: &ServicePort, task: &TaskDefinition) -> Vec<Problem> {
+impl ServicePort {
+    /// Checks a port that no service has yet, together with a route to it.
+    pub fn check_with_route(self, name: &Name, route: Option<&Route>) -> Vec<Problem> {
+        let mut problems = check_port(&self);
+        let ports = BTreeMap::from([(name.clone(), self)]);
+        problems.extend(route.into_iter().flat_map(|route| check_route(route, &ports)));
+        problems
+    }
+}
+
+fn check_port(port: &ServicePort) -> Vec<Problem> {
     let mut problems = Vec::new();
     for (field, number) in [("port", Some(port.port)), ("to", port.to), ("listen", port.listen.map(|it| it.port()))] {
         if number == Some(0) {
             problems.push(Problem::new(field, "write a port from 1 to 65535"));
         }
-    }
-    if let Some(name) = &port.container
-        && !task.containers.iter().any(|container| container.name == *name)
-    {
-        problems.push(Problem::new("to", format!("the task has no container named {name}; name one that it has")));
     }
     if port.protocol == AppProtocol::Tcp {
         for (field, is_set) in [("check", port.check.is_some()), ("requestTimeout", port.request_timeout.is_some())] {

@@ -8,7 +8,7 @@ use crate::model::Kind;
 use crate::ports::store::Record;
 use crate::spec::Name;
 
-/// The fields of an ECS service that the engine has no use for.
+/// The fields of an ECS service or daemon that outlast its deployments, and that the engine has no use for.
 ///
 /// While the service exists, this is stored as its workload's annotation. When the service is deleted, it becomes a
 /// record of its own. A workload without an annotation may have such a record too.
@@ -20,7 +20,7 @@ pub struct ServiceRecord {
     pub task_definition: String,
     pub created_at: Timestamp,
     pub client_token: Option<String>,
-    /// The service's `healthCheckGracePeriodSeconds`.
+    /// The service's `healthCheckGracePeriodSeconds` as it was created, which counts if its definition has none.
     #[serde(rename = "grace")]
     pub grace_period: Option<u64>,
     pub tags: Vec<Value>,

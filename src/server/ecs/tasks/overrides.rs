@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::error::{Result, invalid};
+use crate::server::ecs::error::{Result, invalid};
 
 /// The fields of a container that an override simply replaces.
 const REPLACED_FIELDS: [&str; 7] =
@@ -12,7 +12,9 @@ const REPLACED_FIELDS: [&str; 7] =
 pub fn apply_overrides(definition: &mut Value, overrides: &Map<String, Value>) -> Result<()> {
     for (field, value) in overrides {
         match (field.as_str(), value) {
-            ("cpu" | "memory", _) => definition[field] = value.clone(),
+            ("cpu" | "memory" | "taskRoleArn", _) => definition[field] = value.clone(),
+            ("executionRoleArn" | "ephemeralStorage", _) | (_, Value::Null) => {}
+            (_, Value::Array(items)) if items.is_empty() => {}
             ("containerOverrides", Value::Array(changes)) => {
                 for change in changes {
                     let mut containers = definition["containerDefinitions"].as_array_mut().into_iter().flatten();

@@ -1,0 +1,43 @@
+//! Hides the values in JSON that may be private, for a reader who must not see them.
+
+use serde_json::Value;
+
+use super::ReasonText;
+
+/// The fields whose object holds values that may be private.
+const PRIVATE_MAPS: [&str; 6] = ["environment", "options", "driverOpts", "parameters", "context", "publish_context"];
+const HIDDEN: &str = "(hidden)";
+
+/// Hides the values of environments and options, and the output of containers that a reason quotes.
+pub fn hide_values(value: &mut Value) {
+    match value {
+        Value::Array(items) => {
+            for item in items {
+                hide_values(item);
+            }
+        }
+        Value::Object(fields) => {
+            if let Some(flags) = fields.get_mut("mountFlags") {
+                *flags = HIDDEN.into();
+            }
+            // A definition in ECS's own format has its environment as a list of names and values.
+            if let Some(Value::Array(variables)) = fields.get_mut("environment") {
+                for value in variables.iter_mut().filter_map(|variable| variable.get_mut("value")) {
+                    *value = HIDDEN.into();
+                }
+            }
+            for (key, field) in fields {
+                match field {
+                    Value::Object(map) if PRIVATE_MAPS.contains(&key.as_str()) => {
+                        for value in map.values_mut() {
+                            *value = HIDDEN.into();
+                        }
+                    }
+                    _ => hide_values(field),
+                }
+            }
+        }
+        Value::String(text) => *text = ReasonText::parse(text.clone()).without_quote().to_owned(),
+        _ => {}
+    }
+}
