@@ -5,8 +5,8 @@
 //!
 //! A test shows as ignored where it lacks Docker, root, or a program that it runs: `docker-registry`, `moto_server`,
 //! `aws` with boto3 and OpenTelemetry, the CNI plugins, `promtool`, tmux, dpkg, systemd, Pebble, nginx, Traefik,
-//! Python's gRPC and WebSockets, or the shop's images. `.ci/run` installs them, and sets `LONGSHORE_REQUIRE_DOCKER`,
-//! with which such a test fails instead.
+//! OpenTofu, Ansible, ecs-deploy, `dockerd`, Python's gRPC and WebSockets, or the shop's images. `.ci/run` installs
+//! them, and sets `LONGSHORE_REQUIRE_DOCKER`, with which such a test fails instead.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -56,6 +56,7 @@ mod registries;
 mod releases;
 mod reruns;
 mod restore;
+mod roles;
 mod rollouts;
 mod schedules;
 mod secrets;
@@ -128,7 +129,10 @@ fn main() -> ExitCode {
         [cgroups::TESTS, inquiries::TESTS, names::TESTS, preflight::TESTS, storage::full::TESTS, volumes::TESTS];
     let mut trials = Vec::new();
     let has = |server| has_docker && (is_required || kit::servers::is_installed(server));
+    let has_boto3 = has_docker && (is_required || ecs::has_clients());
+    let has_tools = has_boto3 && ["tofu", "ansible-playbook", "ecs", "traefik"].into_iter().all(has);
     let groups = [
+        (ecs::tools::TESTS.to_vec(), has_tools),
         (real_programs::TESTS.to_vec(), has_docker && (is_required || kit::shop::archive().exists())),
         (anyone.concat(), has_docker),
         (mounting.concat(), has_docker && may_mount),
@@ -141,7 +145,8 @@ fn main() -> ExitCode {
         (protocols::TESTS.to_vec(), has("curl") && (is_required || protocols::has_libraries())),
         (recipes::TESTS.to_vec(), has("nginx") && has("traefik")),
         (tutorial::TESTS.to_vec(), has("curl")),
-        (ecs::TESTS.to_vec(), has_docker && (is_required || ecs::has_clients())),
+        (ecs::sdk::TESTS.to_vec(), has_boto3),
+        (roles::TESTS.to_vec(), has_boto3 && may_mount && has(kit::servers::MOTO) && has("dockerd")),
         (aws::TESTS.to_vec(), has(kit::servers::MOTO)),
     ];
     for (tests, can_run) in groups {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::kit::process::Process;
-use crate::kit::web::{Public, SITE, borrowing, curl};
+use crate::kit::web::{Public, SITE, borrowing_python, curl};
 use crate::kit::*;
 
 tests![real_clients_work_and_outlast_a_new_proxy_and_a_deploy];
@@ -21,10 +21,7 @@ fn client(host: &Host, args: &[&str]) -> Process {
 
 /// A task that runs this version of the server with this machine's Python.
 fn server(version: &str) -> Value {
-    let program = "import sys; print(sys.executable, sys.prefix, sys.base_prefix, sep='\\n')";
-    let printed = Process::spawn(Command::new("python3").args(["-c", program])).finish().exits(0).stdout;
-    let [python, prefix, base] = printed.lines().collect::<Vec<_>>()[..] else { panic!("{printed}") };
-    borrowing(&format!("exec '{python}' '{SCRIPT}' serve {version}"), &[prefix, base, SCRIPT].map(Path::new))
+    borrowing_python(|python| format!("exec '{python}' '{SCRIPT}' serve {version}"), &[Path::new(SCRIPT)])
 }
 
 fn stack(version: &str, grpc_port: &str, page_port: u16) -> Value {

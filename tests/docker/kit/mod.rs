@@ -5,6 +5,7 @@ pub mod events;
 pub mod host;
 pub mod http;
 pub mod image;
+pub mod isolated;
 pub mod load;
 pub mod process;
 pub mod proxy;
@@ -26,9 +27,17 @@ pub use self::specs::*;
 /// How long a test waits for a condition. It is far longer than anything takes, so only a failing test reaches it.
 pub const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 
+/// The same for a client that takes many steps, or that polls slowly.
+pub const LONG_TIMEOUT: Duration = Duration::from_secs(360);
+
 #[track_caller]
-pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + WAIT_TIMEOUT;
+pub fn eventually<T>(what: &str, look: impl FnMut() -> Option<T>) -> T {
+    within(WAIT_TIMEOUT, what, look)
+}
+
+#[track_caller]
+pub fn within<T>(timeout: Duration, what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + timeout;
     loop {
         if let Some(found) = look() {
             return found;

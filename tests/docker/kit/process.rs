@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 use serde_json::Value;
@@ -50,8 +51,13 @@ impl Process {
     }
 
     #[track_caller]
-    pub fn finish(mut self) -> Finished {
-        let status = super::eventually("the command exits", || self.child.try_wait().unwrap());
+    pub fn finish(self) -> Finished {
+        self.finish_within(super::WAIT_TIMEOUT)
+    }
+
+    #[track_caller]
+    pub fn finish_within(mut self, timeout: Duration) -> Finished {
+        let status = super::within(timeout, "the command exits", || self.child.try_wait().unwrap());
         Finished { code: status.code(), stdout: self.stdout(), stderr: self.stderr() }
     }
 }

@@ -70,6 +70,14 @@ pub fn borrowing(script: &str, paths: &[&Path]) -> Value {
     task([sh("main", script).with(json!({"mountPoints": mounts}))]).with(json!({"volumes": volumes}))
 }
 
+/// The same with this machine's Python and its packages. `script` is given the interpreter's path.
+pub fn borrowing_python(script: impl FnOnce(&str) -> String, paths: &[&Path]) -> Value {
+    let program = "import sys; print(sys.executable, sys.prefix, sys.base_prefix, sep='\\n')";
+    let printed = Process::spawn(Command::new("python3").args(["-c", program])).finish().exits(0).stdout;
+    let [python, prefix, base] = printed.lines().collect::<Vec<_>>()[..] else { panic!("{printed}") };
+    borrowing(&script(python), &[&[prefix, base].map(Path::new), paths].concat())
+}
+
 impl Host {
     /// Puts a new certificate for the site in the secrets `crt` and `key`, and a copy in the file `copy`.
     pub fn renew_secrets(&self, copy: &str) {

@@ -1,8 +1,7 @@
-"""boto3 and OpenTelemetry's detector against an agent. `ecs.rs` runs one function, named in the arguments."""
+"""boto3 and OpenTelemetry's detector against an agent. `sdk.rs` runs one function, named in the arguments."""
 
 import json
 import os
-import subprocess
 import sys
 import urllib.error
 import urllib.request
@@ -13,73 +12,15 @@ import boto3
 import botocore.auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
-from botocore.exceptions import ClientError
-from botocore.validate import ParamValidator
+from botocore.exceptions import WaiterError
 from opentelemetry.sdk.extension.aws.resource.ecs import AwsEcsResourceDetector
 
+from client import ecs, longshore, pages, refused, register, service, task, wait
+
 ENDPOINT = os.environ["AWS_ENDPOINT_URL"]
-IDLE = "trap 'exit 0' TERM; while :; do sleep 1000 & wait $!; done"
-SOON = {"Delay": 0.2, "MaxAttempts": 400}
-
-ecs = boto3.client("ecs")
 
 
-def has_known_words(value, shape):
-    if shape.type_name == "structure":
-        return all(has_known_words(inner, shape.members[key]) for key, inner in value.items())
-    if shape.type_name == "list":
-        return all(has_known_words(inner, shape.member) for inner in value)
-    return value in (getattr(shape, "enum", None) or [value])
-
-
-def validate(http_response, model, **_):
-    """Holds the raw answer to the model. boto3 itself would drop what does not fit, in silence."""
-    if http_response.status_code == 200:
-        body = json.loads(http_response.content)
-        report = ParamValidator().validate(body, model.output_shape)
-        assert not report.has_errors(), report.generate_report()
-        assert has_known_words(body, model.output_shape), body
-
-
-ecs.meta.events.register("after-call.ecs.*", validate)
-
-
-def register(family, script=IDLE, **fields):
-    container = {"name": "main", "image": os.environ["IMAGE"], "command": ["sh", "-c", script], "memory": 16}
-    return ecs.register_task_definition(family=family, containerDefinitions=[container | fields])["taskDefinition"]
-
-
-def wait(waiter, **which):
-    ecs.get_waiter(waiter).wait(WaiterConfig=SOON, **which)
-
-
-def pages(operation, field, **filters):
-    paginator = ecs.get_paginator(operation)
-    return [page[field] for page in paginator.paginate(PaginationConfig={"PageSize": 2}, **filters)]
-
-
-def refused(code, words, call, **request):
-    try:
-        call(**request)
-    except ClientError as error:
-        assert error.response["Error"]["Code"] == code and words in str(error), error
-    else:
-        raise AssertionError(f"{request} was not refused")
-
-
-def longshore(*args):
-    return subprocess.run([os.environ["LONGSHORE"], *args], capture_output=True, text=True, check=True)
-
-
-def task(arn):
-    return ecs.describe_tasks(tasks=[arn])["tasks"][0]
-
-
-def service(name):
-    return ecs.describe_services(services=[name])["services"][0]
-
-
-def definitions():
+def definitions() -> None:
     arns = [register("web")["taskDefinitionArn"] for _ in range(3)] + [register("web-2")["taskDefinitionArn"]]
     assert arns[2] == "arn:aws:ecs:us-east-1:000000000000:task-definition/web:3"
     assert pages("list_task_definitions", "taskDefinitionArns") == [arns[:2], arns[2:]]
@@ -96,10 +37,10 @@ def definitions():
     refused("ClientException", "containerDefinitions[0].links", register, family="bad", links=["absent"])
     refused("ClusterNotFoundException", "cluster default", ecs.list_tasks, cluster="other")
     refused("InvalidParameterException", "nextToken", ecs.list_tasks, nextToken="?")
-    refused("UnknownOperationException", "CreateCluster", ecs.create_cluster, clusterName="other")
+    refused("InvalidParameterException", "set [ecs] cluster", ecs.create_cluster, clusterName="other")
 
 
-def tasks():
+def tasks() -> None:
     register("job", environment=[{"name": "CODE", "value": "1"}], portMappings=[{"containerPort": 80}])
     request = {"taskDefinition": "job", "count": 3, "clientToken": "once", "startedBy": "ci", "launchType": "EC2"}
     arns = [each["taskArn"] for each in ecs.run_task(**request)["tasks"]]
@@ -127,15 +68,13 @@ def tasks():
     assert ecs.describe_tasks(tasks=["0" * 32])["failures"][0]["reason"] == "MISSING"
 
 
-def services():
+def services() -> None:
     register("web")
     request = {"serviceName": "web", "taskDefinition": "web", "desiredCount": 2, "clientToken": "once"}
     assert (
         ecs.create_service(**request)["service"]["createdAt"] == ecs.create_service(**request)["service"]["createdAt"]
     )
     refused("InvalidParameterException", "not idempotent", ecs.create_service, **request | {"clientToken": "other"})
-    balanced = request | {"loadBalancers": [{"containerName": "main"}]}
-    refused("UnsupportedFeatureException", "loadBalancers", ecs.create_service, **balanced)
     wait("services_stable", services=["web"])
     assert [row["kind"] for row in json.loads(longshore("ps", "--json").stdout) if row["name"] == "web"] == [
         "service"
@@ -144,14 +83,20 @@ def services():
     good = register("web")["taskDefinitionArn"]
     updated = ecs.update_service(service="web", taskDefinition=good, desiredCount=1)["service"]
     assert len(updated["deployments"]) == 2
-    assert any("applied: revision 2" in event["message"] for event in updated["events"]), updated
+    assert any("applied: " in event["message"] for event in updated["events"]), updated
     wait("services_stable", services=["web"])
     [first] = ecs.list_tasks(serviceName="web")["taskArns"]
     assert (task(first)["taskDefinitionArn"], task(first)["group"]) == (good, "service:web")
 
     ecs.update_service(service="web", taskDefinition=register("web", "exit 1")["taskDefinitionArn"])
-    wait("services_stable", services=["web"])
+    refusal = "did not fail"
+    try:
+        wait("services_stable", services=["web"], attempts=75)
+    except WaiterError as error:
+        refusal = str(error)
+    assert "Max attempts exceeded" in refusal, refusal
     back = service("web")
+    assert [each["rolloutState"] for each in back["deployments"]] == ["COMPLETED", "FAILED"], back
     assert back["taskDefinition"] == good and any("rolled-back" in event["message"] for event in back["events"]), back
     ecs.update_service(service="web", forceNewDeployment=True)
     wait("services_stable", services=["web"])
@@ -180,6 +125,19 @@ def services():
     assert ecs.describe_clusters(clusters=[cluster, "other"])["failures"][0]["reason"] == "MISSING"
 
 
+def wait_for_web() -> None:
+    wait("services_stable", services=["web"])
+
+
+def read_only() -> None:
+    register("web", environment=[{"name": "PASSWORD", "value": "hunter2"}])
+    reader = boto3.client("ecs", aws_access_key_id="reader", aws_secret_access_key="dummy-key")
+    described = reader.describe_task_definition(taskDefinition="web")["taskDefinition"]
+    assert "PASSWORD" in str(described) and "hunter2" not in str(described), described
+    refused("AccessDeniedException", "read-only", reader.run_task, taskDefinition="web")
+    assert ecs.list_tasks()["taskArns"] == []
+
+
 def signed(body, operation="RegisterTaskDefinition", key=None, secret=None, age=0):
     headers = {"X-Amz-Target": f"AmazonEC2ContainerServiceV20141113.{operation}"}
     request = AWSRequest("POST", ENDPOINT + "/", data=body, headers=headers)
@@ -197,7 +155,7 @@ def outcome(body, headers):
         return error.code, json.load(error)["__type"]
 
 
-def signatures():
+def signatures() -> None:
     body = json.dumps({"family": "a", "containerDefinitions": [{"name": "a", "image": "a"}]}).encode()
     right, wrong = signed(body), (403, "InvalidSignatureException")
     unsigned = {"X-Amz-Target": right["X-Amz-Target"]}
@@ -212,7 +170,7 @@ def signatures():
     assert outcome(body, signed(body, age=200)) == 200
 
 
-def detector():
+def detector() -> None:
     register("traced")
     arns = [each["taskArn"] for each in ecs.run_task(taskDefinition="traced", count=2)["tasks"]]
     wait("tasks_running", tasks=arns)

@@ -1,83 +1,31 @@
-//! The ECS API, with the clients that AWS publishes. `ecs_clients.py` has the parts in Python.
+//! The ECS API, with the clients that AWS publishes. `sdk.py` and `operations.py` have the parts in Python.
 
-use std::process::Command;
-
-use crate::kit::process::{Finished, Process};
-use crate::kit::*;
+use super::*;
+use crate::kit::load::{Load, post};
+use crate::kit::web::{Public, SITE, self_signed};
 
 tests![
     definitions_have_revisions_that_outlast_the_agent,
     boto3_runs_waits_for_and_stops_tasks,
     boto3_creates_updates_and_deletes_a_service_beside_a_stack,
+    every_operation_fits_the_model_and_its_verdict_in_the_manual,
+    a_deployment_behind_a_target_group_loses_no_request,
+    boto3_comes_by_tls_and_a_read_only_key_changes_nothing,
     a_drain_through_the_aws_command_stops_the_log_daemon_last,
     opentelemetrys_detector_finds_its_own_task,
     a_request_that_is_not_rightly_signed_changes_nothing,
 ];
 
-const KEYS: &str = "access_key_id = \"deploy\"\nsecret_access_key = \"c4nary-key\"";
-
-pub fn has_clients() -> bool {
-    let imports = ["-c", "import boto3, opentelemetry.sdk.extension.aws"];
-    servers::is_installed("aws") && Command::new("python3").args(imports).output().is_ok_and(|it| it.status.success())
-}
-
-struct Ecs {
-    host: Host,
-    port: u16,
-}
-
-impl Ecs {
-    fn started() -> Ecs {
-        let port = http::free_port();
-        Ecs { host: Host::new().configured(&format!("[ecs]\nlisten = \"127.0.0.1:{port}\"\n{KEYS}")), port }
-    }
-
-    /// Runs a client that has dummy keys, and the agent as its only endpoint.
-    #[track_caller]
-    fn client(&self, program: &str, args: &[&str]) -> Finished {
-        let mut command = Command::new(program);
-        command.args(args).env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.host.path(""));
-        command
-            .env("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{}", self.port))
-            .env("AWS_EC2_METADATA_DISABLED", "true");
-        command.envs([
-            ("AWS_ACCESS_KEY_ID", "deploy"),
-            ("AWS_SECRET_ACCESS_KEY", "c4nary-key"),
-            ("AWS_DEFAULT_REGION", "eu-west-3"),
-        ]);
-        command.env("LONGSHORE", env!("CARGO_BIN_EXE_longshore")).env("LONGSHORE_STATE_DIR", self.host.path("state"));
-        Process::spawn(command.env("IMAGE", image::name())).finish().exits(0)
-    }
-
-    #[track_caller]
-    fn python(&self, function: &str) {
-        self.client("python3", &[concat!(env!("CARGO_MANIFEST_DIR"), "/tests/docker/ecs_clients.py"), function]);
-    }
-
-    /// Runs `aws ecs` with the arguments in `line`, which is split at spaces.
-    #[track_caller]
-    fn aws(&self, line: &str) -> Value {
-        let printed = self.client("aws", &["ecs"].into_iter().chain(line.split(' ')).collect::<Vec<_>>()).stdout;
-        serde_json::from_str(&printed).unwrap_or_default()
-    }
-
-    fn register(&self, family: &str, task: Value) {
-        let file = format!("{family}.json");
-        self.host.write(&file, task.with(json!({"family": family})));
-        self.aws(&format!("register-task-definition --cli-input-json file://{}", self.host.path(&file).display()));
-    }
-}
-
 fn definitions_have_revisions_that_outlast_the_agent() {
     let mut ecs = Ecs::started();
-    ecs.python("definitions");
+    ecs.python("sdk", "definitions");
     ecs.host.start();
     assert_eq!(ecs.aws("describe-task-definition --task-definition web")["taskDefinition"]["revision"], 4);
 }
 
 fn boto3_runs_waits_for_and_stops_tasks() {
     let ecs = Ecs::started();
-    ecs.python("tasks");
+    ecs.python("sdk", "tasks");
     assert_eq!(ecs.host.events.times(4, "start", "job").len(), 4);
     assert!(!ecs.host.ok(&["store", "export"]).stdout.contains(r#""value": "7""#));
 }
@@ -85,8 +33,72 @@ fn boto3_runs_waits_for_and_stops_tasks() {
 fn boto3_creates_updates_and_deletes_a_service_beside_a_stack() {
     let ecs = Ecs::started();
     ecs.host.apply(&json!({"daemons": {"logs": idle()}, "services": {"api": idle()}}));
-    ecs.python("services");
+    ecs.python("sdk", "services");
     ecs.host.try_apply(&json!({"name": "ecs-api", "services": {}}), &["--prune"]).exits(2).says("kept for the ECS API");
+}
+
+fn every_operation_fits_the_model_and_its_verdict_in_the_manual() {
+    let ecs = Ecs::with("[ingress.target_groups.web]\n");
+    ecs.host.apply(&json!({"daemons": {"logs": idle()}, "services": {"api": idle()}}));
+    ecs.python("operations", "all");
+}
+
+fn a_deployment_behind_a_target_group_loses_no_request() {
+    let public = Public::new();
+    let group = format!("[ingress.target_groups.shop]\nhost = \"{SITE}\"\ncheck = \"/healthz\"\n");
+    let ecs = Ecs::with(&(public.config() + &group));
+    let host = &ecs.host;
+    let register = |version| {
+        let mut task = host.slow_app(version);
+        task["containerDefinitions"][0]["portMappings"] = json!([{"name": "http", "containerPort": slow_app::PORT}]);
+        ecs.register("web", task);
+    };
+    register("1");
+    let arn = "arn:aws:elasticloadbalancing:us-east-1:123456789012:targetgroup/shop/73e2d6bc24d8a067";
+    let alias = json!({"portName": "http", "clientAliases": [{"port": 80, "dnsName": "shop.internal"}]});
+    let request = json!({
+        "serviceName": "web",
+        "taskDefinition": "web",
+        "desiredCount": 2,
+        "loadBalancers": [{"targetGroupArn": arn, "containerName": "app", "containerPort": slow_app::PORT}],
+        "serviceConnectConfiguration": {"enabled": true, "namespace": "prod", "services": [alias]},
+    });
+    ecs.aws(&format!("create-service --cli-input-json {request}"));
+    ecs.python("sdk", "wait_for_web");
+    until("the route answers", || post(&mut None, public.http, "/first").is_ok());
+    host.write("shared/posts", "");
+
+    let load = Load::start(public.http);
+    register("2");
+    ecs.aws("update-service --service web --task-definition web");
+    ecs.python("sdk", "wait_for_web");
+    assert_eq!(Vec::from_iter(load.finish_without_loss(host)), ["1", "2"]);
+
+    let get = "exec 3<>/dev/tcp/shop.internal/80; printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3";
+    let client = task([sh("main", "").with(json!({"command": ["bash", "-c", get]}))]);
+    assert!(host.run("client", &client).exits(0).stdout.trim_end().ends_with("\n2"));
+}
+
+fn boto3_comes_by_tls_and_a_read_only_key_changes_nothing() {
+    let (host, port) = (Host::new(), http::free_port());
+    let renew = |host: &Host| {
+        let (certificate, key) = self_signed("localhost");
+        host.write("ecs.crt", certificate);
+        host.write("ecs.key", key);
+    };
+    renew(&host);
+    let files = format!("certificate = {:?}\nprivate_key = {:?}\n", host.path("ecs.crt"), host.path("ecs.key"));
+    let ecs = Ecs::on(host, port, &(files + READER));
+    let call = |function| {
+        let mut command = ecs.script("sdk", function);
+        command.env("AWS_ENDPOINT_URL", format!("https://localhost:{port}"));
+        Process::spawn(command.env("AWS_CA_BUNDLE", ecs.host.path("ecs.crt"))).finish().exits(0);
+    };
+    call("read_only");
+    renew(&ecs.host);
+    call("read_only");
+    let plain = web::curl(&format!("http://localhost:{port}/"), &["--include"]);
+    assert!(plain.code != Some(0) && plain.stdout.is_empty(), "{plain:?}");
 }
 
 fn a_drain_through_the_aws_command_stops_the_log_daemon_last() {
@@ -134,12 +146,12 @@ fn a_drain_through_the_aws_command_stops_the_log_daemon_last() {
 }
 
 fn opentelemetrys_detector_finds_its_own_task() {
-    Ecs::started().python("detector");
+    Ecs::started().python("sdk", "detector");
 }
 
 fn a_request_that_is_not_rightly_signed_changes_nothing() {
     let ecs = Ecs::started();
-    ecs.python("signatures");
+    ecs.python("sdk", "signatures");
     assert_eq!(http::get(ecs.port, "/v1/tasks").0, 403);
     assert!(!ecs.host.all_output().contains("c4nary-key"));
 }
