@@ -13,6 +13,7 @@ mod builtin;
 mod cli;
 mod client;
 mod engine;
+mod fleet;
 mod input;
 mod model;
 mod ports;

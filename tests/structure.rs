@@ -9,13 +9,14 @@ use std::fs;
 use std::path::Path;
 
 /// The top-level modules. Each may import only from those after it.
-const LAYERS: [&str; 18] = [
+const LAYERS: [&str; 19] = [
     "cli",
     "sim",
     "builtin",
     "agent",
     "server",
     "client",
+    "fleet",
     "engine",
     "task",
     "volume",

@@ -2,6 +2,8 @@
 
 pub mod csi;
 pub mod docker;
+pub mod etcd;
+pub mod fleet;
 pub mod ingress;
 pub mod linux;
 pub mod redb;

@@ -1,6 +1,7 @@
 //! Starts the agent: checks the host, opens the store, connects the engine to the real adapters and runs the servers.
 
 mod certificates;
+pub mod fleet;
 mod image_gc;
 mod notify;
 pub mod preflight;
@@ -24,6 +25,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
+use self::fleet::Fleet;
 use self::image_gc::ImageGc;
 use self::preflight::{Finding, Level, Preflight};
 use self::recovery::{HostLock, RecoveryError};
@@ -154,9 +156,10 @@ impl Agent {
         components.spawn("ingress socket", ingress_socket);
         let archive = Archive::new(Arc::new(LogDir::new(dir.path())), Arc::new(SystemClock), config);
         let runtime = ArchivingRuntime::wrap(docker.clone(), archive.clone());
+        let fleet_state = fleet::Saved::load(dir, &store).await.map_err(unusable)?;
         let ports = Ports {
             runtime: runtime.clone(),
-            secrets: Arc::new(Sources::new(&config.secrets, dir.path())),
+            secrets: fleet_state.secrets(Arc::new(Sources::new(&config.secrets, dir.path()))),
             csi: Arc::new(CsiClient::new(host.layout().clone())),
             store: Arc::new(store),
             files: Arc::new(StoredFiles(host.layout().stored_files())),
@@ -197,9 +200,12 @@ impl Agent {
             ring,
             certificates: certificates.clone(),
         };
-        let native = v1::routes(api).merge(introspection::routes(metadata.clone()));
+        let for_managers = v1::routes(api);
+        let fleet = Fleet::new(dir, fleet_state, engine.clone(), ports.clone(), config, for_managers.clone());
+        let native = for_managers.merge(introspection::routes(metadata.clone())).merge(fleet.routes());
         let metadata_routes = task_endpoint::routes(metadata.clone(), docker.metadata_endpoint());
         let mut servers = vec![
+            ("fleet member", fleet.run().instrument(actor_span(&ActorName::named("fleet"))).boxed()),
             ("API", serve(listener, native, Limits::SOCKET).boxed()),
             (
                 "metadata server",
@@ -214,7 +220,7 @@ impl Agent {
         if let Some(listener) = ecs_listener {
             let routes = ecs::routes(engine.clone(), ports.store, config);
             servers.push(match ecs_tls {
-                Some(tls) => ("ECS API", serve_tls(listener, tls, routes).boxed()),
+                Some(tls) => ("ECS API", serve_tls(listener, tls, routes, Limits::TCP).boxed()),
                 None => ("ECS API", serve(listener, routes, Limits::TCP).boxed()),
             });
         }

@@ -15,8 +15,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::commands::{
-    agent, apply, check, csi, describe, doctor, drain, events, exec, history, init, logs, ps, reload, restart, resume,
-    rollback, routes, run, scale, shutdown, status, stop, store, top, trace, up, volume, wait, why,
+    agent, apply, check, csi, describe, doctor, drain, events, exec, fleet, history, host, init, logs, ps, reload,
+    restart, resume, rollback, routes, run, scale, secret, shutdown, status, stop, store, top, trace, up, volume, wait,
+    why,
 };
 use self::failure::{Exit, Outcome};
 use self::ui::output;
@@ -48,43 +49,43 @@ enum Command {
     /// Read task definitions and stacks, without an agent
     Check(check::Args),
     /// Make the host run what the stacks say, and wait until it does
-    Apply(apply::Args),
+    Apply(Scoped<apply::Args>),
     /// Apply the agent's stacks directory, and wait until the host runs it
     Reload(reload::Args),
     /// List the releases of a stack, or show what one changed
-    History(history::Args),
+    History(Scoped<history::Args>),
     /// Bring back an earlier release of a stack, with its images and files
-    Rollback(rollback::Args),
+    Rollback(Scoped<rollback::Args>),
     /// Set how many tasks services have
-    Scale(scale::Args),
+    Scale(Scoped<scale::Args>),
     /// Run a task once, show its output and exit with its code
     Run(Box<run::Args>),
     /// List tasks and daemons
-    Ps(ps::Args),
+    Ps(Scoped<ps::Args>),
     /// Show the host: its room, its drain, and each daemon and service
-    Status(status::Args),
+    Status(Scoped<status::Args>),
     /// Show the services' addresses, targets, routes and certificates
     Routes(routes::Args),
     /// Show daemons and tasks live, with their usage and their output
-    Top(top::Args),
+    Top(Scoped<top::Args>),
     /// Say why something waits, restarts, has stopped or holds up a drain
-    Why(why::Args),
+    Why(Scoped<why::Args>),
     /// Show all that is known of something, with its timeline
     Describe(describe::Args),
     /// Show what has happened on the host
-    Events(events::Args),
+    Events(Scoped<events::Args>),
     /// Show the output of containers
-    Logs(logs::Args),
+    Logs(Scoped<logs::Args>),
     /// Run a command in a running container, and exit with its code
-    Exec(exec::Args),
+    Exec(Scoped<exec::Args>),
     /// Replace the tasks of a service, daemon or stack, or run a job again
     Restart(restart::Args),
     /// Wait until a task has ended, or until a service, daemon or stack is ready
-    Wait(wait::Args),
+    Wait(Scoped<wait::Args>),
     /// Stop a task; or a service, daemon or stack until it is restarted or applied
     Stop(stop::Args),
     /// Stop a task, service, daemon or stack, and forget it
-    Remove(stop::Args),
+    Remove(Scoped<stop::Args>),
     /// Stop every task and then every daemon, and take no work until `resume`
     Drain(drain::Args),
     /// Drain a host that is going down, with or without an agent; it takes work again at its next boot
@@ -96,6 +97,15 @@ enum Command {
     /// Ask about a CSI driver
     #[command(subcommand)]
     Csi(csi::Command),
+    /// Make a fleet of several hosts, join one, back it up or recover it
+    #[command(subcommand)]
+    Fleet(fleet::Command),
+    /// List, label, drain, fence or remove the hosts of a fleet
+    #[command(subcommand)]
+    Host(host::Command),
+    /// Set, list or remove the secrets of a fleet
+    #[command(subcommand)]
+    Secret(secret::Command),
     /// Show the recent messages between the agent's actors
     Trace(trace::Args),
     /// Export or repair the store
@@ -109,6 +119,16 @@ enum Command {
     /// The programs of the built-in image
     #[command(subcommand, hide = true)]
     Builtin(Program),
+}
+
+// The arguments of a command that works on one host or on a fleet.
+#[derive(clap::Args)]
+struct Scoped<A: clap::Args> {
+    #[command(flatten)]
+    args: A,
+    /// Act on the whole fleet; this works on a manager
+    #[arg(long)]
+    fleet: bool,
 }
 
 /// A built-in program stays in memory for as long as its container runs, so it is spared the parser of every command.
@@ -151,6 +171,7 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
     let client = &Client::new(dir.path());
+    let scoped = |is_for_fleet| if is_for_fleet { client.for_fleet() } else { client.clone() };
     match command {
         Command::Agent(args) => agent::run(args, dir).await,
         Command::Up(args) => up::run(args, dir).await,
@@ -165,24 +186,27 @@ async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
         }
         Command::Manual { dir } => Ok(clap_mangen::generate_to(Cli::command(), dir)?),
         Command::Check(args) => check::run(&args, dir),
-        Command::Apply(args) => apply::run(args, client).await,
-        Command::History(args) => history::run(args, client).await,
-        Command::Rollback(args) => rollback::run(args, client).await,
-        Command::Scale(args) => scale::run(args, client).await,
+        Command::Apply(Scoped { args, fleet }) => apply::run(args, &scoped(fleet)).await,
+        Command::History(Scoped { args, fleet }) => history::run(args, &scoped(fleet)).await,
+        Command::Rollback(Scoped { args, fleet }) => rollback::run(args, &scoped(fleet)).await,
+        Command::Scale(Scoped { args, fleet }) => scale::run(args, &scoped(fleet)).await,
         Command::Run(args) => run::run(*args, dir).await,
-        Command::Ps(args) => ps::run(args, client).await,
-        Command::Status(args) => status::run(args, client).await,
+        Command::Ps(Scoped { args, fleet }) => ps::run(args, &scoped(fleet)).await,
+        Command::Status(Scoped { args, fleet }) => status::run(args, &scoped(fleet)).await,
         Command::Routes(args) => routes::run(args, client).await,
-        Command::Top(args) => top::run(args, client).await,
-        Command::Why(args) => why::run(args, client).await,
+        Command::Top(Scoped { args, fleet }) => top::run(args, &scoped(fleet)).await,
+        Command::Why(Scoped { args, fleet }) => why::run(args, &scoped(fleet)).await,
         Command::Describe(args) => describe::run(args, client).await,
-        Command::Events(args) => events::run(args, client).await,
-        Command::Exec(args) => exec::run(args, client).await,
+        Command::Events(Scoped { args, fleet }) => events::run(args, &scoped(fleet)).await,
+        Command::Exec(Scoped { args, fleet }) => exec::run(args, &scoped(fleet)).await,
         Command::Restart(args) => restart::run(args, client).await,
-        Command::Wait(args) => wait::run(args, client).await,
-        Command::Logs(args) => logs::run(args, client).await,
+        Command::Wait(Scoped { args, fleet }) => wait::run(args, &scoped(fleet)).await,
+        Command::Logs(Scoped { args, fleet }) => logs::run(args, &scoped(fleet)).await,
         Command::Stop(args) => stop::run(args, stop::Action::Stop, client).await,
-        Command::Remove(args) => stop::run(args, stop::Action::Remove, client).await,
+        Command::Remove(Scoped { args, fleet }) => stop::run(args, stop::Action::Remove, &scoped(fleet)).await,
+        Command::Fleet(command) => fleet::run(command, &scoped(true)).await,
+        Command::Host(command) => host::run(command, &scoped(true)).await,
+        Command::Secret(command) => secret::run(command, &scoped(true)).await,
         Command::Drain(args) => drain::run(args, client).await,
         Command::Resume(args) => resume::run(args, client).await,
         Command::Volume(args) => volume::run(args, client).await,

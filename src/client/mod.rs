@@ -3,6 +3,7 @@
 //! The methods that follow a stream continue through a restart of the agent, unless they say otherwise.
 
 mod error;
+mod fleet;
 mod log_position;
 mod transport;
 
@@ -230,7 +231,11 @@ impl EventReader {
         loop {
             match self.events.try_next().await {
                 Ok(Some(event)) => {
-                    self.query.after = Some(event.cursor);
+                    // In a fleet, each host numbers its own events.
+                    match self.transport.is_for_fleet {
+                        true => self.query.since = self.query.since.max(Some(event.at)),
+                        false => self.query.after = Some(event.cursor),
+                    }
                     return Ok(Some(event));
                 }
                 Ok(None) | Err(ClientError::Lost(_)) if self.query.follow => {

@@ -38,11 +38,13 @@ pub type Items<T> = BoxStream<'static, Result<T>>;
 pub struct Transport {
     state_dir: PathBuf,
     response_timeout: Duration,
+    /// The requests are about the agent's fleet, and not its host.
+    pub is_for_fleet: bool,
 }
 
 impl Transport {
     pub fn new(state_dir: &Path) -> Transport {
-        Transport { state_dir: state_dir.to_owned(), response_timeout: RESPONSE_TIMEOUT }
+        Transport { state_dir: state_dir.to_owned(), response_timeout: RESPONSE_TIMEOUT, is_for_fleet: false }
     }
 
     /// Returns a transport that waits for as long as it takes if the request pulls images, which can take hours. The
@@ -98,7 +100,8 @@ impl Transport {
         // A socket's path may have only 108 bytes, so the socket is reached through a descriptor of its directory.
         let directory = File::open(&self.state_dir).map_err(|error| self.connect_error(&error))?;
         let socket = format!("/proc/self/fd/{}/{SOCKET_FILE}", directory.as_raw_fd());
-        let request = http_client(socket)?.request(method, format!("http://longshore{PREFIX}/{route}"));
+        let scope = if self.is_for_fleet { "/fleet" } else { "" };
+        let request = http_client(socket)?.request(method, format!("http://longshore{PREFIX}{scope}/{route}"));
         let response = match timeout(self.response_timeout, request.headers(headers).body(body).send()).await {
             Ok(Ok(response)) => response,
             Ok(Err(error)) if error.is_connect() => return Err(self.connect_error(&error)),

@@ -147,7 +147,7 @@ impl Engine {
 
     async fn handle(&mut self, message: Message) -> Outcome {
         use IfStoreFails::{GoAhead, Refuse};
-        use commands::{apply, drain, ecs, restart, run, scale, stop, volume};
+        use commands::{apply, drain, ecs, fleet, restart, run, scale, stop, volume};
         match message {
             Message::Scale(request, reply) => {
                 self.execute(reply, Refuse, |state, now| scale::scale(state, now, &request)).await?
@@ -172,6 +172,12 @@ impl Engine {
             }
             Message::Protect(runs, period, reply) => {
                 self.execute(reply, Refuse, |state, now| ecs::protect(state, now, &runs, period)).await?
+            }
+            Message::SetDuties(duties, reply) => {
+                self.execute(reply, Refuse, |state, _| fleet::set_duties(state, duties.map(|it| *it))).await?
+            }
+            Message::SetEtcd(daemon, reply) => {
+                self.execute(reply, Refuse, |state, _| fleet::set_etcd(state, daemon.map(|it| *it))).await?
             }
             Message::AbortRollout(name, reply) => {
                 self.execute(reply, Refuse, |state, now| ecs::abort_rollout(state, now, &name)).await?

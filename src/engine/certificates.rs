@@ -18,7 +18,7 @@ pub struct NewRoute {
 /// secrets' source must not keep it from being deployed. Neither must it keep a host from booting or rolling back.
 pub fn new_routes(state: &State, request: &Apply) -> Vec<NewRoute> {
     let mut found = Vec::new();
-    if matches!(request.source, ApplySource::Startup | ApplySource::Rollback(_)) {
+    if matches!(request.source, ApplySource::Startup | ApplySource::Rollback(_) | ApplySource::Fleet { .. }) {
         return found;
     }
     let in_force: Vec<_> = state.workloads().values().flat_map(|workload| workload.spec().routes()).collect();

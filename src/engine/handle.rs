@@ -1,6 +1,6 @@
 //! The way into the engine: starts it, sends it commands, and runs queries on its state.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,12 +18,13 @@ use super::pinning::{self, FileCopies, FilesInUse};
 use super::policy::selector::{self, Purpose};
 use super::policy::{drain_plan, pins};
 use super::publisher::Publisher;
-use super::queries::{containers, describe, history, needed, ports, status, views, why};
+use super::queries::{containers, describe, fleet, history, needed, ports, status, views, why};
 use super::restore::{LoadedState, restore};
 use super::state::{HostInfo, IngressInfo, RequestFacts, State};
 use super::{certificates, commands, mounts};
 use crate::actor::{ActorName, Address, Sender, actor_span};
 use crate::base::clock::{Now, Timestamp};
+use crate::model::fleet::{Duties, HostFacts};
 use crate::model::{
     Annotation, Apply, ApplyResult, ApplySource, Attached, Capacity, DefinitionView, Description, Drain, DrainCause,
     DrainPlan, Explanation, History, HostId, LogSelector, LogSources, PortStatus, Presence, ReleaseNumber,
@@ -193,7 +194,8 @@ impl EngineHandle {
             pinning::find_images(&self.ports, &tasks, &mut facts).await;
         }
         if !matches!(request.source, ApplySource::Rollback(_)) {
-            self.files.store(&tasks, request.dry_run, &mut facts.pins).await?;
+            let sent = if let ApplySource::Fleet { files, .. } = &request.source { files } else { &BTreeMap::new() };
+            self.files.store(&tasks, sent, request.dry_run, &mut facts.pins).await?;
         }
         facts.secrets = self.changed_secrets(&request).await?;
         if request.dry_run {
@@ -271,6 +273,15 @@ impl EngineHandle {
         self.ask(|reply| Message::Restart(request, facts, reply)).await
     }
 
+    /// Records what the host's fleet wants of it beyond its stacks, and returns the stacks that are the fleet's.
+    pub async fn set_duties(&self, duties: Option<Duties>) -> Result<BTreeSet<Name>, RequestError> {
+        self.ask(|reply| Message::SetDuties(duties.map(Box::new), reply)).await
+    }
+
+    pub async fn set_etcd(&self, daemon: Option<Workload>) -> Result<(), RequestError> {
+        self.ask(|reply| Message::SetEtcd(daemon.map(Box::new), reply)).await
+    }
+
     pub async fn drain(&self, request: Drain) -> Result<(), RequestError> {
         self.ask(|reply| Message::Drain(request, reply)).await
     }
@@ -328,6 +339,14 @@ impl EngineHandle {
 
     pub async fn csi_plugins(&self) -> Result<BTreeSet<Name>, RequestError> {
         self.query("CsiPlugins", |state, _| Ok(views::csi_plugins(state))).await
+    }
+
+    pub async fn duties(&self) -> Result<Option<Duties>, RequestError> {
+        self.query("Duties", |state, _| Ok(state.fleet().cloned())).await
+    }
+
+    pub async fn fleet_facts(&self) -> Result<HostFacts, RequestError> {
+        self.query("FleetFacts", |state, _| Ok(fleet::facts(state))).await
     }
 
     pub async fn drain_plan(&self) -> Result<DrainPlan, RequestError> {
@@ -407,7 +426,7 @@ async fn adopt_unreleased_stacks(state: &mut State, now: Now, files: &FileCopies
         let workloads: Vec<_> = state.workloads_of_series(&stack).cloned().collect();
         let tasks: Vec<_> = workloads.iter().map(|workload| &**workload.spec().task()).collect();
         let mut copies = Pins::default();
-        if let Err(error) = files.store(&tasks, false, &mut copies).await {
+        if let Err(error) = files.store(&tasks, &BTreeMap::new(), false, &mut copies).await {
             tracing::warn!("some files of stack {stack} stay live until it is next applied: {error}");
         }
         let writable_paths = pins::writable_paths(state, state.workloads().values().map(|workload| workload.spec()));

@@ -1,5 +1,6 @@
 //! The messages that the engine's actor takes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,13 +11,14 @@ use super::runtime_watcher::RuntimeUpdate;
 use super::state::{RequestFacts, State};
 use crate::actor::Traced;
 use crate::base::text::listed;
+use crate::model::fleet::Duties;
 use crate::model::{
     Annotation, Apply, ApplyResult, Attached, Drain, DrainCause, Presence, RequestError, Restart, RunId, RunReport,
     RunTask, Scale, Selection, Stop, TaskId, VolumeAction, VolumeReport,
 };
 use crate::ports::ingress::IngressUpdate;
 use crate::ports::runtime;
-use crate::spec::Name;
+use crate::spec::{Name, Workload};
 
 pub type Reply<T> = oneshot::Sender<Result<T, RequestError>>;
 
@@ -32,6 +34,8 @@ pub enum Message {
     Annotate(Annotation, Reply<()>),
     Protect(Vec<RunId>, Option<Duration>, Reply<()>),
     AbortRollout(Name, Reply<()>),
+    SetDuties(Option<Box<Duties>>, Reply<BTreeSet<Name>>),
+    SetEtcd(Option<Box<Workload>>, Reply<()>),
     Drain(Drain, Reply<()>),
     ShutDown(Duration, Reply<()>),
     Resume(DrainCause, Reply<bool>),
@@ -116,6 +120,8 @@ impl Traced for Message {
             Message::Scale(..)
             | Message::Annotate(..)
             | Message::Protect(..)
+            | Message::SetDuties(..)
+            | Message::SetEtcd(..)
             | Message::Drain(..)
             | Message::ShutDown(..)
             | Message::Resume(..)

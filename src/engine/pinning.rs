@@ -13,9 +13,10 @@ use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use super::queries::needed;
 use super::state::{RequestFacts, State};
 use crate::input::{decode, env_file};
+use crate::model::fleet::FileCopy;
 use crate::model::{ReleaseNumber, RequestError};
 use crate::ports::Ports;
-use crate::ports::files::FileStore;
+use crate::ports::files::{FileStore, HostFile};
 use crate::ports::secrets::read_login;
 use crate::spec::{
     ContainerDefinition, Image, PinnedImage, Pins, Problem, Problems, StoredFile, TaskDefinition, short_image_id,
@@ -117,22 +118,23 @@ impl FileCopies {
     }
 
     /// Copies the tasks' files, and adds each copy to `pins`. A dry run only reads them. A file that cannot be copied
-    /// does not keep the others from it.
+    /// does not keep the others from it. A file that is in `sent` is taken from there, and not from this host.
     pub async fn store(
         &self,
         tasks: &[&TaskDefinition],
+        sent: &BTreeMap<String, FileCopy>,
         is_dry_run: bool,
         pins: &mut Pins,
     ) -> Result<(), RequestError> {
         let mut errors = BTreeMap::new();
         for (path, sha256) in tasks.iter().flat_map(|task| task.read_only_files()).collect::<BTreeSet<_>>() {
-            match self.store_mounted_file(path, sha256, is_dry_run).await {
+            match self.store_mounted_file(self.read(path, sent).await, sha256, is_dry_run).await {
                 Ok(copy) => pins.files.extend(copy.map(|copy| (path.clone(), copy))),
                 Err(error) => errors.extend([(path, error)]),
             }
         }
         for (path, sha256) in tasks.iter().flat_map(|task| task.local_environment_files()).collect::<BTreeSet<_>>() {
-            match self.store_environment_file(path, sha256, is_dry_run).await {
+            match self.store_environment_file(self.read(path, sent).await, sha256, is_dry_run).await {
                 Ok(()) => pins.environment_files.extend([sha256.clone()]),
                 Err(error) => errors.extend([(path, error)]),
             }
@@ -147,14 +149,21 @@ impl FileCopies {
         Ok(Problems::fail_if_any(problems)?)
     }
 
+    async fn read(&self, path: &str, sent: &BTreeMap<String, FileCopy>) -> io::Result<Option<HostFile>> {
+        match sent.get(path).cloned() {
+            Some(FileCopy { content, uid, gid, mode }) => Ok(Some(HostFile { content, uid, gid, mode })),
+            None => self.store.read_source(path, StoredFile::BYTES_MAX).await,
+        }
+    }
+
     /// Gives `None` for a file that stays live. Docker can mount a file that an agent without root may not copy.
     async fn store_mounted_file(
         &self,
-        path: &str,
+        source: io::Result<Option<HostFile>>,
         sha256: &str,
         is_dry_run: bool,
     ) -> Result<Option<StoredFile>, CopyError> {
-        let file = match self.store.read_source(path, StoredFile::BYTES_MAX).await {
+        let file = match source {
             Ok(Some(file)) if self.store.can_keep_owner(&file) => file,
             Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return Err(CopyError::Unreadable(error)),
             _ => return Ok(None),
@@ -169,9 +178,14 @@ impl FileCopies {
         Ok(Some(copy))
     }
 
-    async fn store_environment_file(&self, path: &str, sha256: &str, is_dry_run: bool) -> Result<(), CopyError> {
+    async fn store_environment_file(
+        &self,
+        source: io::Result<Option<HostFile>>,
+        sha256: &str,
+        is_dry_run: bool,
+    ) -> Result<(), CopyError> {
         // The reader refuses a file that is larger than this, so one that is has changed since.
-        let file = self.store.read_source(path, StoredFile::BYTES_MAX).await.map_err(CopyError::Unreadable)?;
+        let file = source.map_err(CopyError::Unreadable)?;
         let file = file.ok_or(CopyError::Changed)?;
         let text = decode(&file.content).ok_or(CopyError::Changed)?;
         if env_file::digest(&env_file::variables(&text).0) != sha256 {

@@ -26,6 +26,9 @@ pub struct Event {
     pub message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
+    /// The name of the host, in an answer about a fleet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Name>,
 }
 
 impl Event {
@@ -42,6 +45,7 @@ impl Event {
             event,
             message: String::new(),
             exit_code: None,
+            host: None,
         }
     }
 }

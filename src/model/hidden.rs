@@ -17,8 +17,9 @@ pub fn hide_values(value: &mut Value) {
             }
         }
         Value::Object(fields) => {
-            if let Some(flags) = fields.get_mut("mountFlags") {
-                *flags = HIDDEN.into();
+            // A fleet's orders have the content of environment files.
+            for (_, field) in fields.iter_mut().filter(|(key, _)| ["mountFlags", "content"].contains(&key.as_str())) {
+                *field = HIDDEN.into();
             }
             // A definition in ECS's own format has its environment as a list of names and values.
             if let Some(Value::Array(variables)) = fields.get_mut("environment") {

@@ -11,6 +11,7 @@ mod capabilities;
 mod certificate;
 mod event;
 mod exec;
+pub mod fleet;
 mod hidden;
 mod id;
 pub mod ingress;

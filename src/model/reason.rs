@@ -71,6 +71,8 @@ pub enum WaitCode {
     Requests,
     /// A task is to stop, and is protected from scale-in.
     Protection,
+    /// The host has booted, and has yet to hear from its fleet's leader.
+    Fleet,
     /// A route has no certificate yet.
     Certificate,
 }

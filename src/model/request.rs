@@ -1,12 +1,13 @@
 //! The commands that the engine takes, and its answers. [`super::api_v1`] converts the API's requests into these.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::fleet::FileCopy;
 use super::{DrainCause, Kind, ReleaseNumber, RunId, RuntimeId, TaskId};
 use crate::spec::{Bindings, CsiVolume, Difference, Name, Problems, Stack, TaskDefinition, Workload};
 
@@ -64,6 +65,13 @@ pub enum ApplySource {
     Startup,
     /// `rollback`. The request has the one stack as it was in this release, whose pins it gets.
     Rollback(ReleaseNumber),
+    /// The fleet's orders, which have all its stacks on this host. Whatever is the same is left as it is.
+    Fleet {
+        /// The content of the stacks' files, which were read on another host.
+        files: BTreeMap<String, FileCopy>,
+        /// The workloads that stay as they are, although the request leaves them out.
+        keeps: BTreeSet<Name>,
+    },
     /// The ECS API, which alone may use the stack name that is reserved for it.
     Ecs {
         /// What the ECS API knows of its one service. It is stored with the service, in the same commit.
@@ -74,6 +82,10 @@ pub enum ApplySource {
 }
 
 impl ApplySource {
+    pub fn is_fleet(&self) -> bool {
+        matches!(self, ApplySource::Fleet { .. })
+    }
+
     pub fn is_stacks_directory(&self) -> bool {
         matches!(self, ApplySource::Reload | ApplySource::Startup)
     }

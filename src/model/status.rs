@@ -248,6 +248,9 @@ pub struct TaskStatus {
     pub started_at: Option<Timestamp>,
     pub stopping_at: Option<Timestamp>,
     pub stopped_at: Option<Timestamp>,
+    /// The name of the host, in an answer about a fleet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Name>,
     /// The GPUs that the task holds.
     pub gpus: Vec<GpuId>,
     pub containers: Vec<ContainerStatus>,

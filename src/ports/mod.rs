@@ -4,6 +4,7 @@
 
 pub mod csi;
 pub mod files;
+pub mod fleet;
 pub mod host;
 pub mod ingress;
 pub mod log_files;

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use axum::Router;
 use axum::serve::Listener;
+use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use itertools::Itertools;
@@ -21,6 +21,8 @@ use tokio::time::Instant;
 use tokio_io_timeout::TimeoutStream;
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
+
+use crate::base::tls::peer_names;
 
 /// How long a client may take to send the head of a request, and again to send its body. A connection that is idle for
 /// this long is closed.
@@ -38,7 +40,10 @@ pub struct Limits {
 impl Limits {
     /// The limits of the Unix socket. Its write timeout is long, because the reader may be a person with a pager.
     pub const SOCKET: Limits = Limits { connections: 4_096, write_timeout: Duration::from_secs(3_600) };
-    /// The limits of every TCP port.
+    /// The limits of a fleet's port, at which each host has a connection or two.
+    pub const FLEET: Limits = Limits { connections: 8_192, ..Limits::SOCKET };
+
+    /// The limits of every other TCP port.
     pub const TCP: Limits = Limits { connections: 256, write_timeout: REQUEST_TIMEOUT };
 }
 
@@ -79,17 +84,23 @@ pub async fn serve(listener: impl Listener<Io: Peer>, routes: Router, limits: Li
     accept(listener, limits, |stream, is_busy| serve_connection(stream, routes.clone(), limits, is_busy)).await
 }
 
-/// Does the same as [`serve`], with TLS.
-pub async fn serve_tls(listener: TcpListener, tls: TlsAcceptor, routes: Router) {
-    let serve = |stream, is_busy| {
+/// The names in the certificate of a request's client. There are none if it has shown no certificate.
+#[derive(Clone)]
+pub struct ClientNames(pub Vec<String>);
+
+/// Does the same as [`serve`], with TLS. Each request has the [`ClientNames`] as an extension.
+pub async fn serve_tls(listener: TcpListener, tls: TlsAcceptor, routes: Router, limits: Limits) {
+    let serve = |stream: TcpStream, is_busy| {
+        let _ = stream.set_nodelay(true);
         let (handshake, routes) = (tokio::time::timeout(REQUEST_TIMEOUT, tls.accept(stream)), routes.clone());
         async move {
             if let Ok(Ok(stream)) = handshake.await {
-                serve_connection(stream, routes, Limits::TCP, is_busy).await;
+                let names = Extension(ClientNames(peer_names(stream.get_ref().1)));
+                serve_connection(stream, Router::new().fallback_service(routes).layer(names), limits, is_busy).await;
             }
         }
     };
-    accept(listener, Limits::TCP, serve).await
+    accept(listener, limits, serve).await
 }
 
 async fn accept<L: Listener<Io: Peer>, F>(mut listener: L, limits: Limits, serve: impl Fn(L::Io, Arc<AtomicBool>) -> F)

@@ -16,6 +16,7 @@
 //! | the standard workloads, and how a seed becomes a scenario | `scenarios/` |
 //! | how Docker, the CSI driver, the kernel and the disk behave, and how a fault is injected | `world/` |
 //! | what must hold of every run | `check/` |
+//! | several hosts as a fleet, under partitions and a failing etcd | `fleet/` |
 //! | a running engine for a unit test in another module | `testing.rs` |
 //!
 //! ```
@@ -29,6 +30,8 @@ mod client;
 pub mod contract;
 mod explore;
 mod fault;
+#[cfg(test)]
+mod fleet;
 mod journal;
 pub(crate) mod log_files;
 mod program;
@@ -48,4 +51,6 @@ pub use self::report::{Failure, Report};
 #[doc(hidden)]
 pub use self::scale::crowd;
 pub use self::scenarios::{Scenario, UnknownScenario};
+#[doc(hidden)]
+pub use crate::agent::fleet::stand_ins::stand_ins;
 pub use crate::telemetry::trace::TraceFormat;

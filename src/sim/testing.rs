@@ -42,7 +42,7 @@ use super::script::Goal;
 use super::world::ports::FaultPorts;
 use super::world::{HOST_ID, World};
 use crate::engine::{EngineHandle, Options};
-use crate::model::{Apply, Capacity, Snapshot};
+use crate::model::{Apply, Assignment, Capacity, Snapshot};
 use crate::ports::Ports;
 use crate::spec::{Config, Cpu, Memory, Stack};
 
@@ -68,7 +68,12 @@ impl TestHost {
     }
 
     pub async fn start_with(config: Config, capacity: Capacity) -> TestHost {
-        let world = World::new(1);
+        TestHost::seeded(1, config, capacity).await
+    }
+
+    /// Hosts with different seeds have different timings, and different ids for their tasks.
+    pub async fn seeded(seed: u64, config: Config, capacity: Capacity) -> TestHost {
+        let world = World::new(seed);
         world.state().capacity = capacity;
         let (engine, ports) = start_agent(&world, &config).await;
         TestHost { engine, ports, config, world }
@@ -78,6 +83,11 @@ impl TestHost {
     pub async fn turn_on_ingress(&mut self) {
         self.world.state().ingress.is_on = true;
         self.restart_agent().await;
+    }
+
+    /// Has the CSI driver know a volume with this id, as one that was made elsewhere.
+    pub fn add_csi_volume(&self, id: &str) {
+        self.world.state().csi.add_volume(id);
     }
 
     /// Kills the agent as SIGKILL does. The store and the containers stay.
@@ -128,6 +138,19 @@ impl TestHost {
         let mut names: Vec<_> = containers.map(|(_, it)| it.info.assignment.name.to_string()).collect();
         names.sort();
         names
+    }
+
+    /// The assignment of each container that Docker runs, without pause containers.
+    pub fn assignments(&self) -> Vec<Assignment> {
+        let state = self.world.state();
+        let containers = state.docker.running().filter(|(_, it)| !it.info.is_pause());
+        containers.map(|(_, it)| Assignment::clone(&it.info.assignment)).collect()
+    }
+
+    /// Cuts the power. The host runs nothing until [`TestHost::restart_agent`].
+    pub fn power_off(&self) {
+        self.world.change(|state| state.lose_power());
+        self.engine.kill();
     }
 
     /// The keys that each commit so far has written or deleted, oldest commit first.

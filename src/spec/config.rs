@@ -33,6 +33,8 @@ pub struct Config {
     pub ecs: EcsConfig,
     pub metadata: MetadataConfig,
     pub roles: RolesConfig,
+    /// The program that cuts a lost host off from power or from storage, with its first arguments.
+    pub fence_command: Vec<String>,
     pub ingress: IngressConfig,
     pub acme: AcmeConfig,
     pub metrics_listen: Option<SocketAddr>,

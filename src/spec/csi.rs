@@ -97,6 +97,12 @@ impl CsiVolume {
         }
     }
 
+    /// Whether the volume can go from one host of a fleet to another, and must be on only one at a time. A volume
+    /// without an `id` is created by one host's driver, and may exist nowhere else.
+    pub fn needs_claim(&self) -> bool {
+        self.id.is_some() && !self.access.allows_several_hosts()
+    }
+
     /// Returns the first field that differs among those that cannot change once the volume exists.
     pub fn fixed_difference(&self, other: &CsiVolume) -> Option<&'static str> {
         let fields = [
@@ -129,6 +135,11 @@ pub enum Access {
 impl Access {
     pub fn is_read_only(self) -> bool {
         matches!(self, Access::SingleNodeReaderOnly | Access::MultiNodeReaderOnly)
+    }
+
+    /// Whether several hosts may use the volume at once, whatever each does with it.
+    pub fn allows_several_hosts(self) -> bool {
+        matches!(self, Access::MultiNodeReaderOnly | Access::MultiNodeMultiWriter)
     }
 
     /// Whether two users may have the volume at once, given whether each of them only reads. Drivers often allow more

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{ContainerDefinition, Cpu, Interface, Memory, Name, Publication, SecretRef, is_default};
+use super::{ContainerDefinition, Cpu, EnvironmentFile, Interface, Memory, Name, Publication, SecretRef, is_default};
 
 /// A group of containers that run together, with their volumes and shared settings.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +67,22 @@ impl TaskDefinition {
             containers,
             volumes: Vec::new(),
         }
+    }
+
+    /// Returns every secret that the containers use.
+    pub fn secret_references(&self) -> impl Iterator<Item = &SecretRef> {
+        self.containers.iter().flat_map(|container| {
+            let secrets = &container.secrets;
+            let of_logs = container.log_configuration.iter().flat_map(|logs| logs.secret_options.values());
+            let of_environments = secrets.environment_files.iter().filter_map(EnvironmentFile::reference);
+            secrets
+                .variables
+                .values()
+                .chain(secrets.files.values())
+                .chain(&secrets.registry_login)
+                .chain(of_logs)
+                .chain(of_environments)
+        })
     }
 
     /// Whether the agent must fetch or read any value before it can create the task's containers.

@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strum::{Display, VariantArray};
 
-use super::{Bindings, DeploymentLimits, Driver, Name, Role, Rollout, Route, Schedule, ServicePort, TaskDefinition};
+use super::{
+    Bindings, DeploymentLimits, Driver, Name, Placement, Role, Rollout, Route, Schedule, SecretRef, ServicePort,
+    TaskDefinition, Tls,
+};
 
 /// A task of which the host runs one, and which starts before the tasks that depend on it and stops after them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +36,8 @@ pub struct Daemon {
     pub update: Update,
     #[serde(default)]
     pub rollout: Rollout,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub placement: Placement,
     /// The same as for a [`Service`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ecs: Option<Arc<Value>>,
@@ -51,6 +56,7 @@ impl Daemon {
             on_demand: false,
             update: Update::default(),
             ecs: None,
+            placement: Placement::default(),
             rollout: Rollout::default(),
         }
     }
@@ -92,6 +98,8 @@ pub struct Service {
     pub ports: BTreeMap<Name, ServicePort>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub routes: Vec<Route>,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub placement: Placement,
     /// What a client of the ECS API has asked for. The engine does not read it, but as a part of the definition it is
     /// in each release, and is rolled back with the rest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -112,6 +120,7 @@ impl Service {
             ports: BTreeMap::new(),
             routes: Vec::new(),
             ecs: None,
+            placement: Placement::default(),
         }
     }
 }
@@ -127,12 +136,14 @@ pub struct Job {
     pub volumes: Bindings,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Arc<Schedule>>,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub placement: Placement,
 }
 
 impl Job {
     /// Returns a job with the default settings.
     pub fn new(task: Arc<TaskDefinition>) -> Job {
-        Job { task, needs: Vec::new(), volumes: Bindings::new(), schedule: None }
+        Job { task, needs: Vec::new(), volumes: Bindings::new(), schedule: None, placement: Placement::default() }
     }
 }
 
@@ -198,6 +209,29 @@ impl Workload {
         | Workload::Service(Service { needs, .. })
         | Workload::Job(Job { needs, .. })) = self;
         needs
+    }
+
+    pub fn placement(&self) -> &Placement {
+        let (Workload::Daemon(Daemon { placement, .. })
+        | Workload::Service(Service { placement, .. })
+        | Workload::Job(Job { placement, .. })) = self;
+        placement
+    }
+
+    pub fn placement_mut(&mut self) -> &mut Placement {
+        let (Workload::Daemon(Daemon { placement, .. })
+        | Workload::Service(Service { placement, .. })
+        | Workload::Job(Job { placement, .. })) = self;
+        placement
+    }
+
+    /// Returns the secrets that hold the certificates of a service's routes, and their keys.
+    pub fn route_secrets(&self) -> impl Iterator<Item = &SecretRef> {
+        let pairs = self.routes().iter().filter_map(|route| match &route.tls {
+            Some(Tls::Secrets { certificate, key }) => Some([certificate, key]),
+            _ => None,
+        });
+        pairs.flatten()
     }
 
     pub fn restart(&self) -> Restart {

@@ -39,7 +39,7 @@ impl Endpoint {
     }
 
     pub fn of_table(table: &Table) -> impl Iterator<Item = Endpoint> {
-        let public = table.http.into_iter().chain(table.https).map(Endpoint::Host);
+        let public = table.http.into_iter().chain(table.https).chain(table.peer_address).map(Endpoint::Host);
         public.chain(table.backends.iter().flat_map(Endpoint::of_backend))
     }
 }

@@ -12,7 +12,7 @@ use crate::client::{Client, user_name};
 use crate::input;
 use crate::model::api_v1::ApplyRequest;
 use crate::model::{Apply, ApplyResult, Change, ChangeKind};
-use crate::spec::{ImageChoice, Name, Problems};
+use crate::spec::{ImageChoice, Name, Placement, Problems, Stack};
 
 /// How many changed fields are shown for each daemon, service or job. A dry run shows them all.
 const DIFFERENCES_MAX: usize = 5;
@@ -101,6 +101,11 @@ pub async fn send(request: Apply, report: &ReportFlags, client: &Client) -> Outc
         output::eprint("pulling the images");
     }
     let result = client.apply(&request).await?;
+    let placed =
+        request.stacks.iter().flat_map(Stack::workloads).filter(|(_, spec)| *spec.placement() != Placement::default());
+    for (name, _) in placed.filter(|_| !client.is_for_fleet()) {
+        output::eprint(format!("note: the placement and onHostLost of {name} have an effect only with --fleet"));
+    }
     if let Ok(host) = client.status().await {
         notes::warn_of_ignored_limits_in_stacks(&request.stacks, &host.ignored_limits);
     }

@@ -35,7 +35,11 @@ pub async fn run(Args { target, follow, after, since, json }: Args, client: &Cli
             output::print_json_line(&event)?;
         } else {
             let [at, subject, message] = columns(&event);
-            output::print(format!("{:>5}  {at}  {subject:<28}  {message}", event.cursor))?;
+            let source = match &event.host {
+                _ if !client.is_for_fleet() => format!("{:>5}", event.cursor),
+                host => format!("{:<8}", host.as_ref().map_or("fleet", |host| host.as_str())),
+            };
+            output::print(format!("{source}  {at}  {subject:<28}  {message}"))?;
         }
     }
     Ok(())

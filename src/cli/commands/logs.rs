@@ -56,6 +56,7 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
     let query = LogQuery { target: None, container, tail, follow, since, until, previous, all, list: false };
     let queries: Vec<_> = targets.into_iter().map(|target| LogQuery { target, ..query.clone() }).collect();
     let listed = try_join_all(queries.iter().map(|query| list(client, query))).await?.concat();
+    super::host::note_silent_hosts(client).await?;
     for gap in listed.iter().filter_map(|line| line.error.as_ref()).unique() {
         output::eprint(gap);
     }

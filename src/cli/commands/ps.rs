@@ -6,9 +6,10 @@ use std::time::SystemTime;
 
 use itertools::Itertools;
 
+use super::host;
 use crate::base::clock::Timestamp;
 use crate::base::text::listed;
-use crate::cli::failure::Outcome;
+use crate::cli::failure::{Exit, Outcome};
 use crate::cli::ui::{output, summary};
 use crate::client::Client;
 use crate::model::{Health, Kind, PortBinding, Selection, TaskStatus};
@@ -35,6 +36,10 @@ pub struct Args {
 
 pub async fn run(args: Args, client: &Client) -> Outcome {
     let mut tasks = client.tasks(args.all).await?;
+    if args.system && client.is_for_fleet() {
+        return Err(Exit::BadInput.because("--system is for one host; run it there, without --fleet"));
+    }
+    host::note_silent_hosts(client).await?;
     if args.system {
         tasks.splice(..0, client.status().await?.system.tasks);
     }
@@ -74,7 +79,15 @@ fn table(tasks: &[TaskStatus], now: Timestamp) -> Vec<String> {
         Some(stack) if task.kind != Kind::Task && in_several_stacks.contains(&task.name) => task.name.in_stack(stack),
         _ => task.name.clone(),
     };
-    output::table(header, tasks.iter().map(|task| row(task, &name(task), now)))
+    let lines = output::table(header, tasks.iter().map(|task| row(task, &name(task), now)));
+    with_hosts(lines, tasks.iter())
+}
+
+/// Puts a column in front of a table of tasks, if they come from a fleet.
+pub fn with_hosts<'a>(lines: Vec<String>, tasks: impl Iterator<Item = &'a TaskStatus>) -> Vec<String> {
+    let hosts: Vec<_> = tasks.filter_map(|task| Some(task.host.as_ref()?.as_str())).collect();
+    let Some(width) = hosts.iter().map(|host| host.len().max("HOST".len())).max() else { return lines };
+    ["HOST"].into_iter().chain(hosts).zip(lines).map(|(host, line)| format!("{host:<width$}  {line}")).collect()
 }
 
 fn row(task: &TaskStatus, name: &Name, now: Timestamp) -> [String; 12] {

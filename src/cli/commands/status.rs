@@ -8,6 +8,7 @@ use crate::base::text::listed;
 use crate::cli::failure::Outcome;
 use crate::cli::ui::{output, summary};
 use crate::client::Client;
+use crate::model::fleet::{HostRow, Liveness};
 use crate::model::{HostStatus, JobOutcome, Kind, ScheduleStatus, WorkloadStatus};
 
 #[derive(clap::Args)]
@@ -34,12 +35,15 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
     if args.json {
         return Ok(output::print_json(&host)?);
     }
-    output::print_lines(lines(&host))?;
+    let fields = match client.is_for_fleet() {
+        true => output::fields(fleet_fields(&host, &client.hosts().await?)),
+        false => output::fields(host_fields(&host)),
+    };
+    output::print_lines(lines(&host, fields))?;
     Ok(output::print_lines(schedule_lines(&host, Timestamp(SystemTime::now())))?)
 }
 
-fn lines(host: &HostStatus) -> Vec<String> {
-    let mut lines = output::fields(host_fields(host));
+fn lines(host: &HostStatus, mut lines: Vec<String>) -> Vec<String> {
     if !host.workloads.is_empty() {
         let header = ["NAME", "KIND", "STACK", "STATE", "READY", "LAST FAILURE"];
         lines.push(String::new());
@@ -79,6 +83,23 @@ pub fn schedule_columns(schedule: &ScheduleStatus, now: Timestamp) -> [String; 3
         zone => format!("{} ({zone})", schedule.expression),
     };
     [times, next, output::or_empty(last)]
+}
+
+fn fleet_fields(
+    HostStatus { capacity, reserved, store_error, .. }: &HostStatus,
+    hosts: &[HostRow],
+) -> [(&'static str, String); 5] {
+    let count = |rows: &mut dyn Iterator<Item = &HostRow>| {
+        let (up, others): (Vec<_>, Vec<_>) = rows.partition(|host| host.liveness == Liveness::Up);
+        format!("{} of {} up", up.len(), up.len() + others.len())
+    };
+    [
+        ("Hosts", count(&mut hosts.iter())),
+        ("Managers", count(&mut hosts.iter().filter(|host| host.is_manager))),
+        ("State", store_error.clone().unwrap_or("ok".to_owned())),
+        ("CPU", format!("{} of {} reserved", reserved.cpu.0, capacity.cpu)),
+        ("Memory", format!("{} of {} reserved", reserved.memory.0, capacity.memory)),
+    ]
 }
 
 fn host_fields(host: &HostStatus) -> [(&'static str, String); 10] {
@@ -165,7 +186,7 @@ mod tests {
             logs   daemon   shop   ready  1/1          rolled back: too slow
             proxy  job      shop   ready               exit 1
             web    service  shop   ready  2/2 (1 new)"#]]
-        .assert_eq(&lines(&host).join("\n"));
+        .assert_eq(&lines(&host, output::fields(host_fields(&host))).join("\n"));
     }
 
     #[test]
@@ -183,7 +204,7 @@ mod tests {
             CPU     20 of 1024 CPU units reserved
             Memory  300 of 650 MiB reserved
             Ports   80/tcp"#]]
-        .assert_eq(&lines(&host).join("\n"));
+        .assert_eq(&lines(&host, output::fields(host_fields(&host))).join("\n"));
     }
 
     #[test]

@@ -66,7 +66,8 @@ async fn print_once(json: bool, client: &Client) -> Outcome {
         return Ok(output::print_json(&rows)?);
     }
     let header = ["ID", "NAME", "KIND", "STATE", "HEALTH", "RESTARTS", "CPU", "MEMORY", "WHY"];
-    Ok(output::print_lines(output::table(header, rows.iter().map(columns)))?)
+    let lines = output::table(header, rows.iter().map(columns));
+    Ok(output::print_lines(super::ps::with_hosts(lines, rows.iter().map(|row| &row.task)))?)
 }
 
 fn columns(Row { task, load }: &Row) -> [String; 9] {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::copies::{self, Named};
 use super::releases::{self, Origin};
 use super::shared_volumes::SharedVolumes;
-use super::{changes, drain, feasibility, restart, revise, roles, secrets, stacks, stop, volume};
+use super::{changes, drain, feasibility, fleet, restart, revise, roles, secrets, stacks, stop, volume};
 use crate::base::clock::Now;
 use crate::base::text::listed;
 use crate::engine::controllers;
@@ -45,6 +45,7 @@ pub fn apply(
         to_apply.retain(|stack| !stacks::is_up_to_date(state, stack));
     }
     problems.extend(to_apply.iter().filter_map(|stack| stacks::check_name(state, stack)));
+    problems.extend(to_apply.iter().flat_map(|stack| fleet::check_owner(state, &request, stack)));
     Problems::fail_if_any(problems)?;
 
     let named = copies::assign_names(state, &to_apply);
@@ -69,6 +70,7 @@ pub fn apply(
         result.notes.extend(changes::notes_on_pins(state, change, &request.source, facts));
     }
     result.notes.extend(secrets::notes(&before, state, &request, &result.changes, &facts.secrets));
+    result.notes.extend(fleet::notes_on_placement(&request));
     result.changes.extend(named.shared);
     result.notes.extend(stacks::record_sources(state, &request, &to_apply));
     Ok(result)
@@ -80,6 +82,7 @@ fn origin<'a>(request: &'a Apply, stack: &Stack) -> Origin<'a> {
         ApplySource::Rollback(number) => Origin { restores: Some(number), ..Origin::new(ReleaseCause::Rollback, by) },
         ApplySource::Startup => Origin::new(ReleaseCause::Apply, Some("agent")),
         ApplySource::Ecs { .. } => Origin::new(ReleaseCause::Apply, Some(Stack::OF_ECS)),
+        ApplySource::Fleet { .. } => Origin::new(ReleaseCause::Apply, Some("fleet")),
         ApplySource::Client | ApplySource::Up | ApplySource::Reload => Origin::new(ReleaseCause::Apply, by),
     };
     Origin { is_copy: stack.is_copy, ..origin }
@@ -210,7 +213,8 @@ fn dropped_workloads(
         let has_its_stack = |stacks: &[Stack]| stacks.iter().any(|stack| releases::series(stack) == old.series());
         let is_file_gone =
             request.source.is_stacks_directory() && old.desired.is_from_directory && !has_its_stack(&request.stacks);
-        if (has_its_stack(stacks) || is_file_gone) && !is_wanted(wanted, &old.name) {
+        let is_kept = matches!(&request.source, ApplySource::Fleet { keeps, .. } if keeps.contains(&old.name));
+        if (has_its_stack(stacks) || is_file_gone) && !is_wanted(wanted, &old.name) && !is_kept {
             dropped.push(old.clone());
         }
     }

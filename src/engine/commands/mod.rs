@@ -9,6 +9,7 @@ mod copies;
 pub mod drain;
 pub mod ecs;
 mod feasibility;
+pub mod fleet;
 pub mod releases;
 pub mod restart;
 mod revise;

@@ -24,8 +24,10 @@ pub fn record(
         state.put_workload(new.clone());
         return ChangeKind::Created;
     };
-    // Nobody has asked for the apply at the agent's start, so it must not undo a stop or a rollback.
-    if *source == ApplySource::Startup && old.desired.spec == *new.spec() && !old.status.is_incomplete {
+    // Nobody has asked for the apply at the agent's start, so it must not undo a stop or a rollback. The same holds for
+    // orders that a fleet repeats.
+    let is_unasked = *source == ApplySource::Startup || (source.is_fleet() && !old.is_being_removed());
+    if is_unasked && old.desired.spec == *new.spec() && !old.status.is_incomplete {
         state.update_workload(&new.name, |old| old.desired.is_from_directory = new.desired.is_from_directory);
         return ChangeKind::Unchanged;
     }

@@ -7,7 +7,7 @@ use super::{changes, feasibility};
 use crate::base::clock::Now;
 use crate::engine::controllers;
 use crate::engine::policy::selector::{self, Purpose};
-use crate::engine::policy::{volumes, writers};
+use crate::engine::policy::{fleet, volumes, writers};
 use crate::engine::state::{State, WorkloadRecord};
 use crate::model::{ApplyResult, ChangeKind, Kind, ReleaseCause, RequestError, Scale};
 use crate::spec::{Name, Problem, Problems, Stack, ValidationContext};
@@ -58,6 +58,7 @@ fn resolve(state: &State, request: &Scale) -> Result<BTreeMap<Name, u32>, Reques
             }
             None => return Err(invalid(format!("{target:?} is not a service; write NAME=COUNT or STACK/NAME=COUNT"))),
         };
+        fleet::check_is_local(state, service)?;
         if service.is_being_removed() {
             return Err(RequestError::InUse(format!(
                 "{} is being removed; apply its stack to keep it",

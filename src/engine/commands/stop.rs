@@ -7,7 +7,7 @@ use super::copies;
 use crate::base::clock::Now;
 use crate::base::text::listed;
 use crate::engine::policy::selector::{self, Purpose};
-use crate::engine::policy::{dependencies, drivers};
+use crate::engine::policy::{dependencies, drivers, fleet};
 use crate::engine::state::{State, StopRequest, TrackedRun, TrackedVolume, WorkloadRecord};
 use crate::model::{Kind, ReasonText, RequestError, RunId, Selection, Stop, StopCode};
 use crate::spec::{Name, Stack};
@@ -23,6 +23,7 @@ pub fn stop(state: &mut State, now: Now, request: &Stop) -> Result<Selection, Re
                  `longshore restart {name}` replaces it"
             )));
         }
+        fleet::check_is_local(state, &state.workloads()[name])?;
         let stop = stop_request(state, &state.workloads()[name], &selection, request)?;
         state.update_workload(name, |workload| workload.desired.stop = Some(stop));
     }

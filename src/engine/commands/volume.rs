@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::base::text::{listed, suggestion};
-use crate::engine::policy::{drivers, volumes};
+use crate::engine::policy::{drivers, fleet, volumes};
 use crate::engine::state::{State, TrackedRun, TrackedVolume, VolumeRecord, WorkloadRecord};
 use crate::model::{Change, ChangeKind, RequestError, Subject, VolumeAction, VolumeState};
 use crate::spec::{CsiVolume, Name, Problem, Problems, Stack};
@@ -131,6 +131,11 @@ pub fn ensure_driver(state: &mut State, name: &Name) -> Result<(), RequestError>
 pub fn act_on_volume(state: &mut State, name: &Name, action: VolumeAction) -> Result<(), RequestError> {
     if state.is_draining() && !matches!(action, VolumeAction::Detach | VolumeAction::Forget) {
         return Err(RequestError::Drained);
+    }
+    if matches!(action, VolumeAction::Attach { .. }) && fleet::lacks_claim(state, name) {
+        return Err(RequestError::InUse(format!(
+            "volume {name} is the fleet's, and this host does not hold its claim"
+        )));
     }
     if let VolumeAction::Attach { new: Some(new), .. } = &action {
         Problems::fail_if_any(new.check())?;

@@ -14,7 +14,7 @@ use crate::base::clock::{Moment, Now};
 use crate::engine::policy::capacity::{self, Reservations};
 use crate::engine::policy::dependencies::{self, DependencyStatus};
 use crate::engine::policy::replacement::Surge;
-use crate::engine::policy::{allocation, volumes, writers};
+use crate::engine::policy::{allocation, fleet, volumes, writers};
 use crate::engine::state::{Index, Label, Network, Shortage, State, TrackedRun, Wait};
 use crate::model::{DesiredState, Stage};
 use crate::spec::Resources;
@@ -119,6 +119,7 @@ fn may_start_first(state: &State, new: &TrackedRun) -> bool {
 fn admit_tasks(state: &mut State, now: Now, prepared: Vec<Arc<TrackedRun>>, dependencies: &DependencyStatus) {
     let host_capacity = state.host_info().capacity;
     let head_start = daemon_head_start(state, now);
+    let boot_wait = fleet::boot_wait(state, now);
     let mut surge = Surge::of(state);
     let mut reserved = capacity::reserved_by_daemons(state);
     // What the daemons and the tasks that are older than the one at hand have reserved.
@@ -131,6 +132,7 @@ fn admit_tasks(state: &mut State, now: Now, prepared: Vec<Arc<TrackedRun>>, depe
         let task = task.into_inner();
         if !task.is_live() {
             let mut wait = wait_for_turn(state, &task, dependencies, surge.allows(&task))
+                .or_else(|| fleet::wait_of(state, &task, boot_wait))
                 .or_else(|| volumes::find_conflict(state, &task))
                 .or_else(|| head_start.clone());
             if wait.is_none() {

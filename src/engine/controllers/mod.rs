@@ -22,6 +22,7 @@ mod volumes;
 pub use self::drain::begin_network_removal;
 pub use self::rollback::abort_rollout;
 pub use self::schedules::start_scheduled_run;
+pub use self::system::reconcile_daemon;
 use super::state::State;
 use crate::base::clock::Now;
 

@@ -27,7 +27,7 @@ pub fn reconcile_system_daemons(state: &mut State, now: Now) {
     reconcile_addresses(state);
 }
 
-fn reconcile_daemon(state: &mut State, name: Name, wanted: Option<Workload>) {
+pub fn reconcile_daemon(state: &mut State, name: Name, wanted: Option<Workload>) {
     match (state.workload(&name), wanted) {
         (None, None) => {}
         (Some(other), _) if !other.is_system() => {}

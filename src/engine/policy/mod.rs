@@ -9,6 +9,7 @@ pub mod drain;
 pub mod drain_plan;
 pub mod drivers;
 pub mod endpoints;
+pub mod fleet;
 pub mod names;
 pub mod pins;
 pub mod releases;

@@ -28,7 +28,8 @@ pub fn gives_names(state: &State) -> bool {
 }
 
 pub fn needs_proxy(state: &State) -> bool {
-    state.workloads().values().any(|workload| !workload.spec().ports().is_empty())
+    // A fleet's leader asks a silent host's proxy whether that host is still there.
+    state.fleet().is_some() || state.workloads().values().any(|workload| !workload.spec().ports().is_empty())
 }
 
 pub fn needs_network_daemon(state: &State) -> bool {

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::{names, system};
 use crate::engine::state::{Endpoint, Index, State, TrackedRun, WorkloadRecord};
-use crate::model::Kind;
-use crate::model::ingress::{AddressIndex, Backend, NameEntry, PROXY_DAEMON, RouteEntry, Table, Target, View};
+use crate::model::ingress::{AddressIndex, Backend, Hop, NameEntry, PROXY_DAEMON, RouteEntry, Table, Target, View};
+use crate::model::{Kind, RunId};
 use crate::spec::Name;
 
 pub fn build(state: &State) -> Table {
@@ -24,6 +26,10 @@ pub fn build(state: &State) -> Table {
     table.http = (!table.routes.is_empty()).then_some(config.http);
     table.https = table.routes.iter().any(|route| route.has_tls).then_some(config.https);
     table.trusted_proxies.clone_from(&config.trusted_proxies);
+    if let Some(fleet) = state.fleet() {
+        table.peer_address = Some(fleet.proxy);
+        table.removed_hosts.clone_from(&fleet.removed);
+    }
     let proxies = state.runs().of_workload(&system::name(PROXY_DAEMON)).filter(|run| run.is_staying());
     table.proxies = proxies.map(|run| run.id().clone()).collect();
     table
@@ -94,7 +100,8 @@ pub fn service_address(state: &State, workload: &WorkloadRecord) -> Option<Addre
 
 fn add_backends(state: &State, service: &WorkloadRecord, table: &mut Table) {
     let Some(address) = service_address(state, service) else { return };
-    let expects_tasks = service.count() > 0 && !service.is_stopped() && !state.is_draining();
+    let peers = state.fleet().and_then(|fleet| fleet.peers.get(&service.name));
+    let expects_tasks = (service.count() > 0 || peers.is_some()) && !service.is_stopped() && !state.is_draining();
     // Another service may have taken over the host ports and the routes of one that is being removed.
     let is_staying = !service.is_being_removed();
     for (name, port) in service.spec().ports() {
@@ -106,7 +113,19 @@ fn add_backends(state: &State, service: &WorkloadRecord, table: &mut Table) {
                 protocol: target.protocol,
                 check: target.check.clone(),
                 is_confirmed: endpoint.is_confirmed,
+                hop: None,
             }));
+        }
+        for (address, hop) in peers.into_iter().flatten().cartesian_product([Hop::First, Hop::Second]) {
+            let run = RunId { task: address.to_string().as_str().into(), attempt: 0 };
+            targets.push(Target {
+                run,
+                address: *address,
+                protocol: port.protocol,
+                check: None,
+                is_confirmed: true,
+                hop: Some(hop),
+            });
         }
         table.backends.push(Backend {
             service: service.name.clone(),

@@ -5,6 +5,7 @@
 
 pub mod containers;
 pub mod describe;
+pub mod fleet;
 pub mod history;
 pub mod needed;
 pub mod ports;

@@ -64,7 +64,8 @@ fn problems(state: &State, service: &WorkloadRecord, port: &Name, targets: &[Tar
     for TargetStatus { task, detail, .. } in &failing {
         problems.push(format!("has task {task} failing the proxy's check: {}", detail.as_deref().unwrap_or_default()));
     }
-    if failing.is_empty() && !targets.iter().any(|target| target.state == TargetState::Serving) {
+    let has_peers = state.fleet().and_then(|fleet| fleet.peers.get(&service.name)).is_some_and(|it| !it.is_empty());
+    if failing.is_empty() && !has_peers && !targets.iter().any(|target| target.state == TargetState::Serving) {
         let is_tcp = service.spec().ports()[port].protocol == AppProtocol::Tcp;
         let outcome = if is_tcp { "closes its connections" } else { "answers 503" };
         problems.push(format!("has no ready task, and so {outcome}"));

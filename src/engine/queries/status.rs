@@ -3,6 +3,7 @@
 use crate::base::clock::Now;
 use crate::engine::policy::{capacity, drain, system, volumes, workload_status};
 use crate::engine::state::{Slot, State, TrackedRun, TrackedVolume};
+use crate::model::fleet::ETCD_DAEMON;
 use crate::model::ingress::{NETWORK_DAEMON, PROXY_DAEMON};
 use crate::model::{self, DesiredState, HostStatus, Stage, SystemStatus, TaskStatus, VolumeStatus, WaitCode};
 
@@ -32,7 +33,7 @@ pub fn host_status(state: &State, now: Now) -> HostStatus {
 /// Each run of a system daemon that has not ended gets a row, so that a proxy which is handing over shows too.
 fn system_status(state: &State) -> SystemStatus {
     let mut status = SystemStatus::default();
-    for daemon in [NETWORK_DAEMON, PROXY_DAEMON].iter().filter_map(|name| system::on_record(state, name)) {
+    for daemon in [NETWORK_DAEMON, PROXY_DAEMON, ETCD_DAEMON].iter().filter_map(|name| system::on_record(state, name)) {
         status.workloads.push(workload_status::of(state, daemon));
         let runs = state.runs().of_workload(&daemon.name).filter(|run| !run.has_ended());
         status.tasks.extend(runs.map(|run| task_status(state, run)));
@@ -77,6 +78,7 @@ pub fn task_status(state: &State, run: &TrackedRun) -> TaskStatus {
     };
     let gpus = run.assignment().allocated.gpus.values().flatten();
     TaskStatus {
+        host: None,
         id: run.id().task.clone(),
         name: run.name().clone(),
         kind: run.kind(),

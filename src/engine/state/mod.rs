@@ -42,6 +42,7 @@ pub use self::volume::TrackedVolume;
 pub use self::wait::{Blocked, IngressWait, Shortage, Unsupported, VolumeWait, Wait};
 pub use self::workload::{Rollback, WorkloadRecord, can_keep_runs, readiness, series_of};
 use crate::base::clock::{Moment, Now};
+use crate::model::fleet::Duties;
 use crate::model::{BootId, Capacity, HostCapabilities, HostId, Kind, VolumeReport, VolumeState};
 use crate::ports::runtime::ListedContainer;
 use crate::ports::secrets::ChangedSecrets;
@@ -127,6 +128,7 @@ impl State {
     pub fn new(now: Now, host_info: HostInfo, host: Option<HostRecord>, orphan_check: OrphanCheck) -> State {
         State {
             host: host.unwrap_or_else(|| HostRecord {
+                fleet: None,
                 boot: host_info.boot.clone(),
                 drain: None,
                 addresses: Addresses::default(),
@@ -177,6 +179,18 @@ impl State {
 
     pub fn host_info(&self) -> &HostInfo {
         &self.host_info
+    }
+
+    pub fn fleet(&self) -> Option<&Duties> {
+        self.host.fleet.as_deref()
+    }
+
+    pub fn set_fleet(&mut self, duties: Option<Duties>) {
+        self.host.fleet = duties.map(Arc::new);
+    }
+
+    pub fn is_fleet_stack(&self, stack: &Name) -> bool {
+        self.fleet().is_some_and(|fleet| fleet.stacks.contains(stack))
     }
 
     pub fn host_record(&self) -> &HostRecord {

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Addresses, Endpoint, ScheduleRecord};
 use crate::base::clock::{Moment, Now, Timestamp};
+use crate::model::fleet::Duties;
 use crate::model::{
     Assignment, BootId, DrainCause, EcsTaskMetadata, ReasonText, ReleaseNumber, RunId, StopReason, TaskId,
 };
@@ -26,6 +27,8 @@ pub struct HostRecord {
     pub drain: Option<DrainRecord>,
     #[serde(default, skip_serializing_if = "Addresses::is_empty")]
     pub addresses: Addresses,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<Arc<Duties>>,
 }
 
 impl Record for HostRecord {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use super::{Endpoint, EndpointPort, Label, RunRecord, Wait};
 use crate::base::clock::Moment;
+use crate::model::fleet::ETCD_DAEMON;
 use crate::model::{
     Assignment, Binding, DesiredState, Kind, Resolver, RunId, RunReport, Selection, Stage, StopReason, Waiting,
 };
@@ -127,7 +128,7 @@ impl TrackedRun {
     pub fn needs_confirmation(&self) -> bool {
         match self.kind() {
             Kind::Service => self.resolver().is_some(),
-            Kind::Daemon => self.is_system(),
+            Kind::Daemon => self.is_system() && self.assignment().name.as_str() != ETCD_DAEMON,
             Kind::Job | Kind::Task => false,
         }
     }

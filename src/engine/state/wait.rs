@@ -66,6 +66,10 @@ pub enum Wait {
     },
     /// The run is to stop, once these have.
     StopsAfter(Arc<[Label]>),
+    /// The host has booted, and its fleet may have moved the run's workload meanwhile.
+    Orders(Timestamp),
+    /// The host has not seen, since it booted, that it holds the claim on this volume.
+    Claim(Name),
     /// The run is to be scaled away or replaced, and is protected from that until the given time.
     Protected(Timestamp),
     /// The run is an outdated CSI driver with `holdUpgrade`, and these volumes depend on it.
@@ -89,6 +93,7 @@ impl Wait {
             Wait::Dependency { .. } | Wait::DaemonHeadStart { .. } => WaitCode::Daemon,
             Wait::Predecessor => WaitCode::Predecessor,
             Wait::Protected(_) => WaitCode::Protection,
+            Wait::Orders(_) | Wait::Claim(_) => WaitCode::Fleet,
             Wait::Unsupported(_) => WaitCode::Capability,
             Wait::Capacity { shortage, .. } | Wait::ReservedFor { shortage, .. } => shortage.code(),
             Wait::Gpus { .. } => WaitCode::Room,
@@ -101,9 +106,10 @@ impl Wait {
     pub fn describe(&self) -> Waiting {
         let waiting = self.code().because(self.to_string());
         match self {
-            Wait::Backoff { until, .. } | Wait::DaemonHeadStart { until, .. } | Wait::Protected(until) => {
-                waiting.until(*until)
-            }
+            Wait::Backoff { until, .. }
+            | Wait::DaemonHeadStart { until, .. }
+            | Wait::Protected(until)
+            | Wait::Orders(until) => waiting.until(*until),
             Wait::Ingress(_, until) => waiting.until(*until),
             _ => waiting,
         }
@@ -147,6 +153,10 @@ impl fmt::Display for Wait {
             }
             Wait::StopsAfter(dependents) => write!(f, "stops after {}", listed(dependents.iter())),
             Wait::UpgradeHeld(volumes) => write!(f, "is replaced when it is done with {}", listed(volumes)),
+            Wait::Orders(_) => f.write_str("waiting to hear from the fleet's leader after a boot"),
+            Wait::Claim(volume) => {
+                write!(f, "waiting for the fleet's leader to confirm that volume {volume} is this host's")
+            }
             Wait::Protected(_) => f.write_str("waiting for its scale-in protection to end before it stops"),
             Wait::Ingress(wait, _) => wait.fmt(f),
         }

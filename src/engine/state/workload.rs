@@ -151,7 +151,7 @@ impl WorkloadRecord {
                 csi: assignment.driver.clone(),
                 ..Daemon::new(task)
             }),
-            Kind::Job => Workload::Job(Job { task, needs, volumes: assignment.bindings(), schedule }),
+            Kind::Job => Workload::Job(Job { needs, volumes: assignment.bindings(), schedule, ..Job::new(task) }),
             Kind::Service | Kind::Task => Workload::Service(Service {
                 needs,
                 volumes: assignment.bindings(),

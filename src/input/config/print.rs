@@ -43,6 +43,7 @@ pub fn serialize<S: Serializer>(config: &Config, serializer: S) -> Result<S::Ok,
             "cluster": ecs.cluster.name,
             "region": ecs.stated_region(),
         },
+        "fleet": {"fence_command": config.fence_command},
         "gpus": {"devices": config.gpus},
         "images": {
             "pull": images.pull,

@@ -17,12 +17,13 @@ use crate::spec::{
 const LOG_SIZE_MIN: i64 = 1 << 20;
 
 /// The names of all the sections, by which the command line recognises a setting in an environment variable.
-pub const SECTIONS: [&str; 17] = [
+pub const SECTIONS: [&str; 18] = [
     "acme",
     "capacity",
     "capabilities",
     "cni",
     "ecs",
+    "fleet",
     "gpus",
     "images",
     "ingress",
@@ -69,6 +70,7 @@ pub fn read(root: &Field<'_>, mut config: Config) -> Option<Config> {
         with_section(file, "ports", |section| {
             set(&mut config.port_address, ip_address(&section.get("address")).map(Some));
         });
+        with_section(file, "fleet", |section| set(&mut config.fence_command, command(&section.get("fence_command"))));
         with_section(file, "roles", |section| roles(section, &mut config.roles));
         with_section(file, "secrets", |section| secrets(section, &mut config.secrets));
         with_section(file, "shutdown", |section| {

@@ -7,6 +7,7 @@ mod csi;
 mod directory;
 mod ingress;
 mod overrides;
+mod placement;
 mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{csi, ingress, overrides};
+use super::{csi, ingress, overrides, placement};
 use crate::input::field::{Field, Object};
 use crate::input::{detect, ecs};
 use crate::spec::{
@@ -32,6 +32,7 @@ pub fn daemon(name: &Name, daemon: &mut Object<'_, '_>) -> Option<Daemon> {
         ready: daemon.get("ready").keyword().unwrap_or_default(),
         rollout: rollout(&daemon.get("rollout")),
         ecs: None,
+        placement: placement::labels_only(&daemon.get("placement")),
         task: task(name, daemon)?,
     })
 }
@@ -53,6 +54,7 @@ pub fn service(name: &Name, service: &mut Object<'_, '_>) -> Option<Service> {
             maximum_percent: service.get("maximumPercent").number(100..=u32::MAX),
         },
         update: service.get("update").keyword(),
+        placement: placement::of_service(service),
         rollout: rollout(&service.get("rollout")),
         task: Arc::new(TaskDefinition { aliases, ..Arc::unwrap_or_clone(task?) }),
     })
@@ -63,6 +65,7 @@ pub fn job(name: &Name, job: &mut Object<'_, '_>) -> Option<Job> {
         needs: job.get("needs").one_or_more(need),
         volumes: bindings(&job.get("volumes")),
         schedule: schedule(job).map(Arc::new),
+        placement: placement::labels_only(&job.get("placement")),
         task: task(name, job)?,
     })
 }

@@ -63,6 +63,7 @@ fn the_schema_has_the_keys_and_keywords_of_the_reader() {
         include_str!("../stack/ingress.rs"),
         include_str!("../route.rs"),
         include_str!("../stack/overrides.rs"),
+        include_str!("../stack/placement.rs"),
         include_str!("../stack/workloads.rs"),
     ];
     assert_eq!(keys.iter().map(String::as_str).collect::<BTreeSet<_>>(), keys_in(&readers));

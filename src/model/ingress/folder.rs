@@ -40,6 +40,11 @@ impl Folder {
         self.certificates().join(format!("{host}.pem"))
     }
 
+    /// This host's key and certificate in its fleet, and then the certificate of the fleet's authority.
+    pub fn fleet_identity(&self) -> PathBuf {
+        self.0.join("fleet.pem")
+    }
+
     /// The folder of the answers to ACME's HTTP-01 challenges. Each file is named after its token.
     pub fn challenges(&self) -> PathBuf {
         self.0.join("challenges")

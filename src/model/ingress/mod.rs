@@ -13,7 +13,7 @@ mod table;
 
 pub use self::folder::Folder;
 pub use self::report::{DaemonMessage, LATENCY_BUCKETS, Report, ServiceTraffic, TargetCheck, TargetTraffic, Traffic};
-pub use self::table::{AddressIndex, Backend, NameEntry, RouteEntry, Table, Target, View};
+pub use self::table::{AddressIndex, Backend, Hop, NameEntry, RouteEntry, Table, Target, View};
 
 /// The stack of the two system daemons. No stack file may use this name.
 pub const SYSTEM_STACK: &str = "longshore-system";

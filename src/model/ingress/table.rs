@@ -1,13 +1,13 @@
 //! The table of names, backends and routes that the engine derives from its stored records.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
-use crate::model::RunId;
+use crate::model::{HostId, RunId};
 use crate::spec::{AppProtocol, Name, Port};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +33,12 @@ pub struct Table {
     /// The proxies that have not been told to stop. A stopping proxy keeps its connections only while this names
     /// another one, which means that it is handing over.
     pub proxies: Vec<RunId>,
+    /// Where the proxies of a fleet's other hosts connect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer_address: Option<SocketAddr>,
+    /// The hosts that have been removed from the fleet, whose connections are refused.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub removed_hosts: BTreeSet<HostId>,
 }
 
 /// One of Longshore's own addresses on the host's Docker network, counted down from the top of the subnet.
@@ -114,6 +120,18 @@ pub struct Target {
     /// The task has passed a proxy's check before. A proxy uses such a target at once, and falls back on those if all
     /// fail. It sends any other nothing until its check has passed.
     pub is_confirmed: bool,
+    /// This is set if the target is not a task, but the proxy of another host that has some.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hop: Option<Hop>,
+}
+
+/// How far a request has come between the hosts of a fleet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Hop {
+    First,
+    /// A host has lost its last task since the connection to it was made, and passes the request on. That happens once.
+    Second,
 }
 
 /// A public route. The proxy matches the host, and then the longest path.

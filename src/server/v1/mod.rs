@@ -12,9 +12,9 @@ mod routes;
 use std::sync::Arc;
 
 pub use self::certificates::Certificates;
-pub use self::extract::read_body;
+pub use self::extract::{JsonBody, QueryParams, User, read_body};
 pub use self::monitor::routes as monitor_routes;
-pub use self::routes::routes;
+pub use self::routes::{json_lines, routes};
 use crate::archive::ArchivingRuntime;
 use crate::engine::EngineHandle;
 use crate::ports::runtime::{ContainerInfo, Exec};

@@ -291,7 +291,7 @@ async fn cancel_shutdown(State(api): State<Api>) -> JsonResult<ResumeResponse> {
 }
 
 /// Makes a streaming response with one JSON value on each line.
-fn json_lines(items: impl Stream<Item: Serialize + Send> + Send + 'static) -> Response {
+pub fn json_lines(items: impl Stream<Item: Serialize + Send> + Send + 'static) -> Response {
     let lines = items.map(|item| serde_json::to_string(&item).map(|line| line + "\n"));
     ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
 }

@@ -76,6 +76,14 @@ pub struct CsiState {
     busy: BTreeSet<String>,
 }
 
+#[cfg(test)]
+impl CsiState {
+    /// Adds a volume that was made elsewhere.
+    pub fn add_volume(&mut self, id: &str) {
+        self.volumes.entry(id.to_owned()).or_default();
+    }
+}
+
 #[derive(Default)]
 struct Volume {
     /// The request that made the volume.

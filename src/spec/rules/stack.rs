@@ -10,7 +10,7 @@ use crate::spec::{CsiVolume, Driver, Name, Problem, Problems, Resources, Role, S
 
 /// The names of the agent's own stack and daemons. The engine puts those on record without these rules.
 const SYSTEM_STACK: &str = "longshore-system";
-const SYSTEM_DAEMONS: [&str; 2] = ["longshore-network", "longshore-ingress"];
+const SYSTEM_DAEMONS: [&str; 3] = ["longshore-network", "longshore-ingress", "longshore-etcd"];
 const RESERVED: &str = "this name is kept for Longshore's own daemons; choose another";
 
 /// What else is on the host where the stacks will run.

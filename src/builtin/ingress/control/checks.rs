@@ -11,7 +11,7 @@ use hyper::client::conn::{http1, http2};
 use hyper::header::{CONNECTION, HOST, USER_AGENT};
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -55,7 +55,7 @@ async fn keep_checking(shared: &Shared, backend: &BackendKey, target: &LiveTarge
 
 async fn check(shared: &Shared, backend: &BackendKey, target: &LiveTarget) -> Result<(), String> {
     let port = target.address.port();
-    let stream = match timeout(TIMEOUT, TcpStream::connect(target.address)).await {
+    let stream = match timeout(TIMEOUT, target.connect()).await {
         Ok(Ok(stream)) => stream,
         Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
             return Err(format!("port {port} refuses connections"));
@@ -74,7 +74,12 @@ async fn check(shared: &Shared, backend: &BackendKey, target: &LiveTarget) -> Re
     }
 }
 
-async fn get(stream: TcpStream, target: &LiveTarget, host: &str, path: &str) -> Result<StatusCode, Error> {
+async fn get(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    target: &LiveTarget,
+    host: &str,
+    path: &str,
+) -> Result<StatusCode, Error> {
     let request = Request::builder().header(USER_AGENT, "longshore-check");
     let body = Empty::<Bytes>::new();
     // Dropping the set closes the connection.

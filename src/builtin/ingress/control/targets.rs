@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use super::checks;
 use crate::builtin::ingress::shared::{LiveTarget, Routing, Shared};
-use crate::model::ingress::{Report, Table, TargetCheck};
+use crate::model::ingress::{Hop, Report, Table, TargetCheck};
 
 pub struct Targets {
     shared: Arc<Shared>,
@@ -35,8 +35,12 @@ impl Targets {
                 known.set_confirmed(target.is_confirmed);
                 return known.clone();
             }
-            let new = Arc::new(LiveTarget::new(target, self.report_is_due.clone()));
-            joining.push((key.clone(), new.clone()));
+            let peer = target.hop.map(|hop| (self.shared.peers.clone(), (key.clone(), hop)));
+            let new = Arc::new(LiveTarget::new(target, peer, self.report_is_due.clone()));
+            // A second hop is rare, and finds out for itself whether a host answers.
+            if target.hop != Some(Hop::Second) {
+                joining.push((key.clone(), new.clone()));
+            }
             new
         }));
         // The workers get the new targets before they lose the old ones, so that they are never without.
@@ -59,14 +63,14 @@ impl Targets {
         let mut open = BTreeMap::new();
         self.leaving.retain(|target| {
             let count = target.open_requests();
-            if count > 0 {
+            if count > 0 && target.peer.is_none() {
                 *open.entry(target.run.clone()).or_default() += count;
             }
             count > 0
         });
         report.open = open.into_iter().collect();
         for backend in &self.routing.backends {
-            for target in &backend.targets {
+            for target in backend.targets.iter().filter(|target| target.peer.is_none()) {
                 if let Some(verdict) = target.verdict() {
                     let port_name = backend.spec.port_name.clone();
                     report.checks.push(TargetCheck { run: target.run.clone(), port_name, failure: verdict.err() });

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::pool::Pool;
 use crate::builtin::ingress::shared::{BackendKey, LiveBackend, LiveTarget, Routing, Standing};
+use crate::model::ingress::Hop;
 
 #[derive(Default)]
 pub struct View {
@@ -50,15 +51,23 @@ pub struct Balancer {
 }
 
 impl Balancer {
+    /// Whether one of this host's own tasks would take a request.
+    pub fn has_own_task(&self) -> bool {
+        self.pools.iter().any(|pool| pool.target.peer.is_none() && pool.target.standing() != Standing::Unusable)
+    }
+
     /// Chooses the target with the fewest open requests, other than those in `tried`.
-    pub fn choose(&self, tried: &[Rc<Pool>]) -> Option<Lease> {
+    pub fn choose(&self, tried: &[Rc<Pool>], last_hop: Option<Hop>) -> Option<Lease> {
         loop {
             let mut best = None;
             for offset in 0..self.pools.len() {
                 let position = (self.turn.get() + offset) % self.pools.len();
                 let pool = &self.pools[position];
-                let rank = (pool.target.standing(), pool.target.open_requests());
-                let is_candidate = rank.0 != Standing::Unusable && !tried.iter().any(|other| Rc::ptr_eq(pool, other));
+                let rank =
+                    (pool.target.standing(), pool.target.hop() == Some(Hop::Second), pool.target.open_requests());
+                let is_candidate = rank.0 != Standing::Unusable
+                    && pool.target.follows(last_hop)
+                    && !tried.iter().any(|other| Rc::ptr_eq(pool, other));
                 if is_candidate && best.is_none_or(|(best_rank, _)| rank < best_rank) {
                     best = Some((rank, position));
                 }

@@ -1,6 +1,6 @@
 //! What a worker knows of its clients' connections, and which of them it closes when descriptors run short.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -12,8 +12,10 @@ use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::Instant;
 
 use super::progress::Progress;
-use crate::builtin::ingress::shared::Entrance;
+use crate::builtin::ingress::shared::{Entrance, Greeting};
 use crate::builtin::sockets::Endpoint;
+use crate::model::HostId;
+use crate::model::ingress::Hop;
 
 /// How long a public connection may be idle until a request has led it to a backend, which has its own limit.
 const UNROUTED_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -38,6 +40,8 @@ pub struct Client {
     pub progress: Rc<Progress>,
     pub idle_timeout: Cell<Option<Duration>>,
     pub open_requests: Cell<u32>,
+    /// Who the client is and what it has asked for, if it is another host's proxy.
+    pub from_host: OnceCell<Box<(HostId, Greeting)>>,
 }
 
 impl Client {
@@ -57,7 +61,12 @@ impl Client {
             progress: Rc::new(Progress::new()),
             idle_timeout: Cell::new(Some(UNROUTED_IDLE_TIMEOUT)),
             open_requests: Cell::new(0),
+            from_host: OnceCell::new(),
         }
+    }
+
+    pub fn last_hop(&self) -> Option<Hop> {
+        self.from_host.get().map(|from| from.1.1)
     }
 
     pub fn is_busy(&self) -> bool {

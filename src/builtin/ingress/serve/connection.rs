@@ -7,10 +7,10 @@ use std::sync::Arc;
 use tokio::net::TcpStream;
 
 use super::client::Client;
-use super::stream::Stream;
+use super::stream::{Duplex, Stream};
 use super::worker::Worker;
 use super::{http1, http2, tunnel};
-use crate::builtin::ingress::shared::{Descriptor, Entrance};
+use crate::builtin::ingress::shared::{BackendKey, Descriptor, Entrance};
 use crate::builtin::sockets::Endpoint;
 use crate::spec::AppProtocol;
 
@@ -57,15 +57,8 @@ async fn serve(worker: &Rc<Worker>, client: &Rc<Client>, socket: TcpStream) -> O
             client.progress.limit(None, Some(worker.shared.limits.head_time));
             Stream::new(client.progress.within(Box::pin(worker.shared.tls.accept(socket))).await?.ok()?)
         }
-        Entrance::Backend(key) => {
-            let balancer = worker.view().balancer(key)?.clone();
-            client.idle_timeout.set(balancer.backend.spec.idle_timeout);
-            if balancer.backend.spec.protocol == AppProtocol::Tcp {
-                Box::pin(tunnel::tcp(worker, client, socket, balancer)).await;
-                return Some(());
-            }
-            Stream::new(socket)
-        }
+        Entrance::Backend(key) => to_backend(worker, client, key, socket).await?,
+        Entrance::Peers => Box::pin(from_peer(worker, client, socket)).await?,
     };
     let head = http1::read_head(worker, client, &mut stream).await?;
     if head.starts_with(http2::PREFACE) {
@@ -75,4 +68,31 @@ async fn serve(worker: &Rc<Worker>, client: &Rc<Client>, socket: TcpStream) -> O
         http1::serve(worker, client, &mut stream, head).await;
     }
     Some(())
+}
+
+/// Gives the stream of a port that speaks HTTP, and serves any other to its end.
+async fn to_backend(
+    worker: &Worker,
+    client: &Client,
+    key: &BackendKey,
+    socket: impl Duplex + 'static,
+) -> Option<Stream> {
+    let balancer = worker.view().balancer(key)?.clone();
+    client.idle_timeout.set(balancer.backend.spec.idle_timeout);
+    if balancer.backend.spec.protocol == AppProtocol::Tcp {
+        Box::pin(tunnel::tcp(worker, client, socket, balancer)).await;
+        return None;
+    }
+    Some(Stream::new(socket))
+}
+
+async fn from_peer(worker: &Worker, client: &Client, socket: TcpStream) -> Option<Stream> {
+    client.progress.limit(None, Some(worker.shared.limits.head_time));
+    let accepting = worker.shared.peers.accept(socket, |host, (key, _)| {
+        let view = worker.view();
+        !view.routing.removed_hosts.contains(host) && view.balancer(key).is_some_and(|balancer| balancer.has_own_task())
+    });
+    let (stream, host, greeting) = client.progress.within(Box::pin(accepting)).await?.ok()?;
+    let (_, (key, _)) = &**client.from_host.get_or_init(|| Box::new((host, greeting)));
+    to_backend(worker, client, key, stream).await
 }

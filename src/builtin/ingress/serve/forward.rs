@@ -38,7 +38,7 @@ pub async fn forward(
     let (worker, progress) = (exchange.worker.clone(), exchange.progress.clone());
     let (idle_timeout, request_timeout) = (balancer.backend.spec.idle_timeout, balancer.backend.spec.request_timeout);
     let is_replayable = request.method().is_idempotent() && request.body().is_end_stream();
-    let mut search = Search::new(balancer);
+    let mut search = Search::new(balancer, exchange.client.last_hop());
     let mut may_reuse = true;
     let mut sends = 0;
     loop {

@@ -12,10 +12,10 @@ use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout};
 
+use super::stream::Duplex;
 use super::upload::Upload;
 use crate::builtin::ingress::shared::{Descriptor, Descriptors, LiveTarget};
 
@@ -116,14 +116,13 @@ impl Pool {
         &self,
         descriptors: &Arc<Descriptors>,
         is_public: bool,
-    ) -> io::Result<(TcpStream, Descriptor)> {
+    ) -> io::Result<(impl Duplex + Send + use<>, Descriptor)> {
         let descriptor = descriptors.for_target(is_public).ok_or(io::ErrorKind::QuotaExceeded)?;
         let stream = tokio::select! {
             biased;
             () = self.target.left() => return Err(io::ErrorKind::ConnectionAborted.into()),
-            connected = timeout(CONNECT_TIMEOUT, TcpStream::connect(self.target.address)) => connected??,
+            connected = timeout(CONNECT_TIMEOUT, self.target.connect()) => connected??,
         };
-        stream.set_nodelay(true)?;
         Ok((stream, descriptor))
     }
 

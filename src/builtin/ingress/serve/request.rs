@@ -48,6 +48,12 @@ pub fn decide(exchange: &mut Exchange, request: &mut Request<Incoming>, raw_head
             };
             view.balancer(key).ok_or(Refusal::NoTarget)?.clone()
         }
+        Entrance::Peers => match exchange.client.from_host.get().map(|from| &**from) {
+            Some((host, (key, _))) if !view.routing.removed_hosts.contains(host) => {
+                view.balancer(key).ok_or(Refusal::NoTarget)?.clone()
+            }
+            _ => return Err(Refusal::NoTarget),
+        },
         Entrance::Http | Entrance::Https => {
             if let Some(answer) = challenge(&exchange.worker.shared.folder, request) {
                 return Ok(Decision::Challenge(answer));
@@ -71,7 +77,10 @@ pub fn decide(exchange: &mut Exchange, request: &mut Request<Incoming>, raw_head
         headers::clean_request(request.headers_mut());
     }
     request.extensions_mut().clear();
-    forwarded::set(request.headers_mut(), &exchange.client, &host, is_trusted);
+    // Another host's proxy has set these already, for the real client.
+    if exchange.client.entrance != Entrance::Peers {
+        forwarded::set(request.headers_mut(), &exchange.client, &host, is_trusted);
+    }
     if is_websocket {
         headers::add_websocket(request.headers_mut());
     }

@@ -8,6 +8,7 @@ use tokio::time::{Instant, timeout};
 use super::balancer::{Balancer, Lease};
 use super::pool::Pool;
 use super::worker::Worker;
+use crate::model::ingress::Hop;
 
 /// How soon targets that have all refused a connection are tried again.
 const RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -16,11 +17,12 @@ pub struct Search {
     balancer: Rc<Balancer>,
     tried: Vec<Rc<Pool>>,
     held_since: Option<Instant>,
+    last_hop: Option<Hop>,
 }
 
 impl Search {
-    pub fn new(balancer: Rc<Balancer>) -> Search {
-        Search { balancer, tried: Vec::new(), held_since: None }
+    pub fn new(balancer: Rc<Balancer>, last_hop: Option<Hop>) -> Search {
+        Search { balancer, last_hop, tried: Vec::new(), held_since: None }
     }
 
     /// Passes over a target until all the others have been tried.
@@ -31,7 +33,7 @@ impl Search {
     /// Returns the next target to try, or nothing once the backend's `hold` has passed.
     pub async fn next(&mut self, worker: &Worker) -> Option<Lease> {
         if self.tried.is_empty()
-            && let Some(lease) = self.balancer.choose(&[])
+            && let Some(lease) = self.balancer.choose(&[], self.last_hop)
         {
             return Some(lease);
         }
@@ -43,7 +45,7 @@ impl Search {
         let held_since = *self.held_since.get_or_insert_with(Instant::now);
         loop {
             self.balancer = worker.view().balancer(&self.balancer.backend.key())?.clone();
-            if let Some(lease) = self.balancer.choose(&self.tried) {
+            if let Some(lease) = self.balancer.choose(&self.tried, self.last_hop) {
                 return Some(lease);
             }
             let mut wait = self.balancer.backend.spec.hold.saturating_sub(held_since.elapsed());

@@ -11,7 +11,6 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use hyper_util::rt::TokioIo;
 use tokio::io::ReadBuf;
-use tokio::net::TcpStream;
 
 use super::balancer::Balancer;
 use super::client::Client;
@@ -25,11 +24,11 @@ use super::worker::Worker;
 /// never notices would otherwise count as an open request for ever.
 const TARGET_CLOSED_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub async fn tcp(worker: &Worker, client: &Client, mut stream: TcpStream, balancer: Rc<Balancer>) {
+pub async fn tcp(worker: &Worker, client: &Client, mut stream: impl Duplex, balancer: Rc<Balancer>) {
     client.open_requests.set(1);
     let service = balancer.backend.spec.service.clone();
     worker.record(|records| records.tally.count_connection(&service));
-    let mut search = Search::new(balancer);
+    let mut search = Search::new(balancer, client.last_hop());
     while let Some(lease) = search.next(worker).await {
         match Box::pin(lease.connect(&worker.shared.descriptors, client.is_public)).await {
             Ok((mut target, _descriptor)) => return carry(client, &mut stream, &mut target).await,

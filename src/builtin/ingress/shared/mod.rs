@@ -5,6 +5,7 @@ mod descriptors;
 mod limits;
 mod log;
 pub mod paths;
+mod peers;
 mod routing;
 mod tally;
 mod target;
@@ -19,6 +20,7 @@ pub use self::certificates::Certificates;
 pub use self::descriptors::{Descriptor, Descriptors};
 pub use self::limits::Limits;
 pub use self::log::Log;
+pub use self::peers::{Greeting, Peers};
 pub use self::routing::{BackendKey, Entrance, LiveBackend, Routing};
 pub use self::tally::Tally;
 pub use self::target::{LiveTarget, Standing};
@@ -42,6 +44,7 @@ pub struct Shared {
     pub descriptors: Arc<Descriptors>,
     pub certificates: Arc<Certificates>,
     pub tls: TlsAcceptor,
+    pub peers: Arc<Peers>,
     pub log: Log,
     /// The traffic that the agent has not been told of yet.
     pub tally: Mutex<Tally>,
@@ -52,6 +55,7 @@ impl Shared {
     pub fn new(folder: Folder, limits: Limits, access_log: impl Write + Send + 'static) -> io::Result<Arc<Shared>> {
         let certificates = Arc::new(Certificates::default());
         Ok(Arc::new(Shared {
+            peers: Arc::new(Peers::new(folder.fleet_identity())),
             folder,
             routing: watch::Sender::default(),
             phase: watch::Sender::new(Phase::Serving),

@@ -1,7 +1,7 @@
 //! A table in the form in which requests look things up.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use super::paths;
 use super::target::LiveTarget;
 use crate::builtin::sockets::Endpoint;
+use crate::model::HostId;
 use crate::model::ingress::{Backend, Table, Target};
 use crate::spec::Name;
 
@@ -22,13 +23,15 @@ pub enum Entrance {
     Http,
     Https,
     Backend(BackendKey),
+    /// The proxies of the other hosts in a fleet.
+    Peers,
 }
 
 impl Entrance {
     /// Returns whether a connection to this entrance may come from outside the host.
     pub fn is_public(&self, endpoint: Endpoint) -> bool {
         match (self, endpoint) {
-            (Entrance::Http | Entrance::Https, _) => true,
+            (Entrance::Http | Entrance::Https | Entrance::Peers, _) => true,
             (Entrance::Backend(_), Endpoint::Host(address)) => !address.ip().is_loopback(),
             (Entrance::Backend(_), Endpoint::Service { .. }) => false,
         }
@@ -58,6 +61,7 @@ pub struct Routing {
     pub backends: Vec<Arc<LiveBackend>>,
     pub entrances: BTreeMap<Endpoint, Entrance>,
     pub https_port: Option<u16>,
+    pub removed_hosts: BTreeSet<HostId>,
     positions: BTreeMap<BackendKey, usize>,
     /// The routes of each host, with the longest path first.
     hosts: BTreeMap<String, Vec<Route>>,
@@ -69,6 +73,7 @@ impl Routing {
         let mut routing = Routing {
             https_port: table.https.map(|address| address.port()),
             trusted_proxies: table.trusted_proxies.clone(),
+            removed_hosts: table.removed_hosts.clone(),
             ..Routing::default()
         };
         for backend in &table.backends {
@@ -82,6 +87,7 @@ impl Routing {
         }
         routing.entrances.extend(table.http.map(|address| (Endpoint::Host(address), Entrance::Http)));
         routing.entrances.extend(table.https.map(|address| (Endpoint::Host(address), Entrance::Https)));
+        routing.entrances.extend(table.peer_address.map(|address| (Endpoint::Host(address), Entrance::Peers)));
         for entry in &table.routes {
             let backend = routing.position(&(entry.service.clone(), entry.port_name.clone()));
             let route = Route { prefix: paths::prefix(&entry.path), backend, has_tls: entry.has_tls };

@@ -1,14 +1,19 @@
 //! The state of one target: its open requests, and what its checks have found.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use tokio::net::TcpStream;
 use tokio::sync::Notify;
+use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
+use super::{Greeting, Peers};
 use crate::model::RunId;
-use crate::model::ingress::Target;
+use crate::model::ingress::{Hop, Target};
 use crate::spec::AppProtocol;
 
 /// The bit of the count that says that the target has left the table. The two share one word, so that no request can
@@ -29,6 +34,8 @@ pub struct LiveTarget {
     pub address: SocketAddr,
     pub protocol: AppProtocol,
     pub check: Option<String>,
+    /// This is set if the target is another host's proxy.
+    pub peer: Option<(Arc<Peers>, Greeting)>,
     open: AtomicU32,
     is_confirmed: AtomicBool,
     is_passing: AtomicBool,
@@ -39,8 +46,9 @@ pub struct LiveTarget {
 }
 
 impl LiveTarget {
-    pub fn new(target: &Target, report_is_due: Arc<Notify>) -> LiveTarget {
+    pub fn new(target: &Target, peer: Option<(Arc<Peers>, Greeting)>, report_is_due: Arc<Notify>) -> LiveTarget {
         LiveTarget {
+            peer,
             run: target.run.clone(),
             address: target.address,
             protocol: target.protocol,
@@ -57,7 +65,25 @@ impl LiveTarget {
 
     pub fn is_same_as(&self, target: &Target) -> bool {
         let is_same_place = self.run == target.run && self.address == target.address;
-        is_same_place && self.protocol == target.protocol && self.check == target.check
+        is_same_place && self.protocol == target.protocol && self.check == target.check && self.hop() == target.hop
+    }
+
+    pub fn hop(&self) -> Option<Hop> {
+        self.peer.as_ref().map(|(_, (_, hop))| *hop)
+    }
+
+    /// Whether the target may have a request that has come by this hop, or from a client itself.
+    pub fn follows(&self, last_hop: Option<Hop>) -> bool {
+        matches!((last_hop, self.hop()), (_, None) | (None, Some(Hop::First)) | (Some(Hop::First), Some(Hop::Second)))
+    }
+
+    pub async fn connect(&self) -> io::Result<Either<TcpStream, Box<TlsStream<TcpStream>>>> {
+        let socket = TcpStream::connect(self.address).await?;
+        socket.set_nodelay(true)?;
+        Ok(match &self.peer {
+            None => Either::Left(socket),
+            Some((peers, greeting)) => Either::Right(Box::new(Box::pin(peers.greet(socket, greeting)).await?)),
+        })
     }
 
     pub fn speaks_http2(&self) -> bool {

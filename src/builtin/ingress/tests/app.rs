@@ -72,7 +72,7 @@ impl App {
 
     pub fn target(&self) -> Target {
         let State { name, protocol, .. } = *self.state;
-        Target { run: run_id(name), address: self.address, protocol, check: None, is_confirmed: true }
+        Target { run: run_id(name), address: self.address, protocol, check: None, is_confirmed: true, hop: None }
     }
 
     /// Closes the listener and every connection at once.

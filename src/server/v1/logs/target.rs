@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use crate::archive::KeptLog;
 use crate::base::text::listed;
+use crate::model::fleet::ETCD_DAEMON;
 use crate::model::ingress::{NETWORK_DAEMON, PROXY_DAEMON};
 use crate::model::{Event, RequestError, RunId, Selection, Snapshot, Subject, TaskId, TaskStatus, WorkloadStatus};
 use crate::spec::Name;
@@ -58,7 +59,9 @@ pub enum Target {
 impl Target {
     pub fn includes(&self, mention: Mention<'_>) -> bool {
         match self {
-            Target::Host => mention.is_one_off() || ![NETWORK_DAEMON, PROXY_DAEMON].contains(&mention.name.as_str()),
+            Target::Host => {
+                mention.is_one_off() || ![NETWORK_DAEMON, PROXY_DAEMON, ETCD_DAEMON].contains(&mention.name.as_str())
+            }
             Target::Workload(..) if mention.is_one_off() => false,
             Target::Workload(name, stack) => match mention.stack.zip(stack.as_ref()) {
                 Some((own, stack)) => own == stack && mention.name.local() == name.local(),

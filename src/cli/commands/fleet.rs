@@ -1,0 +1,161 @@
+//! `fleet`: makes a fleet, joins or leaves one, and backs up and recovers its state.
+
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::net::{IpAddr, SocketAddr};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use super::host::parse_label;
+use crate::base::text::listed;
+use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::ui::output;
+use crate::client::Client;
+use crate::model::fleet::{HostPort, InitRequest, JoinRequest, LeaveRequest, TokenRequest};
+use crate::spec::{Image, Name};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make this host the first manager of a new fleet
+    Init {
+        #[command(flatten)]
+        host: HostFlags,
+        #[command(flatten)]
+        etcd: EtcdFlags,
+    },
+    /// Print a token with which one host can join within 15 minutes
+    Token {
+        /// The host is to be a manager
+        #[arg(long)]
+        manager: bool,
+    },
+    /// Make this host a part of a fleet
+    Join {
+        /// What `fleet token` has printed
+        token: String,
+        #[command(flatten)]
+        host: HostFlags,
+    },
+    /// Take the last host out of its fleet; other hosts leave by `host remove`
+    Leave {
+        /// Leave in any case, and stop the fleet's tasks here without telling the fleet
+        #[arg(long)]
+        force: bool,
+    },
+    /// Write the fleet's state to a new file
+    Backup { file: PathBuf },
+    /// Bring back the releases and the secrets of a backup; this stops no task
+    Restore { file: PathBuf },
+    /// Begin a new etcd on this manager, after the old one has lost its quorum for good
+    Recover,
+    /// Rebuild a frozen fleet's state from what its hosts run
+    Adopt,
+}
+
+#[derive(clap::Args)]
+pub struct HostFlags {
+    /// This host's address, at which the others reach it [default port: 9480]
+    #[arg(long, value_name = "ADDRESS[:PORT]", value_parser = parse_address)]
+    advertise: SocketAddr,
+    /// Its name in the fleet [default: its host name]
+    #[arg(long)]
+    name: Option<Name>,
+    /// Give it a label, such as zone=a
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
+    labels: Vec<(String, String)>,
+    /// On a manager, run etcd from this image [default: the etcd on the PATH]
+    #[arg(long, value_name = "IMAGE")]
+    etcd_image: Option<Image>,
+}
+
+#[derive(clap::Args)]
+pub struct EtcdFlags {
+    /// Use the etcd at these URLs, and run none
+    #[arg(long, value_name = "URLS", value_delimiter = ',', conflicts_with = "etcd_image")]
+    etcd: Vec<String>,
+    /// The certificate of that etcd's authority
+    #[arg(long, value_name = "FILE", requires_all = ["etcd", "etcd_cert"])]
+    etcd_ca: Option<PathBuf>,
+    /// A client's certificate for that etcd
+    #[arg(long, value_name = "FILE", requires = "etcd_key")]
+    etcd_cert: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", requires = "etcd_ca")]
+    etcd_key: Option<PathBuf>,
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let alone = text.parse().map(|ip: IpAddr| SocketAddr::new(ip, HostPort::DEFAULT_BASE));
+    alone.or(text.parse()).map_err(|_| "write an IP address, as in 10.0.0.5 or 10.0.0.5:9480")
+}
+
+fn unusable(path: &Path, error: impl std::fmt::Display) -> Failure {
+    Exit::BadInput.because(format!("{}: {error}", path.display()))
+}
+
+impl HostFlags {
+    fn into_request(self) -> InitRequest {
+        let folders = std::env::var_os("PATH").unwrap_or_default();
+        let programs = std::env::split_paths(&folders).filter_map(|folder| folder.join("etcd").canonicalize().ok());
+        InitRequest {
+            advertise: self.advertise,
+            name: self.name,
+            labels: self.labels.into_iter().collect(),
+            etcd_program: { programs }.find(|path| path.is_file()),
+            etcd_image: self.etcd_image,
+            etcd_urls: Vec::new(),
+            etcd_identity: None,
+        }
+    }
+}
+
+pub async fn run(command: Command, client: &Client) -> Outcome {
+    let done = match command {
+        Command::Init { host, etcd: EtcdFlags { etcd, etcd_ca, etcd_cert, etcd_key } } => {
+            let mut etcd_identity: Option<String> = None;
+            for path in [etcd_key, etcd_cert, etcd_ca].iter().flatten() {
+                let pem = fs::read_to_string(path).map_err(|error| unusable(path, error))?;
+                etcd_identity.get_or_insert_default().extend([pem.as_str(), "\n"]);
+            }
+            let host =
+                client.init_fleet(&InitRequest { etcd_urls: etcd, etcd_identity, ..host.into_request() }).await?;
+            format!("host {} is the first manager of a new fleet; `longshore fleet token` lets another join", host.name)
+        }
+        Command::Token { manager } => client.token(&TokenRequest { manager }).await?,
+        Command::Join { token, host } => {
+            format!(
+                "host {} has joined the fleet",
+                client.join_fleet(&JoinRequest { token, host: host.into_request() }).await?.name
+            )
+        }
+        Command::Leave { force } => {
+            client.leave_fleet(&LeaveRequest { force }).await?;
+            "this host is in no fleet now".to_owned()
+        }
+        Command::Backup { file } => {
+            let backup = client.backup().await?;
+            // It has the values of every environment.
+            let written =
+                OpenOptions::new().write(true).create_new(true).mode(0o600).open(&file).and_then(|mut file| {
+                    writeln!(file, "{backup}")?;
+                    file.sync_all()
+                });
+            written.map_err(|error| unusable(&file, error))?;
+            format!("the fleet's state is in {}", file.display())
+        }
+        Command::Restore { file } => {
+            let json = fs::read(&file).map_err(|error| unusable(&file, error))?;
+            let backup = serde_json::from_slice(&json).map_err(|_| {
+                unusable(&file, "this is not JSON; give a file that `longshore fleet backup` has written")
+            })?;
+            let [releases, secrets] = client.restore(&backup).await?;
+            format!("restored {} and {}", output::counted(releases, "release"), output::counted(secrets, "secret"))
+        }
+        Command::Recover => {
+            client.recover_fleet().await?;
+            "this host leads the fleet on a new etcd; run `longshore fleet adopt` next".to_owned()
+        }
+        Command::Adopt => format!("the fleet goes on with what these hosts run: {}", listed(client.adopt().await?)),
+    };
+    Ok(output::print(done)?)
+}

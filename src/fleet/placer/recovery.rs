@@ -1,0 +1,236 @@
+//! Notices that etcd has lost what the hosts know, rebuilds the state from them, and makes and restores backups.
+//!
+//! None of this stops a task. The hosts' orders say what runs, and a backup only adds what no host has: the history,
+//! the secrets, and which jobs have succeeded.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::records::{Share, Stored, WorkloadRecord};
+use super::releases::{Origin, RELEASES_MAX};
+use super::rollout::job_key;
+use super::rules::is_once_job;
+use super::stacks::kind_of;
+use super::{Placer, invalid};
+use crate::base::text::listed;
+use crate::model::fleet::{HostRecord, HostReport, HostState, Liveness, Orders};
+use crate::model::{HostId, ReleaseCause, RequestError};
+use crate::ports::store::{Record, Write};
+use crate::spec::Name;
+
+/// An adoption skips this many serials, so that it also outranks the orders of a host that was off meanwhile.
+const SERIAL_GAP: u64 = 1_000_000;
+
+impl Placer {
+    pub(super) fn frozen(&self) -> Option<String> {
+        let why = self.stored.header.frozen.as_ref()?;
+        Some(format!("the fleet is frozen, because {why}; run `longshore fleet adopt` to take up what the hosts run"))
+    }
+
+    pub fn wants_orders_of(&self, host: &HostId) -> bool {
+        self.stored.header.frozen.is_some() && self.report_of(host).is_none_or(|report| report.orders.is_none())
+    }
+
+    /// Freezes the fleet if a host has orders that this state knows nothing of.
+    pub(super) fn check_history(&mut self, host: &HostId, report: &HostReport) {
+        let is_foreign = match self.host(host) {
+            Some(record) if matches!(record.state, HostState::Fenced | HostState::Removed) => false,
+            Some(_) => !self.stored.header.descends_from(report.stored),
+            None => report.stored.serial > 0,
+        };
+        if is_foreign && self.stored.header.frozen.is_none() {
+            self.stored.header.frozen =
+                Some(format!("host {} has orders that etcd has no record of", report.profile.name));
+            self.stored.is_header_changed = true;
+            tracing::warn!("{}", self.frozen().unwrap_or_default());
+        }
+        // The hosts that have not been heard must be known, so that nothing of theirs is started a second time.
+        for (id, record) in report.orders.iter().flat_map(|orders| &orders.hosts) {
+            if id != host && self.host(id).is_none() {
+                self.put_host(id, HostRecord { is_manager: false, ..record.clone() });
+            }
+        }
+    }
+
+    /// Rebuilds the workloads and the claims from the hosts' orders. Returns the names of those hosts.
+    pub(super) fn adopt(&mut self, by: String) -> Result<Vec<String>, RequestError> {
+        if self.stored.header.frozen.is_none() {
+            return Err(RequestError::InUse("the fleet is not frozen, so there is nothing to adopt".to_owned()));
+        }
+        let orders_of =
+            |host: &HostId| self.report_of(host).filter(|_| self.liveness(host) == Liveness::Up)?.orders.clone();
+        let silent: Vec<_> = self
+            .present_hosts()
+            .filter(|(host, _)| orders_of(host).is_none())
+            .map(|(host, _)| self.name_of(host))
+            .collect();
+        if !silent.is_empty() {
+            let message = format!(
+                "these hosts have not said what they run: {}; wait for them, or fence each that is off",
+                listed(silent)
+            );
+            return Err(RequestError::InUse(message));
+        }
+        let mut held: Vec<_> =
+            self.present_hosts().filter_map(|(host, _)| Some((host.clone(), orders_of(host)?))).collect();
+        held.sort_by_key(|(_, orders)| (orders.version.serial, orders.version.edition));
+
+        let mut workloads = BTreeMap::new();
+        for (host, orders) in &held {
+            self.adopt_overview(host, orders, &mut workloads);
+        }
+        for (host, orders) in &held {
+            for (name, order) in orders.workloads.iter().filter(|(_, order)| order.count > 0) {
+                if let Some(workload) = workloads.get_mut(name) {
+                    workload.shares.insert(host.clone(), Share::new(order.digest.clone(), order.count));
+                }
+            }
+        }
+        for old in
+            self.stored.workloads.values().filter(|old| !workloads.contains_key(&old.name)).cloned().collect::<Vec<_>>()
+        {
+            self.put_workload(WorkloadRecord { is_removed: true, shares: BTreeMap::new(), ..old });
+        }
+        for mut workload in workloads.into_values() {
+            self.guard_unheard(&mut workload, &held.iter().map(|(host, _)| host.clone()).collect());
+            self.put_workload(workload);
+        }
+        for stack in self.stored.workloads.values().map(|it| it.stack.clone()).collect::<BTreeSet<_>>() {
+            self.adopt_release(&stack, &by);
+        }
+
+        let header = &mut self.stored.header;
+        header.serial = held.iter().map(|(_, orders)| orders.version.serial).fold(header.serial, u64::max) + SERIAL_GAP;
+        header.frozen = None;
+        header.terms.clear();
+        self.stored.begin_term(self.term);
+        self.orders.clear();
+        self.reconsider_all();
+        Ok(held.iter().map(|(host, _)| self.name_of(host)).collect())
+    }
+
+    /// Records what runs as a release, under the number that the hosts know it by if that is free.
+    fn adopt_release(&mut self, stack: &Name, by: &str) {
+        let last = self.releases_of(stack).unwrap_or_default().last();
+        if last.is_none_or(|last| last.members != self.members_of(stack)) {
+            let running = self.stored.workloads.values().filter(|it| it.stack == *stack).map(|it| it.release).max();
+            let number = running.filter(|number| last.is_none_or(|last| last.number < *number));
+            let origin = Origin { cause: ReleaseCause::Adoption, by: by.to_owned(), restores: None };
+            self.record_release(stack, number.unwrap_or_else(|| self.next_release(stack)), &origin);
+        }
+    }
+
+    /// Takes what one host knows of the whole fleet. Later orders outrank earlier ones.
+    fn adopt_overview(&mut self, host: &HostId, orders: &Orders, workloads: &mut BTreeMap<Name, WorkloadRecord>) {
+        if !orders.hosts.is_empty() {
+            workloads.retain(|name, _| orders.workloads.contains_key(name));
+        }
+        for (id, theirs) in &orders.hosts {
+            // What an operator has said of a host since the loss stands.
+            if let Some(ours) =
+                self.host(id).filter(|ours| matches!(ours.state, HostState::Active | HostState::Draining))
+            {
+                let is_off = matches!(theirs.state, HostState::Fencing | HostState::Fenced) && id == host;
+                let state = if is_off { ours.state } else { theirs.state };
+                self.put_host(id, HostRecord { is_manager: ours.is_manager, state, ..theirs.clone() });
+            }
+        }
+        for (key, claim) in &orders.claims {
+            self.stored.claims.put(key.clone(), claim.clone());
+        }
+        for (name, order) in &orders.workloads {
+            self.stored.revisions.put(order.digest.clone(), order.revision.clone());
+            if order.is_target || !workloads.contains_key(name) {
+                let known = workloads.get(name).or(self.stored.workloads.get(name));
+                let mut record = WorkloadRecord {
+                    count: order.total,
+                    succeeded: known.map(|it| it.succeeded.clone()).unwrap_or_default(),
+                    stable: if order.is_done {
+                        Some(order.digest.clone())
+                    } else {
+                        known.and_then(|it| it.stable.clone())
+                    },
+                    ..WorkloadRecord::new(
+                        name.clone(),
+                        order.stack.clone(),
+                        kind_of(&order.revision.spec),
+                        order.digest.clone(),
+                        order.release,
+                    )
+                };
+                record
+                    .succeeded
+                    .extend((order.is_done && is_once_job(&order.revision.spec)).then(|| job_key(&order.revision)));
+                workloads.insert(name.clone(), record);
+            }
+        }
+    }
+
+    /// A job that no host has may have run on one that is gone, so it runs again only if it is applied again.
+    fn guard_unheard(&self, workload: &mut WorkloadRecord, heard: &BTreeSet<HostId>) {
+        let is_in_doubt = !workload.is_stable()
+            && workload.shares.is_empty()
+            && self.stored.hosts.keys().any(|it| !heard.contains(it));
+        if is_in_doubt && is_once_job(&self.revision(&workload.target).spec) {
+            workload.failure = Some(
+                "it is not known whether it ran before the fleet's state was lost; apply it again to run it".to_owned(),
+            );
+        }
+    }
+
+    pub(super) fn backup(&self) -> BTreeMap<String, Value> {
+        let Stored { header, hosts, revisions, claims, workloads, stacks, secrets, .. } = &self.stored;
+        let writes = [header.put("")]
+            .into_iter()
+            .chain(hosts.all_writes())
+            .chain(revisions.all_writes())
+            .chain(claims.all_writes());
+        let writes = writes.chain(workloads.all_writes()).chain(stacks.all_writes()).chain(secrets.all_writes());
+        writes.filter_map(|Write { key, json }| Some((key, serde_json::from_slice(&json?).ok()?))).collect()
+    }
+
+    /// Adds the releases and the secrets that the fleet lacks. Returns how many of each that are.
+    pub(super) fn restore(&mut self, backup: BTreeMap<String, Value>) -> Result<[usize; 2], RequestError> {
+        let records = backup.into_iter().map(|(key, value)| (key, value.to_string().into_bytes())).collect();
+        let old =
+            Stored::read(&records, "").map_err(|error| invalid(format!("the backup cannot be read, as {error}")))?;
+        let mut digests = old.stacks.values().flat_map(|it| &it.releases).flat_map(|it| it.members.values());
+        if old.header.fleet != self.stored.header.fleet
+            || !digests.all(|(digest, _)| old.revisions.contains_key(digest))
+        {
+            return Err(invalid(
+                "this is not a whole backup of this fleet; give a file that `longshore fleet backup` has written here",
+            ));
+        }
+        let [mut releases, mut secrets] = [0, 0];
+        for (digest, revision) in old.revisions.iter() {
+            self.stored.revisions.put(digest.clone(), revision.clone());
+        }
+        for (stack, theirs) in old.stacks.iter() {
+            let mut ours = self.stored.stacks.get(stack).cloned().unwrap_or_default();
+            let first = ours.releases.first().map(|it| it.number);
+            let earlier = theirs.releases.iter().filter(|it| first.is_none_or(|first| it.number < first));
+            let earlier: Vec<_> = earlier.rev().take(RELEASES_MAX - ours.releases.len()).cloned().collect();
+            releases += earlier.len();
+            ours.releases.splice(..0, earlier.into_iter().rev());
+            self.stored.stacks.put(stack.clone(), ours);
+        }
+        for (name, secret) in old.secrets.iter() {
+            secrets += usize::from(
+                !self.stored.secrets.contains_key(name) && self.stored.secrets.put(name.clone(), secret.clone()),
+            );
+        }
+        for (name, theirs) in old.workloads.iter() {
+            if let Some(mut ours) = self.stored.workloads.get(name).cloned() {
+                let missing: Vec<_> =
+                    theirs.succeeded.iter().filter(|key| !ours.succeeded.contains(key)).cloned().collect();
+                ours.succeeded.splice(..0, missing);
+                self.put_workload(ours);
+            }
+        }
+        self.collect_revisions();
+        self.reconsider_all();
+        Ok([releases, secrets])
+    }
+}
