@@ -5,8 +5,9 @@
 //!
 //! A test shows as ignored where it lacks Docker, root, or a program that it runs: `docker-registry`, `moto_server`,
 //! `aws` with boto3 and OpenTelemetry, the CNI plugins, `promtool`, tmux, dpkg, systemd, Pebble, nginx, Traefik,
-//! OpenTofu, Ansible, ecs-deploy, `dockerd`, Python's gRPC and WebSockets, or the shop's images. `.ci/run` installs
-//! them, and sets `LONGSHORE_REQUIRE_DOCKER`, with which such a test fails instead.
+//! OpenTofu, Ansible, ecs-deploy, `dockerd`, `nft`, `tini`, etcd, Python's gRPC and WebSockets, or the shop's images.
+//! `.ci/run` installs them, and sets `LONGSHORE_REQUIRE_DOCKER`, with which such a test fails instead. The slow tests
+//! of a fleet's faults and recovery run only if `LONGSHORE_SLOW_TESTS` is set.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -32,6 +33,7 @@ mod drain;
 mod ecs;
 mod fields;
 mod firelens;
+mod fleet;
 mod gpus;
 mod ingress;
 mod init_system;
@@ -79,9 +81,15 @@ use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
 
+/// A test, with its path.
+type Test = (&'static str, fn());
+
 fn main() -> ExitCode {
     if let Ok(version) = std::env::var(kit::slow_app::VARIABLE) {
         kit::slow_app::run(version);
+    }
+    if std::env::var_os(kit::lock_app::VARIABLE).is_some() {
+        kit::lock_app::run();
     }
     let is_required = std::env::var_os("LONGSHORE_REQUIRE_DOCKER").is_some();
     let (has_docker, may_mount) =
@@ -131,6 +139,7 @@ fn main() -> ExitCode {
     let has = |server| has_docker && (is_required || kit::servers::is_installed(server));
     let has_boto3 = has_docker && (is_required || ecs::has_clients());
     let has_tools = has_boto3 && ["tofu", "ansible-playbook", "ecs", "traefik"].into_iter().all(has);
+    let has_hosts = may_mount && ["dockerd", "nft", "tini"].into_iter().all(has);
     let groups = [
         (ecs::tools::TESTS.to_vec(), has_tools),
         (real_programs::TESTS.to_vec(), has_docker && (is_required || kit::shop::archive().exists())),
@@ -146,26 +155,34 @@ fn main() -> ExitCode {
         (recipes::TESTS.to_vec(), has("nginx") && has("traefik")),
         (tutorial::TESTS.to_vec(), has("curl")),
         (ecs::sdk::TESTS.to_vec(), has_boto3),
-        (roles::TESTS.to_vec(), has_boto3 && may_mount && has(kit::servers::MOTO) && has("dockerd")),
+        (roles::TESTS.to_vec(), has_boto3 && has_hosts && has(kit::servers::MOTO)),
         (aws::TESTS.to_vec(), has(kit::servers::MOTO)),
     ];
-    for (tests, can_run) in groups {
-        trials.extend(
-            tests
-                .into_iter()
-                .map(|(path, test)| trial(path.trim_start_matches("docker::"), test).with_ignored_flag(!can_run)),
-        );
-    }
+    trials.extend(groups.into_iter().flat_map(trials_of));
     for case in longshore::sim::contract::names() {
         trials.push(trial(&format!("contract::{case}"), move || contract::check(case)).with_ignored_flag(!has_docker));
     }
 
+    let has_fleet = has_hosts && has("etcd");
+    let wants_faults = std::env::var_os("LONGSHORE_SLOW_TESTS").is_some();
+    let fleets = [
+        (fleet::everyday::TESTS.to_vec(), has_fleet),
+        ([fleet::faults::TESTS, fleet::recovery::TESTS].concat(), has_fleet && wants_faults),
+    ];
+
     let mut arguments = Arguments::from_args();
     // The tests mostly wait. Each takes a network, of which Docker has about 30.
     arguments.test_threads.get_or_insert(4);
-    let conclusion = libtest_mimic::run(&arguments, trials);
+    let of_one_host = libtest_mimic::run(&arguments, trials);
+    arguments.test_threads = Some(1);
+    let of_fleets = libtest_mimic::run(&arguments, fleets.into_iter().flat_map(trials_of).collect());
     kit::image::remove();
-    conclusion.exit_code()
+    if of_one_host.has_failed() { of_one_host.exit_code() } else { of_fleets.exit_code() }
+}
+
+fn trials_of((tests, can_run): (Vec<Test>, bool)) -> impl Iterator<Item = Trial> {
+    let trials = tests.into_iter().map(|(path, test)| trial(path.trim_start_matches("docker::"), test));
+    trials.map(move |trial| trial.with_ignored_flag(!can_run))
 }
 
 fn trial(name: &str, test: impl FnOnce() + Send + 'static) -> Trial {

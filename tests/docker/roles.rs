@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use crate::kit::isolated::IsolatedHost;
+use crate::kit::lan::Lan;
 use crate::kit::web::{borrowing_python, program};
 use crate::kit::*;
 
@@ -30,10 +30,10 @@ fn service(role: Option<&str>) -> Value {
 }
 
 fn a_container_gets_its_own_role_through_a_restart_of_the_agent() {
-    let mut isolated = IsolatedHost::start();
-    let moto = isolated.spawn(&[servers::MOTO, "-H", "0.0.0.0", "-p", "5000"]);
+    let mut lan = Lan::start(1);
+    let moto = lan.spawn(0, &[servers::MOTO, "-H", "0.0.0.0", "-p", "5000"]);
     until("moto listens", || moto.stderr().contains("Running on"));
-    let host = &mut isolated.host;
+    let host = &mut lan.hosts[0];
     let variables = [
         ("AWS_ENDPOINT_URL", "http://127.0.0.1:5000"),
         ("AWS_ACCESS_KEY_ID", "agent"),

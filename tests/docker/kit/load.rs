@@ -55,6 +55,15 @@ impl Load {
         std::mem::take(&mut outcomes.lock().unwrap())
     }
 
+    /// Checks that a host's sudden loss has failed at most the one request that each client had open.
+    #[track_caller]
+    pub fn finish_after_a_loss(self) {
+        let outcomes = self.finish();
+        let failures: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect();
+        assert!(failures.len() <= CLIENTS, "{failures:?}");
+        eprintln!("{} of {} requests failed", failures.len(), outcomes.len());
+    }
+
     /// Checks that each request was answered, and has reached the application once. Gives the versions that answered.
     #[track_caller]
     pub fn finish_without_loss(self, host: &Host) -> BTreeSet<String> {
