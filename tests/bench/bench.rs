@@ -10,6 +10,7 @@ mod contenders;
 #[path = "../docker/kit/docker.rs"]
 mod docker;
 mod figures;
+mod fleet;
 mod growth;
 #[allow(dead_code, reason = "the tests use more of it")]
 #[path = "../docker/kit/image.rs"]
@@ -74,6 +75,16 @@ enum Instead {
     Ingress(ingress::Args),
     /// Measure what the system daemons add to the start of the tasks, and to an idle host's memory
     Overhead,
+    /// Compare a fleet with Swarm on three test hosts
+    Fleet,
+    /// Compare what a large fleet costs its manager with what a tenth of it does
+    LargeFleet {
+        #[arg(long, default_value_t = 1_000)]
+        hosts: usize,
+    },
+    /// The hosts of `large-fleet`, in a process of their own
+    #[command(hide = true)]
+    StandIns { tokens: PathBuf },
     /// The back end of `ingress`, in its container
     #[command(hide = true)]
     Backend {
@@ -95,6 +106,10 @@ fn main() -> ExitCode {
         ingress::backend::serve(cores);
         return ExitCode::SUCCESS;
     }
+    if let Some(Instead::StandIns { tokens }) = args.instead {
+        fleet::large::serve_stand_ins(&tokens);
+        return ExitCode::SUCCESS;
+    }
     if !rustix::process::geteuid().is_root() || !docker::answers() {
         eprintln!("the benchmark needs Docker, and root to kill its own containers' processes");
         return ExitCode::FAILURE;
@@ -105,6 +120,8 @@ fn main() -> ExitCode {
         Some(Instead::Churn { duration }) => churn::run(&stage, duration),
         Some(Instead::Ingress(args)) => ingress::run(&stage, &args),
         Some(Instead::Overhead) => overhead::run(&stage, args.tasks, args.rounds),
+        Some(Instead::Fleet) => fleet::run(args.rounds),
+        Some(Instead::LargeFleet { hosts }) => fleet::large::run(hosts),
         _ => {
             let figures = compare::run(&stage, &args);
             println!("{figures}");
