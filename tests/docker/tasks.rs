@@ -116,7 +116,7 @@ fn the_definition_reaches_docker() {
         "com.amazonaws.ecs.task-arn": format!("arn:aws:ecs:us-east-1:000000000000:task/default/{}{:020}", text(&row["id"]), 1),
         "com.amazonaws.ecs.container-name": "main",
         "com.amazonaws.ecs.task-definition-family": "job",
-        "com.amazonaws.ecs.task-definition-version": "0",
+        "com.amazonaws.ecs.task-definition-version": "1",
     });
     assert_eq!((&seen["Config"]["Labels"], text(&seen["Config"]["User"])), (&labels, "1234"));
     let limits =
