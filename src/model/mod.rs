@@ -11,6 +11,7 @@ mod capabilities;
 mod certificate;
 mod event;
 mod exec;
+mod file_copy;
 pub mod fleet;
 mod hidden;
 mod id;
@@ -33,6 +34,7 @@ pub use self::capabilities::{AllocatedResources, CapabilityStatus, HostCapabilit
 pub use self::certificate::{CertificateSource, CertificateStatus};
 pub use self::event::{Event, EventKind, History};
 pub use self::exec::ExecCommand;
+pub use self::file_copy::FileCopy;
 pub use self::hidden::hide_values;
 pub use self::id::{BootId, GpuId, HostId, ReleaseNumber, RunId, RuntimeId, TaskId};
 pub use self::output::{Output, Stream, Text};

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::fleet::FileCopy;
-use super::{DrainCause, Kind, ReleaseNumber, RunId, RuntimeId, TaskId};
+use super::{DrainCause, FileCopy, Kind, ReleaseNumber, RunId, RuntimeId, TaskId};
 use crate::spec::{Bindings, CsiVolume, Difference, Name, Problems, Stack, TaskDefinition, Workload};
 
 /// Makes the host run what some stacks describe.

@@ -26,10 +26,10 @@ use crate::model::api_v1::{
     WhyQuery,
 };
 use crate::model::fleet::{
-    Command, FileCopy, FleetApply, HostAction, HostRow, InitRequest, JoinRequest, LeaveRequest, Liveness, Profile,
-    Revision, SecretRequest, TokenRequest,
+    Command, FleetApply, HostAction, HostRow, InitRequest, JoinRequest, LeaveRequest, Liveness, Profile, Revision,
+    SecretRequest, TokenRequest,
 };
-use crate::model::{self, Event, HostStatus, Selection, Snapshot, TaskStatus};
+use crate::model::{self, Event, FileCopy, HostStatus, Selection, Snapshot, TaskStatus};
 use crate::ports::files::HostFile;
 use crate::server::v1::{JsonBody, QueryParams, User, json_lines};
 use crate::spec::{SecretRef, Stack, StoredFile};

@@ -13,9 +13,9 @@ use super::validation::check_size;
 use super::{Placer, invalid};
 use crate::base::text::suggestion;
 use crate::model::api_v1::{ApplyRequest, RollbackRequest, ScaleRequest};
-use crate::model::fleet::{FileCopy, FleetApply, Revision};
+use crate::model::fleet::{FleetApply, Revision};
 use crate::model::{
-    ApplyResult, Change, ChangeKind, Kind, ReleaseCause, ReleaseNumber, ReleaseState, RequestError, Selection,
+    ApplyResult, Change, ChangeKind, FileCopy, Kind, ReleaseCause, ReleaseNumber, ReleaseState, RequestError, Selection,
 };
 use crate::spec::{Name, Problems, Stack, Workload, digest_of};
 

@@ -7,9 +7,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::FileCopy;
 use crate::model::api_v1::{ApplyRequest, HistoryQuery, RollbackRequest, ScaleRequest};
-use crate::model::{Capacity, HostId, WorkloadStatus};
+use crate::model::{Capacity, FileCopy, HostId, WorkloadStatus};
 use crate::spec::{Image, Name, Resources};
 
 #[derive(Debug, Serialize, Deserialize)]

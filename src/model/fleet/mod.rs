@@ -15,7 +15,7 @@ pub use self::command::{
 };
 pub use self::orders::{Claim, Duties, Order, Orders, Poll, PollReply, Version};
 pub use self::report::{HostFacts, HostReport, WorkloadFacts};
-pub use self::revision::{Digest, FileCopy, Revision};
+pub use self::revision::{Digest, Revision};
 
 /// The system daemon that runs a manager's member of etcd.
 pub const ETCD_DAEMON: &str = "longshore-etcd";

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::FileCopy;
 use crate::spec::{CsiVolume, Name, SecretRef, Workload, digest_of};
 
 /// Identifies a [`Revision`] by its content.
@@ -20,15 +21,6 @@ pub struct Revision {
     /// The files that it mounts or takes its environment from, by the paths that they were read from.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, FileCopy>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileCopy {
-    #[serde(with = "hex")]
-    pub content: Vec<u8>,
-    pub uid: u32,
-    pub gid: u32,
-    pub mode: u32,
 }
 
 impl Revision {

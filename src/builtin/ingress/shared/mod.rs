@@ -21,10 +21,14 @@ pub use self::descriptors::{Descriptor, Descriptors};
 pub use self::limits::Limits;
 pub use self::log::Log;
 pub use self::peers::{Greeting, Peers};
-pub use self::routing::{BackendKey, Entrance, LiveBackend, Routing};
+pub use self::routing::{Entrance, LiveBackend, Routing};
 pub use self::tally::Tally;
 pub use self::target::{LiveTarget, Standing};
 use crate::model::ingress::Folder;
+use crate::spec::Name;
+
+/// A service and the name of one of its ports.
+pub type BackendKey = (Name, Name);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {

@@ -7,15 +7,12 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
+use super::BackendKey;
 use super::paths;
 use super::target::LiveTarget;
 use crate::builtin::sockets::Endpoint;
 use crate::model::HostId;
 use crate::model::ingress::{Backend, Table, Target};
-use crate::spec::Name;
-
-/// A service and the name of one of its ports.
-pub type BackendKey = (Name, Name);
 
 /// What the connections to a listener are for.
 #[derive(Clone, Debug, PartialEq, Eq)]
