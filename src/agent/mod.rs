@@ -185,9 +185,6 @@ impl Agent {
         let notifier = notify::run(engine.clone(), ports.store.clone(), config, dir.path());
         components.spawn("notifier", notifier.instrument(actor_span(&ActorName::named("notifier"))));
         let certificates = v1::Certificates::default();
-        let keeper = certificates::Keeper::new(dir.path(), config, ports.secrets.clone(), certificates.clone());
-        let keeper = keeper.run(engine.clone()).instrument(actor_span(&ActorName::named("certificates")));
-        components.spawn("keeper of certificates", keeper);
 
         let metadata =
             MetadataSource { engine: engine.clone(), containers: docker.clone(), cluster: config.ecs.cluster.clone() };
@@ -202,6 +199,16 @@ impl Agent {
         };
         let for_managers = v1::routes(api);
         let fleet = Fleet::new(dir, fleet_state, engine.clone(), ports.clone(), config, for_managers.clone());
+        let keeper = certificates::Keeper::new(
+            dir.path(),
+            config,
+            ports.secrets.clone(),
+            certificates.clone(),
+            Some(fleet.certificates()),
+        );
+        let keeper = keeper.run(engine.clone()).instrument(actor_span(&ActorName::named("certificates")));
+        components.spawn("keeper of certificates", keeper);
+        let clusters = fleet.clusters();
         let native = for_managers.merge(introspection::routes(metadata.clone())).merge(fleet.routes());
         let metadata_routes = task_endpoint::routes(metadata.clone(), docker.metadata_endpoint());
         let mut servers = vec![
@@ -218,7 +225,7 @@ impl Agent {
             servers.push(("credentials server", task_endpoint::serve(engine.clone(), endpoint, routes).boxed()));
         }
         if let Some(listener) = ecs_listener {
-            let routes = ecs::routes(engine.clone(), ports.store, config);
+            let routes = ecs::routes(clusters, config);
             servers.push(match ecs_tls {
                 Some(tls) => ("ECS API", serve_tls(listener, tls, routes, Limits::TCP).boxed()),
                 None => ("ECS API", serve(listener, routes, Limits::TCP).boxed()),

@@ -1,5 +1,6 @@
-//! Phrases for messages: lists, and suggestions for a mistyped name.
+//! Phrases for messages: lists, the cause of an error, and suggestions for a mistyped name.
 
+use std::error::Error;
 use std::fmt;
 
 /// `did you mean "x"?`, if one of `known` is near enough to `given` to be what was meant.
@@ -23,4 +24,9 @@ pub fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
         0 => shown,
         more => format!("{shown} and {more} more"),
     }
+}
+
+/// The innermost error's message. Those around it often only name a URL.
+pub fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -1,12 +1,14 @@
 //! The calls that only a fleet has. Every other call is about the fleet too, on a client from [`Client::for_fleet`].
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use super::Client;
 use super::error::Result;
 use crate::model::HostId;
 use crate::model::fleet::{
-    HostAction, HostRow, InitRequest, JoinRequest, LeaveRequest, Profile, SecretRequest, TokenRequest,
+    HostAction, HostRow, InitRequest, JoinRequest, LeaveRequest, Profile, RecoverRequest, SecretRequest, TokenRequest,
 };
 use crate::spec::Name;
 
@@ -33,8 +35,8 @@ impl Client {
         self.transport.post("leave", request).await
     }
 
-    pub async fn recover_fleet(&self) -> Result<()> {
-        self.transport.pulling_if(true).post("recover", &()).await
+    pub async fn recover_fleet(&self, request: Option<RecoverRequest>) -> Result<()> {
+        self.transport.pulling_if(true).post("recover", &request).await
     }
 
     /// Gives the names of the hosts whose orders were taken up.
@@ -51,7 +53,7 @@ impl Client {
     }
 
     /// Gives how many releases and how many secrets have come back.
-    pub async fn restore(&self, backup: &Value) -> Result<[usize; 2]> {
+    pub async fn restore(&self, backup: &BTreeMap<String, Value>) -> Result<[usize; 2]> {
         self.transport.post("backup", backup).await
     }
 

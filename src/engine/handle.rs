@@ -193,9 +193,17 @@ impl EngineHandle {
         if matches!(request.source, ApplySource::Client | ApplySource::Up | ApplySource::Reload) {
             pinning::find_images(&self.ports, &tasks, &mut facts).await;
         }
-        if !matches!(request.source, ApplySource::Rollback(_)) {
-            let sent = if let ApplySource::Fleet { files, .. } = &request.source { files } else { &BTreeMap::new() };
-            self.files.store(&tasks, sent, request.dry_run, &mut facts.pins).await?;
+        match &request.source {
+            ApplySource::Rollback(_) => {}
+            ApplySource::Fleet { revisions, .. } => {
+                let host = self.snapshot().host.host_id.clone();
+                for (name, revision) in revisions {
+                    let mut pins = revision.pins(Some(&host));
+                    self.files.store(&[revision.spec.task()], &revision.files, false, &mut pins).await?;
+                    facts.pins_of_workloads.insert(name.clone(), pins);
+                }
+            }
+            _ => self.files.store(&tasks, &BTreeMap::new(), request.dry_run, &mut facts.pins).await?,
         }
         facts.secrets = self.changed_secrets(&request).await?;
         if request.dry_run {

@@ -47,5 +47,6 @@ mod throttle;
 mod volume_actors;
 
 pub use self::handle::{EngineHandle, Options, StartError};
+pub use self::policy::system::name as system_name;
 pub use self::repair::{Repaired, repair};
 pub use self::restore::has_runs;

@@ -3,7 +3,7 @@
 //! It takes messages in batches, commits what the placer has decided, and only then answers or acts. If anything goes
 //! wrong with etcd, it drops the placer and campaigns again, so there is one way back from every fault.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,8 +12,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::placer::Placer;
 pub use super::placer::hash_of_token;
+use super::placer::{Placer, WATCH_INTERVAL};
 use crate::base::clock::Clock;
 use crate::model::fleet::{Command, HostAction, HostRecord, HostReport, HostState, Poll, PollReply};
 use crate::model::{HostId, RequestError};
@@ -24,11 +24,13 @@ const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(2);
 const FENCE_RETRY_DELAY: Duration = Duration::from_secs(30);
 
-/// How often timeouts are looked at.
-const TICK: Duration = Duration::from_millis(250);
-
 /// After a batch, messages gather for this long, so that a large fleet's reports share their passes and commits.
 const BATCH_PAUSE: Duration = Duration::from_millis(20);
+
+/// The pause grows by this for each share that the pass has looked at, so the number of passes does not grow with the
+/// fleet.
+const PAUSE_PER_SHARE: Duration = Duration::from_micros(20);
+const PAUSE_MAX: Duration = Duration::from_millis(800);
 
 #[derive(Clone)]
 pub struct LeaderPorts {
@@ -116,6 +118,8 @@ async fn run(ports: LeaderPorts, fleet: String, host: HostId, mut mailbox: mpsc:
             lease,
             placer,
             polls: BTreeMap::new(),
+            heard: BTreeSet::new(),
+            swept_at: Instant::now(),
             calls: JoinSet::new(),
             fences: BTreeMap::new(),
             maintained_at: None,
@@ -197,6 +201,10 @@ struct Term {
     lease: Lease,
     placer: Placer,
     polls: BTreeMap<HostId, HeldPoll>,
+    /// The hosts that have sent something in this batch.
+    heard: BTreeSet<HostId>,
+    /// When every poll and every host was last looked at.
+    swept_at: Instant,
     calls: JoinSet<Outcome>,
     /// When the fence command may next run for a host. It has no time while that command runs.
     fences: BTreeMap<HostId, Option<Instant>>,
@@ -211,7 +219,7 @@ impl Term {
         let mut commands = Vec::new();
         loop {
             let mut batch = Vec::new();
-            let _ = timeout(TICK, mailbox.recv_many(&mut batch, usize::MAX)).await;
+            let _ = timeout(WATCH_INTERVAL, mailbox.recv_many(&mut batch, usize::MAX)).await;
             let mut needs_proof = false;
             for message in batch {
                 match message {
@@ -223,7 +231,8 @@ impl Term {
                 commands.into_iter().for_each(|(.., reply)| drop(reply.send(Err(Refusal::NotLeader))));
                 return why;
             }
-            sleep(BATCH_PAUSE).await;
+            let effort = u32::try_from(self.placer.take_effort()).unwrap_or(u32::MAX);
+            sleep(PAUSE_MAX.min(BATCH_PAUSE + PAUSE_PER_SHARE * effort)).await;
         }
     }
 
@@ -234,11 +243,13 @@ impl Term {
             Message::Poll(host, poll, reply) => {
                 let needs_proof = poll.needs_proof;
                 self.placer.hear(now, &host);
+                self.heard.insert(host.clone());
                 self.polls.insert(host, HeldPoll { poll, until: Instant::now() + POLL_TIME, reply });
                 return needs_proof;
             }
             Message::Report(host, report, reply) => {
                 self.placer.take_report(now, &host, *report);
+                self.heard.insert(host);
                 let _ = reply.send(Ok(()));
             }
             Message::Host(host, reply) => {
@@ -258,7 +269,7 @@ impl Term {
             self.take_outcome(outcome.map_err(|error| error.to_string())?);
         }
         let now = self.ports.clock.now();
-        let managers = self.placer.managers();
+        let managers = (!commands.is_empty()).then(|| self.placer.managers());
         self.placer.step(now);
         let mut answers = Vec::new();
         for (command, by, reply) in commands.extract_if(.., |_| self.placer.is_warm()).collect::<Vec<_>>() {
@@ -280,15 +291,20 @@ impl Term {
             self.ports.etcd.commit(self.lease, writes).await?;
         }
         // A manager that is removed stops its etcd, which must have left the quorum by then.
-        if self.placer.is_acting() && managers != self.placer.managers() {
+        if self.placer.is_acting() && managers.as_ref().is_some_and(|before| *before != self.placer.managers()) {
             let _ = self.ports.etcd.maintain(&Vec::from_iter(self.placer.managers().into_values())).await;
         }
-        self.placer.publish();
+        let mut hosts = std::mem::take(&mut self.heard);
+        hosts.extend(self.placer.publish());
         for (answer, reply) in answers {
             let _ = reply.send(answer.map_err(Refusal::Refused));
         }
-        self.answer_polls();
-        self.begin_calls();
+        if managers.is_some() || self.swept_at.elapsed() >= WATCH_INTERVAL {
+            self.swept_at = Instant::now();
+            hosts = self.polls.keys().cloned().collect();
+            self.begin_calls();
+        }
+        self.answer_polls(hosts);
         Ok(())
     }
 
@@ -307,7 +323,7 @@ impl Term {
         }
     }
 
-    fn answer_polls(&mut self) {
+    fn answer_polls(&mut self, hosts: BTreeSet<HostId>) {
         let now = Instant::now();
         let news = |host: &HostId, HeldPoll { poll, until, .. }: &HeldPoll| {
             let placer = &self.placer;
@@ -325,7 +341,7 @@ impl Term {
             })
         };
         let replies: Vec<_> =
-            self.polls.iter().filter_map(|(host, held)| Some((host.clone(), news(host, held)?))).collect();
+            hosts.iter().filter_map(|host| Some((host.clone(), news(host, self.polls.get(host)?)?))).collect();
         for (host, reply) in replies {
             if let Some(held) = self.polls.remove(&host) {
                 let _ = held.reply.send(Ok((reply, self.placer.host(&host).cloned())));

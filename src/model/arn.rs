@@ -62,7 +62,7 @@ fn digits_of(text: &str, digits: u32) -> u64 {
 impl TaskDefinition {
     /// The definition's revision if it was registered, and otherwise the number of the release that brought it.
     pub fn revision_in(&self, release: ReleaseNumber) -> u32 {
-        if self.revision > 0 { self.revision } else { release.0 }
+        if self.revision > 0 { self.revision } else { self.fleet_release().unwrap_or(release).0 }
     }
 }
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DrainCause, FileCopy, Kind, ReleaseNumber, RunId, RuntimeId, TaskId};
+use super::fleet::Revision;
+use super::{DrainCause, Kind, ReleaseNumber, RunId, RuntimeId, TaskId};
 use crate::spec::{Bindings, CsiVolume, Difference, Name, Problems, Stack, TaskDefinition, Workload};
 
 /// Makes the host run what some stacks describe.
@@ -66,8 +67,8 @@ pub enum ApplySource {
     Rollback(ReleaseNumber),
     /// The fleet's orders, which have all its stacks on this host. Whatever is the same is left as it is.
     Fleet {
-        /// The content of the stacks' files, which were read on another host.
-        files: BTreeMap<String, FileCopy>,
+        /// The files and the images of each workload. In a rollout, two can have different ones under one name.
+        revisions: BTreeMap<Name, Arc<Revision>>,
         /// The workloads that stay as they are, although the request leaves them out.
         keeps: BTreeSet<Name>,
     },
@@ -205,7 +206,7 @@ pub enum ChangeKind {
     Shared,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunTask {
     pub task: Arc<TaskDefinition>,
     /// The daemons, services and jobs to wait for. To name no daemon is to name every required one.
@@ -225,7 +226,7 @@ pub struct RunTask {
 }
 
 /// A CSI volume that is made for one task.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskVolume {
     pub spec: CsiVolume,
     /// The volume is deleted once the task has ended.
@@ -233,7 +234,7 @@ pub struct TaskVolume {
 }
 
 /// Changes what the engine stores for the ECS API, and nothing else.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Annotation {
     OfWorkload(Name, Arc<serde_json::Value>),
     OfRun(RunId, Arc<EcsTaskMetadata>),
@@ -263,7 +264,7 @@ pub struct EcsTaskMetadata {
 }
 
 /// What the host does not have enough of, and never will.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum ResourceKind {
     Cpu,
     Memory,
@@ -405,7 +406,7 @@ pub struct LogSource {
 }
 
 /// Why a request changed nothing.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum RequestError {
     #[error(transparent)]
     Invalid(#[from] Problems),
@@ -422,6 +423,9 @@ pub enum RequestError {
     /// A request has asked for something that Docker or a registry could not do.
     #[error("{0}")]
     Docker(String),
+    /// The fleet's leader, or another of its hosts, does not answer.
+    #[error("{0}")]
+    Unreachable(String),
     #[error("the agent is shutting down")]
     Gone,
 }

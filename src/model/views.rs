@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Assignment, EcsTaskMetadata, Event, ReleaseNumber, RolloutOutcome, RuntimeId, TaskId, TaskStatus, VolumeStatus,
-    WorkloadStatus,
+    Assignment, EcsTaskMetadata, Event, HostId, ReleaseNumber, RolloutOutcome, RuntimeId, TaskId, TaskStatus,
+    VolumeStatus, WorkloadStatus,
 };
 use crate::base::clock::Timestamp;
 use crate::spec::{Name, TaskDefinition, Workload};
@@ -45,7 +45,9 @@ pub struct CheckResult {
 }
 
 /// A run with its assignment.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct RunView {
+    pub host: HostId,
     pub status: TaskStatus,
     pub assignment: Assignment,
     pub ecs_metadata: Option<Arc<EcsTaskMetadata>>,
@@ -61,6 +63,7 @@ pub struct RunView {
 }
 
 /// A daemon, a service or a job, with its definition.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct WorkloadView {
     pub status: WorkloadStatus,
     pub spec: Workload,
@@ -73,6 +76,7 @@ pub struct WorkloadView {
 }
 
 /// One version of a workload's tasks, and how its rollout has fared.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct RolloutView {
     /// The release that brought it.
     pub release: ReleaseNumber,

@@ -28,6 +28,8 @@ pub struct VolumeAssignment {
     pub declares_controller: bool,
     /// The driver expects the agent to create each target folder.
     pub makes_target: bool,
+    /// A node of a fenced host, from which the volume must be detached before it is attached here.
+    pub fenced_node: Option<String>,
     pub users: BTreeMap<RunId, Use>,
     /// Create the volume now, rather than for its first user.
     pub provision: bool,
@@ -74,6 +76,8 @@ pub struct VolumeReport {
     pub state: VolumeState,
     /// Something may be attached, staged or published.
     pub is_on_host: bool,
+    /// The node to which it may be attached.
+    pub node: Option<String>,
     /// The side of the plugin that its next call is for.
     pub needs: Option<Role>,
     /// The users whose targets have been seen to be mounted and to answer, in this boot.

@@ -63,7 +63,7 @@ impl fmt::Display for Problem {
 }
 
 /// All the errors in some input, displayed one to a line. The list is never empty.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
 pub struct Problems(pub Vec<Problem>);
 

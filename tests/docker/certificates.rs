@@ -14,19 +14,23 @@ tests![
 ];
 
 /// Let's Encrypt's test authority, with a name server that leads every name to loopback.
-struct Pebble {
+pub struct Pebble {
     server: Process,
     _names: Process,
     /// The `[acme]` section for this authority.
-    config: String,
+    pub config: String,
 }
 
 impl Pebble {
     /// Starts an authority that validates on this port, and writes its root to the host's file `root.pem`.
     fn start(host: &Host, http_port: u16, life_seconds: u32) -> Pebble {
+        Pebble::validating_at("127.0.0.1", host, http_port, life_seconds)
+    }
+
+    pub fn validating_at(address: &str, host: &Host, http_port: u16, life_seconds: u32) -> Pebble {
         let [dns, unused, api, management] = [(); 4].map(|()| format!("127.0.0.1:{}", http::free_port()));
         let mut names = Command::new("pebble-challtestsrv");
-        names.args(["-dns01", &dns, "-management", &unused, "-defaultIPv4", "127.0.0.1"]);
+        names.args(["-dns01", &dns, "-management", &unused, "-defaultIPv4", address]);
         let names = Process::spawn(names.args(["-defaultIPv6=", "-http01=", "-https01=", "-tlsalpn01="]));
         until("the name server listens", || std::net::TcpStream::connect(&dns).is_ok());
 
@@ -60,12 +64,12 @@ impl Pebble {
         Pebble { server, _names: names, config }
     }
 
-    fn orders(&self) -> usize {
+    pub fn orders(&self) -> usize {
         self.server.stdout().matches("Added order").count()
     }
 }
 
-fn site(tls: Value) -> Value {
+pub fn site(tls: Value) -> Value {
     let web = runs(builtin("app", &["sample-app"])).with(json!({
         "ports": {"http": {"port": 80, "to": 8080}},
         "routes": [{"host": SITE, "tls": tls}],
@@ -82,7 +86,7 @@ fn metrics(host: &Host) -> String {
     curl("http://longshore/metrics", &["--unix-socket", host.path("state/api.sock").to_str().unwrap()]).exits(0).stdout
 }
 
-fn is_trusted_by(host: &Host, public: Public, file: &str) -> bool {
+pub fn is_trusted_by(host: &Host, public: Public, file: &str) -> bool {
     public.https(&["--cacert", host.path(file).to_str().unwrap()]).stdout.starts_with("Hello")
 }
 

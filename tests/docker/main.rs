@@ -7,7 +7,7 @@
 //! `aws` with boto3 and OpenTelemetry, the CNI plugins, `promtool`, tmux, dpkg, systemd, Pebble, nginx, Traefik,
 //! OpenTofu, Ansible, ecs-deploy, `dockerd`, `nft`, `tini`, etcd, Python's gRPC and WebSockets, or the shop's images.
 //! `.ci/run` installs them, and sets `LONGSHORE_REQUIRE_DOCKER`, with which such a test fails instead. The slow tests
-//! of a fleet's faults and recovery run only if `LONGSHORE_SLOW_TESTS` is set.
+//! of a fleet, which are all but its everyday ones, run only if `LONGSHORE_SLOW_TESTS` is set.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -168,6 +168,10 @@ fn main() -> ExitCode {
     let fleets = [
         (fleet::everyday::TESTS.to_vec(), has_fleet),
         ([fleet::faults::TESTS, fleet::recovery::TESTS].concat(), has_fleet && wants_faults),
+        (
+            fleet::interfaces::TESTS.to_vec(),
+            has_fleet && wants_faults && has_boto3 && has(kit::servers::REGISTRY) && has("pebble"),
+        ),
     ];
 
     let mut arguments = Arguments::from_args();

@@ -15,6 +15,8 @@ use tonic::client::Grpc;
 use tonic::transport::{Channel, Endpoint, Uri};
 use tonic_prost::ProstCodec;
 
+use crate::base::text::root_cause;
+
 pub struct Connection {
     urls: Vec<Uri>,
     tls: Option<Arc<ClientConfig>>,
@@ -65,9 +67,9 @@ impl Connection {
             Ok(Err(status)) if status.code() == Code::FailedPrecondition => {
                 return Err(format!("etcd at {url}: {}", status.message()));
             }
-            Ok(Err(status)) => std::iter::successors(std::error::Error::source(&status), |it| it.source())
-                .last()
-                .map_or_else(|| status.message().to_owned(), ToString::to_string),
+            Ok(Err(status)) => {
+                std::error::Error::source(&status).map_or_else(|| status.message().to_owned(), root_cause)
+            }
             Err(_) => "it gives no answer, as when it has no quorum".to_owned(),
         };
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);

@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
+use crate::base::text::root_cause;
 use crate::model::api_v1::{ApiError, ErrorCode};
 use crate::model::fleet::{ANY_HOST, ANY_MANAGER, HostPort, HostReport, Orders, Poll, PollReply, Profile};
 use crate::ports::fleet::{Hosts, Leader, POLL_TIME};
@@ -62,13 +63,6 @@ pub struct Peers {
     fence_command: Vec<String>,
 }
 
-fn reason(error: &reqwest::Error) -> String {
-    std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source())
-        .last()
-        .map(ToString::to_string)
-        .unwrap_or_default()
-}
-
 impl Peers {
     pub fn new(
         tls: Arc<ClientConfig>,
@@ -98,7 +92,7 @@ impl Peers {
                 // An agent closes a connection that has been idle for 10 s.
                 let builder = builder.connect_timeout(CONNECT_TIMEOUT).pool_idle_timeout(Duration::from_secs(2));
                 let client = builder.redirect(reqwest::redirect::Policy::none()).build();
-                client.map_err(|error| CallError::NoLeader(reason(&error)))?
+                client.map_err(|error| CallError::NoLeader(root_cause(&error)))?
             }
         };
         clients.insert((name, address), client.clone());
@@ -113,8 +107,8 @@ impl Peers {
     /// Turns an answer that is no success into an error.
     pub async fn send(request: RequestBuilder) -> Result<Response, CallError> {
         let response = request.send().await.map_err(|error| match error.is_connect() {
-            true => CallError::NoLeader(reason(&error)),
-            false => CallError::Lost(reason(&error)),
+            true => CallError::NoLeader(root_cause(&error)),
+            false => CallError::Lost(root_cause(&error)),
         })?;
         match response.status() {
             StatusCode::MISDIRECTED_REQUEST => Err(CallError::NoLeader("it does not lead".to_owned())),
@@ -124,7 +118,7 @@ impl Peers {
     }
 
     pub async fn json<T: DeserializeOwned>(response: Response) -> Result<T, CallError> {
-        let body = response.bytes().await.map_err(|error| CallError::Lost(reason(&error)))?;
+        let body = response.bytes().await.map_err(|error| CallError::Lost(root_cause(&error)))?;
         serde_json::from_slice(&body)
             .map_err(|error| CallError::Lost(format!("it cannot be read at byte {}", error.column())))
     }

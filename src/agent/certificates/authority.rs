@@ -1,5 +1,6 @@
 //! The calls on the ACME authority: the account, an order, and the question of when to renew.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use instant_acme::{
@@ -15,6 +16,7 @@ use super::challenge::Answer;
 use super::files::Files;
 use super::http::Connection;
 use super::plan::Advice;
+use super::sharing::Sharing;
 use super::time::now;
 use crate::base::clock::Timestamp;
 use crate::ports::secrets::Pair;
@@ -31,6 +33,7 @@ const NO_SUCH_ACCOUNT: &str = "urn:ietf:params:acme:error:accountDoesNotExist";
 pub struct Authority {
     config: AcmeConfig,
     files: Files,
+    pub fleet: Option<Arc<dyn Sharing>>,
     /// Keeps two hosts that start together from making an account each.
     account_lock: Mutex<()>,
     permits: Semaphore,
@@ -62,8 +65,8 @@ fn signing_request(host: &str) -> Result<(String, CertificateSigningRequest), rc
 }
 
 impl Authority {
-    pub fn new(config: AcmeConfig, files: Files) -> Authority {
-        Authority { config, files, account_lock: Mutex::new(()), permits: Semaphore::new(CONCURRENT_CALLS_MAX) }
+    pub fn new(config: AcmeConfig, files: Files, fleet: Option<Arc<dyn Sharing>>) -> Authority {
+        Authority { config, files, fleet, account_lock: Mutex::new(()), permits: Semaphore::new(CONCURRENT_CALLS_MAX) }
     }
 
     pub fn config(&self) -> &AcmeConfig {
@@ -99,7 +102,7 @@ impl Authority {
             request = request.replaces(id);
         }
         let mut order = account.new_order(&request).await?;
-        let _answers = self.answer_challenges(&mut order).await?;
+        let _answers = self.answer_challenges(host, &mut order).await?;
         if order.poll_ready(&POLLING).await? != OrderStatus::Ready {
             return Err(validation_error(&mut order).await);
         }
@@ -113,7 +116,7 @@ impl Authority {
         Ok(pair)
     }
 
-    async fn answer_challenges(&self, order: &mut Order) -> Result<Vec<Answer>, Error> {
+    async fn answer_challenges(&self, host: &str, order: &mut Order) -> Result<Vec<Answer>, Error> {
         let mut answers = Vec::new();
         let mut authorizations = order.authorizations();
         while let Some(authorization) = authorizations.next().await {
@@ -125,6 +128,9 @@ impl Authority {
             let mut challenge = challenge.ok_or_else(|| other("it offers no HTTP-01 challenge"))?;
             let text = challenge.key_authorization();
             answers.push(Answer::publish(&self.files, &challenge.token, text.as_str()).await.map_err(other)?);
+            if let Some(fleet) = &self.fleet {
+                fleet.answer_everywhere(host, &challenge.token, text.as_str()).await;
+            }
             challenge.set_ready().await?;
         }
         Ok(answers)

@@ -16,6 +16,8 @@ use crate::ports::secrets::Pair;
 const PROBE_RETRY: Backoff = Backoff { first: Duration::from_millis(200), factor: 1.25, max: Duration::from_secs(15) };
 /// How soon a certificate is given to the proxy again, if its file could not be written.
 const INSTALL_RETRY: Duration = Duration::from_secs(15);
+/// How often a fleet's host looks for a first certificate from its leader, and for a later one.
+const SHARED_POLL: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
 const INTERRUPTED: &str = "the last order was interrupted";
 
 struct Renewer {
@@ -42,12 +44,33 @@ fn validity(pair: &Pair) -> Validity {
 
 impl Renewer {
     async fn step(&mut self) {
+        let fleet = self.authority.fleet.clone().filter(|fleet| fleet.is_shared(&self.host.name));
+        let name = self.host.name.clone();
+        let shared = fleet.as_ref().and_then(|fleet| fleet.shared(&name));
+        let shared = shared.and_then(|pem| Pair::parse(&pem, &pem, &name).ok());
+        let shared_until = shared.as_ref().map(|pair| pair.not_after);
+        if let Some(newer) = shared.filter(|_| shared_until > self.issued.as_ref().map(|pair| pair.not_after)) {
+            self.adopt(newer).await;
+        }
         if let Some(issued) = &self.issued
             && issued.not_after > now()
             && let Err(error) = self.host.install(issued).await
         {
             self.host.publish(Some(error), None).await;
             return self.wait(INSTALL_RETRY).await;
+        }
+        if let Some(fleet) = fleet {
+            if !fleet.is_leader().await {
+                let lack = "the fleet's leader orders it, and has not passed one on".to_owned();
+                self.host.publish_quietly(self.issued.is_none().then_some(lack), None).await;
+                return self.wait(SHARED_POLL[usize::from(self.issued.is_some())]).await;
+            }
+            if let Some(issued) = self.issued.as_ref().filter(|issued| Some(issued.not_after) > shared_until)
+                && let Err(error) = fleet.share(&name, &issued.pem).await
+            {
+                self.host.publish(Some(error), None).await;
+                return self.wait(INSTALL_RETRY).await;
+            }
         }
         if !self.authority.config().accepts_terms {
             self.host.publish(Some(self.authority.config().terms_error()), None).await;

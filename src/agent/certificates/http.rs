@@ -1,6 +1,5 @@
 //! Lets instant-acme speak through the HTTP client that the agent has already.
 
-use std::error::Error;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use reqwest::{Certificate, ClientBuilder, Response};
 
 use super::time::now;
 use crate::base::clock::Timestamp;
+use crate::base::text::root_cause;
 use crate::spec::AcmeConfig;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,14 +25,6 @@ pub fn builder() -> ClientBuilder {
     #[allow(deprecated, reason = "the other provider is a large C library, and this executable is also an image")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     reqwest::Client::builder().redirect(reqwest::redirect::Policy::none())
-}
-
-/// Returns the innermost error's message. Those around it only name the URL.
-pub fn root_cause(mut error: &(dyn Error + 'static)) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
 }
 
 /// The connection to the authority for one order, or for one question.

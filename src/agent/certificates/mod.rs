@@ -13,6 +13,7 @@ mod host;
 mod http;
 
 mod plan;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -27,8 +28,10 @@ use tokio::task::{AbortHandle, JoinSet};
 use tracing::Instrument;
 
 use self::authority::Authority;
+pub use self::challenge::Answerer;
 use self::files::Files;
 use self::host::Host;
+pub use self::sharing::Sharing;
 use crate::engine::EngineHandle;
 use crate::model::{PortStatus, Snapshot};
 use crate::ports::secrets::Secrets;
@@ -51,10 +54,16 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub fn new(state_dir: &Path, config: &Config, secrets: Arc<dyn Secrets>, statuses: Certificates) -> Keeper {
+    pub fn new(
+        state_dir: &Path,
+        config: &Config,
+        secrets: Arc<dyn Secrets>,
+        statuses: Certificates,
+        fleet: Option<Arc<dyn Sharing>>,
+    ) -> Keeper {
         let files = Files::new(state_dir, config.acme.directory());
         Keeper {
-            authority: Arc::new(Authority::new(config.acme.clone(), files.clone())),
+            authority: Arc::new(Authority::new(config.acme.clone(), files.clone(), fleet)),
             files,
             statuses,
             secrets,

@@ -57,7 +57,13 @@ impl Fixture {
     }
 
     fn keeper(dir: &TempDir, config: &Config) -> Keeper {
-        Keeper::new(dir.path(), config, Arc::new(Sources::new(&config.secrets, dir.path())), Certificates::default())
+        Keeper::new(
+            dir.path(),
+            config,
+            Arc::new(Sources::new(&config.secrets, dir.path())),
+            Certificates::default(),
+            None,
+        )
     }
 
     async fn restart(&mut self) {

@@ -18,7 +18,8 @@ use serde_json::Value;
 
 use super::enrolment::{self, Token};
 use super::gather::Gather;
-use super::running;
+use super::images::{self, Pull};
+use super::running::{self, invalid};
 use crate::adapters::fleet::{Peers, seal};
 use crate::model::api_v1::{
     ApiError, ApplyRequest, EXEC_PROTOCOL, ErrorCode, EventQuery, ExecRequest, ExplanationResponse, HistoryQuery,
@@ -26,13 +27,13 @@ use crate::model::api_v1::{
     WhyQuery,
 };
 use crate::model::fleet::{
-    Command, FleetApply, HostAction, HostRow, InitRequest, JoinRequest, LeaveRequest, Liveness, Profile, Revision,
-    SecretRequest, TokenRequest,
+    Command, FleetApply, HostAction, HostRow, InitRequest, JoinRequest, LeaveRequest, Liveness, Profile,
+    RecoverRequest, Revision, SecretRequest, TokenRequest,
 };
 use crate::model::{self, Event, FileCopy, HostStatus, Selection, Snapshot, TaskStatus};
 use crate::ports::files::HostFile;
 use crate::server::v1::{JsonBody, QueryParams, User, json_lines};
-use crate::spec::{SecretRef, Stack, StoredFile};
+use crate::spec::{Problems, SecretRef, Stack, StoredFile};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 const SECRET_BYTES_MAX: usize = 256 << 10;
@@ -46,9 +47,9 @@ pub fn routes(context: Arc<running::Context>) -> Router {
         .route("/join", post(join))
         .route("/leave", post(leave))
         .route("/token", post(token))
-        .route("/recover", post(async |State(it): Context| enrolment::recover(&it).await.map(Json)))
+        .route("/recover", post(recover))
         .route("/adopt", post(async |it: Context, User(by): User| command(it, Command::Adopt, by).await))
-        .route("/backup", get(async |it: Context| command(it, Command::Backup, None).await).post(restore))
+        .route("/backup", get(backup).post(restore))
         .route("/hosts", get(hosts))
         .route("/hosts/{name}", post(act_on_host))
         .route("/secrets", get(async |it: Context| command(it, Command::Secrets, None).await).post(set_secret))
@@ -82,10 +83,6 @@ pub fn routes(context: Arc<running::Context>) -> Router {
         .route("/events", get(events))
         .route("/exec", post(exec));
     Router::new().nest(&format!("{PREFIX}/fleet"), routes.with_state(context))
-}
-
-fn invalid(message: impl Into<String>) -> ApiError {
-    ErrorCode::Invalid.because(message)
 }
 
 async fn command(State(context): Context, command: Command, by: Option<String>) -> Answer<Value> {
@@ -131,6 +128,24 @@ async fn token(State(context): Context, JsonBody(request): JsonBody<TokenRequest
     Token::make(&*context.manager().await?, request.manager).await.map(Json)
 }
 
+async fn recover(State(context): Context, JsonBody(request): JsonBody<Option<RecoverRequest>>) -> Answer<()> {
+    to_its_end(async move {
+        match request {
+            Some(request) => enrolment::replace_manager(&context, request).await,
+            None => enrolment::recover(&context).await,
+        }
+    })
+    .await
+}
+
+/// A backup has the managers' keys, without which nothing could open its secrets or speak to its hosts.
+async fn backup(State(context): Context) -> Answer<BTreeMap<String, Value>> {
+    let running = context.manager().await?;
+    let mut backup: BTreeMap<String, Value> = running.command(Command::Backup, None).await?;
+    backup.insert(enrolment::KEYS_IN_BACKUP.to_owned(), serde_json::json!(running.manager()?.keys));
+    Ok(Json(backup))
+}
+
 async fn restore(context: Context, JsonBody(backup): JsonBody<BTreeMap<String, Value>>) -> Answer<Value> {
     command(context, Command::Restore(backup), None).await
 }
@@ -170,6 +185,22 @@ async fn set_secret(
 /// The files of the stacks are on this host, so it reads them for the others.
 async fn apply(context: Context, User(by): User, JsonBody(request): JsonBody<ApplyRequest>) -> Answer<Value> {
     let specs: Vec<_> = request.stacks.iter().flat_map(Stack::workloads).map(|(_, spec)| spec).collect();
+    let mut problems = Vec::new();
+    for stack in &request.stacks {
+        for (name, spec) in stack.workloads() {
+            let found = context.acme.check(&spec).into_iter();
+            problems.extend(found.map(|problem| problem.under(&spec.field(name)).in_file(stack.file.as_deref())));
+        }
+    }
+    Problems::fail_if_any(problems).map_err(model::RequestError::from)?;
+    let pull = match (request.pull, request.dry_run) {
+        (true, true) => {
+            return Err(invalid("a pull changes a host's images, and a dry run changes nothing; leave one out"));
+        }
+        (true, false) => Pull::Always,
+        (false, true) => Pull::Never,
+        (false, false) => Pull::IfMissing,
+    };
     let mut paths = Vec::new();
     for task in specs.iter().map(|spec| spec.task()) {
         paths.extend(task.read_only_files().chain(task.local_environment_files()).map(|(path, _)| path.clone()));
@@ -183,7 +214,8 @@ async fn apply(context: Context, User(by): User, JsonBody(request): JsonBody<App
             .ok_or_else(|| invalid(format!("{path}: it is too large to be sent to other hosts; put it in an image")))?;
         files.insert(path, FileCopy { content, uid, gid, mode });
     }
-    command(context, Command::Apply(Box::new(FleetApply { request, files })), by).await
+    let images = images::find(&gather(context.clone()).await?, &context.callee, &request.stacks, pull).await?;
+    command(context, Command::Apply(Box::new(FleetApply { request, files, images, ecs: None })), by).await
 }
 
 async fn remove(context: Context, JsonBody(request): JsonBody<StopRequest>) -> Answer<Value> {

@@ -9,11 +9,11 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::transport::Uri;
 
 use super::etcd_daemon;
-use super::running::{Context, Running};
+use super::running::{Context, Running, invalid};
 use crate::adapters::fleet::{
     Authority, CallError, EtcdSource, Manager, Membership, Peers, SealKey, SharedKeys, new_key, public_key_of,
     random_hex,
@@ -23,11 +23,14 @@ use crate::fleet::leader::hash_of_token;
 use crate::model::HostId;
 use crate::model::api_v1::{ApiError, ErrorCode};
 use crate::model::fleet::{
-    ANY_HOST, ANY_MANAGER, Command, HostPort, ID_SUFFIX, InitRequest, Join, JoinRequest, Overview, Profile,
+    ANY_HOST, ANY_MANAGER, Command, HostPort, HostRecord, ID_SUFFIX, InitRequest, Join, JoinRequest, Overview, Profile,
+    RecoverRequest,
 };
 use crate::spec::{Capability, Name};
 
 const TOKEN_PREFIX: &str = "longshore1-";
+
+pub const KEYS_IN_BACKUP: &str = "keys/";
 
 /// How long `init` and `join` wait for the host to work in its fleet. That may take a pull of etcd's image.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -51,10 +54,6 @@ pub struct Welcome {
     pub certificate: String,
     pub managers: Vec<SocketAddr>,
     pub keys: Option<SharedKeys>,
-}
-
-fn invalid(message: impl ToString) -> ApiError {
-    ErrorCode::Invalid.because(message.to_string())
 }
 
 pub fn issue(keys: &SharedKeys, host: &HostId, public_key: &[u8], is_manager: bool) -> Result<String, ApiError> {
@@ -170,36 +169,82 @@ fn check_etcd_urls(InitRequest { etcd_urls, etcd_identity, .. }: &InitRequest) -
     Ok(())
 }
 
-pub async fn init(context: &Context, request: InitRequest) -> Result<Profile, ApiError> {
-    let _lock = context.changing.lock().await;
+fn in_a_fleet_already() -> ApiError {
+    ErrorCode::InUse.because("this host is in a fleet already; `longshore fleet leave` takes it out")
+}
+
+/// The membership of a fleet's only manager, which begins a new etcd unless the fleet has one from elsewhere.
+async fn sole_manager(
+    context: &Context,
+    request: &InitRequest,
+    fleet: String,
+    keys: SharedKeys,
+) -> Result<Membership, ApiError> {
     if context.saved.membership.borrow().is_some() {
-        return Err(ErrorCode::InUse.because("this host is in a fleet already; `longshore fleet leave` takes it out"));
+        return Err(in_a_fleet_already());
     }
-    check_etcd_urls(&request)?;
-    let etcd = request.etcd_urls.is_empty().then(|| etcd_source(&request)).transpose()?;
-    let mut membership = prepare(context, &request).await?;
-    let authority = |of: &str| Authority::new(format!("Longshore fleet {} {of}", membership.fleet)).map_err(invalid);
-    let InitRequest { etcd_urls, etcd_identity, .. } = request;
-    let keys = SharedKeys {
-        hosts: authority("hosts")?,
-        etcd: authority("etcd")?,
-        seal_key: SealKey::generate(),
-        etcd_urls,
-        etcd_identity,
-    };
+    let etcd = keys.etcd_urls.is_empty().then(|| etcd_source(request)).transpose()?;
+    let mut membership = Membership { fleet, ..prepare(context, request).await? };
     membership.certificate = issue(&keys, &context.host_id(), &public_key_of(&membership.key).map_err(invalid)?, true)?;
     let manager = Manager { keys, etcd, first_members: membership.managers.clone(), generation: random_hex(4) };
     if manager.etcd.is_none() {
         etcd_daemon::client(&membership, &manager).map_err(invalid)?.has_leader().await.map_err(invalid)?;
     }
-    membership.manager = Some(manager);
-    let started = start(context, membership).await;
+    Ok(Membership { manager: Some(manager), ..membership })
+}
+
+pub async fn init(context: &Context, request: InitRequest) -> Result<Profile, ApiError> {
+    let _lock = context.changing.lock().await;
+    check_etcd_urls(&request)?;
+    let fleet = random_hex(6);
+    let authority = |of: &str| Authority::new(format!("Longshore fleet {fleet} {of}")).map_err(invalid);
+    let keys = SharedKeys {
+        hosts: authority("hosts")?,
+        etcd: authority("etcd")?,
+        seal_key: SealKey::generate(),
+        etcd_urls: request.etcd_urls.clone(),
+        etcd_identity: request.etcd_identity.clone(),
+    };
+    let started = start(context, sole_manager(context, &request, fleet, keys).await?).await;
     if started.is_err()
         && let Ok(running) = context.running().await
     {
         leave(context, &running).await?;
     }
     started
+}
+
+/// Makes a new host the manager of a fleet that has lost all of its own. The hosts find it at an address that they know.
+pub async fn replace_manager(
+    context: &Context,
+    RecoverRequest { backup, host }: RecoverRequest,
+) -> Result<(), ApiError> {
+    let _lock = context.changing.lock().await;
+    let fleet = backup.get("fleet/").and_then(|header| header["fleet"].as_str());
+    let keys = backup.get(KEYS_IN_BACKUP).and_then(|keys| SharedKeys::deserialize(keys).ok());
+    let Some((fleet, keys)) = fleet.zip(keys) else {
+        return Err(invalid("this is not a whole backup; give a file that `longshore fleet backup` has written"));
+    };
+    let hosts = backup.values().filter_map(|record| HostRecord::deserialize(record).ok());
+    let addresses: Vec<_> = hosts.filter(|it| it.is_manager).map(|it| it.profile.address).collect();
+    if !addresses.contains(&host.advertise) {
+        let known = crate::base::text::listed(addresses);
+        return Err(invalid(format!(
+            "--advertise: the hosts look for a manager only at {known}; give this host that address"
+        )));
+    }
+    context.save(Some(sole_manager(context, &host, fleet.to_owned(), keys).await?))?;
+    let deadline = Instant::now() + START_TIMEOUT;
+    loop {
+        match async { context.manager().await?.command::<[usize; 2]>(Command::Restore(backup.clone()), None).await }
+            .await
+        {
+            Err(error) if error.code == ErrorCode::Unavailable && Instant::now() < deadline => {
+                sleep(Duration::from_millis(200)).await
+            }
+            outcome => return outcome.map(drop),
+        }
+    }
 }
 
 pub async fn join(context: &Context, JoinRequest { token, host: request }: JoinRequest) -> Result<Profile, ApiError> {
@@ -216,11 +261,7 @@ pub async fn join(context: &Context, JoinRequest { token, host: request }: JoinR
         {
             Membership::clone(&own)
         }
-        Some(_) => {
-            return Err(
-                ErrorCode::InUse.because("this host is in a fleet already; `longshore fleet leave` takes it out")
-            );
-        }
+        Some(_) => return Err(in_a_fleet_already()),
     };
     let public_key = public_key_of(&membership.key).map_err(invalid)?;
     let join =

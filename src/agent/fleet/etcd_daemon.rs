@@ -13,10 +13,10 @@ use crate::adapters::etcd::{EtcdClient, peer_url};
 use crate::adapters::fleet::{EtcdSource, Manager, Membership, public_key_of};
 use crate::adapters::linux::{StateDir, ignore_not_found};
 use crate::base::tls::Mutual;
-use crate::engine::EngineHandle;
+use crate::engine::{EngineHandle, system_name as name};
 use crate::model::fleet::{ETCD_DAEMON, HostPort};
 use crate::spec::{
-    ContainerDefinition, Daemon, Image, LogConfiguration, MountPoint, Name, NetworkMode, Ready, Restart, Rollout,
+    ContainerDefinition, Daemon, Image, LogConfiguration, MountPoint, NetworkMode, Ready, Restart, Rollout,
     TaskDefinition, Volume, VolumeSource, Workload,
 };
 
@@ -78,10 +78,6 @@ pub async fn arrange(dir: &StateDir, engine: &EngineHandle, membership: Option<&
         ..Daemon::new(Arc::new(task))
     };
     engine.set_etcd(Some(Workload::Daemon(daemon))).await.map_err(io::Error::other)
-}
-
-fn name(text: &str) -> Name {
-    text.parse().expect("a valid name")
 }
 
 fn arguments(membership: &Membership, Manager { first_members, generation, .. }: &Manager) -> Vec<String> {

@@ -9,15 +9,17 @@ use http_body_util::BodyExt;
 use reqwest::{Method, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
+use super::host_calls::HostCall;
 use super::running::Running;
 use crate::adapters::fleet::{CallError, Peers};
 use crate::model::api_v1::{ApiError, PREFIX, TasksQuery};
 use crate::model::fleet::{Command, HostRow, Liveness, Overview};
-use crate::model::{Capacity, HostStatus, SystemStatus, TaskStatus};
+use crate::model::{Capacity, HostStatus, RequestError, SystemStatus, TaskStatus};
 use crate::spec::{Cpu, Memory, Resources};
 
 const CALLS_AT_ONCE: usize = 64;
@@ -59,6 +61,23 @@ impl Gather {
         *self.running.silent.lock().unwrap_or_else(PoisonError::into_inner) =
             silent.map(|(host, _)| host.id.clone()).collect();
         answers
+    }
+
+    pub async fn call<T: DeserializeOwned>(&self, host: &HostRow, call: &HostCall) -> Result<T, RequestError> {
+        let answer = async {
+            let request = self.running.peers.to_host(host.address, Method::POST, "/fleet/v1/call")?;
+            Peers::json(Peers::send(request.body(json!(call).to_string()).timeout(call.timeout())).await?).await
+        };
+        answer.await.map_err(|why| RequestError::Unreachable(format!("host {} does not answer: {why}", host.name)))?
+    }
+
+    /// Calls each host that is up, and gives the answers of those that have succeeded.
+    pub async fn call_all<T: DeserializeOwned>(&self, call: &HostCall) -> Vec<(HostRow, T)> {
+        let mut calls = Vec::new();
+        for host in self.overview.hosts.iter().filter(|host| host.liveness == Liveness::Up) {
+            calls.push(async move { Some((host.clone(), self.call(host, call).await.ok()?)) });
+        }
+        stream::iter(calls).buffered(CALLS_AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten().collect()
     }
 
     /// The answers of the hosts that have given one. A host that does not know a target gives none.

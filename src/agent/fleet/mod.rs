@@ -2,10 +2,15 @@
 //!
 //! All that runs follows from the [`Membership`]. Whatever changes that saves it, and everything is then started anew.
 
+mod certificates;
 mod client_api;
+mod ecs;
+mod ecs_store;
 mod enrolment;
 mod etcd_daemon;
 mod gather;
+mod host_calls;
+mod images;
 mod peer_api;
 mod running;
 #[cfg(feature = "sim")]
@@ -20,13 +25,17 @@ use tokio::net::TcpListener;
 use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 
+use self::ecs::FleetCluster;
+use self::host_calls::Callee;
 pub use self::running::Saved;
 use self::running::{Context, Running};
+use super::certificates::{Answerer, Sharing};
 use crate::adapters::fleet::Membership;
 use crate::adapters::linux::StateDir;
 use crate::engine::EngineHandle;
 use crate::model::ingress::Folder;
 use crate::ports::Ports;
+use crate::server::ecs::backend::{Backend, OneHost};
 use crate::server::listener::{Limits, serve_tls};
 use crate::spec::Config;
 
@@ -47,12 +56,16 @@ impl Fleet {
         config: &Config,
         for_managers: Router,
     ) -> Fleet {
+        let host = OneHost { engine: engine.clone(), store: ports.store.clone() };
+        let callee = Callee { host, ports: ports.clone(), answerer: Answerer::new(dir.path(), config) };
         let (dir, fence_command) = (dir.clone(), config.fence_command.clone());
         let context = Context {
             dir,
             saved,
             engine,
             ports,
+            callee,
+            acme: config.acme.clone(),
             fence_command,
             running: watch::Sender::default(),
             changing: Mutex::default(),
@@ -63,6 +76,19 @@ impl Fleet {
     /// The routes under `/fleet` on the agent's socket.
     pub fn routes(&self) -> Router {
         client_api::routes(self.context.clone())
+    }
+
+    /// Gives the cluster that the ECS API serves, which on a manager is the fleet.
+    pub fn clusters(&self) -> impl Fn() -> Arc<dyn Backend> + use<> {
+        let context = self.context.clone();
+        move || match context.saved.membership.borrow().as_ref().is_some_and(|it| it.manager.is_some()) {
+            true => Arc::new(FleetCluster::new(context.clone())),
+            false => Arc::new(context.callee.host.clone()),
+        }
+    }
+
+    pub fn certificates(&self) -> Arc<dyn Sharing> {
+        self.context.clone()
     }
 
     /// Never returns.
@@ -100,7 +126,7 @@ impl Fleet {
             .map_err(|error| io::Error::other(format!("cannot listen on {address}: {error}")))?;
         let (running, leading) = Running::start(context, membership)?;
         context.running.send_replace(Some(running.clone()));
-        let routes = peer_api::routes(running.clone(), self.for_managers.clone());
+        let routes = peer_api::routes(running.clone(), context.callee.clone(), self.for_managers.clone());
         tokio::select! {
             () = serve_tls(listener, running.tls.server.clone().into(), routes, Limits::FLEET) => Ok(()),
             () = leading => Ok(()),

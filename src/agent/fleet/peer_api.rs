@@ -4,7 +4,7 @@
 //! |---|---|
 //! | anyone with a token | join |
 //! | a host | poll, report, and renew its certificate |
-//! | a manager | also send commands, and use the host's own API |
+//! | a manager | also send commands and calls, and use the host's own API |
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +19,7 @@ use serde_json::Value;
 use tower::ServiceExt;
 
 use super::enrolment::{Welcome, issue};
+use super::host_calls::{Callee, HostCall};
 use super::running::Running;
 use crate::adapters::fleet::seal;
 use crate::fleet::leader::{LeaderHandle, Refusal};
@@ -64,14 +65,21 @@ impl IntoResponse for Failure {
     }
 }
 
-pub fn routes(running: Arc<Running>, for_managers: Router) -> Router {
+pub fn routes(running: Arc<Running>, callee: Callee, for_managers: Router) -> Router {
+    let call = async move |State(running): State<Arc<Running>>,
+                           _: Caller,
+                           Extension(names): Extension<ClientNames>,
+                           JsonBody(call): JsonBody<HostCall>| {
+        check_manager(&running, &names)?;
+        Ok::<_, Failure>(Json(callee.answer(call).await))
+    };
     let own_api =
         async move |State(running): State<Arc<Running>>, Extension(names): Extension<ClientNames>, request: Request| {
             check_manager(&running, &names)?;
             Ok::<_, Failure>(for_managers.oneshot(request).await.into_response())
         };
     let routes = Router::new().route("/join", post(join)).route("/poll", post(poll)).route("/report", post(report));
-    let routes = routes.route("/renew", post(renew)).route("/command", post(command));
+    let routes = routes.route("/renew", post(renew)).route("/command", post(command)).route("/call", post(call));
     Router::new().nest("/fleet/v1", routes).fallback(own_api).with_state(running)
 }
 

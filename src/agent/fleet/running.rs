@@ -12,6 +12,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep};
 
 use super::etcd_daemon;
+use super::host_calls::Callee;
 use crate::adapters::etcd::EtcdClient;
 use crate::adapters::fleet::{CallError, FleetSecrets, Manager, Membership, Peers};
 use crate::adapters::linux::StateDir;
@@ -25,10 +26,15 @@ use crate::model::fleet::{Command, Orders};
 use crate::ports::Ports;
 use crate::ports::secrets::Secrets;
 use crate::ports::store::Store;
+use crate::spec::AcmeConfig;
 
 /// How long a command waits for a leader. An election after the loss of one takes about half of this.
 const ELECTION_WAIT: Duration = Duration::from_secs(15);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(14);
+
+pub fn invalid(message: impl ToString) -> ApiError {
+    ErrorCode::Invalid.because(message.to_string())
+}
 
 /// What a host has on disk of its fleet. The engine needs its secrets from the first moment.
 pub struct Saved {
@@ -60,6 +66,8 @@ pub struct Context {
     pub saved: Saved,
     pub engine: EngineHandle,
     pub ports: Ports,
+    pub callee: Callee,
+    pub acme: AcmeConfig,
     pub fence_command: Vec<String>,
     pub running: watch::Sender<Option<Arc<Running>>>,
     /// Is held by a request that changes the membership.

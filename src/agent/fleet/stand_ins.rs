@@ -90,6 +90,7 @@ fn report(number: u64, profile: &Profile, orders: &Orders) -> HostReport {
             is_drained: false,
             workloads: orders.workloads.iter().map(|(name, order)| (name.clone(), facts(order))).collect(),
             volumes: Default::default(),
+            nodes: BTreeMap::new(),
         },
         orders: None,
     }

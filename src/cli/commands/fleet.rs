@@ -1,17 +1,20 @@
 //! `fleet`: makes a fleet, joins or leaves one, and backs up and recovers its state.
 
+use std::collections::BTreeMap;
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
+
 use super::host::parse_label;
 use crate::base::text::listed;
 use crate::cli::failure::{Exit, Failure, Outcome};
 use crate::cli::ui::output;
 use crate::client::Client;
-use crate::model::fleet::{HostPort, InitRequest, JoinRequest, LeaveRequest, TokenRequest};
+use crate::model::fleet::{HostPort, InitRequest, JoinRequest, LeaveRequest, RecoverRequest, TokenRequest};
 use crate::spec::{Image, Name};
 
 #[derive(clap::Subcommand)]
@@ -42,12 +45,18 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Write the fleet's state to a new file
+    /// Write the fleet's state and its keys to a new file
     Backup { file: PathBuf },
     /// Bring back the releases and the secrets of a backup; this stops no task
     Restore { file: PathBuf },
     /// Begin a new etcd on this manager, after the old one has lost its quorum for good
     Recover,
+    /// Make this host the manager of a fleet that has lost all its managers, from a backup
+    Takeover {
+        file: PathBuf,
+        #[command(flatten)]
+        host: HostFlags,
+    },
     /// Rebuild a frozen fleet's state from what its hosts run
     Adopt,
 }
@@ -93,6 +102,12 @@ fn unusable(path: &Path, error: impl std::fmt::Display) -> Failure {
     Exit::BadInput.because(format!("{}: {error}", path.display()))
 }
 
+fn read_backup(file: &Path) -> Outcome<BTreeMap<String, Value>> {
+    let json = fs::read(file).map_err(|error| unusable(file, error))?;
+    serde_json::from_slice(&json)
+        .map_err(|_| unusable(file, "this is no backup; give a file that `longshore fleet backup` has written"))
+}
+
 impl HostFlags {
     fn into_request(self) -> InitRequest {
         let folders = std::env::var_os("PATH").unwrap_or_default();
@@ -134,26 +149,28 @@ pub async fn run(command: Command, client: &Client) -> Outcome {
         }
         Command::Backup { file } => {
             let backup = client.backup().await?;
-            // It has the values of every environment.
+            // It has the fleet's keys.
             let written =
                 OpenOptions::new().write(true).create_new(true).mode(0o600).open(&file).and_then(|mut file| {
                     writeln!(file, "{backup}")?;
                     file.sync_all()
                 });
             written.map_err(|error| unusable(&file, error))?;
-            format!("the fleet's state is in {}", file.display())
+            format!("the fleet's state and its keys are in {}; keep that file as you would a password", file.display())
         }
         Command::Restore { file } => {
-            let json = fs::read(&file).map_err(|error| unusable(&file, error))?;
-            let backup = serde_json::from_slice(&json).map_err(|_| {
-                unusable(&file, "this is not JSON; give a file that `longshore fleet backup` has written")
-            })?;
-            let [releases, secrets] = client.restore(&backup).await?;
+            let [releases, secrets] = client.restore(&read_backup(&file)?).await?;
             format!("restored {} and {}", output::counted(releases, "release"), output::counted(secrets, "secret"))
         }
         Command::Recover => {
-            client.recover_fleet().await?;
+            client.recover_fleet(None).await?;
             "this host leads the fleet on a new etcd; run `longshore fleet adopt` next".to_owned()
+        }
+        Command::Takeover { file, host } => {
+            client
+                .recover_fleet(Some(RecoverRequest { backup: read_backup(&file)?, host: host.into_request() }))
+                .await?;
+            "this host leads the fleet; run `longshore fleet adopt` next".to_owned()
         }
         Command::Adopt => format!("the fleet goes on with what these hosts run: {}", listed(client.adopt().await?)),
     };

@@ -173,7 +173,8 @@ fn wanted_workloads<'a>(state: &State, request: &Apply, named: &'a Named, facts:
             workload.desired.predecessors = writers::predecessors(state, stack, &workload);
             workload.desired.host_wide_aliases = named.host_wide_aliases(name, workload.spec());
             workload.status.release = release;
-            workload.status.pins = Arc::new(pins::select(workload.spec().task(), &facts.pins, &writable_paths));
+            let available = facts.pins_of_workloads.get(name).unwrap_or(&facts.pins);
+            workload.status.pins = Arc::new(pins::select(workload.spec().task(), available, &writable_paths));
             match &request.source {
                 ApplySource::Ecs { annotation, .. } => {
                     workload.desired.annotation = annotation.clone();
@@ -242,7 +243,11 @@ fn validate(
     let ingress = &state.host_info().ingress;
     for each in wanted {
         let spec = each.workload.spec();
-        let of_settings = [ingress.acme.check(spec), ingress.config.check(spec, all.clone())].concat();
+        let mut of_settings = ingress.config.check(spec, all.clone());
+        // Only the leader orders a fleet's certificates.
+        if !request.source.is_fleet() {
+            of_settings.splice(..0, ingress.acme.check(spec));
+        }
         problems.extend(of_settings.into_iter().map(|problem| each.locate(problem)));
         problems
             .extend(state.host_info().roles.check_task(spec.task()).map(|problem| each.locate(problem.under("task"))));

@@ -31,7 +31,9 @@ pub fn record(
         state.update_workload(&new.name, |old| old.desired.is_from_directory = new.desired.is_from_directory);
         return ChangeKind::Unchanged;
     }
-    let keeps_runs = can_keep_runs(old.spec(), new.spec()) && pins::runs_with(state, &old, &new.status.pins);
+    // A fleet changes the definition whenever it changes the pins, and one image can have another id on each host.
+    let keeps_runs =
+        can_keep_runs(old.spec(), new.spec()) && (source.is_fleet() || pins::runs_with(state, &old, &new.status.pins));
     let next = revised(state, &old, new, keeps_runs);
     let retry = if !keeps_runs {
         restart::Retry::Everything

@@ -46,6 +46,7 @@ fn assignment_of(state: &State, volume: &TrackedVolume) -> VolumeAssignment {
         controller: drivers::instance(state, plugin, Role::Controller),
         declares_controller: drivers::daemon_for(state, plugin, Role::Controller).is_some(),
         makes_target: node_daemon.and_then(|daemon| daemon.spec().driver()).is_some_and(|csi| csi.make_target),
+        fenced_node: state.fleet().and_then(|fleet| fleet.fenced_nodes.get(volume.name()).cloned()),
         users: volumes::users(state, volume.name()).map(|user| (user.id().clone(), use_by(user))).collect(),
         provision: node_daemon.is_some_and(|daemon| !daemon.is_stopped() && !daemon.starts_on_demand()),
         pin: record.is_pinned,

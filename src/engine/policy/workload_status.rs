@@ -65,7 +65,7 @@ pub fn of(state: &State, workload: &WorkloadRecord) -> WorkloadStatus {
         name: workload.name.clone(),
         kind: workload.kind(),
         stack: workload.stack.clone(),
-        release: Some(workload.status.release),
+        release: workload.spec().task().fleet_release().or(Some(workload.status.release)),
         state: summary(state, workload, &tally),
         count: workload.count(),
         ready: tally.ready,

@@ -23,6 +23,7 @@ pub fn facts(state: &State) -> HostFacts {
         is_drained: state.is_draining(),
         workloads: workloads.map(|workload| (workload.name.clone(), workload_facts(state, workload))).collect(),
         volumes: may_be_here.map(|(name, _)| name.clone()).collect(),
+        nodes: state.volumes().iter().filter_map(|(name, it)| Some((name.clone(), it.report.node.clone()?))).collect(),
     }
 }
 

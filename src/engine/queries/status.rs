@@ -83,7 +83,11 @@ pub fn task_status(state: &State, run: &TrackedRun) -> TaskStatus {
         name: run.name().clone(),
         kind: run.kind(),
         stack: run.stack().cloned(),
-        release: run.assignment().workload_ref.as_ref().map(|workload| workload.release),
+        release: run
+            .assignment()
+            .workload_ref
+            .as_ref()
+            .map(|it| run.assignment().task.fleet_release().unwrap_or(it.release)),
         attempt: run.id().attempt,
         state: shown_state,
         ready: run.is_serving(),

@@ -35,6 +35,7 @@ fn run_view(state: &State, now: Now, run: &TrackedRun) -> RunView {
     let workload = state.workload_of(run);
     let protected_until = run.record.protected_until.filter(|until| *until > now.at && run.is_staying());
     RunView {
+        host: state.host_info().host_id.clone(),
         status: task_status(state, run),
         assignment: run.assignment().clone(),
         ecs_metadata: run.record.ecs_metadata.clone(),

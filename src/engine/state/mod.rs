@@ -82,6 +82,8 @@ pub struct RequestFacts {
     pub volumes: BTreeMap<Name, Option<DockerVolume>>,
     /// The images that are on the host now, and the files that have been copied, for all the tasks together.
     pub pins: Pins,
+    /// The same for each workload that has its own, as those of a fleet do.
+    pub pins_of_workloads: BTreeMap<Name, Pins>,
     /// The images about which Docker has not answered.
     pub unknown_images: BTreeSet<Image>,
     pub secrets: ChangedSecrets,

@@ -193,6 +193,7 @@ impl Member {
             removed: orders.removed.clone(),
             claims: claims.filter_map(|claim| claim.volume.clone()).collect(),
             confirmed_in: is_confirmed.then(|| self.boot.clone()),
+            fenced_nodes: orders.fenced_nodes.clone(),
         }
     }
 

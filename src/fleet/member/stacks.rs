@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::model::fleet::{Order, Orders};
+use crate::model::fleet::{Order, Orders, RELEASE_LABEL};
 use crate::model::{Apply, ApplySource};
 use crate::spec::{Name, Placement, Stack, TaskDefinition, Update, Workload, WritableMounts};
 
@@ -17,17 +17,17 @@ pub fn is_for_engine(order: &Order) -> bool {
 pub fn request(orders: &Orders, stacks: &BTreeSet<Name>, keeps: &BTreeSet<Name>) -> Apply {
     let empty = |name: &Name| Stack { file: Some(name.to_string()), ..Stack::empty(name.clone()) };
     let mut by_name: BTreeMap<_, _> = stacks.iter().map(|name| (name, empty(name))).collect();
-    let mut files = BTreeMap::new();
+    let mut revisions = BTreeMap::new();
     for (name, order) in orders.workloads.iter().filter(|(name, order)| is_for_engine(order) && !keeps.contains(*name))
     {
         let stack = by_name.entry(&order.stack).or_insert_with(|| empty(&order.stack));
         stack.insert(name.clone(), local_spec(order, orders));
         if order.count > 0 {
             stack.volumes.extend(order.revision.volumes.clone());
-            files.extend(order.revision.files.clone());
+            revisions.insert(name.clone(), order.revision.clone());
         }
     }
-    let source = ApplySource::Fleet { files, keeps: keeps.clone() };
+    let source = ApplySource::Fleet { revisions, keeps: keeps.clone() };
     Apply { stacks: by_name.into_values().collect(), prune: true, source, ..Apply::default() }
 }
 
@@ -35,6 +35,9 @@ fn local_spec(order: &Order, orders: &Orders) -> Workload {
     let mut spec = order.revision.spec.clone();
     spec.set_count(order.count);
     *spec.placement_mut() = Placement::default();
+    if let Some(container) = Arc::make_mut(spec.task_mut()).containers.first_mut() {
+        container.docker_labels.insert(RELEASE_LABEL.to_owned(), order.revision.release.to_string());
+    }
     // The leader waits for services and jobs, which may be on other hosts.
     let is_daemon_here =
         |need: &Name| orders.workloads.get(need).is_some_and(|it| it.count > 0 && it.revision.spec.daemon().is_some());

@@ -1,7 +1,7 @@
 //! Ties data to one host, and lets a volume move only when its holder has let go of it or is known to be off.
 
 use super::Placer;
-use super::records::Share;
+use super::records::{Attachment, Share};
 use super::rules::{Data, Rules};
 use crate::model::HostId;
 use crate::model::fleet::{Claim, HostRecord, HostState, Liveness};
@@ -31,6 +31,7 @@ impl Placer {
 
     pub(super) fn reconcile_claims(&mut self) {
         for (key, claim) in self.stored.claims.clone() {
+            self.follow_attachment(&claim);
             let state = self.host(&claim.host).map(|host| host.state);
             let is_free = match &claim.volume {
                 None => state == Some(HostState::Removed),
@@ -54,6 +55,19 @@ impl Placer {
                 self.stale_orders.extend([claim.host, self.leader.clone()]);
                 self.has_news = true;
             }
+        }
+    }
+
+    /// Records where the holder has had the volume attached, so that the next holder can undo that after a fence.
+    fn follow_attachment(&mut self, Claim { host, volume, .. }: &Claim) {
+        let Some((volume, report)) = volume.as_ref().zip(self.report_of(host)) else { return };
+        let (node, is_there) = (report.facts.nodes.get(volume).cloned(), report.facts.volumes.contains(volume));
+        if let Some(node) = node {
+            if self.stored.attachments.put(volume.clone(), Attachment { host: host.clone(), node }) {
+                self.stale_orders.insert(host.clone());
+            }
+        } else if !is_there && self.stored.attachments.get(volume).is_some_and(|it| it.host == *host) {
+            self.stored.attachments.remove(volume);
         }
     }
 

@@ -45,7 +45,7 @@ pub enum Standing {
     Unwanted,
     /// The host is lost, or has stopped its tasks by itself.
     Down,
-    /// The host is known to run nothing.
+    /// The host is fenced or removed, so it writes to no volume that can move.
     Gone,
 }
 
@@ -102,6 +102,7 @@ impl Placer {
                 is_manager: *host == self.leader,
                 state: HostState::Active,
                 since: 0,
+                is_off: false,
             };
             self.put_host(host, record);
         }
@@ -208,8 +209,15 @@ impl Placer {
 
     pub(super) fn set_state(&mut self, host: &HostId, state: HostState) {
         if let Some(record) = self.host(host).filter(|record| record.state != state).cloned() {
-            self.put_host(host, HostRecord { state, since: self.stored.header.serial + 1, ..record });
+            self.put_host(host, HostRecord { state, since: self.stored.header.serial + 1, is_off: false, ..record });
             self.note_host(host, &format!("it is now {state}"));
+        }
+    }
+
+    pub(super) fn mark_off(&mut self, host: &HostId) {
+        self.set_state(host, HostState::Fenced);
+        if let Some(record) = self.host(host).cloned() {
+            self.put_host(host, HostRecord { is_off: true, ..record });
         }
     }
 
@@ -244,7 +252,8 @@ impl Placer {
             }
             HostAction::Drain => self.set_state(&id, HostState::Draining),
             HostAction::Resume => self.set_state(&id, HostState::Active),
-            HostAction::Fence | HostAction::MarkOff if record.state == HostState::Fenced => {}
+            HostAction::Fence if record.state == HostState::Fenced => {}
+            HostAction::MarkOff if record.is_off => {}
             HostAction::Fence if id == self.leader => {
                 return refuse(format!("host {name} leads the fleet; drain it instead"));
             }
@@ -255,7 +264,7 @@ impl Placer {
                      turn it off, and wait until `longshore host ls` shows it as lost"
                 ));
             }
-            HostAction::MarkOff => self.set_state(&id, HostState::Fenced),
+            HostAction::MarkOff => self.mark_off(&id),
             HostAction::Remove { force } => {
                 self.check_removal(&id, &record, force)?;
                 self.set_state(&id, HostState::Removed);
@@ -332,8 +341,8 @@ impl Placer {
             }
             profile = known.profile.clone();
         }
-        let (state, since) = known.map_or((HostState::Active, 0), |known| (known.state, known.since));
-        self.put_host(&host, HostRecord { profile, is_manager: token.is_manager, state, since });
+        let (state, since, is_off) = known.map_or((HostState::Active, 0, false), |it| (it.state, it.since, it.is_off));
+        self.put_host(&host, HostRecord { profile, is_manager: token.is_manager, state, since, is_off });
         self.stored.tokens.put(hash, TokenRecord { used_by: Some(host.clone()), ..token });
         self.seen_mut(&host).heard_at = self.now.at;
         self.note_host(&host, "it has joined");

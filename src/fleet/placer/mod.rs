@@ -12,11 +12,16 @@
 //! | when a volume may move | `claims.rs` |
 //! | the waves of a rollout, and its verdict | `rollout.rs` |
 //! | `apply`, `scale`, `rollback` and `remove` | `stacks.rs`, `validation.rs` |
-//! | backups, and a state that has been lost or set back | `recovery.rs` |
+//! | which image a name stands for | `images.rs` |
+//! | the ECS API's records, and the host for a one-off | `ecs.rs` |
+//! | a state that has been lost or set back, and backups | `recovery.rs`, `backup.rs` |
 
+mod backup;
 mod choice;
 mod claims;
+mod ecs;
 mod hosts;
+mod images;
 mod orders;
 mod records;
 mod recovery;
@@ -31,6 +36,7 @@ mod validation;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -38,12 +44,15 @@ use self::hosts::Seen;
 pub use self::hosts::hash_of_token;
 use self::records::{Stored, WorkloadRecord};
 use crate::base::clock::{Moment, Now};
-use crate::model::fleet::{Command, Digest, Orders, Revision};
-use crate::model::{Event, EventKind, HostId, Kind, RequestError, Subject};
+use crate::model::fleet::{Command, Digest, ECS_STACK_PREFIX, Orders, Revision};
+use crate::model::{Event, EventKind, HostId, Kind, ReleaseState, RequestError, Subject};
 use crate::ports::store::{Records, StoreError, Write};
 use crate::spec::{Name, Problem, Problems, Resources};
 
 const EVENTS_MAX: usize = 1_000;
+
+/// How often every host is looked at. Between those times, a step costs only what has changed.
+pub const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Placer {
     /// The host that leads.
@@ -53,6 +62,9 @@ pub struct Placer {
     edition: u64,
     now: Now,
     began: Moment,
+    watched_at: Moment,
+    /// How many shares the steps have looked at since the leader last asked.
+    effort: usize,
     /// The hosts have had time to report, so that what is not known of one is no accident of the election.
     is_warm: bool,
     seen: BTreeMap<HostId, Seen>,
@@ -88,6 +100,8 @@ impl Placer {
             edition: 0,
             now,
             began: now.at,
+            watched_at: now.at,
+            effort: 0,
             is_warm: false,
             seen: BTreeMap::new(),
             is_mass_loss: false,
@@ -102,14 +116,7 @@ impl Placer {
             events: VecDeque::new(),
         };
         for workload in placer.stored.workloads.values() {
-            if !workload
-                .shares
-                .values()
-                .map(|it| &it.revision)
-                .chain([&workload.target])
-                .chain(&workload.stable)
-                .all(|it| placer.stored.revisions.contains_key(it))
-            {
+            if !workload.revisions().all(|it| placer.stored.revisions.contains_key(it)) {
                 return Err(StoreError::Damaged(format!("a revision of {} is missing", workload.label())));
             }
             for host in workload.shares.keys() {
@@ -128,10 +135,11 @@ impl Placer {
     pub fn execute(&mut self, now: Now, command: Command, by: Option<String>) -> Result<Value, RequestError> {
         self.now = now;
         let by = by.unwrap_or_else(|| "unknown".to_owned());
-        let changes_work = matches!(
-            command,
-            Command::Apply(_) | Command::RollBack(_) | Command::Scale(_) | Command::Remove(_) | Command::Join(_)
-        );
+        let changes_work =
+            matches!(
+                command,
+                Command::Apply(_) | Command::RollBack(_) | Command::Scale(_) | Command::Remove(_) | Command::Join(_)
+            ) || matches!(command, Command::AbortRollout(_) | Command::WriteEcs(_) | Command::PlaceOneOff(_));
         if let Some(why) = self.frozen().filter(|_| changes_work) {
             return Err(RequestError::InUse(why));
         }
@@ -146,6 +154,15 @@ impl Placer {
             Command::SetSecret(name, sealed) => json!(self.set_secret(name, sealed)?),
             Command::Restore(backup) => json!(self.restore(backup)?),
             Command::Adopt => json!(self.adopt(by)?),
+            Command::AbortRollout(name) => json!(self.abort_rollout(&name)?),
+            Command::Annotate(name, annotation) => json!(self.annotate(&name, annotation)),
+            Command::WriteEcs(writes) => json!(self.write_ecs(writes)?),
+            // The refusal is a part of the answer, because ECS reports each kind in its own way.
+            Command::PlaceOneOff(task) => json!(self.place_one_off(task)),
+            Command::Workloads => self.stored.workloads.values().map(|it| json!(self.workload_view(it))).collect(),
+            Command::ReadEcs(prefix) => json!(self.read_ecs(prefix)),
+            Command::Images => json!(self.stored.images.keys().collect::<Vec<_>>()),
+            Command::Secret(name) => json!(self.stored.secrets.get(&name).map(|secret| &secret.sealed)),
             Command::Overview => json!(self.overview()),
             Command::Resolve(target) => json!(self.resolve(&target)?),
             Command::Why(target) => json!(self.why(target.as_deref())?),
@@ -158,7 +175,11 @@ impl Placer {
 
     pub fn step(&mut self, now: Now) {
         self.now = now;
-        self.watch_hosts();
+        if !self.is_warm || now.at.since(self.watched_at) >= WATCH_INTERVAL {
+            self.watched_at = now.at;
+            self.watch_hosts();
+            self.expire_one_offs();
+        }
         if !self.is_acting() {
             return;
         }
@@ -177,6 +198,10 @@ impl Placer {
         }
     }
 
+    pub fn take_effort(&mut self) -> usize {
+        std::mem::take(&mut self.effort)
+    }
+
     pub fn take_writes(&mut self) -> Vec<Write> {
         self.stored.take_writes()
     }
@@ -191,6 +216,7 @@ impl Placer {
     }
 
     fn reconcile(&mut self, mut workload: WorkloadRecord) {
+        self.effort += workload.shares.len();
         self.judge(&mut workload);
         let (revision, gate) = self.revision_to_place(&workload);
         let problem = match workload.kind {
@@ -204,6 +230,9 @@ impl Placer {
         let is_finished = problem.is_none() && self.is_finished(&workload);
         if is_finished {
             self.mark_stable(&mut workload);
+            self.end_rollout(&workload, ReleaseState::Succeeded, None);
+        } else if let Some(why) = &workload.failure {
+            self.end_rollout(&workload, ReleaseState::Failed, Some(why));
         }
         // Whatever needs this workload may have waited for it.
         self.has_news |= match is_finished {
@@ -244,6 +273,10 @@ impl Placer {
             self.stored.workloads.remove(&name);
             self.unfinished.remove(&name);
             self.peers.remove(&name);
+            // A later service of the same name has no deployments in common with this one.
+            if new.stack.as_str().starts_with(ECS_STACK_PREFIX) {
+                self.stored.stacks.remove(&new.stack);
+            }
         } else {
             self.stored.workloads.put(name.clone(), new);
             self.stale_workloads.insert(name);

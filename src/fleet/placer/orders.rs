@@ -108,7 +108,15 @@ impl Placer {
         for (key, claim) in self.stored.claims.iter().filter(|(_, claim)| record.is_manager || claim.host == *host) {
             let mut claim = claim.clone();
             claim.is_withdrawn |= claim.host == *host && !may_run;
+            if let Some(volume) = claim.volume.as_ref().filter(|_| claim.host == *host)
+                && let Some(attachment) = self.stored.attachments.get(volume).filter(|it| it.host != *host)
+            {
+                orders.fenced_nodes.insert(volume.clone(), attachment.node.clone());
+            }
             orders.claims.insert(key.clone(), claim);
+        }
+        for name in self.stored.one_offs.values().filter(|it| may_run && it.host == *host).flat_map(|it| &it.secrets) {
+            orders.secrets.extend(self.stored.secrets.get(name).map(|secret| (name.clone(), secret.sealed.clone())));
         }
         Orders { hosts: if record.is_manager { self.stored.hosts.clone() } else { BTreeMap::new() }, ..orders }
     }

@@ -5,13 +5,14 @@ use std::ops::Not;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::table::Table;
 use crate::base::clock::Timestamp;
-use crate::model::fleet::{Claim, Digest, HostRecord, Revision, Version};
-use crate::model::{HostId, Kind, ReleaseCause, ReleaseNumber, ReleaseState, Rollback};
+use crate::model::fleet::{Builds, Claim, Digest, FleetImage, HostRecord, Revision, Version};
+use crate::model::{HostId, Kind, ReleaseCause, ReleaseNumber, ReleaseState, Rollback, RolloutOutcome};
 use crate::ports::store::{Record, Records, StoreError, Write};
-use crate::spec::Name;
+use crate::spec::{Image, Name};
 
 const FORMAT: u32 = 1;
 
@@ -29,6 +30,10 @@ pub struct Stored {
     pub stacks: Table<Name, StackRecord>,
     pub secrets: Table<String, SecretRecord>,
     pub tokens: Table<String, TokenRecord>,
+    pub images: Table<Image, ImageRecord>,
+    pub attachments: Table<Name, Attachment>,
+    pub one_offs: Table<String, OneOffRecord>,
+    pub ecs: Table<String, EcsRecord>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,7 +68,7 @@ pub struct WorkloadRecord {
     pub target: Digest,
     /// The last revision that has settled everywhere, or with which a job has succeeded.
     pub stable: Option<Digest>,
-    /// The release that brought the target.
+    /// The release that brought the target's tasks.
     pub release: ReleaseNumber,
     /// Rises whenever a request replaces the target.
     pub definition: u32,
@@ -84,6 +89,9 @@ pub struct WorkloadRecord {
     /// The digests of the tasks with which a job has succeeded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub succeeded: Vec<Digest>,
+    /// What the ECS API knows of the workload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub annotation: Option<Arc<Value>>,
 }
 
 impl WorkloadRecord {
@@ -104,7 +112,12 @@ impl WorkloadRecord {
             refused: BTreeMap::new(),
             homes: BTreeSet::new(),
             succeeded: Vec::new(),
+            annotation: None,
         }
+    }
+
+    pub fn revisions(&self) -> impl Iterator<Item = &Digest> {
+        self.shares.values().map(|share| &share.revision).chain([&self.target]).chain(&self.stable)
     }
 
     pub fn is_stable(&self) -> bool {
@@ -159,7 +172,37 @@ pub struct Release {
     pub restores: Option<ReleaseNumber>,
     pub state: ReleaseState,
     pub members: Members,
+    /// The members whose tasks it has replaced, each with how that has ended.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rollouts: BTreeMap<Name, Option<RolloutOutcome>>,
 }
+
+/// What a name stood for when it was last applied.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ImageRecord {
+    pub pinned: FleetImage,
+    /// What each manager had under the name when it last applied it.
+    pub seen: Builds,
+}
+
+/// Where a driver's controller may have attached a volume that can move.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub host: HostId,
+    pub node: String,
+}
+
+/// Where a one-off was sent, under the hash of its token.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OneOffRecord {
+    pub host: HostId,
+    pub at: Timestamp,
+    pub secrets: BTreeSet<String>,
+}
+
+/// One of the ECS API's own records, such as a task definition.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EcsRecord(pub Value);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SecretRecord {
@@ -194,6 +237,10 @@ kinds! {
     StackRecord => "stack",
     SecretRecord => "secret",
     TokenRecord => "token",
+    ImageRecord => "image",
+    Attachment => "attachment",
+    OneOffRecord => "one-off",
+    EcsRecord => "ecs",
 }
 
 impl Stored {
@@ -216,6 +263,10 @@ impl Stored {
             stacks: Table::read(records)?,
             secrets: Table::read(records)?,
             tokens: Table::read(records)?,
+            images: Table::read(records)?,
+            attachments: Table::read(records)?,
+            one_offs: Table::read(records)?,
+            ecs: Table::read(records)?,
         })
     }
 
@@ -237,6 +288,10 @@ impl Stored {
             self.stacks.take_writes(),
             self.secrets.take_writes(),
             self.tokens.take_writes(),
+            self.images.take_writes(),
+            self.attachments.take_writes(),
+            self.one_offs.take_writes(),
+            self.ecs.take_writes(),
         ]
         .concat();
         if std::mem::take(&mut self.is_header_changed) || !writes.is_empty() {
@@ -275,6 +330,9 @@ mod tests {
         assert_round_trips::<StackRecord>("fleet/stack");
         assert_round_trips::<SecretRecord>("fleet/secret");
         assert_round_trips::<TokenRecord>("fleet/token");
+        assert_round_trips::<ImageRecord>("fleet/image");
+        assert_round_trips::<Attachment>("fleet/attachment");
+        assert_round_trips::<OneOffRecord>("fleet/one-off");
         assert_round_trips::<Orders>("records/fleet-orders");
     }
 }

@@ -1,22 +1,17 @@
-//! Notices that etcd has lost what the hosts know, rebuilds the state from them, and makes and restores backups.
-//!
-//! None of this stops a task. The hosts' orders say what runs, and a backup only adds what no host has: the history,
-//! the secrets, and which jobs have succeeded.
+//! Notices that etcd has lost what the hosts know, and rebuilds the state from their orders. This stops no task.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
-
-use super::records::{Share, Stored, WorkloadRecord};
-use super::releases::{Origin, RELEASES_MAX};
+use super::Placer;
+use super::records::{ImageRecord, Share, WorkloadRecord};
+use super::releases::Origin;
 use super::rollout::job_key;
 use super::rules::is_once_job;
 use super::stacks::kind_of;
-use super::{Placer, invalid};
 use crate::base::text::listed;
 use crate::model::fleet::{HostRecord, HostReport, HostState, Liveness, Orders};
 use crate::model::{HostId, ReleaseCause, RequestError};
-use crate::ports::store::{Record, Write};
+
 use crate::spec::Name;
 
 /// An adoption skips this many serials, so that it also outranks the orders of a host that was off meanwhile.
@@ -32,6 +27,13 @@ impl Placer {
         self.stored.header.frozen.is_some() && self.report_of(host).is_none_or(|report| report.orders.is_none())
     }
 
+    pub(super) fn freeze(&mut self, why: String) {
+        if self.stored.header.frozen.is_none() {
+            (self.stored.header.frozen, self.stored.is_header_changed) = (Some(why), true);
+            tracing::warn!("{}", self.frozen().unwrap_or_default());
+        }
+    }
+
     /// Freezes the fleet if a host has orders that this state knows nothing of.
     pub(super) fn check_history(&mut self, host: &HostId, report: &HostReport) {
         let is_foreign = match self.host(host) {
@@ -39,11 +41,8 @@ impl Placer {
             Some(_) => !self.stored.header.descends_from(report.stored),
             None => report.stored.serial > 0,
         };
-        if is_foreign && self.stored.header.frozen.is_none() {
-            self.stored.header.frozen =
-                Some(format!("host {} has orders that etcd has no record of", report.profile.name));
-            self.stored.is_header_changed = true;
-            tracing::warn!("{}", self.frozen().unwrap_or_default());
+        if is_foreign {
+            self.freeze(format!("host {} has orders that etcd has no record of", report.profile.name));
         }
         // The hosts that have not been heard must be known, so that nothing of theirs is started a second time.
         for (id, record) in report.orders.iter().flat_map(|orders| &orders.hosts) {
@@ -87,13 +86,23 @@ impl Placer {
                 }
             }
         }
-        for old in
+        let heard: BTreeSet<_> = held.iter().map(|(host, _)| host.clone()).collect();
+        // Only a backup knows what ran on a lost host alone, if no manager of that time is left.
+        let is_unknown =
+            |host: &HostId| !heard.contains(host) && !held.iter().any(|(_, it)| it.hosts.contains_key(host));
+        for mut old in
             self.stored.workloads.values().filter(|old| !workloads.contains_key(&old.name)).cloned().collect::<Vec<_>>()
         {
-            self.put_workload(WorkloadRecord { is_removed: true, shares: BTreeMap::new(), ..old });
+            let is_done = old.is_stable() && is_once_job(&self.revision(&old.target).spec);
+            old.shares.retain(|host, _| is_unknown(host));
+            old.is_removed |= old.shares.is_empty() && !(is_done && self.stored.hosts.keys().any(is_unknown));
+            self.put_workload(old);
         }
         for mut workload in workloads.into_values() {
-            self.guard_unheard(&mut workload, &held.iter().map(|(host, _)| host.clone()).collect());
+            for (name, pinned) in self.revision(&workload.target).images.clone() {
+                self.stored.images.put(name, ImageRecord { pinned, seen: BTreeMap::new() });
+            }
+            self.guard_unheard(&mut workload, &heard);
             self.put_workload(workload);
         }
         for stack in self.stored.workloads.values().map(|it| it.stack.clone()).collect::<BTreeSet<_>>() {
@@ -133,7 +142,15 @@ impl Placer {
             {
                 let is_off = matches!(theirs.state, HostState::Fencing | HostState::Fenced) && id == host;
                 let state = if is_off { ours.state } else { theirs.state };
-                self.put_host(id, HostRecord { is_manager: ours.is_manager, state, ..theirs.clone() });
+                self.put_host(
+                    id,
+                    HostRecord {
+                        is_manager: ours.is_manager,
+                        state,
+                        is_off: theirs.is_off && !is_off,
+                        ..theirs.clone()
+                    },
+                );
             }
         }
         for (key, claim) in &orders.claims {
@@ -145,6 +162,7 @@ impl Placer {
                 let known = workloads.get(name).or(self.stored.workloads.get(name));
                 let mut record = WorkloadRecord {
                     count: order.total,
+                    annotation: known.and_then(|it| it.annotation.clone()),
                     succeeded: known.map(|it| it.succeeded.clone()).unwrap_or_default(),
                     stable: if order.is_done {
                         Some(order.digest.clone())
@@ -177,60 +195,5 @@ impl Placer {
                 "it is not known whether it ran before the fleet's state was lost; apply it again to run it".to_owned(),
             );
         }
-    }
-
-    pub(super) fn backup(&self) -> BTreeMap<String, Value> {
-        let Stored { header, hosts, revisions, claims, workloads, stacks, secrets, .. } = &self.stored;
-        let writes = [header.put("")]
-            .into_iter()
-            .chain(hosts.all_writes())
-            .chain(revisions.all_writes())
-            .chain(claims.all_writes());
-        let writes = writes.chain(workloads.all_writes()).chain(stacks.all_writes()).chain(secrets.all_writes());
-        writes.filter_map(|Write { key, json }| Some((key, serde_json::from_slice(&json?).ok()?))).collect()
-    }
-
-    /// Adds the releases and the secrets that the fleet lacks. Returns how many of each that are.
-    pub(super) fn restore(&mut self, backup: BTreeMap<String, Value>) -> Result<[usize; 2], RequestError> {
-        let records = backup.into_iter().map(|(key, value)| (key, value.to_string().into_bytes())).collect();
-        let old =
-            Stored::read(&records, "").map_err(|error| invalid(format!("the backup cannot be read, as {error}")))?;
-        let mut digests = old.stacks.values().flat_map(|it| &it.releases).flat_map(|it| it.members.values());
-        if old.header.fleet != self.stored.header.fleet
-            || !digests.all(|(digest, _)| old.revisions.contains_key(digest))
-        {
-            return Err(invalid(
-                "this is not a whole backup of this fleet; give a file that `longshore fleet backup` has written here",
-            ));
-        }
-        let [mut releases, mut secrets] = [0, 0];
-        for (digest, revision) in old.revisions.iter() {
-            self.stored.revisions.put(digest.clone(), revision.clone());
-        }
-        for (stack, theirs) in old.stacks.iter() {
-            let mut ours = self.stored.stacks.get(stack).cloned().unwrap_or_default();
-            let first = ours.releases.first().map(|it| it.number);
-            let earlier = theirs.releases.iter().filter(|it| first.is_none_or(|first| it.number < first));
-            let earlier: Vec<_> = earlier.rev().take(RELEASES_MAX - ours.releases.len()).cloned().collect();
-            releases += earlier.len();
-            ours.releases.splice(..0, earlier.into_iter().rev());
-            self.stored.stacks.put(stack.clone(), ours);
-        }
-        for (name, secret) in old.secrets.iter() {
-            secrets += usize::from(
-                !self.stored.secrets.contains_key(name) && self.stored.secrets.put(name.clone(), secret.clone()),
-            );
-        }
-        for (name, theirs) in old.workloads.iter() {
-            if let Some(mut ours) = self.stored.workloads.get(name).cloned() {
-                let missing: Vec<_> =
-                    theirs.succeeded.iter().filter(|key| !ours.succeeded.contains(key)).cloned().collect();
-                ours.succeeded.splice(..0, missing);
-                self.put_workload(ours);
-            }
-        }
-        self.collect_revisions();
-        self.reconsider_all();
-        Ok([releases, secrets])
     }
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::Placer;
-use super::records::{Members, Release};
+use super::records::{Members, Release, WorkloadRecord};
 use crate::model::api_v1::HistoryQuery;
 use crate::model::fleet::Revision;
 use crate::model::{
-    Change, ChangeKind, EventKind, ReleaseCause, ReleaseNumber, ReleaseState, ReleaseSummary, RequestError, Subject,
+    Change, ChangeKind, EventKind, ReleaseCause, ReleaseNumber, ReleaseState, ReleaseSummary, RequestError,
+    RolloutOutcome, Subject,
 };
-use crate::spec::{Difference, Name, Pins, workload_differences};
+use crate::spec::{Difference, Name, workload_differences};
 
 pub const RELEASES_MAX: usize = 20;
 
@@ -21,13 +22,13 @@ pub struct Origin {
 
 /// The fields in which two revisions differ, each with its count.
 pub fn differences(old: Option<(&Revision, u32)>, new: (&Revision, u32), shows_values: bool) -> Vec<Difference> {
-    let counted = |(revision, count): (&Revision, u32)| {
+    let version = |(revision, count): (&Revision, u32)| {
         let mut spec = revision.spec.clone();
         spec.set_count(count);
-        spec
+        (spec, revision.pins(None))
     };
-    let (old, pins) = (old.map(counted), Pins::default());
-    workload_differences(old.as_ref().map(|old| (old, &pins)), (&counted(new), &pins), shows_values)
+    let (old, (spec, pins)) = (old.map(version), version(new));
+    workload_differences(old.as_ref().map(|(spec, pins)| (spec, pins)), (&spec, &pins), shows_values)
 }
 
 impl Placer {
@@ -70,6 +71,8 @@ impl Placer {
             );
         }
         let state = ReleaseState::Deploying;
+        let replaced = members.keys().filter(|name| self.stored.workloads[*name].release == number);
+        let rollouts = replaced.map(|name| (name.clone(), None)).collect();
         record.releases.push(Release {
             number,
             at: self.now.wall,
@@ -78,6 +81,7 @@ impl Placer {
             restores: *restores,
             state,
             members,
+            rollouts,
         });
         record.releases.drain(..record.releases.len().saturating_sub(RELEASES_MAX));
         self.stored.stacks.put(stack.clone(), record);
@@ -92,13 +96,27 @@ impl Placer {
             .flat_map(|stack| &stack.releases)
             .flat_map(|it| it.members.values())
             .map(|(digest, _)| digest);
-        let of_workloads = self
-            .stored
-            .workloads
-            .values()
-            .flat_map(|it| it.shares.values().map(|share| &share.revision).chain([&it.target]).chain(&it.stable));
+        let of_workloads = self.stored.workloads.values().flat_map(WorkloadRecord::revisions);
         let needed: BTreeSet<_> = of_releases.chain(of_workloads).collect();
         self.stored.revisions.retain(|digest, _| needed.contains(digest));
+        let images: BTreeSet<_> = self.stored.revisions.values().flat_map(|revision| revision.images.keys()).collect();
+        self.stored.images.retain(|name, _| images.contains(name));
+    }
+
+    /// Records how the rollout of the workload's target has ended. One that has failed can still end otherwise.
+    pub(super) fn end_rollout(&mut self, workload: &WorkloadRecord, state: ReleaseState, reason: Option<&String>) {
+        let Some(stack) = self.stored.stacks.get(&workload.stack) else { return };
+        let is_open = |outcome: &Option<RolloutOutcome>| {
+            outcome.as_ref().is_none_or(|it| it.state == ReleaseState::Failed && state != it.state)
+        };
+        let is_it =
+            |it: &Release| it.number == workload.release && it.rollouts.get(&workload.name).is_some_and(is_open);
+        if let Some(index) = stack.releases.iter().position(is_it) {
+            let (mut stack, outcome) =
+                (stack.clone(), RolloutOutcome { state, at: self.now.wall, reason: reason.cloned() });
+            stack.releases[index].rollouts.insert(workload.name.clone(), Some(outcome));
+            self.stored.stacks.put(workload.stack.clone(), stack);
+        }
     }
 
     pub(super) fn record_outcomes(&mut self) {
@@ -136,7 +154,7 @@ impl Placer {
             releases.iter().enumerate().filter(|(_, it)| query.release.is_none_or(|only| only == it.number))
         {
             let before = index.checked_sub(1).map(|index| releases[index].members.clone()).unwrap_or_default();
-            let Release { number, at, by, cause, restores, state, members } = release.clone();
+            let Release { number, at, by, cause, restores, state, members, .. } = release.clone();
             summaries.push(ReleaseSummary {
                 release: number,
                 at,

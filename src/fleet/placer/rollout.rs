@@ -5,7 +5,7 @@ use super::hosts::Standing;
 use super::records::{Share, WorkloadRecord};
 use super::rules::is_once_job;
 use crate::model::fleet::{Digest, Liveness, Revision, WorkloadFacts};
-use crate::model::{EventKind, HostId, Kind, ReasonText, Rollback, WorkloadState};
+use crate::model::{EventKind, HostId, Kind, ReasonText, ReleaseState, Rollback, WorkloadState};
 use crate::spec::{Name, digest_of};
 
 /// A revision has failed on a host at this many failures in a row, as on a single host.
@@ -14,14 +14,9 @@ const FAILURES_MAX: u32 = 2;
 /// How many of a job's successes are remembered.
 const SUCCESSES_MAX: usize = 50;
 
-/// The label that makes a job that has failed into a new definition, so that its host runs it again.
-pub const ATTEMPT_LABEL: &str = "fleet.longshore.attempt";
-
 /// Identifies what a job does. It runs once for each.
 pub fn job_key(revision: &Revision) -> Digest {
-    let mut task = (**revision.spec.task()).clone();
-    task.containers.iter_mut().for_each(|container| drop(container.docker_labels.remove(ATTEMPT_LABEL)));
-    digest_of(&(task, revision.spec.volumes()))[..24].into()
+    digest_of(&(revision.spec.task(), revision.spec.volumes(), &revision.images))[..24].into()
 }
 
 impl Placer {
@@ -58,10 +53,7 @@ impl Placer {
         let refusal =
             self.refusals(workload).first().map(|(host, why)| format!("host {} refuses it: {why}", self.name_of(host)));
         if let Some((earlier, reason)) = earlier.zip(failure.clone().or(refusal)) {
-            self.note(workload.kind.into(), &workload.name, EventKind::RolledBack, reason.clone());
-            workload.rollback = Some(Rollback { at: self.now.wall, reason, live: Vec::new() });
-            (workload.target, workload.failure) = (earlier, None);
-            return;
+            return self.undo_rollout(workload, earlier, reason);
         }
         workload.failure = workload.failure.take().or(failure);
         for (host, why) in self.refusals(workload).into_iter().filter(|_| workload.kind == Kind::Service) {
@@ -78,6 +70,13 @@ impl Placer {
                 workload.refused.insert(host.clone(), why.clone());
             }
         }
+    }
+
+    pub(super) fn undo_rollout(&mut self, workload: &mut WorkloadRecord, earlier: Digest, reason: String) {
+        self.note(workload.kind.into(), &workload.name, EventKind::RolledBack, reason.clone());
+        self.end_rollout(workload, ReleaseState::RolledBack, Some(&reason));
+        workload.rollback = Some(Rollback { at: self.now.wall, reason, live: Vec::new() });
+        (workload.release, workload.target, workload.failure) = (self.revision(&earlier).release, earlier, None);
     }
 
     fn judge_job(&mut self, job: &mut WorkloadRecord) {

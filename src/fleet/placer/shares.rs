@@ -11,6 +11,7 @@ use super::records::{Share, WorkloadRecord};
 use super::rules::{Rules, is_once_job};
 use crate::model::fleet::{Digest, HostState};
 use crate::model::{HostId, Kind};
+use crate::spec::Name;
 
 impl Placer {
     /// Arranges a service or a job. New tasks get `revision`, and wait if there is none. Returns what is in the way.
@@ -106,7 +107,11 @@ impl Placer {
         }
         let share = &workload.shares[host];
         let ends = match standing {
-            Standing::Gone => !is_kept || state == Some(HostState::Removed),
+            Standing::Gone if state == Some(HostState::Removed) => true,
+            Standing::Gone => {
+                !is_kept
+                    && (share.has_ended || workload.is_removed || self.may_leave_fenced(host, &workload.name, rules))
+            }
             Standing::Down => share.has_ended || (rules.replaces && !self.is_mass_loss),
             _ => share.is_leaving && self.has_stopped(host, &workload.name) && !(is_kept && is_short && !is_refused),
         };
@@ -114,6 +119,16 @@ impl Placer {
             workload.shares.remove(host);
             workload.homes.extend(rules.keeps_shares.then(|| host.clone()));
         }
+    }
+
+    /// Whether a share of a fenced host may go to another. The fence may have cut off only the host's storage, and a
+    /// host that is off may boot while it is cut off. It then starts all that it had, except what needs a claim.
+    fn may_leave_fenced(&self, host: &HostId, name: &Name, rules: &Rules) -> bool {
+        let is_off = self.host(host).is_some_and(|record| record.is_off);
+        rules.replaces
+            || rules.data.iter().any(|data| data.movable.is_some())
+            || self.has_stopped(host, name)
+            || (is_off && rules.revision.spec.schedule().is_none())
     }
 
     /// Takes one task from a host that is in a bad way, or else from the fullest host of the fullest zone.
@@ -153,7 +168,11 @@ impl Placer {
                  once it is off, run `longshore host fence {name} --is-off`"
             ),
             Standing::Down if let Some((key, claim)) = claim => self.explain_claim(key, claim),
-            Standing::Down if !rules.keeps_shares => format!(
+            Standing::Down | Standing::Gone if rules.revision.spec.schedule().is_some() => format!(
+                "host {name} is off or lost, and would run its due times again; \
+                 bring that host back, or fence it and run `longshore host remove {name}`"
+            ),
+            Standing::Down | Standing::Gone if !rules.keeps_shares => format!(
                 "host {name} is lost and may still run it; \
                  once that host is off, run `longshore host fence {name} --is-off`"
             ),
@@ -191,7 +210,7 @@ impl Placer {
         (daemon.shares.is_empty() && !daemon.is_removed).then(|| "no host that takes work has its labels".to_owned())
     }
 
-    fn may_daemon_leave(&self, host: &HostId, daemon: &crate::spec::Name) -> bool {
+    fn may_daemon_leave(&self, host: &HostId, daemon: &Name) -> bool {
         let is_draining = self.host(host).is_some_and(|record| record.state == HostState::Draining);
         self.workloads_on(host).filter(|other| other.kind != Kind::Daemon).all(|other| {
             let share = &other.shares[host];

@@ -5,19 +5,20 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::records::WorkloadRecord;
+use super::images::Pinned;
+use super::records::{ImageRecord, WorkloadRecord};
 use super::releases::Origin;
-use super::rollout::{ATTEMPT_LABEL, job_key};
+
 use super::rules::is_once_job;
 use super::validation::check_size;
 use super::{Placer, invalid};
 use crate::base::text::suggestion;
 use crate::model::api_v1::{ApplyRequest, RollbackRequest, ScaleRequest};
-use crate::model::fleet::{FleetApply, Revision};
+use crate::model::fleet::{ECS_STACK_PREFIX, EcsApply, FleetApply, Revision};
 use crate::model::{
     ApplyResult, Change, ChangeKind, FileCopy, Kind, ReleaseCause, ReleaseNumber, ReleaseState, RequestError, Selection,
 };
-use crate::spec::{Name, Problems, Stack, Workload, digest_of};
+use crate::spec::{Image, Name, Problem, Problems, Stack, Workload, digest_of};
 
 /// The label that makes a changed secret into a changed definition, so that `apply` rolls the tasks that have it.
 const SECRETS_LABEL: &str = "fleet.longshore.secrets";
@@ -31,19 +32,11 @@ pub struct Wanted {
 
 /// A request, once it has been checked.
 struct Plan {
+    ecs: Option<EcsApply>,
     stacks: Vec<(Name, Vec<Wanted>)>,
     prune: bool,
     is_dry_run: bool,
     shows_values: bool,
-}
-
-fn set_label(revision: &mut Revision, key: &str, value: Option<String>) {
-    if let Some(container) = Arc::make_mut(revision.spec.task_mut()).containers.first_mut() {
-        match value {
-            Some(value) => container.docker_labels.insert(key.to_owned(), value),
-            None => container.docker_labels.remove(key),
-        };
-    }
 }
 
 pub fn kind_of(spec: &Workload) -> Kind {
@@ -69,19 +62,23 @@ fn stack_of(name: &Name, wanted: &[Wanted]) -> Stack {
 impl Placer {
     pub(super) fn apply(
         &mut self,
-        FleetApply { request, files }: FleetApply,
+        FleetApply { request, files, images, ecs }: FleetApply,
         by: String,
     ) -> Result<ApplyResult, RequestError> {
-        let ApplyRequest { stacks, prune, dry_run, show_values, pull, from_directory } = request;
-        if pull || from_directory {
-            return Err(invalid(
-                "a fleet does not follow a tag that has moved; give each build its own tag, and leave out --pull",
-            ));
+        let ApplyRequest { stacks, prune, dry_run, show_values, from_directory, .. } = request;
+        if from_directory {
+            return Err(invalid("a fleet has no stacks directory; use `longshore apply --fleet`"));
         }
-        let mut plan = Plan { stacks: Vec::new(), prune, is_dry_run: dry_run, shows_values: show_values };
-        let (mut problems, mut notes) = (Vec::new(), Vec::new());
+        let mut plan = Plan { ecs, stacks: Vec::new(), prune, is_dry_run: dry_run, shows_values: show_values };
+        let Pinned { records: images, mut problems, mut notes } = self.pin_images(images);
         for stack in &stacks {
-            let wanted: Vec<_> = stack.workloads().map(|(name, spec)| self.wanted(stack, name, spec, &files)).collect();
+            if stack.name.as_str().starts_with(ECS_STACK_PREFIX) && plan.ecs.is_none() {
+                let message =
+                    format!("names that begin with {ECS_STACK_PREFIX} are kept for the ECS API; choose another");
+                problems.push(Problem::new("name", message).in_file(stack.file.as_deref()));
+            }
+            let wanted: Vec<_> =
+                stack.workloads().map(|(name, spec)| self.wanted(stack, name, spec, &files, &images)).collect();
             for Wanted { name, revision, .. } in &wanted {
                 problems.extend(
                     check_size(revision).map(|it| it.under(&revision.spec.field(name)).in_file(stack.file.as_deref())),
@@ -102,6 +99,9 @@ impl Placer {
         problems.extend(self.check_stacks(&stacks, &self.pruned_by(&plan)));
         Problems::fail_if_any(problems)?;
 
+        for (name, record) in images.into_iter().filter(|_| !dry_run) {
+            self.stored.images.put(name, record);
+        }
         let mut result = self.carry_out(plan, &Origin { cause: ReleaseCause::Apply, by, restores: None });
         for stack in stacks.iter().filter(|_| !dry_run) {
             if let Some((source, mut record)) = stack.source.as_ref().zip(self.stored.stacks.get(&stack.name).cloned())
@@ -114,7 +114,16 @@ impl Placer {
         Ok(result)
     }
 
-    fn wanted(&self, stack: &Stack, name: &Name, mut spec: Workload, files: &BTreeMap<String, FileCopy>) -> Wanted {
+    fn wanted(
+        &self,
+        stack: &Stack,
+        name: &Name,
+        mut spec: Workload,
+        files: &BTreeMap<String, FileCopy>,
+        images: &BTreeMap<Image, ImageRecord>,
+    ) -> Wanted {
+        let pinned =
+            |name: &Image| Some((name.clone(), images.get(name).or(self.stored.images.get(name))?.pinned.clone()));
         let count = spec.count();
         spec.set_count(0);
         let paths = spec.task().read_only_files().chain(spec.task().local_environment_files());
@@ -125,6 +134,8 @@ impl Placer {
                 .filter_map(|name| Some((name.clone(), stack.volumes.get(name)?.clone())))
                 .collect(),
             files: paths.filter_map(|(path, _)| Some((path.clone(), files.get(path)?.clone()))).collect(),
+            images: spec.task().images().filter_map(pinned).collect(),
+            release: ReleaseNumber::FIRST,
             spec,
         };
         // A job reads its secrets at each run, and one that has succeeded must not run again for a new value.
@@ -132,11 +143,10 @@ impl Placer {
             let names = revision.spec.task().secret_references().map(Revision::secret_name);
             let versions = names.filter_map(|name| Some((self.stored.secrets.get(&name)?.version, name)));
             let changed: BTreeSet<_> = versions.filter(|(version, _)| *version > 1).collect();
-            set_label(
-                &mut revision,
-                SECRETS_LABEL,
-                (!changed.is_empty()).then(|| digest_of(&changed)[..12].to_owned()),
-            );
+            if let Some(container) = Arc::make_mut(revision.spec.task_mut()).containers.first_mut() {
+                let label = (SECRETS_LABEL.to_owned(), digest_of(&changed)[..12].to_owned());
+                container.docker_labels.extend((!changed.is_empty()).then_some(label));
+            }
         }
         Wanted { name: name.clone(), revision, count }
     }
@@ -156,12 +166,12 @@ impl Placer {
     fn carry_out(&mut self, plan: Plan, origin: &Origin) -> ApplyResult {
         let mut result = ApplyResult::default();
         let dropped: Vec<_> = self.dropped_by(&plan).filter(|_| origin.cause != ReleaseCause::Scale).cloned().collect();
-        let Plan { stacks, prune, is_dry_run, shows_values } = plan;
+        let Plan { ecs, stacks, prune, is_dry_run, shows_values } = plan;
         for (stack, wanted) in stacks {
             let number = self.next_release(&stack);
             let first_change = result.changes.len();
             for wanted in wanted {
-                let (record, revision, change) = self.revise(&stack, number, wanted, shows_values);
+                let (record, revision, change) = self.revise(&stack, number, wanted, ecs.as_ref(), shows_values);
                 result.changes.push(change);
                 if !is_dry_run {
                     self.stored.revisions.put(record.target.clone(), Arc::new(revision));
@@ -200,22 +210,22 @@ impl Placer {
         stack: &Name,
         release: ReleaseNumber,
         wanted: Wanted,
+        ecs: Option<&EcsApply>,
         shows_values: bool,
     ) -> (WorkloadRecord, Revision, Change) {
         let Wanted { name, mut revision, count } = wanted;
         let old = self.stored.workloads.get(&name);
         let before = old.map(|old| self.revision(&old.target));
-        if let Some((old, before)) =
-            old.zip(before).filter(|(_, before)| is_once_job(&revision.spec) && job_key(before) == job_key(&revision))
-        {
-            let earlier =
-                before.spec.task().containers.first().and_then(|it| it.docker_labels.get(ATTEMPT_LABEL)).cloned();
-            set_label(
-                &mut revision,
-                ATTEMPT_LABEL,
-                if old.failure.is_some() { Some(release.to_string()) } else { earlier },
-            );
+        let restarts = ecs.is_some_and(|ecs| ecs.restarts);
+        // In ECS, only a new deployment takes up a tag that has moved.
+        if let Some(before) = before.filter(|it| ecs.is_some() && !restarts && it.spec.task() == revision.spec.task()) {
+            revision.images.clone_from(&before.images);
         }
+        // A new number is what replaces the tasks, and what makes a job that has failed run again.
+        let is_anew = restarts || (is_once_job(&revision.spec) && old.is_some_and(|old| old.failure.is_some()));
+        let running = old.into_iter().flat_map(|old| [&old.target].into_iter().chain(&old.stable));
+        let same = running.map(|digest| self.revision(digest)).find(|it| !is_anew && it.has_same_tasks(&revision));
+        revision.release = same.map_or(release, |same| same.release);
         let (digest, kind) = (revision.digest(), kind_of(&revision.spec));
         let mut record = old
             .cloned()
@@ -227,8 +237,9 @@ impl Placer {
             Some(_) => ChangeKind::Unchanged,
         };
         if record.target != digest {
-            (record.target, record.release, record.definition) = (digest, release, record.definition + 1);
+            (record.target, record.release, record.definition) = (digest, revision.release, record.definition + 1);
         }
+        record.annotation = ecs.map(|ecs| ecs.annotation.clone()).or(record.annotation);
         (record.count, record.is_removed, record.rollback, record.failure) = (count, false, None, None);
         record.refused.clear();
         let diff = old.zip(before).map(|(old, before)| {
@@ -265,7 +276,13 @@ impl Placer {
                 count,
             });
         }
-        let plan = Plan { stacks: stacks.into_iter().collect(), prune: false, is_dry_run: false, shows_values: false };
+        let plan = Plan {
+            ecs: None,
+            stacks: stacks.into_iter().collect(),
+            prune: false,
+            is_dry_run: false,
+            shows_values: false,
+        };
         self.check_and_carry_out(plan, &Origin { cause: ReleaseCause::Scale, by, restores: None })
     }
 
@@ -288,7 +305,10 @@ impl Placer {
         };
         let origin = Origin { cause: ReleaseCause::Rollback, by, restores: Some(release.number) };
         let stacks = vec![(stack, release.members.iter().map(wanted).collect())];
-        self.check_and_carry_out(Plan { stacks, prune, is_dry_run: dry_run, shows_values: show_values }, &origin)
+        self.check_and_carry_out(
+            Plan { ecs: None, stacks, prune, is_dry_run: dry_run, shows_values: show_values },
+            &origin,
+        )
     }
 
     fn check_and_carry_out(&mut self, plan: Plan, origin: &Origin) -> Result<ApplyResult, RequestError> {

@@ -73,7 +73,7 @@ impl Placer {
         workload.failure.clone().or(refusal)
     }
 
-    fn workload_status(&self, workload: &WorkloadRecord) -> WorkloadStatus {
+    pub(super) fn workload_status(&self, workload: &WorkloadRecord) -> WorkloadStatus {
         let spec = &self.revision(&workload.target).spec;
         let current = self.live_facts(workload).filter(|(_, is_current)| *is_current).map(|(facts, _)| facts);
         let worst = current.clone().max_by_key(|facts| facts.failures);

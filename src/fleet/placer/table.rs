@@ -35,6 +35,15 @@ impl<K: Ord + Clone + Display + DeserializeOwned, V: Record + PartialEq> Table<K
         is_new
     }
 
+    /// Adds the rows that only the other table has, and returns their number.
+    pub fn fill_from(&mut self, other: &Table<K, V>) -> usize
+    where
+        V: Clone,
+    {
+        let missing: Vec<_> = other.iter().filter(|(key, _)| !self.rows.contains_key(key)).collect();
+        missing.into_iter().filter(|(key, value)| self.put(K::clone(key), V::clone(value))).count()
+    }
+
     pub fn retain(&mut self, mut keeps: impl FnMut(&K, &V) -> bool) {
         self.changed.extend(self.rows.extract_if(.., |key, value| !keeps(key, value)).map(|(key, _)| key));
     }

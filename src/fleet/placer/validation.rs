@@ -7,7 +7,7 @@ use super::records::WorkloadRecord;
 use super::rules::written_by;
 use crate::model::Subject;
 use crate::model::fleet::Revision;
-use crate::spec::{Name, OnHostLost, Problem, Stack, Tls, ValidationContext, VolumeSource, Workload};
+use crate::spec::{Name, OnHostLost, Problem, Stack, ValidationContext, VolumeSource, Workload};
 
 /// etcd takes a request of 1.5 MiB by default.
 const REVISION_BYTES_MAX: usize = 1 << 20;
@@ -81,13 +81,6 @@ impl Placer {
                 problems.push(Problem::new("", message));
             }
             problems.extend(self.check_count(old, spec));
-        }
-        for (index, route) in spec.routes().iter().enumerate().filter(|(_, route)| route.tls == Some(Tls::Acme)) {
-            let message = format!(
-                "a fleet orders no certificates; give {} one from secrets, with `longshore secret set`",
-                route.host
-            );
-            problems.push(Problem::new(format!("routes[{index}].tls"), message));
         }
         let task = spec.task();
         for volume in &task.volumes {

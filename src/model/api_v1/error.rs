@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::RequestError;
-use crate::spec::Problem;
+use crate::spec::{Problem, Problems};
 
 /// The body of every response that is not a success.
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
@@ -52,7 +52,21 @@ impl From<RequestError> for ApiError {
             RequestError::InUse(_) => ErrorCode::InUse.because(message),
             RequestError::Store(_) => ErrorCode::Store.because(message),
             RequestError::Docker(_) => ErrorCode::Docker.because(message),
-            RequestError::Gone => ErrorCode::Unavailable.because(message),
+            RequestError::Unreachable(_) | RequestError::Gone => ErrorCode::Unavailable.because(message),
+        }
+    }
+}
+
+impl From<ApiError> for RequestError {
+    fn from(ApiError { code, message, problems }: ApiError) -> RequestError {
+        match code {
+            ErrorCode::Invalid if !problems.is_empty() => Problems(problems).into(),
+            ErrorCode::Invalid | ErrorCode::TooLarge => Problems::from(Problem::new("", message)).into(),
+            ErrorCode::NotFound => RequestError::NotFound(message),
+            ErrorCode::Drained => RequestError::Drained,
+            ErrorCode::InUse => RequestError::InUse(message),
+            ErrorCode::Docker => RequestError::Docker(message),
+            ErrorCode::Store | ErrorCode::TooSlow | ErrorCode::Unavailable => RequestError::Unreachable(message),
         }
     }
 }

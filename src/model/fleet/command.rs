@@ -1,15 +1,17 @@
 //! The requests that clients make of a fleet, the commands that those become for its leader, and its answers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Builds;
 use crate::model::api_v1::{ApplyRequest, HistoryQuery, RollbackRequest, ScaleRequest};
 use crate::model::{Capacity, FileCopy, HostId, WorkloadStatus};
-use crate::spec::{Image, Name, Resources};
+use crate::spec::{Image, Name, PinnedImage, Resources};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,8 +30,22 @@ pub enum Command {
     SetSecret(String, Option<String>),
     Restore(BTreeMap<String, Value>),
     Adopt,
+    AbortRollout(Name),
+    /// Replaces what the ECS API keeps with a workload.
+    Annotate(Name, Arc<Value>),
+    /// Changes the ECS API's own records.
+    WriteEcs(Vec<EcsWrite>),
+    PlaceOneOff(OneOff),
 
     Overview,
+    /// Every workload with its definition and its rollouts, and without its tasks.
+    Workloads,
+    /// The ECS API's records whose keys begin so.
+    ReadEcs(String),
+    /// The names of the images that the fleet has pinned.
+    Images,
+    /// One secret, sealed to the managers.
+    Secret(String),
     Resolve(String),
     Why(Option<String>),
     History(HistoryQuery),
@@ -42,6 +58,7 @@ impl Command {
     pub fn only_reads(&self) -> bool {
         use Command::*;
         matches!(self, Overview | Resolve(_) | Why(_) | History(_) | Events | Secrets | Backup)
+            || matches!(self, Workloads | ReadEcs(_) | Images | Secret(_))
     }
 }
 
@@ -49,6 +66,52 @@ impl Command {
 pub struct FleetApply {
     pub request: ApplyRequest,
     pub files: BTreeMap<String, FileCopy>,
+    /// An image that is left out stays as the fleet has pinned it.
+    #[serde(default)]
+    pub images: BTreeMap<Image, FoundImage>,
+    #[serde(default)]
+    pub ecs: Option<EcsApply>,
+}
+
+/// What an image's name stands for at the time of an apply.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum FoundImage {
+    /// A host has this image from a registry. Unless it has just pulled it, it may have done so long ago.
+    Pulled {
+        image: PinnedImage,
+        host: HostId,
+        is_fresh: bool,
+    },
+    Built(Builds),
+}
+
+/// What the ECS API adds to the apply of one service.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EcsApply {
+    pub annotation: Arc<Value>,
+    /// Replaces the tasks although nothing has changed.
+    pub restarts: bool,
+}
+
+/// A change of one record, which is refused if another manager has changed that record since it was read.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EcsWrite {
+    pub key: String,
+    pub old: Option<Value>,
+    pub new: Option<Value>,
+}
+
+/// A task that is to run once, on a host that the leader chooses.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OneOff {
+    /// A request with the same token gets the same host.
+    pub token: String,
+    /// The host, if the client has chosen one.
+    pub host: Option<HostId>,
+    pub labels: BTreeMap<String, String>,
+    pub resources: Resources,
+    pub secrets: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -98,6 +161,9 @@ pub struct HostRecord {
     pub state: HostState,
     /// The serial of the commit that has set the state.
     pub since: u64,
+    /// The host is fenced by an operator's word that it is off. A fence command may have cut off only its storage.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_off: bool,
 }
 
 /// What has been decided about a host.
@@ -179,6 +245,14 @@ pub struct InitRequest {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct JoinRequest {
     pub token: String,
+    pub host: InitRequest,
+}
+
+/// The body of `POST /fleet/recover`, on a host that is to take the place of a lost manager.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RecoverRequest {
+    pub backup: BTreeMap<String, Value>,
     pub host: InitRequest,
 }
 

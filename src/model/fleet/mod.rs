@@ -10,15 +10,18 @@ mod revision;
 use std::net::SocketAddr;
 
 pub use self::command::{
-    Command, FleetApply, HostAction, HostRecord, HostRow, HostState, InitRequest, Join, JoinRequest, LeaveRequest,
-    Liveness, Overview, Profile, SecretRequest, TokenRequest,
+    Command, EcsApply, EcsWrite, FleetApply, FoundImage, HostAction, HostRecord, HostRow, HostState, InitRequest, Join,
+    JoinRequest, LeaveRequest, Liveness, OneOff, Overview, Profile, RecoverRequest, SecretRequest, TokenRequest,
 };
 pub use self::orders::{Claim, Duties, Order, Orders, Poll, PollReply, Version};
 pub use self::report::{HostFacts, HostReport, WorkloadFacts};
-pub use self::revision::{Digest, Revision};
+pub use self::revision::{Builds, Digest, FleetImage, RELEASE_LABEL, Revision};
 
 /// The system daemon that runs a manager's member of etcd.
 pub const ETCD_DAEMON: &str = "longshore-etcd";
+
+/// Each service that the ECS API makes in a fleet has a stack of its own, with this in front of the service's name.
+pub const ECS_STACK_PREFIX: &str = "ecs-api-";
 
 /// The name that every host's certificate has.
 pub const ANY_HOST: &str = "host.fleet.internal";

@@ -35,6 +35,9 @@ pub struct Orders {
     pub removed: BTreeSet<HostId>,
     /// For a manager, every host.
     pub hosts: BTreeMap<HostId, HostRecord>,
+    /// For each of the host's volumes that may still be attached to a fenced host, the driver's id of that node.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub fenced_nodes: BTreeMap<Name, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,4 +110,7 @@ pub struct Duties {
     pub claims: BTreeSet<Name>,
     /// The last boot in which a leader has confirmed all this.
     pub confirmed_in: Option<BootId>,
+    /// As in [`Orders::fenced_nodes`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub fenced_nodes: BTreeMap<Name, String>,
 }

@@ -41,6 +41,9 @@ pub struct HostFacts {
     pub workloads: BTreeMap<Name, WorkloadFacts>,
     /// The volumes that may be attached, staged or published.
     pub volumes: BTreeSet<Name>,
+    /// The node to which a driver's controller may have attached each of those.
+    #[serde(default)]
+    pub nodes: BTreeMap<Name, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -21,7 +21,7 @@ pub use self::pair::Pair;
 #[cfg(test)]
 pub use self::pair::PairError;
 pub use self::redact::Redactor;
-pub use self::resolved::{Login, ResolvedSecrets, read_login};
+pub use self::resolved::{Login, ResolvedSecrets, parse_login, read_login};
 use crate::base::keyed_hash::HashKey;
 use crate::input::decode;
 use crate::spec::{AwsService, SecretRef};
@@ -86,12 +86,6 @@ impl<'a> FetchedSecrets<'a> {
     pub async fn all(secrets: &dyn Secrets, references: Vec<&'a SecretRef>) -> Result<FetchedSecrets<'a>, SecretError> {
         let values = secrets.fetch_each(&references, AwsService::Ssm).await?;
         Ok(FetchedSecrets(references.into_iter().zip(values).collect()))
-    }
-
-    /// Reads a registry's login. As in ECS, a login is in Secrets Manager even if it has a plain name.
-    async fn login(secrets: &dyn Secrets, reference: &'a SecretRef) -> Result<FetchedSecrets<'a>, SecretError> {
-        let values = secrets.fetch_each(&[reference], AwsService::SecretsManager).await?;
-        Ok(FetchedSecrets([reference].into_iter().zip(values).collect()))
     }
 
     fn get(&self, reference: &SecretRef) -> Result<&Secret, SecretError> {

@@ -6,9 +6,9 @@ use std::fmt;
 use serde::Deserialize;
 
 use super::hashes::Form;
-use super::{FetchedSecrets, Redactor, SecretError, SecretHashes, Secrets};
+use super::{FetchedSecrets, Redactor, Secret, SecretError, SecretHashes, Secrets};
 use crate::input::{decode, env_file};
-use crate::spec::{ContainerDefinition, EnvironmentFile, RouterFile, SecretRef, TaskDefinition};
+use crate::spec::{AwsService, ContainerDefinition, EnvironmentFile, RouterFile, SecretRef, TaskDefinition};
 
 /// The values that one container needs. Its `Debug` output shows none of them.
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub struct ResolvedSecrets {
 }
 
 /// A login for an image registry.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, Deserialize)]
 pub struct Login {
     pub username: String,
     pub password: String,
@@ -133,7 +133,11 @@ fn environment_text(path: &str, bytes: &[u8]) -> Result<String, SecretError> {
 
 /// Reads the login for a registry.
 pub async fn read_login(secrets: &dyn Secrets, reference: &SecretRef) -> Result<Login, SecretError> {
-    let json = FetchedSecrets::login(secrets, reference).await?.text(reference)?;
+    parse_login(reference, secrets.fetch_each(&[reference], AwsService::SecretsManager).await?.swap_remove(0))
+}
+
+pub fn parse_login(reference: &SecretRef, secret: Secret) -> Result<Login, SecretError> {
+    let json = FetchedSecrets([(reference, secret)].into()).text(reference)?;
     // The parser's error is dropped, because it can quote the password.
     serde_json::from_str(&json)
         .map_err(|_| SecretError::new(reference, "a registry's login is JSON with username and password"))

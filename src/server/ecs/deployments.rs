@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::batch::{Batch, check_count};
 use super::error::Result;
 use super::shapes::{CreatedAt, Time};
 use super::tasks::last_status;
@@ -165,8 +166,24 @@ impl Ecs {
     ) -> Result<Option<T>> {
         let name = arn.rsplit_once('/').and_then(|(start, _)| resource_id(start).parse::<Name>().ok());
         let Some(name) = name else { return Ok(None) };
-        let Some(workload) = self.engine.workload(name).await? else { return Ok(None) };
+        let Some(workload) = self.backend.workload(name).await? else { return Ok(None) };
         Ok(Rollout::all_of(&workload).find(|rollout| self.rollout_arn(kind, *rollout) == arn).map(describe))
+    }
+
+    /// Describes each of these rollouts. The request's field is named after `field`, which is that of the answer.
+    pub async fn describe_rollouts<T>(
+        &self,
+        kind: &str,
+        field: &'static str,
+        arns: &[String],
+        describe: fn(&Ecs, Rollout<'_>) -> T,
+    ) -> Result<Batch<T>> {
+        check_count(20, &format!("{}Arns", field.trim_end_matches('s')), arns)?;
+        let mut batch = Batch::new(field);
+        for arn in arns {
+            batch.add(arn, self.describe_rollout(kind, arn, |it| describe(self, it)).await?, str::to_owned);
+        }
+        Ok(batch)
     }
 
     pub fn definition_arn(&self, Rollout { workload, view }: Rollout<'_>) -> String {

@@ -77,7 +77,9 @@ impl From<RequestError> for Error {
             RequestError::Invalid(_) | RequestError::Unfit(..) | RequestError::NotFound(_) | RequestError::InUse(_) => {
                 ErrorKind::InvalidParameter
             }
-            RequestError::Store(_) | RequestError::Docker(_) | RequestError::Gone => ErrorKind::Server,
+            RequestError::Store(_) | RequestError::Docker(_) | RequestError::Unreachable(_) | RequestError::Gone => {
+                ErrorKind::Server
+            }
         };
         kind.because(error.to_string())
     }

@@ -1,10 +1,11 @@
-//! The ECS API, which translates ECS's operations into calls on the engine. `docs/ecs.md` says where it differs from
+//! The ECS API, which translates ECS's operations into calls on a `backend`. `docs/ecs.md` says where it differs from
 //! ECS.
 //!
 //! `server` authenticates a request, and `operations` picks its operation. The operations are in `definitions`,
 //! `tasks`, `services`, `daemons`, `cluster` and `tags`, and `shapes` has the types that they share.
 
 mod auth;
+pub mod backend;
 mod batch;
 mod cluster;
 mod daemons;
@@ -14,6 +15,7 @@ mod error;
 mod operations;
 mod other_services;
 mod page;
+mod placement;
 mod request;
 mod server;
 mod services;
@@ -26,21 +28,19 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use self::backend::Backend;
 pub(super) use self::cluster::instance_arn;
 pub use self::server::routes;
 pub(super) use self::tasks::{container_status, desired_status, health_status, last_status};
-use crate::engine::EngineHandle;
-use crate::ports::store::Store;
+
 use crate::spec::{Cluster, IngressConfig, Name};
 
 /// The state that the operations share. Each operation is a method of this type.
 struct Ecs {
-    engine: EngineHandle,
+    backend: Arc<dyn Backend>,
     cluster: Cluster,
     ingress: IngressConfig,
     volume_driver: Option<Name>,
-    /// Holds what the engine does not know: the registered definitions, the cluster, and the deleted services.
-    store: Arc<dyn Store>,
 }
 
 /// Removes every field that is null, at any depth, because ECS leaves out a field that is not set.

@@ -58,7 +58,7 @@ pub async fn call(ecs: &Ecs, raw: RawRequest<'_>) -> Result<Value> {
         "UpdateCapacityProvider" => to_json(ecs.update_provider(raw.parse()?).await),
         "DeleteCapacityProvider" => to_json(ecs.delete_provider(raw.parse()?).await),
         "DescribeCapacityProviders" => to_json(ecs.describe_providers(raw.parse()?).await),
-        "ListContainerInstances" => to_json(ecs.list_instances(raw.parse()?)),
+        "ListContainerInstances" => to_json(ecs.list_instances(raw.parse()?).await),
         "DescribeContainerInstances" => to_json(ecs.describe_instances(raw.parse()?).await),
         "UpdateContainerInstancesState" => to_json(ecs.update_instances(raw.parse()?).await),
         "TagResource" | "UntagResource" => to_json(ecs.edit_tags(raw.parse()?).await),

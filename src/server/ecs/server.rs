@@ -11,12 +11,13 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
+use super::backend::Backend;
 use super::error::{Error, ErrorKind, Result};
 use super::request::RawRequest;
 use super::{Ecs, auth, operations, other_services, without_nulls};
-use crate::engine::EngineHandle;
+
 use crate::model::hide_values;
-use crate::ports::store::Store;
+
 use crate::server::v1;
 use crate::spec::Config;
 
@@ -26,15 +27,18 @@ const MAX_BODY_BYTES: usize = 1 << 20;
 
 struct Server {
     keys: auth::Keys,
+    /// Gives the backend for one operation, because the host can become a manager at any time.
+    backend: Box<dyn Fn() -> Arc<dyn Backend> + Send + Sync>,
     /// Operations run one at a time, because many read some state and then write it.
     ecs: Mutex<Ecs>,
 }
 
 /// The router of the ECS API. If the configuration has no keys, it refuses every request.
-pub fn routes(engine: EngineHandle, store: Arc<dyn Store>, config: &Config) -> Router {
+pub fn routes(backend: impl Fn() -> Arc<dyn Backend> + Send + Sync + 'static, config: &Config) -> Router {
     let (cluster, volume_driver) = (config.ecs.cluster.clone(), config.ecs.volume_driver.clone());
-    let ecs = Ecs { engine, cluster, ingress: config.ingress.clone(), volume_driver, store };
-    Router::new().fallback(respond).with_state(Arc::new(Server { keys: config.ecs.all_keys(), ecs: Mutex::new(ecs) }))
+    let ecs = Mutex::new(Ecs { backend: backend(), cluster, ingress: config.ingress.clone(), volume_driver });
+    let server = Server { keys: config.ecs.all_keys(), backend: Box::new(backend), ecs };
+    Router::new().fallback(respond).with_state(Arc::new(server))
 }
 
 async fn respond(State(server): State<Arc<Server>>, request: Request) -> Response {
@@ -67,7 +71,8 @@ impl Server {
         if key.is_read_only && !operations::only_reads(operation) {
             return Err(ErrorKind::AccessDenied.because(format!("this key is read-only, and may not call {operation}")));
         }
-        let ecs = self.ecs.lock().await;
+        let mut ecs = self.ecs.lock().await;
+        ecs.backend = (self.backend)();
         let mut response = operations::call(&ecs, RawRequest::new(operation, body, &ecs.cluster)?).await?;
         if key.is_read_only {
             hide_values(&mut response);

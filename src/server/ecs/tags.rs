@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::cluster::ClusterRecord;
+use super::cluster::{ClusterRecord, find_instance};
 use super::definitions::Definition;
 use super::error::{ErrorKind, Result, invalid};
 use super::shapes::{ServiceRecord, Tag};
@@ -49,7 +49,7 @@ impl Ecs {
         let arn = &request.resource_arn;
         let tags = match request.kind() {
             "service" | "daemon" => {
-                let workload = self.engine.workload(request.found(resource_id(arn).parse().ok())?).await?;
+                let workload = self.backend.workload(request.found(resource_id(arn).parse().ok())?).await?;
                 let record =
                     request.found(workload)?.annotation.and_then(|record| ServiceRecord::deserialize(&*record).ok());
                 record.map(|record| record.tags).unwrap_or_default()
@@ -60,7 +60,7 @@ impl Ecs {
                 Definition::FromFile(_) => Vec::new(),
             },
             "daemon-task-definition" => request.found(self.find_registered(arn, true).await?)?.tags(),
-            _ => self.tags_in_cluster(&request, &mut self.cluster_record().await?)?.clone(),
+            _ => self.tags_in_cluster(&request, &mut self.cluster_record().await?).await?.clone(),
         };
         Ok(Tags { tags: Some(Tag::all_in(&tags)) })
     }
@@ -73,7 +73,7 @@ impl Ecs {
                 let (_, mut record) =
                     if kind == "service" { self.mutable_service(arn).await? } else { self.mutable_daemon(arn).await? };
                 request.edit(&mut record.tags)?;
-                self.engine.annotate(Annotation::OfWorkload(record.name.clone(), Arc::new(json!(record)))).await?;
+                self.backend.annotate(Annotation::OfWorkload(record.name.clone(), Arc::new(json!(record)))).await?;
             }
             "task" => {
                 let run = request.found(self.find_task(arn).await?)?;
@@ -81,7 +81,7 @@ impl Ecs {
                 request.edit(&mut tags)?;
                 let metadata =
                     EcsTaskMetadata { tags, ..run.ecs_metadata.map(Arc::unwrap_or_clone).unwrap_or_default() };
-                self.engine.annotate(Annotation::OfRun(run.assignment.run, Arc::new(metadata))).await?;
+                self.backend.annotate(Annotation::OfRun(run.assignment.run, Arc::new(metadata))).await?;
             }
             kind @ ("task-definition" | "daemon-task-definition") => {
                 let mut registered = match kind {
@@ -95,18 +95,22 @@ impl Ecs {
             }
             _ => {
                 let mut record = self.cluster_record().await?;
-                request.edit(self.tags_in_cluster(&request, &mut record)?)?;
+                request.edit(self.tags_in_cluster(&request, &mut record).await?)?;
                 self.store_cluster(&record).await?;
             }
         }
         Ok(Tags { tags: None })
     }
 
-    fn tags_in_cluster<'a>(&self, request: &TagsRequest, record: &'a mut ClusterRecord) -> Result<&'a mut Vec<Value>> {
+    async fn tags_in_cluster<'a>(
+        &self,
+        request: &TagsRequest,
+        record: &'a mut ClusterRecord,
+    ) -> Result<&'a mut Vec<Value>> {
         let id = resource_id(&request.resource_arn);
         request.found(match request.kind() {
             "cluster" => (id == self.cluster.name.as_str()).then_some(&mut record.tags),
-            "container-instance" => self.is_own_instance(id).then_some(&mut record.instance_tags),
+            "container-instance" => find_instance(&self.backend.machines().await?, id).map(|it| record.tags_of(it)),
             "capacity-provider" => record.providers.get_mut(id).map(|provider| &mut provider.tags),
             _ => return invalid("resourceArn: this kind of resource has no tags; give the whole ARN of one that has"),
         })

@@ -36,7 +36,7 @@ impl Ecs {
                 unknown.name
             ));
         }
-        let snapshot = self.engine.snapshot();
+
         let mut volumes = Volumes::default();
         for name in at_launch {
             if let Some(VolumeConfiguration { ebs, .. }) = configurations.iter().find(|it| it.name == *name) {
@@ -51,14 +51,14 @@ impl Ecs {
             } else {
                 let mut entries = definition["volumes"].as_array().into_iter().flatten();
                 let entry = entries.find(|entry| entry["name"] == name.as_str()).unwrap_or(&Value::Null);
-                volumes.bound.insert(name.clone(), find_share(name, entry, &snapshot.host.volumes)?);
+                volumes.bound.insert(name.clone(), find_share(name, entry, &self.backend.volumes())?);
             }
         }
         Ok(volumes)
     }
 
     async fn volume_driver(&self) -> Result<Name> {
-        let mut plugins = self.engine.csi_plugins().await?;
+        let mut plugins = self.backend.csi_plugins().await?;
         match &self.volume_driver {
             Some(plugin) if plugins.contains(plugin) => Ok(plugin.clone()),
             Some(plugin) => {

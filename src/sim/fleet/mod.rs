@@ -4,6 +4,7 @@
 
 mod network;
 mod random;
+mod releases;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -46,7 +47,7 @@ struct Fleet {
     /// The hosts on which each definition of a job has run.
     job_hosts: BTreeMap<String, BTreeSet<usize>>,
     /// A host that was said to be off has booted with old orders, and may have run what had moved.
-    has_fenced: bool,
+    has_called_off: bool,
     /// What has been done to the fleet, for the message of a failure.
     story: Vec<String>,
     began: Instant,
@@ -86,7 +87,7 @@ impl Fleet {
             hosts: Vec::new(),
             network,
             job_hosts: BTreeMap::new(),
-            has_fenced: false,
+            has_called_off: false,
             story: vec![format!("seed {seed}")],
             began: Instant::now(),
         };
@@ -191,7 +192,6 @@ impl Fleet {
             sleep(CHECK_INTERVAL).await;
             let fences = std::mem::take(&mut self.network.state().fences);
             for index in fences {
-                self.has_fenced = true;
                 self.power_off(index);
             }
             self.check();
@@ -222,7 +222,7 @@ impl Fleet {
         }
         let count = |name| hosts_of.get(name).map_or(0, BTreeSet::len);
         assert!(count("db") <= 1, "the volume has two writers: {:#?}", self.story);
-        assert!(count("solo") <= 1 || self.has_fenced, "a service that waits runs twice: {:#?}", self.story);
+        assert!(count("solo") <= 1 || self.has_called_off, "a service that waits runs twice: {:#?}", self.story);
         assert!(self.job_hosts.values().all(|hosts| hosts.len() == 1), "a job has run twice: {:#?}", self.story);
     }
 
@@ -262,7 +262,7 @@ impl Fleet {
 
     async fn act(&mut self, index: usize, action: HostAction) -> Result<String, Refusal> {
         self.tell(format_args!("h{index}: {action:?}"));
-        self.has_fenced |= matches!(action, HostAction::MarkOff);
+        self.has_called_off |= matches!(action, HostAction::MarkOff);
         self.ask(|| Command::Host(format!("h{index}"), action.clone())).await
     }
 
@@ -329,6 +329,10 @@ impl Fleet {
 }
 
 fn apply(stack: &Stack) -> Command {
+    Command::Apply(Box::new(request(stack)))
+}
+
+fn request(stack: &Stack) -> FleetApply {
     let request = ApplyRequest::from(Apply { stacks: vec![stack.clone()], prune: true, ..Apply::default() });
-    Command::Apply(Box::new(FleetApply { request, files: BTreeMap::new() }))
+    FleetApply { request, files: BTreeMap::new(), images: BTreeMap::new(), ecs: None }
 }

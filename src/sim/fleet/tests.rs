@@ -318,6 +318,40 @@ async fn a_schedule_is_on_one_host_at_a_time() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_fence_moves_nothing_that_its_host_could_start_again_while_cut_off() {
+    let mut fleet = Fleet::start(1, 4).await;
+    let placement = Placement { labels: [("place".to_owned(), "here".to_owned())].into(), ..Placement::default() };
+    let label = || HostAction::Label([("place".to_owned(), Some("here".to_owned()))].into());
+    let job = Job {
+        schedule: Some(Arc::new(Schedule::new("rate(1 minute)"))),
+        placement: placement.clone(),
+        ..Job::new(task("report", [Program::job(1_000, 0).container("main")]))
+    };
+    let solo = Service { placement, ..service(task("solo", [version(1).container("main")]), 1) };
+    fleet.act(3, label()).await.unwrap();
+    fleet.apply(Stack { jobs: [(name("report"), job)].into(), ..only(solo) }).await;
+    fleet.settle().await;
+    fleet.act(0, label()).await.unwrap();
+
+    fleet.network.state().can_fence = true;
+    fleet.set_cut(3, true);
+    fleet.act(3, HostAction::Fence).await.unwrap();
+    fleet.pass(60).await;
+    fleet.start_agent(3).await;
+    fleet.pass(200).await;
+    assert_eq!(fleet.hosts_of("solo"), [3]);
+
+    fleet.power_off(3);
+    fleet.act(3, HostAction::MarkOff).await.unwrap();
+    fleet.pass(200).await;
+    assert_eq!(fleet.hosts_of("solo"), [0]);
+    assert!(fleet.why(Some("report")).await.contains("longshore host remove h3"));
+    fleet.job_hosts.clear();
+    fleet.act(3, HostAction::Remove { force: false }).await.unwrap();
+    assert!(fleet.until(Duration::from_secs(120), |fleet| fleet.hosts_of("report") == [0]).await);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_name_is_a_hosts_own_or_the_fleets() {
     let mut fleet = Fleet::start(1, 3).await;
     let web = only(service(task("web", [version(1).container("main")]), 3));

@@ -21,6 +21,9 @@ pub enum Operation {
     FindDevice,
     Attach,
     Detach,
+    /// Detaches the volume from the node of a host that has been fenced, and so cannot do that itself.
+    #[strum(to_string = "detach it from its fenced host")]
+    DetachFenced(String),
     Stage,
     Unstage,
     Publish(RunId),
@@ -47,7 +50,9 @@ impl Operation {
         match self {
             Describe(side) => Some(*side),
             Stage | Unstage | Publish(_) | Unpublish(_) | ExpandOnNode | Measure => Some(Role::Node),
-            Create | Delete | Attach | Detach | Expand | Snapshot(_) | DeleteSnapshot(_) => Some(Role::Controller),
+            Create | Delete | Attach | Detach | DetachFenced(_) | Expand | Snapshot(_) | DeleteSnapshot(_) => {
+                Some(Role::Controller)
+            }
             FindDevice | Verify(_) | Impossible(_) => None,
         }
     }

@@ -44,6 +44,7 @@ impl VolumeMachine {
             Operation::Delete => Rpc::Delete,
             Operation::Attach => Rpc::Attach { node: progress.node_id.clone() },
             Operation::Detach => Rpc::Detach { node: progress.node_id.clone() },
+            Operation::DetachFenced(node) => Rpc::Detach { node: node.clone() },
             Operation::Stage => Rpc::Stage,
             Operation::Unstage => Rpc::Unstage,
             Operation::Publish(user) => {

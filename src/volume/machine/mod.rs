@@ -63,6 +63,8 @@ pub struct VolumeMachine {
     verified: BTreeSet<RunId>,
     /// The device path of a disk that something else has attached, once it has been found.
     device: Option<String>,
+    /// The fenced node from which this machine has detached the volume. A new machine repeats that, which is harmless.
+    detached_node: Option<String>,
     in_flight: Option<Operation>,
     /// The volume's definition as it was used for the latest call.
     request: Arc<CsiVolume>,
@@ -119,6 +121,7 @@ impl VolumeMachine {
             described: BTreeSet::new(),
             verified: BTreeSet::new(),
             device: None,
+            detached_node: None,
             in_flight: None,
             is_first_attempt: false,
             refused_requests: Vec::new(),

@@ -45,6 +45,7 @@ impl VolumeMachine {
             self.retry = None;
             self.refused_requests.clear();
         }
+        self.detached_node.take_if(|_| assignment.fenced_node.is_none());
         self.assignment = assignment;
         self.adopt_existing_volume();
     }
@@ -151,6 +152,7 @@ impl VolumeMachine {
                 self.progress.attached = Step::NotDone;
                 self.progress.publish_context = Context::new();
             }
+            (Operation::DetachFenced(node), _) => self.detached_node = Some(node.clone()),
             (Operation::Stage, _) => self.progress.staged = Step::Done,
             (Operation::Unstage, _) => {
                 self.progress.staged = Step::NotDone;

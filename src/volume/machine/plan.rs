@@ -173,9 +173,12 @@ impl VolumeMachine {
         } else if self.assignment.spec.device.is_some() && self.device.is_none() && !is_staged {
             Some(Operation::FindDevice)
         } else if self.uses_attach() && self.progress.attached != Step::Done {
-            match self.capabilities.node_id {
-                Some(_) => Some(Operation::Attach),
-                None => Some(Operation::Impossible("its driver attaches volumes, and gives no node id")),
+            match (&self.capabilities.node_id, &self.assignment.fenced_node) {
+                (None, _) => Some(Operation::Impossible("its driver attaches volumes, and gives no node id")),
+                (Some(own), Some(fenced)) if own != fenced && self.detached_node.as_ref() != Some(fenced) => {
+                    Some(Operation::DetachFenced(fenced.clone()))
+                }
+                _ => Some(Operation::Attach),
             }
         } else if self.capabilities.stages && !is_staged {
             Some(Operation::Stage)

@@ -17,6 +17,7 @@ impl VolumeMachine {
             seq: Some(self.assignment.seq),
             state: self.state(),
             is_on_host: progress.is_on_host(),
+            node: Some(progress.node_id.clone()).filter(|node| !node.is_empty() && progress.attached != Step::NotDone),
             needs: operation.as_ref().and_then(Operation::side),
             published: published.cloned().collect(),
             failed: self.failed_users(),

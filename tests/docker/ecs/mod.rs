@@ -17,8 +17,8 @@ pub fn has_clients() -> bool {
     servers::is_installed("aws") && Command::new("python3").args(imports).output().is_ok_and(|it| it.status.success())
 }
 
-struct Ecs {
-    host: Host,
+pub struct Ecs {
+    pub host: Host,
     port: u16,
 }
 
@@ -32,7 +32,7 @@ impl Ecs {
         Ecs::on(Host::new(), http::free_port(), config)
     }
 
-    fn on(host: Host, port: u16, config: &str) -> Ecs {
+    pub fn on(host: Host, port: u16, config: &str) -> Ecs {
         Ecs { host: host.configured(&format!("[ecs]\nlisten = \"127.0.0.1:{port}\"\n{KEYS}\n{config}")), port }
     }
 
@@ -67,7 +67,7 @@ impl Ecs {
     }
 
     #[track_caller]
-    fn python(&self, name: &str, function: &str) {
+    pub fn python(&self, name: &str, function: &str) {
         Process::spawn(&mut self.script(name, function)).finish_within(LONG_TIMEOUT).exits(0);
     }
 

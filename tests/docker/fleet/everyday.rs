@@ -41,9 +41,7 @@ fn a_secret_a_job_and_the_commands() {
     const SECRET: &str = "a-password-for-one-host";
     let mut fleet = Fleet::start(1, 1);
     fleet.lan.hosts[1].call(&["host", "ls"]).exits(2).says("run this on one of 10.213.0.1");
-    fleet.files().write("password", SECRET);
-    let set = format!("{} secret set password <password", env!("CARGO_BIN_EXE_longshore"));
-    fleet.lan.spawn(0, &["env", "LONGSHORE_STATE_DIR=state", "sh", "-c", &set]).finish().exits(0);
+    fleet.set_secret("password", SECRET);
     fleet.ok(&["host", "label", "h2", "disk=ssd"]);
 
     let reader = sh("main", &format!("echo hello; {IDLE}"));

@@ -4,6 +4,7 @@
 
 pub mod everyday;
 pub mod faults;
+pub mod interfaces;
 pub mod recovery;
 
 use std::collections::BTreeSet;
@@ -68,6 +69,12 @@ impl Fleet {
     #[track_caller]
     fn apply(&self, stack: &Value) -> Finished {
         self.try_apply(stack, &[]).exits(0)
+    }
+
+    fn set_secret(&self, name: &str, value: &str) {
+        self.files().write("secret", value);
+        let set = format!("{} secret set {name} <secret", env!("CARGO_BIN_EXE_longshore"));
+        self.lan.spawn(0, &["env", "LONGSHORE_STATE_DIR=state", "sh", "-c", &set]).finish().exits(0);
     }
 
     /// Three replicas behind a host port. They note their requests in a folder, so they need `onHostLost` to move.

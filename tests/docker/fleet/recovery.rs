@@ -4,6 +4,7 @@ use super::*;
 
 tests![
     a_manager_is_replaced_and_a_lost_etcd_is_rebuilt_from_the_hosts_and_a_backup,
+    a_new_host_takes_over_from_the_only_manager_with_a_backup,
     an_etcd_of_the_users_own_that_comes_back_empty_is_adopted,
 ];
 
@@ -62,4 +63,28 @@ fn an_etcd_of_the_users_own_that_comes_back_empty_is_adopted() {
     until("the hosts have said what they run", || fleet.call(&["fleet", "adopt"]).code == Some(0));
     fleet.apply(&stack);
     assert_eq!((fleet.shop_containers(0..2), fleet.hosts_of("web")), (before, vec![0, 1]));
+}
+
+fn a_new_host_takes_over_from_the_only_manager_with_a_backup() {
+    let mut fleet = Fleet::of_strangers(3);
+    fleet.ok(&["fleet", "init", "--advertise", &address(0)]);
+    fleet.join(1, false);
+    fleet.set_secret("word", "open");
+    let reader = runs(sh("main", IDLE).with(json!({"secrets": [{"name": "WORD", "valueFrom": "word"}]})));
+    fleet.apply(&json!({"services": {"web": reader.with(json!({"count": 2}))}}));
+    let backup = fleet.files().path("backup.json").display().to_string();
+    fleet.ok(&["fleet", "backup", &backup]);
+    let before = fleet.shop_containers([1]);
+
+    fleet.power_off(0);
+    fleet.console = 2;
+    fleet.call(&["fleet", "takeover", &backup, "--advertise", &address(2)]).exits(2).says(&address(0));
+    fleet.lan.spawn(2, &["ip", "address", "add", &format!("{}/24", address(0)), "dev", "eth0"]).finish().exits(0);
+    fleet.ok(&["fleet", "takeover", &backup, "--advertise", &address(0)]);
+    until("the worker has said what it runs", || fleet.call(&["fleet", "adopt"]).code == Some(0));
+    until("the lost replica runs on the new host", || fleet.hosts_of("web") == [1, 2]);
+    assert_eq!(fleet.shop_containers([1]), before);
+    let id = fleet.containers(2, "web").pop_first().unwrap();
+    assert_eq!(fleet.lan.spawn(2, &["docker", "exec", &id, "sh", "-c", "echo $WORD"]).finish().stdout, "open\n");
+    fleet.ok(&["host", "remove", "h1"]);
 }

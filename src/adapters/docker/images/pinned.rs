@@ -58,8 +58,8 @@ impl Images {
             }
         }
         Err(RuntimeError::Refused(format!(
-            "its release has {}, which has gone from this host ({why}); load that image again, or run `longshore \
-             restart` to take what the name stands for now",
+            "its release has {}, which has gone from this host ({why}); load that image again, or take what the name \
+             stands for now with `longshore restart`, or in a fleet with `apply --fleet`",
             short_image_id(&pin.id)
         )))
     }
@@ -67,6 +67,8 @@ impl Images {
     /// Pulls the image that the definition's name stands for in its registry, unless the pull policy is `never`.
     pub async fn refresh(self: &Arc<Self>, definition: &ContainerDefinition, login: Option<Login>) -> Result<()> {
         if self.policy(definition) == PullPolicy::Never {
+            // A tarball may have it. If none does, the task's start says so.
+            let _ = self.join_or_start_fetch(&definition.image, PullPolicy::Never, None).await;
             return Ok(());
         }
         match self.join_or_start_fetch(&definition.image, PullPolicy::Always, login).await? {

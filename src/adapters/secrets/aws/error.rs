@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::adapters::secrets::READ_TIMEOUT;
+use crate::base::text::root_cause;
 
 pub type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -39,10 +40,6 @@ pub enum AwsError {
     NoSuchParameter,
     #[error("AWS gives no text for it; as in ECS, a binary secret cannot be used")]
     BinarySecret,
-}
-
-fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 /// The parts of an error response that are safe to show. The rest of its body can quote the request's session token.

@@ -1,18 +1,20 @@
-//! The operations on container instances. The host is the only one, and is `DRAINING` while it is drained.
+//! The operations on container instances. Each host is one, and is `DRAINING` while it is drained.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{Drain, DrainCause, HostId, HostStatus, Snapshot};
+use crate::model::{HostId, RunView};
+use crate::server::ecs::backend::Machine;
 use crate::server::ecs::batch::{Batch, check_count};
 use crate::server::ecs::error::{Result, invalid};
 use crate::server::ecs::page::Page;
+use crate::server::ecs::placement::ZONE_ATTRIBUTE;
 use crate::server::ecs::shapes::Tag;
 use crate::server::ecs::tasks::last_status;
 use crate::server::ecs::{Ecs, resource_id};
-use crate::spec::{Cluster, Port, Protocol};
+use crate::spec::{Cluster, Placement, Port, Protocol};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -25,8 +27,8 @@ enum InstanceStatus {
 }
 
 impl InstanceStatus {
-    fn of(host: &HostStatus) -> InstanceStatus {
-        if host.drain.is_some() { InstanceStatus::Draining } else { InstanceStatus::Active }
+    fn of(machine: &Machine) -> InstanceStatus {
+        if machine.is_draining { InstanceStatus::Draining } else { InstanceStatus::Active }
     }
 }
 
@@ -60,8 +62,14 @@ pub struct Instance {
     version_info: VersionInfo,
     registered_resources: [Resource; 4],
     remaining_resources: [Resource; 4],
-    attributes: [(); 0],
+    attributes: Vec<Attribute>,
     tags: Vec<Tag>,
+}
+
+#[derive(Serialize)]
+struct Attribute {
+    name: String,
+    value: String,
 }
 
 #[derive(Serialize)]
@@ -78,9 +86,8 @@ pub struct TaskCounts {
 }
 
 impl TaskCounts {
-    pub fn of(snapshot: &Snapshot) -> TaskCounts {
-        let count =
-            |statuses: &[&str]| snapshot.tasks.iter().filter(|task| statuses.contains(&last_status(task))).count();
+    pub fn of<'a>(runs: impl Iterator<Item = &'a RunView> + Clone) -> TaskCounts {
+        let count = |statuses: &[&str]| runs.clone().filter(|run| statuses.contains(&last_status(&run.status))).count();
         TaskCounts { running_tasks_count: count(&["RUNNING", "STOPPING"]), pending_tasks_count: count(&["PENDING"]) }
     }
 }
@@ -107,71 +114,68 @@ pub fn instance_arn(cluster: &Cluster, host: &HostId) -> String {
     cluster.member("container-instance", format_args!("{:0<32}", host.as_str()))
 }
 
+/// Finds the host whose container instance has this id or ARN.
+pub fn find_instance<'a>(machines: &'a [Machine], reference: &str) -> Option<&'a Machine> {
+    machines.iter().find(|machine| resource_id(reference) == format!("{:0<32}", machine.id.as_str()))
+}
+
 impl Ecs {
-    pub fn instance_arn(&self) -> String {
-        instance_arn(&self.cluster, &self.engine.snapshot().host.host_id)
-    }
-
-    /// Says whether an id or an ARN is that of the host's container instance.
-    pub fn is_own_instance(&self, reference: &str) -> bool {
-        resource_id(reference) == resource_id(&self.instance_arn())
-    }
-
-    pub fn list_instances(&self, request: ListRequest) -> Result<Value> {
-        let mut arns = BTreeMap::new();
-        if request.status.is_none_or(|status| status == InstanceStatus::of(&self.engine.snapshot().host)) {
-            arns.insert(self.instance_arn(), self.instance_arn());
-        }
+    pub async fn list_instances(&self, request: ListRequest) -> Result<Value> {
+        let mut machines = self.backend.machines().await?;
+        machines.retain(|machine| request.status.is_none_or(|status| status == InstanceStatus::of(machine)));
+        let arns = machines.iter().map(|machine| instance_arn(&self.cluster, &machine.id));
+        let arns: BTreeMap<_, _> = arns.map(|arn| (arn.clone(), arn)).collect();
         Page::new(request.max_results, request.next_token).into_response("containerInstanceArns", arns)
     }
 
     pub async fn describe_instances(&self, request: InstancesRequest) -> Result<Batch<Instance>> {
         check_count(100, "containerInstances", &request.container_instances)?;
-        let tags = self.cluster_record().await?.instance_tags;
+        let (machines, runs) = (self.backend.machines().await?, self.backend.runs(None).await?);
+        let mut record = self.cluster_record().await?;
         let mut batch = Batch::new("containerInstances");
         for reference in &request.container_instances {
-            let instance = self.is_own_instance(reference).then(|| self.instance(&tags));
+            let instance = find_instance(&machines, reference).map(|it| self.instance(it, &runs, record.tags_of(it)));
             batch.add(reference, instance, |id| self.cluster.member("container-instance", id));
         }
         Ok(batch)
     }
 
-    /// Drains or resumes the host, as the commands `drain` and `resume` do.
+    /// Drains or resumes hosts, as the commands `drain` and `resume` do, or `host drain` and `host resume` in a fleet.
     pub async fn update_instances(&self, request: InstancesRequest) -> Result<Batch<Instance>> {
         check_count(10, "containerInstances", &request.container_instances)?;
         let Some(status @ (InstanceStatus::Active | InstanceStatus::Draining)) = request.status else {
             return invalid("status: write ACTIVE or DRAINING");
         };
-        if request.container_instances.iter().any(|reference| self.is_own_instance(reference)) {
-            if status == InstanceStatus::Draining {
-                self.engine.drain(Drain { cause: DrainCause::Operator, deadline: None, keep_daemons: false }).await?;
-            } else {
-                self.engine.resume(DrainCause::Operator).await?;
-            }
+        let machines = self.backend.machines().await?;
+        for machine in request.container_instances.iter().filter_map(|reference| find_instance(&machines, reference)) {
+            self.backend.set_draining(&machine.id, status == InstanceStatus::Draining).await?;
         }
         self.describe_instances(request).await
     }
 
-    fn instance(&self, tags: &[Value]) -> Instance {
-        let snapshot = self.engine.snapshot();
-        let HostStatus { capacity, reserved, host_id, version, .. } = &snapshot.host;
+    fn instance(&self, machine: &Machine, runs: &[RunView], tags: &[Value]) -> Instance {
+        let Machine { id: host_id, labels, capacity, reserved, .. } = machine;
+        let zone = labels.get(Placement::ZONE).map(|zone| (ZONE_ATTRIBUTE, zone));
+        let attributes = labels.iter().map(|(key, value)| (key.as_str(), value)).chain(zone);
         let (cpu, memory) = (capacity.cpu.0, capacity.memory.0);
         let taken = Vec::from_iter(reserved.ports.iter().copied());
         Instance {
-            container_instance_arn: self.instance_arn(),
+            container_instance_arn: instance_arn(&self.cluster, host_id),
             // A machine outside AWS has such an id, from which tools know not to ask EC2 about it.
             ec2_instance_id: format!("mi-{:0>17}", host_id.as_str()),
-            status: InstanceStatus::of(&snapshot.host),
-            agent_connected: true,
-            tasks: TaskCounts::of(&snapshot),
-            version_info: VersionInfo { agent_version: version.clone() },
+            status: InstanceStatus::of(machine),
+            agent_connected: machine.is_connected,
+            tasks: TaskCounts::of(runs.iter().filter(|run| run.host == *host_id)),
+            version_info: VersionInfo { agent_version: env!("CARGO_PKG_VERSION").to_owned() },
             registered_resources: resources(cpu, memory, &[]),
             remaining_resources: resources(
                 cpu.saturating_sub(reserved.cpu.0),
                 memory.saturating_sub(reserved.memory.0),
                 &taken,
             ),
-            attributes: [],
+            attributes: attributes
+                .map(|(name, value)| Attribute { name: name.to_owned(), value: value.clone() })
+                .collect(),
             tags: Tag::all_in(tags),
         }
     }

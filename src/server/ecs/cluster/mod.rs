@@ -1,4 +1,4 @@
-//! The operations on the cluster. To an ECS client, the host is a cluster that always exists.
+//! The operations on the cluster. To an ECS client, the host or its fleet is a cluster that always exists.
 
 mod instances;
 mod providers;
@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::instances::instance_arn;
 use self::instances::{ListRequest, TaskCounts};
+pub use self::instances::{find_instance, instance_arn};
 pub use self::record::ClusterRecord;
 use self::record::{ClusterSetting, ClusterSettings};
 use super::batch::{Batch, check_count};
@@ -53,7 +53,7 @@ pub struct ClusterResponse {
     cluster_arn: String,
     cluster_name: Name,
     status: &'static str,
-    registered_container_instances_count: u32,
+    registered_container_instances_count: usize,
     #[serde(flatten)]
     tasks: TaskCounts,
     active_services_count: usize,
@@ -86,18 +86,19 @@ impl Ecs {
         record.settings.service_connect_defaults.take_if(|defaults| defaults.namespace.is_empty());
         record.is_deleted = false;
         self.store_cluster(&record).await?;
-        Ok(OneCluster { cluster: self.cluster_response(record) })
+        Ok(OneCluster { cluster: self.cluster_response(record).await? })
     }
 
     /// Forgets what was said about the cluster. Whatever stacks run on the host stays as it is.
     pub async fn delete_cluster(&self, _: DeleteClusterRequest) -> Result<OneCluster> {
-        if let services @ [_, ..] = &self.own_workloads()[..] {
+        if let services @ [_, ..] = &self.own_workloads().await?[..] {
             return Err(ErrorKind::ClusterContainsServices.because(format!("delete these first: {}", listed(services))));
         }
-        let ClusterRecord { instance_tags, providers, .. } = self.cluster_record().await?;
-        let record = ClusterRecord { is_deleted: true, instance_tags, providers, ..ClusterRecord::default() };
+        let ClusterRecord { instance_tags, providers, fleet_tags, .. } = self.cluster_record().await?;
+        let record =
+            ClusterRecord { is_deleted: true, instance_tags, providers, fleet_tags, ..ClusterRecord::default() };
         self.store_cluster(&record).await?;
-        Ok(OneCluster { cluster: self.cluster_response(record) })
+        Ok(OneCluster { cluster: self.cluster_response(record).await? })
     }
 
     pub fn list_clusters(&self, request: ListRequest) -> Result<Value> {
@@ -116,7 +117,7 @@ impl Ecs {
         let mut batch = Batch::new("clusters");
         for reference in &clusters {
             let is_own = resource_id(reference) == self.cluster.name.as_str();
-            let cluster = if is_own { Some(self.cluster_response(self.cluster_record().await?)) } else { None };
+            let cluster = if is_own { Some(self.cluster_response(self.cluster_record().await?).await?) } else { None };
             batch.add(reference, cluster, |name| self.cluster.arn_of("cluster", name));
         }
         Ok(batch)
@@ -128,33 +129,30 @@ impl Ecs {
     }
 
     /// The services and daemons that the API has made and has not deleted.
-    fn own_workloads(&self) -> Vec<Name> {
-        let snapshot = self.engine.snapshot();
-        let own = snapshot.host.workloads.iter().filter(|workload| workload.stack.as_str() == Stack::OF_ECS);
-        own.filter(|workload| workload.state != WorkloadState::Removing).map(|workload| workload.name.clone()).collect()
+    async fn own_workloads(&self) -> Result<Vec<Name>> {
+        let own = self.backend.workloads().await?.into_iter().filter(|it| it.stack.as_str() == Stack::OF_ECS);
+        Ok(own.filter(|workload| workload.state != WorkloadState::Removing).map(|workload| workload.name).collect())
     }
 
-    fn cluster_response(&self, ClusterRecord { mut settings, tags, is_deleted, .. }: ClusterRecord) -> ClusterResponse {
+    async fn cluster_response(
+        &self,
+        ClusterRecord { mut settings, tags, is_deleted, .. }: ClusterRecord,
+    ) -> Result<ClusterResponse> {
         let insights = ClusterSetting { name: "containerInsights".to_owned(), value: "disabled".to_owned() };
         settings.settings.get_or_insert_with(|| vec![insights]);
         settings.capacity_providers.get_or_insert_default();
         settings.default_capacity_provider_strategy.get_or_insert_default();
-        let snapshot = self.engine.snapshot();
-        ClusterResponse {
+        let (workloads, runs) = (self.backend.workloads().await?, self.backend.runs(None).await?);
+        Ok(ClusterResponse {
             cluster_arn: self.cluster.arn(),
             cluster_name: self.cluster.name.clone(),
-            status: if is_deleted && self.own_workloads().is_empty() { "INACTIVE" } else { "ACTIVE" },
-            registered_container_instances_count: 1,
-            tasks: TaskCounts::of(&snapshot),
-            active_services_count: snapshot
-                .host
-                .workloads
-                .iter()
-                .filter_map(|it| SchedulingStrategy::of(it.kind))
-                .count(),
+            status: if is_deleted && self.own_workloads().await?.is_empty() { "INACTIVE" } else { "ACTIVE" },
+            registered_container_instances_count: self.backend.machines().await?.len(),
+            tasks: TaskCounts::of(runs.iter()),
+            active_services_count: workloads.iter().filter_map(|it| SchedulingStrategy::of(it.kind)).count(),
             statistics: [],
             tags: Tag::all_in(&tags),
             settings,
-        }
+        })
     }
 }

@@ -6,8 +6,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::model::HostId;
 use crate::ports::store::Record;
 use crate::server::ecs::Ecs;
+use crate::server::ecs::backend::Machine;
 use crate::server::ecs::error::Result;
 use crate::server::ecs::shapes::StrategyItem;
 use crate::spec::Name;
@@ -21,6 +23,18 @@ pub struct ClusterRecord {
     pub is_deleted: bool,
     pub instance_tags: Vec<Value>,
     pub providers: BTreeMap<Name, ProviderRecord>,
+    /// The same as `instance_tags`, for the hosts of a fleet.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub fleet_tags: BTreeMap<HostId, Vec<Value>>,
+}
+
+impl ClusterRecord {
+    pub fn tags_of(&mut self, machine: &Machine) -> &mut Vec<Value> {
+        match machine.name {
+            Some(_) => self.fleet_tags.entry(machine.id.clone()).or_default(),
+            None => &mut self.instance_tags,
+        }
+    }
 }
 
 impl Record for ClusterRecord {
@@ -61,13 +75,13 @@ pub struct ProviderRecord {
 
 impl Ecs {
     pub async fn cluster_record(&self) -> Result<ClusterRecord> {
-        let records = self.store.scan(ClusterRecord::key("")).await?;
+        let records = self.backend.store().scan(ClusterRecord::key("")).await?;
         Ok(records.first_key_value().map(|(key, json)| ClusterRecord::read(key, json)).transpose()?.unwrap_or_default())
     }
 
     pub async fn store_cluster(&self, record: &ClusterRecord) -> Result<()> {
-        self.store.check_free_space().await?;
-        Ok(self.store.commit(vec![record.put("")]).await?)
+        self.backend.store().check_free_space().await?;
+        Ok(self.backend.store().commit(vec![record.put("")]).await?)
     }
 }
 

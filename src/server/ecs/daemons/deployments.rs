@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::model::ReleaseState;
 use crate::server::ecs::Ecs;
-use crate::server::ecs::batch::{Batch, check_count};
+use crate::server::ecs::batch::Batch;
 use crate::server::ecs::deployments::{
     ContainerImage, ListDeploymentsRequest, Progress, Rollout, container_images, count,
 };
@@ -119,25 +119,12 @@ impl Ecs {
         &self,
         request: DescribeDeploymentsRequest,
     ) -> Result<Batch<DaemonDeployment>> {
-        check_count(20, "daemonDeploymentArns", &request.daemon_deployment_arns)?;
-        let mut batch = Batch::new("daemonDeployments");
-        for arn in &request.daemon_deployment_arns {
-            batch.add(
-                arn,
-                self.describe_rollout(DEPLOYMENT, arn, |it| self.daemon_deployment(it)).await?,
-                str::to_owned,
-            );
-        }
-        Ok(batch)
+        self.describe_rollouts(DEPLOYMENT, "daemonDeployments", &request.daemon_deployment_arns, Ecs::daemon_deployment)
+            .await
     }
 
     pub async fn describe_daemon_revisions(&self, request: DescribeRevisionsRequest) -> Result<Batch<DaemonRevision>> {
-        check_count(20, "daemonRevisionArns", &request.daemon_revision_arns)?;
-        let mut batch = Batch::new("daemonRevisions");
-        for arn in &request.daemon_revision_arns {
-            batch.add(arn, self.describe_rollout(REVISION, arn, |it| self.daemon_revision(it)).await?, str::to_owned);
-        }
-        Ok(batch)
+        self.describe_rollouts(REVISION, "daemonRevisions", &request.daemon_revision_arns, Ecs::daemon_revision).await
     }
 
     fn daemon_deployment(&self, rollout: Rollout<'_>) -> DaemonDeployment {

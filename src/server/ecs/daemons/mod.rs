@@ -100,7 +100,7 @@ impl Ecs {
                 name: name.clone(),
                 strategy: SchedulingStrategy::Daemon,
                 task_definition: settings.daemon_task_definition_arn.clone(),
-                created_at: self.engine.now(),
+                created_at: self.backend.now(),
                 client_token,
                 grace_period: None,
                 tags: Tag::stored(&tags)?,
@@ -147,8 +147,12 @@ impl Ecs {
     /// The operation has no `force`, so it removes a daemon that tasks need too.
     pub async fn delete_daemon(&self, request: DaemonRequest) -> Result<Summary> {
         let (daemon, _) = self.mutable_daemon(&request.daemon_arn).await?;
-        self.remove_workload(&daemon.status, true).await?;
-        Ok(Summary { status: "DELETE_IN_PROGRESS", updated_at: Some(Time(self.engine.now())), ..self.summary(&daemon) })
+        self.backend.remove(&daemon.status, true).await?;
+        Ok(Summary {
+            status: "DELETE_IN_PROGRESS",
+            updated_at: Some(Time(self.backend.now())),
+            ..self.summary(&daemon)
+        })
     }
 
     pub async fn describe_daemon(&self, request: DaemonRequest) -> Result<OneDaemon> {
@@ -186,8 +190,8 @@ impl Ecs {
 
     async fn daemons(&self) -> Result<Vec<WorkloadView>> {
         let mut daemons = Vec::new();
-        for status in self.engine.snapshot().host.workloads.iter().filter(|status| status.kind == Kind::Daemon) {
-            daemons.extend(self.engine.workload(status.name.clone()).await?);
+        for status in self.backend.workloads().await?.iter().filter(|status| status.kind == Kind::Daemon) {
+            daemons.extend(self.backend.workload(status.name.clone()).await?);
         }
         Ok(daemons)
     }
@@ -207,7 +211,7 @@ impl Ecs {
 
     pub async fn find_daemon(&self, reference: &str) -> Result<WorkloadView> {
         let daemon = match resource_id(reference).parse() {
-            Ok(name) => self.engine.workload(name).await?.filter(|workload| workload.status.kind == Kind::Daemon),
+            Ok(name) => self.backend.workload(name).await?.filter(|workload| workload.status.kind == Kind::Daemon),
             Err(_) => None,
         };
         daemon.ok_or_else(|| ErrorKind::DaemonNotFound.because(format!("there is no daemon {reference}")))

@@ -106,7 +106,7 @@ impl Ecs {
             return invalid("taskDefinition: name the revision too, as in FAMILY:1");
         }
         let mut registered = self.registered_definition(&request.task_definition).await?;
-        registered.deregistered_at.get_or_insert(self.engine.now());
+        registered.deregistered_at.get_or_insert(self.backend.now());
         self.store_definition(&registered).await?;
         Ok(DefinitionResponse { tags: None, ..self.definition_response(Definition::Registered(registered)) })
     }
@@ -136,7 +136,7 @@ impl Ecs {
 
     /// Deletes a definition now if nothing runs it, and otherwise later.
     pub async fn delete_registered(&self, mut registered: RegisteredDefinition) -> Result<RegisteredDefinition> {
-        registered.delete_requested_at.get_or_insert(self.engine.now());
+        registered.delete_requested_at.get_or_insert(self.backend.now());
         self.store_definition(&registered).await?;
         self.load_definitions(registered.is_daemon, Some(registered.family.as_str())).await?;
         Ok(registered)
@@ -186,7 +186,7 @@ impl Ecs {
     /// A family and a revision mean a registered definition if there is one, and otherwise one from a file.
     pub async fn find_definition(&self, reference: &str) -> Result<Definition> {
         let (family, revision) = split_reference(reference);
-        let mut from_files = self.engine.definitions(family).await?;
+        let mut from_files = self.backend.definitions(family).await?;
         from_files.retain(|view| view.task.revision == 0);
         let arn_of = |view: &DefinitionView| self.cluster.definition_of(&view.task, view.revision, &view.owner);
         if let Some(index) = from_files.iter().position(|view| arn_of(view) == reference) {

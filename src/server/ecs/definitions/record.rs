@@ -135,19 +135,19 @@ impl Ecs {
             revision: last.map_or(0, |last| last.revision) + 1,
             definition,
             tags,
-            registered_at: self.engine.now(),
+            registered_at: self.backend.now(),
             deregistered_at: None,
             delete_requested_at: None,
             is_daemon,
         };
-        self.store.check_free_space().await?;
+        self.backend.store().check_free_space().await?;
         self.store_definition(&registered).await?;
         log_notes(&registered, &parsed.notes);
         Ok(registered)
     }
 
     pub async fn store_definition(&self, registered: &RegisteredDefinition) -> Result<()> {
-        Ok(self.store.commit(vec![registered.put(registered.id())]).await?)
+        Ok(self.backend.store().commit(vec![registered.put(registered.id())]).await?)
     }
 
     /// Finds a definition by its ARN, by `FAMILY:REVISION`, or by a family, which means its latest active revision.
@@ -167,7 +167,7 @@ impl Ecs {
         if records.iter().any(|registered| registered.delete_requested_at.is_some()) {
             let mut in_use = self.daemon_definitions_in_use().await?;
             in_use.extend(
-                self.engine
+                self.backend
                     .revisions_in_use()
                     .await?
                     .iter()
@@ -179,7 +179,7 @@ impl Ecs {
             let emptied = |it| RegisteredDefinition { definition: Value::Null, tags: Value::Null, ..it };
             let writes: Vec<_> = records.extract_if(.., is_unused).map(emptied).map(|it| it.put(it.id())).collect();
             if !writes.is_empty() {
-                self.store.commit(writes).await?;
+                self.backend.store().commit(writes).await?;
             }
         }
         Ok(records)
@@ -187,7 +187,7 @@ impl Ecs {
 
     async fn records(&self, is_daemon: bool, family: Option<&str>) -> Result<Vec<RegisteredDefinition>> {
         let mut records = Vec::new();
-        for (key, json) in self.store.scan(RegisteredDefinition::key(id_prefix(is_daemon, family))).await? {
+        for (key, json) in self.backend.store().scan(RegisteredDefinition::key(id_prefix(is_daemon, family))).await? {
             records.extend(Some(RegisteredDefinition::read(&key, &json)?).filter(|it| it.is_daemon == is_daemon));
         }
         Ok(records)

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::response::deployment_configuration;
 use crate::model::{ReleaseState, RequestError};
 use crate::server::ecs::Ecs;
-use crate::server::ecs::batch::{Batch, check_count};
+use crate::server::ecs::batch::Batch;
 use crate::server::ecs::deployments::{
     ContainerImage, DeploymentStatus, ListDeploymentsRequest, Progress, Rollout, container_images, count,
 };
@@ -124,28 +124,21 @@ impl Ecs {
         &self,
         request: DescribeDeploymentsRequest,
     ) -> Result<Batch<ServiceDeployment>> {
-        check_count(20, "serviceDeploymentArns", &request.service_deployment_arns)?;
-        let mut batch = Batch::new("serviceDeployments");
-        for arn in &request.service_deployment_arns {
-            batch.add(
-                arn,
-                self.describe_rollout(DEPLOYMENT, arn, |it| self.service_deployment(it)).await?,
-                str::to_owned,
-            );
-        }
-        Ok(batch)
+        self.describe_rollouts(
+            DEPLOYMENT,
+            "serviceDeployments",
+            &request.service_deployment_arns,
+            Ecs::service_deployment,
+        )
+        .await
     }
 
     pub async fn describe_service_revisions(
         &self,
         request: DescribeRevisionsRequest,
     ) -> Result<Batch<ServiceRevision>> {
-        check_count(20, "serviceRevisionArns", &request.service_revision_arns)?;
-        let mut batch = Batch::new("serviceRevisions");
-        for arn in &request.service_revision_arns {
-            batch.add(arn, self.describe_rollout(REVISION, arn, |it| self.service_revision(it)).await?, str::to_owned);
-        }
-        Ok(batch)
+        self.describe_rollouts(REVISION, "serviceRevisions", &request.service_revision_arns, Ecs::service_revision)
+            .await
     }
 
     pub async fn stop_service_deployment(&self, request: StopDeployment) -> Result<StopDeployment> {
@@ -160,7 +153,7 @@ impl Ecs {
             found.ok_or_else(|| ErrorKind::ServiceDeploymentNotFound.because(format!("there is no {arn}")))?;
         self.mutable_service(name.as_str()).await?;
         match status {
-            DeploymentStatus::InProgress => self.engine.abort_rollout(name).await.map_err(|error| match error {
+            DeploymentStatus::InProgress => self.backend.abort_rollout(name).await.map_err(|error| match error {
                 RequestError::InUse(message) => ErrorKind::Conflict.because(message),
                 other => other.into(),
             })?,

@@ -1,5 +1,7 @@
 //! Finds a service by its name, whether it runs, has been deleted or belongs to a stack.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 use serde_json::json;
 
@@ -40,7 +42,7 @@ pub fn check_ownership(workload: &WorkloadView) -> Result<()> {
 impl Ecs {
     pub async fn find_service(&self, reference: &str) -> Result<ServiceLookup> {
         let Ok(name) = resource_id(reference).parse::<Name>() else { return Ok(ServiceLookup::default()) };
-        let workload = self.engine.workload(name.clone()).await?.filter(|workload| {
+        let workload = self.backend.workload(name.clone()).await?.filter(|workload| {
             SchedulingStrategy::of(workload.status.kind).is_some()
                 && DaemonSettings::read(workload.spec.ecs()).is_none()
         });
@@ -75,7 +77,7 @@ impl Ecs {
             name,
             strategy: SchedulingStrategy::of(workload.status.kind).unwrap_or(SchedulingStrategy::Replica),
             task_definition: self.cluster.definition(&workload.spec.task().family, workload.spec.task().revision),
-            created_at: self.engine.now(),
+            created_at: self.backend.now(),
             client_token: None,
             grace_period: None,
             tags: Vec::new(),
@@ -117,17 +119,17 @@ impl Ecs {
 
     /// Reads the separate records of the services whose names begin with `prefix`, and skips any that is unreadable.
     async fn load_service_records(&self, prefix: &str) -> Result<Vec<ServiceRecord>> {
-        let records = self.store.scan(ServiceRecord::key(prefix)).await?;
+        let records = self.backend.store().scan(ServiceRecord::key(prefix)).await?;
         Ok(records.iter().filter_map(|(key, json)| ServiceRecord::read(key, json).ok()).collect())
     }
 
     /// Stores the record of a service that is about to be deleted, and drops those beyond [`MAX_DELETED_SERVICES`].
     pub async fn store_deleted_service(&self, record: &ServiceRecord) -> Result<()> {
         let mut deleted = self.load_service_records("").await?;
-        let snapshot = self.engine.snapshot();
-        deleted.retain(|old| snapshot.workload(&old.name).is_none());
+        let existing: BTreeSet<_> = self.backend.workloads().await?.into_iter().map(|it| it.name).collect();
+        deleted.retain(|old| !existing.contains(&old.name));
         deleted.sort_by_key(|old| old.created_at);
         let expired = deleted.iter().rev().skip(MAX_DELETED_SERVICES).map(|old| ServiceRecord::delete(&old.name));
-        Ok(self.store.commit(expired.chain([record.put(&record.name)]).collect()).await?)
+        Ok(self.backend.store().commit(expired.chain([record.put(&record.name)]).collect()).await?)
     }
 }

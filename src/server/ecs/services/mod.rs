@@ -25,7 +25,7 @@ use super::request::RawRequest;
 use super::shapes::{Launch, LaunchType, SchedulingStrategy, ServiceRecord, ServiceSettings, Tag, overlay};
 use super::{Ecs, resource_id};
 use crate::base::text::listed;
-use crate::model::{Apply, ApplySource, Kind, Scale, Stop, WorkloadState, WorkloadStatus};
+use crate::model::{Kind, WorkloadState};
 use crate::spec::{Name, Stack};
 
 const DEFAULT_PAGE_SIZE: usize = 10;
@@ -94,7 +94,7 @@ impl Ecs {
         if let Some(connect) = settings.service_connect_configuration.as_mut().filter(|it| it.namespace.is_none()) {
             connect.namespace = self.default_namespace().await?;
         }
-        if let fields @ [_, ..] = &settings.without_effect()[..] {
+        if let fields @ [_, ..] = &settings.without_effect(self.backend.is_fleet())[..] {
             tracing::info!("{operation}: these have no effect outside AWS: {}", listed(fields));
         }
         Ok(settings)
@@ -117,7 +117,7 @@ impl Ecs {
             name: name.clone(),
             strategy,
             task_definition: registered.arn(&self.cluster),
-            created_at: self.engine.now(),
+            created_at: self.backend.now(),
             client_token,
             grace_period: None,
             tags: Tag::stored(&tags)?,
@@ -129,7 +129,9 @@ impl Ecs {
 
     /// Whether an earlier request with this token has made the service or daemon. It is an error if another has.
     pub async fn is_created_already(&self, name: &Name, client_token: &Option<String>) -> Result<bool> {
-        let Some(workload) = self.engine.workload(name.clone()).await?.filter(belongs_to_ecs) else { return Ok(false) };
+        let Some(workload) = self.backend.workload(name.clone()).await?.filter(belongs_to_ecs) else {
+            return Ok(false);
+        };
         if workload.status.state == WorkloadState::Removing {
             return invalid("Unable to Start a service that is still Draining.");
         }
@@ -146,15 +148,14 @@ impl Ecs {
         let (workload, mut record) = self.mutable_service(&change.service).await?;
         let old = self.settings_of(&workload, Some(&record)).await?;
         let settings = updated(&old, &given);
-        let count = change.desired_count.unwrap_or(workload.status.count);
+        let count = change.desired_count.unwrap_or(workload.spec.count());
 
         // A count that is given by itself holds even if the deployment under way is rolled back.
         let is_scaling =
             change.task_definition.is_none() && !change.force_new_deployment && json!(settings) == json!(old);
         if is_scaling && count != workload.status.count && workload.status.kind == Kind::Service && !workload.is_stopped
         {
-            let scale = Scale { counts: vec![(target(&workload.status), count)], by: Some(Stack::OF_ECS.to_owned()) };
-            self.engine.scale(scale).await?;
+            self.backend.scale(&workload.status, count).await?;
             return self.respond_with_service(&record.name).await;
         }
 
@@ -194,7 +195,7 @@ impl Ecs {
         record.task_definition = self.cluster.definition(&workload.spec.task().family, workload.spec.task().revision);
         // The delete goes ahead even on a full disk. The service is then unknown afterwards, rather than inactive.
         let _ = self.store_deleted_service(&record).await;
-        self.remove_workload(status, force).await?;
+        self.backend.remove(status, force).await?;
         let response = self.service_response(&workload, Some(&record)).await?;
         Ok(OneService { service: Some(ServiceResponse { status: "DRAINING", desired_count: 0, ..response }) })
     }
@@ -212,7 +213,7 @@ impl Ecs {
         let mut arns = BTreeMap::new();
         // ECS manages the resources of its Express services alone.
         let has_any = request.resource_management_type.as_deref() != Some("ECS");
-        for status in self.engine.snapshot().host.workloads.iter().filter(|_| has_any) {
+        for status in self.backend.workloads().await?.iter().filter(|_| has_any) {
             // ECS knows a service by its name alone, and that leads to the first stack that had it.
             let ServiceLookup { workload: Some(workload), record } = self.find_service(status.name.as_str()).await?
             else {
@@ -246,23 +247,9 @@ impl Ecs {
         Ok(OneService { service: self.describe_service(name.as_str()).await? })
     }
 
-    /// Applies a service or a daemon. Its definition, its record and a forced restart are stored in one commit, so a
-    /// kill of the agent cannot keep one and lose another.
     pub async fn apply_workload(&self, stack: Stack, record: &ServiceRecord, restarts: bool) -> Result<()> {
-        let source = ApplySource::Ecs { annotation: Some(Arc::new(json!(record))), restarts };
-        self.engine.apply(Apply { stacks: vec![stack], source, ..Apply::default() }).await?;
-        Ok(())
+        Ok(self.backend.apply(stack, Arc::new(json!(record)), restarts).await?)
     }
-
-    pub async fn remove_workload(&self, status: &WorkloadStatus, force: bool) -> Result<()> {
-        self.engine.stop(Stop { force, remove: true, ..Stop::of(target(status)) }).await?;
-        Ok(())
-    }
-}
-
-/// The target that stands for this workload and for nothing else.
-fn target(status: &WorkloadStatus) -> String {
-    format!("{}/{}/{}", status.kind, status.stack, status.name)
 }
 
 /// The settings after an update, which keeps what it leaves out.

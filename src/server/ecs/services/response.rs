@@ -11,6 +11,7 @@ use crate::base::clock::Timestamp;
 use crate::base::text::listed;
 use crate::model::{Event, EventKind, ReleaseState, Subject, WorkloadState, WorkloadView};
 use crate::server::ecs::Ecs;
+use crate::server::ecs::backend::Topic;
 use crate::server::ecs::deployments::{DeploymentStatus, Rollout, count, desired_count};
 use crate::server::ecs::error::Result;
 use crate::server::ecs::shapes::{
@@ -20,7 +21,6 @@ use crate::server::ecs::shapes::{
 };
 use crate::spec::Name;
 
-const MAX_EVENTS: usize = 100;
 /// A rollback can be over at once, and a client that polls must still get to see the deployment that has failed.
 const FAILURE_SHOWN_FOR: Duration = Duration::from_secs(20);
 
@@ -170,7 +170,7 @@ impl Ecs {
             pending_count,
             deployments,
             current_service_deployment: latest.map(|latest| self.rollout_arn("service-deployment", latest)),
-            events: self.events(workload, &settings).await,
+            events: self.events(workload, &settings).await?,
             created_at: record
                 .map(|record| record.created_at)
                 .or(workload.rollouts.first().map(|first| first.at))
@@ -223,7 +223,7 @@ impl Ecs {
             let failed_settings = ServiceSettings::read(failed.view.spec.ecs());
             let is_unasked = failed_settings
                 .is_some_and(|it| it.deployment_configuration.unwrap_or_default().rolls_back().is_none());
-            let is_recent = self.engine.now().since(outcome.at) < FAILURE_SHOWN_FOR;
+            let is_recent = self.backend.now().since(outcome.at) < FAILURE_SHOWN_FOR;
             if (is_unasked && workload.status.rollback.is_some())
                 || is_recent
                 || primary.rollout_state != RolloutState::Completed
@@ -271,25 +271,20 @@ impl Ecs {
     }
 
     /// The service's events, newest first.
-    async fn events(&self, workload: &WorkloadView, settings: &ServiceSettings) -> Vec<ServiceEvent> {
+    async fn events(&self, workload: &WorkloadView, settings: &ServiceSettings) -> Result<Vec<ServiceEvent>> {
         let status = &workload.status;
         let event = |id: String, at: Timestamp, words: String| ServiceEvent {
             id,
             created_at: Time(at),
             message: format!("({} {}) {words}", Subject::Service, status.name),
         };
-        let history = self.engine.history().await;
-        let history = history.borrow();
-        let newest_first = history
-            .events
-            .iter()
-            .rev()
-            .filter(|it| it.kind == status.kind.into() && it.name.as_ref() == Some(&status.name));
         let mut events = Vec::new();
-        for Event { cursor, at, task, event: kind, message, .. } in newest_first.map(|it| &**it).take(MAX_EVENTS) {
+        let topic = Topic::Workload(status.kind.into(), status.name.clone());
+        for Event { cursor, at, task, event: kind, message, host, .. } in &self.backend.events(topic).await? {
+            let id = host.as_ref().map_or(cursor.to_string(), |host| format!("{host}-{cursor}"));
             let task = task.as_ref().map(|id| format!("(task {id}) ")).unwrap_or_default();
-            events.push(event(cursor.to_string(), *at, format!("{task}{kind}: {message}")));
-            if *kind == EventKind::Removed {
+            events.push(event(id, *at, format!("{task}{kind}: {message}")));
+            if *kind == EventKind::Removed && host.is_none() {
                 break;
             }
         }
@@ -306,12 +301,14 @@ impl Ecs {
                 words,
             ));
         }
-        if let (Some(rollout), fields @ [_, ..]) = (Rollout::in_force(workload), &settings.without_effect()[..]) {
+        if let (Some(rollout), fields @ [_, ..]) =
+            (Rollout::in_force(workload), &settings.without_effect(self.backend.is_fleet())[..])
+        {
             let words = format!("has settings with no effect outside AWS: {}", listed(fields));
             events.push(event(format!("settings-{}", rollout.view.release), rollout.view.at, words));
         }
         events.sort_by_key(|event| std::cmp::Reverse(event.created_at.0));
-        events.truncate(MAX_EVENTS);
-        events
+        events.truncate(Topic::EVENTS_MAX);
+        Ok(events)
     }
 }

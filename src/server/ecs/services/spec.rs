@@ -11,7 +11,7 @@ use crate::server::ecs::Ecs;
 use crate::server::ecs::definitions::RegisteredDefinition;
 use crate::server::ecs::error::{Result, invalid, unsupported};
 use crate::server::ecs::shapes::{Requested, SchedulingStrategy, ServiceRecord, ServiceSettings};
-use crate::spec::{Daemon, DeploymentLimits, Rollout, Service, Stack, Update, Workload};
+use crate::spec::{Daemon, DeploymentLimits, Placement, Rollout, Service, Stack, Update, Workload};
 
 /// The tag, on a service or on its task definition, that has the meaning of the field `update` in a stack file.
 const UPDATE_TAG: &str = "longshore:update";
@@ -47,7 +47,7 @@ impl Ecs {
                 .parse()
                 .or_else(|_| invalid(format!("volume {in_task}: its name is too long")))?;
             // A stack may have defined the volume, with parameters that this API has no fields for.
-            let owner = self.engine.snapshot().volume(&on_host).map(|known| known.stack.clone());
+            let owner = self.backend.volumes().into_iter().find(|known| known.name == on_host).map(|known| known.stack);
             if owner.is_none_or(|owner| owner.as_ref() == Some(&stack.name)) {
                 stack.volumes.insert(on_host.clone(), volume.spec);
             }
@@ -58,6 +58,7 @@ impl Ecs {
         let rollout =
             Rollout { rollback: deployment.rolls_back().unwrap_or(true), health_grace: grace, ..Rollout::default() };
         let update = update_tag(record.tags.iter().chain(&registered.tags()))?;
+        let placement = self.placement_of(&settings.launch, &registered.definition)?;
         let (task, ecs) = (Arc::new(task), Some(Requested::Service(Box::new(settings)).stored()));
         let workload = match record.strategy {
             SchedulingStrategy::Replica => {
@@ -67,6 +68,7 @@ impl Ecs {
                 };
                 Workload::Service(Service {
                     bounds,
+                    placement,
                     update,
                     rollout,
                     ports,
@@ -89,7 +91,14 @@ impl Ecs {
                 );
             }
             SchedulingStrategy::Daemon => {
-                Workload::Daemon(Daemon { update: update.unwrap_or_default(), rollout, ecs, ..Daemon::new(task) })
+                let placement = Placement { labels: placement.labels, ..Placement::default() };
+                Workload::Daemon(Daemon {
+                    update: update.unwrap_or_default(),
+                    placement,
+                    rollout,
+                    ecs,
+                    ..Daemon::new(task)
+                })
             }
         };
         stack.insert(name.clone(), workload);

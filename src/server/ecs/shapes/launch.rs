@@ -73,15 +73,21 @@ fn disabled() -> Switch {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct PlacementConstraint {
-    r#type: Option<String>,
-    expression: Option<String>,
+    pub r#type: Option<String>,
+    pub expression: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct PlacementStrategy {
     r#type: Option<String>,
-    field: Option<String>,
+    pub field: Option<String>,
+}
+
+impl PlacementStrategy {
+    pub fn is_spread(&self) -> bool {
+        self.r#type.as_deref() == Some("spread")
+    }
 }
 
 /// The fields that a service, a deployment and a revision all show, with ECS's defaults.
@@ -144,10 +150,17 @@ impl Launch {
     }
 
     /// The fields that ask for something, and have no effect.
-    pub fn without_effect(&self) -> Vec<&'static str> {
+    pub fn without_effect(&self, is_fleet: bool) -> Vec<&'static str> {
         let fields = json!(self);
         let asks =
             |value: &Value| ![json!(null), json!(false), json!([]), json!("EC2"), json!("EXTERNAL")].contains(value);
-        Launch::FIELDS.into_iter().filter(|key| *key != "propagateTags" && asks(&fields[key])).collect()
+        let has_effect = |key: &str| match key {
+            "placementConstraints" => is_fleet,
+            "placementStrategy" => {
+                is_fleet && self.placement_strategy.iter().flatten().all(PlacementStrategy::is_spread)
+            }
+            other => other == "propagateTags",
+        };
+        Launch::FIELDS.into_iter().filter(|key| !has_effect(key) && asks(&fields[key])).collect()
     }
 }

@@ -61,7 +61,7 @@ impl ServiceSettings {
     }
 
     /// The fields that ask for something, and have no effect.
-    pub fn without_effect(&self) -> Vec<&'static str> {
+    pub fn without_effect(&self, is_fleet: bool) -> Vec<&'static str> {
         let connect = self.service_connect();
         let mut connected = connect.into_iter().flat_map(|connect| &connect.services);
         let deployment = self.deployment_configuration.clone().unwrap_or_default();
@@ -80,7 +80,7 @@ impl ServiceSettings {
             ),
         ];
         let own = own.into_iter().filter(|(_, is_given)| *is_given).map(|(field, _)| field);
-        self.launch.without_effect().into_iter().chain(own).collect()
+        self.launch.without_effect(is_fleet).into_iter().chain(own).collect()
     }
 
     pub fn service_connect(&self) -> Option<&ServiceConnect> {

@@ -8,20 +8,23 @@ mod status;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use self::overrides::apply_overrides;
 use self::response::{Task, launch_of};
 pub use self::status::{container_status, desired_status, health_status, last_status};
+use super::backend::Destination;
 use super::batch::{Batch, Failure, check_count};
+use super::cluster::{find_instance, instance_arn};
 use super::error::{ErrorKind, Result, invalid};
 use super::page::Page;
 use super::request::RawRequest;
 use super::shapes::{Launch, LaunchType, PropagateTags, Tag, VolumeConfiguration};
 use super::{Ecs, resource_id, without_nulls};
 use crate::base::text::listed;
-use crate::model::{EcsTaskMetadata, Kind, RequestError, ResourceKind, RunId, RunTask, RunView};
+use crate::model::{EcsTaskMetadata, HostId, Kind, RequestError, ResourceKind, RunId, RunTask, RunView};
 
 /// The fields of `RunTask` and `StartTask` that are not among those of a [`Launch`].
 #[derive(Deserialize)]
@@ -87,18 +90,25 @@ impl Ecs {
         if !(1..=10).contains(&count) {
             return invalid("count: give between 1 and 10");
         }
-        request.container_instances.iter().try_for_each(|instance| self.check_instance(instance))?;
+        let mut hosts = Vec::new();
+        for reference in &request.container_instances {
+            hosts.push(Some(self.host_of(reference).await?));
+        }
+        if hosts.is_empty() {
+            hosts = vec![None; count as usize];
+        }
         let mut registered = self.active_definition(&request.task_definition).await?;
         apply_overrides(&mut registered.definition, &request.overrides)?;
         let task = registered.task().or_else(|error| invalid(format!("overrides: {}", error.message)))?;
         let volumes = self.volumes_for(&task, &registered.definition, &request.volume_configurations).await?;
+        let labels = self.placement_of(&launch, &registered.definition)?.labels;
         let mut tags = match launch.propagate_tags {
             Some(PropagateTags::TaskDefinition) => registered.tags(),
             Some(PropagateTags::None) | None => Vec::new(),
             Some(_) => return invalid("propagateTags: a task without a service can only have its definition's"),
         };
         Tag::add(&mut tags, &request.tags)?;
-        let mut without_effect = launch.without_effect();
+        let mut without_effect = launch.without_effect(self.backend.is_fleet());
         without_effect.extend(
             request
                 .volume_configurations
@@ -125,7 +135,7 @@ impl Ecs {
         };
 
         let mut batch = Batch::new("tasks");
-        for index in 0..count {
+        for (index, host) in hosts.into_iter().enumerate() {
             let command = RunTask {
                 job: None,
                 stack: None,
@@ -137,14 +147,14 @@ impl Ecs {
                 attach: Vec::new(),
                 ecs_metadata: Some(metadata.clone()),
             };
-            match self.engine.run(command).await {
+            match self.backend.run(command, Destination { host: host.clone(), labels: labels.clone() }).await {
                 Ok(id) => {
                     let Some(run) = self.find_run(RunId { task: id, attempt: 1 }).await?.filter(matches_request) else {
                         return Err(ErrorKind::Conflict.because("this clientToken has been used for another request"));
                     };
                     batch.results.push(self.task_response(&run).await?);
                 }
-                Err(error) => batch.failures.push(self.placement_failure(error)?),
+                Err(error) => batch.failures.push(self.placement_failure(host, error).await?),
             }
         }
         Ok(batch)
@@ -152,8 +162,8 @@ impl Ecs {
 
     pub async fn stop_task(&self, StopTaskRequest { task, reason }: StopTaskRequest) -> Result<OneTask> {
         let reason = format!("{:.255}", reason.as_deref().unwrap_or("Task stopped by user"));
-        if let Some(run) = self.run_id(&task) {
-            match self.engine.stop_run(run, reason).await {
+        if let Some(run) = self.run_id(&task).await? {
+            match self.backend.stop_run(run, reason).await {
                 Ok(()) | Err(RequestError::NotFound(_)) => {}
                 Err(error) => return Err(error.into()),
             }
@@ -178,16 +188,20 @@ impl Ecs {
         if !["RUNNING", "PENDING", "STOPPED"].contains(&desired) {
             return invalid("desiredStatus: write RUNNING or STOPPED");
         }
-        request.container_instance.iter().try_for_each(|instance| self.check_instance(instance))?;
+        let host = match &request.container_instance {
+            Some(reference) => Some(self.host_of(reference).await?),
+            None => None,
+        };
         let workload = match (&request.service_name, &request.daemon_name) {
             (Some(service), _) => Some(self.service_name(service).await?),
             (None, Some(daemon)) => Some(self.find_daemon(daemon).await?.status.name),
             (None, None) => None,
         };
         let mut arns = BTreeMap::new();
-        for run in self.engine.runs(None).await? {
+        for run in self.backend.runs(None).await? {
             let assignment = &run.assignment;
             if desired_status(&run.status) == desired
+                && host.as_ref().is_none_or(|host| *host == run.host)
                 && request.family.as_deref().is_none_or(|family| family == assignment.task.family.as_str())
                 && workload.as_ref().is_none_or(|name| assignment.kind != Kind::Task && *name == assignment.name)
                 && (request.started_by.is_none() || request.started_by == self.started_by(&run))
@@ -199,12 +213,15 @@ impl Ecs {
         Page::new(request.max_results, request.next_token).into_response("taskArns", arns)
     }
 
-    fn check_instance(&self, reference: &str) -> Result<()> {
-        if self.is_own_instance(reference) { Ok(()) } else { invalid("Referenced container instance not found.") }
+    async fn host_of(&self, instance: &str) -> Result<HostId> {
+        match find_instance(&self.backend.machines().await?, instance) {
+            Some(machine) => Ok(machine.id.clone()),
+            None => invalid("Referenced container instance not found."),
+        }
     }
 
     /// Turns an error into an entry of the response's `failures` if ECS reports it that way, and else fails with it.
-    fn placement_failure(&self, error: RequestError) -> Result<Failure> {
+    async fn placement_failure(&self, host: Option<HostId>, error: RequestError) -> Result<Failure> {
         let reason = match error {
             RequestError::Unfit(ResourceKind::Cpu, _) => "RESOURCE:CPU",
             RequestError::Unfit(ResourceKind::Memory, _) => "RESOURCE:MEMORY",
@@ -214,33 +231,35 @@ impl Ecs {
             RequestError::Drained => "DRAINING",
             other => return Err(other.into()),
         };
-        Ok(Failure { arn: self.instance_arn(), reason, detail: Some(error.to_string()) })
+        let only = self.backend.machines().await?.into_iter().exactly_one().ok().map(|machine| machine.id);
+        let arn = host.or(only).map_or_else(|| self.cluster.arn(), |host| instance_arn(&self.cluster, &host));
+        Ok(Failure { arn, reason, detail: Some(error.to_string()) })
     }
 
     /// Resolves a task's ARN, its ECS id or its Longshore id. The Longshore id of a daemon means its present run.
-    fn run_id(&self, reference: &str) -> Option<RunId> {
+    async fn run_id(&self, reference: &str) -> Result<Option<RunId>> {
         let id = resource_id(reference);
         if let Some(run) = RunId::from_long(id) {
-            return Some(run);
+            return Ok(Some(run));
         }
-        let attempt = self.engine.snapshot().task(&id.into())?.attempt;
-        Some(RunId { task: id.into(), attempt })
+        let runs = self.backend.runs(None).await?.into_iter().map(|run| run.assignment.run);
+        Ok(runs.filter(|run| run.task.as_str() == id).max())
     }
 
     async fn find_run(&self, id: RunId) -> Result<Option<RunView>> {
-        Ok(self.engine.runs(Some(vec![id])).await?.pop())
+        Ok(self.backend.runs(Some(vec![id])).await?.pop())
     }
 
     pub async fn find_task(&self, reference: &str) -> Result<Option<RunView>> {
-        let Some(id) = self.run_id(reference) else { return Ok(None) };
+        let Some(id) = self.run_id(reference).await? else { return Ok(None) };
         self.find_run(id).await
     }
 
     async fn describe_task(&self, reference: &str) -> Result<Option<Task>> {
-        let Some(id) = self.run_id(reference) else { return Ok(None) };
+        let Some(id) = self.run_id(reference).await? else { return Ok(None) };
         Ok(match self.find_run(id.clone()).await? {
             Some(run) => Some(self.task_response(&run).await?),
-            None => self.removed_task_response(&id).await,
+            None => self.removed_task_response(&id).await?,
         })
     }
 }

@@ -75,9 +75,9 @@ impl Ecs {
         let mut batch = self.get_protection(GetProtectionRequest { tasks }).await?;
         let runs = batch.results.iter().filter_map(|task| RunId::from_long(resource_id(&task.task_arn)));
         let period = protection_enabled.then(|| Duration::from_secs(minutes * 60));
-        self.engine.protect(runs.collect(), period).await?;
+        self.backend.protect(runs.collect(), period).await?;
         // A task whose protection ends may be stopping already, so the answer is not read back.
-        let expiration_date = period.map(|period| Time(Timestamp(self.engine.now().0 + period)));
+        let expiration_date = period.map(|period| Time(Timestamp(self.backend.now().0 + period)));
         for task in &mut batch.results {
             (task.protection_enabled, task.expiration_date) = (protection_enabled, expiration_date);
         }

@@ -8,11 +8,13 @@ use serde_json::{Value, json};
 use super::status::{container_status, desired_status, health_status, last_status, stop_code};
 use crate::model::{Assignment, ContainerStatus, EventKind, Kind, RunId, RunView, RuntimeId, State, Subject};
 use crate::server::ecs::Ecs;
+use crate::server::ecs::backend::{Machine, Topic};
+use crate::server::ecs::cluster::instance_arn;
 use crate::server::ecs::error::Result;
 use crate::server::ecs::shapes::{
     DaemonSettings, Launch, LaunchType, PropagateTags, ServiceRecord, ServiceSettings, Tag, Time,
 };
-use crate::spec::{ContainerDefinition, Name, NetworkMode, Protocol};
+use crate::spec::{ContainerDefinition, Name, NetworkMode, Placement, Protocol};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,7 +22,7 @@ pub struct Task {
     task_arn: String,
     task_definition_arn: Option<String>,
     cluster_arn: String,
-    container_instance_arn: String,
+    container_instance_arn: Option<String>,
     availability_zone: String,
     last_status: &'static str,
     desired_status: &'static str,
@@ -169,12 +171,13 @@ impl Ecs {
         })
     }
 
-    fn bare_task(&self, run: &RunId) -> Task {
+    fn bare_task(&self, run: &RunId, machine: Option<Machine>) -> Task {
+        let zone = machine.as_ref().and_then(|machine| machine.labels.get(Placement::ZONE).cloned());
         Task {
             task_arn: self.cluster.task(run),
             cluster_arn: self.cluster.arn(),
-            container_instance_arn: self.instance_arn(),
-            availability_zone: format!("{}a", self.cluster.region),
+            container_instance_arn: machine.map(|machine| instance_arn(&self.cluster, &machine.id)),
+            availability_zone: zone.unwrap_or_else(|| format!("{}a", self.cluster.region)),
             last_status: "STOPPED",
             desired_status: "STOPPED",
             ..Task::default()
@@ -193,6 +196,7 @@ impl Ecs {
         let overrides = ecs_metadata.as_ref().map(|metadata| metadata.overrides.clone()).filter(Value::is_object);
         let launch = launch_of(run);
         let placement = launch.placement();
+        let machine = self.backend.machines().await?.into_iter().find(|machine| machine.id == run.host);
         let containers = status.containers.iter().zip(&task.containers);
         Ok(Task {
             task_definition_arn: Some(self.cluster.definition_of_run(assignment)),
@@ -222,7 +226,7 @@ impl Ecs {
             stopped_reason: status.stop_reason.as_ref().map(|reason| reason.message.to_string()),
             attachments: Vec::from_iter(attachment(run, &launch)),
             containers: containers.map(|(status, definition)| self.container(assignment, status, definition)).collect(),
-            ..self.bare_task(&assignment.run)
+            ..self.bare_task(&assignment.run, machine)
         })
     }
 
@@ -263,21 +267,19 @@ impl Ecs {
 
     /// Describes a run whose record has been removed, from its events. If the run were reported as missing, the waiter
     /// `tasks-stopped` would poll for it for ten minutes.
-    pub async fn removed_task_response(&self, run: &RunId) -> Option<Task> {
-        let history = self.engine.history().await;
-        let history = history.borrow();
-        let events = history.events.iter().filter(|event| event.task.as_ref() == Some(&run.task));
-        let events: Vec<_> = events.filter(|event| event.attempt == Some(run.attempt)).collect();
-        let time_of = |kind| events.iter().find(|event| event.event == kind).map(|event| Time(event.at));
+    pub async fn removed_task_response(&self, run: &RunId) -> Result<Option<Task>> {
+        let events = self.backend.events(Topic::Run(run.clone())).await?;
+        let time_of = |kind| events.iter().rfind(|event| event.event == kind).map(|event| Time(event.at));
         let stopped_at = time_of(EventKind::Stopped);
-        let last = events.last()?;
-        Some(Task {
+        let Some(last) = events.first() else { return Ok(None) };
+        let machine = self.backend.machines().await?.into_iter().find(|machine| machine.name == last.host);
+        Ok(Some(Task {
             group: last.name.as_ref().map(|name| format!("{}:{name}", group_prefix(last.kind))),
             started_at: time_of(EventKind::Started),
             stopping_at: time_of(EventKind::Stopping),
             stopped_at,
             stopped_reason: stopped_at.map(|_| last.message.clone()),
-            ..self.bare_task(run)
-        })
+            ..self.bare_task(run, machine)
+        }))
     }
 }

@@ -63,7 +63,12 @@ impl Agent {
         let mut config = Config { ecs, ..Config::default() };
         config.ingress.target_groups.insert("shop".parse().unwrap(), group);
         config.ingress.service_registries.insert("srv-1".to_owned(), "web.prod.local".to_owned());
-        call(ecs::routes(self.host.engine.clone(), self.host.ports.store.clone(), &config), request).await
+        call(self.ecs_routes(&config), request).await
+    }
+
+    fn ecs_routes(&self, config: &Config) -> axum::Router {
+        let host = ecs::backend::OneHost { engine: self.host.engine.clone(), store: self.host.ports.store.clone() };
+        ecs::routes(move || std::sync::Arc::new(host.clone()), config)
     }
 
     /// Calls an operation of the ECS API.

@@ -24,7 +24,7 @@ async fn a_request_that_is_not_rightly_signed_changes_nothing() {
     for (request, kind) in cases {
         agent.send_to_ecs(request).await.throws(403, kind, "");
     }
-    let without_keys = ecs::routes(agent.host.engine.clone(), agent.host.ports.store.clone(), &Config::default());
+    let without_keys = agent.ecs_routes(&Config::default());
     call(without_keys, sign(KEY_ID, SECRET_KEY, now)).await.throws(403, "UnrecognizedClient", "no keys");
     assert_eq!(agent.ecs("ListTaskDefinitions", json!({})).await.ok(), json!({"taskDefinitionArns": []}));
 }

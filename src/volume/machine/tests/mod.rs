@@ -74,6 +74,7 @@ impl Volume {
     /// A volume that is declared and has no user.
     fn new(plugin: PluginCapabilities) -> Volume {
         let assignment = VolumeAssignment {
+            fenced_node: None,
             seq: 1,
             name: name("data"),
             csi_name: "host-data".to_owned(),

@@ -229,3 +229,17 @@ fn a_drain_takes_a_pinned_volume_off_the_host_and_begins_nothing_else() {
         "snapshot, attach, stage, expand, expand its file system"
     );
 }
+
+#[test]
+fn a_volume_is_detached_from_a_fenced_host_before_it_is_attached() {
+    let mut volume = Volume::created(full_plugin());
+    assert_eq!(volume.assign(|assignment| assignment.fenced_node = Some("node-0".to_owned())), "");
+    volume.errors.insert("detach it from its fenced host", Code::Unavailable);
+    assert_eq!(volume.set_user("a", WRITER), "detach it from its fenced host");
+    assert!(matches!(&volume.last_call().rpc, Rpc::Detach { node } if node == "node-0"));
+    assert_eq!(volume.report().node, None);
+
+    volume.errors.clear();
+    assert_eq!(volume.advance(1_000), "detach it from its fenced host, attach, stage, publish, verify");
+    assert_eq!(volume.report().node.unwrap(), "node-1");
+}
