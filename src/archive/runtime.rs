@@ -19,7 +19,7 @@ use crate::ports::runtime::{
 };
 use crate::ports::sandbox::CgroupDriver;
 use crate::ports::secrets::Login;
-use crate::spec::{ContainerDefinition, DockerVolume, Image, Name, PinnedImage};
+use crate::spec::{ContainerDefinition, DockerVolume, Image, Name, PinnedImage, TaskDefinition};
 
 /// Docker decodes a log with one core, so more copies at once would only starve its other calls.
 const CONCURRENT_COPIES_MAX: usize = 4;
@@ -191,6 +191,10 @@ impl Runtime for ArchivingRuntime {
 
     async fn shared_volume(&self, name: &Name) -> Result<Option<DockerVolume>> {
         self.inner.shared_volume(name).await
+    }
+
+    async fn find_conflicts(&self, tasks: &[Arc<TaskDefinition>]) -> Result<Vec<String>> {
+        self.inner.find_conflicts(tasks).await
     }
 
     async fn list(&self) -> Result<Vec<ListedContainer>> {

@@ -185,6 +185,7 @@ impl EngineHandle {
             let routes = self.query("Routes", |state, _| Ok(certificates::new_routes(state, &request))).await?;
             certificates::check(&self.ports, routes).await?;
         }
+        mounts::check_for_conflicts(&self.ports, &request.stacks).await?;
         if request.pull {
             pinning::pull_images(&self.ports, &tasks).await?;
         }

@@ -9,7 +9,7 @@ use futures::future::join_all;
 
 use super::state::RequestFacts;
 use crate::ports::Ports;
-use crate::spec::TaskDefinition;
+use crate::spec::{Problem, Problems, Stack, TaskDefinition};
 
 /// A request is accepted while Docker is unreachable, and its volumes are then checked against the stored definitions
 /// alone.
@@ -27,6 +27,18 @@ pub async fn examine(ports: &Ports, tasks: &[&TaskDefinition]) -> RequestFacts {
     }
     let volumes = join_all(questions).await.into_iter().flatten().collect();
     RequestFacts { volumes, ..examine_paths(ports, tasks).await }
+}
+
+/// Fails if Docker has something that the agent does not manage, and that is in the way of one of the stacks.
+pub async fn check_for_conflicts(ports: &Ports, stacks: &[Stack]) -> Result<(), Problems> {
+    let mut problems = Vec::new();
+    for stack in stacks {
+        let tasks: Vec<_> = stack.workloads().map(|(_, spec)| spec.task().clone()).collect();
+        // The creation of a container checks again for what could harm its data.
+        let found = ports.runtime.find_conflicts(&tasks).await.unwrap_or_default();
+        problems.extend(found.into_iter().map(|message| Problem::new("", message).in_file(stack.file.as_deref())));
+    }
+    Problems::fail_if_any(problems)
 }
 
 /// Finds out which of the tasks' host paths are sockets or devices.

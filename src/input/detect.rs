@@ -2,11 +2,56 @@
 
 use std::path::{Path, PathBuf};
 
+use super::document::{self, Node};
 use super::field::Field;
 use crate::spec::{Name, Problem};
 
+/// A document that has one of these keys at its top is a task definition.
+const TASK_KEYS: [&str; 5] = ["containerDefinitions", "family", "taskDefinition", "Resources", "image"];
 /// The names that a folder's stack file may have, in order of preference.
 const STACK_FILES: [&str; 3] = ["longshore.yaml", "longshore.yml", "longshore.json"];
+
+/// The same for a Compose file, and for the file that overrides it.
+const COMPOSE_FILES: [&str; 4] = ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];
+const OVERRIDE_FILES: [&str; 4] =
+    ["compose.override.yml", "compose.override.yaml", "docker-compose.override.yml", "docker-compose.override.yaml"];
+
+/// Returns the folder's Compose file if it has one, followed by its override file.
+pub fn compose_files_in(folder: &Path) -> Vec<PathBuf> {
+    let first_of = |names: [&str; 4]| names.iter().map(|name| folder.join(name)).find(|file| file.exists());
+    let Some(base) = first_of(COMPOSE_FILES) else { return Vec::new() };
+    [base].into_iter().chain(first_of(OVERRIDE_FILES)).collect()
+}
+
+/// Whether the file is a Compose file, by its content or else by its name.
+pub fn is_compose_file(path: &Path) -> bool {
+    let Some(root) = unless_own_format(path) else { return false };
+    let mut services = root.entry("services").into_iter().flat_map(Node::entries);
+    let name = lowercase_file_name(path);
+    services.any(|(_, service)| ["image", "build", "extends"].iter().any(|key| service.entry(key).is_some()))
+        || root.entry("include").is_some()
+        || name.trim_start_matches("docker-").starts_with("compose.")
+}
+
+/// Whether the file can override a Compose file, for which it needs no image.
+pub fn can_be_override(path: &Path) -> bool {
+    unless_own_format(path).is_some()
+}
+
+/// Returns the file's root, unless it is a stack file or a task definition. That of an unreadable file is null.
+fn unless_own_format(path: &Path) -> Option<Node> {
+    let is_other_file = is_config_file(path) || is_environment_file(path) || split_logical_id(path).1.is_some();
+    if path.is_dir() || is_other_file || STACK_FILES.contains(&lowercase_file_name(path).as_str()) {
+        return None;
+    }
+    let root = document::load(path).map(|document| document.root).unwrap_or_default();
+    let has = |section: &str, key: &str| {
+        root.get(section).into_iter().flat_map(Node::entries).any(|(_, entry)| entry.get(key).is_some())
+    };
+    let is_own =
+        has("services", "task") || ["daemons", "jobs"].iter().chain(&TASK_KEYS).any(|key| root.get(key).is_some());
+    (!is_own && root.items().is_empty()).then_some(root)
+}
 
 /// Returns `path` itself, or the stack file in it if it is a folder.
 pub fn resolve_folder(path: &Path) -> Result<PathBuf, Problem> {
@@ -14,7 +59,7 @@ pub fn resolve_folder(path: &Path) -> Result<PathBuf, Problem> {
         return Ok(path.to_owned());
     }
     STACK_FILES.iter().map(|name| path.join(name)).find(|file| file.exists()).ok_or_else(|| {
-        Problem::new("", "this folder has no longshore.yaml; add one, or name a file")
+        Problem::new("", "this folder has no longshore.yaml and no compose.yaml; add one, or name a file")
             .in_file(Some(&path.to_string_lossy()))
     })
 }
@@ -58,8 +103,7 @@ pub fn is_stack(root: &Field<'_>) -> bool {
 
 /// Whether the document looks like a task definition, in any of the shapes that the ECS reader accepts.
 pub fn is_task(root: &Field<'_>) -> bool {
-    let keys = ["containerDefinitions", "family", "taskDefinition", "Resources", "image"];
-    !has_workloads(root) && (root.is_list() || keys.iter().any(|key| root.has(key)))
+    !has_workloads(root) && (root.is_list() || TASK_KEYS.iter().any(|key| root.has(key)))
 }
 
 fn has_workloads(root: &Field<'_>) -> bool {

@@ -68,6 +68,7 @@ pub fn beside(path: &Path) -> Result<Read<EnvironmentFile>, Problems> {
         warnings.into_iter().take(Problems::MAX).map(|about| Note { kind: NoteKind::Warning, about: in_file(about) });
     Ok(Read {
         named_mappings: Vec::new(),
+        builds: Vec::new(),
         value: EnvironmentFile::Beside { path: stored_path, sha256 },
         honoured: BTreeSet::new(),
         notes: notes.collect(),

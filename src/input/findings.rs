@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::document::STDIN;
-use crate::spec::{Name, PortMapping, Problem, Problems};
+use crate::spec::{Build, Name, PortMapping, Problem, Problems};
 
 /// The result of reading a valid file.
 #[derive(Debug, Serialize)]
@@ -16,14 +16,17 @@ pub struct Read<T> {
     /// The fields of tasks and containers that the file sets, and that do here what they do in ECS.
     pub honoured: BTreeSet<String>,
     pub notes: Vec<Note>,
+    /// The images to build before the definition is applied.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub builds: Vec<Build>,
     #[serde(skip)]
     pub(super) named_mappings: Vec<NamedMapping>,
 }
 
 impl<T> Read<T> {
     pub(super) fn map<U>(self, convert: impl FnOnce(T) -> U) -> Read<U> {
-        let Read { value, honoured, notes, named_mappings } = self;
-        Read { value: convert(value), honoured, notes, named_mappings }
+        let Read { value, honoured, notes, builds, named_mappings } = self;
+        Read { value: convert(value), honoured, notes, builds, named_mappings }
     }
 }
 
@@ -54,17 +57,20 @@ pub enum NoteKind {
     Warning,
 }
 
-/// Everything that has been found so far in one file.
+/// Everything that has been found so far in one document.
 #[derive(Default)]
 pub(super) struct Findings {
-    pub file: PathBuf,
+    /// The files that the document is merged from. There is at least one.
+    pub files: Vec<PathBuf>,
+    /// The document is a Compose project. Its variables have been filled in, and it can have `x-` keys anywhere.
+    pub is_compose: bool,
     pub problems: Vec<Problem>,
     pub notes: Vec<Note>,
     pub honoured: BTreeSet<String>,
     pub named_mappings: Vec<NamedMapping>,
-    /// The line of each field that was visited. Validation runs on the finished definition and knows only the paths of
-    /// fields, so its problems get their lines from here.
-    pub lines: BTreeMap<String, usize>,
+    /// The index of the file and the line of each field that was visited. Validation runs on the finished definition
+    /// and knows only the paths of fields, so its problems get their lines from here.
+    pub lines: BTreeMap<String, (usize, usize)>,
 }
 
 /// Returns the name by which messages refer to a file.
@@ -80,8 +86,8 @@ impl Findings {
         }
         let path = problem.field.as_str();
         let parents = path.rmatch_indices(['.', '[']).map(|(end, _)| &path[..end]);
-        let line = [path].into_iter().chain(parents).find_map(|path| self.lines.get(path).copied());
-        Problem { line: problem.line.or(line), ..problem.in_file(Some(&shown(&self.file))) }
+        let (file, line) = [path].into_iter().chain(parents).find_map(|path| self.lines.get(path).copied()).unzip();
+        Problem { line: problem.line.or(line), ..problem.in_file(Some(&shown(&self.files[file.unwrap_or(0)]))) }
     }
 
     pub fn add_note(&mut self, kind: NoteKind, about: Problem) {
@@ -107,7 +113,9 @@ impl Findings {
         Problems::truncate(&mut self.problems);
         let Findings { problems, honoured, notes, named_mappings, .. } = self;
         match value {
-            Some(value) if problems.is_empty() => Ok(Read { value, honoured, notes, named_mappings }),
+            Some(value) if problems.is_empty() => {
+                Ok(Read { value, honoured, notes, builds: Vec::new(), named_mappings })
+            }
             _ => Err(Problems(problems)),
         }
     }

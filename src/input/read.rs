@@ -15,7 +15,7 @@ pub fn read_document<T>(
     loaded: Result<Document, Problem>,
     reader: impl FnOnce(&Field<'_>) -> Option<T>,
 ) -> Result<Read<T>, Problems> {
-    let mut findings = Findings { file: path.into(), ..Findings::default() };
+    let mut findings = Findings { files: vec![path.into()], ..Findings::default() };
     let Document { root, warning, placeholders } = loaded.map_err(|problem| findings.locate(problem))?;
     if let Some(warning) = warning {
         findings.add_note(NoteKind::Warning, warning);

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::ReasonText;
+use crate::spec::DockerOptions;
 
 /// The fields whose object holds values that may be private.
 const PRIVATE_MAPS: [&str; 6] = ["environment", "options", "driverOpts", "parameters", "context", "publish_context"];
@@ -20,6 +21,15 @@ pub fn hide_values(value: &mut Value) {
             // A fleet's orders have the content of environment files.
             for (_, field) in fields.iter_mut().filter(|(key, _)| ["mountFlags", "content"].contains(&key.as_str())) {
                 *field = HIDDEN.into();
+            }
+            for path in DockerOptions::private_fields(fields) {
+                let field = match path.split_once('.') {
+                    Some((map, key)) => fields.get_mut(map).and_then(|map| map.get_mut(key)),
+                    None => fields.get_mut(&path),
+                };
+                if let Some(field) = field {
+                    *field = HIDDEN.into();
+                }
             }
             // A definition in ECS's own format has its environment as a list of names and values.
             if let Some(Value::Array(variables)) = fields.get_mut("environment") {

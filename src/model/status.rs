@@ -126,6 +126,9 @@ pub struct WorkloadStatus {
     /// The longest present streak of failures among its replicas.
     pub failures: u32,
     pub last_failure: Option<StopReason>,
+    /// Why a task is unhealthy that has yet to be healthy, and is given more time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unhealthy: Option<String>,
     /// Tasks that name no daemon wait for this one.
     pub required: bool,
     /// A changed definition is not stable yet.
@@ -301,6 +304,9 @@ pub struct ContainerStatus {
     /// Its image has a `HEALTHCHECK` and its definition has none. As in ECS, only a definition's counts.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignores_image_check: bool,
+    /// It runs with anonymous volumes, which its replacement will get.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_anonymous_volumes: bool,
     /// Whether the kernel killed it for passing its memory limit.
     pub oom_killed: bool,
     pub reason: Option<ContainerNote>,

@@ -134,6 +134,8 @@ pub trait ContainerBuilder: Sized {
     fn health_check(self, interval: Duration) -> Self {
         let command = ["CMD-SHELL", "exit 0"].map(String::from).into();
         let check = HealthCheck {
+            start_interval: None,
+            extends_image: false,
             command,
             interval,
             timeout: Duration::from_secs(5),

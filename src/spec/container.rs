@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
 use super::{
-    Cpu, DeviceMapping, Firelens, Image, Linux, LogConfiguration, Memory, Name, PortMapping, RouterFile, SecretRefs,
-    is_default,
+    Cpu, DeviceMapping, DockerOptions, Firelens, Image, Linux, LogConfiguration, Memory, Name, PortMapping, RouterFile,
+    SecretRefs, is_default,
 };
 
 /// One entry of a task definition's `containerDefinitions`.
@@ -64,6 +64,8 @@ pub struct ContainerDefinition {
     pub devices: Vec<DeviceMapping>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub linux: Linux,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub docker: Option<Box<DockerOptions>>,
 }
 
 impl ContainerDefinition {
@@ -98,6 +100,7 @@ impl ContainerDefinition {
             privileged: false,
             devices: Vec::new(),
             linux: Linux::default(),
+            docker: None,
         }
     }
 
@@ -196,6 +199,7 @@ impl ContainerRestartPolicy {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct MountPoint {
+    #[serde(deserialize_with = "Name::deserialize_volume")]
     pub source_volume: Name,
     pub container_path: String,
     #[serde(default)]
@@ -222,7 +226,7 @@ pub enum Condition {
 }
 
 /// A command that Docker runs in the container at intervals.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct HealthCheck {
     /// The first word is `CMD` or `CMD-SHELL`.
@@ -234,9 +238,23 @@ pub struct HealthCheck {
     pub retries: u32,
     #[serde(with = "humantime_serde")]
     pub start_period: Duration,
+    /// The interval during the start period.
+    #[serde(default, with = "humantime_serde", skip_serializing_if = "is_default")]
+    pub start_interval: Option<Duration>,
+    /// What is empty or zero here comes from the image's check. The container has no check if neither has a command,
+    /// or if this command is `NONE`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub extends_image: bool,
 }
 
 impl HealthCheck {
+    /// Puts Docker's defaults in the place of each zero.
+    pub fn with_defaults(self) -> HealthCheck {
+        let or_default = |span: Duration| if span.is_zero() { Duration::from_secs(30) } else { span };
+        let retries = if self.retries == 0 { 3 } else { self.retries };
+        HealthCheck { interval: or_default(self.interval), timeout: or_default(self.timeout), retries, ..self }
+    }
+
     /// Returns the program and arguments that Docker runs for this check.
     pub fn argv(&self) -> Vec<String> {
         let mut argv = Vec::new();

@@ -5,9 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::DockerOptions;
+
 /// The maps and lists whose values are often secrets. They are hidden because a diff tends to end up in the log of a CI
 /// job.
-const PRIVATE_FIELDS: [&str; 6] = ["environment", "options", "driverOpts", "parameters", "context", "mountFlags"];
+const PRIVATE_FIELDS: [&str; 7] =
+    ["content", "environment", "options", "driverOpts", "parameters", "context", "mountFlags"];
 
 /// One field that has changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,8 +60,12 @@ fn flatten(field: &str, is_private: bool, value: Value, leaves: &mut BTreeMap<St
     match value {
         Value::Null => {}
         Value::Object(fields) => {
+            let marked = DockerOptions::private_fields(&fields);
             for (key, value) in fields {
                 flatten(&child_path(&key), is_private || PRIVATE_FIELDS.contains(&key.as_str()), value, leaves);
+            }
+            for path in marked {
+                leaves.entry(child_path(&path)).and_modify(|leaf| leaf.is_private = true);
             }
         }
         Value::Array(items) if items.iter().all(|item| item["name"].is_string()) => {

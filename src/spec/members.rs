@@ -70,8 +70,11 @@ impl TaskDefinition {
     }
 
     /// Whether the task can find others by name, and be found. One that states `dnsServers` is on Docker's default
-    /// bridge instead.
+    /// bridge instead, and one that has networks of its own finds only those who share them.
     pub fn has_host_names(&self) -> bool {
+        if let Some(options) = self.docker_options() {
+            return options.ingress_names.is_some();
+        }
         matches!(self.network_mode, NetworkMode::Bridge | NetworkMode::Awsvpc)
             && self.containers.iter().all(|container| container.network.dns_servers.is_empty())
     }

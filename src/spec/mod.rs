@@ -6,10 +6,12 @@
 //! Task definitions and stacks are stored, written into container labels and sent over the API. Their JSON must
 //! therefore stay the same, and a new field must be left out of it unless the user sets that field.
 
+mod build;
 mod config;
 mod container;
 mod csi;
 mod diff;
+mod docker_options;
 mod graph;
 mod host_ports;
 mod image;
@@ -20,6 +22,7 @@ mod linux;
 mod logs;
 mod members;
 mod name;
+mod need;
 mod overrides;
 mod pins;
 mod placement;
@@ -40,6 +43,7 @@ mod workload;
 mod workload_diff;
 mod writable_mounts;
 
+pub use self::build::Build;
 pub use self::config::{
     Capability, Cluster, CniConfig, Config, EcsConfig, EcsKey, ImagesConfig, MetadataConfig, Mode, SecretsConfig,
 };
@@ -49,6 +53,7 @@ pub use self::container::{
 };
 pub use self::csi::{Access, Bindings, CsiVolume, Device, Driver, Role, VolumeMode};
 pub use self::diff::{Difference, differences};
+pub use self::docker_options::{ApiFields, DockerOptions, InlineFile, MountOptions, NetworkAttachment, Peer, Shared};
 pub use self::graph::{Graph, reachable};
 pub use self::image::Image;
 pub use self::ingress::{AcmeConfig, AppProtocol, IngressConfig, Route, ServicePort, TargetGroup, Tls};
@@ -57,6 +62,7 @@ pub use self::limit::Limit;
 pub use self::linux::{DeviceMapping, Gpus, Linux, Tmpfs, Ulimit};
 pub use self::logs::{Firelens, LogConfiguration, Router, RouterFile};
 pub use self::name::Name;
+pub use self::need::{Need, NeedOptions, RestartWith};
 pub use self::overrides::{ImageChoice, Override};
 pub use self::pins::{PinnedImage, Pins, StoredFile, short_image_id};
 pub use self::placement::{OnHostLost, Placement};

@@ -6,7 +6,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// The name of a stack, daemon, service, task family, container or volume.
 ///
@@ -29,6 +29,18 @@ impl Name {
     pub fn nearest(text: &str) -> Option<Name> {
         let plain: String = text.chars().map(|c| if Name::is_valid_char(c) { c } else { '-' }).collect();
         plain.trim_matches('-').parse().ok()
+    }
+
+    /// Parses the name of a Docker volume, which can also have dots after its first character.
+    pub fn of_volume(text: &str) -> Result<Name, InvalidName> {
+        let is_valid = !text.starts_with('.') && text.replace('.', "-").parse::<Name>().is_ok();
+        if is_valid { Ok(Name(text.into())) } else { Err(InvalidName(text.to_owned())) }
+    }
+
+    /// Deserializes a name that follows [`Name::of_volume`].
+    pub(super) fn deserialize_volume<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Name, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        Name::of_volume(&text).or_else(|_| Name::try_from(text)).map_err(serde::de::Error::custom)
     }
 
     /// The name `STACK/NAME`.

@@ -1,5 +1,5 @@
-//! Removes and restores the values of a definition that are often secrets: environment variables, log options and
-//! volume options.
+//! Removes and restores the values of a definition that are often secrets: environment variables, log options, volume
+//! options, inline files, and the fields that the definition marks as private.
 
 use std::collections::BTreeMap;
 
@@ -11,12 +11,17 @@ pub enum Place {
     Environment(Name, String),
     LogOption(Name, String),
     VolumeOption(Name, String),
+    /// The path of a field of the container. An item of a list has its index at the end, as in `command.2`.
+    Field(Name, String),
 }
 
 impl Place {
     /// Returns the name of the container or volume.
     pub fn owner(&self) -> &Name {
-        let (Place::Environment(owner, _) | Place::LogOption(owner, _) | Place::VolumeOption(owner, _)) = self;
+        let (Place::Environment(owner, _)
+        | Place::LogOption(owner, _)
+        | Place::VolumeOption(owner, _)
+        | Place::Field(owner, _)) = self;
         owner
     }
 }
@@ -30,6 +35,21 @@ impl TaskDefinition {
         for container in &mut self.containers {
             for (key, value) in &mut container.environment {
                 values.push((Place::Environment(container.name.clone(), key.clone()), value));
+            }
+            if let Some(options) = &mut container.docker {
+                let place = |path| Place::Field(container.name.clone(), path);
+                let check = container.health_check.as_mut().map(|check| ("healthCheck.command", &mut check.command));
+                let lists = [("command", &mut container.command), ("entryPoint", &mut container.entry_point)];
+                for (field, words) in lists.into_iter().chain(check).filter(|(it, _)| options.private.contains(*it)) {
+                    values.extend(
+                        words.iter_mut().zip(0..).map(|(word, index)| (place(format!("{field}.{index}")), word)),
+                    );
+                }
+                let labels =
+                    container.docker_labels.iter_mut().map(|(key, value)| (format!("dockerLabels.{key}"), value));
+                let labels = labels.filter(|(path, _)| options.private.contains(path));
+                let files = options.files.iter_mut().map(|(path, file)| (format!("files.{path}"), &mut file.content));
+                values.extend(labels.chain(files).map(|(path, value)| (place(path), value)));
             }
             // The options of `awslogs` hold no secrets. They could not be recovered either, because a container that
             // logs locally instead does not have them.

@@ -32,9 +32,10 @@ impl Resources {
             ..Resources::default()
         };
         for container in &task.containers {
+            let limit = container.memory.filter(|_| container.docker.is_none());
             total.add(&Resources {
                 cpu: container.cpu.unwrap_or_default(),
-                memory: container.memory_reservation.or(container.memory).unwrap_or_default(),
+                memory: container.memory_reservation.or(limit).unwrap_or_default(),
                 gpus: match container.linux.gpus {
                     None => 0,
                     Some(Gpus::Count(count)) => count,

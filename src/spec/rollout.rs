@@ -24,11 +24,15 @@ pub struct Rollout {
     /// How long after its start a task is not replaced for being unhealthy, even if it has been healthy meanwhile.
     #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     pub health_grace: Option<Duration>,
+    /// The same for a task that has yet to be healthy, if there is no definition to roll back to. A database that is
+    /// stopped while it sets itself up may be left half made.
+    #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    pub start_grace: Option<Duration>,
 }
 
 impl Default for Rollout {
     fn default() -> Rollout {
-        Rollout { settle: Duration::from_secs(3), timeout: None, rollback: true, health_grace: None }
+        Rollout { settle: Duration::from_secs(3), timeout: None, rollback: true, health_grace: None, start_grace: None }
     }
 }
 
@@ -41,7 +45,8 @@ impl Rollout {
         }
         let mut timeout = BASE_READY_TIMEOUT + self.health_grace.unwrap_or_default();
         for container in &task.containers {
-            let until_unhealthy = match &container.health_check {
+            let check = container.health_check.clone().map(|it| if it.extends_image { it.with_defaults() } else { it });
+            let until_unhealthy = match check {
                 Some(check) => check.start_period + (check.interval + check.timeout).saturating_mul(check.retries),
                 None => Duration::ZERO,
             };

@@ -90,9 +90,11 @@ impl TaskDefinition {
         self.containers.iter().any(ContainerDefinition::has_secrets)
     }
 
-    /// Whether the agent writes files on the host for each run: secret files, or the log router's configuration.
+    /// Whether the agent writes files on the host for each run: secret or inline files, or the log router's
+    /// configuration.
     pub fn has_files(&self) -> bool {
         self.containers.iter().any(|container| container.firelens.is_some() || !container.secrets.files.is_empty())
+            || self.docker_options().is_some_and(|options| !options.files.is_empty())
     }
 
     /// Returns the container that is the task's FireLens log router.
@@ -174,6 +176,7 @@ pub enum IpcMode {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Volume {
+    #[serde(deserialize_with = "Name::deserialize_volume")]
     pub name: Name,
     pub source: VolumeSource,
 }

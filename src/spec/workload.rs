@@ -9,8 +9,8 @@ use serde_json::Value;
 use strum::{Display, VariantArray};
 
 use super::{
-    Bindings, DeploymentLimits, Driver, Name, Placement, Role, Rollout, Route, Schedule, SecretRef, ServicePort,
-    TaskDefinition, Tls,
+    Bindings, DeploymentLimits, Driver, Name, Need, NeedOptions, Placement, Role, Rollout, Route, Schedule, SecretRef,
+    ServicePort, TaskDefinition, Tls,
 };
 
 /// A task of which the host runs one, and which starts before the tasks that depend on it and stops after them.
@@ -84,6 +84,11 @@ pub struct Service {
     /// one.
     #[serde(default)]
     pub needs: Vec<Name>,
+    #[serde(default, rename = "needOptions", skip_serializing_if = "BTreeMap::is_empty")]
+    pub need_options: NeedOptions,
+    /// Which exits are followed by a new task. A task that is unhealthy or cannot start is always replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart: Option<Restart>,
     #[serde(default)]
     pub volumes: Bindings,
     #[serde(default)]
@@ -113,6 +118,8 @@ impl Service {
             task,
             count,
             needs: Vec::new(),
+            need_options: NeedOptions::new(),
+            restart: None,
             volumes: Bindings::new(),
             bounds: DeploymentLimits::default(),
             update: None,
@@ -132,6 +139,11 @@ pub struct Job {
     pub task: Arc<TaskDefinition>,
     #[serde(default)]
     pub needs: Vec<Name>,
+    #[serde(default, rename = "needOptions", skip_serializing_if = "BTreeMap::is_empty")]
+    pub need_options: NeedOptions,
+    /// Without this, a job that fails is not tried again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart: Option<Restart>,
     #[serde(default)]
     pub volumes: Bindings,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -143,7 +155,15 @@ pub struct Job {
 impl Job {
     /// Returns a job with the default settings.
     pub fn new(task: Arc<TaskDefinition>) -> Job {
-        Job { task, needs: Vec::new(), volumes: Bindings::new(), schedule: None, placement: Placement::default() }
+        Job {
+            task,
+            needs: Vec::new(),
+            need_options: NeedOptions::new(),
+            restart: None,
+            volumes: Bindings::new(),
+            schedule: None,
+            placement: Placement::default(),
+        }
     }
 }
 
@@ -204,6 +224,16 @@ impl Workload {
         }
     }
 
+    /// Returns how the workload depends on one of its needs.
+    pub fn need(&self, name: &Name) -> Need {
+        match self {
+            Workload::Daemon(_) => Need::default(),
+            Workload::Service(Service { need_options, .. }) | Workload::Job(Job { need_options, .. }) => {
+                need_options.get(&name.local()).copied().unwrap_or_default()
+            }
+        }
+    }
+
     pub fn needs_mut(&mut self) -> &mut Vec<Name> {
         let (Workload::Daemon(Daemon { after: needs, .. })
         | Workload::Service(Service { needs, .. })
@@ -237,8 +267,8 @@ impl Workload {
     pub fn restart(&self) -> Restart {
         match self {
             Workload::Daemon(daemon) => daemon.restart,
-            Workload::Service(_) => Restart::default(),
-            Workload::Job(_) => Restart { policy: RestartPolicy::Never, ..Restart::default() },
+            Workload::Service(service) => service.restart.unwrap_or_default(),
+            Workload::Job(job) => job.restart.unwrap_or(Restart::with(RestartPolicy::Never)),
         }
     }
 
@@ -321,6 +351,13 @@ pub struct Restart {
     pub max_delay: Duration,
     /// How many restarts in a row the agent tries before it gives up.
     pub max_attempts: Option<u32>,
+}
+
+impl Restart {
+    /// Returns this policy with the default back-off.
+    pub fn with(policy: RestartPolicy) -> Restart {
+        Restart { policy, ..Restart::default() }
+    }
 }
 
 impl Default for Restart {

@@ -24,6 +24,7 @@ mod awsvpc;
 mod certificates;
 mod cgroups;
 mod cni;
+mod compose;
 mod contract;
 mod copies;
 mod daemons;
@@ -117,6 +118,7 @@ fn main() -> ExitCode {
         releases::TESTS,
         schedules::TESTS,
         kept_logs::TESTS,
+        compose::running::TESTS,
         secrets::TESTS,
         standalone::TESTS,
         drain::TESTS,
@@ -144,6 +146,8 @@ fn main() -> ExitCode {
         (ecs::tools::TESTS.to_vec(), has_tools),
         (real_programs::TESTS.to_vec(), has_docker && (is_required || kit::shop::archive().exists())),
         (anyone.concat(), has_docker),
+        (compose::comparison::TESTS.to_vec(), has(compose::PROGRAM)),
+        (compose::takeover::TESTS.to_vec(), has(compose::PROGRAM) && (is_required || kit::shop::archive().exists())),
         (mounting.concat(), has_docker && may_mount),
         (registries::TESTS.to_vec(), has(kit::servers::REGISTRY)),
         (cni::TESTS.to_vec(), has_docker && may_mount && (is_required || cni::plugin_dir().is_some())),

@@ -28,9 +28,16 @@ impl Docker {
         }
         self.run_files.write(container).map_err(|error| RuntimeError::Refused(error.to_string()))?;
         self.log_awslogs_fallback(container);
-        let body = self.create_request(container).await?;
+        let mut body = self.create_request(container).await?;
+        let mut platform = String::new();
+        let mut _networks_in_use = None;
+        if let Some(options) = &container.definition().docker {
+            _networks_in_use = Some(self.project_networks.ensure(&options.networks).await?);
+            body = self.complete_request(body, container, options).await?;
+            platform = options.platform.clone().unwrap_or_default();
+        }
 
-        let options = CreateContainerOptions { name: Some(self.owner.container_name(container)), ..Default::default() };
+        let options = CreateContainerOptions { name: Some(self.owner.container_name(container)), platform };
         let client = self.client.get()?;
         let create = || async {
             // A tag can move while the call waits for its turn, so the image is looked up again at the last moment.
@@ -68,7 +75,7 @@ impl Docker {
             }
         }
         let defaults = self.defaults.get(&image).await?;
-        let region = self.region_for(&image).await?;
+        let region = if container.definition().docker.is_none() { self.region_for(&image).await? } else { None };
         let context = RenderContext {
             owner: &self.owner,
             layout: &self.layout,
@@ -149,8 +156,9 @@ impl Docker {
     /// Returns the configured AWS region, unless the image sets a region of its own.
     async fn region_for(&self, image: &str) -> Result<Option<&Name>> {
         let Some(region) = &self.region else { return Ok(None) };
-        let names = self.images.variable_names(image).await?;
-        let image_has_region = names.iter().any(|name| render::REGION_VARIABLES.contains(&name.as_str()));
+        let variables = self.images.config(image).await?.env.unwrap_or_default();
+        let mut names = variables.iter().filter_map(|variable| variable.split_once('='));
+        let image_has_region = names.any(|(name, _)| render::REGION_VARIABLES.contains(&name));
         Ok(if image_has_region { None } else { Some(region) })
     }
 }

@@ -19,6 +19,13 @@ const ATTEMPT: &str = "longshore.attempt";
 /// The run's assignment as JSON. Private values are left out, because labels are copied into events and metrics.
 pub const ASSIGNMENT: &str = "longshore.order";
 
+/// This is on a container whose anonymous volumes pass to its replacement.
+pub const ANONYMOUS_VOLUMES: &str = "longshore.anonymous-volumes";
+/// Compose's own labels, which proxies and log collectors read. Compose does not take a container for its own by these.
+pub const PROJECT: &str = "com.docker.compose.project";
+pub const SERVICE: &str = "com.docker.compose.service";
+pub const NETWORK_PREFIX: &str = "longshore-";
+
 pub type Labels = HashMap<String, String>;
 
 /// The agent that owns a set of containers, volumes, networks and images. It provides their names and labels.
@@ -35,7 +42,7 @@ impl Owner {
     }
 
     pub fn network_name(&self) -> String {
-        format!("longshore-{}", self.host)
+        format!("{NETWORK_PREFIX}{}", self.host)
     }
 
     pub fn container_name(&self, container: &Container) -> String {
@@ -106,7 +113,9 @@ impl Owner {
             ("com.amazonaws.ecs.task-definition-family", task.family.to_string()),
             ("com.amazonaws.ecs.task-definition-version", container.assignment.revision().to_string()),
         ];
-        own.into_iter().map(|(label, value)| (label.to_owned(), value)).chain(self.labels()).collect()
+        let options = container.definition().docker.iter();
+        let of_project = options.flat_map(|it| [(PROJECT, it.project.clone()), (SERVICE, it.service.clone())]);
+        own.into_iter().chain(of_project).map(|(label, value)| (label.to_owned(), value)).chain(self.labels()).collect()
     }
 }
 

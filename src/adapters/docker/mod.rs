@@ -9,9 +9,11 @@
 //! | The names and labels that mark what is ours | `labels` |
 //! | How an image reaches the host | `images` |
 //! | Secret files, and the log router's configuration | `run_files`, `firelens` |
+//! | The networks, anonymous volumes and names of a Compose project | `project` |
 //! | A container's output | `logs`, `attach` |
 
 mod attach;
+mod build;
 mod builtin_image;
 mod connection;
 mod create;
@@ -39,6 +41,7 @@ mod network;
 mod observe;
 mod oom;
 mod peer;
+mod project;
 mod purge;
 mod raw_http;
 mod render;
@@ -51,6 +54,7 @@ mod version;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once};
 
+pub use self::build::BuildPolicy;
 pub use self::connection::Connection;
 pub use self::daemon_info::DaemonInfo;
 use self::defaults::DefaultsCache;
@@ -63,6 +67,7 @@ use self::limiter::ConcurrencyLimiter;
 use self::logs::Logs;
 use self::metadata::{MetadataAccess, Purpose};
 use self::network::AgentNetwork;
+use self::project::ProjectNetworks;
 use self::run_files::RunFiles;
 pub use self::version::Version;
 use super::linux::StateDir;
@@ -80,6 +85,7 @@ pub struct Docker {
     state_dir: PathBuf,
     images: Arc<Images>,
     network: AgentNetwork,
+    project_networks: ProjectNetworks,
     metadata: Arc<MetadataAccess>,
     /// This is absent if the agent has no source of credentials.
     credentials: Option<Arc<MetadataAccess>>,
@@ -109,6 +115,7 @@ impl Docker {
         Docker {
             images: Arc::new(Images::new(client.clone(), owner.clone(), &config.images, state_dir, metrics)),
             network: AgentNetwork::new(client.clone(), owner.clone()),
+            project_networks: ProjectNetworks::new(client.clone(), owner.clone()),
             metadata: endpoint(Purpose::Metadata(config.metadata.clone())),
             credentials: config.roles.source.map(|_| endpoint(Purpose::Credentials)),
             layout: Layout::new(state_dir),

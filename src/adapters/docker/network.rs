@@ -77,7 +77,9 @@ impl AgentNetwork {
 
     async fn existing(&self) -> Result<Vec<Network>> {
         let options = ListNetworksOptions { filters: Some(self.owner.filter()) };
-        Ok(with_timeout(READ_TIMEOUT, self.client.get()?.list_networks(Some(options))).await?)
+        let mut networks = with_timeout(READ_TIMEOUT, self.client.get()?.list_networks(Some(options))).await?;
+        networks.retain(|network| network.name == Some(self.owner.network_name()));
+        Ok(networks)
     }
 
     async fn create(&self) -> Result<()> {

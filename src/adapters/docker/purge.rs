@@ -7,7 +7,7 @@ use super::error::{IgnoreStatus, with_timeout};
 use crate::ports::runtime::{ListedContainer, READ_TIMEOUT, Result, Runtime, WRITE_TIMEOUT};
 
 impl Docker {
-    /// Removes this host's containers (even running ones), task volumes, run files, network and built-in images.
+    /// Removes this host's containers (even running ones), task volumes, run files, networks and built-in images.
     /// Shared volumes and pulled images are kept.
     pub async fn purge(&self) -> Result<()> {
         let client = self.client.get()?;
@@ -30,6 +30,7 @@ impl Docker {
         }
 
         self.run_files.remove_all();
+        self.project_networks.remove_unused(|_| true).await?;
         self.network.remove().await?;
         self.images.remove_builtins(None).await
     }

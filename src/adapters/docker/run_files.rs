@@ -5,6 +5,7 @@
 //! ```text
 //! /dev/shm/longshore-HOST_ID/TASK-ATTEMPT/
 //!     secrets-INDEX/              the secret files of the container with that index
+//!     file-INDEX                  the inline file with that index
 //!     sockets/fluent.sock         the log router's socket
 //!     router.conf, external.conf  the log router's configuration
 //! ```
@@ -59,6 +60,10 @@ impl RunFiles {
         self.path(run, &format!("secrets-{container}"))
     }
 
+    pub fn inline_file(&self, run: &RunId, index: usize) -> PathBuf {
+        self.path(run, &format!("file-{index}"))
+    }
+
     /// Returns the directory in which the run's log router creates its socket.
     pub fn socket_dir(&self, run: &RunId) -> PathBuf {
         self.path(run, "sockets")
@@ -72,6 +77,7 @@ impl RunFiles {
     pub fn write(&self, container: &Container) -> io::Result<()> {
         let _guard = self.lock();
         self.write_secrets(container)
+            .and_then(|()| self.write_inline_files(container))
             .and_then(|()| self.write_router_files(container))
             .map_err(|error| io::Error::other(format!("cannot write its files in {TMPFS}: {error}")))
     }
@@ -121,6 +127,19 @@ impl RunFiles {
         for (name, content) in &container.resolved.files {
             self.create_dir(&dir, 0o755)?;
             write_readable(&dir.join(name), content)?;
+        }
+        Ok(())
+    }
+
+    fn write_inline_files(&self, container: &Container) -> io::Result<()> {
+        let run = &container.assignment.run;
+        for (index, file) in container.definition().docker.iter().flat_map(|it| it.files.values()).enumerate() {
+            let path = self.inline_file(run, index);
+            self.create_dir(&self.run_dir(run), 0o700)?;
+            let _ = fs::remove_file(&path);
+            fs::write(&path, &file.content)?;
+            fs::set_permissions(&path, Permissions::from_mode(file.mode))?;
+            std::os::unix::fs::chown(&path, file.uid, file.gid)?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Implements [`Runtime`]: the Docker call behind each of its methods.
 
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
@@ -20,7 +21,7 @@ use crate::ports::runtime::{
 };
 use crate::ports::sandbox::CgroupDriver;
 use crate::ports::secrets::Login;
-use crate::spec::{ContainerDefinition, DockerVolume, Image, Name, PinnedImage, VolumeSource};
+use crate::spec::{ContainerDefinition, DockerVolume, Image, Name, PinnedImage, TaskDefinition, VolumeSource};
 
 /// The container events that the agent subscribes to.
 const EVENTS: [&str; 7] = ["start", "kill", "die", "destroy", "health_status", "pause", "unpause"];
@@ -57,6 +58,11 @@ impl Runtime for Docker {
 
     async fn start(&self, id: &RuntimeId, assignment: &Assignment) -> Result<()> {
         let client = self.client.get()?;
+        let mut _networks_in_use = None;
+        if let Some(options) = assignment.task.docker_options() {
+            _networks_in_use = Some(self.project_networks.ensure(&options.networks).await?);
+            self.prepare_start(id, assignment, options).await?;
+        }
         let start = || with_timeout(WRITE_TIMEOUT, client.start_container(id.as_str(), None));
         match self.start_limiter.run(assignment, self.network.retry_if_missing(start)).await? {
             Ok(()) => Ok(()),
@@ -122,6 +128,9 @@ impl Runtime for Docker {
                 with_timeout(WRITE_TIMEOUT, remove).await.ignore_status(404)?;
             }
         }
+        if let Some(options) = assignment.task.docker_options() {
+            self.project_networks.remove_unused(|name| options.networks.iter().any(|own| own.name == name)).await?;
+        }
         Ok(())
     }
 
@@ -139,6 +148,10 @@ impl Runtime for Docker {
             Err(error) if error.status() == Some(404) => Ok(None),
             Err(error) => Err(error.into()),
         }
+    }
+
+    async fn find_conflicts(&self, tasks: &[Arc<TaskDefinition>]) -> Result<Vec<String>> {
+        self.conflicts_of(tasks).await
     }
 
     async fn list(&self) -> Result<Vec<ListedContainer>> {

@@ -55,8 +55,8 @@ async fn serve(config: &Config, dir: &StateDir) -> Outcome {
         tracing::warn!("{error}");
     }
     let mut status = "up";
-    let mut deferred_stacks = None;
-    if let Some(stacks) = stacks_dir::find(config) {
+    let mut deferred_stacks = stacks_dir::find(config).filter(|stacks| stacks_dir::has_builds(stacks));
+    if let Some(stacks) = stacks_dir::find(config).filter(|_| deferred_stacks.is_none()) {
         match stacks_dir::apply(&engine, stacks).await {
             Ok(()) => {}
             Err(RequestError::Drained) => deferred_stacks = Some(stacks),

@@ -3,26 +3,26 @@
 use std::io;
 use std::path::PathBuf;
 
+use super::compose::{BuildFlags, ComposeFlags};
 use super::readiness::wait_until_ready;
 use crate::base::text::listed;
 use crate::cli::failure::{Exit, Outcome};
 use crate::cli::ui::progress::WaitFlags;
 use crate::cli::ui::{diff, notes, output};
 use crate::client::{Client, user_name};
-use crate::input;
+
 use crate::model::api_v1::ApplyRequest;
 use crate::model::{Apply, ApplyResult, Change, ChangeKind};
-use crate::spec::{ImageChoice, Name, Placement, Problems, Stack};
+use crate::spec::{Build, ImageChoice, Name, Placement, Problems, Stack};
 
 /// How many changed fields are shown for each daemon, service or job. A dry run shows them all.
 const DIFFERENCES_MAX: usize = 5;
 
 #[derive(clap::Args)]
 pub struct StackFlags {
-    /// Stack files, or folders with a longshore.yaml
-    #[arg(required_unless_present = "files")]
+    /// Stack files, Compose files, or folders with one of those [default: .]
     paths: Vec<PathBuf>,
-    /// Another stack file or folder
+    /// Another file or folder; a Compose file overrides the one before it
     #[arg(short, long = "file", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Use this image for every container of its repository, or for what is named
@@ -32,37 +32,50 @@ pub struct StackFlags {
     #[arg(long)]
     prune: bool,
     /// Apply the stack under this name, to run a second copy of it
-    #[arg(long, value_name = "STACK")]
+    #[arg(long, short = 'p', alias = "project-name", value_name = "STACK")]
     name: Option<Name>,
     /// Ask the registries for the images first, and deploy those that have changed
     #[arg(long)]
     pull: bool,
+    #[command(flatten)]
+    build: BuildFlags,
+    #[command(flatten)]
+    compose: ComposeFlags,
 }
 
 impl StackFlags {
-    /// Reads the files into a request, or fails with the problems of all of them.
-    pub fn read(&self) -> Outcome<Apply> {
+    /// Reads the files into a request and builds their images, or fails with the problems of all of them.
+    pub async fn read(&self, is_dry_run: bool) -> Outcome<Apply> {
         let mut found = Vec::new();
         let mut problems = Vec::new();
-        for path in self.paths.iter().chain(&self.files) {
-            match input::stack(path) {
+        for input in self.compose.inputs(&self.paths, &self.files)? {
+            match input.stack(&self.compose.options(self.name.clone())) {
                 Ok(stack) => found.push(stack),
                 Err(error) => problems.extend(error.0),
             }
         }
         Problems::fail_if_any(problems)?;
+        let builds: Vec<_> = found.iter().flat_map(|read| read.builds.clone()).collect();
         let mut stacks: Vec<_> = found.into_iter().map(notes::attach).collect();
         Problems::fail_if_any(self.images.iter().filter_map(|choice| choice.apply(&mut stacks).err()).collect())?;
         if let Some(name) = &self.name {
             let [stack] = &mut stacks[..] else {
                 return Err(Exit::BadInput.because("--name is for one stack; apply each of them by itself"));
             };
-            stack.is_copy = stack.name != *name;
+            stack.is_copy |= stack.name != *name;
             stack.name = name.clone();
             if let Some(source) = &mut stack.source {
                 source.is_named = true;
             }
         }
+        // An image that `--image` has replaced need not be built.
+        let is_used = |build: &Build| {
+            stacks
+                .iter()
+                .flat_map(Stack::workloads)
+                .any(|(_, it)| it.task().images().any(|image| *image == build.image))
+        };
+        self.build.build(&Vec::from_iter(builds.into_iter().filter(is_used)), self.pull, is_dry_run).await?;
         Ok(Apply { stacks, prune: self.prune, pull: self.pull, by: Some(user_name()), ..Apply::default() })
     }
 }
@@ -91,7 +104,7 @@ pub struct ReportFlags {
 }
 
 pub async fn run(args: Args, client: &Client) -> Outcome {
-    send(args.stacks.read()?, &args.report, client).await
+    send(args.stacks.read(args.report.dry_run).await?, &args.report, client).await
 }
 
 /// Sends the request, prints its changes, and waits until the host runs them.

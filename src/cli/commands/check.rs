@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use super::compose::ComposeFlags;
 use crate::adapters::linux::{Hierarchy, StateDir};
 use crate::cli::failure::Outcome;
 use crate::cli::settings::Settings;
@@ -16,13 +17,17 @@ use crate::spec::{Config, Driver, Limit, Name, Problem, Problems, Stack, Validat
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Task definitions (TEMPLATE#LogicalId for one of several), stack files, folders with a longshore.yaml, .toml or
-    /// .env files; - is standard input
-    #[arg(required = true)]
+    /// Task definitions (TEMPLATE#LogicalId for one of several), stack files, Compose files, folders with one of
+    /// those, .toml or .env files; - is standard input [default: .]
+    paths: Vec<PathBuf>,
+    /// Another file or folder; a Compose file overrides the one before it
+    #[arg(short, long = "file", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Print what each file means, with its defaults filled in
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    compose: ComposeFlags,
 }
 
 #[derive(Serialize)]
@@ -35,9 +40,9 @@ struct Checked {
 pub fn run(args: &Args, dir: &StateDir) -> Outcome {
     let mut checked = Vec::new();
     let mut problems = Vec::new();
-    for path in &args.files {
-        match input::definition(path) {
-            Ok(read) => checked.push(Checked { file: input::shown(path), read }),
+    for input in args.compose.inputs(&args.paths, &args.files)? {
+        match input.definition(&args.compose.options(None)) {
+            Ok(read) => checked.push(Checked { file: input::shown(input.path()), read }),
             Err(found) => problems.extend(found.0),
         }
     }

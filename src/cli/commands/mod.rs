@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod apply;
 pub mod check;
+mod compose;
 pub mod csi;
 pub mod describe;
 pub mod doctor;

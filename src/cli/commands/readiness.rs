@@ -138,6 +138,9 @@ fn workload_progress(workload: &WorkloadStatus) -> Progress {
     {
         return Failed(format!("cannot be reached: {}; the proxy keeps trying", problem.message));
     }
+    if let Some(why) = &workload.unhealthy {
+        return Failed(format!("is not ready: container {why}; the agent gives it more time, and then restarts it"));
+    }
     match state {
         WorkloadState::Ready | WorkloadState::Idle | WorkloadState::Finished => Progress::Done,
         WorkloadState::Converging if failures < FAILURES_MAX => Progress::Pending,

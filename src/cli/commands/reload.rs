@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::apply;
 use super::apply::ReportFlags;
+use super::compose::BuildFlags;
 use crate::cli::failure::{Exit, Outcome};
 use crate::cli::ui::notes;
 use crate::client::Client;
@@ -19,15 +20,18 @@ pub struct Args {
     #[arg(long)]
     pull: bool,
     #[command(flatten)]
+    build: BuildFlags,
+    #[command(flatten)]
     report: ReportFlags,
 }
 
-pub async fn run(Args { prune, pull, report }: Args, client: &Client) -> Outcome {
+pub async fn run(Args { prune, pull, build, report }: Args, client: &Client) -> Outcome {
     let Some(dir) = client.status().await?.stacks_dir else {
         let message = "this agent has no stacks directory; set [stacks] dir in its configuration, and restart it";
         return Err(Exit::BadInput.because(message));
     };
     let found = input::stacks_in(Path::new(&dir))?;
+    build.build(&Vec::from_iter(found.iter().flat_map(|read| read.builds.clone())), pull, report.dry_run).await?;
     let stacks = found.into_iter().map(notes::attach).collect();
     apply::send(Apply { stacks, prune, pull, source: ApplySource::Reload, ..Apply::default() }, &report, client).await
 }

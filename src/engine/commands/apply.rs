@@ -37,7 +37,7 @@ pub fn apply(
     state.record_mount_facts(facts);
     let mut problems = Vec::new();
     for stack in &mut request.stacks {
-        stacks::name_after_its_file(state, stack);
+        problems.extend(stacks::name_after_its_file(state, stack));
         problems.extend(stack.check_plain_names().into_iter().map(|problem| problem.in_file(stack.file.as_deref())));
     }
     let mut to_apply = request.stacks.clone();

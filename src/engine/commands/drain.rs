@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use crate::base::clock::Now;
-use crate::engine::policy::drain_plan;
+use crate::engine::policy::{drain_plan, restart};
 use crate::engine::state::{DrainRecord, State};
-use crate::model::{Drain, DrainCause, RequestError};
+use crate::model::{Drain, DrainCause, Kind, RequestError};
 use crate::spec::{Problem, Problems};
 
 const DEADLINE_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -56,6 +56,16 @@ pub fn resume(state: &mut State, up_to_cause: DrainCause) -> bool {
         return false;
     }
     state.set_drain(None);
+    // A service whose exit was final starts again, as after a reboot.
+    let mut last_runs = Vec::new();
+    for service in state.workloads_of_kind(Kind::Service) {
+        for (_, slot) in state.runs().slots(service).filter(|(_, slot)| restart::has_given_up(service, slot)) {
+            last_runs.extend(slot.iter().map(|run| run.id().clone()));
+        }
+    }
+    for id in last_runs {
+        state.ignore_outcome(&id);
+    }
     // A daemon that starts on demand stays down until something needs it again.
     let demanded = state.workloads().values().filter(|workload| workload.status.is_demanded);
     for name in demanded.map(|workload| workload.name.clone()).collect::<Vec<_>>() {

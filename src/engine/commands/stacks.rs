@@ -8,15 +8,23 @@ use crate::model::{Apply, ApplySource};
 use crate::spec::{Name, Problem, Source, Stack};
 
 /// Names a stack after its file, if that is in the stacks directory and states no name. This holds whoever applies it.
-pub fn name_after_its_file(state: &State, stack: &mut Stack) {
+pub fn name_after_its_file(state: &State, stack: &mut Stack) -> Option<Problem> {
     if let Some(source) = &stack.source
         && !source.is_named
         && state.host_info().stacks_dir.as_ref() == Some(&source.folder)
         && let Some(stem) = Path::new(&source.file_name).file_stem()
         && let Some(name) = Name::nearest(&stem.to_string_lossy())
     {
+        if name != stack.name && stack.workloads().any(|(_, spec)| spec.task().docker_options().is_some()) {
+            let message = format!(
+                "in the stacks directory this is the stack {name}, and its volumes are named after that; run \
+                 `longshore reload`, or add `name: {name}`"
+            );
+            return Some(Problem::new("name", message).in_file(stack.file.as_deref()));
+        }
         stack.name = name;
     }
+    None
 }
 
 /// Whether the agent's start should skip this stack of the stacks directory. Applying an unchanged file again would

@@ -4,6 +4,7 @@
 //! own: the first pass of a restarted agent decides what the dead one would have.
 
 mod admission;
+mod dependents;
 mod drain;
 mod endpoints;
 mod on_demand;
@@ -81,6 +82,8 @@ pub fn reconcile_workloads(state: &mut State, now: Now) {
     replicas::reconcile_replicas(state, now);
     // After the replicas, which have stopped the runs that a rollout need not replace.
     rollout::advance_rollouts(state, now);
+    // After the rollouts, so that a task which they replace is not also restarted.
+    dependents::restart_dependents(state, now);
     // After the replicas, which have stopped a waiting run of an earlier definition that would be in the way.
     schedules::reconcile_schedules(state, now);
 }

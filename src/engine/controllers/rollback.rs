@@ -133,7 +133,8 @@ fn verdict_of_ended_runs(state: &State, workload: &WorkloadRecord) -> Option<Ver
             return Some(Verdict::Failed(Failure::RunFailed { run: last.id().clone(), reason: reason.clone() }));
         }
     }
-    let mut needs = workload.spec().needs().iter().filter_map(|name| state.workload(name));
+    let required = workload.spec().needs().iter().filter(|name| !workload.spec().need(name).is_optional);
+    let mut needs = required.filter_map(|name| state.workload(name));
     let job = needs.find(|need| dependencies::is_failed_job(state, need))?;
     Some(Verdict::Failed(Failure::JobFailed { job: job.name.clone() }))
 }

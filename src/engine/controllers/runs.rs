@@ -95,7 +95,11 @@ fn host_names(state: &mut State, workload: &WorkloadRecord) -> Arc<HostNames> {
 /// one within its grace period is spared for being unhealthy.
 pub fn stop_unless_spared(state: &mut State, now: Now, id: &RunId, reason: StopReason) {
     let Some(run) = state.runs().get(id) else { return };
-    let grace = state.workload_of(run).and_then(|workload| workload.spec().rollout().health_grace);
+    let grace = state.workload_of(run).and_then(|workload| {
+        let rollout = workload.spec().rollout();
+        let has_been_ready = run.endpoint().is_some_and(|endpoint| endpoint.has_been_ready);
+        rollout.health_grace.or(rollout.start_grace.filter(|_| !has_been_ready && !workload.is_rolling_out()))
+    });
     let spared_until = match reason.code {
         StopCode::ScaledDown | StopCode::Replaced if run.report.health_error.is_none() => run.record.protected_until,
         StopCode::Unhealthy => grace.map(|grace| run.record.since + grace),

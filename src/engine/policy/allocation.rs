@@ -19,7 +19,7 @@ pub fn check_capabilities(state: &State, task: &TaskDefinition, driver: Option<&
             return Err(Unsupported::CapabilityOff { capability, why: why.to_owned() });
         }
     }
-    if !task.publish.is_empty() && host.has(Capability::Cni).is_ok() {
+    if task.network_mode == NetworkMode::Awsvpc && !task.publish.is_empty() && host.has(Capability::Cni).is_ok() {
         if !host.cni_maps_ports {
             return Err(Unsupported::CniMapsNoPorts);
         }

@@ -1,11 +1,13 @@
 //! What a run needs, and whether that is ready for it. A need only delays a start; it never stops anything.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use super::{drivers, system};
+use super::{drivers, restart, system};
 use crate::engine::state::{Blocked, Index, State, TrackedRun, Wait, WorkloadRecord};
-use crate::model::Kind;
+
 use crate::model::ingress::{NETWORK_DAEMON, PROXY_DAEMON};
+use crate::model::{Kind, Stage};
 use crate::spec::{Graph, Name, reachable};
 
 /// Where each daemon, service and job stands, for the runs that need it.
@@ -18,8 +20,11 @@ pub struct DependencyStatus {
 }
 
 struct Dependency {
-    kind: Kind,
-    is_stable: bool,
+    workload: Arc<WorkloadRecord>,
+    /// One of its tasks has started.
+    has_started: bool,
+    /// A task of the definition in force has started.
+    has_current_started: bool,
     /// Why no run that needs this may start.
     blocked: Option<Blocked>,
     /// Why a run of a new definition may not start. A stable definition does not wait for this, because its tasks must
@@ -41,9 +46,8 @@ impl DependencyStatus {
     /// The first of the run's needs that is not ready for it.
     pub fn wait_of(&self, run: &TrackedRun) -> Option<Wait> {
         // Nothing has shown that the definition of a one-off or of a scheduled job works without what it waits for.
-        let is_new = run.is_one_off()
-            || run.assignment().is_scheduled()
-            || self.by_name.get(run.name()).is_none_or(|own| !own.is_stable);
+        let own = self.by_name.get(run.name()).filter(|_| !run.is_one_off()).map(|own| &own.workload);
+        let is_new = run.assignment().is_scheduled() || own.is_none_or(|own| !own.status.is_stable);
         let required = if needs_all_required(run) { &self.required[..] } else { &[] };
         let [network, proxy] = &self.system;
         let has_ports = run.assignment().workload_ref.as_ref().is_some_and(|workload| !workload.ports.is_empty());
@@ -51,15 +55,23 @@ impl DependencyStatus {
         let system =
             system.filter(|name| self.by_name.get(*name).is_some_and(|it| it.blocked != Some(Blocked::Stopped)));
         for name in system.chain(&run.record.needed_daemons).chain(required).chain(&run.record.needed_workloads) {
+            let need = own.map(|own| own.spec().need(name)).unwrap_or_default();
             let Some(dependency) = self.by_name.get(name) else {
+                if need.is_optional {
+                    continue;
+                }
                 return Some(Wait::Dependency { name: name.clone(), kind: None, blocked: Blocked::Removed });
             };
             let blocked = match &dependency.blocked_for_new {
                 Some(blocked) if is_new => Some(blocked),
                 _ => dependency.blocked.as_ref(),
             };
-            if let Some(blocked) = blocked {
-                let kind = Some(dependency.kind);
+            let has_started = if is_new { dependency.has_current_started } else { dependency.has_started };
+            if let Some(blocked) = blocked
+                && !(need.until_started && has_started)
+                && !(need.is_optional && is_failure_or_stop(blocked))
+            {
+                let kind = Some(dependency.workload.kind());
                 return Some(Wait::Dependency { name: name.clone(), kind, blocked: blocked.clone() });
             }
         }
@@ -67,20 +79,39 @@ impl DependencyStatus {
     }
 }
 
-fn dependency(state: &State, workload: &WorkloadRecord) -> Dependency {
-    let kind = workload.kind();
-    let is_stable = workload.status.is_stable;
-    if kind == Kind::Job {
+fn is_failure_or_stop(blocked: &Blocked) -> bool {
+    use Blocked::{JobFailed, NotRestarted, Restarting, ScaledToZero, Stopped};
+    matches!(blocked, JobFailed | NotRestarted | Restarting(_) | ScaledToZero | Stopped)
+}
+
+fn dependency(state: &State, workload: &Arc<WorkloadRecord>) -> Dependency {
+    let (blocked, blocked_for_new) = if workload.kind() == Kind::Job {
         let blocked_for_new = why_job_blocks(state, workload);
-        let has_ever_succeeded = is_stable || workload.is_rolling_out();
-        let blocked = if has_ever_succeeded { None } else { blocked_for_new.clone() };
-        return Dependency { kind, is_stable, blocked, blocked_for_new };
+        let has_ever_succeeded = workload.status.is_stable || workload.is_rolling_out();
+        (if has_ever_succeeded { None } else { blocked_for_new.clone() }, blocked_for_new)
+    } else {
+        let serves_in_mid_rollout = workload.kind() == Kind::Service
+            && workload.is_rolling_out()
+            && state.runs().of_workload(&workload.name).any(TrackedRun::is_serving);
+        (why_not_ready(state, workload), serves_in_mid_rollout.then_some(Blocked::RollingOut))
+    };
+    let started = state.runs().of_workload(&workload.name).filter(|run| is_running(run) || has_exited_by_itself(run));
+    Dependency {
+        has_started: started.clone().next().is_some(),
+        has_current_started: started.clone().any(|run| workload.is_current(run)),
+        workload: workload.clone(),
+        blocked,
+        blocked_for_new,
     }
-    let serves_in_mid_rollout = kind == Kind::Service
-        && workload.is_rolling_out()
-        && state.runs().of_workload(&workload.name).any(TrackedRun::is_serving);
-    let blocked_for_new = serves_in_mid_rollout.then_some(Blocked::RollingOut);
-    Dependency { kind, is_stable, blocked: why_not_ready(state, workload), blocked_for_new }
+}
+
+/// Whether the run is known to be running, and has not been told to stop.
+pub fn is_running(run: &TrackedRun) -> bool {
+    run.is_staying() && run.report.stage == Stage::Running && !run.report.status_unknown
+}
+
+fn has_exited_by_itself(run: &TrackedRun) -> bool {
+    run.has_failed() && run.report.exit_code.is_some()
 }
 
 fn why_job_blocks(state: &State, job: &WorkloadRecord) -> Option<Blocked> {
@@ -104,7 +135,8 @@ pub fn is_failed_job(state: &State, workload: &WorkloadRecord) -> bool {
     }
     let mut runs = state.runs().of_workload(&workload.name);
     workload.is_rolled_back()
-        || (!workload.status.is_stable && runs.any(|run| workload.is_current(run) && run.has_failed()))
+        || (!workload.status.is_stable
+            && runs.any(|run| workload.is_current(run) && run.has_failed() && restart::is_final(workload, run)))
 }
 
 /// Why a daemon or a service is not ready for those that need it.

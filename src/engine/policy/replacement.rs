@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{capacity, volumes, writers};
 use crate::engine::state::{State, TrackedRun, WorkloadRecord};
-use crate::model::Kind;
+use crate::model::{Kind, Stage};
 use crate::spec::{Name, Resources, Update};
 
 /// Why an old task has to exit before its replacement starts.
@@ -15,7 +15,7 @@ pub enum StopsFirst {
     OneWriter(String),
     #[error("it has `update: replace`")]
     Requested,
-    /// A host port or an interface that both tasks claim.
+    /// A host port, an interface, a name or an address that both tasks claim.
     #[error("only one can have {0}")]
     ExclusiveResource(String),
     #[error("only one can have volume {0}")]
@@ -69,6 +69,12 @@ fn why_cannot_overlap(state: &State, service: &WorkloadRecord, old: &TrackedRun)
     let spec = service.spec();
     if let Some(data) = writers::guarded_data(state, service, old) {
         return Some(StopsFirst::OneWriter(data.to_string()));
+    }
+    if let Some(identity) = spec.task().fixed_identity().filter(|_| old.assignment().task.fixed_identity().is_some()) {
+        return Some(StopsFirst::ExclusiveResource(identity));
+    }
+    if !spec.overlaps() && old.report.containers.iter().any(|container| container.has_anonymous_volumes) {
+        return Some(StopsFirst::OneWriter("its anonymous volumes".to_owned()));
     }
     if spec.update() == Some(Update::Replace) {
         return Some(StopsFirst::Requested);
@@ -150,7 +156,12 @@ fn allowance(state: &State, service: &WorkloadRecord) -> Allowance {
         let within_count = usize::from(replica < service.count());
         allowance.left = allowance.left.saturating_sub(live.len().saturating_sub(within_count));
         let may_overlap = |old: &&TrackedRun| {
-            !service.is_current_and_active(old) && why_cannot_overlap(state, service, old).is_none()
+            // Whether a task has anonymous volumes is known only while it is seen to run.
+            let may_have_volumes = old.assignment().task.docker_options().is_some()
+                && (old.report.status_unknown || old.report.stage != Stage::Running);
+            !service.is_current_and_active(old)
+                && !may_have_volumes
+                && why_cannot_overlap(state, service, old).is_none()
         };
         if !live.is_empty() && live.iter().all(may_overlap) {
             allowance.replicas.insert(replica);

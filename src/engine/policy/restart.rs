@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::base::backoff::Backoff;
 use crate::engine::state::{RestartHistory, Slot, TrackedRun, WorkloadRecord};
+use crate::model::{Kind, StopCode};
 use crate::spec::{Restart, RestartPolicy};
 
 /// A run that was ready for this long was not part of a crash loop, so the back-off starts over.
@@ -27,6 +28,11 @@ pub fn has_given_up(workload: &WorkloadRecord, slot: &Slot) -> bool {
     can_give_up && slot.any(TrackedRun::has_failed) && next_history(workload, slot).is_none()
 }
 
+/// Whether the restart policy wants no run after this one, which has failed.
+pub fn is_final(workload: &WorkloadRecord, failed: &TrackedRun) -> bool {
+    after_failure(workload.spec().restart(), failed).is_none()
+}
+
 fn after_failure(restart: Restart, failed: &TrackedRun) -> Option<RestartHistory> {
     let history = &failed.record.history;
     let was_ready_for_long = failed.report.ending.is_some_and(|ending| ending.ready_for >= RESET_AFTER);
@@ -36,7 +42,14 @@ fn after_failure(restart: Restart, failed: &TrackedRun) -> Option<RestartHistory
         RestartPolicy::OnFailure => failed.report.exit_code != Some(0),
         RestartPolicy::Never => false,
     };
-    if !is_wanted || restart.max_attempts.is_some_and(|most| failures > most) {
+    let is_ruled_out = !is_wanted || restart.max_attempts.is_some_and(|most| failures > most);
+    // A service's policy is about the exits of its program, and not about what the agent has stopped or not started.
+    let has_exited = failed
+        .report
+        .stop_reason
+        .as_ref()
+        .is_some_and(|reason| matches!(reason.code, StopCode::Exited | StopCode::OutOfMemory | StopCode::Vanished));
+    if is_ruled_out && (has_exited || failed.kind() != Kind::Service) {
         return None;
     }
     let restarts = history.restarts.saturating_add(1);

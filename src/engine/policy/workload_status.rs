@@ -75,6 +75,7 @@ pub fn of(state: &State, workload: &WorkloadRecord) -> WorkloadStatus {
         open_ports: !workload.status.uses_port_address && workload.spec().task().has_picked_ports(),
         failures: tally.worst_history.map_or(0, |history| history.failures),
         last_failure,
+        unhealthy: spared_health_error(state, workload),
         required: workload.is_required(),
         rolling_out: shows_as_rolling_out(workload),
         rollback: rollback.map(|rollback| Rollback {
@@ -88,6 +89,12 @@ pub fn of(state: &State, workload: &WorkloadRecord) -> WorkloadStatus {
             problem: endpoints::port_problem(state, workload),
         }),
     }
+}
+
+fn spared_health_error(state: &State, workload: &WorkloadRecord) -> Option<String> {
+    workload.spec().rollout().start_grace?;
+    let mut runs = state.runs().of_workload(&workload.name).filter(|run| workload.is_current_and_active(run));
+    runs.find_map(|run| run.report.health_error.as_ref()).map(ToString::to_string)
 }
 
 fn shows_as_rolling_out(workload: &WorkloadRecord) -> bool {

@@ -11,7 +11,10 @@ use crate::base::clock::{Moment, Timestamp};
 use crate::model::ingress::SYSTEM_STACK;
 use crate::model::{Assignment, Kind, Readiness, ReasonText, ReleaseNumber, RunId, WorkloadRef};
 use crate::ports::store::Record;
-use crate::spec::{Daemon, Image, Job, Name, Pins, Protocol, Ready, Service, Stack, Update, Workload, digest_of};
+use crate::spec::{
+    Daemon, Image, Job, Name, Pins, Protocol, Ready, Restart, RestartPolicy, Service, Stack, Update, Workload,
+    digest_of,
+};
 
 /// How many of its earlier definitions a job remembers having succeeded with.
 const SUCCESSES_KEPT: usize = 200;
@@ -151,10 +154,17 @@ impl WorkloadRecord {
                 csi: assignment.driver.clone(),
                 ..Daemon::new(task)
             }),
-            Kind::Job => Workload::Job(Job { needs, volumes: assignment.bindings(), schedule, ..Job::new(task) }),
+            Kind::Job => Workload::Job(Job {
+                needs,
+                restart: (restart.policy != RestartPolicy::Never).then_some(restart),
+                volumes: assignment.bindings(),
+                schedule,
+                ..Job::new(task)
+            }),
             Kind::Service | Kind::Task => Workload::Service(Service {
                 needs,
                 volumes: assignment.bindings(),
+                restart: (restart != Restart::default()).then_some(restart),
                 update: (update == Update::Overlap).then_some(update),
                 ports,
                 routes,

@@ -103,6 +103,7 @@ impl Placer {
             settling: current.clone().any(|facts| facts.is_settling),
             definition: workload.definition,
             open_ports: false,
+            unhealthy: None,
             failures: worst.map_or(0, |facts| facts.failures).max(if failure.is_some() { HOPELESS } else { 0 }),
             last_failure: failure
                 .map(|why| StopCode::StartFailed.because(why))

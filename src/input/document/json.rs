@@ -70,5 +70,5 @@ fn to_node(value: ast::Value<'_>, lines: &LineIndex) -> Node {
             map.properties.into_iter().map(|entry| (entry.name.into_string(), to_node(entry.value, lines))).collect(),
         ),
     };
-    Node { line, value }
+    Node::new(line, value)
 }

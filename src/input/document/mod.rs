@@ -12,7 +12,7 @@ mod yaml;
 
 use std::path::Path;
 
-use self::errors::{DEPTH_MAX, VALUES_MAX, too_large};
+pub use self::errors::{DEPTH_MAX, VALUES_MAX, too_large};
 use self::text::LineIndex;
 pub use self::text::{STDIN, decode, read_text};
 pub use self::tree::{Document, Node, Value};

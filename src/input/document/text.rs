@@ -1,8 +1,10 @@
 //! Reads a file or standard input as text.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use crate::spec::Problem;
 
@@ -24,9 +26,18 @@ pub fn read_text(path: &Path) -> Result<String, Problem> {
 
 /// Reads at most one byte more than the limit, which is enough to tell that a file is over it.
 fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    /// A file is read once to tell its format, and a pipe cannot be read again.
+    static PIPES: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
+    let mut pipes = PIPES.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(bytes) = pipes.get(path) {
+        return Ok(bytes.clone());
+    }
     let source: Box<dyn Read> = if path == STDIN { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
     source.take(SIZE_MAX + 1).read_to_end(&mut bytes)?;
+    if path == STDIN || !path.is_file() {
+        pipes.insert(path.to_owned(), bytes.clone());
+    }
     Ok(bytes)
 }
 

@@ -23,7 +23,7 @@ pub fn parse_setting(section: &str, key: &str, value: &str) -> Result<Node, Prob
     } else {
         toml::Value::from(value)
     };
-    let map = |key: &str, node| Node { line: None, value: Value::Map(vec![(key.to_owned(), node)]) };
+    let map = |key: &str, node| Node::new(None, Value::Map(vec![(key.to_owned(), node)]));
     Ok(map(section, map(key, to_node(value))))
 }
 
@@ -37,5 +37,5 @@ fn to_node(value: toml::Value) -> Node {
         toml::Value::Array(list) => Value::List(list.into_iter().map(to_node).collect()),
         toml::Value::Table(map) => Value::Map(map.into_iter().map(|(key, value)| (key, to_node(value))).collect()),
     };
-    Node { line: None, value }
+    Node::new(None, value)
 }

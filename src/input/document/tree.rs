@@ -23,6 +23,18 @@ impl From<Node> for Document {
 pub struct Node {
     pub line: Option<usize>,
     pub value: Value,
+    pub origin: Origin,
+}
+
+/// Where a value comes from, and how it was written.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    /// The index of its file, in a tree that is merged from several.
+    pub file: usize,
+    /// It is a YAML scalar without quotes.
+    pub is_plain: bool,
+    /// The text as the file has it, if the value of a variable has been put into it.
+    pub template: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -37,6 +49,25 @@ pub enum Value {
 }
 
 impl Node {
+    pub const fn new(line: Option<usize>, value: Value) -> Node {
+        Node { line, value, origin: Origin { file: 0, is_plain: false, template: None } }
+    }
+
+    /// Returns another value that stands in this one's place.
+    pub fn with(&self, value: Value) -> Node {
+        Node { line: self.line, value, origin: self.origin.clone() }
+    }
+
+    /// Returns the items of a list. Any other value has none.
+    pub fn items(&self) -> &[Node] {
+        if let Value::List(items) = &self.value { items } else { &[] }
+    }
+
+    /// Returns the value under exactly this key.
+    pub fn entry(&self, key: &str) -> Option<&Node> {
+        self.entries().iter().find(|(own, _)| own == key).map(|(_, node)| node)
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self.value, Value::Null)
     }
@@ -65,7 +96,7 @@ impl Node {
     }
 
     /// Counts this value and all those inside it. Returns `None` if they nest deeper than `depth_max`.
-    pub(super) fn count_values(&self, depth_max: usize) -> Option<usize> {
+    pub fn count_values(&self, depth_max: usize) -> Option<usize> {
         let count_child = |node: &Node| node.count_values(depth_max.checked_sub(1)?);
         let inside = match &self.value {
             Value::Null | Value::Text(_) => Some(0),

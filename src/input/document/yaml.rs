@@ -65,14 +65,13 @@ fn is_over_a_limit(error: &Error) -> bool {
 fn to_node(item: Item, text: &str) -> Node {
     let line = Some(item.referenced.line() as usize);
     let Tagged(value, tag) = item.value;
+    let span = item.defined.span();
+    let range = span.byte_offset().zip(span.byte_len()).map(|(at, len)| at as usize..(at + len) as usize);
+    let written = range.and_then(|range| text.get(range));
     let value = match value {
         Yaml::Null => Value::Null,
         Yaml::Text(text) => Value::Text(text),
-        Yaml::Typed(parsed) => {
-            let span = item.defined.span();
-            let range = span.byte_offset().zip(span.byte_len()).map(|(at, len)| at as usize..(at + len) as usize);
-            Value::Text(range.and_then(|range| text.get(range)).map_or(parsed, str::to_owned))
-        }
+        Yaml::Typed(parsed) => Value::Text(written.map_or(parsed, str::to_owned)),
         Yaml::List(items) => Value::List(items.into_iter().map(|item| to_node(item, text)).collect()),
         Yaml::Map(entries) => {
             let entry = |(key, value): (Spanned<String>, _)| {
@@ -82,11 +81,15 @@ fn to_node(item: Item, text: &str) -> Node {
         }
     };
     let function = match tag.as_deref().and_then(|tag| tag.strip_prefix('!')) {
-        None | Some("") => return Node { line, value },
+        None | Some("") => {
+            let mut node = Node::new(line, value);
+            node.origin.is_plain = tag.is_none() && written.is_some() && node.text() == written;
+            return node;
+        }
         Some("Ref") => "Ref".to_owned(),
         Some(name) => format!("Fn::{name}"),
     };
-    Node { line, value: Value::Map(vec![(function, Node { line, value })]) }
+    Node::new(line, Value::Map(vec![(function, Node::new(line, value))]))
 }
 
 /// A value as the YAML library delivers it.

@@ -38,6 +38,7 @@ fn fields(container: &mut Object<'_, '_>) -> Option<ContainerDefinition> {
         volumes_from: container.get("volumesFrom").objects(volumes_from),
         depends_on: container.get("dependsOn").objects(dependency),
         health_check: container.get("healthCheck").object(health_check),
+        docker: None,
         restart_policy: container.get("restartPolicy").object(restart_policy),
         start_timeout: values::duration(&container.get("startTimeout")),
         stop_timeout: values::duration(&container.get("stopTimeout")),
@@ -74,6 +75,8 @@ fn dependency(dependency: &mut Object<'_, '_>) -> Option<Dependency> {
 /// Reads a health check, with ECS's defaults.
 fn health_check(check: &mut Object<'_, '_>) -> Option<HealthCheck> {
     Some(HealthCheck {
+        start_interval: None,
+        extends_image: false,
         interval: values::duration(&check.get("interval")).unwrap_or(Duration::from_secs(30)),
         timeout: values::duration(&check.get("timeout")).unwrap_or(Duration::from_secs(5)),
         retries: check.get("retries").number(0..=1_000_000).filter(|retries| *retries != 0).unwrap_or(3),

@@ -13,7 +13,8 @@ const ITEMS_MAX: usize = 5_000;
 const DUPLICATE_KEY: &str = "this key is given twice; keep one";
 
 /// The value of a key that an object does not have.
-static ABSENT: Node = Node { line: None, value: Value::Null };
+static ABSENT: Node = Node::new(None, Value::Null);
+static EMPTY: Node = Node::new(None, Value::Map(Vec::new()));
 
 impl<'a> Field<'a> {
     /// Reads each item of a list, and leaves out those for which `read` returns `None`.
@@ -43,10 +44,21 @@ impl<'a> Field<'a> {
     /// for every key before it returns, even if it returns `None`.
     pub fn object<T>(&self, read: impl FnOnce(&mut Object<'_, 'a>) -> Option<T>) -> Option<T> {
         let entries = self.map_entries()?;
-        let mut object = Object { field: self, entries, known_keys: Vec::new(), allows_extensions: false };
+        let allows_extensions = self.is_in_compose_file();
+        let mut object = Object { field: self, entries, known_keys: Vec::new(), allows_extensions };
         let value = read(&mut object);
         object.report_unknown_keys();
         value
+    }
+
+    /// Reads an object whose keys are all optional, and which may therefore be null.
+    pub fn object_or_empty<T>(&self, read: impl FnOnce(&mut Object<'_, 'a>) -> Option<T>) -> Option<T> {
+        if self.node.is_null() { self.with_node(&EMPTY).object(read) } else { self.object(read) }
+    }
+
+    /// Returns the field under `key`, without reading the object.
+    pub fn field(&self, key: &str) -> Field<'a> {
+        self.child_at_key(key, self.node.get(key).unwrap_or(&ABSENT))
     }
 
     /// Reads a list of objects with fixed keys.
@@ -115,6 +127,11 @@ impl<'a> Object<'_, 'a> {
         self.field.child_at_key(key, node)
     }
 
+    /// Returns the field under `key` if the object has it, without accepting that key.
+    pub fn peek(&self, key: &str) -> Option<Field<'a>> {
+        self.field.has(key).then(|| self.field.field(key))
+    }
+
     /// Accepts these keys without reading their values.
     pub fn ignore(&mut self, keys: &[&'static str]) {
         self.known_keys.extend(keys);
@@ -139,7 +156,7 @@ impl<'a> Object<'_, 'a> {
         }
     }
 
-    fn specified_fields(&mut self, keys: &[&'static str]) -> Vec<Field<'a>> {
+    pub fn specified_fields(&mut self, keys: &[&'static str]) -> Vec<Field<'a>> {
         keys.iter().map(|key| self.get(key)).filter(Field::is_specified).collect()
     }
 
@@ -161,7 +178,8 @@ impl<'a> Object<'_, 'a> {
     fn report_unknown_keys(&self) {
         for (key, node) in self.entries {
             let is_known = self.known_keys.iter().any(|known| known.eq_ignore_ascii_case(key));
-            if is_known || (self.allows_extensions && key.starts_with("x-")) {
+            let is_ours = key == "x-longshore" && self.field.is_in_compose_file();
+            if is_known || (self.allows_extensions && key.starts_with("x-") && !is_ours) {
                 continue;
             }
             let fix = suggestion(key, self.known_keys.iter().copied());

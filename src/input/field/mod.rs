@@ -36,7 +36,7 @@ impl<'a> Field<'a> {
     /// Makes a cursor at `path`, and records the line of that path.
     fn child(&self, path: String, node: &'a Node) -> Field<'a> {
         if let Some(line) = node.line {
-            self.findings.borrow_mut().lines.insert(path.clone(), line);
+            self.findings.borrow_mut().lines.insert(path.clone(), (node.origin.file, line));
         }
         Field { findings: self.findings, node, path, is_required: false }
     }
@@ -73,9 +73,9 @@ impl<'a> Field<'a> {
         self.node
     }
 
-    /// Returns the path of the file that is being read.
+    /// Returns the path of the file that has this field.
     pub fn file(&self) -> PathBuf {
-        self.findings.borrow().file.clone()
+        self.findings.borrow().files[self.node.origin.file].clone()
     }
 
     /// Resolves a path that is written in the file, starting from the file's folder.
@@ -115,8 +115,12 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Reports an error at this field.
+    /// Reports an error at this field. It quotes the field as it is written, and never the value of a variable.
     pub fn error(&self, message: impl Into<String>) {
+        let mut message = message.into();
+        if let Some((text, template)) = self.node.text().zip(self.node.origin.template.as_ref()) {
+            message = message.replace(&format!("{:?}", text.trim()), &format!("the value of {template:?}"));
+        }
         self.report([Problem::new("", message)]);
     }
 
@@ -132,11 +136,19 @@ impl<'a> Field<'a> {
         if let Some(function) = self.node.cloudformation_function() {
             let fix = "write its value here, or give each parameter in it a Default";
             self.reject(format!("{function} is for CloudFormation to work out; {fix}"))
-        } else if let Some(placeholder) = self.node.text().and_then(placeholders::first_in) {
+        } else if let Some(placeholder) = self.node.text().and_then(|text| self.placeholder_in(text)) {
             self.reject(placeholders::error_message(placeholder))
         } else {
             self.reject(message)
         }
+    }
+
+    fn is_in_compose_file(&self) -> bool {
+        self.findings.borrow().is_compose
+    }
+
+    fn placeholder_in<'t>(&self, text: &'t str) -> Option<&'t str> {
+        if self.is_in_compose_file() { None } else { placeholders::first_in(text) }
     }
 
     fn note(&self, kind: NoteKind, message: impl Into<String>) {
@@ -182,6 +194,11 @@ impl<'a> Field<'a> {
                 None
             }
         }
+    }
+
+    /// Looks for a suggestion, unless there are so many problems that it would not be shown.
+    pub fn suggest(&self, find: impl FnOnce() -> Option<String>) -> Option<String> {
+        if self.findings.borrow().problems.len() > Problems::MAX { None } else { find() }
     }
 
     /// Runs `read`, and returns its result only if it reported no problem.

@@ -36,7 +36,7 @@ impl<'a> Field<'a> {
     /// so there is a warning only if the whole text is a placeholder.
     pub fn text(&self) -> Option<String> {
         let text = self.scalar()?;
-        if placeholders::first_in(text) == Some(text) {
+        if self.placeholder_in(text) == Some(text) {
             self.warn(format!("{text} looks like a placeholder, and is passed on as it is"));
         }
         Some(text.to_owned())
@@ -50,7 +50,7 @@ impl<'a> Field<'a> {
     }
 
     fn warn_if_placeholder(&self, text: &str) {
-        if let Some(placeholder) = placeholders::first_in(text).or_else(|| placeholders::capitals_in_arn(text)) {
+        if let Some(placeholder) = self.placeholder_in(text).or_else(|| placeholders::capitals_in_arn(text)) {
             self.warn_of_placeholder(placeholder);
         }
     }

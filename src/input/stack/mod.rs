@@ -3,17 +3,15 @@
 //! This file reads the top level of one. [`workloads`] reads its daemons, services and jobs, [`ingress`] a service's
 //! ports and routes, and [`csi`] its volumes. Each key that these read must also be in `docs/stack.schema.json`.
 
-mod csi;
-mod directory;
+pub mod csi;
 mod ingress;
 mod overrides;
 mod placement;
-mod workloads;
+pub mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-pub use self::directory::stacks_in;
 use super::field::{Field, Object};
 use super::findings::{Read, shown};
 use super::read::read_document;
@@ -40,16 +38,10 @@ pub fn read_root(root: &Field<'_>, default_name: Option<Name>) -> Option<Stack> 
             // This key tells an editor where the schema is.
             stack.ignore(&["$schema"]);
             stack.ignore_extensions();
-            Some(Stack {
-                file: Some(shown(&root.file())),
-                source: None,
-                is_copy: false,
-                daemons: named_objects(&stack.get("daemons"), workloads::daemon),
-                services: named_objects(&stack.get("services"), workloads::service),
-                jobs: named_objects(&stack.get("jobs"), workloads::job),
-                volumes: named_objects(&stack.get("volumes"), |_, volume| csi::volume(volume)),
-                name: name(&stack.get("name"), default_name)?,
-            })
+            let name = name(&stack.get("name"), default_name);
+            // The other keys are checked even without a name.
+            let contents = contents(stack, name.clone().or(Name::nearest("stack"))?);
+            name.map(|_| Stack { file: Some(shown(&root.file())), ..contents })
         })
     })?;
     stack.source = source(root, &stack).map(Box::new);
@@ -57,6 +49,17 @@ pub fn read_root(root: &Field<'_>, default_name: Option<Name>) -> Option<Stack> 
     // `report` looks up the line of a problem only if the problem names no file.
     root.report(problems.into_iter().map(|problem| Problem { file: None, ..problem }));
     Some(stack)
+}
+
+/// Reads the daemons, services, jobs and volumes of a stack.
+pub fn contents(stack: &mut Object<'_, '_>, name: Name) -> Stack {
+    Stack {
+        daemons: named_objects(&stack.get("daemons"), workloads::daemon),
+        services: named_objects(&stack.get("services"), workloads::service),
+        jobs: named_objects(&stack.get("jobs"), workloads::job),
+        volumes: named_objects(&stack.get("volumes"), |_, volume| csi::volume(volume)),
+        ..Stack::empty(name)
+    }
 }
 
 fn source(root: &Field<'_>, stack: &Stack) -> Option<Source> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{csi, ingress, overrides, placement};
 use crate::input::field::{Field, Object};
+use crate::input::findings::NamedMapping;
 use crate::input::{detect, ecs};
 use crate::spec::{
     Bindings, Daemon, DeploymentLimits, Expression, Interface, Job, Name, Parsed, Restart, Rollout, Schedule, Service,
@@ -18,56 +19,81 @@ enum Start {
     OnDemand,
 }
 
-pub fn daemon(name: &Name, daemon: &mut Object<'_, '_>) -> Option<Daemon> {
+pub fn daemon(name: &Name, keys: &mut Object<'_, '_>) -> Option<Daemon> {
+    let task = task(name, keys);
+    let daemon = daemon_settings(name, keys, Daemon::new(or_empty(name, &task)));
+    task.map(|_| daemon)
+}
+
+pub fn service(name: &Name, keys: &mut Object<'_, '_>) -> Option<Service> {
+    let aliases = keys.get("aliases").one_or_more(Field::trimmed_text);
+    let (task, mappings) = keys.get("ports").with_named_mappings(|| task(name, keys));
+    let task = task.map(|task| Arc::new(TaskDefinition { aliases, ..Arc::unwrap_or_clone(task) }));
+    let count = keys.get("count").number(0..=u32::MAX).unwrap_or(1);
+    let mappings = task.as_ref().map(|_| &mappings[..]);
+    let service = service_settings(keys, mappings, Service::new(or_empty(name, &task), count));
+    task.map(|_| service)
+}
+
+pub fn job(name: &Name, keys: &mut Object<'_, '_>) -> Option<Job> {
+    let task = task(name, keys);
+    let job = job_settings(keys, Job::new(or_empty(name, &task)));
+    task.map(|_| job)
+}
+
+/// A workload whose task is invalid still has its other keys checked.
+fn or_empty(name: &Name, task: &Option<Arc<TaskDefinition>>) -> Arc<TaskDefinition> {
+    task.clone().unwrap_or_else(|| Arc::new(TaskDefinition::new(name.clone(), Vec::new())))
+}
+
+/// Reads the keys of a daemon that are not about its task, and puts them over `base`.
+pub fn daemon_settings(name: &Name, daemon: &mut Object<'_, '_>, base: Daemon) -> Daemon {
     daemon.reject_unsupported(&["volumes"]);
     let csi = csi::driver(name, &daemon.get("csi"));
     let on_demand = daemon.get("start").keyword() == Some(Start::OnDemand);
-    Some(Daemon {
-        after: daemon.get("after").one_or_more(Field::parse),
+    Daemon {
+        after: [base.after, daemon.get("after").one_or_more(Field::parse)].concat(),
         required: daemon.get("required").boolean().unwrap_or(csi.is_none() && !on_demand),
         update: daemon.get("update").keyword().unwrap_or_default(),
         csi,
         on_demand,
-        restart: restart(&daemon.get("restart")).unwrap_or_default(),
+        restart: restart(&daemon.get("restart")).unwrap_or(base.restart),
         ready: daemon.get("ready").keyword().unwrap_or_default(),
-        rollout: rollout(&daemon.get("rollout")),
-        ecs: None,
+        rollout: rollout(&daemon.get("rollout"), base.rollout),
         placement: placement::labels_only(&daemon.get("placement")),
-        task: task(name, daemon)?,
-    })
+        ..base
+    }
 }
 
-pub fn service(name: &Name, service: &mut Object<'_, '_>) -> Option<Service> {
-    let aliases = service.get("aliases").one_or_more(Field::trimmed_text);
+/// The same for a service. `mappings` is absent if its task could not be read.
+pub fn service_settings(service: &mut Object<'_, '_>, mappings: Option<&[NamedMapping]>, base: Service) -> Service {
     let ports_field = service.get("ports");
-    let (task, mappings) = ports_field.with_named_mappings(|| task(name, service));
-    let ports = ports_field.if_valid(|| Some(ingress::ports(&ports_field, task.as_ref().map(|_| &mappings[..]))));
-    Some(Service {
+    let ports = ports_field.if_valid(|| Some(ingress::ports(&ports_field, mappings)));
+    Service {
         routes: service.get("routes").one_or_more(|route| ingress::route(route, ports.as_ref())),
         ports: ports.unwrap_or_default(),
-        ecs: None,
-        count: service.get("count").number(0..=u32::MAX).unwrap_or(1),
-        needs: service.get("needs").one_or_more(need),
-        volumes: bindings(&service.get("volumes")),
+        needs: [base.needs, service.get("needs").one_or_more(need)].concat(),
+        volumes: bindings(&service.get("volumes"), base.volumes),
         bounds: DeploymentLimits {
             minimum_healthy_percent: service.get("minimumHealthyPercent").number(0..=100),
             maximum_percent: service.get("maximumPercent").number(100..=u32::MAX),
         },
-        update: service.get("update").keyword(),
+        update: service.get("update").keyword().or(base.update),
         placement: placement::of_service(service),
-        rollout: rollout(&service.get("rollout")),
-        task: Arc::new(TaskDefinition { aliases, ..Arc::unwrap_or_clone(task?) }),
-    })
+        rollout: rollout(&service.get("rollout"), base.rollout),
+        ..base
+    }
 }
 
-pub fn job(name: &Name, job: &mut Object<'_, '_>) -> Option<Job> {
-    Some(Job {
-        needs: job.get("needs").one_or_more(need),
-        volumes: bindings(&job.get("volumes")),
+/// The same for a job.
+pub fn job_settings(job: &mut Object<'_, '_>, base: Job) -> Job {
+    Job {
+        needs: [base.needs, job.get("needs").one_or_more(need)].concat(),
+        volumes: bindings(&job.get("volumes"), base.volumes),
         schedule: schedule(job).map(Arc::new),
         placement: placement::labels_only(&job.get("placement")),
-        task: task(name, job)?,
-    })
+        ..base
+    }
 }
 
 /// Reads a job's `schedule`, and the keys that go with it. The rules of a workload check the expression and the zone.
@@ -98,8 +124,7 @@ fn need(field: &Field<'_>) -> Option<Name> {
     field.parse_with(Name::parse_qualified)
 }
 
-fn rollout(field: &Field<'_>) -> Rollout {
-    let default = Rollout::default();
+fn rollout(field: &Field<'_>, default: Rollout) -> Rollout {
     let settings = field.object(|rollout| {
         Some(Rollout {
             settle: rollout.get("settle").duration().unwrap_or(default.settle),
@@ -112,8 +137,7 @@ fn rollout(field: &Field<'_>) -> Rollout {
 }
 
 /// Reads a workload's `volumes`, which maps the task's volume names to CSI volumes.
-fn bindings(field: &Field<'_>) -> Bindings {
-    let mut bindings = Bindings::new();
+fn bindings(field: &Field<'_>, mut bindings: Bindings) -> Bindings {
     for (key, entry) in field.entries() {
         match key.parse::<Name>() {
             Ok(in_task) => {

@@ -32,7 +32,9 @@ use super::secrets::{Login, Redactor, ResolvedSecrets};
 use crate::base::clock::Timestamp;
 use crate::model::{Assignment, Binding, Health, PortBinding, RunId, RuntimeId, Transfer};
 pub use crate::model::{Output, Stream};
-use crate::spec::{ContainerDefinition, DockerVolume, Image, MountPoint, Name, PinnedImage, PrivateValues};
+use crate::spec::{
+    ContainerDefinition, DockerVolume, HealthCheck, Image, MountPoint, Name, PinnedImage, PrivateValues, TaskDefinition,
+};
 
 /// The timeout of a call that only reads.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(15);
@@ -152,7 +154,8 @@ pub trait Runtime: Send + Sync {
         text
     }
 
-    /// Removes the run's task-scoped volumes. Shared volumes are kept.
+    /// Removes the run's task-scoped volumes, and those of its networks that nothing uses any more. Shared volumes are
+    /// kept.
     async fn remove_volumes(&self, assignment: &Assignment) -> Result<()>;
 
     /// Removes the network that this host's containers share. A later [`create`](Runtime::create) makes it again.
@@ -161,6 +164,12 @@ pub trait Runtime: Send + Sync {
     /// Returns the actual driver, options and labels of a shared volume, or `None` if no volume has this name.
     async fn shared_volume(&self, _name: &Name) -> Result<Option<DockerVolume>> {
         Err(RuntimeError::Unavailable("this runtime does not describe volumes".to_owned()))
+    }
+
+    /// Describes each container, network or volume that the agent does not manage, and that keeps these tasks from
+    /// running as they are defined. Each message has the fix.
+    async fn find_conflicts(&self, _tasks: &[Arc<TaskDefinition>]) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     /// Lists every container of this host, whether or not it is running. The list may be older than the latest event.
@@ -223,6 +232,11 @@ pub struct Container {
 impl Container {
     pub fn definition(&self) -> &ContainerDefinition {
         self.assignment.task.member(self.index)
+    }
+
+    /// The number of the run's slot, from 0.
+    pub fn replica(&self) -> u32 {
+        self.assignment.workload_ref.as_ref().map_or(0, |workload| workload.replica)
     }
 
     /// The image that the run's release has fixed for this container.
@@ -307,8 +321,10 @@ pub struct RunningInfo {
     pub pid: Option<u32>,
     /// The verdict of the health checks, or `None` until there is one.
     pub health: Option<Health>,
-    /// Whether the container has a health check, either from its definition or from its image.
-    pub has_health_check: bool,
+    /// The health check that the runtime runs, which comes from the definition, from the image or from both.
+    pub health_check: Option<HealthCheck>,
+    /// The container has anonymous volumes that its replacement will get.
+    pub has_anonymous_volumes: bool,
     /// When the latest health check ended.
     pub checked_at: Option<Timestamp>,
     /// What the latest health check printed, with secrets removed.

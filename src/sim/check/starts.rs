@@ -58,7 +58,10 @@ fn check_needs(observed: &Observed, container: &ContainerInfo) -> Verdict {
         {
             continue;
         }
-        let has_served = observed.have_served.contains(needed);
+        let need = observed.wanted.get(container.name()).map(|own| own.need(needed)).unwrap_or_default();
+        let mut runs = observed.runs.values().filter(|run| run.assignment.name == *needed);
+        let has_served = observed.have_served.contains(needed)
+            || (need.until_started && runs.any(|run| run.containers.values().any(|it| it.has_started)));
         ensure!(observed, DaemonsStartFirst, has_served, "{container} goes ahead before {needed} has been ready");
     }
     Ok(())

@@ -3,7 +3,7 @@
 use super::observed::Observed;
 use super::{Verdict, ensure};
 use crate::sim::journal::{ContainerInfo, DockerCall, Entry};
-use crate::spec::Overlap;
+use crate::spec::{Name, Overlap};
 
 pub fn check(observed: &Observed, entry: &Entry) -> Verdict {
     if let Entry::Called(call @ (DockerCall::Stop | DockerCall::Kill), Some(container)) = entry
@@ -23,7 +23,12 @@ pub fn check(observed: &Observed, entry: &Entry) -> Verdict {
 fn check_reason(observed: &Observed, container: &ContainerInfo) -> Verdict {
     let run = &observed.runs[container.run()];
     let is_out_of_time = run.assignment.task.max_runtime.is_some_and(|limit| observed.now >= run.created_at + limit);
+    let restarts_with =
+        |other: &Name| observed.wanted.get(container.name()).is_some_and(|own| own.need(other).restart.is_some());
+    let follows_a_need =
+        observed.runs.values().any(|other| other.created_at > run.created_at && restarts_with(&other.assignment.name));
     let has_reason = run.is_unwanted
+        || follows_a_need
         || run.has_failed
         || run.drained_by.is_some()
         || is_out_of_time

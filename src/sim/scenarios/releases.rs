@@ -1,18 +1,20 @@
 //! The standard workloads of an application that is released again and again.
 
+use std::time::Duration;
+
 use super::Scenario;
 use super::standard::{DRAIN, seconds, times_of};
 use crate::sim::journal::{Entry, Line, Transition};
-use crate::sim::program::{DATA_PATH, Program, name, service, stack, task, with_host_path};
+use crate::sim::program::{ContainerBuilder, DATA_PATH, Program, name, service, stack, task, with_host_path};
 use crate::sim::script::Step::{Ask, Await};
 use crate::sim::script::{Goal, Request};
-use crate::spec::{DeploymentLimits, Job, Service, Stack};
+use crate::spec::{DeploymentLimits, Job, Need, RestartWith, Service, Stack, Update};
 
 /// The name of the job that [`migration`] makes.
 pub const MIGRATE: &str = "migrate";
 
 pub fn workloads() -> Vec<Scenario> {
-    vec![release(), rollback(), one_writer()]
+    vec![release(), rollback(), one_writer(), dependents()]
 }
 
 pub fn migration(program: Program, needs: &[&str]) -> Job {
@@ -90,4 +92,28 @@ pub fn one_writer() -> Scenario {
     };
     let script = steps.into_iter().flat_map(|apply| [apply, Await(Goal::Ready), seconds(3)]).collect();
     Scenario { expectation: Some(in_turn), ..Scenario::new("one-writer", script) }
+}
+
+/// A service waits only for the start of a database that is slow to be healthy, and is restarted after its deploy.
+fn dependents() -> Scenario {
+    let apply = |version| {
+        let program = Program { version, serves_after: 1_500, ..Program::server(100) };
+        let db = service(task("db", [program.container("main").health_check(Duration::from_secs(1))]), 1);
+        let need = Need { until_started: true, restart: Some(RestartWith::Deploys), ..Need::default() };
+        let web = Service {
+            needs: vec![name("db")],
+            need_options: [(name("db"), need)].into(),
+            update: Some(Update::Replace),
+            ..plain("web", Program::server(100), 1)
+        };
+        Ask(Request::Apply(stack([], [db, web])))
+    };
+    let follows = |journal: &[Line]| {
+        let [db, web] = ["db", "web"].map(|of| times_of(journal, of, |it| matches!(it, Transition::Started)));
+        let is_right = matches!((&db[..], &web[..]), ([db_1, db_2], [web_1, web_2])
+            if db_1 <= web_1 && *web_1 < *db_1 + Duration::from_millis(1_500) && db_2 < web_2);
+        (!is_right).then(|| format!("web should start with db and again after it, not at {web:?} after {db:?}"))
+    };
+    let script = [1, 2].into_iter().flat_map(|version| [apply(version), Await(Goal::Ready), seconds(5)]);
+    Scenario { expectation: Some(follows), ..Scenario::new("dependents", script.chain([DRAIN]).collect()) }
 }

@@ -44,6 +44,10 @@ pub fn check(name: &Name, workload: &Workload) -> Vec<Problem> {
             problems.push(Problem::new("update", message));
         }
     }
+    if let Some(identity) = task.fixed_identity().filter(|_| workload.count() > 1) {
+        let message = format!("replicas cannot share {identity}; have one replica, or leave that out");
+        problems.push(Problem::new("count", message));
+    }
     if let Some(schedule) = workload.schedule() {
         problems.extend(schedule.check());
     }

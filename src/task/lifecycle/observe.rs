@@ -217,7 +217,7 @@ impl Lifecycle {
     }
 
     fn on_found_running(&mut self, now: Now, index: usize, info: RunningInfo) {
-        // A health check that comes from the image does not count, as in ECS.
+        // As in ECS, the image's health check does not count unless the definition has one.
         let is_healthy = info.health == Some(Health::Healthy) && self.definition(index).health_check.is_some();
         let phase = &mut self.progress.phases[index];
         match phase {

@@ -167,7 +167,7 @@ impl Lifecycle {
     fn probe_effect(&self, index: usize) -> Option<Effect> {
         if self.driver(index).is_some() {
             Some(Effect::ProbeDriver { run: self.assignment.run.clone(), identify: !self.driver_probe.is_ready() })
-        } else if let Some(check) = &self.definition(index).health_check {
+        } else if let Some(check) = self.health_check(index) {
             let id = self.phase(index).id()?.clone();
             Some(Effect::RunHealthCheck { id, argv: check.argv(), timeout: check.timeout })
         } else {

@@ -8,7 +8,7 @@ use super::{Answer, Lifecycle};
 use crate::base::clock::{Moment, Now};
 use crate::model::{Health, Kind, Quote, Readiness, ReasonText, StopCode};
 use crate::ports::runtime::RunningInfo;
-use crate::spec::Protocol;
+use crate::spec::{HealthCheck, Protocol};
 
 /// The runtime's health status is trusted until this many checks in a row have not been run.
 const MISSED_CHECKS_MAX: u32 = 3;
@@ -22,9 +22,19 @@ pub(super) struct FallbackCheck {
 }
 
 impl Lifecycle {
+    /// The health check that counts. What an image adds to one is known only once its container has been inspected.
+    pub(super) fn health_check(&self, index: usize) -> Option<&HealthCheck> {
+        let stated = self.definition(index).health_check.as_ref()?;
+        if stated.extends_image {
+            self.observed[index].running_info.as_ref()?.health_check.as_ref()
+        } else {
+            Some(stated)
+        }
+    }
+
     /// The container's health, or `None` if it has no health check or is not running.
     pub(super) fn health(&self, index: usize) -> Option<Health> {
-        self.definition(index).health_check.as_ref()?;
+        self.health_check(index)?;
         let running = self.phase(index).running()?;
         let observed = &self.observed[index];
         let fallback_has_not_passed = observed.fallback_check.is_some_and(|check| !check.passed);
@@ -54,7 +64,8 @@ impl Lifecycle {
     pub(super) fn check_health_is_fresh(&mut self, now: Now, index: usize, info: &RunningInfo) {
         let observed = &mut self.observed[index];
         let fallback_passed = observed.fallback_check.take().is_some_and(|check| check.passed);
-        let Some(check) = &self.assignment.task.member(index).health_check else { return };
+        let Some(stated) = &self.assignment.task.member(index).health_check else { return };
+        let check = info.health_check.as_ref().filter(|_| stated.extends_image).unwrap_or(stated);
         if info.health != Some(Health::Healthy) {
             return;
         }

@@ -236,7 +236,8 @@ impl Lifecycle {
             restarts: self.restart_count(index),
             health: self.health(index),
             ignores_image_check: definition.health_check.is_none()
-                && observed.running_info.as_ref().is_some_and(|info| info.has_health_check),
+                && observed.running_info.as_ref().is_some_and(|info| info.health_check.is_some()),
+            has_anonymous_volumes: observed.running_info.as_ref().is_some_and(|info| info.has_anonymous_volumes),
             state: self.container_state(index),
             exit_code,
             oom_killed,

@@ -13,6 +13,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use bollard::models::ImageConfig;
 use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
 use futures::future::{BoxFuture, Shared, WeakShared};
 use futures::stream::{self, BoxStream};
@@ -26,29 +27,42 @@ use super::{Connection, builtin_image};
 use crate::model::Transfer;
 use crate::ports::runtime::{ImageStore, Pull, READ_TIMEOUT, Result, RuntimeError, WRITE_TIMEOUT};
 use crate::ports::secrets::Login;
-use crate::spec::{Image, ImagesConfig, PullPolicy};
+use crate::spec::{ContainerDefinition, Image, ImagesConfig, PullPolicy};
 use crate::telemetry::metrics::Metrics;
 
 /// Progress is reported no more often than this, because each report makes the engine build a snapshot of the host.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+
+/// What a pull needs besides the image's name.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct PullRequest {
+    login: Option<Login>,
+    platform: Option<String>,
+}
+
+impl PullRequest {
+    fn new(definition: &ContainerDefinition, login: Option<Login>) -> PullRequest {
+        PullRequest { login, platform: definition.docker.as_ref().and_then(|options| options.platform.clone()) }
+    }
+}
 
 /// Callers with equal keys would make the same fetch, so they share one.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct FetchKey {
     name: String,
     policy: PullPolicy,
-    login: Option<Login>,
+    request: PullRequest,
 }
 
 impl FetchKey {
     /// The built-in image has one key, whatever its tag or policy, because a second import would leave the first one
     /// behind without a tag.
-    fn new(image: &Image, policy: PullPolicy, login: Option<Login>) -> FetchKey {
+    fn new(image: &Image, policy: PullPolicy, request: PullRequest) -> FetchKey {
         let name = FetchKey::name_of(image);
         if image.is_builtin() {
-            FetchKey { name, policy: PullPolicy::Missing, login: None }
+            FetchKey { name, policy: PullPolicy::Missing, request: PullRequest::default() }
         } else {
-            FetchKey { name, policy, login }
+            FetchKey { name, policy, request }
         }
     }
 
@@ -140,15 +154,14 @@ impl Images {
         Ok(())
     }
 
-    /// Returns the names of the environment variables that the image sets.
-    pub(super) async fn variable_names(&self, reference: &str) -> Result<Vec<String>> {
+    /// Returns the defaults that the image gives its containers.
+    pub(super) async fn config(&self, reference: &str) -> Result<ImageConfig> {
         let image = match with_timeout(READ_TIMEOUT, self.client.get()?.inspect_image(reference)).await {
             Ok(image) => image,
             Err(error) if error.status() == Some(404) => return Err(RuntimeError::NoSuchImage),
             Err(error) => return Err(error.into()),
         };
-        let variables = image.config.and_then(|config| config.env).unwrap_or_default();
-        Ok(variables.iter().filter_map(|variable| Some(variable.split_once('=')?.0.to_owned())).collect())
+        Ok(image.config.unwrap_or_default())
     }
 
     /// Locks the table of fetches, and drops those that have finished or been cancelled.
@@ -171,9 +184,9 @@ impl Images {
         self: &Arc<Self>,
         image: &Image,
         policy: PullPolicy,
-        login: Option<Login>,
+        request: PullRequest,
     ) -> Shared<FetchFuture> {
-        let key = FetchKey::new(image, policy, login.clone());
+        let key = FetchKey::new(image, policy, request.clone());
         let mut fetches = self.active_fetches();
         if let Some(future) = fetches.get(&key).and_then(|fetch| fetch.future.upgrade()) {
             return future;
@@ -181,7 +194,7 @@ impl Images {
         let (reporter, progress) = watch::channel(Transfer::default());
         let images = self.clone();
         let image = image.clone();
-        let shared = async move { images.fetch(&image, policy, login, &reporter).await }.boxed().shared();
+        let shared = async move { images.fetch(&image, policy, request, &reporter).await }.boxed().shared();
         if let Some(future) = shared.downgrade() {
             fetches.insert(key, ActiveFetch { future, progress });
         }
@@ -192,7 +205,7 @@ impl Images {
         &self,
         image: &Image,
         policy: PullPolicy,
-        login: Option<Login>,
+        request: PullRequest,
         progress: &watch::Sender<Transfer>,
     ) -> Result<Option<String>> {
         let local_id = self.id_of(&self.reference(image)?).await?;
@@ -211,7 +224,7 @@ impl Images {
             ))),
             None => {
                 let began = Instant::now();
-                let pulled = self.pull(image, login, local_id.clone(), progress).await;
+                let pulled = self.pull(image, request, local_id.clone(), progress).await;
                 self.metrics.pulled(pulled.is_ok(), began.elapsed());
                 pulled
             }

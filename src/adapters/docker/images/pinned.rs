@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::Images;
+use super::{Images, PullRequest};
 use crate::adapters::docker::error::with_timeout;
 use crate::ports::runtime::{Container, FetchedImage, ImageStore, READ_TIMEOUT, Result, RuntimeError};
 use crate::ports::secrets::Login;
@@ -22,16 +22,16 @@ impl Images {
     /// Makes sure that the container's image is on the host.
     pub async fn ensure(self: &Arc<Self>, container: &Container) -> Result<FetchedImage> {
         let image = &container.definition().image;
-        let login = container.resolved.login.clone();
+        let request = PullRequest::new(container.definition(), container.resolved.login.clone());
         let mut policy = self.policy(container.definition());
         if let Some(pin) = self.binding_pin(container) {
-            self.ensure_pinned(image, pin, policy, login).await?;
+            self.ensure_pinned(image, pin, policy, request).await?;
             return Ok(FetchedImage { image: Some(pin.clone()), pull_failure: None });
         }
         if container.assignment.pins.pulls_first && policy == PullPolicy::Missing {
             policy = PullPolicy::Always;
         }
-        let pull_failure = self.join_or_start_fetch(image, policy, login).await?;
+        let pull_failure = self.join_or_start_fetch(image, policy, request).await?;
         Ok(FetchedImage { image: self.describe(image, &image.tagged()).await?, pull_failure })
     }
 
@@ -40,7 +40,7 @@ impl Images {
         image: &Image,
         pin: &PinnedImage,
         policy: PullPolicy,
-        login: Option<Login>,
+        request: PullRequest,
     ) -> Result<()> {
         if self.local_reference(image, pin).await?.is_some() {
             return Ok(());
@@ -50,7 +50,7 @@ impl Images {
         let by_name = (is_in_tarball || pin.digest.is_none()).then_some(image);
         let mut why = "its name stands for another image now".to_owned();
         for reference in by_name.into_iter().chain(&pin.digest) {
-            match self.join_or_start_fetch(reference, policy, login.clone()).await {
+            match self.join_or_start_fetch(reference, policy, request.clone()).await {
                 Ok(_) if self.local_reference(image, pin).await?.is_some() => return Ok(()),
                 Ok(_) => {}
                 Err(RuntimeError::Refused(error)) => why = error,
@@ -68,10 +68,13 @@ impl Images {
     pub async fn refresh(self: &Arc<Self>, definition: &ContainerDefinition, login: Option<Login>) -> Result<()> {
         if self.policy(definition) == PullPolicy::Never {
             // A tarball may have it. If none does, the task's start says so.
-            let _ = self.join_or_start_fetch(&definition.image, PullPolicy::Never, None).await;
+            let _ = self.join_or_start_fetch(&definition.image, PullPolicy::Never, PullRequest::default()).await;
             return Ok(());
         }
-        match self.join_or_start_fetch(&definition.image, PullPolicy::Always, login).await? {
+        match self
+            .join_or_start_fetch(&definition.image, PullPolicy::Always, PullRequest::new(definition, login))
+            .await?
+        {
             Some(failure) => Err(RuntimeError::Refused(failure)),
             None => Ok(()),
         }

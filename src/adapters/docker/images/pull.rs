@@ -7,10 +7,9 @@ use bollard::query_parameters::CreateImageOptions;
 use tokio::sync::{oneshot, watch};
 
 use super::progress::follow_pull;
-use super::{Images, login};
+use super::{Images, PullRequest, login};
 use crate::model::Transfer;
 use crate::ports::runtime::{Pull, Result, RuntimeError};
-use crate::ports::secrets::Login;
 use crate::spec::Image;
 
 /// The wait before each retry.
@@ -43,12 +42,12 @@ impl Images {
     pub(super) async fn pull(
         &self,
         image: &Image,
-        task_login: Option<Login>,
+        request: PullRequest,
         local_id: Option<String>,
         progress: &watch::Sender<Transfer>,
     ) -> Result<()> {
         let retries = if local_id.is_some() { 0 } else { PULL_BACKOFF.len() };
-        let attempt = || self.pull_once(image, task_login.clone(), local_id.clone(), progress);
+        let attempt = || self.pull_once(image, request.clone(), local_id.clone(), progress);
         let result = attempt.retry(PULL_BACKOFF.into_iter().take(retries)).when(|failed| failed.is_retryable).await;
         result.map_err(|failed| failed.error)
     }
@@ -57,14 +56,15 @@ impl Images {
     async fn pull_once(
         &self,
         image: &Image,
-        task_login: Option<Login>,
+        request: PullRequest,
         local_id: Option<String>,
         progress: &watch::Sender<Transfer>,
     ) -> Result<(), AttemptError> {
         let _permit = self.transfer_permits.acquire().await;
-        let login = login::find(image, task_login).await;
+        let login = login::find(image, request.login).await;
         let reference = image.tagged();
-        let options = CreateImageOptions { from_image: Some(reference.clone()), ..Default::default() };
+        let platform = request.platform.unwrap_or_default();
+        let options = CreateImageOptions { from_image: Some(reference.clone()), platform, ..Default::default() };
 
         let ended = self.announce(image, local_id).await;
         let client = self.client.get().map_err(AttemptError::not_retried)?;

@@ -8,8 +8,8 @@ use std::net::IpAddr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bollard::models::{
-    ContainerInspectResponse, ContainerState, ContainerStateStatusEnum, ContainerSummary, ContainerSummaryStateEnum,
-    EventMessage, HealthStatusEnum, NetworkSettings, PortMap,
+    ContainerConfig, ContainerInspectResponse, ContainerState, ContainerStateStatusEnum, ContainerSummary,
+    ContainerSummaryStateEnum, EventMessage, HealthConfig, HealthStatusEnum, NetworkSettings, PortMap,
 };
 
 use super::error::classify_message;
@@ -21,7 +21,7 @@ use crate::ports::runtime::{
     Change, Event, Inspection, ListedContainer, ListedState, RecoveredContainer, Result, RunningInfo, RuntimeError,
     Status,
 };
-use crate::spec::{ContainerDefinition, PinnedImage, Place, PrivateValues, Protocol};
+use crate::spec::{ContainerDefinition, HealthCheck, PinnedImage, Place, PrivateValues, Protocol};
 
 fn incomplete() -> RuntimeError {
     RuntimeError::Unavailable("its answer about the container is incomplete".to_owned())
@@ -30,8 +30,8 @@ fn incomplete() -> RuntimeError {
 /// Translates an inspection. It fails for a container that `owner` did not create, which must never be adopted.
 pub fn inspection(mut response: ContainerInspectResponse, owner: &Owner) -> Result<Inspection> {
     let id = response.id.take().ok_or_else(incomplete)?;
-    let config = response.config.take().ok_or_else(incomplete)?;
-    if !owner.owns(&config.labels.unwrap_or_default()) {
+    let config = response.config.as_ref().ok_or_else(incomplete)?;
+    if !config.labels.as_ref().is_some_and(|labels| owner.owns(labels)) {
         return Err(RuntimeError::Refused(format!("container {id:.12} has our name but is not ours; remove it")));
     }
     let image = response.image.take().map(|id| PinnedImage { id: id.into(), digest: None });
@@ -42,7 +42,8 @@ pub fn inspection(mut response: ContainerInspectResponse, owner: &Owner) -> Resu
 pub fn status(response: ContainerInspectResponse) -> Result<Status> {
     let state = response.state.ok_or_else(incomplete)?;
     if state.running.ok_or_else(incomplete)? {
-        return Ok(Status::Running(running_info(state, response.network_settings.unwrap_or_default())));
+        let config = response.config.unwrap_or_default();
+        return Ok(Status::Running(running_info(state, config, response.network_settings.unwrap_or_default())));
     }
     match time(&state.started_at) {
         Some(started_at) if state.status != Some(ContainerStateStatusEnum::CREATED) => {
@@ -113,6 +114,18 @@ fn private_values(response: &ContainerInspectResponse, definition: &ContainerDef
             values.insert(Place::Environment(definition.name.clone(), name.to_owned()), value.to_owned());
         }
     }
+    if let Some(config) = response.config.as_ref().filter(|_| definition.docker.is_some()) {
+        let place = |path| Place::Field(definition.name.clone(), path);
+        let check = config.healthcheck.as_ref().and_then(|check| check.test.clone());
+        for (field, words) in
+            [("command", &config.cmd), ("entryPoint", &config.entrypoint), ("healthCheck.command", &check)]
+        {
+            let words = words.iter().flatten().cloned().enumerate();
+            values.extend(words.map(|(index, word)| (place(format!("{field}.{index}")), word)));
+        }
+        let labels = config.labels.clone().into_iter().flatten();
+        values.extend(labels.map(|(key, value)| (place(format!("dockerLabels.{key}")), value)));
+    }
     // With FireLens, Docker's log options are the agent's own, and the user's are not in this container.
     if let Some(logs) = &definition.log_configuration
         && definition.routed_logs().is_none()
@@ -134,13 +147,30 @@ fn private_values(response: &ContainerInspectResponse, definition: &ContainerDef
     values
 }
 
-/// Returns the container's address. If it has several, the lowest is chosen, so that the result is always the same.
+/// Returns the container's address. If it has several, that is the one on the agent's network, or else the lowest, so
+/// that the result is always the same.
 pub fn address(network: NetworkSettings) -> Option<IpAddr> {
-    network.networks.into_iter().flatten().filter_map(|(_, endpoint)| endpoint.ip_address?.parse().ok()).min()
+    let ranked = network.networks.into_iter().flatten().filter_map(|(name, endpoint)| {
+        Some((!name.starts_with(labels::NETWORK_PREFIX), endpoint.ip_address?.parse().ok()?))
+    });
+    ranked.min().map(|(_, address)| address)
 }
 
-fn running_info(state: ContainerState, mut network: NetworkSettings) -> RunningInfo {
-    let has_health_check = state.health.is_some();
+fn health_check(config: HealthConfig) -> HealthCheck {
+    let span = |nanos: Option<i64>| Duration::from_nanos(nanos.unwrap_or_default().unsigned_abs());
+    let check = HealthCheck {
+        command: config.test.unwrap_or_default(),
+        interval: span(config.interval),
+        timeout: span(config.timeout),
+        retries: config.retries.and_then(|retries| retries.try_into().ok()).unwrap_or_default(),
+        start_period: span(config.start_period),
+        ..HealthCheck::default()
+    };
+    check.with_defaults()
+}
+
+fn running_info(state: ContainerState, config: ContainerConfig, mut network: NetworkSettings) -> RunningInfo {
+    let check = state.health.as_ref().map(|_| health_check(config.healthcheck.unwrap_or_default()));
     let health = state.health.unwrap_or_default();
     let latest_check = health.log.and_then(|mut log| log.pop()).unwrap_or_default();
     RunningInfo {
@@ -151,7 +181,8 @@ fn running_info(state: ContainerState, mut network: NetworkSettings) -> RunningI
             Some(HealthStatusEnum::UNHEALTHY) => Some(Health::Unhealthy),
             _ => None,
         },
-        has_health_check,
+        health_check: check,
+        has_anonymous_volumes: config.labels.is_some_and(|labels| labels.contains_key(labels::ANONYMOUS_VOLUMES)),
         checked_at: time(&latest_check.end),
         health_output: latest_check.output.unwrap_or_default(),
         ports: published_ports(network.ports.take().unwrap_or_default()),

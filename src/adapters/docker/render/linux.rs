@@ -36,7 +36,7 @@ pub fn host_config(container: &Container, RenderContext { owner, defaults, .. }:
     HostConfig {
         // A container's `cpu` is a weight. The task's `cpu` is a limit, and is set on each container as well, because
         // programs size themselves by the limits that they can see, and because the task may have no cgroup.
-        cpu_shares: Some(cpu_shares(container).clamp(CPU_SHARES_MIN, CPU_SHARES_MAX)),
+        cpu_shares: definition.docker.is_none().then(|| cpu_shares(container).clamp(CPU_SHARES_MIN, CPU_SHARES_MAX)),
         cpu_period: task.cpu.map(|_| CPU_PERIOD_US),
         cpu_quota: task
             .cpu

@@ -37,7 +37,12 @@ pub fn log_config(container: &Container, context: &RenderContext<'_>) -> Option<
         let rotation = missing_rotation(&context.defaults.log_driver, &Options::new(), context.defaults);
         return if rotation.is_empty() { None } else { Some(driver(JSON_FILE, rotation)) };
     };
-    let stated = logs.options.clone().into_iter().chain(container.resolved.log_options.clone()).collect();
+    let stated: Options = logs.options.clone().into_iter().chain(container.resolved.log_options.clone()).collect();
+    if container.definition().docker.is_some() {
+        let name = if logs.log_driver.is_empty() { &context.defaults.log_driver } else { &logs.log_driver };
+        let rotation = missing_rotation(name, &stated, context.defaults);
+        return Some(driver(name, stated.into_iter().chain(rotation).collect()));
+    }
     let (name, mut all) = match logs.log_driver.as_str() {
         LogConfiguration::AWSLOGS if context.passes_awslogs => {
             (LogConfiguration::AWSLOGS, awslogs_options(container, stated))

@@ -18,8 +18,8 @@ use std::time::Duration;
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, RestartPolicy, RestartPolicyNameEnum};
 
 pub use self::logs::Routing;
-pub use self::mounts::non_csi_mounts;
-pub use self::network::{joins_agent_network, needs_task_metadata, resolver};
+pub use self::mounts::{anonymous_volume, non_csi_mounts};
+pub use self::network::{endpoints, joins_agent_network, needs_task_metadata, resolver};
 use super::defaults::Defaults;
 use super::labels::Owner;
 use super::name_servers::NameServers;
@@ -130,11 +130,11 @@ fn health_check(check: &HealthCheck) -> HealthConfig {
     // Docker rejects a time between zero and one millisecond, so times are rounded up to whole milliseconds.
     let nanos = |span: Duration| i64::try_from(span.as_nanos().next_multiple_of(1_000_000)).ok();
     HealthConfig {
-        test: Some(check.command.clone()),
+        test: unless_empty(&check.command),
         interval: nanos(check.interval),
         timeout: nanos(check.timeout),
         retries: Some(check.retries.into()),
         start_period: nanos(check.start_period),
-        start_interval: None,
+        start_interval: check.start_interval.and_then(nanos),
     }
 }

@@ -2,12 +2,15 @@
 
 use std::path::Path;
 
-use bollard::models::{HostConfig, Mount, MountType, MountVolumeOptions, MountVolumeOptionsDriverConfig};
+use bollard::models::{
+    HostConfig, Mount, MountBindOptions, MountType, MountVolumeOptions, MountVolumeOptionsDriverConfig,
+};
+use itertools::Itertools;
 
 use super::{Owner, RenderContext, unless_empty};
 use crate::adapters::docker::{builtin_image, firelens};
 use crate::ports::runtime::Container;
-use crate::spec::{DockerVolume, MountPoint, SecretRefs, Volume, VolumeSource};
+use crate::spec::{DockerVolume, MountOptions, MountPoint, SecretRefs, Volume, VolumeSource};
 
 /// Sets the request's binds, mounts and `VolumesFrom`.
 pub fn apply(host: &mut HostConfig, container: &Container, context: &RenderContext<'_>) {
@@ -25,6 +28,9 @@ pub fn apply(host: &mut HostConfig, container: &Container, context: &RenderConte
         for file in firelens::files(container, router, &run_files.cluster) {
             mounts.push(read_only(&run_files.path(run, file.name), file.target));
         }
+    }
+    for (index, target) in definition.docker.iter().flat_map(|options| options.files.keys()).enumerate() {
+        mounts.push(read_only(&run_files.inline_file(run, index), target));
     }
     mounts.extend(context.executable.iter().map(|link| read_only(link, builtin_image::PATH_IN_IMAGE)));
     host.binds = Some(binds);
@@ -68,7 +74,10 @@ fn volumes(
     let mut binds = Vec::new();
     let mut mounts = Vec::new();
     for (MountPoint { container_path: target, read_only, .. }, volume) in non_csi_mounts(container) {
+        let options = options_at(container, target);
+        let can_be_bind = !options.must_exist && !options.is_flat && !target.contains(':');
         let mount = |kind, source, volume_options| Mount {
+            bind_options: (kind == MountType::BIND).then(|| bind_options(&options)).flatten(),
             typ: Some(kind),
             source: Some(source),
             target: Some(target.clone()),
@@ -77,8 +86,10 @@ fn volumes(
             ..Default::default()
         };
         match &volume.source {
-            VolumeSource::Host { path } if !path.contains(':') && !target.contains(':') => {
-                binds.push(format!("{path}:{target}:{}", if *read_only { "ro" } else { "rw" }));
+            VolumeSource::Host { path } if can_be_bind && !path.contains(':') => {
+                let access = if *read_only { "ro" } else { "rw" };
+                let flags = [Some(access), options.relabel.as_deref(), options.propagation.as_deref()];
+                binds.push(format!("{path}:{target}:{}", flags.into_iter().flatten().join(",")));
             }
             VolumeSource::Beside { path, .. } if let Some(copy) = container.assignment.pins.files.get(path) => {
                 let copy = layout.stored_files().join(copy.name());
@@ -88,11 +99,15 @@ fn volumes(
                 mounts.push(mount(MountType::BIND, path.clone(), None));
             }
             VolumeSource::Shared { docker, .. } => {
-                mounts.push(mount(MountType::VOLUME, volume.name.to_string(), Some(volume_options(docker, owner))));
+                mounts.push(mount(
+                    MountType::VOLUME,
+                    volume.name.to_string(),
+                    Some(volume_options(docker, &options, owner)),
+                ));
             }
             VolumeSource::Task { docker } => {
                 let name = owner.resource_name(&container.assignment, &volume.name);
-                mounts.push(mount(MountType::VOLUME, name, Some(volume_options(docker, owner))));
+                mounts.push(mount(MountType::VOLUME, name, Some(volume_options(docker, &options, owner))));
             }
             VolumeSource::AtLaunch => {}
         }
@@ -100,7 +115,30 @@ fn volumes(
     (binds, mounts)
 }
 
-fn volume_options(volume: &DockerVolume, owner: &Owner) -> MountVolumeOptions {
+/// Mounts the volume with this name where the container has an anonymous one.
+pub fn anonymous_volume(container: &Container, owner: &Owner, name: String, target: &str, read_only: bool) -> Mount {
+    Mount {
+        typ: Some(MountType::VOLUME),
+        source: Some(name),
+        target: Some(target.to_owned()),
+        read_only: Some(read_only),
+        volume_options: Some(volume_options(&DockerVolume::default(), &options_at(container, target), owner)),
+        ..Default::default()
+    }
+}
+
+fn options_at(container: &Container, target: &str) -> MountOptions {
+    let options = container.definition().docker.as_ref();
+    options.and_then(|options| options.mount_options.get(target).cloned()).unwrap_or_default()
+}
+
+fn bind_options(options: &MountOptions) -> Option<MountBindOptions> {
+    let propagation = options.propagation.as_ref().and_then(|mode| mode.parse().ok());
+    let bind = MountBindOptions { propagation, non_recursive: options.is_flat.then_some(true), ..Default::default() };
+    (bind != MountBindOptions::default()).then_some(bind)
+}
+
+fn volume_options(volume: &DockerVolume, options: &MountOptions, owner: &Owner) -> MountVolumeOptions {
     let driver = MountVolumeOptionsDriverConfig {
         name: volume.driver.clone(),
         options: Some(volume.driver_opts.clone().into_iter().collect()),
@@ -108,6 +146,7 @@ fn volume_options(volume: &DockerVolume, owner: &Owner) -> MountVolumeOptions {
     MountVolumeOptions {
         labels: Some(volume.labels.clone().into_iter().chain(owner.labels()).collect()),
         driver_config: Some(driver),
-        ..Default::default()
+        no_copy: options.no_copy.then_some(true),
+        subpath: options.subpath.clone(),
     }
 }

@@ -3,10 +3,11 @@
 //! The containers of an `awsvpc` task share the network namespace of its pause container, so all their network settings
 //! go into the request for that container.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use bollard::models::{ContainerCreateBody, EndpointSettings, NetworkingConfig, PortBinding, PortMap};
 use itertools::Itertools;
+use serde::Deserialize;
 
 use super::{Owner, RenderContext, logs, unless_empty};
 use crate::model::{Kind, Resolver};
@@ -20,6 +21,8 @@ const NOWHERE: &str = "forwarded.invalid";
 enum Attachment {
     /// The bridge network that the agent creates for its host id.
     AgentNetwork,
+    /// The networks that the container's own options name.
+    Own,
     /// Docker's default bridge, for a task that states `dnsServers`. On any other network, Docker's embedded resolver
     /// would sit between the container and those servers.
     DefaultBridge,
@@ -48,6 +51,7 @@ fn attachment(container: &Container) -> Attachment {
     match task.network_mode {
         NetworkMode::None => Attachment::None,
         NetworkMode::Host => Attachment::Host,
+        _ if task.docker_options().is_some_and(|options| !options.networks.is_empty()) => Attachment::Own,
         NetworkMode::Bridge | NetworkMode::Awsvpc if !task.has_host_names() => Attachment::DefaultBridge,
         NetworkMode::Bridge | NetworkMode::Awsvpc => Attachment::AgentNetwork,
     }
@@ -58,6 +62,7 @@ pub fn needs_task_metadata(container: &Container) -> bool {
     !matches!(attachment(container), Attachment::None)
         && container.assignment.task.pause() != Some(container.index)
         && !container.assignment.is_system()
+        && container.definition().docker.is_none()
 }
 
 /// The run's resolver, if this container has a network namespace from which to ask it.
@@ -70,7 +75,10 @@ pub fn resolver(container: &Container) -> Option<&Resolver> {
 
 /// Whether the container is on the agent's network, which must then exist before the container is created.
 pub fn joins_agent_network(container: &Container) -> bool {
-    matches!(attachment(container), Attachment::AgentNetwork)
+    match attachment(container) {
+        Attachment::Own => container.assignment.task.has_host_names(),
+        other => matches!(other, Attachment::AgentNetwork),
+    }
 }
 
 /// Returns the definitions whose network namespace this container owns, each with its index. That is usually just its
@@ -84,9 +92,10 @@ fn namespace_users(container: &Container) -> impl Iterator<Item = (usize, &Conta
 pub fn apply(body: &mut ContainerCreateBody, container: &Container, context: &RenderContext<'_>) {
     let RenderContext { owner, name_servers, .. } = context;
     let host = body.host_config.get_or_insert_default();
-    let attachment = attachment(container);
+    let (attachment, endpoints) = (attachment(container), endpoints(container, owner));
     host.network_mode = Some(match attachment {
         Attachment::AgentNetwork => owner.network_name(),
+        Attachment::Own => endpoints[0].0.clone(),
         Attachment::DefaultBridge => "bridge".to_owned(),
         Attachment::Host => "host".to_owned(),
         Attachment::None => "none".to_owned(),
@@ -103,14 +112,10 @@ pub fn apply(body: &mut ContainerCreateBody, container: &Container, context: &Re
         distinct(settings().flat_map(|network| &network.extra_hosts).map(|(name, ip)| format!("{name}:{ip}")));
 
     match attachment {
-        Attachment::AgentNetwork => {
-            let endpoint = EndpointSettings {
-                aliases: Some(aliases(container)),
-                links: unless_empty(links(container, owner).into_iter().flatten().chain(stack_links(container))),
-                ..Default::default()
-            };
-            let endpoints = HashMap::from([(owner.network_name(), endpoint)]);
-            body.networking_config = Some(NetworkingConfig { endpoints_config: Some(endpoints) });
+        // Before API 1.44, Docker takes only one network here. The others are connected before the start.
+        Attachment::AgentNetwork | Attachment::Own => {
+            let first = endpoints.into_iter().take(1).collect();
+            body.networking_config = Some(NetworkingConfig { endpoints_config: Some(first) });
         }
         Attachment::DefaultBridge => host.links = links(container, owner),
         // Only a container on a bridge has links and published ports.
@@ -119,6 +124,32 @@ pub fn apply(body: &mut ContainerCreateBody, container: &Container, context: &Re
     let ports = port_bindings(container);
     body.exposed_ports = Some(ports.keys().cloned().collect());
     host.port_bindings = Some(ports);
+}
+
+/// Returns the networks on which the container has names, with its settings on each. Its primary network comes first.
+pub fn endpoints(container: &Container, owner: &Owner) -> Vec<(String, EndpointSettings)> {
+    let mut endpoints = Vec::new();
+    if let Some(options) = &container.definition().docker {
+        let forwarded = options.ingress_names.iter().flatten().filter(|_| resolver(container).is_some());
+        for network in &options.networks {
+            let mut endpoint = EndpointSettings::deserialize(&network.endpoint).unwrap_or_default();
+            let links = forwarded.clone().map(|name| format!("{NOWHERE}:{name}"));
+            endpoint.links = unless_empty(endpoint.links.into_iter().flatten().chain(links));
+            if let Some(aliases) = endpoint.aliases.as_mut().filter(|_| options.container_name.is_none()) {
+                aliases.push(format!("{}-{}-{}", options.project, options.service, container.replica() + 1));
+            }
+            endpoints.push((network.name.clone(), endpoint));
+        }
+    }
+    if joins_agent_network(container) {
+        let endpoint = EndpointSettings {
+            aliases: Some(aliases(container)),
+            links: unless_empty(links(container, owner).into_iter().flatten().chain(stack_links(container))),
+            ..Default::default()
+        };
+        endpoints.push((owner.network_name(), endpoint));
+    }
+    endpoints
 }
 
 fn distinct<T: ToString>(items: impl Iterator<Item = T>) -> Option<Vec<String>> {
@@ -169,11 +200,13 @@ fn aliases(container: &Container) -> Vec<String> {
 }
 
 /// A host port that Docker picks is published on the assignment's `port_address`, and a stated host port on every
-/// address. A publication that names its own address overrides both.
+/// address. A publication that names its own address overrides both. With Docker's defaults, every port is on every
+/// address.
 fn port_bindings(Container { assignment, index, .. }: &Container) -> PortMap {
     let mut ports = PortMap::new();
     for Publication { address, host_port, container_port, protocol } in assignment.task.publications(*index) {
-        let default_address = if host_port.is_none() { assignment.port_address } else { None };
+        let is_picked = host_port.is_none() && assignment.task.docker_options().is_none();
+        let default_address = assignment.port_address.filter(|_| is_picked);
         let binding = PortBinding {
             host_ip: address.or(default_address).map(|address| address.to_string()),
             host_port: host_port.map(|port| port.to_string()),

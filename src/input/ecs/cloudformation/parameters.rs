@@ -56,7 +56,7 @@ impl<'a> Evaluator<'a> {
                 result.unwrap_or(Value::Map(entries))
             }
         };
-        Node { line: node.line, value }
+        node.with(value)
     }
 
     /// Whether evaluation has reached [`EXPANSION_MAX`], and so has left some functions as they were.
@@ -72,7 +72,7 @@ impl<'a> Evaluator<'a> {
                     return Some(Value::Text(text.to_owned()));
                 }
                 self.charge(text.matches(',').count() * size_of::<Node>())?;
-                let item = |text: &str| Node { line: argument.line, value: Value::Text(text.trim().to_owned()) };
+                let item = |text: &str| argument.with(Value::Text(text.trim().to_owned()));
                 Some(Value::List(text.split(',').map(item).collect()))
             }
             ("Fn::Sub", Value::Text(text)) => self.substitute(text, &[]),

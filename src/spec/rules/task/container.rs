@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Validator;
 use crate::spec::members::PAUSE_CONTAINER_NAME;
 use crate::spec::rules::DURATION_MAX;
-use crate::spec::{Condition, ContainerDefinition};
+use crate::spec::{Condition, ContainerDefinition, Name};
 
 /// Labels with this prefix say which agent and task a container belongs to.
 const AGENT_LABEL_PREFIX: &str = "longshore.";
@@ -114,9 +114,30 @@ impl Validator<'_> {
 
     pub(super) fn check_health_command(&mut self, at: &str, container: &ContainerDefinition) {
         let Some(check) = &container.health_check else { return };
-        if !matches!(check.command.as_slice(), [kind, _, ..] if kind == "CMD" || kind == "CMD-SHELL") {
+        let has_no_command = check.extends_image && check.command.first().is_none_or(|kind| kind == "NONE");
+        let has_command = matches!(check.command.as_slice(), [kind, _, ..] if kind == "CMD" || kind == "CMD-SHELL");
+        if !has_command && !has_no_command {
             let message = "write [\"CMD\", program, arguments...] or [\"CMD-SHELL\", script]";
             self.report(format!("{at}.healthCheck.command"), message);
+        }
+    }
+
+    pub(super) fn check_docker_options(&mut self, at: &str, container: &ContainerDefinition) {
+        let Some(options) = &container.docker else { return };
+        if self.task.members().count() > 1 {
+            self.report(format!("{at}.docker"), "these settings are for a task of one container; split the task");
+        }
+        // These names go into the URLs of Docker's API.
+        let networks = options.networks.iter().map(|network| ("networks", &network.name));
+        for (field, name) in networks.chain(options.container_name.iter().map(|name| ("containerName", name))) {
+            if Name::of_volume(name).is_err() {
+                let message =
+                    format!("{name:?} is not a valid name; use letters, digits, dots, hyphens and underscores");
+                self.report(format!("{at}.docker.{field}"), message);
+            }
+        }
+        for path in options.anonymous_volumes.keys().chain(options.files.keys()) {
+            self.check_absolute(format!("{at}.mountPoints"), path);
         }
     }
 

@@ -82,6 +82,7 @@ impl<'a> Validator<'a> {
             self.check_linux(&at, container);
             self.check_network(&at, container);
             self.check_logs(&at, container);
+            self.check_docker_options(&at, container);
         }
     }
 
@@ -89,7 +90,8 @@ impl<'a> Validator<'a> {
     fn check_plain_names(&mut self) {
         let task = self.task;
         let containers = task.containers.iter().map(|container| &container.name);
-        let names = containers.chain(task.volumes.iter().map(|volume| &volume.name)).chain([&task.family]);
+        let volumes = task.volumes.iter().map(|volume| &volume.name).filter(|name| name.is_qualified());
+        let names = containers.chain(volumes).chain([&task.family]);
         self.problems.extend(super::name::check_plain("", names));
     }
 

@@ -3,14 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{read_root, stack};
-use crate::input::findings::{Read, shown};
-use crate::input::read::read_document;
-use crate::input::{detect, document};
+use super::findings::{Read, shown};
+use super::read::read_document;
+use super::stack::{read_root, stack};
+use super::{compose, detect, document};
 use crate::spec::{Problem, Problems, Stack};
 
-/// Reads each JSON or YAML file in `dir` that is not a task definition, and each subfolder that has a stack file. If
-/// any of them has a problem, the error has the problems of all.
+/// Reads each JSON or YAML file in `dir` that is not a task definition, and each subfolder that has a stack file or a
+/// Compose file. If any of them has a problem, the error has the problems of all.
+///
+/// A Compose file gets no variable from the environment, so that it means the same to the agent and to `reload`.
 pub fn stacks_in(dir: &Path) -> Result<Vec<Read<Stack>>, Problems> {
     let paths = visible_entries(dir).map_err(|error| {
         Problem::new("", format!("cannot read the stacks directory: {error}; check the path"))
@@ -44,19 +46,38 @@ fn visible_entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
 /// Reads one entry of the directory, and returns `None` if it is not a stack.
 fn read_entry(path: &Path) -> Result<Option<Read<Stack>>, Problems> {
     if path.is_dir() {
-        let Ok(stack_file) = detect::resolve_folder(path) else { return Ok(None) };
-        return stack(&stack_file).map(Some);
+        return match detect::resolve_folder(path) {
+            Ok(stack_file) => stack(&stack_file).map(Some),
+            Err(_) if detect::compose_files_in(path).is_empty() => Ok(None),
+            Err(_) => compose::folder(path, &compose::Options::default()).map(Some),
+        };
     }
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     if !["yaml", "yml", "json"].contains(&extension.as_str()) {
         return Ok(None);
     }
-    let Read { value, honoured, notes, named_mappings } = read_document(path, document::load(path), |root| {
+    if let Some(base) = overridden_by(path)
+        && detect::is_compose_file(&base)
+    {
+        return Ok(None);
+    }
+    if detect::is_compose_file(path) {
+        let overrides = Some(path.with_extension(format!("override.{extension}"))).filter(|file| file.exists());
+        let options = compose::Options { default_name: detect::name_from_file(path), ..Default::default() };
+        return compose::files(&Vec::from_iter([path.to_owned()].into_iter().chain(overrides)), &options).map(Some);
+    }
+    let mut read = read_document(path, document::load(path), |root| {
         if detect::is_task(root) {
             // A task definition is not an error here, because a stack next to it may refer to it.
             return Some(None);
         }
         read_root(root, detect::name_from_file(path)).map(Some)
     })?;
-    Ok(value.map(|value| Read { value, honoured, notes, named_mappings }))
+    Ok(read.value.take().map(|stack| read.map(|_| stack)))
+}
+
+/// Returns `NAME.yaml` for `NAME.override.yaml`, if that file exists.
+fn overridden_by(path: &Path) -> Option<PathBuf> {
+    let name = path.file_stem()?.to_str()?.strip_suffix(".override")?;
+    Some(path.with_file_name(format!("{name}.{}", path.extension()?.to_str()?))).filter(|base| base.exists())
 }
