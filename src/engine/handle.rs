@@ -196,12 +196,11 @@ impl EngineHandle {
         }
         match &request.source {
             ApplySource::Rollback(_) => {}
-            ApplySource::Fleet { revisions, .. } => {
-                let host = self.snapshot().host.host_id.clone();
-                for (name, revision) in revisions {
-                    let mut pins = revision.pins(Some(&host));
-                    self.files.store(&[revision.spec.task()], &revision.files, false, &mut pins).await?;
-                    facts.pins_of_workloads.insert(name.clone(), pins);
+            ApplySource::Fleet { inputs, .. } => {
+                for (name, spec) in request.stacks.iter().flat_map(Stack::workloads) {
+                    let Some((pins, files)) = inputs.get(name) else { continue };
+                    let pins = facts.pins_of_workloads.entry(name.clone()).or_insert_with(|| pins.clone());
+                    self.files.store(&[spec.task()], files, false, pins).await?;
                 }
             }
             _ => self.files.store(&tasks, &BTreeMap::new(), request.dry_run, &mut facts.pins).await?,

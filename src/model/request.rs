@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::fleet::Revision;
-use super::{DrainCause, Kind, ReleaseNumber, RunId, RuntimeId, TaskId};
-use crate::spec::{Bindings, CsiVolume, Difference, Name, Problems, Stack, TaskDefinition, Workload};
+use super::{DrainCause, FileCopy, Kind, ReleaseNumber, RunId, RuntimeId, TaskId};
+use crate::spec::{Bindings, CsiVolume, Difference, Name, Pins, Problems, Stack, TaskDefinition, Workload};
 
 /// Makes the host run what some stacks describe.
 #[derive(Clone, Debug, Default)]
@@ -67,8 +66,8 @@ pub enum ApplySource {
     Rollback(ReleaseNumber),
     /// The fleet's orders, which have all its stacks on this host. Whatever is the same is left as it is.
     Fleet {
-        /// The files and the images of each workload. In a rollout, two can have different ones under one name.
-        revisions: BTreeMap<Name, Arc<Revision>>,
+        /// The images and the files of each workload. In a rollout, two can have different ones under one name.
+        inputs: BTreeMap<Name, (Pins, BTreeMap<String, FileCopy>)>,
         /// The workloads that stay as they are, although the request leaves them out.
         keeps: BTreeSet<Name>,
     },

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{TaskDefinition, is_default};
+use super::is_default;
 
 /// Fields of a request to Docker's API, under Docker's own names. Longshore passes them on and does not act on them.
 pub type ApiFields = Map<String, Value>;
@@ -107,28 +107,20 @@ pub enum Shared {
 }
 
 impl DockerOptions {
-    /// Returns the paths that `private` lists in the JSON of a container.
-    pub fn private_fields(container: &ApiFields) -> Vec<String> {
-        let listed = container.get("docker").and_then(|docker| Vec::deserialize(&docker["private"]).ok());
-        listed.unwrap_or_default()
-    }
-}
-
-impl TaskDefinition {
-    /// Returns the options of the task's container. Only a task of one container can have any.
-    pub fn docker_options(&self) -> Option<&DockerOptions> {
-        self.containers.first()?.docker.as_deref()
-    }
-
-    /// Names what only one task of this definition can have at a time, apart from ports and interfaces.
+    /// Names what only one container with these options can have at a time.
     pub fn fixed_identity(&self) -> Option<String> {
-        let options = self.docker_options()?;
         let has_address = |network: &&NetworkAttachment| {
             let addresses = network.endpoint.get("IPAMConfig").unwrap_or(&Value::Null);
             ["IPv4Address", "IPv6Address"].iter().any(|key| addresses.get(key).is_some())
                 || network.endpoint.contains_key("MacAddress")
         };
-        let address = options.networks.iter().find(has_address).map(|it| format!("its address on network {}", it.name));
-        options.container_name.as_ref().map(|name| format!("the container name {name}")).or(address)
+        let address = self.networks.iter().find(has_address).map(|it| format!("its address on network {}", it.name));
+        self.container_name.as_ref().map(|name| format!("the container name {name}")).or(address)
+    }
+
+    /// Returns the paths that `private` lists in the JSON of a container.
+    pub fn private_fields(container: &ApiFields) -> Vec<String> {
+        let listed = container.get("docker").and_then(|docker| Vec::deserialize(&docker["private"]).ok());
+        listed.unwrap_or_default()
     }
 }

@@ -9,7 +9,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::{ContainerDefinition, Cpu, EnvironmentFile, Interface, Memory, Name, Publication, SecretRef, is_default};
+use super::{
+    ContainerDefinition, Cpu, DockerOptions, EnvironmentFile, Interface, Memory, Name, Publication, SecretRef,
+    is_default,
+};
 
 /// A group of containers that run together, with their volumes and shared settings.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,6 +98,16 @@ impl TaskDefinition {
     pub fn has_files(&self) -> bool {
         self.containers.iter().any(|container| container.firelens.is_some() || !container.secrets.files.is_empty())
             || self.docker_options().is_some_and(|options| !options.files.is_empty())
+    }
+
+    /// Returns the options of the task's container. Only a task of one container can have any.
+    pub fn docker_options(&self) -> Option<&DockerOptions> {
+        self.containers.first()?.docker.as_deref()
+    }
+
+    /// Names what only one task of this definition can have at a time, apart from ports and interfaces.
+    pub fn fixed_identity(&self) -> Option<String> {
+        self.docker_options()?.fixed_identity()
     }
 
     /// Returns the container that is the task's FireLens log router.

@@ -214,7 +214,7 @@ pub async fn init(context: &Context, request: InitRequest) -> Result<Profile, Ap
     started
 }
 
-/// Makes a new host the manager of a fleet that has lost all of its own. The hosts find it at an address that they know.
+/// Makes a new host the manager of a fleet that has lost all of its own. The hosts find it at a known address.
 pub async fn replace_manager(
     context: &Context,
     RecoverRequest { backup, host }: RecoverRequest,

@@ -75,7 +75,7 @@ impl Member {
     /// Removes all that the host runs for the fleet, and forgets the fleet.
     pub async fn leave(&self) -> Result<(), RequestError> {
         let stacks = self.engine.duties().await?.map(|duties| duties.stacks).unwrap_or_default();
-        self.engine.apply(stacks::request(&Orders::default(), &stacks, &BTreeSet::new())).await?;
+        self.engine.apply(stacks::request(&self.host, &Orders::default(), &stacks, &BTreeSet::new())).await?;
         self.store.commit(vec![Orders::delete("")]).await.map_err(|error| RequestError::Store(error.to_string()))?;
         self.orders.send_replace(Arc::default());
         self.engine.set_duties(None).await.map(drop)
@@ -202,7 +202,7 @@ impl Member {
         let mut refusals = BTreeMap::new();
         loop {
             let keeps: BTreeSet<_> = refusals.keys().cloned().collect();
-            let error = match self.engine.apply(stacks::request(orders, stacks, &keeps)).await {
+            let error = match self.engine.apply(stacks::request(&self.host, orders, stacks, &keeps)).await {
                 Ok(_) => return Ok(refusals),
                 Err(error @ (RequestError::Drained | RequestError::Store(_) | RequestError::Gone)) => {
                     return Err(error);

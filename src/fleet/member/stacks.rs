@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::model::fleet::{Order, Orders, RELEASE_LABEL};
-use crate::model::{Apply, ApplySource};
+use crate::model::{Apply, ApplySource, HostId};
 use crate::spec::{Name, Placement, Stack, TaskDefinition, Update, Workload, WritableMounts};
 
 /// Whether the host's engine gets the workload. A manager also has orders that it only stores.
@@ -14,20 +14,20 @@ pub fn is_for_engine(order: &Order) -> bool {
 
 /// The request that makes the host run its orders. `stacks` has every stack that is the fleet's on this host, so that
 /// what the orders no longer have is pruned. The workloads in `keeps` stay as they are.
-pub fn request(orders: &Orders, stacks: &BTreeSet<Name>, keeps: &BTreeSet<Name>) -> Apply {
+pub fn request(host: &HostId, orders: &Orders, stacks: &BTreeSet<Name>, keeps: &BTreeSet<Name>) -> Apply {
     let empty = |name: &Name| Stack { file: Some(name.to_string()), ..Stack::empty(name.clone()) };
     let mut by_name: BTreeMap<_, _> = stacks.iter().map(|name| (name, empty(name))).collect();
-    let mut revisions = BTreeMap::new();
+    let mut inputs = BTreeMap::new();
     for (name, order) in orders.workloads.iter().filter(|(name, order)| is_for_engine(order) && !keeps.contains(*name))
     {
         let stack = by_name.entry(&order.stack).or_insert_with(|| empty(&order.stack));
         stack.insert(name.clone(), local_spec(order, orders));
         if order.count > 0 {
             stack.volumes.extend(order.revision.volumes.clone());
-            revisions.insert(name.clone(), order.revision.clone());
+            inputs.insert(name.clone(), (order.revision.pins(Some(host)), order.revision.files.clone()));
         }
     }
-    let source = ApplySource::Fleet { revisions, keeps: keeps.clone() };
+    let source = ApplySource::Fleet { inputs, keeps: keeps.clone() };
     Apply { stacks: by_name.into_values().collect(), prune: true, source, ..Apply::default() }
 }
 

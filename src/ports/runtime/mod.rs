@@ -322,7 +322,7 @@ pub struct RunningInfo {
     /// The verdict of the health checks, or `None` until there is one.
     pub health: Option<Health>,
     /// The health check that the runtime runs, which comes from the definition, from the image or from both.
-    pub health_check: Option<HealthCheck>,
+    pub health_check: Option<Box<HealthCheck>>,
     /// The container has anonymous volumes that its replacement will get.
     pub has_anonymous_volumes: bool,
     /// When the latest health check ended.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::batch::{Batch, check_count};
 use super::error::Result;
 use super::shapes::{CreatedAt, Time};
-use super::tasks::last_status;
+use super::task_status::last_status;
 use super::{Ecs, resource_id};
 use crate::model::{ReleaseState, RolloutOutcome, RolloutView, RunView, WorkloadState, WorkloadView};
 use crate::spec::Name;

@@ -21,6 +21,7 @@ mod server;
 mod services;
 mod shapes;
 mod tags;
+mod task_status;
 mod tasks;
 mod volumes;
 
@@ -31,7 +32,7 @@ use serde_json::Value;
 use self::backend::Backend;
 pub(super) use self::cluster::instance_arn;
 pub use self::server::routes;
-pub(super) use self::tasks::{container_status, desired_status, health_status, last_status};
+pub(super) use self::task_status::{container_status, desired_status, health_status, last_status};
 
 use crate::spec::{Cluster, IngressConfig, Name};
 

@@ -13,7 +13,7 @@ use crate::sim::fault::Fault;
 use crate::sim::journal::{Answer, ContainerInfo, DockerCall, Durability, Entry, Transition};
 use crate::sim::program::{DATA_PATH, STACK};
 use crate::sim::script::Request;
-use crate::spec::{Name, Service, Stack, TaskDefinition, Workload};
+use crate::spec::{Name, Service, Stack, TaskDefinition, Update, Workload};
 
 /// A drain that is given no deadline has at least this long.
 const SHORTEST_DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
@@ -148,10 +148,13 @@ impl Bounds {
     fn allow(&mut self, workload: Option<&Workload>, replica: u32) {
         self.count = self.count.max(workload.map_or(0, Workload::count));
         let mut minimum_healthy = 0;
-        if let Some(Workload::Service(Service { count, bounds, .. })) = workload {
+        if let Some(Workload::Service(Service { count, bounds, update, .. })) = workload {
             self.maximum_in_rollout = self.maximum_in_rollout.max(count * bounds.maximum_percent.unwrap_or(200) / 100);
             if replica < *count {
                 minimum_healthy = (count * bounds.minimum_healthy_percent.unwrap_or(100)).div_ceil(100);
+                if *update == Some(Update::Replace) {
+                    minimum_healthy = minimum_healthy.min(count.saturating_sub(1));
+                }
             }
         }
         self.minimum_healthy = self.minimum_healthy.min(minimum_healthy);

@@ -26,7 +26,7 @@ impl Lifecycle {
     pub(super) fn health_check(&self, index: usize) -> Option<&HealthCheck> {
         let stated = self.definition(index).health_check.as_ref()?;
         if stated.extends_image {
-            self.observed[index].running_info.as_ref()?.health_check.as_ref()
+            self.observed[index].running_info.as_ref()?.health_check.as_deref()
         } else {
             Some(stated)
         }
@@ -65,7 +65,7 @@ impl Lifecycle {
         let observed = &mut self.observed[index];
         let fallback_passed = observed.fallback_check.take().is_some_and(|check| check.passed);
         let Some(stated) = &self.assignment.task.member(index).health_check else { return };
-        let check = info.health_check.as_ref().filter(|_| stated.extends_image).unwrap_or(stated);
+        let check = info.health_check.as_deref().filter(|_| stated.extends_image).unwrap_or(stated);
         if info.health != Some(Health::Healthy) {
             return;
         }

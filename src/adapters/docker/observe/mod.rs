@@ -170,7 +170,7 @@ fn health_check(config: HealthConfig) -> HealthCheck {
 }
 
 fn running_info(state: ContainerState, config: ContainerConfig, mut network: NetworkSettings) -> RunningInfo {
-    let check = state.health.as_ref().map(|_| health_check(config.healthcheck.unwrap_or_default()));
+    let check = state.health.as_ref().map(|_| health_check(config.healthcheck.unwrap_or_default()).into());
     let health = state.health.unwrap_or_default();
     let latest_check = health.log.and_then(|mut log| log.pop()).unwrap_or_default();
     RunningInfo {

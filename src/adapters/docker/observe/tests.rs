@@ -50,7 +50,7 @@ fn a_running_container_shows_its_latest_health_check() {
     let log = json!([{"End": STARTED, "Output": "old"}, {"End": FINISHED, "Output": "new"}]);
     let checked = |health| RunningInfo {
         health,
-        health_check: Some(crate::spec::HealthCheck::default().with_defaults()),
+        health_check: Some(HealthCheck::default().with_defaults().into()),
         checked_at: at(130),
         health_output: "new".into(),
         ..Default::default()

@@ -71,7 +71,8 @@ pub fn still_active(project: &str, containers: &[impl AsRef<str>]) -> String {
     };
     format!(
         "Compose's own containers of project {project} run, or would start again at boot; stop them for good with \
-         `docker stop $(docker update --restart=no {names})`, which keeps all their data, as `docker compose down` would not"
+         `docker stop $(docker update --restart=no {names})`, which keeps their data; `docker compose down` \
+         would lose track of anonymous volumes"
     )
 }
 

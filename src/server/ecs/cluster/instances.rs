@@ -12,7 +12,7 @@ use crate::server::ecs::error::{Result, invalid};
 use crate::server::ecs::page::Page;
 use crate::server::ecs::placement::ZONE_ATTRIBUTE;
 use crate::server::ecs::shapes::Tag;
-use crate::server::ecs::tasks::last_status;
+use crate::server::ecs::task_status::last_status;
 use crate::server::ecs::{Ecs, resource_id};
 use crate::spec::{Cluster, Placement, Port, Protocol};
 

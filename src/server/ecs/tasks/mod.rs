@@ -3,7 +3,6 @@
 mod overrides;
 mod protection;
 mod response;
-mod status;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +13,7 @@ use serde_json::{Map, Value, json};
 
 use self::overrides::apply_overrides;
 use self::response::{Task, launch_of};
-pub use self::status::{container_status, desired_status, health_status, last_status};
+
 use super::backend::Destination;
 use super::batch::{Batch, Failure, check_count};
 use super::cluster::{find_instance, instance_arn};
@@ -22,6 +21,7 @@ use super::error::{ErrorKind, Result, invalid};
 use super::page::Page;
 use super::request::RawRequest;
 use super::shapes::{Launch, LaunchType, PropagateTags, Tag, VolumeConfiguration};
+use super::task_status::desired_status;
 use super::{Ecs, resource_id, without_nulls};
 use crate::base::text::listed;
 use crate::model::{EcsTaskMetadata, HostId, Kind, RequestError, ResourceKind, RunId, RunTask, RunView};

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::status::{container_status, desired_status, health_status, last_status, stop_code};
 use crate::model::{Assignment, ContainerStatus, EventKind, Kind, RunId, RunView, RuntimeId, State, Subject};
 use crate::server::ecs::Ecs;
 use crate::server::ecs::backend::{Machine, Topic};
@@ -14,6 +13,7 @@ use crate::server::ecs::error::Result;
 use crate::server::ecs::shapes::{
     DaemonSettings, Launch, LaunchType, PropagateTags, ServiceRecord, ServiceSettings, Tag, Time,
 };
+use crate::server::ecs::task_status::{container_status, desired_status, health_status, last_status, stop_code};
 use crate::spec::{ContainerDefinition, Name, NetworkMode, Placement, Protocol};
 
 #[derive(Default, Serialize)]

@@ -186,7 +186,7 @@ impl State {
         container.started_at = now;
         let has_address = self.ingress.is_on && container.info.assignment.task.pause().is_none();
         let address = has_address.then(|| super::ingress::address_of(id));
-        let health_check = container.info.definition().health_check.clone();
+        let health_check = container.info.definition().health_check.clone().map(Box::new);
         container.status = Status::Running(RunningInfo { address, health_check, ..RunningInfo::default() });
         container.starts += 1;
         let info = container.info.clone();
