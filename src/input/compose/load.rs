@@ -45,7 +45,8 @@ impl Loader {
             self.env_file(file, Format::Dotenv, &|name| outer.get(name).cloned(), &mut found)?;
         }
         found.extend(outer.clone());
-        Ok(found)
+ self.count_variables(&found)?;
+ Ok(found)
     }
 
     /// Adds the variables of a file to `found`.
@@ -61,7 +62,7 @@ impl Loader {
         for (line, name) in dotenv::parse(&text, format, outer, found).map_err(in_file)? {
             self.warn_of_unset(&name, in_file(Problem { line: Some(line), ..Problem::default() }));
         }
-        self.count(0, text.len() + found.values().map(String::len).sum::<usize>()).map_err(in_file)
+        self.count(0, text.len()).and_then(|()| self.count_variables(found)).map_err(in_file)
     }
 
     /// Merges the files, each over those before it. Their relative paths all start from `folder`.
@@ -251,6 +252,16 @@ impl Loader {
         }
         self.under_way.push(what);
         Ok(())
+    }
+
+    /// Counts one more copy of these variables against the project's limit.
+    pub fn count_variables(&mut self, variables: &Variables) -> Result<(), Problem> {
+        self.count(0, variables.iter().map(|(name, value)| name.len() + value.len()).sum())
+    }
+
+    /// Whether the project has been found to be over its limit, which has then been reported.
+    pub fn is_too_large(&self) -> bool {
+        self.bytes > BYTES_MAX
     }
 
     fn count_copy(&mut self, node: &Node) -> Result<(), Problem> {

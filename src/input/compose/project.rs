@@ -67,7 +67,7 @@ impl Project {
             builds: Vec::new(),
         };
         let mut names: BTreeSet<_> = stack.workloads().map(|(name, _)| name.clone()).collect();
-        for (key, field) in &enabled {
+        for (key, field) in enabled.iter().take_while(|_| !self.loader.borrow().is_too_large()) {
             let Some((name, workload)) = service::read(key, field, &mut context) else { continue };
             if !names.insert(name.clone()) {
                 field

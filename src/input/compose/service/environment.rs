@@ -27,6 +27,8 @@ pub fn read(keys: &mut Object<'_, '_>, context: &Context<'_>, draft: &mut Draft)
             None => unset.push(name),
         }
     }
+    let counted = context.loader.borrow_mut().count_variables(&variables);
+    field.report(counted.err());
     draft.container.environment = variables;
     // Docker takes a name without a value as the request to unset the image's variable.
     if !unset.is_empty() {
