@@ -45,8 +45,8 @@ impl Loader {
             self.env_file(file, Format::Dotenv, &|name| outer.get(name).cloned(), &mut found)?;
         }
         found.extend(outer.clone());
- self.count_variables(&found)?;
- Ok(found)
+        self.count_variables(&found)?;
+        Ok(found)
     }
 
     /// Adds the variables of a file to `found`.
