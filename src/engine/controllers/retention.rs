@@ -71,7 +71,8 @@ fn expired_one_offs(state: &mut State, now: Now) -> Vec<RunId> {
 }
 
 /// A slot keeps its last ended run, which the restart policy judges, and its last that has logs. The run that made a
-/// rollout fail is kept too. A workload that is being removed keeps nothing once all its runs have ended.
+/// rollout fail is kept too, and so is the last container of a Compose service that has run, whose files the next one
+/// gets. A workload that is being removed keeps nothing once all its runs have ended.
 fn is_kept_in_slot(state: &State, run: &TrackedRun) -> bool {
     let workload = state.workload_of(run);
     let is_going = workload.is_none_or(|workload| workload.is_being_removed());
@@ -80,7 +81,12 @@ fn is_kept_in_slot(state: &State, run: &TrackedRun) -> bool {
     }
     let slot = state.runs().slot(run.name(), run.record.replica);
     let has_logs = |run: &TrackedRun| run.report.containers.iter().any(|container| container.runtime_id.is_some());
+    let has_files = |run: &TrackedRun| {
+        run.assignment().task.docker_options().is_some()
+            && run.report.containers.iter().any(|container| container.exit_code.is_some())
+    };
     let kept = [
+        slot.newest(|other| other.has_ended() && has_files(other)).map(TrackedRun::id),
         slot.newest(TrackedRun::has_ended).map(TrackedRun::id),
         slot.newest(|other| other.has_ended() && has_logs(other)).map(TrackedRun::id),
         workload.and_then(|workload| workload.status.rollback.as_ref()?.run.as_ref()),

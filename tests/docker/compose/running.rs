@@ -8,6 +8,7 @@ tests![
     an_exit_is_final_until_a_resume_and_an_unhealthy_service_is_restarted,
     networks_isolate_and_a_name_resolves_before_its_service_is_healthy,
     an_image_is_built_and_its_volume_outlasts_every_container,
+    files_outside_volumes_outlast_restarts_until_the_definition_changes,
     a_service_that_joins_another_is_restarted_with_it,
     a_service_with_ports_is_reached_through_the_ingress,
 ];
@@ -21,7 +22,8 @@ fn an_exit_is_final_until_a_resume_and_an_unhealthy_service_is_restarted() {
     init: true
     command: sleep 999
     configs: [{source: inline, mode: 0440, uid: '7'}]
-    healthcheck: {test: test ! -e /sick, interval: 200ms, retries: 1}
+    tmpfs: /run
+    healthcheck: {test: test ! -e /run/sick, interval: 200ms, retries: 1}
 configs: {inline: {content: hello}}",
     );
     host.ok(&["apply", "app"]);
@@ -29,7 +31,7 @@ configs: {inline: {content: hello}}",
         project.exec("sick", "cat /inline; ls -ln /inline").unwrap().split(' ').take(3).collect::<Vec<_>>(),
         ["hello-r--r-----", "1", "7"]
     );
-    project.exec("sick", ": >/sick").unwrap();
+    project.exec("sick", ": >/run/sick").unwrap();
     host.events.times(2, "start", "sick");
     host.ok(&["wait", "sick"]);
     assert_eq!(host.events.count("start", "once"), 1);
@@ -91,6 +93,53 @@ fn an_image_is_built_and_its_volume_outlasts_every_container() {
     deploy("3", "false").exits(1).says("was rolled back");
     assert_eq!(project.exec("app", "echo $V $(cat /data/file)").unwrap(), "2 kept");
     assert_eq!(host.events.most_at_once("app"), 1);
+}
+
+fn files_outside_volumes_outlast_restarts_until_the_definition_changes() {
+    let (port, Site { host, project }) = (http::free_port(), &mut Site::new(""));
+    host.write(
+        "app/Dockerfile",
+        format!("FROM {}\nRUN mkdir -p /etc/sites /run /var && : >/etc/sites/default", image::name()),
+    );
+    let text = |version| {
+        format!(
+            "services:
+  db: {{build: ., init: true, command: sleep 999, restart: always, ports: ['127.0.0.1:{port}:80'],
+    environment: {{V: {version}}}, volumes: ['kept:/var/kept', './Dockerfile:/srv/conf:ro']}}
+volumes: {{kept: }}"
+        )
+    };
+    project.write(host, &text(1));
+    host.ok(&["apply", "app"]);
+    let _image = image::Temporary(format!("{}-db", project.name));
+    let write =
+        "umask 077; mkdir -p /srv/data/deep; seq 200000 >/srv/data/deep/rows; echo x >/var/beside; echo y >/var/kept/f
+        echo own >/etc/sites/own; rm /etc/sites/default; echo >/run/$'\\xff'";
+    project.exec("db", write).unwrap();
+    let look = "ls -lnR --time-style=+ /srv/data /etc/sites /run /var; tail -n 1 /srv/data/deep/rows; ls -i /var/kept";
+    let written = project.exec("db", look).unwrap();
+    let assert_kept = |host: &Host, starts| {
+        host.events.times(starts, "start", "db");
+        host.ready("db");
+        assert_eq!(project.exec("db", look).unwrap(), written);
+    };
+
+    docker(&["kill", &project.running("db")[0]]);
+    assert_kept(host, 2);
+    host.ok(&["restart", "db"]);
+    assert_kept(host, 3);
+    // Containers that cannot start must not push out the one that has the files.
+    host.power_off();
+    let taken = std::net::TcpListener::bind(("127.0.0.1", port)).unwrap();
+    host.start();
+    until("three starts have failed", || host.status()["workloads"][0]["failures"].as_u64() >= Some(3));
+    drop(taken);
+    assert_kept(host, 4);
+
+    project.write(host, &text(2));
+    host.ok(&["apply", "app"]);
+    project.exec("db", "test ! -e /srv/data && test -e /etc/sites/default && test -e /var/kept/f").unwrap();
+    host.ok(&["remove", "db"]);
 }
 
 fn a_service_that_joins_another_is_restarted_with_it() {

@@ -53,3 +53,12 @@ pub fn remove() {
         let _ = try_docker(&["rmi", name]);
     }
 }
+
+/// An image that is removed with its test.
+pub struct Temporary(pub String);
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        let _ = try_docker(&["rmi", "--force", &self.0]);
+    }
+}

@@ -1,9 +1,11 @@
 //! Creates and starts the containers that have [`DockerOptions`], which are those of a Compose project.
 //!
-//! Such a container depends on others: it takes over the volumes and the name of its predecessor, which Compose itself
-//! may have created, and it can share the namespaces of another service.
+//! Such a container depends on others: it takes over the files, the volumes and the name of its predecessor, which
+//! Compose itself may have created, and it can share the namespaces of another service.
 
 mod conflicts;
+mod layer;
+mod layer_plan;
 mod members;
 mod networks;
 mod volumes;
@@ -24,6 +26,7 @@ use crate::spec::{DockerOptions, Shared};
 
 /// An older Docker would mount the whole volume, and say nothing.
 const FIRST_API_WITH_SUBPATHS: Version = Version([1, 45, 0]);
+const ALREADY_CONNECTED: [&str; 2] = ["already exists in network", "already attached to network"];
 
 impl Docker {
     /// Adds to a create request what the options pass on, and what depends on the project's other containers.
@@ -56,7 +59,7 @@ impl Docker {
         Ok(body)
     }
 
-    /// Connects the container to its further networks, and gives it its name.
+    /// Gives the container its predecessor's files, its further networks and its name.
     ///
     /// It was created under the name that makes a second create find the first. That name is no longer needed, because
     /// its id has been stored by now.
@@ -73,6 +76,7 @@ impl Docker {
             resolved: Default::default(),
             cgroup: None,
         };
+        self.take_over_files(id, assignment, options).await?;
         if render::joins_agent_network(&container) {
             self.network.ensure().await?;
         }
@@ -81,8 +85,10 @@ impl Docker {
             let request = NetworkConnectRequest { container: id.to_string(), endpoint_config: Some(endpoint) };
             let connect = || with_timeout(WRITE_TIMEOUT, client.connect_network(&network, request.clone()));
             match self.network.retry_if_missing(connect).await? {
-                Err(error) if !error.message_contains("already") => return Err(error.into()),
-                _ => {}
+                // An earlier attempt has connected it. "Address already in use" is another matter.
+                Err(error) if ALREADY_CONNECTED.iter().any(|words| error.message_contains(words)) => {}
+                Err(error) => return Err(error.into()),
+                Ok(()) => {}
             }
         }
         let Some(name) = &options.container_name else { return Ok(()) };
