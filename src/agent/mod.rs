@@ -1,5 +1,6 @@
 //! Starts the agent: checks the host, opens the store, connects the engine to the real adapters and runs the servers.
 
+mod api;
 mod certificates;
 pub mod fleet;
 mod image_gc;
@@ -44,6 +45,7 @@ use crate::model::State;
 use crate::ports::Ports;
 use crate::ports::host::Host;
 use crate::ports::store::StoreError;
+use crate::server::access::Tokens;
 use crate::server::listener::{Limits, serve, serve_tls};
 use crate::server::task_endpoint::MetadataSource;
 use crate::server::v1::Api;
@@ -67,8 +69,8 @@ pub enum AgentError {
     Preflight(Finding),
     #[error("cannot listen on {address} ({error}); free it, or change it under [{section}]")]
     Listen { section: &'static str, address: SocketAddr, error: io::Error },
-    #[error("{0}; mend ecs.certificate and ecs.private_key")]
-    Certificate(String),
+    #[error("{why}; mend {section}.certificate and {section}.private_key")]
+    Certificate { section: &'static str, why: String },
     #[error("the agent's {0} has failed; the containers run on, and starting the agent again takes them up")]
     ComponentEnded(&'static str),
 }
@@ -78,7 +80,7 @@ impl AgentError {
     pub fn is_retryable(&self) -> bool {
         match self {
             AgentError::Recovery(error) => error.is_retryable(),
-            AgentError::Host(_) | AgentError::Preflight(_) | AgentError::Certificate(_) => false,
+            AgentError::Host(_) | AgentError::Preflight(_) | AgentError::Certificate { .. } => false,
             AgentError::Listen { .. } | AgentError::ComponentEnded(_) => true,
         }
     }
@@ -133,14 +135,17 @@ impl Agent {
         let ecs_tls = ecs_files
             .map(|(certificate, key)| tls::acceptor(certificate, key))
             .transpose()
-            .map_err(AgentError::Certificate)?;
+            .map_err(|why| AgentError::Certificate { section: "ecs", why })?;
+        let api_tls =
+            api::listener::acceptor(&config.api, dir).map_err(|why| AgentError::Certificate { section: "api", why })?;
+        let api_listener = bind("api", config.api.listen).await?;
         let ecs_listener = bind("ecs", config.ecs.listen).await?;
         let introspection_listener = bind("metadata", config.metadata.introspection).await?;
         let listener = dir.listen().map_err(unusable)?;
 
         let metrics = Arc::new(Metrics::default());
         let ring = Arc::new(TraceBuffer::new(metrics.clone()));
-        let docker_address = docker.address().into();
+        let connection = docker.clone();
         let docker = Arc::new(Docker::new(docker, host_id.clone(), dir.path(), config, metrics.clone()));
         let images = docker.images();
         // The subscription comes before the engine starts, so that the image collector misses no pull.
@@ -193,11 +198,13 @@ impl Agent {
             runtime,
             exec: docker.clone(),
             containers: docker.clone(),
-            docker_address,
+            docker_address: connection.address().into(),
             ring,
             certificates: certificates.clone(),
         };
-        let for_managers = v1::routes(api);
+        let attacher = Docker::attacher(connection.address().to_owned());
+        let for_managers =
+            v1::routes(api.clone()).merge(v1::images::table().into_router((Arc::new(connection), engine.clone())));
         let fleet = Fleet::new(dir, fleet_state, engine.clone(), ports.clone(), config, for_managers.clone());
         let keeper = certificates::Keeper::new(
             dir.path(),
@@ -209,16 +216,28 @@ impl Agent {
         let keeper = keeper.run(engine.clone()).instrument(actor_span(&ActorName::named("certificates")));
         components.spawn("keeper of certificates", keeper);
         let clusters = fleet.clusters();
-        let native = for_managers.merge(introspection::routes(metadata.clone())).merge(fleet.routes());
+        let own_dir = dir.clone();
+        let tokens = Tokens::load(ports.store.clone(), Box::new(move || api::identity::pin(&own_dir))).await;
+        let tokens = Arc::new(tokens.map_err(|error| RecoveryError::store(dir, error))?);
+        let native = for_managers
+            .merge(v1::attach::table().into_router(attacher))
+            .merge(v1::tokens::table().into_router((tokens.clone(), engine.clone())))
+            .merge(api::table().into_router(api))
+            .merge(fleet.routes());
+        let on_socket = native.clone().merge(introspection::routes(metadata.clone()));
         let metadata_routes = task_endpoint::routes(metadata.clone(), docker.metadata_endpoint());
         let mut servers = vec![
             ("fleet member", fleet.run().instrument(actor_span(&ActorName::named("fleet"))).boxed()),
-            ("API", serve(listener, native, Limits::SOCKET).boxed()),
+            ("API", serve(listener, on_socket, Limits::SOCKET).boxed()),
             (
                 "metadata server",
                 task_endpoint::serve(engine.clone(), docker.metadata_endpoint(), metadata_routes).boxed(),
             ),
         ];
+        if let Some(listener) = api_listener {
+            servers
+                .push(("API listener", api::listener::run(listener, api_tls, native, tokens, engine.clone()).boxed()));
+        }
         if let Some(endpoint) = docker.credentials_endpoint() {
             let roles = Arc::new(RoleSources::new(config));
             let routes = credentials::routes(engine.clone(), endpoint.clone(), roles, config.roles.clone());

@@ -7,6 +7,7 @@ use std::fmt;
 use std::ops::Add;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Microseconds since the host booted. It keeps its meaning across agent restarts and loses it at a reboot.
@@ -30,9 +31,13 @@ impl Add<Duration> for Moment {
 }
 
 /// A reading of the wall clock, written as RFC 3339.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct Timestamp(#[serde(with = "humantime_serde")] pub SystemTime);
+pub struct Timestamp(
+    #[serde(with = "humantime_serde")]
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub SystemTime,
+);
 
 impl Timestamp {
     /// A time before 1970 or after 9999 is moved into that range, because no other can be printed.

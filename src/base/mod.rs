@@ -5,5 +5,6 @@ pub mod clock;
 #[cfg(test)]
 pub mod golden;
 pub mod keyed_hash;
+pub mod random;
 pub mod text;
 pub mod tls;

@@ -62,6 +62,13 @@ pub struct Failure {
     pub messages: Vec<String>,
 }
 
+impl Failure {
+    /// The same failure in `run` or `exec`, whose other exit codes are the container's.
+    pub fn of_own(self) -> Failure {
+        Failure { exit: Exit::OwnFailure, ..self }
+    }
+}
+
 impl From<Problems> for Failure {
     fn from(problems: Problems) -> Failure {
         Failure { exit: Exit::BadInput, messages: problems.0.iter().map(ToString::to_string).collect() }
@@ -77,9 +84,14 @@ impl From<ClientError> for Failure {
             ClientError::Refused(response) => match response.code {
                 ErrorCode::Invalid | ErrorCode::NotFound | ErrorCode::TooLarge => Exit::BadInput,
                 ErrorCode::Drained | ErrorCode::InUse | ErrorCode::Store | ErrorCode::Docker => Exit::Failed,
-                ErrorCode::TooSlow | ErrorCode::Unavailable => Exit::Unreachable,
+                ErrorCode::TooSlow | ErrorCode::Unavailable | ErrorCode::Unauthorized => Exit::Unreachable,
+                ErrorCode::Forbidden => Exit::Failed,
             },
-            ClientError::NoAgent(_) | ClientError::Forbidden(_) | ClientError::Lost(_) => Exit::Unreachable,
+            ClientError::NoAgent(_)
+            | ClientError::Forbidden(_)
+            | ClientError::Unreachable(_)
+            | ClientError::Unusable(_)
+            | ClientError::Lost(_) => Exit::Unreachable,
             ClientError::Garbled(_) => Exit::Failed,
         };
         exit.because(error)

@@ -3,6 +3,7 @@
 mod commands;
 mod failure;
 mod log;
+mod remote;
 mod settings;
 #[cfg(test)]
 mod testing;
@@ -16,22 +17,21 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::commands::{
     agent, apply, check, csi, describe, doctor, drain, events, exec, fleet, history, host, init, logs, ps, reload,
-    restart, resume, rollback, routes, run, scale, secret, shutdown, status, stop, store, top, trace, up, volume, wait,
-    why,
+    restart, resume, rollback, routes, run, scale, secret, shutdown, status, stop, store, token, top, trace, up,
+    volume, wait, web_ui, why,
 };
-use self::failure::{Exit, Outcome};
+use self::failure::{Exit, Failure, Outcome};
+use self::remote::Location;
 use self::ui::output;
-use crate::adapters::linux::StateDir;
 use crate::builtin::Program;
-use crate::client::Client;
+use crate::client::serve_tunnel;
 
-/// Runs ECS task definitions, and the daemons they lean on, on this host's Docker
+/// Runs ECS task definitions and Compose files, and the daemons they lean on, on Docker
 #[derive(Parser)]
 #[command(name = "longshore", version)]
 struct Cli {
-    /// The agent's state directory [default: /var/lib/longshore for root, else ~/.local/state/longshore]
-    #[arg(long, global = true, env = "LONGSHORE_STATE_DIR", value_name = "DIR", display_order = 100)]
-    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    location: Location,
     #[command(subcommand)]
     command: Command,
 }
@@ -46,7 +46,7 @@ enum Command {
     Init(init::Args),
     /// Check this host, and say how to mend what is wrong
     Doctor(doctor::Args),
-    /// Read task definitions and stacks, without an agent
+    /// Check task definitions, stacks and Compose files, without an agent
     Check(check::Args),
     /// Make the host run what the stacks say, and wait until it does
     Apply(Scoped<apply::Args>),
@@ -62,12 +62,14 @@ enum Command {
     Run(Box<run::Args>),
     /// List tasks and daemons
     Ps(Scoped<ps::Args>),
-    /// Show the host: its room, its drain, and each daemon and service
+    /// Show the host: its capacity, its drain, and each daemon and service
     Status(Scoped<status::Args>),
     /// Show the services' addresses, targets, routes and certificates
     Routes(routes::Args),
     /// Show daemons and tasks live, with their usage and their output
     Top(Scoped<top::Args>),
+    /// Open a dashboard in the browser
+    Ui(web_ui::Args),
     /// Say why something waits, restarts, has stopped or holds up a drain
     Why(Scoped<why::Args>),
     /// Show all that is known of something, with its timeline
@@ -106,6 +108,9 @@ enum Command {
     /// Set, list or remove the secrets of a fleet
     #[command(subcommand)]
     Secret(secret::Command),
+    /// Create, list or revoke the tokens with which clients use the network listener
+    #[command(subcommand)]
+    Token(token::Command),
     /// Show the recent messages between the agent's actors
     Trace(trace::Args),
     /// Export or repair the store
@@ -116,6 +121,9 @@ enum Command {
     /// Write the manual pages to a folder
     #[command(hide = true)]
     Manual { dir: PathBuf },
+    /// The host's end of `--host ssh://`
+    #[command(hide = true)]
+    Tunnel,
     /// The programs of the built-in image
     #[command(subcommand, hide = true)]
     Builtin(Program),
@@ -142,7 +150,7 @@ fn parse_arguments() -> Cli {
 
     if std::env::args_os().nth(1).is_some_and(|word| word == "builtin") {
         return Cli {
-            state_dir: None,
+            location: Location::default(),
             command: Command::Builtin(Builtin::parse_from(std::env::args_os().skip(1)).program),
         };
     }
@@ -151,11 +159,11 @@ fn parse_arguments() -> Cli {
 
 /// Runs the command that the process's arguments name, and gives its exit code.
 pub fn main() -> ExitCode {
-    let Cli { state_dir, command } = parse_arguments();
+    let Cli { location, command } = parse_arguments();
     // The command runs on this thread and the agent's actors on the other, so a stalled terminal cannot block them.
     let outcome = match tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build() {
         Ok(runtime) => {
-            let outcome = runtime.block_on(dispatch(command, &StateDir::new(state_dir)));
+            let outcome = runtime.block_on(dispatch(command, &location));
             // No state is saved at exit, so there is no task to wait for.
             runtime.shutdown_background();
             outcome
@@ -169,51 +177,54 @@ pub fn main() -> ExitCode {
     failure.exit.code().into()
 }
 
-async fn dispatch(command: Command, dir: &StateDir) -> Outcome {
-    let client = &Client::new(dir.path());
-    let scoped = |is_for_fleet| if is_for_fleet { client.for_fleet() } else { client.clone() };
+async fn dispatch(command: Command, location: &Location) -> Outcome {
+    let client = || location.client();
+    let scoped = |is_for_fleet| Outcome::Ok(if is_for_fleet { client()?.for_fleet() } else { client()? });
     match command {
-        Command::Agent(args) => agent::run(args, dir).await,
-        Command::Up(args) => up::run(args, dir).await,
-        Command::Init(args) => init::run(&args, client).await,
-        Command::Doctor(args) => doctor::run(args, dir).await,
-        Command::Reload(args) => reload::run(args, client).await,
-        Command::Shutdown(args) => shutdown::run(args, dir).await,
+        Command::Agent(args) => agent::run(args, &location.on_this_machine("agent")?).await,
+        Command::Up(args) => up::run(args, &location.on_this_machine("up")?).await,
+        Command::Doctor(args) => doctor::run(args, &location.on_this_machine("doctor")?).await,
+        Command::Store(command) => store::run(command, &location.on_this_machine("store")?).await,
+        Command::Tunnel => Ok(serve_tunnel(location.state_dir().path()).await?),
+        Command::Builtin(program) => program.run().await.map_err(|error| Exit::Failed.because(error)),
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "longshore", &mut script);
             Ok(std::io::stdout().write_all(&script)?)
         }
         Command::Manual { dir } => Ok(clap_mangen::generate_to(Cli::command(), dir)?),
-        Command::Check(args) => check::run(&args, dir),
-        Command::Apply(Scoped { args, fleet }) => apply::run(args, &scoped(fleet)).await,
-        Command::History(Scoped { args, fleet }) => history::run(args, &scoped(fleet)).await,
-        Command::Rollback(Scoped { args, fleet }) => rollback::run(args, &scoped(fleet)).await,
-        Command::Scale(Scoped { args, fleet }) => scale::run(args, &scoped(fleet)).await,
-        Command::Run(args) => run::run(*args, dir).await,
-        Command::Ps(Scoped { args, fleet }) => ps::run(args, &scoped(fleet)).await,
-        Command::Status(Scoped { args, fleet }) => status::run(args, &scoped(fleet)).await,
-        Command::Routes(args) => routes::run(args, client).await,
-        Command::Top(Scoped { args, fleet }) => top::run(args, &scoped(fleet)).await,
-        Command::Why(Scoped { args, fleet }) => why::run(args, &scoped(fleet)).await,
-        Command::Describe(args) => describe::run(args, client).await,
-        Command::Events(Scoped { args, fleet }) => events::run(args, &scoped(fleet)).await,
-        Command::Exec(Scoped { args, fleet }) => exec::run(args, &scoped(fleet)).await,
-        Command::Restart(args) => restart::run(args, client).await,
-        Command::Wait(Scoped { args, fleet }) => wait::run(args, &scoped(fleet)).await,
-        Command::Logs(Scoped { args, fleet }) => logs::run(args, &scoped(fleet)).await,
-        Command::Stop(args) => stop::run(args, stop::Action::Stop, client).await,
-        Command::Remove(Scoped { args, fleet }) => stop::run(args, stop::Action::Remove, &scoped(fleet)).await,
-        Command::Fleet(command) => fleet::run(command, &scoped(true)).await,
-        Command::Host(command) => host::run(command, &scoped(true)).await,
-        Command::Secret(command) => secret::run(command, &scoped(true)).await,
-        Command::Drain(args) => drain::run(args, client).await,
-        Command::Resume(args) => resume::run(args, client).await,
-        Command::Volume(args) => volume::run(args, client).await,
-        Command::Csi(command) => csi::run(command, client).await,
-        Command::Trace(args) => trace::run(args, client).await,
-        Command::Store(command) => store::run(command, dir).await,
-        Command::Builtin(program) => program.run().await.map_err(|error| Exit::Failed.because(error)),
+        Command::Check(args) => check::run(&args, &location.state_dir()),
+        Command::Init(args) => init::run(&args, &client()?).await,
+        Command::Reload(args) => reload::run(args, &client()?).await,
+        Command::Shutdown(args) => shutdown::run(args, &location.state_dir(), &client()?).await,
+        Command::Apply(Scoped { args, fleet }) => apply::run(args, &scoped(fleet)?).await,
+        Command::History(Scoped { args, fleet }) => history::run(args, &scoped(fleet)?).await,
+        Command::Rollback(Scoped { args, fleet }) => rollback::run(args, &scoped(fleet)?).await,
+        Command::Scale(Scoped { args, fleet }) => scale::run(args, &scoped(fleet)?).await,
+        Command::Run(args) => run::run(*args, location).await,
+        Command::Ps(Scoped { args, fleet }) => ps::run(args, &scoped(fleet)?).await,
+        Command::Status(Scoped { args, fleet }) => status::run(args, &scoped(fleet)?).await,
+        Command::Routes(args) => routes::run(args, &client()?).await,
+        Command::Top(Scoped { args, fleet }) => top::run(args, &scoped(fleet)?).await,
+        Command::Ui(args) => web_ui::run(args, client()?).await,
+        Command::Why(Scoped { args, fleet }) => why::run(args, &scoped(fleet)?).await,
+        Command::Describe(args) => describe::run(args, &client()?).await,
+        Command::Events(Scoped { args, fleet }) => events::run(args, &scoped(fleet)?).await,
+        Command::Exec(Scoped { args, fleet }) => exec::run(args, &scoped(fleet).map_err(Failure::of_own)?).await,
+        Command::Restart(args) => restart::run(args, &client()?).await,
+        Command::Wait(Scoped { args, fleet }) => wait::run(args, &scoped(fleet)?).await,
+        Command::Logs(Scoped { args, fleet }) => logs::run(args, &scoped(fleet)?).await,
+        Command::Stop(args) => stop::run(args, stop::Action::Stop, &client()?).await,
+        Command::Remove(Scoped { args, fleet }) => stop::run(args, stop::Action::Remove, &scoped(fleet)?).await,
+        Command::Fleet(command) => fleet::run(command, &scoped(true)?).await,
+        Command::Host(command) => host::run(command, &scoped(true)?).await,
+        Command::Secret(command) => secret::run(command, &scoped(true)?).await,
+        Command::Token(command) => token::run(command, &client()?).await,
+        Command::Drain(args) => drain::run(args, &client()?).await,
+        Command::Resume(args) => resume::run(args, &client()?).await,
+        Command::Volume(args) => volume::run(args, &client()?).await,
+        Command::Csi(command) => csi::run(command, &client()?).await,
+        Command::Trace(args) => trace::run(args, &client()?).await,
     }
 }
 

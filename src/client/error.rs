@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::model::api_v1::ApiError;
 
-pub type Result<T> = std::result::Result<T, ClientError>;
+pub type Result<T, E = ClientError> = std::result::Result<T, E>;
 
 /// Why a call to the agent failed.
 #[derive(Debug, thiserror::Error)]
@@ -13,6 +13,12 @@ pub enum ClientError {
     NoAgent(PathBuf),
     #[error("this user may not reach the agent on {0:?}; run the command as the user that runs the agent")]
     Forbidden(PathBuf),
+    /// Another machine, or the agent on it, does not answer just now.
+    #[error("{0}")]
+    Unreachable(String),
+    /// A connection to another machine has failed in a way that trying again will not mend.
+    #[error("{0}")]
+    Unusable(String),
     /// The connection broke or timed out, so the request may or may not have taken effect.
     #[error("lost the agent ({0}); its containers run on, and `longshore ps` shows them once it is back")]
     Lost(String),

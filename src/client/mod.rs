@@ -2,19 +2,25 @@
 //!
 //! The methods that follow a stream continue through a restart of the agent, unless they say otherwise.
 
+mod attach;
+mod endpoint;
 mod error;
 mod fleet;
 mod log_position;
+mod remote;
 mod transport;
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use reqwest::Method;
+use hyper::Method;
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use tokio_util::codec::Framed;
 
+pub use self::endpoint::{Endpoint, serve_tunnel};
 pub use self::error::ClientError;
 use self::error::Result;
 use self::log_position::LogPosition;
@@ -25,25 +31,36 @@ use crate::base::clock::Timestamp;
 use crate::model::api_v1::{
     ApplyRequest, ApplyResult, AttachedRequest, DescribeResponse, DrainPlan, DrainRequest, DriverResponse,
     EXEC_PROTOCOL, Event, EventQuery, ExecRequest, ExplanationResponse, FrameCodec, HistoryQuery, HostStatus,
-    JobResponse, LogLine, LogQuery, ReleaseSummary, RestartRequest, ResumeResponse, RollbackRequest, RoutesResponse,
-    RunJobRequest, RunRequest, RunResponse, ScaleRequest, Selection, ShutdownRequest, Snapshot, StopRequest,
-    TargetQuery, TaskStatus, TaskUsage, TasksQuery, TraceQuery, VolumeAction, VolumeStatus, WatchQuery, WhyQuery,
+    JobResponse, LogLine, LogQuery, ReleaseSummary, RestartRequest, RestartResponse, ResumeResponse, RollbackRequest,
+    RoutesResponse, RunJobRequest, RunRequest, RunResponse, ScaleRequest, Selection, ShutdownRequest, Snapshot,
+    StopRequest, TargetQuery, TaskStatus, TaskUsage, TasksQuery, TraceQuery, VolumeAction, VolumeStatus, WatchQuery,
+    WhyQuery,
 };
 use crate::model::{Presence, TaskId};
 use crate::spec::Name;
 
 /// The connection of an `exec`, which carries frames in both directions.
-pub type ExecChannel = Framed<reqwest::Upgraded, FrameCodec>;
+pub type ExecChannel = Framed<TokioIo<Upgraded>, FrameCodec>;
 
-/// A client of the agent that runs on one state directory. It connects anew for each call.
+/// A client of one agent. It connects anew for each call.
 #[derive(Clone)]
 pub struct Client {
     transport: Transport,
 }
 
 impl Client {
+    /// A client of the agent that runs on this machine, in this state directory.
     pub fn new(state_dir: &Path) -> Client {
-        Client { transport: Transport::new(state_dir) }
+        Client::at(Endpoint::Socket(state_dir.to_owned()))
+    }
+
+    pub fn at(endpoint: Endpoint) -> Client {
+        Client { transport: Transport::new(endpoint) }
+    }
+
+    /// Whether the agent may be on another machine, and so sees neither this one's files nor its Docker.
+    pub fn is_remote(&self) -> bool {
+        !matches!(self.transport.endpoint, Endpoint::Socket(_))
     }
 
     pub async fn status(&self) -> Result<HostStatus> {
@@ -108,7 +125,7 @@ impl Client {
         Ok(())
     }
 
-    pub async fn restart(&self, request: &RestartRequest) -> Result<Selection> {
+    pub async fn restart(&self, request: &RestartRequest) -> Result<RestartResponse> {
         self.transport.pulling_if(request.pull).post("restart", request).await
     }
 

@@ -1,26 +1,29 @@
-//! Sends HTTP requests to the agent's Unix socket, and decodes the responses.
+//! Sends HTTP requests to the agent, and decodes the responses.
 
-use std::error::Error;
-use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use axum::body::Body;
 use backon::{ConstantBuilder, Retryable};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
-use reqwest::header::{self, HeaderMap, HeaderValue};
-use reqwest::{Body, Method, Response, Upgraded};
+use hyper::body::{Body as _, Incoming};
+use hyper::client::conn::http1;
+use hyper::header;
+use hyper::http::request::Builder;
+use hyper::upgrade::Upgraded;
+use hyper::{Method, Request, Response};
+use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
+use super::endpoint::Endpoint;
 use super::error::{ClientError, Result};
-use crate::model::api_v1::{PREFIX, SOCKET_FILE, USER_HEADER};
+use crate::model::api_v1::{ApiError, PREFIX, USER_HEADER, upload_time};
 
 /// How long the head of a response may take. The agent responds as soon as a request is on disk, so only a frozen agent
 /// takes this long. The body has no limit, because it can be an endless stream.
@@ -32,22 +35,22 @@ const RETRY_BACKOFF: Duration = Duration::from_millis(50);
 /// The items of a response that has one JSON value on each line.
 pub type Items<T> = BoxStream<'static, Result<T>>;
 
-/// Sends requests to the agent of one state directory. Each request has a connection of its own, so none is sent on a
-/// connection to an agent that has since gone.
+/// Sends requests to one agent. Each request has a connection of its own, so none is sent on a connection to an agent
+/// that has since gone.
 #[derive(Clone)]
 pub struct Transport {
-    state_dir: PathBuf,
+    pub endpoint: Endpoint,
     response_timeout: Duration,
     /// The requests are about the agent's fleet, and not its host.
     pub is_for_fleet: bool,
 }
 
 impl Transport {
-    pub fn new(state_dir: &Path) -> Transport {
-        Transport { state_dir: state_dir.to_owned(), response_timeout: RESPONSE_TIMEOUT, is_for_fleet: false }
+    pub fn new(endpoint: Endpoint) -> Transport {
+        Transport { endpoint, response_timeout: RESPONSE_TIMEOUT, is_for_fleet: false }
     }
 
-    /// Returns a transport that waits for as long as it takes if the request pulls images, which can take hours. The
+    /// Returns a transport that waits for as long as it takes if the request moves images, which can take hours. The
     /// agent itself gives up on a pull that stalls.
     pub fn pulling_if(&self, pulls: bool) -> Transport {
         Transport { response_timeout: if pulls { Duration::MAX } else { self.response_timeout }, ..self.clone() }
@@ -55,7 +58,7 @@ impl Transport {
 
     /// Sends a `GET` with a query, and decodes the JSON response.
     pub async fn get<T: DeserializeOwned>(&self, route: &str, query: impl Serialize) -> Result<T> {
-        json(self.send_query(route, query).await?).await
+        json(self.send(self.request(Method::GET, &with_query(route, query)?), Body::empty()).await?).await
     }
 
     /// Sends a `GET` with a query, and decodes each line of the response as it arrives.
@@ -63,64 +66,89 @@ impl Transport {
     where
         T: DeserializeOwned + Send + 'static,
     {
-        let body = Body::from(self.send_query(route, query).await?).into_data_stream();
-        let bytes = StreamReader::new(TryStreamExt::map_err(body, |error| io::Error::other(reason(&error))));
+        let response = self.send(self.request(Method::GET, &with_query(route, query)?), Body::empty()).await?;
+        let bytes = StreamReader::new(TryStreamExt::map_err(response.into_body().into_data_stream(), io::Error::other));
         let lines = FramedRead::new(bytes, LinesCodec::new());
         Ok(lines.map(|line| Ok(serde_json::from_str(&line.map_err(ClientError::lost)?)?)).boxed())
     }
 
     /// Sends a `POST` with a JSON body, and decodes the JSON response.
     pub async fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
-        json(self.send(Method::POST, route, HeaderMap::new(), serde_json::to_vec(body)?).await?).await
+        json(self.send(self.request(Method::POST, route), serde_json::to_vec(body)?.into()).await?).await
+    }
+
+    /// Sends a `POST` with a query and any body, and decodes the JSON response.
+    pub async fn upload<T: DeserializeOwned>(&self, route: &str, query: impl Serialize, body: Body) -> Result<T> {
+        json(self.send(self.request(Method::POST, &with_query(route, query)?), body).await?).await
     }
 
     /// Sends a request with no query and no body, and decodes the JSON response.
     pub async fn call<T: DeserializeOwned>(&self, method: Method, route: &str) -> Result<T> {
-        json(self.send(method, route, HeaderMap::new(), Vec::new()).await?).await
+        json(self.send(self.request(method, route), Body::empty()).await?).await
     }
 
     /// Sends a `POST` with a JSON body, and upgrades the connection to `protocol`.
-    pub async fn upgrade(&self, route: &str, protocol: &'static str, body: &impl Serialize) -> Result<Upgraded> {
-        let headers = HeaderMap::from_iter([
-            (header::CONNECTION, HeaderValue::from_static("upgrade")),
-            (header::UPGRADE, HeaderValue::from_static(protocol)),
-        ]);
-        self.send(Method::POST, route, headers, serde_json::to_vec(body)?).await?.upgrade().await.map_err(lost)
+    pub async fn upgrade(
+        &self,
+        route: &str,
+        protocol: &'static str,
+        body: &impl Serialize,
+    ) -> Result<TokioIo<Upgraded>> {
+        let request =
+            self.request(Method::POST, route).header(header::CONNECTION, "upgrade").header(header::UPGRADE, protocol);
+        let response = self.send(request, serde_json::to_vec(body)?.into()).await?;
+        hyper::upgrade::on(response).await.map(TokioIo::new).map_err(ClientError::lost)
     }
 
-    async fn send_query(&self, route: &str, query: impl Serialize) -> Result<Response> {
-        let query = serde_urlencoded::to_string(query).map_err(ClientError::lost)?;
-        self.send(Method::GET, &format!("{route}?{query}"), HeaderMap::new(), Vec::new()).await
-    }
-
-    async fn send(&self, method: Method, route: &str, mut headers: HeaderMap, body: Vec<u8>) -> Result<Response> {
-        if let Ok(user) = HeaderValue::from_bytes(user_name().as_bytes()) {
-            headers.insert(USER_HEADER, user);
-        }
-        // A socket's path may have only 108 bytes, so the socket is reached through a descriptor of its directory.
-        let directory = File::open(&self.state_dir).map_err(|error| self.connect_error(&error))?;
-        let socket = format!("/proc/self/fd/{}/{SOCKET_FILE}", directory.as_raw_fd());
-        let scope = if self.is_for_fleet { "/fleet" } else { "" };
-        let request = http_client(socket)?.request(method, format!("http://longshore{PREFIX}{scope}/{route}"));
-        let response = match timeout(self.response_timeout, request.headers(headers).body(body).send()).await {
-            Ok(Ok(response)) => response,
-            Ok(Err(error)) if error.is_connect() => return Err(self.connect_error(&error)),
-            Ok(Err(error)) => return Err(lost(error)),
-            Err(_) => return Err(ClientError::lost("it does not answer")),
-        };
-        if response.status().is_success() || response.status().is_informational() {
-            Ok(response)
-        } else {
-            Err(ClientError::Refused(json(response).await?))
+    /// Begins a request to a route under `/api/v1`, with the headers that say who sends it.
+    pub fn request(&self, method: Method, route: &str) -> Builder {
+        let path = format!("{PREFIX}{}/{route}", if self.is_for_fleet { "/fleet" } else { "" });
+        let request = Request::builder().method(method);
+        match &self.endpoint {
+            Endpoint::Listener(listener) => request
+                .uri(format!("{}{path}", listener.base_path()))
+                .header(header::HOST, listener.authority())
+                .header(header::AUTHORIZATION, &listener.authorization),
+            Endpoint::Socket(_) | Endpoint::Ssh(_) => request
+                .uri(path)
+                .header(header::HOST, "longshore")
+                .header(USER_HEADER, user_name().replace(char::is_control, "").into_bytes()),
         }
     }
 
-    fn connect_error(&self, error: &(dyn Error + 'static)) -> ClientError {
-        match find_cause::<io::Error>(error).map(io::Error::kind) {
-            Some(io::ErrorKind::PermissionDenied) => ClientError::Forbidden(self.state_dir.clone()),
-            _ => ClientError::NoAgent(self.state_dir.clone()),
-        }
+    /// Gives the response, whatever its status.
+    pub async fn exchange(&self, request: Builder, body: Body) -> Result<Response<Incoming>> {
+        let time = self.response_timeout.saturating_add(upload_time(body.size_hint().lower() as usize));
+        let request = request.body(body).map_err(ClientError::lost)?;
+        let connection = TokioIo::new(self.endpoint.connect().await?);
+        let (mut sender, connection) = http1::handshake(connection).await.map_err(ClientError::lost)?;
+        tokio::spawn(connection.with_upgrades());
+        let response = timeout(time, sender.send_request(request)).await;
+        response.map_err(|_| ClientError::lost("it does not answer"))?.map_err(ClientError::lost)
     }
+
+    async fn send(&self, request: Builder, body: Body) -> Result<Response<Incoming>> {
+        let response = self.exchange(request, body).await?;
+        let status = response.status();
+        if status.is_success() || status.is_informational() {
+            return Ok(response);
+        }
+        Err(match json::<ApiError>(response).await {
+            Ok(refusal) => refusal.into(),
+            // A proxy in front of the agent answers in its own words.
+            Err(ClientError::Garbled(_)) if status.is_server_error() => {
+                ClientError::lost(format!("a proxy answers {status}"))
+            }
+            Err(ClientError::Garbled(_)) => {
+                ClientError::Unusable(format!("something other than an agent answers {status}; check the address"))
+            }
+            Err(error) => error,
+        })
+    }
+}
+
+fn with_query(route: &str, query: impl Serialize) -> Result<String> {
+    Ok(format!("{route}?{}", serde_urlencoded::to_string(query).map_err(ClientError::lost)?))
 }
 
 /// Repeats a call to an agent that was there a moment ago, until the agent is back or [`RESTART_TIMEOUT`] has passed.
@@ -128,7 +156,10 @@ pub async fn retry_through_restart<T, F: Future<Output = Result<T>>>(call: impl 
     let deadline = Instant::now() + RESTART_TIMEOUT;
     let result = call
         .retry(ConstantBuilder::new().with_delay(RETRY_BACKOFF).without_max_times())
-        .when(|error| matches!(error, ClientError::NoAgent(_) | ClientError::Lost(_)) && Instant::now() < deadline)
+        .when(|error| {
+            matches!(error, ClientError::NoAgent(_) | ClientError::Unreachable(_) | ClientError::Lost(_))
+                && Instant::now() < deadline
+        })
         .await;
     match result {
         Err(ClientError::NoAgent(_)) => Err(ClientError::lost("it has stopped")),
@@ -145,39 +176,21 @@ pub fn user_name() -> String {
     })
 }
 
-fn http_client(socket: String) -> Result<reqwest::Client> {
-    // reqwest sets TLS up even for plain HTTP. That takes a provider, and an empty list of roots keeps it from reading
-    // the system's. The provider is the one that `adapters::secrets` installs, so either may come first.
-    #[allow(deprecated, reason = "the other provider is a large C library, and this executable is also an image")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    reqwest::Client::builder().unix_socket(socket).no_proxy().tls_certs_only([]).build().map_err(lost)
-}
-
-async fn json<T: DeserializeOwned>(response: Response) -> Result<T> {
-    Ok(serde_json::from_slice(&response.bytes().await.map_err(lost)?)?)
-}
-
-fn lost(error: reqwest::Error) -> ClientError {
-    ClientError::Lost(reason(&error))
-}
-
-/// Says what happened to the connection. reqwest's own message only names the URL, which means nothing to a user.
-fn reason(error: &reqwest::Error) -> String {
-    find_cause::<hyper::Error>(error).map_or_else(|| error.to_string(), ToString::to_string)
-}
-
-/// Finds the first error of type `E` among `error` and its sources.
-fn find_cause<'a, E: Error + 'static>(error: &'a (dyn Error + 'static)) -> Option<&'a E> {
-    std::iter::successors(Some(error), |&error| error.source()).find_map(|error| error.downcast_ref())
+async fn json<T: DeserializeOwned>(response: Response<Incoming>) -> Result<T> {
+    Ok(serde_json::from_slice(&response.into_body().collect().await.map_err(ClientError::lost)?.to_bytes())?)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs::File;
+    use std::os::fd::AsRawFd;
+    use std::path::Path;
+
     use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
     use tokio::net::UnixListener;
 
     use super::*;
-    use crate::model::api_v1::ErrorCode;
+    use crate::model::api_v1::{ErrorCode, SOCKET_FILE};
 
     /// Listens in `state_dir`, and sends each of `responses` on a connection of its own.
     fn fake_agent(state_dir: &Path, responses: &'static [&'static str]) -> Transport {
@@ -190,14 +203,14 @@ mod tests {
                 lines.get_mut().write_all(response.as_bytes()).await.unwrap();
             }
         });
-        Transport::new(state_dir)
+        Transport::new(Endpoint::Socket(state_dir.to_owned()))
     }
 
     #[tokio::test]
     async fn a_missing_directory_or_socket_means_that_no_agent_runs() {
         let dir = tempfile::tempdir().unwrap();
         for state_dir in [dir.path().to_owned(), dir.path().join("missing")] {
-            let result = Transport::new(&state_dir).get::<u32>("status", ()).await;
+            let result = Transport::new(Endpoint::Socket(state_dir.clone())).get::<u32>("status", ()).await;
             assert!(matches!(result, Err(ClientError::NoAgent(named)) if named == state_dir));
         }
     }

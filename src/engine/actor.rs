@@ -155,7 +155,7 @@ impl Engine {
             Message::Apply(request, facts, _files_in_use, reply) => {
                 self.execute(reply, Refuse, |state, now| apply::apply(state, now, request, &facts)).await?
             }
-            Message::Run(request, facts, reply) => {
+            Message::Run(request, facts, _files_in_use, reply) => {
                 self.execute(reply, Refuse, |state, now| run::run(state, now, request, &facts)).await?
             }
             Message::Stop(request, reply) => {
@@ -200,6 +200,7 @@ impl Engine {
             Message::MeasureVolumes(reply) => {
                 self.execute(reply, GoAhead, |state, _| volume::measure_volumes(state)).await?
             }
+            Message::Record(reply) => self.execute(reply, GoAhead, |_, _| Ok(())).await?,
 
             Message::Query(_, reply) => send_reply(reply, Ok(self.state.clone())),
             Message::IsDriverPresent(name, reply) => send_reply(reply, Ok(drivers::presence(&self.state, &name))),
@@ -285,6 +286,9 @@ impl Engine {
             }
             committed => {
                 self.state_mut().release(savepoint);
+                if let Some(request) = &reply.request {
+                    self.events.record_request(now, request);
+                }
                 self.act(now, committed).await?;
                 send_reply(reply, Ok(answer));
             }
@@ -521,5 +525,5 @@ impl Engine {
 
 fn send_reply<T>(reply: Reply<T>, answer: Result<T, RequestError>) {
     // The caller may have given up waiting.
-    let _ = reply.send(answer);
+    let _ = reply.answer.send(answer);
 }

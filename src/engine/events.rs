@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::event_log::{EventLog, Topic};
+use super::message::UserRequest;
 use super::policy::schedule;
 use super::state::{State, TrackedRun, WorkloadRecord};
 use crate::base::clock::{Now, Roughly};
@@ -34,6 +35,11 @@ impl EventRecorder {
 
     pub fn mark_changed(&mut self, run: RunId) {
         self.changed_runs.insert(run);
+    }
+
+    pub fn record_request(&mut self, now: Now, UserRequest { by, action }: &UserRequest) {
+        let event = Event::new(now.wall, Subject::Host, None, None, EventKind::Requested);
+        self.log.append(Event { message: format!("{by} asks to {action:.500}"), by: Some(by.clone()), ..event });
     }
 
     /// Emits an event for each fact that has changed. Causes come before their effects: a drain begins, tasks stop, and

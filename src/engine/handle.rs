@@ -13,12 +13,12 @@ use super::actor::{Args, EngineActor};
 use super::checkpoint::CheckpointWriter;
 use super::event_log::EventLog;
 use super::events::EventRecorder;
-use super::message::{Message, Reply};
+use super::message::{Message, Reply, UserRequest};
 use super::pinning::{self, FileCopies, FilesInUse};
 use super::policy::selector::{self, Purpose};
 use super::policy::{drain_plan, pins};
 use super::publisher::Publisher;
-use super::queries::{containers, describe, fleet, history, needed, ports, status, views, why};
+use super::queries::{containers, describe, fleet, history, needed, needs, ports, status, views, why};
 use super::restore::{LoadedState, restore};
 use super::state::{HostInfo, IngressInfo, RequestFacts, State};
 use super::{certificates, commands, mounts};
@@ -26,10 +26,10 @@ use crate::actor::{ActorName, Address, Sender, actor_span};
 use crate::base::clock::{Now, Timestamp};
 use crate::model::fleet::{Duties, HostFacts};
 use crate::model::{
-    Annotation, Apply, ApplyResult, ApplySource, Attached, Capacity, DefinitionView, Description, Drain, DrainCause,
-    DrainPlan, Explanation, History, HostId, LogSelector, LogSources, PortStatus, Presence, ReleaseNumber,
-    ReleaseSummary, RequestError, Restart, RollBack, RunId, RunTask, RunView, RuntimeId, Scale, Selection, Snapshot,
-    Stop, TaskId, VolumeAction, WorkloadView,
+    Annotation, Apply, ApplyResult, ApplySource, Attached, Capacity, Change, DefinitionView, Description, Drain,
+    DrainCause, DrainPlan, Explanation, History, HostId, LogSelector, LogSources, Needs, PortStatus, Presence,
+    ReleaseNumber, ReleaseSummary, RequestError, Restart, RollBack, RunId, RunTask, RunView, RuntimeId, Scale,
+    Selection, SentFiles, Snapshot, Stop, TaskId, VolumeAction, WorkloadView,
 };
 use crate::ports::Ports;
 use crate::ports::secrets::ChangedSecrets;
@@ -84,6 +84,7 @@ pub struct EngineHandle {
     sender: Sender,
     snapshots: watch::Receiver<Arc<Snapshot>>,
     history: watch::Receiver<History>,
+    request: Option<Arc<UserRequest>>,
 }
 
 impl EngineHandle {
@@ -127,12 +128,22 @@ impl EngineHandle {
             files: files.clone(),
         };
         let (engine, running) = Actor::spawn(None, EngineActor, args).await?;
-        Ok((EngineHandle { engine, ports, files, sender, snapshots, history }, running))
+        Ok((EngineHandle { engine, ports, files, sender, snapshots, history, request: None }, running))
     }
 
     /// Ends the engine and its children at once, as the death of the process would.
     pub fn kill(&self) {
         self.engine.kill();
+    }
+
+    /// Returns a handle whose commands leave an event that says who has asked for them, if that is known.
+    pub fn requested(&self, by: Option<&str>, action: String) -> EngineHandle {
+        EngineHandle { request: by.map(|by| Arc::new(UserRequest { by: by.to_owned(), action })), ..self.clone() }
+    }
+
+    /// Leaves that event for a request that is no command of the engine's.
+    pub async fn record_request(&self) -> Result<(), RequestError> {
+        if self.request.is_some() { self.ask(Message::Record).await } else { Ok(()) }
     }
 
     // What the engine publishes.
@@ -174,12 +185,11 @@ impl EngineHandle {
     }
 
     /// A dry run is the same command, on a copy of the state that is then dropped.
-    async fn apply_holding(&self, request: Apply, files_in_use: FilesInUse) -> Result<ApplyResult, RequestError> {
+    async fn apply_holding(&self, mut request: Apply, files_in_use: FilesInUse) -> Result<ApplyResult, RequestError> {
         let specs: Vec<_> = request.stacks.iter().flat_map(Stack::workloads).map(|(_, spec)| spec).collect();
         let tasks: Vec<_> = specs.iter().map(|spec| &**spec.task()).collect();
         if request.pull && request.dry_run {
-            let message = "a pull changes the host's images, and a dry run changes nothing; leave one out";
-            return Err(Problems::from(Problem::new("pull", message)).into());
+            return Err(pull_in_dry_run());
         }
         if specs.iter().flat_map(Workload::routes).any(|route| route.tls.is_some()) {
             let routes = self.query("Routes", |state, _| Ok(certificates::new_routes(state, &request))).await?;
@@ -203,7 +213,9 @@ impl EngineHandle {
                     self.files.store(&[spec.task()], files, false, pins).await?;
                 }
             }
-            _ => self.files.store(&tasks, &BTreeMap::new(), request.dry_run, &mut facts.pins).await?,
+            _ => {
+                self.files.store(&tasks, &std::mem::take(&mut request.files), request.dry_run, &mut facts.pins).await?
+            }
         }
         facts.secrets = self.changed_secrets(&request).await?;
         if request.dry_run {
@@ -236,9 +248,23 @@ impl EngineHandle {
         self.ask(|reply| Message::Scale(request, reply)).await
     }
 
+    pub async fn preview_scale(&self, request: Scale) -> Result<ApplyResult, RequestError> {
+        self.query("Preview", |state, now| commands::scale::scale(&mut state.clone(), now, &request)).await
+    }
+
     pub async fn run(&self, request: RunTask) -> Result<TaskId, RequestError> {
-        let facts = mounts::examine(&self.ports, &[&request.task]).await;
-        self.ask(|reply| Message::Run(request, facts, reply)).await
+        self.run_with_files(request, SentFiles::new()).await
+    }
+
+    /// Runs a task whose files a client on another machine has sent. They are stored until the task has ended.
+    pub async fn run_with_files(&self, request: RunTask, sent: SentFiles) -> Result<TaskId, RequestError> {
+        let mut facts = mounts::examine(&self.ports, &[&request.task]).await;
+        let mut files_in_use = None;
+        if !sent.is_empty() {
+            files_in_use = Some(self.files.hold().await);
+            self.files.store(&[&request.task], &sent, false, &mut facts.pins).await?;
+        }
+        self.ask(|reply| Message::Run(request, facts, files_in_use, reply)).await
     }
 
     /// Says that a client has attached to a container. This is not stored and has no answer, so the client repeats it
@@ -271,14 +297,27 @@ impl EngineHandle {
     }
 
     pub async fn restart(&self, request: Restart) -> Result<Selection, RequestError> {
-        let tasks = self.query("PlanRestart", |state, _| commands::restart::tasks_of(state, &request)).await?;
+        let facts = self.images_of_restart(&request).await?;
+        self.ask(|reply| Message::Restart(request, facts, reply)).await
+    }
+
+    pub async fn preview_restart(&self, request: Restart) -> Result<(Selection, Vec<Change>), RequestError> {
+        if request.pull {
+            return Err(pull_in_dry_run());
+        }
+        let facts = self.images_of_restart(&request).await?;
+        self.query("Preview", |state, now| commands::restart::preview(state, now, &request, &facts)).await
+    }
+
+    async fn images_of_restart(&self, request: &Restart) -> Result<RequestFacts, RequestError> {
+        let tasks = self.query("PlanRestart", |state, _| commands::restart::tasks_of(state, request)).await?;
         let tasks: Vec<_> = tasks.iter().map(Arc::as_ref).collect();
         if request.pull {
             pinning::pull_images(&self.ports, &tasks).await?;
         }
         let mut facts = RequestFacts::default();
         pinning::find_images(&self.ports, &tasks, &mut facts).await;
-        self.ask(|reply| Message::Restart(request, facts, reply)).await
+        Ok(facts)
     }
 
     /// Records what the host's fleet wants of it beyond its stacks, and returns the stacks that are the fleet's.
@@ -373,6 +412,10 @@ impl EngineHandle {
         self.query("Why", |state, now| why::why(state, now, target, &secrets)).await
     }
 
+    pub async fn needs(&self) -> Result<Needs, RequestError> {
+        self.query("Needs", needs::needs).await
+    }
+
     pub async fn describe(&self, target: String) -> Result<Description, RequestError> {
         self.query("Describe", move |state, now| describe::describe(state, now, &target)).await
     }
@@ -421,10 +464,15 @@ impl EngineHandle {
     }
 
     async fn ask<T>(&self, message: impl FnOnce(Reply<T>) -> Message) -> Result<T, RequestError> {
-        let (reply, answer) = oneshot::channel();
-        self.sender.send(&self.engine, message(reply));
-        answer.await.unwrap_or(Err(RequestError::Gone))
+        let (answer, answered) = oneshot::channel();
+        self.sender.send(&self.engine, message(Reply { answer, request: self.request.clone() }));
+        answered.await.unwrap_or(Err(RequestError::Gone))
     }
+}
+
+fn pull_in_dry_run() -> RequestError {
+    let message = "a pull changes the host's images, and a dry run changes nothing; leave one out";
+    Problems::from(Problem::new("pull", message)).into()
 }
 
 /// Makes a release of each stack that runs without one. Each of its files gets a copy if it is still as it was applied,

@@ -20,14 +20,25 @@ use crate::ports::ingress::IngressUpdate;
 use crate::ports::runtime;
 use crate::spec::{Name, Workload};
 
-pub type Reply<T> = oneshot::Sender<Result<T, RequestError>>;
+pub struct Reply<T> {
+    pub answer: oneshot::Sender<Result<T, RequestError>>,
+    /// Becomes an event if the command is carried out.
+    pub request: Option<Arc<UserRequest>>,
+}
+
+/// Who has asked for what.
+pub struct UserRequest {
+    pub by: String,
+    /// The words that follow "asks to".
+    pub action: String,
+}
 
 #[derive(strum::IntoStaticStr)]
 pub enum Message {
     // Commands, from the engine's handle.
     Apply(Apply, RequestFacts, FilesInUse, Reply<ApplyResult>),
     Scale(Scale, Reply<ApplyResult>),
-    Run(RunTask, RequestFacts, Reply<TaskId>),
+    Run(RunTask, RequestFacts, Option<FilesInUse>, Reply<TaskId>),
     Stop(Stop, Reply<Selection>),
     StopRun(RunId, String, Reply<()>),
     Restart(Restart, RequestFacts, Reply<Selection>),
@@ -42,6 +53,8 @@ pub enum Message {
     EnsureDriver(Name, Reply<()>),
     Volume(Name, VolumeAction, Reply<()>),
     MeasureVolumes(Reply<()>),
+    /// Changes nothing, so that the request of its reply is recorded.
+    Record(Reply<()>),
 
     // Other messages from the handle.
     /// Asks for the present state, for the query with this name. The caller runs the query itself.
@@ -126,6 +139,7 @@ impl Traced for Message {
             | Message::ShutDown(..)
             | Message::Resume(..)
             | Message::MeasureVolumes(_)
+            | Message::Record(_)
             | Message::Query(..)
             | Message::Reconcile
             | Message::SaveEvents

@@ -13,7 +13,7 @@ use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use super::queries::needed;
 use super::state::{RequestFacts, State};
 use crate::input::{decode, env_file};
-use crate::model::{FileCopy, ReleaseNumber, RequestError};
+use crate::model::{FileCopy, ReleaseNumber, RequestError, SentFiles};
 use crate::ports::Ports;
 use crate::ports::files::{FileStore, HostFile};
 use crate::ports::secrets::read_login;
@@ -103,6 +103,8 @@ enum CopyError {
     Unreadable(io::Error),
     #[error("it has changed since the stack was read; apply again")]
     Changed,
+    #[error("it is sent as a folder, and is no tar archive ({0})")]
+    NoArchive(io::Error),
     #[error(transparent)]
     Store(io::Error),
 }
@@ -121,13 +123,16 @@ impl FileCopies {
     pub async fn store(
         &self,
         tasks: &[&TaskDefinition],
-        sent: &BTreeMap<String, FileCopy>,
+        sent: &SentFiles,
         is_dry_run: bool,
         pins: &mut Pins,
     ) -> Result<(), RequestError> {
         let mut errors = BTreeMap::new();
         for (path, sha256) in tasks.iter().flat_map(|task| task.read_only_files()).collect::<BTreeSet<_>>() {
-            match self.store_mounted_file(self.read(path, sent).await, sha256, is_dry_run).await {
+            match self
+                .store_mounted_file(self.read(path, sent).await, sha256, sent.contains_key(path), is_dry_run)
+                .await
+            {
                 Ok(copy) => pins.files.extend(copy.map(|copy| (path.clone(), copy))),
                 Err(error) => errors.extend([(path, error)]),
             }
@@ -148,22 +153,24 @@ impl FileCopies {
         Ok(Problems::fail_if_any(problems)?)
     }
 
-    async fn read(&self, path: &str, sent: &BTreeMap<String, FileCopy>) -> io::Result<Option<HostFile>> {
+    async fn read(&self, path: &str, sent: &SentFiles) -> io::Result<Option<HostFile>> {
         match sent.get(path).cloned() {
             Some(FileCopy { content, uid, gid, mode }) => Ok(Some(HostFile { content, uid, gid, mode })),
             None => self.store.read_source(path, StoredFile::BYTES_MAX).await,
         }
     }
 
-    /// Gives `None` for a file that stays live. Docker can mount a file that an agent without root may not copy.
+    /// Gives `None` for a file that stays live. Docker can mount a file that an agent without root may not copy. A
+    /// file that was sent cannot stay live, so such an agent keeps it as its own.
     async fn store_mounted_file(
         &self,
         source: io::Result<Option<HostFile>>,
         sha256: &str,
+        is_sent: bool,
         is_dry_run: bool,
     ) -> Result<Option<StoredFile>, CopyError> {
         let file = match source {
-            Ok(Some(file)) if self.store.can_keep_owner(&file) => file,
+            Ok(Some(file)) if is_sent || self.store.can_keep_owner(&file) => file,
             Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return Err(CopyError::Unreadable(error)),
             _ => return Ok(None),
         };
@@ -172,7 +179,10 @@ impl FileCopies {
         }
         let copy = StoredFile { sha256: sha256.to_owned(), uid: file.uid, gid: file.gid, mode: file.mode };
         if !is_dry_run {
-            self.store.put(&copy.name(), file, true).await.map_err(CopyError::Store)?;
+            self.store.put(&copy.name(), file, true).await.map_err(|error| match error.kind() {
+                io::ErrorKind::InvalidData => CopyError::NoArchive(error),
+                _ => CopyError::Store(error),
+            })?;
         }
         Ok(Some(copy))
     }

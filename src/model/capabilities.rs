@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::GpuId;
@@ -19,7 +20,7 @@ pub struct HostCapabilities {
     pub ignored_limits: Vec<Limit>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CapabilityStatus {
     pub name: Capability,
     pub on: bool,

@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{RunId, Subject, TaskId};
 use crate::base::clock::Timestamp;
 use crate::spec::Name;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Event {
     /// Counts the host's events from 1, through every restart of the agent.
@@ -26,6 +27,9 @@ pub struct Event {
     pub message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
+    /// For a `requested` event, the user or the token that has asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
     /// The name of the host, in an answer about a fleet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<Name>,
@@ -45,12 +49,13 @@ impl Event {
             event,
             message: String::new(),
             exit_code: None,
+            by: None,
             host: None,
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum EventKind {
@@ -80,6 +85,8 @@ pub enum EventKind {
     Skipped,
     Missed,
     // Of the host.
+    /// A user has asked for a change, or has run a command in a container.
+    Requested,
     Draining,
     Drained,
     Stuck,

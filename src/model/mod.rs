@@ -15,6 +15,7 @@ mod file_copy;
 pub mod fleet;
 mod hidden;
 mod id;
+mod image;
 pub mod ingress;
 mod output;
 mod reason;
@@ -33,10 +34,11 @@ pub use self::assignment::{Assignment, DesiredState, HostNames, Kind, Readiness,
 pub use self::capabilities::{AllocatedResources, CapabilityStatus, HostCapabilities};
 pub use self::certificate::{CertificateSource, CertificateStatus};
 pub use self::event::{Event, EventKind, History};
-pub use self::exec::ExecCommand;
-pub use self::file_copy::FileCopy;
+pub use self::exec::{ContainerPhase, ExecCommand};
+pub use self::file_copy::{FileCopy, SentFiles};
 pub use self::hidden::hide_values;
 pub use self::id::{BootId, GpuId, HostId, ReleaseNumber, RunId, RuntimeId, TaskId};
+pub use self::image::ImageSummary;
 pub use self::output::{Output, Stream, Text};
 pub use self::reason::{StopCode, StopReason, Transfer, WaitCode, Waiting};
 pub use self::reason_text::{Quote, ReasonText};
@@ -53,7 +55,9 @@ pub use self::status::{
     Capacity, ContainerNote, ContainerStatus, DrainCause, DrainState, DrainStatus, Health, HostStatus, IngressStatus,
     PortBinding, PortProblem, Rollback, Snapshot, State, SystemStatus, TaskStatus, WorkloadState, WorkloadStatus,
 };
-pub use self::views::{CheckResult, DefinitionView, Description, Explanation, RolloutView, RunView, WorkloadView};
+pub use self::views::{
+    CheckResult, DefinitionView, Description, Explanation, Needs, RolloutView, RunView, WorkloadView,
+};
 pub use self::volume::{
     Binding, Instance, Presence, Usage, Use, VolumeAction, VolumeAssignment, VolumeReport, VolumeState, VolumeStatus,
 };

@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::base::clock::Timestamp;
@@ -18,7 +19,7 @@ pub struct Output {
 }
 
 /// One of a process's two output streams.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Stream {
     Stdout,
@@ -26,11 +27,12 @@ pub enum Stream {
 }
 
 /// Output that dereferences to a string, with U+FFFD in place of invalid UTF-8, and that also keeps the exact bytes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Text {
     text: String,
     /// The exact bytes, which are kept only if they are not valid UTF-8.
     #[serde(default, rename = "base64", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     bytes: Option<Base64>,
 }
 

@@ -6,6 +6,7 @@
 use std::fmt;
 use std::ops::Deref;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Whose output a message quotes.
@@ -26,8 +27,9 @@ impl Quote {
 }
 
 /// The message reads as its whole text. In JSON it is one string.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "Stored", into = "Stored")]
+#[schemars(with = "String")]
 pub struct ReasonText {
     text: String,
     /// Where Longshore's own words end. The rest of the text is the quote.

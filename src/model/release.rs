@@ -1,12 +1,13 @@
 //! Releases, as `history` shows them. A release is one numbered version of a whole stack.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, ReleaseNumber};
 use crate::base::clock::Timestamp;
 
 /// How a release has fared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum ReleaseState {
@@ -32,7 +33,7 @@ pub struct RolloutOutcome {
 }
 
 /// What made a release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum ReleaseCause {
@@ -46,7 +47,7 @@ pub enum ReleaseCause {
 }
 
 /// One row of `history`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ReleaseSummary {
     pub release: ReleaseNumber,

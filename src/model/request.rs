@@ -5,9 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DrainCause, FileCopy, Kind, ReleaseNumber, RunId, RuntimeId, TaskId};
+use super::{DrainCause, Kind, ReleaseNumber, RunId, RuntimeId, SentFiles, TaskId};
 use crate::spec::{Bindings, CsiVolume, Difference, Name, Pins, Problems, Stack, TaskDefinition, Workload};
 
 /// Makes the host run what some stacks describe.
@@ -22,6 +23,8 @@ pub struct Apply {
     pub show_values: bool,
     /// Asks the registries for the images first.
     pub pull: bool,
+    /// The files that a client on another machine has sent.
+    pub files: SentFiles,
     pub source: ApplySource,
     /// The user who asks, for the history.
     pub by: Option<String>,
@@ -67,7 +70,7 @@ pub enum ApplySource {
     /// The fleet's orders, which have all its stacks on this host. Whatever is the same is left as it is.
     Fleet {
         /// The images and the files of each workload. In a rollout, two can have different ones under one name.
-        inputs: BTreeMap<Name, (Pins, BTreeMap<String, FileCopy>)>,
+        inputs: BTreeMap<Name, (Pins, SentFiles)>,
         /// The workloads that stay as they are, although the request leaves them out.
         keeps: BTreeSet<Name>,
     },
@@ -90,7 +93,7 @@ impl ApplySource {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ApplyResult {
     pub changes: Vec<Change>,
     /// The notes about the stacks' fields that no earlier apply has shown.
@@ -102,9 +105,10 @@ pub struct ApplyResult {
 }
 
 /// What an apply did about one name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     #[serde(flatten, with = "super::workload_name")]
+    #[schemars(with = "super::workload_name::Fields")]
     pub name: Name,
     pub kind: Subject,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -156,7 +160,7 @@ impl ChangeKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Subject {
@@ -189,7 +193,7 @@ impl From<Kind> for Subject {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum ChangeKind {
@@ -301,7 +305,7 @@ pub struct Restart {
 }
 
 /// What a target stands for.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Selection {
     pub workloads: Vec<Name>,
     pub tasks: Vec<TaskId>,
@@ -316,20 +320,23 @@ pub struct Drain {
 }
 
 /// The longest that each step of an orderly drain can take.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct DrainPlan {
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub tasks: Duration,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub volumes: Duration,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub daemons: Duration,
     /// The steps, in the order in which they begin.
     pub steps: Vec<DrainStep>,
 }
 
 /// The stop of all the runs that have one name, if each takes all its time.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DrainStep {
     pub name: Name,
     pub kind: Subject,
@@ -337,8 +344,10 @@ pub struct DrainStep {
     /// The steps of the same phase that must be over first.
     pub after: Vec<Name>,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub begins: Duration,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub takes: Duration,
 }
 

@@ -1,11 +1,12 @@
 //! The status of a scheduled job. It is part of the JSON of `status`, and a result is stored, so change no field.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ReasonText, TaskId};
 use crate::base::clock::Timestamp;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ScheduleStatus {
     pub expression: String,
@@ -22,7 +23,7 @@ pub struct ScheduleStatus {
 }
 
 /// How one run of a scheduled job came out.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct JobResult {
     pub task: TaskId,
@@ -34,7 +35,7 @@ pub struct JobResult {
     pub message: ReasonText,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum JobOutcome {

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
@@ -14,7 +15,7 @@ use crate::base::clock::Timestamp;
 use crate::spec::{Cpu, Image, Limit, Memory, Name, Protocol, Resources};
 
 /// The whole host at one instant.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Snapshot {
     pub host: HostStatus,
     /// The daemons, services, jobs and one-offs, in that order. Successive snapshots share the rows that have not
@@ -47,7 +48,7 @@ impl Snapshot {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HostStatus {
     pub host_id: HostId,
@@ -80,7 +81,7 @@ impl HostStatus {
 }
 
 /// Longshore's own daemons, which are in no other list.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SystemStatus {
     pub workloads: Vec<WorkloadStatus>,
     pub tasks: Vec<TaskStatus>,
@@ -92,7 +93,7 @@ impl SystemStatus {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Capacity {
     pub cpu: Cpu,
     pub memory: Memory,
@@ -100,10 +101,11 @@ pub struct Capacity {
 }
 
 /// A daemon, a service or a job, as a whole.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkloadStatus {
     #[serde(flatten, with = "super::workload_name")]
+    #[schemars(with = "super::workload_name::Fields")]
     pub name: Name,
     pub kind: Kind,
     pub stack: Name,
@@ -143,7 +145,7 @@ pub struct WorkloadStatus {
     pub ingress: Option<IngressStatus>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct IngressStatus {
     /// Rises with each change to the service, which includes one to its ports or routes.
     pub revision: u32,
@@ -151,7 +153,7 @@ pub struct IngressStatus {
 }
 
 /// Why the proxy does not listen on all of a service's ports.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PortProblem {
     pub message: String,
@@ -159,7 +161,7 @@ pub struct PortProblem {
     pub is_error: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rollback {
     pub at: Timestamp,
     pub reason: String,
@@ -168,7 +170,7 @@ pub struct Rollback {
     pub live: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum WorkloadState {
@@ -188,7 +190,7 @@ pub enum WorkloadState {
     Removing,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DrainStatus {
     pub state: DrainState,
@@ -201,7 +203,7 @@ pub struct DrainStatus {
     pub remaining: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum DrainState {
@@ -212,7 +214,7 @@ pub enum DrainState {
 }
 
 /// Who began a drain, which decides who may end it. A later cause in this list outranks an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DrainCause {
     /// Ctrl-C in `up`. It ends when the agent is next started.
@@ -224,11 +226,12 @@ pub enum DrainCause {
 }
 
 /// One task or daemon: a row of `ps`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TaskStatus {
     pub id: TaskId,
     #[serde(flatten, with = "super::workload_name")]
+    #[schemars(with = "super::workload_name::Fields")]
     pub name: Name,
     pub kind: Kind,
     /// A one-off has a stack only if it was run with `--stack`.
@@ -259,7 +262,7 @@ pub struct TaskStatus {
     pub containers: Vec<ContainerStatus>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, strum::VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display, strum::VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum State {
@@ -273,7 +276,7 @@ pub enum State {
 }
 
 /// The outcome of a health check. The variants sort from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Health {
@@ -283,7 +286,7 @@ pub enum Health {
     Unhealthy,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ContainerStatus {
     pub name: Name,
@@ -316,7 +319,7 @@ pub struct ContainerStatus {
 }
 
 /// Why a container never started, or what its exit code does not say. In JSON it is its text, which follows "it".
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
 pub enum ContainerNote {
     #[serde(rename = "did not stop in time and was killed")]
     #[strum(to_string = "did not stop in time and was killed")]
@@ -327,7 +330,7 @@ pub enum ContainerNote {
     Other(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PortBinding {
     pub container_port: u16,

@@ -1,7 +1,9 @@
 //! The answers to the engine's queries, beyond its published status.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -20,6 +22,17 @@ pub struct Explanation {
     pub last_lines: Vec<String>,
     /// That container, whose lines are for the API to read.
     pub suspect_container: Option<RuntimeId>,
+    /// The daemons, services and jobs that the chain passes through.
+    pub workloads: Vec<Name>,
+}
+
+/// The graph of what the daemons, services and jobs wait for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Needs {
+    /// What each one needs directly: what it names, the required daemons, and the drivers of its volumes.
+    pub needs: BTreeMap<Name, BTreeSet<Name>>,
+    /// For each thing that `why` explains, the workloads along its chain. The last is the root cause.
+    pub chains: Vec<Vec<Name>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -36,7 +49,7 @@ pub struct Description {
 }
 
 /// The latest run of a container's health check.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CheckResult {
     pub task: TaskId,
     pub container: Name,

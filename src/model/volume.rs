@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
@@ -97,7 +98,7 @@ pub struct VolumeReport {
     pub snapshots: BTreeMap<Name, Option<String>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum VolumeState {
@@ -115,14 +116,14 @@ pub enum VolumeState {
     Published = 7,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     pub used: Size,
     pub total: Size,
 }
 
 /// A row of `volume ls`. It is part of the API, so add fields and change none.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct VolumeStatus {
     pub name: Name,
@@ -146,7 +147,7 @@ pub struct VolumeStatus {
 }
 
 /// Whether a CSI driver is present. Only the last two variants count as absent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Presence {
@@ -164,7 +165,7 @@ impl Presence {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub enum VolumeAction {
     /// Stages the volume and keeps it staged. With `new`, the volume is declared first unless it is already.
@@ -172,6 +173,7 @@ pub enum VolumeAction {
         new: Option<Box<CsiVolume>>,
         device: Option<Device>,
         #[serde(default, with = "humantime_serde")]
+        #[schemars(with = "Option<String>")]
         deadline: Option<Duration>,
     },
     Detach,

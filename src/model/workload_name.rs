@@ -1,13 +1,14 @@
 //! The JSON of a workload's name. `name` is always the name in the stack file. A workload that the host knows as
 //! `STACK/NAME` also has that as `qualifiedName`.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::spec::Name;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Fields {
+pub struct Fields {
     name: Name,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     qualified_name: Option<Name>,

@@ -4,7 +4,7 @@ use std::io;
 
 use async_trait::async_trait;
 
-/// A regular file of the host.
+/// A regular file, or the tar archive of a folder if its mode has [`FOLDER`](crate::model::FileCopy::FOLDER).
 #[derive(Clone)]
 pub struct HostFile {
     pub content: Vec<u8>,
@@ -22,8 +22,8 @@ pub trait FileStore: Send + Sync {
     /// Whether a copy can have this file's owner. Only root can give a file away.
     fn can_keep_owner(&self, file: &HostFile) -> bool;
 
-    /// Stores a copy durably, unless there is one of that name. It gets the file's owner and mode if `keeps_owner` is
-    /// set, and is otherwise the agent's alone.
+    /// Stores a copy durably, unless there is one of that name. If `keeps_owner` is set, it gets the file's mode, and
+    /// its owner where that is allowed. Otherwise it is the agent's alone.
     async fn put(&self, name: &str, file: HostFile, keeps_owner: bool) -> io::Result<()>;
 
     async fn get(&self, name: &str) -> io::Result<Vec<u8>>;

@@ -42,6 +42,8 @@ impl Limits {
     pub const SOCKET: Limits = Limits { connections: 4_096, write_timeout: Duration::from_secs(3_600) };
     /// The limits of a fleet's port, at which each host has a connection or two.
     pub const FLEET: Limits = Limits { connections: 8_192, ..Limits::SOCKET };
+    /// The limits of the API's listener. Only a client with a token gets a response that is long enough to stall.
+    pub const API: Limits = Limits { connections: 1_024, ..Limits::SOCKET };
 
     /// The limits of every other TCP port.
     pub const TCP: Limits = Limits { connections: 256, write_timeout: REQUEST_TIMEOUT };

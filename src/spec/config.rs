@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
@@ -30,6 +31,7 @@ pub struct Config {
     pub cni: CniConfig,
     /// The ids of the GPUs that tasks may use. If the list is empty, the agent discovers them.
     pub gpus: Vec<String>,
+    pub api: ApiConfig,
     pub ecs: EcsConfig,
     pub metadata: MetadataConfig,
     pub roles: RolesConfig,
@@ -52,6 +54,7 @@ impl Config {
 
     /// Turns off the TCP listeners, for a temporary agent that may run beside the host's own.
     pub fn without_listeners(mut self) -> Config {
+        self.api.listen = None;
         self.ecs.listen = None;
         self.metadata.introspection = None;
         self.metrics_listen = None;
@@ -83,6 +86,16 @@ impl Config {
     pub fn shutdown_budget(&self) -> Duration {
         self.shutdown_budget.unwrap_or(Duration::from_secs(25 * 60))
     }
+}
+
+/// The `[api]` section: the listener for remote clients and the dashboard.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ApiConfig {
+    pub listen: Option<SocketAddr>,
+    /// The PEM file with the listener's certificate chain. Without one, the agent signs its own.
+    pub certificate: Option<PathBuf>,
+    /// The PEM file with that certificate's key.
+    pub private_key: Option<PathBuf>,
 }
 
 /// The `[ecs]` section: the ECS-compatible API.
@@ -155,7 +168,19 @@ pub struct MetadataConfig {
 
 /// A feature that works only on some hosts.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, IntoStaticStr, VariantArray,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    IntoStaticStr,
+    VariantArray,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]

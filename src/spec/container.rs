@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
@@ -13,7 +14,7 @@ use super::{
 };
 
 /// One entry of a task definition's `containerDefinitions`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ContainerDefinition {
     pub name: Name,
@@ -51,8 +52,10 @@ pub struct ContainerDefinition {
     #[serde(default, skip_serializing_if = "is_default")]
     pub restart_policy: Option<ContainerRestartPolicy>,
     #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     pub start_timeout: Option<Duration>,
     #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     pub stop_timeout: Option<Duration>,
     pub log_configuration: Option<LogConfiguration>,
     /// This is set on the container that is the task's log router.
@@ -135,6 +138,7 @@ impl ContainerDefinition {
     Ord,
     Serialize,
     Deserialize,
+    JsonSchema,
     Display,
     VariantArray,
     strum::EnumString,
@@ -151,7 +155,7 @@ pub enum PullPolicy {
 }
 
 /// A container's host names, name servers and links.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Networking {
     pub is_disabled: bool,
@@ -163,7 +167,7 @@ pub struct Networking {
 }
 
 /// An entry of `links`: another container of the task, and the host name under which this one reaches it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Link {
     pub container: Name,
@@ -171,7 +175,7 @@ pub struct Link {
 }
 
 /// Another container of the task, whose volumes this one mounts too.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct VolumesFrom {
     pub source_container: Name,
@@ -179,12 +183,13 @@ pub struct VolumesFrom {
 }
 
 /// Says when a container that has exited is restarted within the same run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ContainerRestartPolicy {
     pub ignored_exit_codes: BTreeSet<i32>,
     /// A container that exits sooner than this after its start is not restarted.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub attempt_period: Duration,
 }
 
@@ -196,7 +201,7 @@ impl ContainerRestartPolicy {
 }
 
 /// Mounts one of the task's volumes in a container.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct MountPoint {
     #[serde(deserialize_with = "Name::deserialize_volume")]
@@ -207,7 +212,7 @@ pub struct MountPoint {
 }
 
 /// An entry of `dependsOn`: the container starts when the named one meets the condition.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Dependency {
     pub container_name: Name,
@@ -215,7 +220,7 @@ pub struct Dependency {
 }
 
 /// The state that a [`Dependency`] waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display, VariantArray)]
 #[serde(rename_all = "UPPERCASE")]
 #[strum(serialize_all = "UPPERCASE")]
 pub enum Condition {
@@ -226,20 +231,24 @@ pub enum Condition {
 }
 
 /// A command that Docker runs in the container at intervals.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct HealthCheck {
     /// The first word is `CMD` or `CMD-SHELL`.
     pub command: Vec<String>,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub interval: Duration,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub timeout: Duration,
     pub retries: u32,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub start_period: Duration,
     /// The interval during the start period.
     #[serde(default, with = "humantime_serde", skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
     pub start_interval: Option<Duration>,
     /// What is empty or zero here comes from the image's check. The container has no check if neither has a command,
     /// or if this command is `NONE`.

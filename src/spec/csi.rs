@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
@@ -12,7 +13,7 @@ use super::{Name, SecretRef, Size};
 pub type Bindings = BTreeMap<Name, Name>;
 
 /// The settings that make a daemon a CSI driver.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Driver {
     pub role: Role,
@@ -33,7 +34,9 @@ pub struct Driver {
 }
 
 /// Which of CSI's services a driver provides.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display, VariantArray,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Role {
@@ -50,7 +53,7 @@ impl Role {
 }
 
 /// An entry of a stack's `volumes`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CsiVolume {
     /// The name of the plugin that serves the volume.
@@ -118,7 +121,7 @@ impl CsiVolume {
 }
 
 /// A volume's access mode, named as in the CSI specification.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Access {
@@ -154,7 +157,7 @@ impl Access {
 }
 
 /// Whether a container gets the volume as a mounted file system or as a block device.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum VolumeMode {
@@ -164,7 +167,7 @@ pub enum VolumeMode {
 }
 
 /// Identifies a block device of the host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "lowercase")]
 pub enum Device {
     #[strum(to_string = "the device with serial {0}")]
@@ -174,7 +177,7 @@ pub enum Device {
 }
 
 /// Names a snapshot of a volume. Users write it as `VOLUME/SNAPSHOT`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SnapshotName {
     pub volume: Name,

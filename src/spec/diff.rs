@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -13,7 +14,7 @@ const PRIVATE_FIELDS: [&str; 7] =
     ["content", "environment", "options", "driverOpts", "parameters", "context", "mountFlags"];
 
 /// One field that has changed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
     pub field: String,
     /// The old value. This and the new value are null where the field is not set.

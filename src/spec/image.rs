@@ -5,13 +5,14 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use container_image_dist_ref::ImgRef;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// An image reference: `[REGISTRY/]REPOSITORY[:TAG][@DIGEST]`.
 ///
 /// A reference that a user writes is parsed by `FromStr`, and must follow Docker's grammar. A stored one is parsed by
 /// `TryFrom<String>`, and need only be safe in a URL, so that every stored record can be loaded.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Image(Arc<str>);
 

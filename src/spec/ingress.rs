@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
 use super::{Name, Port, Protocol, SecretRef, is_default};
 
 /// A port on a service's address. The proxy balances it over the service's ready tasks.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ServicePort {
     pub port: u16,
@@ -31,12 +32,16 @@ pub struct ServicePort {
     #[serde(default, skip_serializing_if = "is_default")]
     pub listen: Option<SocketAddr>,
     #[serde(default, skip_serializing_if = "is_default", with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     pub drain_timeout: Option<Duration>,
     #[serde(default, skip_serializing_if = "is_default", with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     pub hold: Option<Duration>,
     #[serde(default, skip_serializing_if = "is_default", with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     pub idle_timeout: Option<Duration>,
     #[serde(default, skip_serializing_if = "is_default", with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     pub request_timeout: Option<Duration>,
 }
 
@@ -79,7 +84,7 @@ impl ServicePort {
 }
 
 /// What a task speaks on a port. Clients of any port but a `tcp` one may use HTTP/1.1 or HTTP/2.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum AppProtocol {
@@ -93,7 +98,7 @@ pub enum AppProtocol {
 }
 
 /// Leads the public requests for a host and a path to one of a service's ports.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Route {
     /// The host name, in lower case.
@@ -106,7 +111,7 @@ pub struct Route {
 }
 
 /// Where a route's certificate comes from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub enum Tls {
     Acme,

@@ -1,11 +1,12 @@
 //! The resource limits of a task definition that work only if the host's kernel supports them.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ContainerDefinition, TaskDefinition};
 
 /// A kind of resource limit. `Display` gives the field's name, for messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "camelCase")]
 #[strum(serialize_all = "camelCase")]
 pub enum Limit {

@@ -45,7 +45,8 @@ mod writable_mounts;
 
 pub use self::build::Build;
 pub use self::config::{
-    Capability, Cluster, CniConfig, Config, EcsConfig, EcsKey, ImagesConfig, MetadataConfig, Mode, SecretsConfig,
+    ApiConfig, Capability, Cluster, CniConfig, Config, EcsConfig, EcsKey, ImagesConfig, MetadataConfig, Mode,
+    SecretsConfig,
 };
 pub use self::container::{
     Condition, ContainerDefinition, ContainerRestartPolicy, Dependency, HealthCheck, Link, MountPoint, Networking,

@@ -6,13 +6,14 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// The name of a stack, daemon, service, task family, container or volume.
 ///
 /// A service or a job whose name another stack had first is known on the host by the *qualified* name `STACK/NAME`.
 /// Only the agent gives such names, so `FromStr` refuses them, and the rules refuse them in a request.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Name(Arc<str>);
 

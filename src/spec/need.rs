@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Name;
@@ -10,7 +11,7 @@ use super::Name;
 pub type NeedOptions = BTreeMap<Name, Need>;
 
 /// By default, a task waits until the other workload is ready, and is never stopped on its account.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Need {
     /// It is enough that the other workload has started.
@@ -21,7 +22,7 @@ pub struct Need {
 }
 
 /// Which new tasks of the other workload make a service restart its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum RestartWith {
     /// Those of a deploy or of `restart`.

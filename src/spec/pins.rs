@@ -48,6 +48,10 @@ impl StoredFile {
     /// A larger file is not copied, and stays live.
     pub const BYTES_MAX: u64 = 4 << 20;
 
+    /// The start of the path of a file that a client on another machine has sent. No path of the host begins so, which
+    /// means that such a file is never looked for there, and never stays live.
+    pub const SENT: &str = "sent:";
+
     /// The name of the copy. Equal files have one name, so each is stored once.
     pub fn name(&self) -> String {
         format!("{}-{}-{}-{:o}", self.sha256, self.uid, self.gid, self.mode)

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::TaskDefinition;
@@ -10,23 +11,27 @@ use super::TaskDefinition;
 const BASE_READY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A workload's `rollout` settings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Rollout {
     /// How long a new task must stay ready before it counts. Even a program that fails at once is ready for a moment.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub settle: Duration,
     /// How long a new task may take to become ready. [`Rollout::timeout_for`] gives the default.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     pub timeout: Option<Duration>,
     /// Whether a failed rollout returns to the last stable definition.
     pub rollback: bool,
     /// How long after its start a task is not replaced for being unhealthy, even if it has been healthy meanwhile.
     #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub health_grace: Option<Duration>,
     /// The same for a task that has yet to be healthy, if there is no definition to roll back to. A database that is
     /// stopped while it sets itself up may be left half made.
     #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub start_grace: Option<Duration>,
 }
 
@@ -57,7 +62,7 @@ impl Rollout {
 }
 
 /// How far a rollout may take a service below and above its count, in percent of the count.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct DeploymentLimits {
     pub minimum_healthy_percent: Option<u32>,

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
@@ -15,7 +16,7 @@ use super::{
 };
 
 /// A group of containers that run together, with their volumes and shared settings.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TaskDefinition {
     pub family: Name,
@@ -35,6 +36,7 @@ pub struct TaskDefinition {
     pub ipc_mode: Option<IpcMode>,
     /// How long a one-off task or a job may run.
     #[serde(default, skip_serializing_if = "is_default", with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     pub max_runtime: Option<Duration>,
     /// The ports that the stack or `run` publishes on the host.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -154,7 +156,7 @@ impl TaskDefinition {
 }
 
 /// ECS's `networkMode`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum NetworkMode {
@@ -167,7 +169,7 @@ pub enum NetworkMode {
 }
 
 /// Whose PID namespace the containers share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum PidMode {
@@ -176,7 +178,7 @@ pub enum PidMode {
 }
 
 /// Whose IPC namespace the containers share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum IpcMode {
@@ -186,7 +188,7 @@ pub enum IpcMode {
 }
 
 /// An entry of a task definition's `volumes`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Volume {
     #[serde(deserialize_with = "Name::deserialize_volume")]
@@ -195,7 +197,7 @@ pub struct Volume {
 }
 
 /// Where a volume's data is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "camelCase", deny_unknown_fields)]
 pub enum VolumeSource {
     /// A path on the host. As in ECS, Docker creates a folder there if nothing exists.
@@ -212,7 +214,7 @@ pub enum VolumeSource {
 }
 
 /// The options with which Docker creates a volume.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct DockerVolume {
     pub driver: Option<String>,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strum::{Display, VariantArray};
@@ -14,7 +15,7 @@ use super::{
 };
 
 /// A task of which the host runs one, and which starts before the tasks that depend on it and stops after them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Daemon {
     pub task: Arc<TaskDefinition>,
@@ -63,7 +64,7 @@ impl Daemon {
 }
 
 /// How the task of a changed daemon or service replaces the old one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Update {
@@ -75,7 +76,7 @@ pub enum Update {
 }
 
 /// A number of replicas of one task, which the agent keeps running.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Service {
     pub task: Arc<TaskDefinition>,
@@ -133,7 +134,7 @@ impl Service {
 }
 
 /// A task that runs until it succeeds, once for each version of its definition, or else at the times of its schedule.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Job {
     pub task: Arc<TaskDefinition>,
@@ -340,14 +341,16 @@ impl Workload {
 }
 
 /// Says whether a workload's task is replaced when it ends, and after what back-off.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Restart {
     pub policy: RestartPolicy,
     /// The wait before the first restart. It doubles with each failure in a row, up to `max_delay`.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub delay: Duration,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub max_delay: Duration,
     /// How many restarts in a row the agent tries before it gives up.
     pub max_attempts: Option<u32>,
@@ -372,7 +375,7 @@ impl Default for Restart {
 }
 
 /// After which exits a task is restarted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum RestartPolicy {
@@ -382,7 +385,7 @@ pub enum RestartPolicy {
 }
 
 /// When a daemon counts as ready.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Ready {

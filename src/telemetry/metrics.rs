@@ -11,7 +11,7 @@ use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, R
 
 use super::traffic::TrafficTotals;
 use crate::actor::ActorName;
-use crate::model::ingress::Traffic;
+use crate::model::ingress::{ServiceTraffic, Traffic};
 use crate::model::{Event, EventKind, Kind, Snapshot};
 use crate::spec::Name;
 
@@ -111,6 +111,11 @@ impl Metrics {
     /// Adds what a proxy has carried since its last message.
     pub fn record_traffic(&self, traffic: &Traffic) {
         self.traffic.add(traffic);
+    }
+
+    /// What the proxies have carried for a service since the agent started.
+    pub fn traffic_of(&self, service: &Name) -> ServiceTraffic {
+        self.traffic.of(service)
     }
 
     /// Counts the event, if its kind has a counter.

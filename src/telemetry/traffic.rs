@@ -29,6 +29,10 @@ impl TrafficTotals {
         }
     }
 
+    pub fn of(&self, service: &Name) -> ServiceTraffic {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(service).cloned().unwrap_or_default()
+    }
+
     /// Returns the series of these services, which show from 0, and forgets all others.
     pub fn gather(&self, services: &BTreeSet<&Name>) -> Vec<MetricFamily> {
         let mut totals = self.0.lock().unwrap_or_else(PoisonError::into_inner);

@@ -5,7 +5,8 @@
 //!
 //! A test shows as ignored where it lacks Docker, root, or a program that it runs: `docker-registry`, `moto_server`,
 //! `aws` with boto3 and OpenTelemetry, the CNI plugins, `promtool`, tmux, dpkg, systemd, Pebble, nginx, Traefik,
-//! OpenTofu, Ansible, ecs-deploy, `dockerd`, `nft`, `tini`, etcd, Python's gRPC and WebSockets, or the shop's images.
+//! OpenTofu, Ansible, ecs-deploy, `dockerd`, `nft`, `tini`, etcd, Python's gRPC and WebSockets, sshd, schemathesis,
+//! Chromium with Playwright, or the shop's images.
 //! `.ci/run` installs them, and sets `LONGSHORE_REQUIRE_DOCKER`, with which such a test fails instead. The slow tests
 //! of a fleet, which are all but its everyday ones, run only if `LONGSHORE_SLOW_TESTS` is set.
 
@@ -57,6 +58,7 @@ mod real_programs;
 mod recipes;
 mod registries;
 mod releases;
+mod remote;
 mod reruns;
 mod restore;
 mod roles;
@@ -142,7 +144,13 @@ fn main() -> ExitCode {
     let has_boto3 = has_docker && (is_required || ecs::has_clients());
     let has_tools = has_boto3 && ["tofu", "ansible-playbook", "ecs", "traefik"].into_iter().all(has);
     let has_hosts = may_mount && ["dockerd", "nft", "tini"].into_iter().all(has);
+    let has_sshd = may_mount && has("sshd") && has("ssh") && has("tmux");
+    let has_browser = has_sshd && (is_required || remote::browser::has_playwright());
     let groups = [
+        (remote::browser::TESTS.to_vec(), has_browser),
+        (remote::openapi::TESTS.to_vec(), has("schemathesis")),
+        (remote::ssh::TESTS.to_vec(), has_sshd),
+        (remote::listener::TESTS.to_vec(), has("curl") && has("tmux")),
         (ecs::tools::TESTS.to_vec(), has_tools),
         (real_programs::TESTS.to_vec(), has_docker && (is_required || kit::shop::archive().exists())),
         (anyone.concat(), has_docker),
@@ -171,6 +179,7 @@ fn main() -> ExitCode {
     let wants_faults = std::env::var_os("LONGSHORE_SLOW_TESTS").is_some();
     let fleets = [
         (fleet::everyday::TESTS.to_vec(), has_fleet),
+        (fleet::remote::TESTS.to_vec(), has_fleet && has_browser),
         ([fleet::faults::TESTS, fleet::recovery::TESTS].concat(), has_fleet && wants_faults),
         (
             fleet::interfaces::TESTS.to_vec(),

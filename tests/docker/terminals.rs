@@ -12,29 +12,34 @@ tests![
 ];
 
 /// A tmux server of the test's own, with one command in it.
-struct Terminal<'a>(&'a Host);
+pub struct Terminal<'a> {
+    host: &'a Host,
+    /// A server that is told to end keeps its socket for a moment, so the next one has another.
+    socket: String,
+}
 
 impl Terminal<'_> {
-    fn running<'a>(host: &'a Host, args: &str) -> Terminal<'a> {
-        let state = format!("--state-dir {}", host.path("state").display());
-        let script = format!("'{}' {state} {args}; echo \"ended with $?\"; sleep 600", env!("CARGO_BIN_EXE_longshore"));
-        let terminal = Terminal(host);
+    pub fn running<'a>(host: &'a Host, args: &str) -> Terminal<'a> {
+        let script =
+            format!("trap : INT; '{}' {args}; echo \"ended with $?\"; sleep 600", env!("CARGO_BIN_EXE_longshore"));
+        let terminal = Terminal { host, socket: format!("tmux-{}.sock", fastrand::u32(..)) };
         terminal.tmux(&["new-session", "-d", "-x", "150", "-y", "30", &script]);
         terminal
     }
 
-    fn tmux(&self, args: &[&str]) -> String {
+    pub fn tmux(&self, args: &[&str]) -> String {
         let mut tmux = Command::new("tmux");
-        tmux.args(["-u", "-f", "/dev/null", "-S", "tmux.sock"]).args(args).current_dir(self.0.path(""));
-        String::from_utf8(tmux.env("SHELL", "/bin/sh").envs(&self.0.environment).output().unwrap().stdout).unwrap()
+        tmux.args(["-u", "-f", "/dev/null", "-S", &self.socket]).args(args).current_dir(self.host.path(""));
+        tmux.env("LONGSHORE_STATE_DIR", self.host.path("state"));
+        String::from_utf8(tmux.env("SHELL", "/bin/sh").envs(&self.host.environment).output().unwrap().stdout).unwrap()
     }
 
     #[track_caller]
-    fn shows(&self, words: &str) -> String {
+    pub fn shows(&self, words: &str) -> String {
         eventually(&format!("the screen shows {words:?}"), || Some(self.screen()).filter(|it| it.contains(words)))
     }
 
-    fn screen(&self) -> String {
+    pub fn screen(&self) -> String {
         self.tmux(&["capture-pane", "-p"])
     }
 }

@@ -14,7 +14,7 @@ use tokio_util::codec::FramedRead;
 use super::error::{CallError, with_timeout};
 use super::frames::Frames;
 use super::{Docker, lenient, observe, raw_http};
-use crate::model::RuntimeId;
+use crate::model::{ContainerPhase, RuntimeId};
 use crate::ports::runtime::{Attach, READ_TIMEOUT, Result, Status, Stream, WRITE_TIMEOUT};
 
 /// Docker detaches from a terminal when it sees a certain sequence of keys, and this cannot be turned off. The default
@@ -54,12 +54,16 @@ impl Attach for Attacher {
         Ok(Box::pin(raw_http::upgrade(&self.address, &path).await?))
     }
 
-    async fn status(&self, id: &RuntimeId) -> Result<Option<Status>> {
+    async fn phase(&self, id: &RuntimeId) -> Result<Option<ContainerPhase>> {
         match lenient::inspection(
             with_timeout(WRITE_TIMEOUT, self.client()?.inspect_container(id.as_str(), None)).await,
         ) {
             Err(error) if error.status() == Some(404) => Ok(None),
-            result => observe::status(result?).map(Some),
+            result => Ok(Some(match observe::status(result?)? {
+                Status::Created { .. } => ContainerPhase::Created,
+                Status::Running(_) => ContainerPhase::Running,
+                Status::Exited { at, .. } => ContainerPhase::Exited { at },
+            })),
         }
     }
 

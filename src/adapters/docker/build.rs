@@ -22,6 +22,17 @@ pub enum BuildPolicy {
     Pulled,
 }
 
+impl BuildPolicy {
+    /// The policy that `--no-build` and `--pull` stand for.
+    pub fn of(no_build: bool, pulls: bool) -> BuildPolicy {
+        match (no_build, pulls) {
+            (true, _) => BuildPolicy::Missing,
+            (false, true) => BuildPolicy::Pulled,
+            (false, false) => BuildPolicy::Changed,
+        }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum BuildError {
     #[error("cannot run `docker build` for image {0}: {1}; install Docker's command, or build the image elsewhere")]

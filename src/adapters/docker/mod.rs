@@ -7,9 +7,9 @@
 //! | How a definition becomes Docker's create request | `render` |
 //! | How Docker's answers become the port's types | `observe`, `error` |
 //! | The names and labels that mark what is ours | `labels` |
-//! | How an image reaches the host | `images` |
+//! | How an image reaches the host | `images`, `transfer` |
 //! | Secret files, and the log router's configuration | `run_files`, `firelens` |
-//! | The networks, anonymous volumes and names of a Compose project | `project` |
+//! | The networks, files, anonymous volumes and names of a Compose project | `project` |
 //! | A container's output | `logs`, `attach` |
 
 mod attach;
@@ -49,6 +49,7 @@ mod run_files;
 mod runtime;
 #[cfg(test)]
 mod testing;
+mod transfer;
 mod version;
 
 use std::path::{Path, PathBuf};

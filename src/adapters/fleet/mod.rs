@@ -9,5 +9,5 @@ mod secrets;
 pub use self::authority::{Authority, new_key, public_key_of};
 pub use self::membership::{EtcdSource, Manager, Membership, SharedKeys};
 pub use self::peers::{CallError, Peers};
-pub use self::seal::{SealKey, random_hex, seal};
+pub use self::seal::{SealKey, seal};
 pub use self::secrets::FleetSecrets;

@@ -1,7 +1,6 @@
 //! Seals a secret so that only the holder of one key can read it, in libsodium's sealed box.
 
 use crypto_box::aead::OsRng;
-use crypto_box::aead::rand_core::RngCore;
 use crypto_box::{PublicKey, SecretKey};
 use serde::{Deserialize, Serialize};
 
@@ -26,13 +25,6 @@ impl SealKey {
 /// Gives `None` if the key is not one.
 pub fn seal(public_key: &str, value: &[u8]) -> Option<String> {
     PublicKey::from_slice(&hex::decode(public_key).ok()?).ok()?.seal(&mut OsRng, value).ok().map(hex::encode)
-}
-
-/// Returns so many bytes that nobody can guess.
-pub fn random_hex(bytes: usize) -> String {
-    let mut random = vec![0; bytes];
-    OsRng.fill_bytes(&mut random);
-    hex::encode(random)
 }
 
 #[cfg(test)]

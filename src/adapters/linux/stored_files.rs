@@ -11,6 +11,7 @@ use rustix::process::{getegid, geteuid, getgroups};
 use tokio::io::AsyncReadExt;
 
 use super::files::entries;
+use crate::model::FileCopy;
 use crate::ports::files::{FileStore, HostFile};
 
 /// A read needs a timeout, because a network file system can hang.
@@ -26,8 +27,7 @@ impl FileStore for StoredFiles {
     }
 
     fn can_keep_owner(&self, file: &HostFile) -> bool {
-        let mut own_groups = getgroups().unwrap_or_default().into_iter().chain([getegid()]);
-        geteuid().is_root() || (geteuid().as_raw() == file.uid && own_groups.any(|group| group.as_raw() == file.gid))
+        can_keep_owner(file)
     }
 
     async fn put(&self, name: &str, file: HostFile, keeps_owner: bool) -> io::Result<()> {
@@ -44,8 +44,21 @@ impl FileStore for StoredFiles {
     }
 
     fn remove(&self, name: &str) {
-        let _ = fs::remove_file(self.0.join(name));
+        let path = self.0.join(name);
+        let _ = if path.is_dir() { remove_folder(&path) } else { fs::remove_file(path) };
     }
+}
+
+fn can_keep_owner(file: &HostFile) -> bool {
+    let mut own_groups = getgroups().unwrap_or_default().into_iter().chain([getegid()]);
+    geteuid().is_root() || (geteuid().as_raw() == file.uid && own_groups.any(|group| group.as_raw() == file.gid))
+}
+
+/// Renames the folder first, so that a crash leaves no partial copy under its own name.
+fn remove_folder(path: &Path) -> io::Result<()> {
+    let doomed = path.with_file_name(format!("{:016x}.old", fastrand::u64(..)));
+    fs::rename(path, &doomed)?;
+    fs::remove_dir_all(doomed)
 }
 
 async fn read(path: &str, bytes_max: u64) -> io::Result<Option<HostFile>> {
@@ -64,11 +77,18 @@ fn write(folder: &Path, path: &Path, file: &HostFile, keeps_owner: bool) -> io::
     if !path.try_exists()? {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let draft = folder.join(format!("{:016x}.new", fastrand::u64(..)));
-        let mut copy = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-        copy.write_all(&file.content)?;
+        let copy = if file.mode & FileCopy::FOLDER == 0 {
+            let mut copy = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+            copy.write_all(&file.content)?;
+            copy
+        } else {
+            unpack(&file.content, &draft)?
+        };
         if keeps_owner {
             // A change of owner clears the set-id bits, so the mode is set after it.
-            fchown(&copy, Some(file.uid), Some(file.gid))?;
+            if can_keep_owner(file) {
+                fchown(&copy, Some(file.uid), Some(file.gid))?;
+            }
             copy.set_permissions(Permissions::from_mode(file.mode))?;
         }
         copy.sync_all()?;
@@ -76,6 +96,22 @@ fn write(folder: &Path, path: &Path, file: &HostFile, keeps_owner: bool) -> io::
     }
     // An agent may have died just after the rename, so the folders are synced even if the copy was there.
     folder.ancestors().take(2).try_for_each(|each| File::open(each)?.sync_all())
+}
+
+/// Unpacks an archive durably, and opens the folder. Its files get the present time, so that a web server tells its
+/// clients that they have changed.
+fn unpack(content: &[u8], folder: &Path) -> io::Result<File> {
+    let is_garbled = tar::Archive::new(content).entries()?.find_map(Result::err);
+    if let Some(error) = is_garbled {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, error));
+    }
+    let mut archive = tar::Archive::new(content);
+    archive.set_preserve_ownerships(geteuid().is_root());
+    archive.set_preserve_mtime(false);
+    archive.unpack(folder)?;
+    let folder = File::open(folder)?;
+    rustix::fs::syncfs(&folder)?;
+    Ok(folder)
 }
 
 #[cfg(test)]

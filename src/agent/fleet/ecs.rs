@@ -16,8 +16,8 @@ use super::gather::Gather;
 use super::host_calls::HostCall;
 use super::images::{self, Pull};
 use super::running::Context;
-use crate::adapters::fleet::random_hex;
 use crate::base::clock::Timestamp;
+use crate::base::random::random_hex;
 use crate::model::api_v1::ScaleRequest;
 use crate::model::fleet::{
     Command, ECS_STACK_PREFIX, EcsApply, FleetApply, HostAction, HostState, Liveness, OneOff, Revision,
@@ -274,7 +274,7 @@ impl Backend for FleetCluster {
             return self.local().scale(service, count).await;
         }
         let counts = [(format!("service/{}", service.name), count)].into();
-        self.change::<Value>(Command::Scale(ScaleRequest { counts })).await.map(drop)
+        self.change::<Value>(Command::Scale(ScaleRequest { counts, dry_run: false })).await.map(drop)
     }
 
     async fn remove(&self, workload: &WorkloadStatus, force: bool) -> Result<()> {

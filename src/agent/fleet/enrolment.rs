@@ -16,8 +16,8 @@ use super::etcd_daemon;
 use super::running::{Context, Running, invalid};
 use crate::adapters::fleet::{
     Authority, CallError, EtcdSource, Manager, Membership, Peers, SealKey, SharedKeys, new_key, public_key_of,
-    random_hex,
 };
+use crate::base::random::random_hex;
 use crate::base::tls::{Mutual, trusting};
 use crate::fleet::leader::hash_of_token;
 use crate::model::HostId;
@@ -139,7 +139,7 @@ async fn prepare(context: &Context, request: &InitRequest) -> Result<Membership,
 }
 
 fn etcd_source(request: &InitRequest) -> Result<EtcdSource, ApiError> {
-    let program = request.etcd_program.clone().map(EtcdSource::Program);
+    let program = request.etcd_program.clone().or_else(etcd_daemon::etcd_on_path).map(EtcdSource::Program);
     let source = request.etcd_image.clone().map(EtcdSource::Image).or(program);
     source.ok_or_else(|| {
         invalid("a manager runs etcd, and there is none on the PATH; install it, or name an image with --etcd-image")

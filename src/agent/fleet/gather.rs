@@ -89,7 +89,7 @@ impl Gather {
             .collect()
     }
 
-    /// The same for a route that streams lines. It is an error if every host refuses.
+    /// The answers for a route that streams lines. It is an error if every host refuses.
     pub async fn lines<T>(
         &self,
         route: &str,

@@ -10,6 +10,7 @@ mod enrolment;
 mod etcd_daemon;
 mod gather;
 mod host_calls;
+mod image_copies;
 mod images;
 mod peer_api;
 mod running;
@@ -25,7 +26,9 @@ use tokio::net::TcpListener;
 use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 
+pub use self::client_api::table;
 use self::ecs::FleetCluster;
+pub use self::etcd_daemon::etcd_on_path;
 use self::host_calls::Callee;
 pub use self::running::Saved;
 use self::running::{Context, Running};
@@ -73,9 +76,9 @@ impl Fleet {
         Fleet { context: Arc::new(context), for_managers }
     }
 
-    /// The routes under `/fleet` on the agent's socket.
+    /// The routes under `/fleet`.
     pub fn routes(&self) -> Router {
-        client_api::routes(self.context.clone())
+        table().into_router(self.context.clone())
     }
 
     /// Gives the cluster that the ECS API serves, which on a manager is the fleet.

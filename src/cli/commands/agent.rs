@@ -21,7 +21,8 @@ pub struct Args {
     #[command(flatten)]
     pub settings: Settings,
     /// How to write the agent's log; RUST_LOG sets its level
-    #[arg(long, value_enum, ignore_case = true, env = "LONGSHORE_LOG_FORMAT", default_value_t = log::Format::Text)]
+    #[arg(long, value_enum, value_name = "FORMAT", ignore_case = true)]
+    #[arg(env = "LONGSHORE_LOG_FORMAT", default_value_t = log::Format::Text)]
     pub log_format: log::Format,
 }
 

@@ -1,5 +1,6 @@
 //! `apply`: sends stacks to the agent, and waits until the host runs them.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 
@@ -7,13 +8,13 @@ use super::compose::{BuildFlags, ComposeFlags};
 use super::readiness::wait_until_ready;
 use crate::base::text::listed;
 use crate::cli::failure::{Exit, Outcome};
+use crate::cli::remote::{push_images, send_files_of_stacks};
 use crate::cli::ui::progress::WaitFlags;
 use crate::cli::ui::{diff, notes, output};
 use crate::client::{Client, user_name};
-
 use crate::model::api_v1::ApplyRequest;
 use crate::model::{Apply, ApplyResult, Change, ChangeKind};
-use crate::spec::{Build, ImageChoice, Name, Placement, Problems, Stack};
+use crate::spec::{Build, Image, ImageChoice, Name, Placement, Problems, Stack};
 
 /// How many changed fields are shown for each daemon, service or job. A dry run shows them all.
 const DIFFERENCES_MAX: usize = 5;
@@ -44,12 +45,13 @@ pub struct StackFlags {
 }
 
 impl StackFlags {
-    /// Reads the files into a request and builds their images, or fails with the problems of all of them.
-    pub async fn read(&self, is_dry_run: bool) -> Outcome<Apply> {
+    /// Reads the files into a request and builds their images, or fails with the problems of all of them. Also gives
+    /// the names of those images.
+    pub async fn read(&self, is_dry_run: bool, is_remote: bool) -> Outcome<(Apply, BTreeSet<Image>)> {
         let mut found = Vec::new();
         let mut problems = Vec::new();
         for input in self.compose.inputs(&self.paths, &self.files)? {
-            match input.stack(&self.compose.options(self.name.clone())) {
+            match input.stack(&self.compose.options(self.name.clone(), is_remote)) {
                 Ok(stack) => found.push(stack),
                 Err(error) => problems.extend(error.0),
             }
@@ -75,8 +77,12 @@ impl StackFlags {
                 .flat_map(Stack::workloads)
                 .any(|(_, it)| it.task().images().any(|image| *image == build.image))
         };
-        self.build.build(&Vec::from_iter(builds.into_iter().filter(is_used)), self.pull, is_dry_run).await?;
-        Ok(Apply { stacks, prune: self.prune, pull: self.pull, by: Some(user_name()), ..Apply::default() })
+        let builds: Vec<_> = builds.into_iter().filter(is_used).collect();
+        let files = if is_remote { send_files_of_stacks(&mut stacks)? } else { Default::default() };
+        self.build.build(&builds, self.pull, is_dry_run).await?;
+        let request =
+            Apply { stacks, prune: self.prune, pull: self.pull, files, by: Some(user_name()), ..Apply::default() };
+        Ok((request, builds.into_iter().map(|build| build.image).collect()))
     }
 }
 
@@ -84,6 +90,9 @@ impl StackFlags {
 pub struct Args {
     #[command(flatten)]
     stacks: StackFlags,
+    /// Send this machine's images to the hosts that lack them, so that no registry is needed
+    #[arg(long, conflicts_with = "pull")]
+    push_images: bool,
     #[command(flatten)]
     report: ReportFlags,
 }
@@ -104,7 +113,27 @@ pub struct ReportFlags {
 }
 
 pub async fn run(args: Args, client: &Client) -> Outcome {
-    send(args.stacks.read(args.report.dry_run).await?, &args.report, client).await
+    if args.push_images && !client.is_remote() && !client.is_for_fleet() {
+        return Err(
+            Exit::BadInput.because("--push-images is for other machines; add --host or --fleet, or leave it out")
+        );
+    }
+    let (request, built) = args.stacks.read(args.report.dry_run, client.is_remote()).await?;
+    // What was built here is always sent, because the host would otherwise pull whatever a registry has by that name.
+    let mut images = if client.is_remote() { built } else { BTreeSet::new() };
+    if args.push_images {
+        for (_, spec) in request.stacks.iter().flat_map(Stack::workloads) {
+            images.extend(spec.task().images().filter(|image| !image.is_pinned()).cloned());
+        }
+    }
+    if !images.is_empty() {
+        if !args.report.dry_run {
+            // A stack that the agent refuses must not move the host's tags.
+            client.apply(&ApplyRequest { dry_run: true, pull: false, ..request.clone().into() }).await?;
+        }
+        push_images(&images, &request.stacks, args.report.dry_run, client).await?;
+    }
+    send(request, &args.report, client).await
 }
 
 /// Sends the request, prints its changes, and waits until the host runs them.
@@ -128,19 +157,23 @@ pub async fn send(request: Apply, report: &ReportFlags, client: &Client) -> Outc
 /// Prints what the agent has changed, or would change, and waits until the host runs it.
 pub async fn report_and_wait(result: ApplyResult, report: &ReportFlags, client: &Client) -> Outcome {
     if report.dry_run {
-        result.notes.iter().for_each(output::eprint);
-        if report.json {
-            output::print_json(&result.changes)?;
-        } else {
-            output::print_lines(result.changes.iter().flat_map(dry_run_lines))?;
-        }
-        output::eprint("this was a dry run; nothing has changed");
-        return Ok(());
+        return print_dry_run(&result, report.json);
     }
     // A failure to print is returned last, so that a closed pipe does not cut the wait short.
     let printed = print_result(&result, report.json);
     report.wait.wait_for(wait_until_ready(&result.changes, client)).await?;
     Ok(printed?)
+}
+
+pub fn print_dry_run(ApplyResult { changes, notes, .. }: &ApplyResult, is_json: bool) -> Outcome {
+    notes.iter().for_each(output::eprint);
+    if is_json {
+        output::print_json(changes)?;
+    } else {
+        output::print_lines(changes.iter().flat_map(dry_run_lines))?;
+    }
+    output::eprint("this was a dry run; nothing has changed");
+    Ok(())
 }
 
 pub fn print_result(ApplyResult { changes, notes, releases }: &ApplyResult, is_json: bool) -> io::Result<()> {

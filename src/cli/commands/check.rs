@@ -41,7 +41,7 @@ pub fn run(args: &Args, dir: &StateDir) -> Outcome {
     let mut checked = Vec::new();
     let mut problems = Vec::new();
     for input in args.compose.inputs(&args.paths, &args.files)? {
-        match input.definition(&args.compose.options(None)) {
+        match input.definition(&args.compose.options(None, false)) {
             Ok(read) => checked.push(Checked { file: input::shown(input.path()), read }),
             Err(found) => problems.extend(found.0),
         }

@@ -8,17 +8,18 @@ use crate::cli::ui::output;
 use crate::input::{ComposeOptions, Input};
 use crate::spec::{Build, Name};
 
+const HEADING: &str = "Compose files";
+
 #[derive(clap::Args)]
-#[command(next_help_heading = "Compose files")]
 pub struct ComposeFlags {
     /// Also run the services of this profile
-    #[arg(long = "profile", value_name = "NAME")]
+    #[arg(long = "profile", value_name = "NAME", help_heading = HEADING)]
     profiles: Vec<String>,
     /// Read variables from this file, and not from .env
-    #[arg(long = "env-file", value_name = "FILE")]
+    #[arg(long = "env-file", value_name = "FILE", help_heading = HEADING)]
     env_files: Vec<PathBuf>,
     /// Start relative paths from this folder, and not from that of the first file
-    #[arg(long, value_name = "FOLDER")]
+    #[arg(long, value_name = "DIR", help_heading = HEADING)]
     project_directory: Option<PathBuf>,
 }
 
@@ -35,7 +36,7 @@ impl ComposeFlags {
         Ok(inputs)
     }
 
-    pub fn options(&self, name: Option<Name>) -> ComposeOptions {
+    pub fn options(&self, name: Option<Name>, is_remote: bool) -> ComposeOptions {
         let variables =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         ComposeOptions {
@@ -45,6 +46,7 @@ impl ComposeFlags {
             env_files: self.env_files.clone(),
             project_directory: self.project_directory.clone(),
             environment: variables.collect(),
+            is_remote,
         }
     }
 }
@@ -52,17 +54,13 @@ impl ComposeFlags {
 #[derive(clap::Args)]
 pub struct BuildFlags {
     /// Of the images that a Compose file builds, build only those that the host lacks
-    #[arg(long)]
-    no_build: bool,
+    #[arg(long, help_heading = HEADING)]
+    pub no_build: bool,
 }
 
 impl BuildFlags {
     pub async fn build(&self, builds: &[Build], pulls: bool, is_dry_run: bool) -> Outcome {
-        let policy = match (self.no_build, pulls) {
-            (true, _) => BuildPolicy::Missing,
-            (false, true) => BuildPolicy::Pulled,
-            (false, false) => BuildPolicy::Changed,
-        };
+        let policy = BuildPolicy::of(self.no_build, pulls);
         for build in builds {
             if is_dry_run {
                 output::eprint(format!(

@@ -16,13 +16,13 @@ use crate::spec::duration;
 #[derive(clap::Args)]
 pub struct Args {
     /// Kill the tasks that are left after this long [default: the longest that an orderly stop can take]
-    #[arg(long, value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
     deadline: Option<Duration>,
     /// Stop only the tasks
     #[arg(long)]
     keep_daemons: bool,
     /// Draw the order and the longest time, and stop nothing
-    #[arg(long, conflicts_with = "detach")]
+    #[arg(long, visible_alias = "dry-run", conflicts_with = "detach")]
     plan: bool,
     /// Return as soon as the drain has begun
     #[arg(short, long)]

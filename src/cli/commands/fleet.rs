@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::host::parse_label;
+use crate::agent::fleet::etcd_on_path;
 use crate::base::text::listed;
 use crate::cli::failure::{Exit, Failure, Outcome};
 use crate::cli::ui::output;
@@ -109,14 +110,12 @@ fn read_backup(file: &Path) -> Outcome<BTreeMap<String, Value>> {
 }
 
 impl HostFlags {
-    fn into_request(self) -> InitRequest {
-        let folders = std::env::var_os("PATH").unwrap_or_default();
-        let programs = std::env::split_paths(&folders).filter_map(|folder| folder.join("etcd").canonicalize().ok());
+    fn into_request(self, client: &Client) -> InitRequest {
         InitRequest {
             advertise: self.advertise,
             name: self.name,
             labels: self.labels.into_iter().collect(),
-            etcd_program: { programs }.find(|path| path.is_file()),
+            etcd_program: if client.is_remote() { None } else { etcd_on_path() },
             etcd_image: self.etcd_image,
             etcd_urls: Vec::new(),
             etcd_identity: None,
@@ -133,14 +132,14 @@ pub async fn run(command: Command, client: &Client) -> Outcome {
                 etcd_identity.get_or_insert_default().extend([pem.as_str(), "\n"]);
             }
             let host =
-                client.init_fleet(&InitRequest { etcd_urls: etcd, etcd_identity, ..host.into_request() }).await?;
+                client.init_fleet(&InitRequest { etcd_urls: etcd, etcd_identity, ..host.into_request(client) }).await?;
             format!("host {} is the first manager of a new fleet; `longshore fleet token` lets another join", host.name)
         }
         Command::Token { manager } => client.token(&TokenRequest { manager }).await?,
         Command::Join { token, host } => {
             format!(
                 "host {} has joined the fleet",
-                client.join_fleet(&JoinRequest { token, host: host.into_request() }).await?.name
+                client.join_fleet(&JoinRequest { token, host: host.into_request(client) }).await?.name
             )
         }
         Command::Leave { force } => {
@@ -168,7 +167,7 @@ pub async fn run(command: Command, client: &Client) -> Outcome {
         }
         Command::Takeover { file, host } => {
             client
-                .recover_fleet(Some(RecoverRequest { backup: read_backup(&file)?, host: host.into_request() }))
+                .recover_fleet(Some(RecoverRequest { backup: read_backup(&file)?, host: host.into_request(client) }))
                 .await?;
             "this host leads the fleet; run `longshore fleet adopt` next".to_owned()
         }

@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(short, long, conflicts_with = "previous")]
     all: bool,
     /// Only the container of this name
-    #[arg(short, long)]
+    #[arg(short, long, value_name = "NAME")]
     container: Option<Name>,
     /// Print each line as a JSON object
     #[arg(long)]

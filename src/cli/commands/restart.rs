@@ -1,12 +1,13 @@
 //! `restart`: replaces a workload's tasks in a rollout of the same definition.
 
+use super::apply;
 use super::readiness::wait_until_ready;
 use crate::cli::failure::Outcome;
 use crate::cli::ui::output;
 use crate::cli::ui::progress::WaitFlags;
 use crate::client::Client;
-use crate::model::api_v1::RestartRequest;
-use crate::model::{Change, ChangeKind, Kind, WorkloadStatus};
+use crate::model::api_v1::{RestartRequest, RestartResponse};
+use crate::model::{ApplyResult, Change, ChangeKind, Kind, WorkloadStatus};
 use crate::spec::Name;
 
 #[derive(clap::Args)]
@@ -21,17 +22,23 @@ pub struct Args {
     pull: bool,
     #[command(flatten)]
     wait: WaitFlags,
+    /// Show what would restart, and change nothing
+    #[arg(long, conflicts_with = "detach")]
+    dry_run: bool,
     /// Print what the target stood for as JSON
     #[arg(long)]
     json: bool,
 }
 
-pub async fn run(Args { target, others, pull, wait, json }: Args, client: &Client) -> Outcome {
-    let request = RestartRequest { target, others, pull };
-    if pull {
+pub async fn run(Args { target, others, pull, wait, dry_run, json }: Args, client: &Client) -> Outcome {
+    let request = RestartRequest { target, others, pull, dry_run };
+    if pull && !dry_run {
         output::eprint("pulling the images");
     }
-    let selection = client.restart(&request).await?;
+    let RestartResponse { selection, changes } = client.restart(&request).await?;
+    if dry_run {
+        return apply::print_dry_run(&ApplyResult { changes, ..ApplyResult::default() }, json);
+    }
     let host = client.status().await?;
     let tasks = client.tasks(true).await?;
     let has_a_task = |name: &Name| tasks.iter().any(|task| task.name == *name && selection.tasks.contains(&task.id));

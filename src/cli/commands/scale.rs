@@ -18,6 +18,9 @@ pub struct Args {
     counts: Vec<(String, u32)>,
     #[command(flatten)]
     wait: WaitFlags,
+    /// Show what would start and stop, and change nothing
+    #[arg(long, conflicts_with = "detach")]
+    dry_run: bool,
     /// Print the changes as JSON
     #[arg(long)]
     json: bool,
@@ -35,7 +38,10 @@ pub async fn run(args: Args, client: &Client) -> Outcome {
             return Err(Exit::BadInput.because(format!("{name} is given twice; give it one count")));
         }
     }
-    let mut result = client.scale(&ScaleRequest { counts }).await?;
+    let mut result = client.scale(&ScaleRequest { counts, dry_run: args.dry_run }).await?;
+    if args.dry_run {
+        return apply::print_dry_run(&result, args.json);
+    }
     let printed = apply::print_result(&result, args.json);
 
     for service in client.status().await?.workloads {

@@ -16,14 +16,19 @@ pub enum Command {
     /// Read a value from standard input, and give it to the hosts whose tasks use it
     Set { name: String },
     /// List the names of the secrets
-    Ls,
+    Ls {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Remove a secret that nothing uses
     Remove { name: String },
 }
 
 pub async fn run(command: Command, client: &Client) -> Outcome {
     match command {
-        Command::Ls => output::print_lines(client.secrets().await?)?,
+        Command::Ls { json: true } => output::print_json(&client.secrets().await?)?,
+        Command::Ls { json: false } => output::print_lines(client.secrets().await?)?,
         Command::Remove { name } => {
             client.set_secret(&SecretRequest { name: name.clone(), value: None }).await?;
             output::print(format!("secret {name} removed"))?;

@@ -13,7 +13,8 @@ use crate::base::clock::Roughly;
 use crate::cli::failure::{Exit, Outcome};
 use crate::cli::log;
 use crate::cli::ui::output;
-use crate::client::Client;
+use crate::client::{Client, ClientError};
+use crate::model::api_v1::ErrorCode;
 use crate::model::{DrainState, DrainStatus};
 use crate::spec::{Config, Mode};
 
@@ -30,13 +31,15 @@ pub struct Args {
     agent: agent::Args,
 }
 
-pub async fn run(Args { cancel, agent: args }: Args, dir: &StateDir) -> Outcome {
+pub async fn run(Args { cancel, agent: args }: Args, dir: &StateDir, client: &Client) -> Outcome {
     if cancel {
-        let ended = Client::new(dir.path()).cancel_shutdown().await?;
+        let ended = client.cancel_shutdown().await?;
         let message = if ended { "the host takes work again" } else { "no shutdown has drained the host" };
         return Ok(output::print(message)?);
     }
-    if dir.is_unused() {
+    if client.is_remote() {
+        client.status().await?;
+    } else if dir.is_unused() {
         return Ok(output::print("no agent was ever started here, so there is nothing to drain")?);
     }
     let config = args.settings.read(dir).unwrap_or_else(|failure| {
@@ -47,7 +50,7 @@ pub async fn run(Args { cancel, agent: args }: Args, dir: &StateDir) -> Outcome 
     });
     let _log = log::to_stderr(args.log_format, LevelFilter::INFO)?;
     let budget = config.shutdown_budget();
-    let Ok(drain) = timeout(budget, drain_host(&config, dir)).await else {
+    let Ok(drain) = timeout(budget, drain_host(&config, dir, client)).await else {
         let message = format!("the host is not drained after {}, and its time is up", Roughly(budget));
         return Err(Exit::TimedOut.because(message));
     };
@@ -55,20 +58,26 @@ pub async fn run(Args { cancel, agent: args }: Args, dir: &StateDir) -> Outcome 
     Ok(output::print("drained; the host takes work again at its next boot")?)
 }
 
-/// Requests the drain, and polls until it is over or stuck. Starts an agent in this process whenever none runs.
-async fn drain_host(config: &Config, dir: &StateDir) -> Outcome<DrainStatus> {
-    let client = Client::new(dir.path());
+/// Requests the drain, and polls until it is over or stuck. Starts an agent in this process whenever none runs
+/// on this machine.
+async fn drain_host(config: &Config, dir: &StateDir, client: &Client) -> Outcome<DrainStatus> {
     let deadline = Instant::now() + config.shutdown_budget();
     let mut is_draining = false;
     let mut own_agent = None;
     loop {
-        if own_agent.is_none() && dir.lock_if_free().is_some() {
+        if !client.is_remote() && own_agent.is_none() && dir.lock_if_free().is_some() {
             own_agent = start_draining_agent(config, dir, deadline).await?;
         }
         let request = async {
             if is_draining { client.status().await } else { client.shut_down(deadline - Instant::now()).await }
         };
-        match timeout(REQUEST_TIMEOUT, request).await.ok().and_then(Result::ok).and_then(|host| host.drain) {
+        let answer = timeout(REQUEST_TIMEOUT, request).await.ok();
+        if let Some(Err(ClientError::Refused(error))) = &answer
+            && matches!(error.code, ErrorCode::Forbidden | ErrorCode::Unauthorized)
+        {
+            return Err(Exit::Failed.because(error));
+        }
+        match answer.and_then(Result::ok).and_then(|host| host.drain) {
             Some(drain) if drain.state != DrainState::Draining => return Ok(drain),
             drain => is_draining = drain.is_some(),
         }

@@ -52,7 +52,7 @@ impl Phase {
 }
 
 pub async fn run(args: Args, dir: &StateDir) -> Outcome {
-    let request = Apply { source: ApplySource::Up, ..args.stacks.read(false).await? };
+    let request = Apply { source: ApplySource::Up, ..args.stacks.read(false, false).await?.0 };
     let config = args.agent.settings.read(dir)?;
     let mut warnings = log::to_caller(args.agent.log_format, LevelFilter::WARN)?;
     let mut agent = Agent::start(dir, &config, WithoutDocker::Fail).await?;

@@ -76,7 +76,7 @@ struct Attach {
     #[arg(long, value_name = "PATH")]
     device: Option<String>,
     /// How long the disk may take to appear [default: 2m]
-    #[arg(long, value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
     deadline: Option<std::time::Duration>,
     /// The plugin, for a volume that no stack defines
     #[arg(long)]

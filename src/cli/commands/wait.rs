@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(long = "for", value_enum, ignore_case = true, value_name = "STATE")]
     goal: Option<Goal>,
     /// Give up after this long, with exit code 4
-    #[arg(long, value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
     /// Print the rows of `ps --json` that were waited for
     #[arg(long)]

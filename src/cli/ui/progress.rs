@@ -23,7 +23,7 @@ pub struct WaitFlags {
     #[arg(short, long)]
     pub detach: bool,
     /// Give up waiting after this long, with exit code 4; the agent carries on
-    #[arg(long, value_parser = duration, default_value = "5m", conflicts_with = "detach")]
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5m", conflicts_with = "detach")]
     timeout: Duration,
 }
 

@@ -4,13 +4,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::feasibility;
 use super::releases::{self, Origin};
+use super::{changes, feasibility};
 use crate::base::clock::Now;
 use crate::engine::policy::pins;
 use crate::engine::policy::selector::{self, Purpose};
 use crate::engine::state::{RequestFacts, State, WorkloadRecord};
-use crate::model::{Kind, ReleaseCause, ReleaseNumber, RequestError, Restart, Selection, StopCode};
+use crate::model::{Change, ChangeKind, Kind, ReleaseCause, ReleaseNumber, RequestError, Restart, Selection, StopCode};
 use crate::spec::{Name, Pins, Problem, Problems, TaskDefinition};
 
 pub fn restart(
@@ -63,6 +63,28 @@ pub fn restart(
         releases::record(state, now, stack, before.next_release(stack), &origin);
     }
     Ok(selection)
+}
+
+/// Says what a restart would do to each workload, and changes nothing.
+pub fn preview(
+    state: &State,
+    now: Now,
+    request: &Restart,
+    facts: &RequestFacts,
+) -> Result<(Selection, Vec<Change>), RequestError> {
+    let mut after = state.clone();
+    let selection = restart(&mut after, now, request, facts)?;
+    let mut changes = Vec::new();
+    for name in restarted_workloads(state, request, &selection) {
+        let mut change = ChangeKind::Changed.of(state.workloads()[name].kind(), name);
+        changes::explain(state, &after, &mut change, false);
+        changes.push(change);
+    }
+    for run in state.runs().all().filter(|run| selection.tasks.contains(&run.id().task)) {
+        let (stops, effect) = (vec![run.id().task.clone()], Some("one task is replaced".to_owned()));
+        changes.push(Change { stops, effect, ..ChangeKind::Changed.of(run.kind(), run.name()) });
+    }
+    Ok((selection, changes))
 }
 
 /// To restart a stack is not to migrate again, so a job that has succeeded runs only if it is named itself.

@@ -29,7 +29,8 @@ pub fn plan(state: &State, request: RollBack) -> Result<Plan, RequestError> {
         }
     }
     let source = ApplySource::Rollback(release.number);
-    let apply = Apply { stacks: vec![as_stack(state, release)], prune, dry_run, show_values, pull: false, source, by };
+    let apply =
+        Apply { stacks: vec![as_stack(state, release)], prune, dry_run, show_values, source, by, ..Apply::default() };
     Ok(Plan { apply, local_images })
 }
 

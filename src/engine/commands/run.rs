@@ -32,7 +32,7 @@ pub fn run(state: &mut State, now: Now, mut request: RunTask, facts: &RequestFac
     {
         releases::latest(state, stack)?;
     }
-    let mut pins = Arc::default();
+    let mut pins = Arc::new(facts.pins.clone());
     if let Some(name) = &request.job {
         let Some(job) = state.workloads().get(name).filter(|job| job.kind() == Kind::Job).cloned() else {
             return Err(RequestError::NotFound(format!("there is no job {name}")));

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::{drivers, restart, system};
 use crate::engine::state::{Blocked, Index, State, TrackedRun, Wait, WorkloadRecord};
-
 use crate::model::ingress::{NETWORK_DAEMON, PROXY_DAEMON};
 use crate::model::{Kind, Stage};
 use crate::spec::{Graph, Name, reachable};

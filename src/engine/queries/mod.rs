@@ -8,6 +8,7 @@ pub mod describe;
 pub mod fleet;
 pub mod history;
 pub mod needed;
+pub mod needs;
 pub mod ports;
 pub mod status;
 #[cfg(test)]

@@ -280,7 +280,7 @@ impl Placer {
             ecs: None,
             stacks: stacks.into_iter().collect(),
             prune: false,
-            is_dry_run: false,
+            is_dry_run: request.dry_run,
             shows_values: false,
         };
         self.check_and_carry_out(plan, &Origin { cause: ReleaseCause::Scale, by, restores: None })

@@ -11,7 +11,7 @@ use super::paths;
 use crate::base::text::suggestion;
 use crate::input::document::{self, DEPTH_MAX, Node, VALUES_MAX, Value, too_large};
 use crate::input::findings::shown;
-use crate::spec::{Problem, Problems};
+use crate::spec::{Problem, Problems, VolumeSource};
 
 /// The limit on all the text of a project, counting each use of a file and of a service that is extended.
 const BYTES_MAX: usize = 64 << 20;
@@ -28,6 +28,8 @@ pub struct File {
 pub struct Loader {
     pub files: Vec<File>,
     pub warnings: Vec<Problem>,
+    /// As in the options of the reader.
+    pub is_remote: bool,
     unset: BTreeSet<String>,
     values: usize,
     bytes: usize,
@@ -38,6 +40,17 @@ pub struct Loader {
 }
 
 impl Loader {
+    /// Resolves the path of a mount from the folder of the file that has `node`. For another machine, a path that is
+    /// not absolute is marked, so that the client sends what is there.
+    pub fn mount_source(&self, node: &Node, written: &str) -> VolumeSource {
+        let path = super::paths::resolve(&self.file(node).folder, written).to_string_lossy().into_owned();
+        if self.is_remote && !written.starts_with('/') {
+            VolumeSource::Beside { path, sha256: None }
+        } else {
+            VolumeSource::Host { path }
+        }
+    }
+
     /// Returns the variables of these files, under those of `outer`.
     pub fn variables(&mut self, outer: &Variables, files: &[PathBuf]) -> Result<Variables, Problem> {
         let mut found = Variables::new();

@@ -44,6 +44,8 @@ pub struct Options {
     pub env_files: Vec<PathBuf>,
     pub project_directory: Option<PathBuf>,
     pub environment: Variables,
+    /// The project is to run on another machine, where a relative path means nothing.
+    pub is_remote: bool,
 }
 
 /// Reads the project that Compose would find in this folder.
@@ -70,6 +72,7 @@ pub fn files(paths: &[PathBuf], options: &Options) -> Result<Read<Stack>, Proble
 fn read(paths: &[PathBuf], found_from: Option<&Path>, options: &Options) -> Result<Read<Stack>, Problems> {
     let folder = paths::absolute(options.project_directory.as_ref().unwrap_or(&paths[0].with_file_name("")));
     let mut loader = Loader::default();
+    loader.is_remote = options.is_remote;
     let mut variables = self::variables(&mut loader, &folder, options)?;
     if let Some(other) =
         found_from.filter(|other| paths::absolute(other) != folder && options.project_directory.is_none())
@@ -79,6 +82,10 @@ fn read(paths: &[PathBuf], found_from: Option<&Path>, options: &Options) -> Resu
     let (name, is_named, is_copy) =
         name(paths, &folder, &variables, options).map_err(|it| it.in_file(Some(&shown(&paths[0]))))?;
     variables.insert(NAME_VARIABLE.to_owned(), name.to_string());
+    if options.is_remote {
+        // This makes `${PWD}/conf` the relative path that it is meant to be.
+        variables.insert("PWD".to_owned(), ".".to_owned());
+    }
     let profiles = match variables.get("COMPOSE_PROFILES") {
         Some(list) if options.profiles.is_empty() => list.split(',').map(|it| it.trim().to_owned()).collect(),
         _ => options.profiles.iter().cloned().collect(),

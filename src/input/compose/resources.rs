@@ -64,7 +64,8 @@ pub enum Storage {
 
 /// What a secret or a config holds.
 pub enum Content {
-    File(String),
+    /// The path on this machine, and what a service mounts for it.
+    File(String, VolumeSource),
     Text(String),
     /// A secret that is external comes from the agent's own sources.
     External(SecretRef),
@@ -181,7 +182,8 @@ fn content(
     let (file, variable, external) = (keys.get("file"), keys.get("environment"), keys.get("external"));
     let (name, text) = (keys.get("name").trimmed_text(), if is_secret { None } else { keys.get("content").text() });
     if let Some(path) = file.trimmed_text() {
-        Some(Content::File(paths::resolve(&loader.file(file.node()).folder, &path).to_string_lossy().into_owned()))
+        let resolved = paths::resolve(&loader.file(file.node()).folder, &path);
+        Some(Content::File(resolved.to_string_lossy().into_owned(), loader.mount_source(file.node(), &path)))
     } else if let Some(name) = variable.trimmed_text() {
         let value = loader.file(variable.node()).variables.get(&name).cloned();
         if value.is_none() {

@@ -10,7 +10,7 @@ use crate::spec::{Capability, Config, TargetGroup};
 
 /// Writes every setting. One whose default depends on the host is null unless it is set.
 pub fn serialize<S: Serializer>(config: &Config, serializer: S) -> Result<S::Ok, S::Error> {
-    let Config { acme, cni, ecs, images, ingress, metadata, roles, secrets, .. } = config;
+    let Config { acme, api, cni, ecs, images, ingress, metadata, roles, secrets, .. } = config;
     let duration = |duration| humantime::format_duration(duration).to_string();
     let path = |path: &std::path::PathBuf| path.to_string_lossy().into_owned();
     let modes = Capability::VARIANTS.iter().map(|name| (name.to_string(), config.mode(*name).to_string()));
@@ -23,6 +23,11 @@ pub fn serialize<S: Serializer>(config: &Config, serializer: S) -> Result<S::Ok,
             "ca": acme.ca.as_ref().map(path),
             "email": acme.email,
             "accept_terms": acme.accepts_terms,
+        },
+        "api": {
+            "listen": api.listen,
+            "certificate": api.certificate.as_ref().map(path),
+            "private_key": api.private_key.as_ref().map(path),
         },
         "capacity": {"cpu": config.cpu, "memory": config.memory.map(|memory| memory.to_string())},
         "capabilities": modes.collect::<BTreeMap<_, _>>(),

@@ -10,15 +10,16 @@ use super::values::{
 };
 use crate::input::field::{Field, Object};
 use crate::spec::{
-    AcmeConfig, Capability, CniConfig, Config, EcsConfig, EcsKey, ImagesConfig, IngressConfig, MetadataConfig,
-    RolesConfig, SecretsConfig, Size, duration,
+    AcmeConfig, ApiConfig, Capability, CniConfig, Config, EcsConfig, EcsKey, ImagesConfig, IngressConfig,
+    MetadataConfig, RolesConfig, SecretsConfig, Size, duration,
 };
 
 const LOG_SIZE_MIN: i64 = 1 << 20;
 
 /// The names of all the sections, by which the command line recognises a setting in an environment variable.
-pub const SECTIONS: [&str; 18] = [
+pub const SECTIONS: [&str; 19] = [
     "acme",
+    "api",
     "capacity",
     "capabilities",
     "cni",
@@ -52,6 +53,7 @@ pub fn read(root: &Field<'_>, mut config: Config) -> Option<Config> {
                 }
             }
         });
+        with_section(file, "api", |section| api(section, &mut config.api));
         with_section(file, "cni", |section| cni(section, &mut config.cni));
         with_section(file, "ecs", |section| ecs(section, &mut config.ecs));
         with_section(file, "metadata", |section| metadata(section, &mut config.metadata));
@@ -94,6 +96,12 @@ fn set<T>(setting: &mut T, given: Option<T>) {
     if let Some(value) = given {
         *setting = value;
     }
+}
+
+fn api(section: &mut Object<'_, '_>, api: &mut ApiConfig) {
+    set(&mut api.listen, socket_address(&section.get("listen")).map(Some));
+    set(&mut api.certificate, path(&section.get("certificate")).map(Some));
+    set(&mut api.private_key, path(&section.get("private_key")).map(Some));
 }
 
 fn cni(section: &mut Object<'_, '_>, cni: &mut CniConfig) {

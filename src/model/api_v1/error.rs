@@ -1,12 +1,13 @@
 //! The body of an error response.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::RequestError;
 use crate::spec::{Problem, Problems};
 
 /// The body of every response that is not a success.
-#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
     pub code: ErrorCode,
@@ -16,10 +17,14 @@ pub struct ApiError {
 }
 
 /// The kind of an error, which decides its HTTP status and a command's exit code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum ErrorCode {
     Invalid,
+    /// The request has no token, or one that the agent does not know.
+    Unauthorized,
+    /// The token is read-only, or the request comes from another site's page.
+    Forbidden,
     NotFound,
     Drained,
     InUse,
@@ -61,7 +66,9 @@ impl From<ApiError> for RequestError {
     fn from(ApiError { code, message, problems }: ApiError) -> RequestError {
         match code {
             ErrorCode::Invalid if !problems.is_empty() => Problems(problems).into(),
-            ErrorCode::Invalid | ErrorCode::TooLarge => Problems::from(Problem::new("", message)).into(),
+            ErrorCode::Invalid | ErrorCode::TooLarge | ErrorCode::Unauthorized | ErrorCode::Forbidden => {
+                Problems::from(Problem::new("", message)).into()
+            }
             ErrorCode::NotFound => RequestError::NotFound(message),
             ErrorCode::Drained => RequestError::Drained,
             ErrorCode::InUse => RequestError::InUse(message),

@@ -12,6 +12,8 @@ use crate::model::Stream;
 
 /// The value of the `Upgrade` header.
 pub const EXEC_PROTOCOL: &str = "longshore-exec";
+/// The same for a connection that carries a container's input as plain bytes.
+pub const INPUT_PROTOCOL: &str = "longshore-input";
 
 /// One message. The client sends `Input` and `Resize`, and the server sends the others.
 #[derive(Debug)]

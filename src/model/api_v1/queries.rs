@@ -1,13 +1,14 @@
 //! The query strings of the `GET` routes.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::clock::Timestamp;
 use crate::model::{LogSelector, ReleaseNumber, Runs, TaskId};
-use crate::spec::Name;
+use crate::spec::{Image, Name};
 
 /// The query of `GET /tasks`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TasksQuery {
     /// Includes the tasks that have stopped.
@@ -15,7 +16,7 @@ pub struct TasksQuery {
 }
 
 /// The query of `GET /watch`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct WatchQuery {
     /// Watches one task. The snapshots then leave out every other task, and the workloads.
@@ -23,14 +24,14 @@ pub struct WatchQuery {
 }
 
 /// The query of `GET /trace`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TraceQuery {
     pub follow: bool,
 }
 
 /// The query of `GET /logs`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LogQuery {
     /// The default is every run that has not ended.
@@ -69,7 +70,7 @@ impl LogQuery {
 }
 
 /// The query of `GET /events`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EventQuery {
     pub target: Option<String>,
@@ -80,14 +81,14 @@ pub struct EventQuery {
 }
 
 /// The query of `GET /describe` and `GET /resolve`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TargetQuery {
     pub target: String,
 }
 
 /// The query of `GET /why`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WhyQuery {
     /// The default is the drain if there is one, and otherwise everything that waits or has failed.
@@ -95,7 +96,7 @@ pub struct WhyQuery {
 }
 
 /// The query of `GET /history`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct HistoryQuery {
     pub stack: Name,
@@ -104,4 +105,19 @@ pub struct HistoryQuery {
     /// Shows the values of environment variables and options in the diffs.
     #[serde(default)]
     pub show_values: bool,
+}
+
+/// The query of `GET /usage`.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct UsageQuery {
+    /// The default is every task that runs.
+    pub target: Option<String>,
+}
+
+/// The query of `GET /images` and `POST /images`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ImageQuery {
+    pub name: Image,
 }

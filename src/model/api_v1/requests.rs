@@ -8,16 +8,17 @@ use std::ops::Not;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
     Apply, ApplySource, Attached, Drain, DrainCause, ExecCommand, ReleaseNumber, Restart, RollBack, RunTask, Scale,
-    Stop, TaskId,
+    SentFiles, Stop, TaskId,
 };
-use crate::spec::{Bindings, Name, Stack, TaskDefinition};
+use crate::spec::{Bindings, Image, Name, Stack, TaskDefinition};
 
 /// The body of `POST /apply`, which makes the host run what some stacks describe.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ApplyRequest {
     pub stacks: Vec<Stack>,
@@ -36,23 +37,40 @@ pub struct ApplyRequest {
     /// Asks the registries for the images first. The response comes when they have been pulled.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub pull: bool,
+    /// The files and folders of a client on another machine, by the paths that begin with `sent:` in `stacks`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: SentFiles,
 }
 
 impl From<ApplyRequest> for Apply {
-    fn from(ApplyRequest { stacks, prune, from_directory, dry_run, show_values, pull }: ApplyRequest) -> Apply {
+    fn from(ApplyRequest { stacks, prune, from_directory, dry_run, show_values, pull, files }: ApplyRequest) -> Apply {
         let source = if from_directory { ApplySource::Reload } else { ApplySource::Client };
-        Apply { stacks, prune, dry_run, show_values, pull, source, by: None }
+        Apply { stacks, prune, dry_run, show_values, pull, files, source, by: None }
     }
 }
 
 impl From<Apply> for ApplyRequest {
-    fn from(Apply { stacks, prune, dry_run, show_values, pull, source, .. }: Apply) -> ApplyRequest {
-        ApplyRequest { stacks, prune, from_directory: source.is_stacks_directory(), dry_run, show_values, pull }
+    fn from(Apply { stacks, prune, dry_run, show_values, pull, files, source, .. }: Apply) -> ApplyRequest {
+        ApplyRequest { stacks, prune, from_directory: source.is_stacks_directory(), dry_run, show_values, pull, files }
     }
 }
 
+/// The body of `POST /reload`, which has the agent read its stacks directory and apply it.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct ReloadRequest {
+    /// Removes the workloads that the directory no longer has.
+    pub prune: bool,
+    pub dry_run: bool,
+    pub show_values: bool,
+    /// Asks the registries for the images first.
+    pub pull: bool,
+    /// Of the images that Compose files build, builds only those that the host lacks.
+    pub no_build: bool,
+}
+
 /// The body of `POST /rollback`, which rolls out an earlier release of a stack as a new one.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RollbackRequest {
     pub stack: Name,
@@ -74,21 +92,24 @@ impl From<RollbackRequest> for RollBack {
 }
 
 /// The body of `POST /scale`.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ScaleRequest {
     /// The new count of each service, by `NAME` or `STACK/NAME`.
     pub counts: BTreeMap<String, u32>,
+    /// Reports what would change, and changes nothing.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub dry_run: bool,
 }
 
 impl From<ScaleRequest> for Scale {
-    fn from(ScaleRequest { counts }: ScaleRequest) -> Scale {
+    fn from(ScaleRequest { counts, .. }: ScaleRequest) -> Scale {
         Scale { counts: counts.into_iter().collect(), by: None }
     }
 }
 
 /// The body of `POST /tasks`, which runs a task once.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RunRequest {
     pub task: Arc<TaskDefinition>,
@@ -105,10 +126,13 @@ pub struct RunRequest {
     /// The stack whose names the task finds first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stack: Option<Name>,
+    /// The files and folders of a client on another machine, by the paths that begin with `sent:` in `task`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: SentFiles,
 }
 
 impl From<RunRequest> for RunTask {
-    fn from(RunRequest { task, needs, volumes, token, attach, stack }: RunRequest) -> RunTask {
+    fn from(RunRequest { task, needs, volumes, token, attach, stack, .. }: RunRequest) -> RunTask {
         RunTask {
             task,
             needs,
@@ -124,7 +148,7 @@ impl From<RunRequest> for RunTask {
 }
 
 /// The body of `POST /job`, which runs a job now.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RunJobRequest {
     pub target: String,
@@ -136,7 +160,7 @@ pub struct RunJobRequest {
 }
 
 /// The body of `POST /attached`, which says that the client has attached to a container, so that it may start.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AttachedRequest {
     pub task: TaskId,
@@ -152,7 +176,7 @@ impl From<AttachedRequest> for Attached {
 }
 
 /// The body of `POST /stop`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StopRequest {
     /// A daemon, a service, a task family, a stack or the start of a task id.
@@ -175,8 +199,8 @@ impl From<StopRequest> for Stop {
 }
 
 /// The body of `POST /restart`.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RestartRequest {
     pub target: String,
     /// More targets, which are restarted in the same step.
@@ -185,20 +209,24 @@ pub struct RestartRequest {
     /// Asks the registries for the images first. The response comes when they have been pulled.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub pull: bool,
+    /// Reports what would change, and changes nothing.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub dry_run: bool,
 }
 
 impl From<RestartRequest> for Restart {
-    fn from(RestartRequest { target, others, pull }: RestartRequest) -> Restart {
+    fn from(RestartRequest { target, others, pull, .. }: RestartRequest) -> Restart {
         Restart { target, others, pull, by: None }
     }
 }
 
 /// The body of `POST /drain`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct DrainRequest {
     /// How long the drain may take from now. The default is the longest that an orderly stop can take.
     #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<String>")]
     pub deadline: Option<Duration>,
     #[serde(default)]
     pub keep_daemons: bool,
@@ -211,20 +239,54 @@ impl From<DrainRequest> for Drain {
 }
 
 /// The body of `POST /shutdown`, which drains a host that is going down.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ShutdownRequest {
     /// How long the whole drain may take.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "String")]
     pub budget: Duration,
 }
 
 /// The body of `POST /exec`, which runs a command in a running container.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExecRequest {
     pub target: String,
     /// The default is the task's first essential container.
     pub container: Option<Name>,
     pub command: ExecCommand,
+}
+
+/// The body of `POST /containers/{id}/output`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OutputRequest {
+    /// Whether the container has a terminal.
+    pub terminal: bool,
+}
+
+/// The body of `POST /containers/{id}/resize`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ResizeRequest {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+/// The body of `POST /fleet/images`, which copies an image from this manager to each host that lacks it.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SpreadImageRequest {
+    pub name: Image,
+}
+
+/// The body of `POST /tokens`.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct CreateTokenRequest {
+    /// The name under which the history shows the token. The default is a random one.
+    pub name: Option<Name>,
+    /// The token can change nothing, and sees no value of an environment.
+    pub read_only: bool,
 }

@@ -1,16 +1,18 @@
 //! The response bodies that are not simply the engine's published status.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::clock::Timestamp;
 use crate::model::{
-    CertificateStatus, CheckResult, Description, Event, Explanation, Output, PortStatus, Presence, RuntimeId, Stream,
-    TaskId, TaskStatus, Text, VolumeStatus, WaitCode, WorkloadStatus,
+    CertificateStatus, Change, CheckResult, ContainerPhase, Description, Event, Explanation, ImageSummary, Output,
+    PortStatus, Presence, RuntimeId, Selection, Stream, TaskId, TaskStatus, Text, VolumeStatus, WaitCode,
+    WorkloadStatus,
 };
 use crate::spec::{Limit, Name, TaskDefinition};
 
 /// The response to `POST /tasks`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RunResponse {
     pub id: TaskId,
@@ -23,14 +25,14 @@ pub struct RunResponse {
 }
 
 /// The response to `GET /job`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct JobResponse {
     /// The definition that is in force, without the values of its variables and options.
     pub task: TaskDefinition,
 }
 
 /// The response to `GET` and `POST /drivers/{name}`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DriverResponse {
     pub present: bool,
     pub state: Presence,
@@ -43,14 +45,86 @@ impl From<Presence> for DriverResponse {
 }
 
 /// The response to `POST /resume` and `DELETE /shutdown`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ResumeResponse {
     /// False if there was no drain to end.
     pub resumed: bool,
 }
 
+/// The response to `POST /restart`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RestartResponse {
+    #[serde(flatten)]
+    pub selection: Selection,
+    /// In a dry run, what would become of each workload.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
+}
+
+/// The response to `GET /caller`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CallerResponse {
+    /// The name under which the history shows the caller's requests.
+    pub name: Option<String>,
+    pub read_only: bool,
+    /// The name of the agent's machine.
+    pub hostname: String,
+}
+
+/// The response to `GET /containers/{id}`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ContainerResponse {
+    /// This is null if the container does not exist.
+    pub phase: Option<ContainerPhase>,
+    /// The time on the host's clock.
+    pub now: Timestamp,
+}
+
+/// The response to `GET /images`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ImageResponse {
+    /// The host's processor, such as `amd64`.
+    pub architecture: String,
+    /// What the name stands for on the host, if anything.
+    pub image: Option<ImageSummary>,
+}
+
+/// A token, without its secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenSummary {
+    pub name: Name,
+    pub read_only: bool,
+    pub created_at: Timestamp,
+    pub created_by: Option<String>,
+}
+
+// This has no `Debug`, so that no message can print the token.
+/// The response to `POST /tokens`.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct CreatedToken {
+    pub name: Name,
+    /// What a client sends as `Authorization: Bearer`. The agent cannot show it again.
+    pub token: String,
+}
+
+/// One item of the response to `GET /traffic`: what the proxy has carried for a service since the agent started.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TrafficSummary {
+    pub name: Name,
+    pub at: Timestamp,
+    /// The HTTP requests, and the connections to `tcp` ports.
+    pub requests: u64,
+    /// The requests that got a 5xx, whether from a task or from the proxy.
+    pub errors: u64,
+    /// The name of the host, in an answer about a fleet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Name>,
+}
+
 /// One item of the response to `GET /why`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ExplanationResponse {
     /// The subject, followed by each thing that it waits for, down to the root cause.
@@ -70,7 +144,7 @@ impl From<Explanation> for ExplanationResponse {
 }
 
 /// The response to `GET /routes`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RoutesResponse {
     pub ports: Vec<PortStatus>,
     /// One item for each host whose routes have `tls`.
@@ -78,7 +152,7 @@ pub struct RoutesResponse {
 }
 
 /// The response to `GET /describe`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DescribeResponse {
     pub workloads: Vec<WorkloadStatus>,
@@ -98,7 +172,7 @@ impl From<Description> for DescribeResponse {
 }
 
 /// One item of the response to `GET /usage`: the sums over a task's running containers.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TaskUsage {
     pub id: TaskId,
@@ -108,7 +182,7 @@ pub struct TaskUsage {
 }
 
 /// One line of the response to `GET /logs`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LogLine {
     pub task: TaskId,

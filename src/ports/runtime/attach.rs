@@ -1,14 +1,16 @@
 //! The port through which the CLI connects a user's terminal or pipes to a container.
 
 use std::pin::Pin;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use tokio::io::AsyncWrite;
 
-use super::{Result, Status};
-use crate::model::{RuntimeId, Stream};
+use super::Result;
+use crate::base::clock::Timestamp;
+use crate::model::{ContainerPhase, RuntimeId, Stream};
 
 /// Attaches to a container's standard streams, as `docker attach` does.
 ///
@@ -24,8 +26,18 @@ pub trait Attach: Send + Sync {
     async fn input(&self, id: &RuntimeId) -> Result<Pin<Box<dyn AsyncWrite + Send>>>;
 
     /// Returns the container's state, or `None` if it does not exist.
-    async fn status(&self, id: &RuntimeId) -> Result<Option<Status>>;
+    async fn phase(&self, id: &RuntimeId) -> Result<Option<ContainerPhase>>;
 
     /// Sets the size of the container's terminal, as rows and then columns.
     async fn resize(&self, id: &RuntimeId, size: [u16; 2]) -> Result<()>;
+
+    /// The time on the clock that dates the container's exit.
+    fn now(&self) -> Timestamp {
+        Timestamp(SystemTime::now())
+    }
+
+    /// Whether output is dropped that has not been read soon after the container's exit.
+    fn drops_late_output(&self) -> bool {
+        true
+    }
 }

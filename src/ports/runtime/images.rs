@@ -1,11 +1,15 @@
-//! The port through which the image garbage collector finds and removes images.
+//! The ports through which images are found and removed, and through which they pass from one machine to another.
 
 use std::collections::BTreeSet;
+use std::io;
 
 use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Result;
+use crate::model::ImageSummary;
 use crate::spec::{Image, Size};
 
 /// The images on this host.
@@ -41,4 +45,20 @@ pub struct Pull {
     pub hold: oneshot::Sender<()>,
     /// Receives a value when the runtime has ended the pull, and an error if the pull was cancelled.
     pub ended: oneshot::Receiver<()>,
+}
+
+/// An image in the format of `docker save`, plain or gzipped.
+pub type ImageArchive = BoxStream<'static, io::Result<Bytes>>;
+
+/// Moves images between machines without a registry.
+#[async_trait]
+pub trait ImageTransfer: Send + Sync {
+    /// The processor of the runtime's machine, such as `amd64`.
+    async fn architecture(&self) -> Result<String>;
+
+    async fn summary(&self, image: &Image) -> Result<Option<ImageSummary>>;
+
+    fn save(&self, image: &Image) -> Result<ImageArchive>;
+
+    async fn load(&self, archive: ImageArchive) -> Result<()>;
 }

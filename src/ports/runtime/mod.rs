@@ -5,6 +5,7 @@
 //! the CLI and the image garbage collector use.
 
 mod attach;
+mod attached_output;
 mod exec;
 mod images;
 mod info;
@@ -21,8 +22,9 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 pub use self::attach::Attach;
+pub use self::attached_output::{Backlog, read_output};
 pub use self::exec::{Exec, ExecSession};
-pub use self::images::{ImageStore, Pull};
+pub use self::images::{ImageArchive, ImageStore, ImageTransfer, Pull};
 pub use self::info::{ContainerDetails, ContainerInfo, MountDetails, ResourceUsage};
 pub use self::lines::Lines;
 pub use self::metadata::MetadataEndpoint;

@@ -1,6 +1,8 @@
 //! Tests of the servers. Each calls the real routers and the real engine, on the simulated Docker and on paused time.
 
+mod access;
 mod credentials;
+mod dashboard;
 mod ecs;
 mod fake_docker;
 mod golden;

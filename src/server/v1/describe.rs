@@ -77,10 +77,20 @@ impl Api {
         })
     }
 
-    /// Measures every task that has a running container.
-    pub(super) async fn usage(&self) -> Vec<TaskUsage> {
+    /// Measures each task of the target that has a running container, or else every such task.
+    pub(super) async fn usage(&self, target: Option<String>) -> Result<Vec<TaskUsage>, ApiError> {
+        let selection = match target {
+            Some(target) => Some(self.engine.resolve(target).await?),
+            None => None,
+        };
         let snapshot = self.engine.snapshot();
-        join_all(snapshot.tasks.iter().map(|task| self.task_usage(task))).await.into_iter().flatten().collect()
+        let mut measurements = Vec::new();
+        for task in &snapshot.tasks {
+            if selection.as_ref().is_none_or(|selection| selection.has(task.kind, &task.name, &task.id)) {
+                measurements.push(self.task_usage(task));
+            }
+        }
+        Ok(join_all(measurements).await.into_iter().flatten().collect())
     }
 
     async fn task_usage(&self, task: &TaskStatus) -> Option<TaskUsage> {

@@ -2,49 +2,42 @@
 
 use std::io;
 
-use axum::Extension;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
 use futures::{SinkExt, StreamExt, TryStreamExt};
-use hyper::upgrade::{OnUpgrade, Upgraded};
+use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 use tokio_util::codec::Framed;
 
 use super::Api;
 use super::extract::JsonBody;
+use super::upgrade::{Switched, Upgrade};
 use crate::model::api_v1::{ApiError, EXEC_PROTOCOL, ErrorCode, ExecRequest, Frame, FrameCodec};
 use crate::ports::runtime::{Exec, ExecSession};
+use crate::server::access::Caller;
 
 pub async fn exec(
     State(api): State<Api>,
-    upgrade: Option<Extension<OnUpgrade>>,
-    JsonBody(ExecRequest { target, container, command }): JsonBody<ExecRequest>,
-) -> Result<Response, ApiError> {
-    let Some(Extension(upgrade)) = upgrade else {
-        return Err(ErrorCode::Invalid.because(format!("ask for an upgrade to {EXEC_PROTOCOL}")));
-    };
-    let id = api.engine.exec_target(target, container).await?;
-    let session = api.exec.exec(&id, command).await;
+    caller: Caller,
+    upgrade: Upgrade,
+    JsonBody(request): JsonBody<ExecRequest>,
+) -> Result<Switched, ApiError> {
+    let switch = upgrade.to(EXEC_PROTOCOL)?;
+    let action = request.action();
+    let id = api.engine.exec_target(request.target, request.container).await?;
+    let session = api.exec.exec(&id, request.command).await;
     let session = session.map_err(|error| ErrorCode::Docker.because(format!("Docker could not run it: {error}")))?;
-    tokio::spawn(async move {
-        if let Ok(connection) = upgrade.await {
-            // An error means that the client has gone, so there is nobody to report it to.
-            let _ = relay(&*api.exec, session, connection).await;
-        }
-    });
-    Ok((StatusCode::SWITCHING_PROTOCOLS, [(header::CONNECTION, "upgrade"), (header::UPGRADE, EXEC_PROTOCOL)])
-        .into_response())
+    caller.record(&api.engine, action).await?;
+    Ok(switch.then(move |connection| async move { relay(&*api.exec, session, connection).await }))
 }
 
 /// Relays frames in both directions, until the command ends or the client goes away.
 async fn relay(
     exec: &dyn Exec,
     ExecSession { id, mut input, mut output }: ExecSession,
-    connection: Upgraded,
+    connection: TokioIo<Upgraded>,
 ) -> io::Result<()> {
-    let (mut to_client, mut from_client) = Framed::new(TokioIo::new(connection), FrameCodec::default()).split();
+    let (mut to_client, mut from_client) = Framed::new(connection, FrameCodec::default()).split();
     let relay_input = async {
         while let Some(frame) = from_client.try_next().await? {
             // A failed write is ignored, because a command that has stopped reading may still have output.

@@ -1,20 +1,36 @@
-//! The native API: JSON over HTTP on the state directory's Unix socket. `docs/api.md` lists the routes.
+//! The native API: JSON over HTTP, on the state directory's Unix socket and on the listener of `[api]`.
+//!
+//! Each group of routes is a [`Table`], which also gives its part of the OpenAPI document.
 
+pub mod attach;
 mod certificates;
+mod commands;
 mod describe;
 mod events;
 mod exec;
 mod extract;
+pub mod images;
+mod lines;
 mod logs;
 mod monitor;
+pub mod openapi;
+mod queries;
 mod routes;
+mod table;
+pub mod tokens;
+mod upgrade;
+mod watch;
 
 use std::sync::Arc;
 
 pub use self::certificates::Certificates;
-pub use self::extract::{JsonBody, QueryParams, User, read_body};
+pub use self::extract::{JsonBody, JsonResult, QueryParams, docker_error, read_body};
+pub use self::lines::Lines;
 pub use self::monitor::routes as monitor_routes;
-pub use self::routes::{json_lines, routes};
+pub use self::routes::{routes, table};
+pub use self::table::Table;
+pub use self::upgrade::{Switched, Upgrade};
+pub use self::watch::updates_of;
 use crate::archive::ArchivingRuntime;
 use crate::engine::EngineHandle;
 use crate::ports::runtime::{ContainerInfo, Exec};

@@ -19,7 +19,9 @@ async fn disturb(fleet: &mut Fleet, rng: &mut fastrand::Rng, step: u32, snapshot
         3 => {
             let counts = BTreeMap::from([(["db", "solo"][rng.usize(..2)].to_owned(), rng.u32(..2))]);
             fleet.tell(format_args!("scale {counts:?}"));
-            let _ = fleet.ask::<ApplyResult>(|| Command::Scale(ScaleRequest { counts: counts.clone() })).await;
+            let _ = fleet
+                .ask::<ApplyResult>(|| Command::Scale(ScaleRequest { counts: counts.clone(), dry_run: false }))
+                .await;
         }
         4 => fleet.set_cut(host, true),
         5 => fleet.hosts_of("db").into_iter().for_each(|holder| fleet.set_cut(holder, true)),

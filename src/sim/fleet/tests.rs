@@ -278,7 +278,7 @@ async fn a_service_stays_with_its_folder_unless_it_says_replace() {
     fleet.apply(both.clone()).await;
     fleet.settle().await;
     let [home, other] = ["files", "cache"].map(|name| fleet.hosts_of(name)[0]);
-    let scale = || Command::Scale(ScaleRequest { counts: [("files".to_owned(), 2)].into() });
+    let scale = || Command::Scale(ScaleRequest { counts: [("files".to_owned(), 2)].into(), dry_run: false });
     assert!(refusal(&mut fleet, scale).await.contains("which the others would not share"));
 
     fleet.act(home, HostAction::Drain).await.unwrap();

@@ -1,7 +1,7 @@
 //! The rules for the agent's configuration that involve more than one setting.
 
 use crate::spec::ingress::host_port;
-use crate::spec::{Config, EcsConfig, Problem};
+use crate::spec::{ApiConfig, Config, EcsConfig, Problem};
 
 impl Config {
     /// Checks the settings against each other. Call it after the last layer has been read, because each of them may
@@ -10,7 +10,14 @@ impl Config {
         if host_port(self.ingress.http).clashes(host_port(self.ingress.https)) {
             return Some(Problem::new("ingress.https", "ingress.http has this port too; change one of them"));
         }
-        self.roles.check().or_else(|| self.ecs.check())
+        self.roles.check().or_else(|| self.api.check()).or_else(|| self.ecs.check())
+    }
+}
+
+impl ApiConfig {
+    fn check(&self) -> Option<Problem> {
+        let is_half_set = self.certificate.is_some() != self.private_key.is_some();
+        is_half_set.then(|| Problem::new("api.certificate", "set both certificate and private_key, or neither"))
     }
 }
 

@@ -6,6 +6,7 @@ pub mod everyday;
 pub mod faults;
 pub mod interfaces;
 pub mod recovery;
+pub mod remote;
 
 use std::collections::BTreeSet;
 

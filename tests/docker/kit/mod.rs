@@ -15,6 +15,7 @@ pub mod servers;
 pub mod shop;
 pub mod slow_app;
 pub mod specs;
+pub mod sshd;
 pub mod web;
 
 use std::time::{Duration, Instant};

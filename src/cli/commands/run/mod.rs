@@ -18,8 +18,8 @@ use tokio::time::{Instant, timeout_at};
 
 use self::attach::{Plan, Session};
 use self::overrides::Overrides;
-use crate::adapters::linux::StateDir;
 use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::remote::{Location, send_files_of_task};
 use crate::cli::settings::Settings;
 use crate::cli::ui::bars::PullBars;
 use crate::cli::ui::{notes, output};
@@ -85,11 +85,11 @@ impl Args {
     }
 }
 
-pub async fn run(args: Args, dir: &StateDir) -> Outcome {
+pub async fn run(args: Args, location: &Location) -> Outcome {
     if args.detach {
-        return run_detached(&args, dir).await;
+        return run_detached(&args, &location.client()?).await;
     }
-    let task = run_to_end(&args, dir).await.map_err(|failure| Failure { exit: Exit::OwnFailure, ..failure })?;
+    let task = run_to_end(&args, location).await.map_err(Failure::of_own)?;
     let reason = task.stop_reason.as_ref();
     let message = format!("task {} stopped: {}", task.id, reason.map_or("", |reason| &reason.message));
     // `run` exits with the task's own code. It adds a message unless the task simply exited, and it exits with 125 if
@@ -107,14 +107,19 @@ fn parse_binding(text: &str) -> Result<(Name, Name), &'static str> {
 }
 
 /// Reads the task and applies the overrides. Also gives the container that a command, `-i` and `-t` are for.
-fn build_request(args: &Args) -> Outcome<(RunRequest, Option<Name>)> {
+fn build_request(args: &Args, client: &Client) -> Outcome<(RunRequest, Option<Name>)> {
     if args.streams.interactive && args.file() == Path::new("-") {
         return Err(Exit::BadInput.because("-i needs standard input for the task; put the definition in a file"));
     }
     let mut task = input::task(args.file())?;
     let main = args.overrides.apply(&mut task.value, args.streams.interactive || args.streams.tty)?;
     notes::report(&task.notes);
+    let files = match client.is_remote() {
+        true => send_files_of_task(&mut task.value, &input::shown(args.file()))?,
+        false => Default::default(),
+    };
     let request = RunRequest {
+        files,
         task: Arc::new(task.value),
         needs: args.needs.clone(),
         volumes: args.volumes.iter().cloned().collect(),
@@ -138,15 +143,14 @@ async fn submit(args: &Args, request: &RunRequest, client: &Client) -> Outcome<R
     Ok(response)
 }
 
-async fn run_detached(args: &Args, dir: &StateDir) -> Outcome {
+async fn run_detached(args: &Args, client: &Client) -> Outcome {
     if args.settings.has_flags() {
         let message = "--config and --set are for a throwaway agent, and --detach needs a lasting one";
         return Err(Exit::BadInput.because(message));
     }
-    let client = Client::new(dir.path());
     let id = match &args.job {
-        Some(target) => job::start(args, target, &client).await?,
-        None => submit(args, &build_request(args)?.0, &client).await?.id,
+        Some(target) => job::start(args, target, client).await?,
+        None => submit(args, &build_request(args, client)?.0, client).await?.id,
     };
     if args.json {
         return Ok(output::print_json(&serde_json::json!({"id": id}))?);
@@ -155,15 +159,20 @@ async fn run_detached(args: &Args, dir: &StateDir) -> Outcome {
 }
 
 /// Runs the task under the host's agent or a throwaway one, and gives its last status.
-async fn run_to_end(args: &Args, dir: &StateDir) -> Outcome<TaskStatus> {
+async fn run_to_end(args: &Args, location: &Location) -> Outcome<TaskStatus> {
+    let client = location.client()?;
+    let dir = &if args.standalone { location.on_this_machine("run --standalone")? } else { location.state_dir() };
     if let Some(target) = &args.job {
-        return job::run_to_end(args, target, &Client::new(dir.path())).await;
+        return job::run_to_end(args, target, &client).await;
     }
-    let (mut request, main) = build_request(args)?;
+    let (mut request, main) = build_request(args, &client)?;
     let plan = Plan::new(&args.streams, main.as_ref(), args.json, Arc::make_mut(&mut request.task))?;
     request.attach = plan.containers();
-    let needs_host_agent =
-        !args.needs.is_empty() || !args.volumes.is_empty() || args.token.is_some() || args.stack.is_some();
+    let needs_host_agent = client.is_remote()
+        || !args.needs.is_empty()
+        || !args.volumes.is_empty()
+        || args.token.is_some()
+        || args.stack.is_some();
     let is_standalone = args.standalone || (dir.is_unused() && !needs_host_agent);
     let signals = stop_signals()?;
     if is_standalone {
@@ -179,7 +188,6 @@ async fn run_to_end(args: &Args, dir: &StateDir) -> Outcome<TaskStatus> {
         let no_agent = ClientError::NoAgent(dir.path().into());
         return Err(Exit::Unreachable.because(format!("{no_agent}; or add --standalone")));
     }
-    let client = Client::new(dir.path());
     follow(submit(args, &request, &client).await?, plan, signals, &client).await
 }
 
@@ -262,7 +270,7 @@ async fn watch_task(
             }
             _ => snapshots.try_next().await,
         };
-        // The output comes straight from Docker, so a lost agent is waited for as long as a container is attached.
+        // On the host, the output comes straight from Docker, so a lost agent is waited for while it is attached.
         if matches!(snapshot, Err(ClientError::Lost(_))) && session.is_attached() {
             snapshots = client.watch(Some(id.clone()));
             continue;

@@ -17,6 +17,7 @@ use crate::engine::policy::{drivers, schedule, volumes, workload_status};
 use crate::engine::state::{State, TrackedRun, TrackedVolume, WorkloadRecord};
 use crate::model::{Explanation, JobOutcome, RequestError, RuntimeId, Selection, WorkloadState};
 use crate::ports::secrets::{ChangedSecrets, SecretHashes};
+use crate::spec::Name;
 
 /// No real chain is this long, so a chain that reaches it is a circle and is cut off.
 const CHAIN_LENGTH_MAX: usize = 32;
@@ -34,6 +35,15 @@ enum Node<'a> {
 }
 
 impl Node<'_> {
+    /// The daemon, service or job that the node is, or is a run of.
+    fn workload(self) -> Option<Name> {
+        match self {
+            Node::Workload(workload) => Some(workload.name.clone()),
+            Node::Run(run) if !run.is_one_off() => Some(run.name().clone()),
+            _ => None,
+        }
+    }
+
     fn label(self) -> String {
         match self {
             Node::Drain => "the drain".to_owned(),
@@ -161,7 +171,9 @@ impl<'a> Explainer<'a> {
         let mut clauses = port_clauses(self.state, node);
         clauses.extend(secrets::clauses(self.state, node, self.secrets));
         let mut chain = vec![message.clone()];
+        let mut workloads = Vec::new();
         let suspect_container = loop {
+            workloads.extend(node.workload());
             match self.link(node) {
                 Link::Root(words, container) => {
                     message += &format!(" {words}");
@@ -181,7 +193,8 @@ impl<'a> Explainer<'a> {
         for clause in clauses {
             message += &format!("; {clause}");
         }
-        Explanation { chain, message, last_lines: Vec::new(), suspect_container }
+        workloads.dedup();
+        Explanation { chain, message, last_lines: Vec::new(), suspect_container, workloads }
     }
 
     fn link(&self, node: Node<'a>) -> Link<'a> {

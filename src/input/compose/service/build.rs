@@ -116,7 +116,7 @@ fn read_build(field: &Field<'_>, keys: &mut Object<'_, '_>, context: &Context<'_
     }
     for (id, content) in keys.get("secrets").list(|secret| build_secret(secret, context)) {
         match content {
-            Content::File(path) => add("secret", &format!("id={id},\"src={}\"", path.replace('"', "\"\""))),
+            Content::File(path, _) => add("secret", &format!("id={id},\"src={}\"", path.replace('"', "\"\""))),
             Content::Text(value) => {
                 let variable = format!("BUILD_SECRET_{}", build.environment.len());
                 add("secret", &format!("id={id},env={variable}"));

@@ -26,7 +26,7 @@ struct Mount<'a> {
 }
 
 enum Source<'a> {
-    Path(String),
+    Path(VolumeSource),
     Named(&'a Storage),
     Anonymous,
     /// This holds the options of the file system.
@@ -88,7 +88,7 @@ fn add(
         draft.options.mount_options.insert(target.clone(), options);
     }
     let volume = match source {
-        Source::Path(path) => Volume { name: name_for(&target), source: VolumeSource::Host { path } },
+        Source::Path(source) => Volume { name: name_for(&target), source },
         Source::Named(Storage::Docker(volume)) => volume.clone(),
         Source::Named(Storage::Csi(name, _)) => {
             draft.csi_volumes.insert(name.clone(), name.clone());
@@ -117,7 +117,7 @@ fn name_for(target: &str) -> Name {
 }
 
 fn host_path<'a>(field: &Field<'_>, written: &str, context: &Context<'_>) -> Source<'a> {
-    Source::Path(context.resolve(field, written).to_string_lossy().into_owned())
+    Source::Path(context.loader.borrow().mount_source(field.node(), written))
 }
 
 /// Reads `[SOURCE:]TARGET[:OPTIONS]`.
@@ -198,7 +198,7 @@ fn file<'a>(entry: &Field<'_>, section: &Section<Content>, folder: &str) -> Opti
         })?
     };
     let source = match section.get(entry, &key)? {
-        Content::File(path) => Source::Path(path.clone()),
+        Content::File(_, source) => Source::Path(source.clone()),
         Content::External(secret) => Source::Secret(secret.clone()),
         Content::Text(text) => {
             Source::Inline(InlineFile { content: text.clone(), uid, gid, mode: mode.unwrap_or(0o444) })

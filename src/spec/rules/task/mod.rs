@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use super::DURATION_MAX;
 use crate::base::text::{listed, suggestion};
 use crate::spec::{
-    ContainerDefinition, Memory, Name, NetworkMode, Problem, Problems, TaskDefinition, VolumeSource, graph,
+    ContainerDefinition, Memory, Name, NetworkMode, Problem, Problems, StoredFile, TaskDefinition, VolumeSource, graph,
 };
 
 /// This is generous: ECS allows 10.
@@ -67,8 +67,13 @@ impl<'a> Validator<'a> {
         self.check_ports();
         self.check_interfaces();
         for (index, volume) in task.volumes.iter().enumerate() {
-            if let VolumeSource::Host { path } | VolumeSource::Beside { path, .. } = &volume.source {
-                self.check_absolute(format!("volumes[{index}].host.sourcePath"), path);
+            let is_sent = |path: &str| path.starts_with(StoredFile::SENT) && task.only_reads(&volume.name);
+            match &volume.source {
+                VolumeSource::Beside { path, sha256: Some(_) } if is_sent(path) => {}
+                VolumeSource::Host { path } | VolumeSource::Beside { path, .. } => {
+                    self.check_absolute(format!("volumes[{index}].host.sourcePath"), path);
+                }
+                _ => {}
             }
         }
         for (index, container) in task.containers.iter().enumerate() {

@@ -4,7 +4,7 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
@@ -13,14 +13,14 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::output_queue::OutputQueue;
-use super::{Session, find_container, relay};
+use super::{Session, find_container};
 use crate::base::clock::Timestamp;
 use crate::cli::ui::{output, terminal};
 use crate::client::ClientError;
 use crate::model::api_v1::{AttachedRequest, LogLine, LogQuery};
-use crate::model::{ContainerStatus, State, TaskStatus};
+use crate::model::{ContainerPhase, ContainerStatus, State, TaskStatus};
 use crate::ports::runtime;
-use crate::ports::runtime::{Lines, Output, RuntimeError, Status, Stream};
+use crate::ports::runtime::{Lines, Output, RuntimeError, Stream, read_output};
 use crate::spec::{ContainerDefinition, Name};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
@@ -77,10 +77,10 @@ impl Container {
             match self.attach(&template, runs, &mut input, &mut losses).await {
                 Ok(AttachOutcome::Complete) => {
                     runs += 1;
-                    since = Some(now());
+                    since = Some(self.session.docker.now());
                 }
                 Ok(AttachOutcome::Broken) => {
-                    losses.extend(self.show_log(&template, Some(now())).await.err());
+                    losses.extend(self.show_log(&template, Some(self.session.docker.now())).await.err());
                     break;
                 }
                 Err(RuntimeError::Unavailable(why)) if !has_warned => {
@@ -124,18 +124,18 @@ impl Container {
         let is_reader = self.session.plan.input.as_ref() == Some(self.name());
         let writer = if is_reader { Some(docker.input(id).await?) } else { None };
         // Another client with the same token may have let it start.
-        let last_exit = match docker.status(id).await? {
-            Some(Status::Created { .. }) => None,
-            Some(Status::Exited { at, .. }) if restarts > 0 => at,
+        let last_exit = match docker.phase(id).await? {
+            Some(ContainerPhase::Created) => None,
+            Some(ContainerPhase::Exited { at }) if restarts > 0 => at,
             _ => return Ok(AttachOutcome::NotStarted),
         };
-        let is_unstarted = |status: &runtime::Result<Option<Status>>| match status {
-            Ok(Some(Status::Exited { at, .. })) => *at == last_exit,
-            other => matches!(other, Ok(None | Some(Status::Created { .. }))),
+        let is_unstarted = |status: &runtime::Result<Option<ContainerPhase>>| match status {
+            Ok(Some(ContainerPhase::Exited { at })) => *at == last_exit,
+            other => matches!(other, Ok(None | Some(ContainerPhase::Created))),
         };
         let never_starts = async {
             self.wait_until(|status| status.state == State::Stopped && status.runtime_id.is_none()).await;
-            if !is_unstarted(&docker.status(id).await) {
+            if !is_unstarted(&docker.phase(id).await) {
                 std::future::pending().await
             }
         };
@@ -151,21 +151,21 @@ impl Container {
         };
         self.session.attached.fetch_add(1, Ordering::Relaxed);
         let summary = tokio::select! {
-            summary = relay::read_output(docker, id, chunks, &self.queue, deliver, never_starts) => summary,
+            summary = read_output(docker, id, chunks, &self.queue.backlog, deliver, never_starts) => summary,
             never = confirm_and_forward => never,
         };
         self.session.attached.fetch_sub(1, Ordering::Relaxed);
         self.deliver(template, lines.finish());
 
-        let closed_at = now();
-        let status = docker.status(id).await;
+        let closed_at = docker.now();
+        let status = docker.phase(id).await;
         let lost = |why: &str| format!("some output of {} may be lost: {why}", self.name());
-        if let Ok(Some(Status::Exited { at: Some(exited_at), .. })) = status
+        if let Ok(Some(ContainerPhase::Exited { at: Some(exited_at) })) = status
             && Some(exited_at) != last_exit
             && exited_at <= closed_at
             && summary.error.is_none()
         {
-            if summary.was_too_late_for(exited_at) {
+            if docker.drops_late_output() && summary.was_too_late_for(exited_at) {
                 losses.push(lost("it was not read within the two seconds that Docker allows after an exit"));
             }
             return Ok(AttachOutcome::Complete);
@@ -205,12 +205,16 @@ impl Container {
         let _: io::Result<()> = async {
             while let Some(chunk) = input.recv().await {
                 match chunk {
-                    Ok(bytes) => writer.write_all(&bytes).await?,
+                    Ok(bytes) => {
+                        writer.write_all(&bytes).await?;
+                        writer.flush().await?;
+                    }
                     Err(error) => losses.push(error.to_string()),
                 }
             }
             if self.definition.linux.has_terminal {
-                writer.write_all(END_OF_INPUT).await
+                writer.write_all(END_OF_INPUT).await?;
+                writer.flush().await
             } else {
                 writer.shutdown().await
             }
@@ -223,7 +227,7 @@ impl Container {
     /// Splits output into what can be printed now. It holds back as little as it can, so that a prompt shows at once.
     fn split_output(&self, lines: &mut Lines, stream: Stream, bytes: Bytes) -> Vec<Output> {
         let style = self.session.plan.style;
-        let at = Some(now());
+        let at = Some(self.session.docker.now());
         if style.needs_lines() {
             lines.push(stream, &bytes, at)
         } else if style.filters(stream) {
@@ -259,7 +263,7 @@ impl Container {
             is_changed |=
                 str::from_utf8(line.text.exact()).is_ok_and(|text| text.contains(char::REPLACEMENT_CHARACTER));
             self.queue.push(vec![line]);
-            self.queue.wait_until_below(relay::READ_AHEAD).await;
+            self.queue.backlog.has_room().await;
         }
         let mut options = self.definition.log_configuration.iter().flat_map(|logs| logs.options.keys());
         let has_own_limit =
@@ -277,8 +281,4 @@ impl Container {
 fn has_started(container: &ContainerStatus, runs: u32) -> bool {
     let is_past_start = matches!(container.state, State::Running | State::Stopping | State::Stopped);
     container.runtime_id.is_some() && container.restarts.saturating_add(is_past_start.into()) > runs
-}
-
-fn now() -> Timestamp {
-    Timestamp(SystemTime::now())
 }

@@ -1,12 +1,11 @@
 //! Relays the input and output of an attached `run`.
 //!
-//! The agent delays each start of a container until this client has attached to it. The client connects to Docker
-//! itself, so its connections outlast the agent, and the output does not pass through a log driver.
+//! The agent delays each start of a container until this client has attached to it. The output does not pass
+//! through a log driver. On the host, the client connects to Docker itself, so its connections outlast the agent.
 
 mod container;
 mod output_queue;
 mod plan;
-mod relay;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -42,7 +41,7 @@ pub struct Session {
 
 impl Session {
     pub fn new(plan: Plan, client: Client, docker_address: String, statuses: Statuses) -> Arc<Session> {
-        let docker = Docker::attacher(docker_address);
+        let docker = if client.is_remote() { client.attacher() } else { Docker::attacher(docker_address) };
         Arc::new(Session { plan, client, docker, statuses, attached: AtomicUsize::new(0) })
     }
 

@@ -4,16 +4,18 @@
 use std::io::{self, ErrorKind};
 use std::sync::mpsc;
 
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 
 use crate::cli::ui::printer::{Printer, Style};
 use crate::model::api_v1::LogLine;
+use crate::ports::runtime::Backlog;
 
-/// The sending end of the queue. The queue has no bound, so a sender checks [`OutputQueue::bytes`].
+/// The sending end of the queue. The queue has no bound, so a sender checks its backlog.
 #[derive(Clone)]
 pub struct OutputQueue {
     batches: mpsc::Sender<Vec<LogLine>>,
-    bytes: watch::Sender<usize>,
+    /// How much memory the queued output takes.
+    pub backlog: Backlog,
 }
 
 impl OutputQueue {
@@ -21,31 +23,22 @@ impl OutputQueue {
     pub fn start(style: Style) -> (OutputQueue, impl Future<Output = io::Result<()>>) {
         let (batches, receiver) = mpsc::channel();
         let (done, written) = oneshot::channel();
-        let queue = OutputQueue { batches, bytes: watch::Sender::new(0) };
-        let bytes = queue.bytes.clone();
-        std::thread::spawn(move || done.send(write_all(style, receiver, &bytes)));
+        let queue = OutputQueue { batches, backlog: Backlog::default() };
+        let backlog = queue.backlog.clone();
+        std::thread::spawn(move || done.send(write_all(style, receiver, &backlog)));
         (queue, async { written.await.map_err(io::Error::other)? })
     }
 
     pub fn push(&self, batch: Vec<LogLine>) {
-        self.bytes.send_modify(|bytes| *bytes += memory_size(&batch));
+        self.backlog.add(memory_size(&batch));
         let _ = self.batches.send(batch);
-    }
-
-    /// How much memory the queued output takes.
-    pub fn bytes(&self) -> usize {
-        *self.bytes.borrow()
-    }
-
-    pub async fn wait_until_below(&self, limit: usize) {
-        let _ = self.bytes.subscribe().wait_for(|bytes| *bytes < limit).await;
     }
 }
 
 /// Writes each batch, and gives the first error. A pipe that its reader has closed, as `head` does, is not an error.
 ///
 /// After a failed write, the rest of that stream is discarded, so that the task can still run to its end.
-fn write_all(style: Style, batches: mpsc::Receiver<Vec<LogLine>>, bytes: &watch::Sender<usize>) -> io::Result<()> {
+fn write_all(style: Style, batches: mpsc::Receiver<Vec<LogLine>>, backlog: &Backlog) -> io::Result<()> {
     let mut printer = Printer::new(style);
     let mut results = [Ok(()), Ok(())];
     for batch in batches {
@@ -56,7 +49,7 @@ fn write_all(style: Style, batches: mpsc::Receiver<Vec<LogLine>>, bytes: &watch:
                 *result = printer.print(line);
             }
         }
-        bytes.send_modify(|bytes| *bytes -= memory_size(&batch));
+        backlog.remove(memory_size(&batch));
     }
     for result in results.into_iter().chain([printer.finish()]) {
         if result.as_ref().is_err_and(|error| error.kind() != ErrorKind::BrokenPipe) {

@@ -7,21 +7,20 @@
 
 use std::collections::VecDeque;
 use std::pin::pin;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::output_queue::OutputQueue;
+use super::{Attach, Result, RuntimeError, Stream};
 use crate::base::clock::Timestamp;
-use crate::model::RuntimeId;
-use crate::ports::runtime;
-use crate::ports::runtime::{Attach, RuntimeError, Status, Stream};
+use crate::model::{ContainerPhase, RuntimeId};
 
 /// How many bytes the reader may be behind before the container is blocked.
-pub const READ_AHEAD: usize = 1 << 20;
+const READ_AHEAD: usize = 1 << 20;
 /// An upper bound on the bytes that Docker and its pipes hold of both streams together.
 const DOCKER_HOLDS_MAX: usize = 6 << 20;
 /// The queue never grows beyond this, even if Docker is always slow to answer.
@@ -34,6 +33,29 @@ const CHECK_TIMEOUT: Duration = Duration::from_millis(400);
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 /// Docker's copying blocks only while it holds this many unread bytes.
 const DOCKER_BUFFER: usize = 1_000_000;
+
+/// How many bytes of output have been read and not yet written. Clones share the count.
+#[derive(Clone, Default)]
+pub struct Backlog(watch::Sender<usize>);
+
+impl Backlog {
+    pub fn add(&self, bytes: usize) {
+        self.0.send_modify(|count| *count += bytes);
+    }
+
+    pub fn remove(&self, bytes: usize) {
+        self.0.send_modify(|count| *count -= bytes);
+    }
+
+    pub fn bytes(&self) -> usize {
+        *self.0.borrow()
+    }
+
+    /// Waits until the reader has caught up enough for more to be read.
+    pub async fn has_room(&self) {
+        let _ = self.0.subscribe().wait_for(|bytes| *bytes < READ_AHEAD).await;
+    }
+}
 
 /// How the reading of an attachment went.
 #[derive(Default)]
@@ -73,8 +95,8 @@ impl Summary {
 pub async fn read_output(
     docker: &dyn Attach,
     id: &RuntimeId,
-    mut chunks: BoxStream<'static, runtime::Result<(Stream, Bytes)>>,
-    queue: &OutputQueue,
+    mut chunks: BoxStream<'static, Result<(Stream, Bytes)>>,
+    queue: &Backlog,
     mut deliver: impl FnMut(Stream, Bytes),
     never_starts: impl Future<Output = ()>,
 ) -> Summary {
@@ -90,13 +112,13 @@ pub async fn read_output(
             chunk = chunks.next(), if !is_behind => match chunk {
                 Some(Ok((stream, bytes))) => {
                     allowance = allowance.saturating_sub(bytes.len());
-                    summary.record_arrival(Timestamp(SystemTime::now()), bytes.len());
+                    summary.record_arrival(docker.now(), bytes.len());
                     deliver(stream, bytes);
                 }
                 Some(Err(error)) => return Summary { error: Some(error), ..summary },
                 None => return summary,
             },
-            () = queue.wait_until_below(READ_AHEAD), if is_behind => {}
+            () = queue.has_room(), if is_behind => {}
             Some(is_alive) = checks.next(), if is_behind => allowance = if is_alive { 0 } else { DOCKER_HOLDS_MAX },
             () = &mut never_starts, if summary.is_empty() => return summary,
         }
@@ -106,8 +128,8 @@ pub async fn read_output(
 /// Keeps asking Docker about the container, and yields whether the container is known not to have exited.
 fn liveness_checks<'a>(docker: &'a dyn Attach, id: &'a RuntimeId) -> BoxStream<'a, bool> {
     let ask = move |()| {
-        let is_alive = |status| matches!(status, Ok(Some(Status::Running(_) | Status::Created { .. })));
-        let answer = docker.status(id).map(is_alive).shared();
+        let is_alive = |status| matches!(status, Ok(Some(ContainerPhase::Running | ContainerPhase::Created)));
+        let answer = docker.phase(id).map(is_alive).shared();
         let in_time = timeout(CHECK_TIMEOUT, answer.clone()).map(|answer| answer.unwrap_or(false));
         // A late answer is waited for, so that a hung Docker is not asked over and over.
         in_time.into_stream().chain(answer.into_stream())
