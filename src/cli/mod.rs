@@ -2,6 +2,7 @@
 
 mod commands;
 mod failure;
+mod help;
 mod log;
 mod remote;
 mod settings;
@@ -13,7 +14,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::commands::{
     agent, apply, check, csi, describe, doctor, drain, events, exec, fleet, history, host, init, logs, ps, reload,
@@ -154,7 +155,8 @@ fn parse_arguments() -> Cli {
             command: Command::Builtin(Builtin::parse_from(std::env::args_os().skip(1)).program),
         };
     }
-    Cli::parse()
+    let mut matches = help::grouped(Cli::command()).get_matches();
+    Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit())
 }
 
 /// Runs the command that the process's arguments name, and gives its exit code.
