@@ -99,13 +99,18 @@ fn files_outside_volumes_outlast_restarts_until_the_definition_changes() {
     let (port, Site { host, project }) = (http::free_port(), &mut Site::new(""));
     host.write(
         "app/Dockerfile",
-        format!("FROM {}\nRUN mkdir -p /etc/sites /run /var && : >/etc/sites/default", image::name()),
+        format!("FROM {}\nRUN mkdir -p /etc/sites /run && : >/etc/sites/default\nCOPY var /var", image::name()),
     );
+    // The volume is mounted through a link, as one under `/var/run` often is.
+    std::fs::create_dir(host.path("app/var")).unwrap();
+    std::os::unix::fs::symlink("/run", host.path("app/var/link")).unwrap();
     let text = |version| {
         format!(
             "services:
   db: {{build: ., init: true, command: sleep 999, restart: always, ports: ['127.0.0.1:{port}:80'],
-    environment: {{V: {version}}}, volumes: ['kept:/var/kept', './Dockerfile:/srv/conf:ro']}}
+    environment: {{V: {version}}}, configs: [inline],
+    volumes: ['kept:/var/link/kept', './Dockerfile:/srv/conf:ro']}}
+configs: {{inline: {{content: hello}}}}
 volumes: {{kept: }}"
         )
     };
@@ -113,10 +118,12 @@ volumes: {{kept: }}"
     host.ok(&["apply", "app"]);
     let _image = image::Temporary(format!("{}-db", project.name));
     let write =
-        "umask 077; mkdir -p /srv/data/deep; seq 200000 >/srv/data/deep/rows; echo x >/var/beside; echo y >/var/kept/f
+        "umask 077; mkdir -p /srv/data/deep; seq 200000 >/srv/data/deep/rows; echo x >/var/beside; echo y >/run/kept/f
         echo own >/etc/sites/own; rm /etc/sites/default; echo >/run/$'\\xff'";
     project.exec("db", write).unwrap();
-    let look = "ls -lnR --time-style=+ /srv/data /etc/sites /run /var; tail -n 1 /srv/data/deep/rows; ls -i /var/kept";
+    let volume = docker(&["volume", "inspect", "-f", "{{.Mountpoint}}", &format!("{}_kept", project.name)]);
+    let _ = std::fs::set_permissions(volume, std::os::unix::fs::PermissionsExt::from_mode(0o710));
+    let look = "ls -lnR --time-style=+ /srv/data /etc/sites /run /var; tail -n 1 /srv/data/deep/rows; ls -i /run/kept";
     let written = project.exec("db", look).unwrap();
     let assert_kept = |host: &Host, starts| {
         host.events.times(starts, "start", "db");
@@ -138,7 +145,7 @@ volumes: {{kept: }}"
 
     project.write(host, &text(2));
     host.ok(&["apply", "app"]);
-    project.exec("db", "test ! -e /srv/data && test -e /etc/sites/default && test -e /var/kept/f").unwrap();
+    project.exec("db", "test ! -e /srv/data && test -e /etc/sites/default && test -e /run/kept/f").unwrap();
     host.ok(&["remove", "db"]);
 }
 

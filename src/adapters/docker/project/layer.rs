@@ -3,29 +3,28 @@
 //! Compose restarts the same container, so its files outlast a crash and a reboot. Here each run has a new container,
 //! into which the changes of the last one are copied before it starts. Copying again does no harm.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::io::{self, BufReader, BufWriter};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bollard::errors::Error;
 use bollard::models::{ChangeType, ContainerInspectResponse};
-use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions};
-use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use bollard::query_parameters::{ContainerArchiveInfoOptions, UploadToContainerOptions};
+use futures::{StreamExt, TryStreamExt};
+use tokio::task::spawn_blocking;
+use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
-use super::layer_plan::{self, Change, Step};
+use super::layer_filter::Changes;
 use crate::adapters::docker::error::{CallError, with_timeout};
 use crate::adapters::docker::{Docker, observe};
 use crate::model::{Assignment, RuntimeId};
-use crate::ports::runtime::{READ_TIMEOUT, Result, RuntimeError, WRITE_TIMEOUT};
+use crate::ports::runtime::{Result, RuntimeError, WRITE_TIMEOUT};
 use crate::spec::{DockerOptions, TaskDefinition};
 
-/// Docker mounts these in every container.
-const ALWAYS_MOUNTED: [&str; 6] = ["/dev", "/proc", "/sys", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf"];
-/// The header of an archive's first entry lies within so many bytes, with its long name and its attributes.
-const HEADER_BYTES_MAX: usize = 128 << 10;
-const TAR_BLOCK: usize = 512;
+/// Docker mounts these without listing them among a container's mounts.
+const UNLISTED_MOUNTS: [&str; 7] =
+    ["/dev", "/proc", "/sys", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf", "/sbin/docker-init"];
+const BUFFER_BYTES: usize = 256 << 10;
 
 impl Docker {
     /// A failure keeps the container from starting, because its predecessor is removed once it has run.
@@ -35,9 +34,9 @@ impl Docker {
         assignment: &Assignment,
         options: &DockerOptions,
     ) -> Result<()> {
-        let Some(old) = self.predecessor(id, assignment, options).await? else { return Ok(()) };
-        let old_id = old.id.as_deref().unwrap_or_default();
-        self.copy_changes(&old, old_id, id.as_str()).await.map_err(|error| match error.into() {
+        let Some(new) = self.inspector.inspect(id.as_str()).await? else { return Ok(()) };
+        let Some(old_id) = self.predecessor(&new, assignment, options).await? else { return Ok(()) };
+        self.copy_changes(&old_id, &new).await.map_err(|error| match error {
             RuntimeError::Refused(why) => RuntimeError::Refused(format!(
                 "cannot take over the files of container {old_id:.12} ({why}); to start without them, \
                  run `docker rm {old_id:.12}`"
@@ -49,14 +48,17 @@ impl Docker {
     /// The container that has last run in the slot, if it has exited and Compose would have started it again.
     async fn predecessor(
         &self,
-        id: &RuntimeId,
+        new: &ContainerInspectResponse,
         assignment: &Assignment,
         options: &DockerOptions,
-    ) -> Result<Option<ContainerInspectResponse>> {
+    ) -> Result<Option<String>> {
         let Some(replica) = assignment.workload_ref.as_ref().map(|workload| workload.replica) else { return Ok(None) };
         let mut others = Vec::new();
         for member in self.members(&options.project).await? {
-            if member.service == options.service && member.replica == Some(replica) && member.id != id.as_str() {
+            if member.service == options.service
+                && member.replica == Some(replica)
+                && Some(&member.id) != new.id.as_ref()
+            {
                 let found = self.inspector.inspect(&member.id).await?;
                 others.extend(
                     found.and_then(|found| Some((observe::time(&found.state.as_ref()?.started_at)?, member, found))),
@@ -65,50 +67,47 @@ impl Docker {
         }
         let last = others.into_iter().max_by_key(|(started_at, ..)| *started_at);
         let Some((_, member, old)) = last.filter(|(_, member, _)| !member.is_running) else { return Ok(None) };
-        let Some(new) = self.inspector.inspect(id.as_str()).await? else { return Ok(None) };
         let is_writable = new.host_config.as_ref().is_none_or(|host| host.readonly_rootfs != Some(true));
         // Compose's own container has no definition to compare, so its image has to do.
-        let is_same = old.image == new.image && (!member.is_ours || definition_of(&old) == definition_of(&new));
-        Ok((is_writable && is_same).then_some(old))
+        let is_same = old.image == new.image && (!member.is_ours || definition_of(&old) == definition_of(new));
+        Ok((is_writable && is_same).then_some(member.id))
     }
 
-    async fn copy_changes(&self, old: &ContainerInspectResponse, from: &str, to: &str) -> Result<(), CallError> {
-        let client = self.client.get()?;
-        let mut changes = BTreeMap::new();
+    /// Reads the old container by an export of all its files. Docker's calls for single paths need the sources of its
+    /// mounts, and those of secret files and CSI volumes are gone by now.
+    async fn copy_changes(&self, from: &str, new: &ContainerInspectResponse) -> Result<()> {
+        let (client, to) = (self.client.get()?, new.id.as_deref().unwrap_or_default());
+        let mut changes = Changes::default();
         for change in with_timeout(WRITE_TIMEOUT, client.container_changes(from)).await?.unwrap_or_default() {
-            let kind = match change.kind {
-                ChangeType::_0 => Change::Modified,
-                ChangeType::_1 => Change::Added,
-                ChangeType::_2 => Change::Deleted,
-            };
-            changes.insert(PathBuf::from(change.path), kind);
+            let paths = if change.kind == ChangeType::_2 { &mut changes.deleted } else { &mut changes.changed };
+            paths.insert(change.path.into());
+        }
+        for path in mount_points(new).map(String::as_str).chain(UNLISTED_MOUNTS) {
+            changes.mounts.push(resolve_links(client, to, Path::new(path)).await?);
         }
         if changes.is_empty() {
             return Ok(());
         }
-        let mut mounts = Vec::from(ALWAYS_MOUNTED.map(PathBuf::from));
-        let new = with_timeout(READ_TIMEOUT, client.inspect_container(to, None)).await?;
-        for path in mount_points(old).chain(mount_points(&new)).collect::<BTreeSet<_>>() {
-            mounts.push(resolve_links(client, from, Path::new(path)).await?);
+
+        let as_io = |error: Error| io::Error::other(RuntimeError::from(CallError::Client(error)));
+        let export = SyncIoBridge::new(StreamReader::new(client.export_container(from).map_err(as_io).boxed()));
+        let (sink, filtered) = tokio::io::duplex(BUFFER_BYTES);
+        let sink = BufWriter::with_capacity(BUFFER_BYTES, SyncIoBridge::new(sink));
+        let filter = spawn_blocking(move || changes.filter(BufReader::with_capacity(BUFFER_BYTES, export), sink));
+        let options = UploadToContainerOptions { path: "/".to_owned(), ..Default::default() };
+        let body = bollard::body_try_stream(ReaderStream::with_capacity(filtered, BUFFER_BYTES));
+        // This has no time limit, because the files can have any size.
+        client.upload_to_container(to, Some(options), body).await.map_err(CallError::Client)?;
+        match filter.await.unwrap_or_else(|panic| Err(panic.into())) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                return Err(error.downcast().unwrap_or_else(|error| RuntimeError::Refused(error.to_string())));
+            }
+            // Docker stops reading once it has seen the archive's end.
+            _ => {}
         }
-        for (path, step) in layer_plan::plan(&changes, &mounts) {
-            if step == Step::Replace {
-                // An archive cannot delete, but a file in it does take the place of a whole folder.
-                upload(client, to, &path, stream::iter([Ok(empty_file(&path))])).await?;
-            }
-            let options = DownloadFromContainerOptions { path: path.to_string_lossy().into_owned() };
-            let mut archive = client.download_from_container(from, Some(options));
-            let mut head = Vec::new();
-            while head.len() < HEADER_BYTES_MAX
-                && let Some(chunk) = with_timeout(WRITE_TIMEOUT, archive.try_next()).await?
-            {
-                head.extend_from_slice(&chunk);
-            }
-            match end_of_folder_header(&head).filter(|_| step == Step::Itself) {
-                Some(end) => upload(client, to, &path, stream::iter([Ok(Bytes::from(head).slice(..end))])).await?,
-                None => upload(client, to, &path, stream::iter([Ok(head.into())]).chain(archive)).await?,
-            }
-        }
+        // A database takes the files that it finds for durable, and Docker does not sync what it unpacks. The limit is
+        // for a network file system that hangs.
+        let _ = tokio::time::timeout(WRITE_TIMEOUT, spawn_blocking(rustix::fs::sync)).await;
         Ok(())
     }
 }
@@ -125,7 +124,7 @@ fn mount_points(container: &ContainerInspectResponse) -> impl Iterator<Item = &S
     container.mounts.iter().flatten().filter_map(|mount| mount.destination.as_ref()).chain(tmpfs)
 }
 
-/// Finds where a mount really is, as one at `/var/run/app` is at `/run/app`. A copy of that would rewrite the volume.
+/// Finds where a mount really is, as one at `/var/run/app` is at `/run/app`. A copy to there would change the volume.
 async fn resolve_links(client: &bollard::Docker, id: &str, path: &Path) -> Result<PathBuf, CallError> {
     let mut resolved = PathBuf::from("/");
     for name in path.iter().skip(1) {
@@ -138,33 +137,4 @@ async fn resolve_links(client: &bollard::Docker, id: &str, path: &Path) -> Resul
         }
     }
     Ok(resolved)
-}
-
-/// Unpacks an archive of `path` in the container. It has no time limit, because the files can have any size.
-async fn upload(
-    client: &bollard::Docker,
-    id: &str,
-    path: &Path,
-    archive: impl Stream<Item = Result<Bytes, Error>> + Send + 'static,
-) -> Result<(), CallError> {
-    let folder = path.parent().unwrap_or(path).to_string_lossy().into_owned();
-    let options = UploadToContainerOptions { path: folder, ..Default::default() };
-    let body = bollard::body_try_stream(archive.map_err(io::Error::other));
-    client.upload_to_container(id, Some(options), body).await.map_err(CallError::Client)
-}
-
-/// Where the header of an archive's first entry ends, if that entry is a folder.
-fn end_of_folder_header(head: &[u8]) -> Option<usize> {
-    let mut archive = tar::Archive::new(head);
-    let first = archive.entries().ok()?.next()?.ok()?;
-    first.header().entry_type().is_dir().then(|| first.raw_header_position() as usize + TAR_BLOCK)
-}
-
-fn empty_file(path: &Path) -> Bytes {
-    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
-    header.set_size(0);
-    archive
-        .append_data(&mut header, path.file_name().unwrap_or_default(), io::empty())
-        .expect("a write to memory succeeds");
-    archive.into_inner().expect("a write to memory succeeds").into()
 }

@@ -5,7 +5,7 @@
 
 mod conflicts;
 mod layer;
-mod layer_plan;
+mod layer_filter;
 mod members;
 mod networks;
 mod volumes;
