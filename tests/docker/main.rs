@@ -166,6 +166,7 @@ fn main() -> ExitCode {
         (protocols::TESTS.to_vec(), has("curl") && (is_required || protocols::has_libraries())),
         (recipes::TESTS.to_vec(), has("nginx") && has("traefik")),
         (tutorial::TESTS.to_vec(), has("curl")),
+        (ecs::upgrade::TESTS.to_vec(), has_boto3 && may_mount && std::env::var_os(ecs::upgrade::RELEASED).is_some()),
         (ecs::sdk::TESTS.to_vec(), has_boto3),
         (roles::TESTS.to_vec(), has_boto3 && has_hosts && has(kit::servers::MOTO)),
         (aws::TESTS.to_vec(), has(kit::servers::MOTO)),

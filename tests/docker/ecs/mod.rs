@@ -2,6 +2,7 @@
 
 pub mod sdk;
 pub mod tools;
+pub mod upgrade;
 
 use std::process::Command;
 
