@@ -4,7 +4,7 @@ mod agent_link;
 mod csi_local;
 mod endpoint;
 mod ingress;
-mod log_sink;
+pub mod log_sink;
 mod network;
 mod pause;
 mod samples;

@@ -17,6 +17,7 @@
 //! | how Docker, the CSI driver, the kernel and the disk behave, and how a fault is injected | `world/` |
 //! | what must hold of every run | `check/` |
 //! | several hosts as a fleet, under partitions and a failing etcd | `fleet/` |
+//! | what the fuzzer checks of each parser | `fuzz.rs` |
 //! | a running engine for a unit test in another module | `testing.rs` |
 //!
 //! ```
@@ -32,6 +33,7 @@ mod explore;
 mod fault;
 #[cfg(test)]
 mod fleet;
+mod fuzz;
 mod journal;
 pub(crate) mod log_files;
 mod program;
@@ -47,6 +49,8 @@ mod tests;
 mod world;
 
 pub use self::explore::{Exploration, explore};
+#[doc(hidden)]
+pub use self::fuzz::fuzz;
 pub use self::report::{Failure, Report};
 #[doc(hidden)]
 pub use self::scale::crowd;

@@ -20,8 +20,8 @@ use tokio::time::sleep;
 use tokio_util::codec::Framed;
 use tokio_util::sync::CancellationToken;
 
-use self::files::LogFiles;
-use self::forward::ForwardCodec;
+pub use self::files::LogFiles;
+pub use self::forward::ForwardCodec;
 use super::endpoint::{self, Endpoint};
 
 /// After the stop signal, senders have this long to close their connections.
