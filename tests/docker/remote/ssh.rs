@@ -3,7 +3,12 @@
 use super::*;
 use crate::kit::sshd::Sshd;
 
-tests![every_command_works_through_ssh, a_compose_project_and_a_reload, a_failure_says_which_side_it_is_on];
+tests![
+    every_command_works_through_ssh,
+    a_compose_project_and_a_reload,
+    an_image_for_another_architecture_is_refused,
+    a_failure_says_which_side_it_is_on,
+];
 
 fn every_command_works_through_ssh() {
     let (mut host, sshd) = (Host::started(), Sshd::start());
@@ -49,6 +54,16 @@ fn a_compose_project_and_a_reload() {
     host.write("stacks/base.json", json!({"daemons": {"logs": idle()}}));
     assert!(laptop.ok(&["reload", "--dry-run"]).stdout.contains("daemon logs would be created"));
     assert!(laptop.ok(&["reload"]).stdout.contains("daemon logs created"));
+}
+
+fn an_image_for_another_architecture_is_refused() {
+    let (host, sshd) = (Host::started(), Sshd::start());
+    let (laptop, image) = (sshd.laptop_for(&host), image::Temporary(format!("{}-s390x", image::name())));
+    laptop.write("image/Dockerfile", "FROM scratch\nCOPY Dockerfile /\n");
+    docker(&["build", "--platform", "linux/s390x", "--tag", &image.0, laptop.path("image").to_str().unwrap()]);
+    let web = json!({"task": task([sh("main", IDLE).with(json!({"image": image.0}))])});
+    laptop.try_apply(&json!({"services": {"web": web}}), &["--push-images"]).exits(2).says("is for s390x");
+    assert!(!laptop.ok(&["ps"]).stdout.contains("web"));
 }
 
 fn a_failure_says_which_side_it_is_on() {
