@@ -25,6 +25,11 @@ pub async fn with_timeout<T>(timeout: Duration, call: impl Future<Output = Resul
     }
 }
 
+/// Translates an error in the middle of a stream of bytes. The result holds a [`RuntimeError`].
+pub fn as_io(error: Error) -> io::Error {
+    io::Error::other(RuntimeError::from(CallError::Client(error)))
+}
+
 impl CallError {
     /// Returns the HTTP status, if there was a response.
     pub fn status(&self) -> Option<u16> {

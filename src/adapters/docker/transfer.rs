@@ -10,9 +10,9 @@ use flate2::write::GzEncoder;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Connection;
-use super::error::{CallError, with_timeout};
+use super::error::{CallError, as_io, with_timeout};
 use crate::model::ImageSummary;
-use crate::ports::runtime::{ImageArchive, ImageTransfer, READ_TIMEOUT, Result, RuntimeError};
+use crate::ports::runtime::{ImageArchive, ImageTransfer, READ_TIMEOUT, Result};
 use crate::spec::{Image, digest_of};
 
 #[async_trait]
@@ -37,7 +37,7 @@ impl ImageTransfer for Connection {
 
     fn save(&self, image: &Image) -> Result<ImageArchive> {
         let chunks = self.get()?.export_image(&image.tagged());
-        Ok(gzip(chunks.map_err(|error| io::Error::other(RuntimeError::from(CallError::Client(error)))).boxed()))
+        Ok(gzip(chunks.map_err(as_io).boxed()))
     }
 
     async fn load(&self, archive: ImageArchive) -> Result<()> {

@@ -7,7 +7,6 @@ use std::io::{self, BufReader, BufWriter};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bollard::errors::Error;
 use bollard::models::{ChangeType, ContainerInspectResponse};
 use bollard::query_parameters::{ContainerArchiveInfoOptions, UploadToContainerOptions};
 use futures::{StreamExt, TryStreamExt};
@@ -15,7 +14,7 @@ use tokio::task::spawn_blocking;
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
 use super::layer_filter::Changes;
-use crate::adapters::docker::error::{CallError, with_timeout};
+use crate::adapters::docker::error::{CallError, as_io, with_timeout};
 use crate::adapters::docker::{Docker, observe};
 use crate::model::{Assignment, RuntimeId};
 use crate::ports::runtime::{Result, RuntimeError, WRITE_TIMEOUT};
@@ -89,7 +88,6 @@ impl Docker {
             return Ok(());
         }
 
-        let as_io = |error: Error| io::Error::other(RuntimeError::from(CallError::Client(error)));
         let export = SyncIoBridge::new(StreamReader::new(client.export_container(from).map_err(as_io).boxed()));
         let (sink, filtered) = tokio::io::duplex(BUFFER_BYTES);
         let sink = BufWriter::with_capacity(BUFFER_BYTES, SyncIoBridge::new(sink));
