@@ -76,3 +76,8 @@ pub fn peer_names(connection: &CommonState) -> Vec<String> {
         .filter_map(|name| if let GeneralName::DNSName(name) = name { Some((*name).to_owned()) } else { None })
         .collect()
 }
+
+/// Whether a URL's host is this machine, so that what is sent to it needs no TLS.
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|it: std::net::IpAddr| it.is_loopback())
+}

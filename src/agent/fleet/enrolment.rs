@@ -1,7 +1,7 @@
 //! Changes a host's membership: `fleet init`, `join`, `leave` and `recover`, the renewal of its certificate, and the
 //! end of its time as a manager.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use crate::adapters::fleet::{
     Authority, CallError, EtcdSource, Manager, Membership, Peers, SealKey, SharedKeys, new_key, public_key_of,
 };
 use crate::base::random::random_hex;
-use crate::base::tls::{Mutual, trusting};
+use crate::base::tls::{Mutual, is_loopback, trusting};
 use crate::fleet::leader::hash_of_token;
 use crate::model::HostId;
 use crate::model::api_v1::{ApiError, ErrorCode};
@@ -150,9 +150,7 @@ fn check_etcd_urls(InitRequest { etcd_urls, etcd_identity, .. }: &InitRequest) -
     for text in etcd_urls {
         let url: Uri =
             text.parse().map_err(|_| invalid(format!("--etcd: {text:?} is no URL; write https://HOST:2379")))?;
-        let is_local = url.host().is_some_and(|host| {
-            host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback())
-        });
+        let is_local = url.host().is_some_and(is_loopback);
         match (url.scheme_str(), etcd_identity) {
             (Some("https"), Some(pem)) => drop(
                 Mutual::new(pem.as_bytes())

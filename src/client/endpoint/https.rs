@@ -17,7 +17,7 @@ use tokio_rustls::TlsConnector;
 use url::{Position, Url};
 
 use super::Connection;
-use crate::base::tls::provider;
+use crate::base::tls::{is_loopback, provider};
 use crate::client::error::{ClientError, Result};
 use crate::model::api_v1::token;
 
@@ -36,8 +36,7 @@ pub struct Listener {
 impl Listener {
     pub fn new(url: Url, token: Option<&str>) -> Result<Listener, String> {
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-        let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
-        if url.scheme() == "http" && !is_loopback {
+        if url.scheme() == "http" && !is_loopback(&host) {
             return Err(
                 "http:// would send the token in the clear, so it is only for loopback; write https://".to_owned()
             );

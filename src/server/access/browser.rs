@@ -2,8 +2,6 @@
 //!
 //! No credential is a cookie, so a browser adds none to a forged request. These checks are a second line behind that.
 
-use std::net::IpAddr;
-
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
@@ -11,6 +9,7 @@ use axum::http::{HeaderMap, HeaderValue, Method};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 
+use crate::base::tls;
 use crate::model::api_v1::{ApiError, ErrorCode};
 
 /// The pages load only their own files, and `require-trusted-types-for` makes it an error to parse any text as HTML.
@@ -65,9 +64,7 @@ fn check(hosts: Hosts, request: &Request) -> Result<(), ApiError> {
 }
 
 fn is_loopback(host: &str) -> bool {
-    let Ok(authority) = host.parse::<Authority>() else { return false };
-    let name = authority.host().trim_matches(['[', ']']);
-    name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    host.parse::<Authority>().is_ok_and(|authority| tls::is_loopback(&authority.host().to_ascii_lowercase()))
 }
 
 /// A client that is no browser sends neither header.
