@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::task::spawn_blocking;
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
-use super::layer_filter::Changes;
+use super::layer_filter::{Changes, deletion};
 use crate::adapters::docker::error::{CallError, as_io, with_timeout};
 use crate::adapters::docker::{Docker, observe};
 use crate::model::{Assignment, RuntimeId};
@@ -87,15 +87,17 @@ impl Docker {
         if changes.is_empty() {
             return Ok(());
         }
+        for path in changes.deletions() {
+            delete(client, to, path).await?;
+        }
 
         let export = SyncIoBridge::new(StreamReader::new(client.export_container(from).map_err(as_io).boxed()));
         let (sink, filtered) = tokio::io::duplex(BUFFER_BYTES);
         let sink = BufWriter::with_capacity(BUFFER_BYTES, SyncIoBridge::new(sink));
         let filter = spawn_blocking(move || changes.filter(BufReader::with_capacity(BUFFER_BYTES, export), sink));
-        let options = UploadToContainerOptions { path: "/".to_owned(), ..Default::default() };
         let body = bollard::body_try_stream(ReaderStream::with_capacity(filtered, BUFFER_BYTES));
         // This has no time limit, because the files can have any size.
-        client.upload_to_container(to, Some(options), body).await.map_err(CallError::Client)?;
+        client.upload_to_container(to, to_root(), body).await.map_err(CallError::Client)?;
         match filter.await.unwrap_or_else(|panic| Err(panic.into())) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 return Err(error.downcast().unwrap_or_else(|error| RuntimeError::Refused(error.to_string())));
@@ -107,6 +109,36 @@ impl Docker {
         // for a network file system that hangs.
         let _ = tokio::time::timeout(WRITE_TIMEOUT, spawn_blocking(rustix::fs::sync)).await;
         Ok(())
+    }
+}
+
+fn to_root() -> Option<UploadToContainerOptions> {
+    Some(UploadToContainerOptions { path: "/".to_owned(), ..Default::default() })
+}
+
+/// Deletes a file or a folder in a container that has not started. Docker has no call for that.
+async fn delete(client: &bollard::Docker, id: &str, path: &Path) -> Result<()> {
+    let archive = deletion(path).map_err(|error| RuntimeError::Refused(error.to_string()))?;
+    let upload = client.upload_to_container(id, to_root(), bollard::body_full(archive.into()));
+    // Docker's refusal is expected, so only a look at the path tells whether this has worked.
+    if let Err(error) = with_timeout(WRITE_TIMEOUT, upload).await
+        && error.status().is_none()
+    {
+        return Err(error.into());
+    }
+    match link_target(client, id, path).await? {
+        None => Ok(()),
+        Some(_) => Err(RuntimeError::Refused(format!("{path:?} cannot be deleted"))),
+    }
+}
+
+/// Gives where a link leads, an empty text for any other file, and nothing if the path does not exist.
+async fn link_target(client: &bollard::Docker, id: &str, path: &Path) -> Result<Option<String>, CallError> {
+    let options = ContainerArchiveInfoOptions { path: path.to_string_lossy().into_owned() };
+    match with_timeout(WRITE_TIMEOUT, client.get_container_archive_info(id, Some(options))).await {
+        Ok(file) => Ok(Some(file.link_target)),
+        Err(error) if error.status() == Some(404) => Ok(None),
+        Err(error) => Err(error),
     }
 }
 
@@ -127,11 +159,8 @@ async fn resolve_links(client: &bollard::Docker, id: &str, path: &Path) -> Resul
     let mut resolved = PathBuf::from("/");
     for name in path.iter().skip(1) {
         resolved.push(name);
-        let options = ContainerArchiveInfoOptions { path: resolved.to_string_lossy().into_owned() };
-        match with_timeout(WRITE_TIMEOUT, client.get_container_archive_info(id, Some(options))).await {
-            Ok(file) if !file.link_target.is_empty() => resolved = file.link_target.into(),
-            Err(error) if error.status() != Some(404) => return Err(error),
-            _ => {}
+        if let Some(target) = link_target(client, id, &resolved).await?.filter(|target| !target.is_empty()) {
+            resolved = target.into();
         }
     }
     Ok(resolved)

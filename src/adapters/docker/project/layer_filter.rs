@@ -30,13 +30,13 @@ impl Changes {
         self.mounts.iter().any(|mount| mount.starts_with(path))
     }
 
-    /// Copies the entries that are needed, byte for byte.
-    ///
-    /// An archive cannot delete, but a file in it takes the place of a whole folder. So a folder from which something
-    /// was deleted is replaced by an empty file, and then copied whole. That cannot be done above a mount.
+    /// The paths to delete. A mount point is left as Docker makes it.
+    pub fn deletions(&self) -> impl Iterator<Item = &PathBuf> {
+        self.deleted.iter().filter(|path| !self.is_mounted(path) && !self.has_mount_below(path))
+    }
+
+    /// Copies the entries that have changed, byte for byte.
     pub fn filter(&self, archive: impl Read, mut out: impl Write) -> io::Result<()> {
-        let folders = self.deleted.iter().filter_map(|path| path.parent());
-        let replaced: BTreeSet<_> = folders.filter(|folder| !self.has_mount_below(folder)).collect();
         let headers = RefCell::new(Some(Vec::new()));
         let mut archive = tar::Archive::new(Recorder { inner: archive, record: &headers });
         for entry in archive.entries()? {
@@ -44,10 +44,7 @@ impl Changes {
             let path = Path::new("/").join(entry.path()?);
             // Docker's list of changes spoils a name that is not Unicode.
             let is_changed = self.changed.contains(&path) || path.to_str().is_none();
-            if !self.is_mounted(&path) && (is_changed || path.ancestors().any(|folder| replaced.contains(folder))) {
-                if replaced.contains(&*path) {
-                    out.write_all(&empty_file(&path)?)?;
-                }
+            if !self.is_mounted(&path) && is_changed {
                 // What was read begins with the padding of the entry before.
                 out.write_all(&read[read.len() % BLOCK..])?;
                 let size = io::copy(&mut entry, &mut out)?;
@@ -79,11 +76,15 @@ impl<R: Read> Read for Recorder<'_, R> {
     }
 }
 
-fn empty_file(path: &Path) -> io::Result<Vec<u8>> {
+/// An archive that deletes a path, and that then fails. Docker clears the place of an entry before it makes the entry,
+/// and this one is a hard link to the path itself, which is gone by then.
+pub fn deletion(path: &Path) -> io::Result<Vec<u8>> {
     let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    header.set_entry_type(tar::EntryType::Link);
     header.set_size(0);
-    archive.append_data(&mut header, path.strip_prefix("/").unwrap_or(path), io::empty())?;
-    Ok(archive.get_ref().clone())
+    let path = path.strip_prefix("/").unwrap_or(path);
+    archive.append_link(&mut header, path, path)?;
+    archive.into_inner()
 }
 
 #[cfg(test)]
@@ -95,11 +96,11 @@ mod tests {
     }
 
     #[test]
-    fn only_changes_are_copied_and_a_folder_with_a_deletion_is_replaced_unless_it_has_a_mount() {
+    fn only_changes_are_copied_and_no_mount_is_touched() {
         let long = format!("var/{}", "x".repeat(300));
         let changes = Changes {
             changed: paths(&format!("etc etc/d var var/volume {long}")),
-            deleted: paths("gone etc/motd etc/d/default"),
+            deleted: paths("gone etc/motd etc/d/default var/volume/old"),
             mounts: paths("etc/hosts var/volume"),
         };
         let mut archive = tar::Builder::new(Vec::new());
@@ -112,7 +113,8 @@ mod tests {
         changes.filter(&archive.into_inner().unwrap()[..], &mut filtered).unwrap();
         let mut filtered = tar::Archive::new(&filtered[..]);
         let contents: Vec<_> = filtered.entries().unwrap().map(|it| io::read_to_string(it.unwrap()).unwrap()).collect();
-        assert_eq!(contents, ["etc/", "", "etc/d/", "etc/d/kept", "var/", &long]);
+        assert_eq!(contents, ["etc/", "etc/d/", "var/", &long]);
+        assert_eq!(changes.deletions().cloned().collect::<Vec<_>>(), paths::<Vec<_>>("etc/d/default etc/motd gone"));
         assert!(!changes.is_empty());
         assert!(Changes { changed: paths("var var/volume"), deleted: paths(""), ..changes }.is_empty());
     }
