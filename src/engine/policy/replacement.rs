@@ -79,6 +79,9 @@ fn why_cannot_overlap(state: &State, service: &WorkloadRecord, old: &TrackedRun)
     if spec.update() == Some(Update::Replace) {
         return Some(StopsFirst::Requested);
     }
+    if !spec.overlaps() && passes_on_files(service, old) {
+        return Some(StopsFirst::OneWriter("its files outside volumes".to_owned()));
+    }
     let held = old.resources.exclusive_resources().map(|resource| (resource, ())).collect();
     if let Some(clash) =
         Resources::of(spec.task()).exclusive_resources().find(|wanted| wanted.holder_in(&held).is_some())
@@ -92,6 +95,15 @@ fn why_cannot_overlap(state: &State, service: &WorkloadRecord, old: &TrackedRun)
         }
     }
     None
+}
+
+/// Whether the new container is to get the files of the old one, as at the restart of a Compose service.
+fn passes_on_files(service: &WorkloadRecord, old: &TrackedRun) -> bool {
+    let (task, old) = (service.spec().task(), old.assignment());
+    task.docker_options().is_some()
+        && task.containers.iter().any(|container| !container.linux.has_read_only_root)
+        && old.task == *task
+        && old.pins.has_same_images(&service.status.pins)
 }
 
 /// Why the service can never have a task beyond its count, even once the one-offs have ended.

@@ -9,6 +9,7 @@ tests![
     networks_isolate_and_a_name_resolves_before_its_service_is_healthy,
     an_image_is_built_and_its_volume_outlasts_every_container,
     files_outside_volumes_outlast_restarts_until_the_definition_changes,
+    a_service_that_starts_first_keeps_its_files_at_a_restart,
     a_service_that_joins_another_is_restarted_with_it,
     a_service_with_ports_is_reached_through_the_ingress,
 ];
@@ -99,7 +100,11 @@ fn files_outside_volumes_outlast_restarts_until_the_definition_changes() {
     let (port, Site { host, project }) = (http::free_port(), &mut Site::new(""));
     host.write(
         "app/Dockerfile",
-        format!("FROM {}\nRUN mkdir -p /etc/sites /run && : >/etc/sites/default\nCOPY var /var", image::name()),
+        format!(
+            "FROM {}\nRUN mkdir -p /etc/sites /run /srv/seed && : >/etc/sites/default >/first-run >/etc/motd >/srv/seed/a
+COPY var /var",
+            image::name()
+        ),
     );
     // The volume is mounted through a link, as one under `/var/run` often is.
     std::fs::create_dir(host.path("app/var")).unwrap();
@@ -119,11 +124,12 @@ volumes: {{kept: }}"
     let _image = image::Temporary(format!("{}-db", project.name));
     let write =
         "umask 077; mkdir -p /srv/data/deep; seq 200000 >/srv/data/deep/rows; echo x >/var/beside; echo y >/run/kept/f
-        echo own >/etc/sites/own; rm /etc/sites/default; echo >/run/$'\\xff'";
+        echo own >/etc/sites/own; rm -r /etc/sites/default /first-run /etc/motd /srv/seed; echo >/run/$'\\xff'";
     project.exec("db", write).unwrap();
     let volume = docker(&["volume", "inspect", "-f", "{{.Mountpoint}}", &format!("{}_kept", project.name)]);
     let _ = std::fs::set_permissions(volume, std::os::unix::fs::PermissionsExt::from_mode(0o710));
-    let look = "ls -lnR --time-style=+ /srv/data /etc/sites /run /var; tail -n 1 /srv/data/deep/rows; ls -i /run/kept";
+    let look = "ls -lnR --time-style=+ /srv/data /etc/sites /run /var; tail -n 1 /srv/data/deep/rows; ls -i /run/kept
+        ls / /etc /srv";
     let written = project.exec("db", look).unwrap();
     let assert_kept = |host: &Host, starts| {
         host.events.times(starts, "start", "db");
@@ -145,8 +151,19 @@ volumes: {{kept: }}"
 
     project.write(host, &text(2));
     host.ok(&["apply", "app"]);
-    project.exec("db", "test ! -e /srv/data && test -e /etc/sites/default && test -e /run/kept/f").unwrap();
+    project.exec("db", "test ! -e /srv/data && ls /etc/sites/default /first-run && test -e /run/kept/f").unwrap();
     host.ok(&["remove", "db"]);
+}
+
+fn a_service_that_starts_first_keeps_its_files_at_a_restart() {
+    let Site { host, project } = &Site::new(
+        "services:
+  web: {image: IMAGE, init: true, command: sleep 999, deploy: {update_config: {order: start-first}}}",
+    );
+    host.ok(&["apply", "app"]);
+    project.exec("web", "echo kept >/upload").unwrap();
+    host.ok(&["restart", "web"]);
+    assert_eq!((host.events.count("start", "web"), project.exec("web", "cat /upload")), (2, Ok("kept".to_owned())));
 }
 
 fn a_service_that_joins_another_is_restarted_with_it() {
