@@ -1,5 +1,6 @@
 use serde_json::json;
 
+use crate::engine::commands::restart::restart_workload;
 use crate::engine::policy::{drain, drivers, workload_status};
 use crate::engine::state::{Conditions, OrphanCheck, State, WorkloadRecord};
 use crate::engine::testing::{Host, daemon, job, name, needing, service, stack, task, task_of_size, task_with};
@@ -207,6 +208,23 @@ mod rollout {
     }
 
     #[test]
+    fn a_compose_service_stops_first_only_if_the_new_container_is_to_get_its_files() {
+        let version = |tag, is_read_only| {
+            let mut task = task_with("web", tag, json!({"readonlyRootFilesystem": is_read_only}), json!([]));
+            std::sync::Arc::make_mut(&mut task).containers[0].docker = Some(Box::default());
+            Workload::Service(Service::new(task, 1))
+        };
+        for (is_read_only, old) in [(false, "web:1 stop"), (true, "web:1 run")] {
+            let mut host = Host::with([version("1", is_read_only)]);
+            host.execute(|state, now| restart_workload(state, now, &name("web"))).unwrap();
+            assert_eq!((&*host.runs()[0], host.newest("web").is_pending()), (old, !is_read_only));
+        }
+        let mut host = Host::with([version("1", false)]);
+        host.apply([version("2", false)]);
+        assert_eq!(host.runs(), ["web:1 run", "web:2 run"]);
+    }
+
+    #[test]
     fn a_daemon_stops_first_unless_it_may_overlap() {
         let cases = [
             (Update::Replace, "2", ["logs:1 stop", "logs:2 waits for predecessor"]),
@@ -318,6 +336,16 @@ mod draining {
         assert_eq!(host.runs(), ["logs:1 waits for users", "proxy:1 stop", "web:1 kill"]);
         host.exit("proxy", 0);
         assert_eq!((progress(&host), host.state.drain().unwrap().killed.len()), (DrainState::Stuck, 1));
+    }
+
+    #[test]
+    fn it_waits_for_the_removal_of_the_network_only_on_a_host_without_workloads() {
+        let cases = [(Host::with([service("web", "1", 0)]), DrainState::Drained), (Host::new(), DrainState::Draining)];
+        for (mut host, expected) in cases {
+            host.drain(60);
+            assert!(super::super::begin_network_removal(&mut host.state));
+            assert_eq!(progress(&host), expected);
+        }
     }
 
     #[test]

@@ -17,7 +17,7 @@ use super::{dependencies, drivers, system};
 use crate::base::clock::{Moment, Now};
 use crate::engine::state::{Label, Network, State, TrackedRun, TrackedVolume};
 use crate::model::ingress::NETWORK_DAEMON;
-use crate::model::{DesiredState, DrainState, DrainStatus, Kind, StopCode, StopReason};
+use crate::model::{DesiredState, DrainCause, DrainState, DrainStatus, Kind, StopCode, StopReason};
 use crate::spec::{Name, reachable};
 
 /// How long Docker may take to confirm an exit after the kill, before the run is called stuck.
@@ -129,8 +129,13 @@ pub fn volumes_stuck_at(state: &State) -> Option<Moment> {
 }
 
 /// When a drain stops waiting for the host's network to be removed, so that a Docker that hangs does not hold it up.
+///
+/// It waits only if the agent may be about to exit, which would leave the network behind. After an operator's drain of
+/// a host that has workloads, the agent stays and removes the network by itself.
 pub fn network_given_up_at(state: &State) -> Option<Moment> {
-    if state.network() == Network::Removing { give_up_at(state) } else { None }
+    let has_workloads = || state.workloads().values().any(|workload| !workload.is_system());
+    let agent_stays = state.drain()?.cause == DrainCause::Operator && has_workloads();
+    if state.network() == Network::Removing && !agent_stays { give_up_at(state) } else { None }
 }
 
 /// How far the drain has come, if there is one.
