@@ -11,10 +11,9 @@ use tokio::time::{Instant, sleep_until};
 /// A child that keeps crashing is started no more often than this. Its clients wait in the sockets' queues meanwhile.
 const RESTART_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A busy worker frees many blocks of one size in a row, and soon needs them again. With these settings glibc's
-/// allocator keeps them for the thread, and does not hand buffers back and forth to the kernel.
-const ALLOCATOR_SETTINGS: &str =
-    "glibc.malloc.tcache_count=512:glibc.malloc.mmap_threshold=1048576:glibc.malloc.trim_threshold=4194304";
+/// With these settings glibc's allocator does not hand buffers back and forth to the kernel. Its cache for each thread
+/// keeps the default size, because a larger one fills with megabytes of blocks as connections come and go.
+const ALLOCATOR_SETTINGS: &str = "glibc.malloc.mmap_threshold=1048576:glibc.malloc.trim_threshold=4194304";
 
 pub async fn supervise(stop: impl Future<Output = ()>) -> io::Result<()> {
     let mut stop = pin!(stop);
