@@ -205,6 +205,7 @@ async fn start_agent(world: &World, config: &Config) -> (EngineHandle, Ports) {
 mod tests {
     use super::*;
     use crate::model::RequestError;
+    use crate::ports::secrets::FetchedSecrets;
     use crate::spec::{ContainerDefinition, SecretRef};
 
     fn shop() -> Stack {
@@ -226,10 +227,8 @@ mod tests {
         assert!(host.commits().concat().contains(&"workload/web".to_owned()));
 
         let reference: SecretRef = "key".parse().unwrap();
-        let secret = host.ports.secrets.fetch(&reference).await;
-        assert!(
-            matches!(secret, Ok(crate::ports::secrets::Secret::Exact(value)) if value == FETCHED_SECRET.as_bytes())
-        );
+        let fetched = FetchedSecrets::all(&*host.ports.secrets, vec![&reference]).await.unwrap();
+        assert_eq!(fetched.text(&reference).unwrap(), FETCHED_SECRET);
     }
 
     #[tokio::test(start_paused = true)]

@@ -33,10 +33,6 @@ impl FleetSecrets {
 
 #[async_trait]
 impl Secrets for FleetSecrets {
-    async fn fetch(&self, reference: &SecretRef) -> Result<Secret, SecretError> {
-        Ok(self.fetch_each(&[reference], AwsService::Ssm).await?.swap_remove(0))
-    }
-
     async fn fetch_each(
         &self,
         references: &[&SecretRef],

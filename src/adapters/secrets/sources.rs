@@ -147,10 +147,6 @@ impl Sources {
 
 #[async_trait]
 impl Secrets for Sources {
-    async fn fetch(&self, reference: &SecretRef) -> Result<Secret, SecretError> {
-        Ok(self.fetch_each(&[reference], AwsService::Ssm).await?.swap_remove(0))
-    }
-
     /// Reads each secret once, so that all its JSON keys come from the same version.
     async fn fetch_each(
         &self,

@@ -53,7 +53,7 @@ fn long_form(node: &Node, path: &[&str]) -> Option<Value> {
             value.origin.is_plain = false;
             Some((key, value))
         });
-        Some(Value::Map(last_of_each_key(entries.collect::<Option<_>>()?)))
+        Some(Value::Map(entries.collect::<Option<BTreeMap<_, _>>>()?.into_iter().collect()))
     };
     match (path, &node.value) {
         (["services", _, "build"], Value::Text(context)) => Some(Value::Map(vec![("context".into(), text(context))])),
@@ -81,10 +81,6 @@ fn long_form(node: &Node, path: &[&str]) -> Option<Value> {
 
 fn is_mapping(path: &[&str]) -> bool {
     matches!(path, [_, _, key] | [_, _, "build" | "deploy", key] if MAPPINGS.contains(key))
-}
-
-fn last_of_each_key(entries: Vec<(String, Node)>) -> Vec<(String, Node)> {
-    BTreeMap::from_iter(entries).into_iter().collect()
 }
 
 /// Merges `over` into `base`, both of which are at `path`. A tag stays, so that it also applies to an earlier file.

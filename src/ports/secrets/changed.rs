@@ -94,6 +94,7 @@ mod tests {
     use super::*;
     use crate::input;
     use crate::ports::secrets::{ResolvedSecrets, Secret};
+    use crate::spec::AwsService;
 
     /// Secrets by their names. A read of the value `hang` never ends, and `count` is the number of reads so far.
     struct Vault {
@@ -106,9 +107,8 @@ mod tests {
         Vault { values, key: Some(1), reads: AtomicU32::new(0) }
     }
 
-    #[async_trait]
-    impl Secrets for Vault {
-        async fn fetch(&self, reference: &SecretRef) -> Result<Secret, SecretError> {
+    impl Vault {
+        async fn read(&self, reference: &SecretRef) -> Result<Secret, SecretError> {
             let reads = self.reads.fetch_add(1, Ordering::Relaxed);
             match self.values[reference.locator().name].as_str() {
                 None => Err(SecretError::new(reference, "it does not exist")),
@@ -116,6 +116,13 @@ mod tests {
                 Some("count") => Ok(Secret::Saved(reads.to_string().into())),
                 Some(value) => Ok(Secret::Saved(value.into())),
             }
+        }
+    }
+
+    #[async_trait]
+    impl Secrets for Vault {
+        async fn fetch_each(&self, references: &[&SecretRef], _: AwsService) -> Result<Vec<Secret>, SecretError> {
+            futures::future::try_join_all(references.iter().map(|reference| self.read(reference))).await
         }
 
         async fn hash_key(&self) -> Option<HashKey> {

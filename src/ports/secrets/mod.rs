@@ -12,7 +12,6 @@ mod resolved;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use futures::future::try_join_all;
 use serde_json::{Map, Value};
 
 pub use self::changed::ChangedSecrets;
@@ -51,18 +50,14 @@ pub enum Secret {
 
 #[async_trait]
 pub trait Secrets: Send + Sync {
-    /// Reads the whole secret, even if the reference names a JSON key. The call has a timeout, and retries by itself.
-    async fn fetch(&self, reference: &SecretRef) -> Result<Secret, SecretError>;
-
-    /// Reads several secrets with as few calls as possible, and returns them in the order of `references`. In AWS, a
-    /// plain name is read from `default_service`.
+    /// Reads secrets with as few calls as possible, and returns them in the order of `references`. Each is whole, even
+    /// if its reference names a JSON key. In AWS, a plain name is read from `default_service`. The call has a timeout,
+    /// and retries by itself.
     async fn fetch_each(
         &self,
         references: &[&SecretRef],
-        _default_service: AwsService,
-    ) -> Result<Vec<Secret>, SecretError> {
-        try_join_all(references.iter().map(|reference| self.fetch(reference))).await
-    }
+        default_service: AwsService,
+    ) -> Result<Vec<Secret>, SecretError>;
 
     /// Whether the secret has a file in the secrets folder, so that reading it often costs nothing.
     async fn is_in_folder(&self, _reference: &SecretRef) -> bool {

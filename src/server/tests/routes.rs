@@ -11,19 +11,20 @@ use crate::base::keyed_hash::HashKey;
 use crate::model::{CertificateSource, CertificateStatus};
 use crate::ports::Ports;
 use crate::ports::secrets::{Secret, SecretError, Secrets};
-use crate::spec::SecretRef;
+use crate::spec::{AwsService, SecretRef};
 
 /// The secrets `crt` and `key`.
 struct OnePair(rcgen::CertifiedKey<rcgen::KeyPair>);
 
 #[async_trait::async_trait]
 impl Secrets for OnePair {
-    async fn fetch(&self, reference: &SecretRef) -> Result<Secret, SecretError> {
-        match reference.locator().name {
+    async fn fetch_each(&self, references: &[&SecretRef], _: AwsService) -> Result<Vec<Secret>, SecretError> {
+        let read = |reference: &&SecretRef| match reference.locator().name {
             "crt" => Ok(Secret::Saved(self.0.cert.pem().into())),
             "key" => Ok(Secret::Saved(self.0.signing_key.serialize_pem().into())),
             _ => Err(SecretError::new(reference, "there is no such file")),
-        }
+        };
+        references.iter().map(read).collect()
     }
 
     async fn hash_key(&self) -> Option<HashKey> {

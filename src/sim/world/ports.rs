@@ -37,7 +37,7 @@ use crate::ports::{Ports, runtime};
 use crate::sim::fault::{Crash, DiskSpace, Fault};
 use crate::sim::journal::{ContainerInfo, DockerCall, Durability, Entry, Resource};
 use crate::sim::program::{CHANGING_SECRET, secret_value};
-use crate::spec::{ContainerDefinition, Device, Driver, Image, Mac, PinnedImage, SecretRef};
+use crate::spec::{AwsService, ContainerDefinition, Device, Driver, Image, Mac, PinnedImage, SecretRef};
 
 /// A call that is in flight when its agent is killed is delayed by this much, so that the next agent has listed the
 /// containers before the call takes effect.
@@ -409,9 +409,9 @@ impl Host for FaultPorts {
 
 #[async_trait]
 impl Secrets for FaultPorts {
-    async fn fetch(&self, reference: &SecretRef) -> Result<Secret, SecretError> {
-        let changes = if reference.locator().name == CHANGING_SECRET { self.world.state().secret_changes } else { 0 };
-        Ok(Secret::Exact(secret_value(changes).into()))
+    async fn fetch_each(&self, references: &[&SecretRef], _: AwsService) -> Result<Vec<Secret>, SecretError> {
+        let changes = |name: &str| if name == CHANGING_SECRET { self.world.state().secret_changes } else { 0 };
+        Ok(references.iter().map(|it| Secret::Exact(secret_value(changes(it.locator().name)).into())).collect())
     }
 
     async fn hash_key(&self) -> Option<HashKey> {
