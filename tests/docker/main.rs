@@ -8,7 +8,8 @@
 //! OpenTofu, Ansible, ecs-deploy, `dockerd`, `nft`, `tini`, etcd, Python's gRPC and WebSockets, sshd, schemathesis,
 //! Chromium with Playwright, or the shop's images.
 //! `.ci/run` installs them, and sets `LONGSHORE_REQUIRE_DOCKER`, with which such a test fails instead. The slow tests
-//! of a fleet, which are all but its everyday ones, run only if `LONGSHORE_SLOW_TESTS` is set.
+//! of a fleet, which are all but its everyday ones, run only if `LONGSHORE_SLOW_TESTS` is set, and the soak only if
+//! `LONGSHORE_SOAK` is.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -146,16 +147,17 @@ fn main() -> ExitCode {
     let has_hosts = may_mount && ["dockerd", "nft", "tini"].into_iter().all(has);
     let has_sshd = may_mount && has("sshd") && has("ssh") && has("tmux");
     let has_browser = has_sshd && (is_required || remote::browser::has_playwright());
+    let has_shop = has_docker && (is_required || kit::shop::archive().exists());
     let groups = [
         (remote::browser::TESTS.to_vec(), has_browser),
         (remote::openapi::TESTS.to_vec(), has("schemathesis")),
         (remote::ssh::TESTS.to_vec(), has_sshd),
         (remote::listener::TESTS.to_vec(), has("curl") && has("tmux")),
         (ecs::tools::TESTS.to_vec(), has_tools),
-        (real_programs::TESTS.to_vec(), has_docker && (is_required || kit::shop::archive().exists())),
+        (real_programs::TESTS.to_vec(), has_shop),
         (anyone.concat(), has_docker),
         (compose::comparison::TESTS.to_vec(), has(compose::PROGRAM)),
-        (compose::takeover::TESTS.to_vec(), has(compose::PROGRAM) && (is_required || kit::shop::archive().exists())),
+        (compose::takeover::TESTS.to_vec(), has(compose::PROGRAM) && has_shop),
         (mounting.concat(), has_docker && may_mount),
         (registries::TESTS.to_vec(), has(kit::servers::REGISTRY)),
         (cni::TESTS.to_vec(), has_docker && may_mount && (is_required || cni::plugin_dir().is_some())),
@@ -182,6 +184,7 @@ fn main() -> ExitCode {
         (fleet::everyday::TESTS.to_vec(), has_fleet),
         (fleet::remote::TESTS.to_vec(), has_fleet && has_browser),
         ([fleet::faults::TESTS, fleet::recovery::TESTS].concat(), has_fleet && wants_faults),
+        (fleet::soak::TESTS.to_vec(), has_fleet && has_shop && std::env::var_os(fleet::soak::DURATION).is_some()),
         (
             fleet::interfaces::TESTS.to_vec(),
             has_fleet && wants_faults && has_boto3 && has(kit::servers::REGISTRY) && has("pebble"),

@@ -16,17 +16,17 @@ VERSION = os.environ["VERSION"]
 
 def database() -> psycopg2.extensions.connection:
     password = os.environ["DB_PASSWORD"]
-    return psycopg2.connect(host="db", user="shop", dbname="postgres", password=password, connect_timeout=3)
+    return psycopg2.connect(host="db", user="shop", dbname="postgres", password=password, connect_timeout=30)
 
 
 def queue() -> "redis.Redis[bytes]":
-    return redis.Redis("redis", socket_timeout=5)
+    return redis.Redis("redis", socket_timeout=30)
 
 
-def place_order() -> int:
-    """Gives the order's id, once it is committed."""
+def place_order(reference: str) -> int:
+    """Gives the order's id, once it is committed. A request that arrives twice leaves its reference twice."""
     with closing(database()) as link, link, link.cursor() as cursor:
-        cursor.execute("insert into orders (version) values (%s) returning id", [VERSION])
+        cursor.execute("insert into orders (version, reference) values (%s, %s) returning id", [VERSION, reference])
         (order,) = cursor.fetchall()[0]
     queue().rpush("orders", order)
     return int(order)
@@ -35,7 +35,8 @@ def place_order() -> int:
 def web(request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
     """The version `bad` serves, and fails its health check."""
     path = request["PATH_INFO"]
-    body = json.dumps({"version": VERSION, "order": place_order() if path == "/order" else None}).encode()
+    order = place_order(request["QUERY_STRING"]) if path == "/order" else None
+    body = json.dumps({"version": VERSION, "order": order}).encode()
     is_ill = path == "/health" and VERSION == "bad"
     start("500 Broken" if is_ill else "200 OK", [("Content-Length", str(len(body)))])
     return [body]
@@ -43,7 +44,7 @@ def web(request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
 
 def migrate() -> None:
     with closing(database()) as link, link, link.cursor() as cursor:
-        cursor.execute("create table if not exists orders (id serial primary key, version text)")
+        cursor.execute("create table if not exists orders (id serial primary key, version text, reference text)")
     print("migrated to", VERSION)
 
 

@@ -19,7 +19,7 @@ fn the_ecs_api_of_a_manager_serves_the_fleet() {
     let mut fleet = Fleet::of_strangers(2);
     let python = |fleet: &mut Fleet, function| {
         let ecs = Ecs::on(fleet.lan.hosts.remove(0), 8400, "");
-        fleet.lan.in_network_of(0, || ecs.python("fleet", function));
+        fleet.lan.in_network(&name(0), || ecs.python("fleet", function));
         fleet.lan.hosts.insert(0, ecs.host);
     };
     python(&mut fleet, "before_the_fleet");
@@ -88,14 +88,14 @@ fn every_host_runs_the_image_that_a_release_has_pinned() {
 
 fn the_leader_orders_a_certificate_that_another_host_is_asked_for() {
     let mut fleet = Fleet::start(1, 1);
-    let pebble = fleet.lan.in_network_of(0, || Pebble::validating_at(&address(1), fleet.files(), 80, 3_600));
+    let pebble = fleet.lan.in_network(&name(0), || Pebble::validating_at(&address(1), fleet.files(), 80, 3_600));
     fleet.try_apply(&site(json!("acme")), &[]).exits(2).says("accept_terms");
     fleet.files().write("config.toml", &pebble.config);
     fleet.lan.hosts[0].start();
     fleet.apply(&site(json!("acme")));
     for index in 0..2 {
         let is_trusted = || is_trusted_by(fleet.files(), Public { http: 80, https: 443 }, "root.pem");
-        fleet.lan.in_network_of(index, || until("the site is trusted", is_trusted));
+        fleet.lan.in_network(&name(index), || until("the site is trusted", is_trusted));
     }
     assert_eq!(pebble.orders(), 1);
 }

@@ -7,8 +7,10 @@ pub mod faults;
 pub mod interfaces;
 pub mod recovery;
 pub mod remote;
+pub mod soak;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use crate::kit::lan::{Lan, address, name};
 use crate::kit::load::Load;
@@ -86,14 +88,24 @@ impl Fleet {
         json!({"task": task, "count": 3, "ports": {"http": http}, "onHostLost": "replace", "rollout": {"settle": "1s"}})
     }
 
-    /// The service `web`, and the service `db` on a single-writer volume that every host can mount.
-    fn shop(&self, version: &str) -> Value {
+    /// Makes the volume `VOLUME_ID`, which every host's driver can mount, and gives the folder with its data.
+    fn make_volume(&self) -> PathBuf {
         let (files, volume) = (self.files(), format!("shared/volumes/{VOLUME_ID}"));
-        files.write(&format!("{volume}/label"), json!({"bytes": 1 << 20, "source": null, "made_at": 0}));
-        std::fs::create_dir_all(files.path(&format!("{volume}/data"))).unwrap();
-        let driver = files.sharing([builtin("driver", &["csi-local", "--dir", "/shared"])]);
+        files.write(&format!("{volume}/label"), json!({"bytes": 1 << 30, "source": null, "made_at": 0}));
+        let data = files.path(&format!("{volume}/data"));
+        std::fs::create_dir_all(&data).unwrap();
+        data
+    }
+
+    fn driver(&self) -> Value {
+        json!({"task": self.files().sharing([builtin("driver", &["csi-local", "--dir", "/shared"])]), "csi": "both"})
+    }
+
+    /// The service `web`, and the service `db` on a single-writer volume.
+    fn shop(&self, version: &str) -> Value {
+        self.make_volume();
         json!({
-            "daemons": {"disks": {"task": driver, "csi": "both"}},
+            "daemons": {"disks": self.driver()},
             "services": {"web": self.web(version), "db": {"task": lock_app::task(), "volumes": {"data": "pg"}}},
             "volumes": {"pg": {"driver": "disks", "id": VOLUME_ID}},
         })
@@ -108,7 +120,7 @@ impl Fleet {
     }
 
     fn load_on(&self, index: usize) -> Load {
-        self.lan.in_network_of(index, || Load::start(PORT))
+        self.lan.in_network(&name(index), || Load::start(PORT))
     }
 
     /// What a host's own Docker runs of a workload, as the containers' ids.

@@ -63,9 +63,14 @@ impl Lan {
         Process::spawn(Command::new(&host.launcher[0]).args(&host.launcher[1..]).args(words).current_dir(host.path("")))
     }
 
-    /// Calls the function in a host's network. The threads that it spawns stay there.
-    pub fn in_network_of<T: Send>(&self, index: usize, call: impl FnOnce() -> T + Send) -> T {
-        let network = File::open(self.script(&["network", &name(index)]).trim()).unwrap();
+    /// Stops a host's Docker, which stops its containers, and starts it again.
+    pub fn restart_docker(&self, index: usize) {
+        self.script(&["restart-docker", &name(index)]);
+    }
+
+    /// Calls the function in the network of the host with this name, or of `lan`. The threads that it spawns stay there.
+    pub fn in_network<T: Send>(&self, name: &str, call: impl FnOnce() -> T + Send) -> T {
+        let network = File::open(self.script(&["network", name]).trim()).unwrap();
         std::thread::scope(|scope| {
             let thread = scope.spawn(|| {
                 move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
