@@ -6,12 +6,14 @@ mod chart;
 mod churn;
 mod compare;
 mod contenders;
+mod deploy;
 #[allow(dead_code, reason = "the tests use more of it")]
 #[path = "../docker/kit/docker.rs"]
 mod docker;
 mod figures;
 mod fleet;
 mod growth;
+mod hosts;
 #[allow(dead_code, reason = "the tests use more of it")]
 #[path = "../docker/kit/image.rs"]
 mod image;
@@ -26,7 +28,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
-/// Runs the same work on Longshore, on the bare Docker API, and on Nomad and Compose where they are on the PATH
+/// Runs the same work on Longshore, on the bare Docker API, on Swarm, and on Nomad and Compose where they are on the PATH
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --")]
 struct Args {
@@ -75,6 +77,8 @@ enum Instead {
     Ingress(ingress::Args),
     /// Measure what the system daemons add to the start of the tasks, and to an idle host's memory
     Overhead,
+    /// Compare a deploy of ten replicas under load with Swarm's and Compose's
+    Deploy,
     /// Compare a fleet with Swarm on three test hosts
     Fleet,
     /// Compare what a large fleet costs its manager with what a tenth of it does
@@ -82,6 +86,9 @@ enum Instead {
         #[arg(long, default_value_t = 1_000)]
         hosts: usize,
     },
+    /// The main comparison, on its test host
+    #[command(hide = true)]
+    Compare,
     /// The hosts of `large-fleet`, in a process of their own
     #[command(hide = true)]
     StandIns { tokens: PathBuf },
@@ -122,6 +129,8 @@ fn main() -> ExitCode {
         Some(Instead::Overhead) => overhead::run(&stage, args.tasks, args.rounds),
         Some(Instead::Fleet) => fleet::run(args.rounds),
         Some(Instead::LargeFleet { hosts }) => fleet::large::run(hosts),
+        Some(Instead::Deploy) => deploy::run(args.rounds),
+        None => return compare::on_a_test_host(),
         _ => {
             let figures = compare::run(&stage, &args);
             println!("{figures}");

@@ -1,17 +1,28 @@
 //! The work that every contender does, and how it is timed.
 
+use std::env;
+use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use crate::Args;
 use crate::contenders::{self, Contender};
 use crate::figures::{Figures, Work, digits};
-use crate::process::{self, CpuMeter, MEBIBYTE};
+use crate::hosts::Hosts;
+use crate::process::{self, CpuMeter};
 use crate::stage::{EXIT_CODE, Role, Stage, pause};
 
 /// How often in a round the quick pieces of work are done.
 const REPEATS: usize = 5;
 /// Time for Docker to finish what the last step left it.
 const BREATH: Duration = Duration::from_millis(500);
+
+/// Runs this benchmark again on a test host, whose Docker it may make a Swarm.
+pub fn on_a_test_host() -> ExitCode {
+    let (hosts, executable) = (Hosts::start(1), env::current_exe().unwrap());
+    let mut again = hosts.on(1, &[executable.to_str().unwrap()]);
+    again.args(env::args_os().skip(1)).arg("compare").current_dir(env::current_dir().unwrap());
+    if again.status().unwrap().success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
 
 /// The contenders take turns, so that a slow spell of the machine falls on all.
 pub fn run(stage: &Stage, args: &Args) -> Figures {
@@ -52,6 +63,9 @@ fn play(stage: &Stage, args: &Args, contender: &mut dyn Contender, record: &mut 
     record(Work::Up, seconds(began, stage.nth(args.tasks, Role::Task, "start", began)));
     contender.settle();
     idle(&contender.processes(), args.idle, record);
+    if let Some(daemons) = contender.own_daemons() {
+        record(Work::DaemonMemory, process::mebibytes(&daemons));
+    }
     pause(BREATH);
     for _ in 0..REPEATS {
         let began = SystemTime::now();
@@ -72,6 +86,9 @@ fn play(stage: &Stage, args: &Args, contender: &mut dyn Contender, record: &mut 
 
     let began = after_a_breath();
     contender.drain();
+    if contender.awaits_drain() {
+        record(Work::DrainCommand, seconds(began, SystemTime::now()));
+    }
     let last_task = stage.nth(args.tasks, Role::Task, "die", began);
     record(Work::Drain, seconds(began, stage.nth(1, Role::Daemon, "die", began).max(last_task)));
     record(Work::Margin, seconds(last_task, stage.nth(1, Role::Daemon, "kill", began)));
@@ -87,7 +104,7 @@ fn idle(processes: &[u32], span: Duration, record: &mut impl FnMut(Work, f64)) {
     pause(span);
     record(Work::IdleCpu, (meter.seconds() - before.0) / minutes);
     record(Work::IdleWrites, f64::from(written().wrapping_sub(before.1)) / minutes);
-    record(Work::Memory, processes.iter().map(|id| process::memory(*id)).sum::<f64>() / MEBIBYTE);
+    record(Work::Memory, process::mebibytes(processes));
 }
 
 fn after_a_breath() -> SystemTime {

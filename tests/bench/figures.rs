@@ -13,6 +13,8 @@ pub enum Work {
     OneOff,
     #[strum(to_string = "Drain of the tasks and a daemon, s")]
     Drain,
+    #[strum(to_string = "The drain's command returns, s")]
+    DrainCommand,
     #[strum(to_string = "Last task's exit to the daemon's signal, s")]
     Margin,
     #[strum(to_string = "A killed daemon runs again, s")]
@@ -21,6 +23,8 @@ pub enum Work {
     Recovery,
     #[strum(to_string = "Memory, MiB")]
     Memory,
+    #[strum(to_string = "Memory of its own daemons, MiB")]
+    DaemonMemory,
     #[strum(to_string = "Idle CPU, s/min")]
     IdleCpu,
     #[strum(to_string = "Idle writes, bytes/min")]
@@ -67,10 +71,12 @@ impl fmt::Display for Figures {
         let head = ["Median (range)"].into_iter().chain(self.contenders.iter().map(String::as_str));
         writeln!(f, "{}", table(&head.collect::<Vec<_>>(), medians))?;
 
-        let others = ["Docker", "Nomad", "Compose"];
+        let others = ["Docker", "Nomad", "Compose", "Swarm"];
         let ratio = |work, other| Some(digits(self.best(work, "Longshore")? / self.best(work, other)?));
-        let ratios =
-            Work::VARIANTS.iter().filter(|work| !matches!(work, Work::Margin | Work::IdleWrites)).map(|work| {
+        let ratios = Work::VARIANTS
+            .iter()
+            .filter(|work| !matches!(work, Work::Margin | Work::DaemonMemory | Work::IdleWrites))
+            .map(|work| {
                 [work.to_string()]
                     .into_iter()
                     .chain(others.map(|other| ratio(*work, other).unwrap_or_default()))

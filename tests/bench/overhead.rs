@@ -5,9 +5,8 @@ use std::time::{Duration, SystemTime};
 use serde_json::json;
 
 use crate::contenders::{Contender, Longshore, Settings};
-use crate::docker::docker;
 use crate::figures::{Spread, table};
-use crate::process::{self, MEBIBYTE, succeed};
+use crate::process::{self, MEBIBYTE, mebibytes, succeed};
 use crate::stage::{Role, Stage, pause};
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
@@ -57,17 +56,9 @@ fn measure(stage: &Stage, setup: Setup, tasks: u32) -> [f64; 5] {
     let up = stage.nth(tasks, Role::Task, "start", began).duration_since(began).unwrap();
     longshore.settle();
 
-    let (mut daemons, mut shims) = (Vec::new(), Vec::new());
-    for row in longshore.ask(&["status"]).unwrap()["system"]["tasks"].as_array().into_iter().flatten() {
-        let listing = docker(&["top", row["containers"][0]["runtimeId"].as_str().unwrap(), "-o", "pid,ppid"]);
-        let ids: Vec<u32> = listing.split_whitespace().filter_map(|word| word.parse().ok()).collect();
-        let own: Vec<_> = ids.iter().step_by(2).copied().collect();
-        shims.extend(ids.iter().filter(|id| !own.contains(id)));
-        daemons.extend(own);
-    }
-    let memory = |ids: &[u32]| ids.iter().map(|id| process::memory(*id)).fold(0.0, |sum, it| sum + it) / MEBIBYTE;
+    let (daemons, shims) = longshore.system_processes();
     let heap = daemons.iter().fold(0.0, |sum, id| sum + process::heap(*id)) / MEBIBYTE;
-    let sample = [up.as_secs_f64(), memory(&longshore.processes()), memory(&daemons), heap, memory(&shims)];
+    let sample = [up.as_secs_f64(), mebibytes(&longshore.processes()), mebibytes(&daemons), heap, mebibytes(&shims)];
     drop(longshore);
     pause(Duration::from_secs(1));
     sample

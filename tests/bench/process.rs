@@ -91,6 +91,11 @@ pub fn memory(id: u32) -> f64 {
     f64::from(field(id, "smaps_rollup", "Pss")) * 1024.0
 }
 
+/// The same for several processes together, in MiB.
+pub fn mebibytes(ids: &[u32]) -> f64 {
+    ids.iter().fold(0.0, |sum, id| sum + memory(*id)) / MEBIBYTE
+}
+
 /// Heap and stacks, without the code.
 pub fn heap(id: u32) -> f64 {
     f64::from(field(id, "status", "RssAnon")) * 1024.0

@@ -90,6 +90,11 @@ impl Stage {
         json!({"bench.run": self.name, "bench.role": role.to_string()})
     }
 
+    /// The same labels as flags of Docker's command line, such as `--label`.
+    pub fn label_flags(&self, flag: &str, role: Role) -> [String; 2] {
+        [format!("{flag}={}", self.label()), format!("{flag}=bench.role={role}")]
+    }
+
     pub fn new_folder(&self) -> PathBuf {
         TempDir::new_in(&self.folder).unwrap().keep()
     }

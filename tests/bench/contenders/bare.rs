@@ -41,11 +41,10 @@ impl Contender for Bare<'_> {
     }
 
     fn run_one_off(&mut self) -> Option<i32> {
-        let (name, role) = (&self.stage.name, Role::OneOff);
-        let flags =
-            [format!("--network={name}"), format!("--label=bench.run={name}"), format!("--label=bench.role={role}")];
+        let mut run = Command::new("docker");
+        run.args(["run", "--pull=never", "--network", &self.stage.name]);
         exit_code(
-            Command::new("docker").args(["run", "--pull=never"]).args(flags).arg(image::name()).args(role.command()),
+            run.args(self.stage.label_flags("--label", Role::OneOff)).arg(image::name()).args(Role::OneOff.command()),
         )
     }
 

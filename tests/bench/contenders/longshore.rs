@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Agent, Contender, Settings};
-use crate::docker::{labelled, try_docker};
+use crate::docker::{docker, labelled, try_docker};
 use crate::image;
 use crate::process::{Background, exit_code, succeed};
 use crate::stage::{Role, Stage, pause, until};
@@ -71,6 +71,19 @@ impl Longshore<'_> {
         file
     }
 
+    /// The processes of the system daemons, and those of Docker's shims for them.
+    pub fn system_processes(&self) -> (Vec<u32>, Vec<u32>) {
+        let (mut daemons, mut shims) = (Vec::new(), Vec::new());
+        for row in self.ask(&["status"]).unwrap()["system"]["tasks"].as_array().into_iter().flatten() {
+            let listing = docker(&["top", row["containers"][0]["runtimeId"].as_str().unwrap(), "-o", "pid,ppid"]);
+            let ids: Vec<u32> = listing.split_whitespace().filter_map(|word| word.parse().ok()).collect();
+            let own: Vec<_> = ids.iter().step_by(2).copied().collect();
+            shims.extend(ids.iter().filter(|id| !own.contains(id)));
+            daemons.extend(own);
+        }
+        (daemons, shims)
+    }
+
     fn apply(&self, name: &str, stack: &Value) {
         succeed(&mut self.command(&["apply", "--detach", &self.write(name, stack)]));
     }
@@ -107,6 +120,10 @@ impl Contender for Longshore<'_> {
 
     fn processes(&self) -> Vec<u32> {
         self.agent.iter().map(Background::id).collect()
+    }
+
+    fn own_daemons(&self) -> Option<Vec<u32>> {
+        Some(self.system_processes().0)
     }
 
     fn list(&mut self) {

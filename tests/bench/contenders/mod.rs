@@ -4,6 +4,7 @@ mod bare;
 mod compose;
 mod longshore;
 mod nomad;
+mod swarm;
 
 use std::process::Command;
 use std::time::SystemTime;
@@ -40,6 +41,11 @@ pub trait Contender {
         Vec::new()
     }
 
+    /// The processes of the containers that it runs for itself.
+    fn own_daemons(&self) -> Option<Vec<u32>> {
+        None
+    }
+
     /// Returns when its command has listed the tasks.
     fn list(&mut self);
 
@@ -48,6 +54,11 @@ pub trait Contender {
     }
 
     fn drain(&mut self);
+
+    /// Whether `drain` returns only when the drain is over.
+    fn awaits_drain(&self) -> bool {
+        true
+    }
 }
 
 pub trait Agent {
@@ -92,6 +103,8 @@ pub fn entries(tasks: u32) -> Vec<Entry> {
         let enter = |how| Entry::new(format!("Compose, {how}"), move |on| Box::new(compose::Compose::new(on, how)));
         entries.extend(both.map(enter));
     }
+    let enter = |how| Entry::new(format!("Swarm, {how}"), move |on| Box::new(swarm::Swarm::new(on, how)));
+    entries.extend(both.map(enter));
     entries
 }
 

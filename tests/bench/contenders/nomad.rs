@@ -169,6 +169,10 @@ impl Contender for Nomad<'_> {
             node["ID"].as_str().unwrap(),
         ]));
     }
+
+    fn awaits_drain(&self) -> bool {
+        false
+    }
 }
 
 impl Agent for Nomad<'_> {

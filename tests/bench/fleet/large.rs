@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value, json};
 
-use super::hosts::{Hosts, task};
 use crate::figures::{digits, table};
+use crate::hosts::{Hosts, task};
 use crate::process::{self, Background, CpuMeter, MEBIBYTE, succeed};
 use crate::stage::{pause, until};
 

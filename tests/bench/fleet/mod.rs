@@ -1,14 +1,13 @@
 //! Compares a fleet of three managers with a Swarm of three. Every time is read from the hosts' own Docker events.
 
-mod hosts;
 pub mod large;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::json;
 
-use self::hosts::{Hosts, IDLE, IMAGE, address};
 use crate::figures::{Spread, digits, table};
+use crate::hosts::{self, Hosts, IDLE, IMAGE, address};
 use crate::process::succeed;
 use crate::stage::pause;
 

@@ -28,9 +28,7 @@ static ANSWER: LazyLock<String> = LazyLock::new(|| {
 pub fn start(stage: &Stage, cores: &Cores) -> SocketAddr {
     let executable = env::current_exe().unwrap();
     let mut args: Vec<_> = ["run", "--detach", "--network", &stage.name].map(str::to_owned).into();
-    for (key, value) in stage.labels(Role::Daemon).as_object().unwrap() {
-        args.push(format!("--label={key}={}", value.as_str().unwrap()));
-    }
+    args.extend(stage.label_flags("--label", Role::Daemon));
     let linked = succeed(Command::new("ldd").arg(&executable));
     for library in linked.split_whitespace().filter(|word| word.starts_with('/')) {
         args.push(format!("--volume={library}:{library}:ro"));

@@ -1,4 +1,4 @@
-//! Test hosts for the benchmarks of a fleet, and Longshore's agents on them.
+//! Test hosts, each with a Docker of its own, and Longshore's agents on them.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -63,14 +63,19 @@ impl Hosts {
         command
     }
 
+    /// Returns when it answers.
+    pub fn start_agent(&mut self, host: usize) {
+        std::fs::write(self.path("config.toml"), "").unwrap();
+        let state = self.path(&format!("state{host}"));
+        let mut agent = self.on(host, &[env!("CARGO_BIN_EXE_longshore"), "agent", "--config", "config.toml"]);
+        self.processes.push(Background::start(agent.env("LONGSHORE_STATE_DIR", state)));
+        until("the agent", || (exit_code(&mut self.longshore(host, &["status"])) == Some(0)).then_some(()));
+    }
+
     /// Makes a fleet in which each of the first `count` hosts is a manager.
     pub fn make_fleet(&mut self, count: usize) {
-        std::fs::write(self.path("config.toml"), "").unwrap();
         for host in 1..=count {
-            let state = self.path(&format!("state{host}"));
-            let mut agent = self.on(host, &[env!("CARGO_BIN_EXE_longshore"), "agent", "--config", "config.toml"]);
-            self.processes.push(Background::start(agent.env("LONGSHORE_STATE_DIR", state)));
-            until("the agent", || (exit_code(&mut self.longshore(host, &["status"])) == Some(0)).then_some(()));
+            self.start_agent(host);
             let mut enrol = self.longshore(host, &["fleet"]);
             match host {
                 1 => enrol.arg("init"),
