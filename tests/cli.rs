@@ -71,7 +71,7 @@ fn check_stops_looking_after_a_hundred_misspelt_needs() {
     fs::write(dir.path().join("s.yaml"), format!("services:\n{}", (0..300).map(service).collect::<String>())).unwrap();
     let (code, _, stderr) = longshore(dir.path(), &["check", "s.yaml"]);
     assert_eq!((code, stderr.matches("did you mean").count()), (2, 100), "{stderr}");
-    assert!(stderr.ends_with("s.yaml: there are more problems; mend these first\n"), "{stderr}");
+    assert!(stderr.ends_with("s.yaml: there are more problems; correct these first\n"), "{stderr}");
 }
 
 #[test]

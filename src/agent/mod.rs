@@ -69,7 +69,7 @@ pub enum AgentError {
     Preflight(Finding),
     #[error("cannot listen on {address} ({error}); free it, or change it under [{section}]")]
     Listen { section: &'static str, address: SocketAddr, error: io::Error },
-    #[error("{why}; mend {section}.certificate and {section}.private_key")]
+    #[error("{why}; correct {section}.certificate and {section}.private_key")]
     Certificate { section: &'static str, why: String },
     #[error("the agent's {0} has failed; the containers run on, and starting the agent again takes them up")]
     ComponentEnded(&'static str),

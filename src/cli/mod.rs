@@ -9,6 +9,7 @@ mod settings;
 #[cfg(test)]
 mod testing;
 mod ui;
+mod variable;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -45,7 +46,7 @@ enum Command {
     Up(up::Args),
     /// Write the quick start's stack to a folder
     Init(init::Args),
-    /// Check this host, and say how to mend what is wrong
+    /// Check this host, and say how to fix what is wrong
     Doctor(doctor::Args),
     /// Check task definitions, stacks and Compose files, without an agent
     Check(check::Args),
@@ -88,6 +89,7 @@ enum Command {
     /// Stop a task; or a service, daemon or stack until it is restarted or applied
     Stop(stop::Args),
     /// Stop a task, service, daemon or stack, and forget it
+    #[command(alias = "rm")]
     Remove(Scoped<stop::Args>),
     /// Stop every task and then every daemon, and take no work until `resume`
     Drain(drain::Args),
@@ -118,7 +120,10 @@ enum Command {
     #[command(subcommand)]
     Store(store::Command),
     /// Print the completions for a shell
-    Completion { shell: clap_complete::Shell },
+    Completion {
+        /// The shell to print them for
+        shell: clap_complete::Shell,
+    },
     /// Write the manual pages to a folder
     #[command(hide = true)]
     Manual { dir: PathBuf },
@@ -232,10 +237,48 @@ async fn dispatch(command: Command, location: &Location) -> Outcome {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
+    use std::collections::BTreeMap;
+
+    use clap::{Command, CommandFactory};
+
+    /// Every command and subcommand that `--help` shows.
+    fn commands() -> Vec<Command> {
+        let mut all = vec![super::Cli::command()];
+        let mut next = 0;
+        while let Some(command) = all.get(next).cloned() {
+            all.extend(command.get_subcommands().filter(|it| !it.is_hide_set()).cloned());
+            next += 1;
+        }
+        all
+    }
 
     #[test]
     fn no_two_flags_clash() {
         super::Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn each_argument_has_help() {
+        let mut silent = Vec::new();
+        for command in commands() {
+            let arguments = command.get_arguments().filter(|argument| argument.get_help().is_none());
+            silent.extend(arguments.map(|argument| format!("{} {}", command.get_name(), argument.get_id())));
+        }
+        assert_eq!(silent, Vec::<String>::new());
+    }
+
+    #[test]
+    fn commands_of_one_name_have_the_same_aliases_and_flags_of_one_name_the_same_letter() {
+        let (mut aliases, mut letters) = (BTreeMap::new(), BTreeMap::new());
+        for command in commands() {
+            let own: Vec<_> = command.get_all_aliases().map(str::to_owned).collect();
+            assert_eq!(*aliases.entry(command.get_name().to_owned()).or_insert(own.clone()), own, "{command}");
+            for argument in command.get_arguments() {
+                // `--name` of a host is not the name of a Compose project, for which `-p` stands.
+                let Some(long) = argument.get_long().filter(|long| *long != "name") else { continue };
+                let letter = *letters.entry(long.to_owned()).or_insert(argument.get_short());
+                assert_eq!(letter, argument.get_short(), "{command} --{long}");
+            }
+        }
     }
 }

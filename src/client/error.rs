@@ -16,7 +16,7 @@ pub enum ClientError {
     /// Another machine, or the agent on it, does not answer just now.
     #[error("{0}")]
     Unreachable(String),
-    /// A connection to another machine has failed in a way that trying again will not mend.
+    /// A connection to another machine has failed in a way that trying again will not fix.
     #[error("{0}")]
     Unusable(String),
     /// The connection broke or timed out, so the request may or may not have taken effect.

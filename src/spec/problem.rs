@@ -77,7 +77,7 @@ impl Problems {
         if problems.len() > Problems::MAX {
             let file = problems[Problems::MAX].file.clone();
             problems.truncate(Problems::MAX);
-            problems.push(Problem { file, ..Problem::new("", "there are more problems; mend these first") });
+            problems.push(Problem { file, ..Problem::new("", "there are more problems; correct these first") });
         }
     }
 

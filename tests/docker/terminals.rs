@@ -138,8 +138,10 @@ fn exec_has_a_terminal_that_is_resized() {
     terminal.shows("ended with 7");
     drop(terminal);
 
-    let piped = host.call(&["exec", "-e", "A=1", "web", "sh", "-c", "echo $A; echo bad >&2; exit 3"]).exits(3);
-    assert_eq!([piped.stdout, piped.stderr], ["1\n", "bad\n"]);
+    host.environment.insert("B", "2".to_owned());
+    let piped = host.call(&["exec", "-e", "A=1", "-e", "B", "web", "sh", "-c", "echo $A$B; echo bad >&2; exit 3"]);
+    let piped = piped.exits(3);
+    assert_eq!([piped.stdout, piped.stderr], ["12\n", "bad\n"]);
     host.call(&["exec", "-c", "other", "web", "ls"]).exits(125).says("choose among [main]");
     host.launcher = ["sh", "-c", "seq 300000 | \"$0\" \"$@\""].map(String::from).into();
     assert_eq!(host.ok(&["exec", "-i", "web", "--", "tail", "-n", "1"]).stdout, "300000\n");

@@ -26,7 +26,7 @@ class Upgrade(GuestTest):
         self.assertEqual(units["level"], "warning")
         self.assertRegex(units["message"], r"would stop pair, router before the drain")
 
-        # The package reloads systemd, which mends those units too. So first the program alone is replaced.
+        # The package reloads systemd, which fixes those units too. So first the program alone is replaced.
         self.guest.run(f"install {NEW_PROGRAM} /usr/bin/longshore; systemctl restart longshore")
         self.assertEqual(self.doctor()["task units"]["level"], "ok")
         self.install(PACKAGE)

@@ -130,7 +130,7 @@ impl Docker {
             && !self.passes_awslogs
         {
             self.awslogs_notice.call_once(|| {
-                tracing::info!("awslogs falls back to rotated local logs; [logs] awslogs = true passes it to Docker")
+                tracing::info!("awslogs falls back to rotated local logs; logs.awslogs = true passes it to Docker")
             });
         }
     }

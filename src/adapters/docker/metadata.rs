@@ -133,7 +133,7 @@ impl MetadataAccess {
         };
         let Some(ip) = ip else {
             tracing::warn!(
-                "containers get no task metadata, as Docker's bridge is not on this host; set [metadata] listen"
+                "containers get no task metadata, as Docker's bridge is not on this host; set metadata.listen"
             );
             return Ok(None);
         };
@@ -178,7 +178,7 @@ impl MetadataAccess {
                 match self.purpose {
                     Purpose::Metadata(_) => tracing::warn!(
                         "cannot serve task metadata on {address} ({error}), and will keep trying; or set \
-                         [metadata] listen"
+                         metadata.listen"
                     ),
                     Purpose::Credentials => {
                         tracing::warn!("cannot serve credentials on {address} ({error}), and will keep trying")

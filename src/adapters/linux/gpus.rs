@@ -8,9 +8,9 @@ use crate::model::GpuId;
 /// Why no GPU was found.
 #[derive(Debug, thiserror::Error)]
 pub enum GpuError {
-    #[error("NVIDIA's driver is not installed; install it, or list [gpus] devices")]
+    #[error("NVIDIA's driver is not installed; install it, or list gpus.devices")]
     NoDriver(#[source] NvmlError),
-    #[error("NVML fails ({0}); see `nvidia-smi`, or list [gpus] devices")]
+    #[error("NVML fails ({0}); see `nvidia-smi`, or list gpus.devices")]
     Nvml(#[source] NvmlError),
     #[error("NVIDIA's driver reports none")]
     NoDevices,

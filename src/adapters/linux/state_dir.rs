@@ -26,7 +26,7 @@ const LOCK_BACKOFF: ConstantBuilder = ConstantBuilder::new().with_delay(Duration
 pub enum StateDirError {
     #[error("another agent is already running on {0}; use that one, stop it, or choose another --state-dir")]
     InUse(PathBuf),
-    #[error("cannot use the state directory {0} ({1}); mend that, or choose another --state-dir")]
+    #[error("cannot use the state directory {0} ({1}); fix that, or choose another --state-dir")]
     Unusable(PathBuf, #[source] io::Error),
 }
 

@@ -44,7 +44,7 @@ enum Unavailable {
     NoCgroupDriver,
     #[error("Docker's cgroup driver is systemd, which cannot be reached; run it on the host")]
     SystemdUnreachable,
-    #[error("there is no network configuration list, so awsvpc uses Docker's network; set [cni] config")]
+    #[error("there is no network configuration list, so awsvpc uses Docker's network; set cni.config")]
     NoNetworkList,
     #[error("Docker cannot give them to containers; install the NVIDIA Container Toolkit")]
     NoNvidiaToolkit,

@@ -11,10 +11,10 @@ pub const REACHABILITY_CHECK: &str = "docker";
 const OLDEST_API: Version = Version([1, 41, 0]);
 const PODMAN: &str = "this is Podman, which Longshore is not tested with. Its API has what plain tasks, services and \
     daemons need. It has no `links`, and of Docker's log drivers only json-file, journald and none, so FireLens, logging \
-    to log-sink and [logs] awslogs fail; use Docker for those";
+    to log-sink and logs.awslogs fail; use Docker for those";
 const ROOTLESS: &str = "tasks, services, daemons, published ports and Docker's volumes work. Task cgroups, CSI node \
     drivers, CNI and interfaces do not, host ports below 1024 need net.ipv4.ip_unprivileged_port_start, and task metadata \
-    needs [metadata] listen. A daemon with a TCP port needs a health check or `ready: running`";
+    needs metadata.listen. A daemon with a TCP port needs a health check or `ready: running`";
 
 /// Judges what Docker says about itself.
 pub fn check(facts: &Result<DaemonInfo, ConnectError>) -> Vec<Finding> {

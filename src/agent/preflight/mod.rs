@@ -110,7 +110,7 @@ fn check_image_disk(facts: &DaemonInfo, config: &ImagesConfig) -> Option<Finding
     }
     if !folder.exists() {
         let message =
-            format!("there is no {folder:?}, so min_free cannot act; set [images] disk to where Docker keeps images");
+            format!("there is no {folder:?}, so min_free cannot act; set images.disk to where Docker keeps images");
         return Some(Finding::warning("image disk", message));
     }
     check_free_space("image disk", folder, config.min_free)
@@ -123,7 +123,7 @@ fn check_notify_command(program: &str) -> Finding {
     // Joining an absolute path replaces the folder.
     match std::env::split_paths(&folders).map(|folder| folder.join(program)).find(is_program) {
         Some(path) => Finding::ok("notify", format!("failures are told to {path:?}")),
-        None => Finding::warning("notify", format!("there is no program {program:?} to run; mend [notify] command")),
+        None => Finding::warning("notify", format!("there is no program {program:?} to run; correct notify.command")),
     }
 }
 

@@ -58,7 +58,7 @@ fn find_problem(units: &[Unit], budget: Duration) -> Option<String> {
         ));
     }
     if humantime::parse_duration(drain.get("TimeoutStopUSec")).is_ok_and(|timeout| timeout < budget) {
-        return Some(format!("{DRAIN} is killed before [shutdown] budget is over; raise its TimeoutStopSec"));
+        return Some(format!("{DRAIN} is killed before shutdown.budget is over; raise its TimeoutStopSec"));
     }
     None
 }

@@ -13,7 +13,7 @@ use crate::model::api_v1::ReloadRequest;
 use crate::model::{Apply, ApplyResult, ApplySource, ChangeKind, RequestError};
 use crate::spec::{Config, Stack};
 
-pub const NOT_SET: &str = "this agent has no stacks directory; set [stacks] dir in its configuration, and restart it";
+pub const NOT_SET: &str = "this agent has no stacks directory; set stacks.dir in its configuration, and restart it";
 
 /// The configured stacks directory, if it exists.
 pub fn find(config: &Config) -> Option<&Path> {

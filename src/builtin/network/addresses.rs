@@ -27,7 +27,7 @@ pub async fn claim() -> io::Result<Ipv4Net> {
         Ok(None) => Err(io::Error::other("the container has no IPv4 subnet with room for more addresses")),
         Err(error) => Err(io::Error::other(format!(
             "cannot claim addresses on the host's network ({error}); allow the container NET_ADMIN, or set \
-             [capabilities] ingress = \"off\""
+             capabilities.ingress = \"off\""
         ))),
     }
 }

@@ -62,7 +62,7 @@ fn check_agent(host: &HostStatus, available: &HostCapabilities) -> Finding {
     if missed.is_empty() {
         Finding::ok("agent", format!("version {} runs", host.version))
     } else {
-        Finding::warning("agent", format!("it lacks {}; restart it if that is mended", listed(missed)))
+        Finding::warning("agent", format!("it lacks {}; restart it if that is fixed", listed(missed)))
     }
 }
 
@@ -73,7 +73,7 @@ fn check_shutdown_budget(plan: &DrainPlan, config: &Config) -> Finding {
         return Finding::ok("shutdown", format!("{} is time enough for what runs now", Roughly(budget)));
     }
     let message = format!(
-        "tasks may take {} to stop and daemons {}, and {} would cut that short; raise [shutdown] budget",
+        "tasks may take {} to stop and daemons {}, and {} would cut that short; raise shutdown.budget",
         Roughly(plan.tasks),
         Roughly(plan.daemons),
         Roughly(budget)
@@ -89,8 +89,8 @@ fn check_open_ports(host: &HostStatus) -> Option<Finding> {
         return None;
     }
     let message = format!(
-        "the host ports that Docker picks for {open} are open on every address, as they were defined before [ports] \
-         address applied; any change to a task definition closes them, and `publish` states who may reach them"
+        "the host ports that Docker picks for {open} are open on every address, as they were defined before \
+         ports.address applied; any change to a task definition closes them, and `publish` states who may reach them"
     );
     Some(Finding::warning("ports", message))
 }

@@ -7,6 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::cli::failure::{Exit, Failure, Outcome};
 use crate::cli::ui::terminal::{RawMode, size};
 use crate::cli::ui::{printer, terminal};
+use crate::cli::variable;
 use crate::client::{Client, ExecChannel};
 use crate::model::ExecCommand;
 use crate::model::api_v1::{ExecRequest, Frame};
@@ -29,8 +30,8 @@ pub struct Args {
     /// Run it in this folder
     #[arg(short, long, value_name = "DIR")]
     workdir: Option<String>,
-    /// Set a variable
-    #[arg(short, long = "env", value_name = "NAME=VALUE", value_parser = parse_variable)]
+    /// Set a variable; without a value, pass on the one that is set here
+    #[arg(short, long = "env", value_name = "NAME[=VALUE]")]
     environment: Vec<String>,
     /// A daemon, service, job, task family, or the start of a task id
     target: String,
@@ -39,15 +40,11 @@ pub struct Args {
     command: Vec<String>,
 }
 
-fn parse_variable(text: &str) -> Result<String, &'static str> {
-    if text.contains('=') { Ok(text.to_owned()) } else { Err("write NAME=VALUE") }
-}
-
 pub async fn run(args: Args, client: &Client) -> Outcome {
     match run_attached(args, client).await {
         Ok(0) | Err(Failure { exit: Exit::PipeClosed, .. }) => Ok(()),
         Ok(code) => Err(u8::try_from(code).map_or(Exit::OwnFailure, Exit::Task).silently()),
-        Err(failure) => Err(Failure { exit: Exit::OwnFailure, ..failure }),
+        Err(failure) => Err(failure.of_own()),
     }
 }
 
@@ -57,6 +54,8 @@ async fn run_attached(args: Args, client: &Client) -> Outcome<i32> {
     if interactive && tty {
         terminal::require()?;
     }
+    let assignment = |text: &String| variable::name_and_value(text).map(|(name, value)| format!("{name}={value}"));
+    let environment = environment.iter().map(assignment).collect::<Outcome<_>>()?;
     let command = ExecCommand { argv, stdin: interactive, terminal: tty.then(size), user, workdir, environment };
     let channel = client.exec(&ExecRequest { target, container, command }).await?;
     let _raw_mode = if interactive && tty { Some(RawMode::enter()?) } else { None };

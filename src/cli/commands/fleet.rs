@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::host::parse_label;
 use crate::agent::fleet::etcd_on_path;
@@ -32,6 +32,9 @@ pub enum Command {
         /// The host is to be a manager
         #[arg(long)]
         manager: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
     /// Make this host a part of a fleet
     Join {
@@ -47,13 +50,20 @@ pub enum Command {
         force: bool,
     },
     /// Write the fleet's state and its keys to a new file
-    Backup { file: PathBuf },
+    Backup {
+        /// A file that does not exist yet
+        file: PathBuf,
+    },
     /// Bring back the releases and the secrets of a backup; this stops no task
-    Restore { file: PathBuf },
+    Restore {
+        /// What `fleet backup` has written
+        file: PathBuf,
+    },
     /// Begin a new etcd on this manager, after the old one has lost its quorum for good
     Recover,
     /// Make this host the manager of a fleet that has lost all its managers, from a backup
     Takeover {
+        /// What `fleet backup` has written
         file: PathBuf,
         #[command(flatten)]
         host: HostFlags,
@@ -103,8 +113,12 @@ fn unusable(path: &Path, error: impl std::fmt::Display) -> Failure {
     Exit::BadInput.because(format!("{}: {error}", path.display()))
 }
 
+fn unreadable(path: &Path, error: &std::io::Error) -> Failure {
+    unusable(path, format!("cannot read it: {error}; check the path"))
+}
+
 fn read_backup(file: &Path) -> Outcome<BTreeMap<String, Value>> {
-    let json = fs::read(file).map_err(|error| unusable(file, error))?;
+    let json = fs::read(file).map_err(|error| unreadable(file, &error))?;
     serde_json::from_slice(&json)
         .map_err(|_| unusable(file, "this is no backup; give a file that `longshore fleet backup` has written"))
 }
@@ -128,14 +142,20 @@ pub async fn run(command: Command, client: &Client) -> Outcome {
         Command::Init { host, etcd: EtcdFlags { etcd, etcd_ca, etcd_cert, etcd_key } } => {
             let mut etcd_identity: Option<String> = None;
             for path in [etcd_key, etcd_cert, etcd_ca].iter().flatten() {
-                let pem = fs::read_to_string(path).map_err(|error| unusable(path, error))?;
+                let pem = fs::read_to_string(path).map_err(|error| unreadable(path, &error))?;
                 etcd_identity.get_or_insert_default().extend([pem.as_str(), "\n"]);
             }
             let host =
                 client.init_fleet(&InitRequest { etcd_urls: etcd, etcd_identity, ..host.into_request(client) }).await?;
             format!("host {} is the first manager of a new fleet; `longshore fleet token` lets another join", host.name)
         }
-        Command::Token { manager } => client.token(&TokenRequest { manager }).await?,
+        Command::Token { manager, json } => {
+            let token = client.token(&TokenRequest { manager }).await?;
+            if json {
+                return Ok(output::print_json(&json!({"token": token}))?);
+            }
+            token
+        }
         Command::Join { token, host } => {
             format!(
                 "host {} has joined the fleet",

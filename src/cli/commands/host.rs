@@ -13,6 +13,7 @@ use crate::spec::Name;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the hosts
+    #[command(alias = "list")]
     Ls {
         /// Print JSON
         #[arg(long)]
@@ -20,6 +21,7 @@ pub enum Command {
     },
     /// Set or remove a host's labels
     Label {
+        /// The host's name in the fleet
         host: Name,
         /// KEY=VALUE sets a label, and KEY- removes one
         #[arg(required = true, value_name = "LABEL", value_parser = parse_change)]
@@ -27,14 +29,19 @@ pub enum Command {
     },
     /// Move the fleet's tasks off a host, and wait until it has none
     Drain {
+        /// The host's name in the fleet
         host: Name,
         #[command(flatten)]
         wait: WaitFlags,
     },
     /// Let a host that was drained or fenced take work again
-    Resume { host: Name },
+    Resume {
+        /// The host's name in the fleet
+        host: Name,
+    },
     /// Make sure that a lost host runs nothing, so that its tasks and volumes can move
     Fence {
+        /// The host's name in the fleet
         host: Name,
         /// Vouch that the host is off, instead of running the fence command
         #[arg(long)]
@@ -43,7 +50,9 @@ pub enum Command {
         wait: WaitFlags,
     },
     /// Take a host that was drained or fenced out of the fleet
+    #[command(alias = "rm")]
     Remove {
+        /// The host's name in the fleet
         host: Name,
         /// Remove it although tasks have data there, and let them start elsewhere without it
         #[arg(long)]

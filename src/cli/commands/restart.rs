@@ -25,7 +25,7 @@ pub struct Args {
     /// Show what would restart, and change nothing
     #[arg(long, conflicts_with = "detach")]
     dry_run: bool,
-    /// Print what the target stood for as JSON
+    /// Print what the targets stood for as JSON
     #[arg(long)]
     json: bool,
 }

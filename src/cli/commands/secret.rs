@@ -14,15 +14,23 @@ const INPUT_BYTES_MAX: u64 = 1 << 20;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Read a value from standard input, and give it to the hosts whose tasks use it
-    Set { name: String },
+    Set {
+        /// The name by which task definitions refer to it
+        name: String,
+    },
     /// List the names of the secrets
+    #[command(alias = "list")]
     Ls {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Remove a secret that nothing uses
-    Remove { name: String },
+    #[command(alias = "rm")]
+    Remove {
+        /// The secret's name
+        name: String,
+    },
 }
 
 pub async fn run(command: Command, client: &Client) -> Outcome {

@@ -19,7 +19,7 @@ pub struct Args {
     force: bool,
     #[command(flatten)]
     wait: WaitFlags,
-    /// Print what the target stood for as JSON
+    /// Print what the targets stood for as JSON
     #[arg(long)]
     json: bool,
 }

@@ -20,13 +20,17 @@ pub enum Command {
         json: bool,
     },
     /// List the tokens
+    #[command(alias = "list")]
     Ls {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Refuse a token from now on, and end the streams that it has open
-    Revoke { name: Name },
+    Revoke {
+        /// The token's name
+        name: Name,
+    },
 }
 
 pub async fn run(command: Command, client: &Client) -> Outcome {

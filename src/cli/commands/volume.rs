@@ -27,7 +27,10 @@ enum Command {
     #[command(alias = "list")]
     Ls,
     /// Show one volume, with its driver's last error
-    Describe { name: Name },
+    Describe {
+        /// The volume's name
+        name: Name,
+    },
     /// Stage a volume and keep it staged; start its driver, and wait for a disk that something else attaches
     Attach(Attach),
     /// Let go of a volume that `attach` has staged, once it has no users
@@ -43,6 +46,7 @@ enum Command {
     Snapshot {
         #[command(flatten)]
         target: Target,
+        /// The snapshot's name
         snapshot: Name,
         /// Delete the snapshot instead
         #[arg(long)]
@@ -60,6 +64,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Target {
+    /// The volume's name
     name: Name,
     #[command(flatten)]
     wait: WaitFlags,

@@ -59,7 +59,7 @@ pub fn warn_of_ignored_limits(name: &Name, task: &TaskDefinition, ignored: &[Lim
     for limit in ignored.iter().filter(|limit| limit.is_set_in(task)) {
         let why = match limit {
             Limit::Swappiness => "cgroup v2 has no such setting; `maxSwap: 0` keeps a container out of swap",
-            _ => "the kernel lacks it; `longshore doctor` says how to mend that",
+            _ => "the kernel lacks it; `longshore doctor` says how to fix that",
         };
         output::eprint(format!("warning: {name}: {limit} has no effect on this host, as {why}"));
     }

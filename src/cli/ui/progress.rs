@@ -46,7 +46,7 @@ pub fn require_durable(host: &HostStatus) -> Outcome {
         return Ok(());
     }
     let why = host.store_error.as_deref().unwrap_or_default();
-    let message = format!("this is not durable, and a restart of the agent would undo it; mend the store, where {why}");
+    let message = format!("this is not durable, and a restart of the agent would undo it; fix the store, where {why}");
     Err(Exit::Failed.because(message))
 }
 

@@ -70,7 +70,7 @@ fn redeclare(
     let is_declared = report.state == VolumeState::Declared;
     let is_creating = report.state == VolumeState::Creating;
     if let Some(field) = record.spec.fixed_difference(spec) {
-        // Until the driver has made something of the volume, any mistake can be mended.
+        // Until the driver has made something of the volume, any mistake can be fixed.
         let names_existing_volumes = record.spec.id.is_some() && spec.id.is_some();
         let is_untouched = !has_users && !report.is_on_host && (is_declared || names_existing_volumes);
         // After a failed create, the driver judges a changed request. Only the same driver can find what it has made.

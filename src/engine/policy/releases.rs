@@ -40,7 +40,7 @@ pub fn find<'a>(state: &'a State, stack: &Name, number: ReleaseNumber) -> Result
             }
             false => format!("stack {stack} has no release {number}, and its latest is {latest}"),
         };
-        RequestError::NotFound(format!("{problem}; `longshore history {stack}` lists them"))
+        RequestError::NotFound(format!("{problem}; `longshore history {stack}` shows what there is"))
     })
 }
 

@@ -299,8 +299,8 @@ impl Shortage {
             Shortage::Port(_) => "use another hostPort, or stop the holder",
             Shortage::Interface(_) => "claim another, or stop the holder",
             Shortage::Gpus { .. } => "ask for fewer, or stop a holder",
-            Shortage::Memory { .. } => "lower its memory, make room, or raise [capacity] memory in the agent's config",
-            Shortage::Cpu { .. } => "lower its cpu, make room, or raise [capacity] cpu in the agent's config",
+            Shortage::Memory { .. } => "lower its memory, make room, or raise capacity.memory in the agent's config",
+            Shortage::Cpu { .. } => "lower its cpu, make room, or raise capacity.cpu in the agent's config",
         }
     }
 }

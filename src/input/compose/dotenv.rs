@@ -85,7 +85,7 @@ fn statement(text: &str) -> Result<(Statement<'_>, &str), &'static str> {
     let (name, rest) = text.split_at(text.find(['=', ':', '\n']).unwrap_or(text.len()));
     let name = name.trim();
     if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "_.-[]".contains(c)) {
-        return Err("this line is not NAME=VALUE; mend it, or begin it with #");
+        return Err("this line is not NAME=VALUE; correct it, or begin it with #");
     }
     let Some(value) = rest.strip_prefix(['=', ':']) else { return Ok((Statement::Inherited(name), rest)) };
     let value = value.trim_start_matches(is_blank);

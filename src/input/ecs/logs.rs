@@ -17,7 +17,7 @@ pub fn log_configuration(field: &Field<'_>) -> Option<LogConfiguration> {
         let secret_options = secrets::secret_list(&logs.get("secretOptions"));
         let log_driver = driver(&logs.get("logDriver").required())?;
         if log_driver == LogConfiguration::AWSLOGS {
-            field.note_mapped("awslogs falls back to rotated local logs, which `longshore logs` shows, unless the agent's [logs] awslogs is true");
+            field.note_mapped("awslogs falls back to rotated local logs, which `longshore logs` shows, unless the agent's logs.awslogs is true");
         }
         Some(LogConfiguration { options: driver_options(&options, &log_driver), log_driver, secret_options })
     })

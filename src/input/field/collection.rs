@@ -183,7 +183,7 @@ impl<'a> Object<'_, 'a> {
                 continue;
             }
             let fix = suggestion(key, self.known_keys.iter().copied());
-            let fix = fix.as_deref().unwrap_or("remove it or mend its name");
+            let fix = fix.as_deref().unwrap_or("remove it or correct its name");
             self.field.child_at_key(key, node).error(format!("unknown field; {fix}"));
         }
     }

@@ -112,7 +112,7 @@ impl Tokens {
         let _changing = self.changing.lock().await;
         let found = self.known().get(name).map(|(token, revoked)| (token.summary.clone(), revoked.clone()));
         let (summary, revoked) = found.ok_or_else(|| {
-            RequestError::NotFound(format!("there is no token {name}; `longshore token ls` lists them"))
+            RequestError::NotFound(format!("there is no token {name}; `longshore token ls` shows what there is"))
         })?;
         revoked.cancel();
         self.store.commit(vec![StoredToken::delete(name)]).await.map_err(|error| {

@@ -35,7 +35,7 @@ impl<'a> RawRequest<'a> {
         if ["", own].contains(&resource_id(&named)) {
             return Ok(());
         }
-        let message = format!("there is no cluster {named}; this host is cluster {own}, as [ecs] cluster says");
+        let message = format!("there is no cluster {named}; this host is cluster {own}, as ecs.cluster says");
         Err(ErrorKind::ClusterNotFound.because(message))
     }
 

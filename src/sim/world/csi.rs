@@ -35,7 +35,7 @@ pub struct DriverBehavior {
     pub hides_mounts: bool,
     /// Only the node service expands a volume.
     pub expands_on_node_alone: bool,
-    /// How the first creates fail. Only a user can mend a refusal, so no random run has these.
+    /// How the first creates fail. Only a user can fix a refusal, so no random run has these.
     pub creates: &'static [FailedCall],
     /// How the first snapshots fail.
     pub snapshots: &'static [FailedCall],

@@ -37,7 +37,7 @@ def definitions() -> None:
     refused("ClientException", "containerDefinitions[0].links", register, family="bad", links=["absent"])
     refused("ClusterNotFoundException", "cluster default", ecs.list_tasks, cluster="other")
     refused("InvalidParameterException", "nextToken", ecs.list_tasks, nextToken="?")
-    refused("InvalidParameterException", "set [ecs] cluster", ecs.create_cluster, clusterName="other")
+    refused("InvalidParameterException", "set ecs.cluster", ecs.create_cluster, clusterName="other")
 
 
 def tasks() -> None:

@@ -12,16 +12,16 @@ const TRY_AGAIN_LATER: u64 = 11;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CniError {
-    #[error("cannot read {path:?} ({source}); check [cni] config")]
+    #[error("cannot read {path:?} ({source}); check cni.config")]
     UnreadableList { path: PathBuf, source: io::Error },
-    #[error("{path:?} is not a network configuration list ({source}); mend it")]
+    #[error("{path:?} is not a network configuration list ({source}); correct it")]
     InvalidList { path: PathBuf, source: ListError },
     #[error("the capability cni is off now")]
     Disabled,
     #[error("the pause container's process cannot be found")]
     NoPauseProcess,
     #[error(
-        "the CNI plugin {plugin} is not in {}; install containernetworking-plugins, or set [cni] plugin_dirs",
+        "the CNI plugin {plugin} is not in {}; install containernetworking-plugins, or set cni.plugin_dirs",
         listed(.dirs.iter().map(|dir| dir.display()))
     )]
     NotInstalled { plugin: String, dirs: Vec<PathBuf> },

@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::base::text::listed;
 use crate::cli::failure::{Exit, Outcome};
 use crate::cli::ui::notes;
+use crate::cli::variable;
 use crate::input::env_file;
 use crate::spec::{Interface, Name, Override, Publication, PullPolicy, TaskDefinition, duration};
 
@@ -22,7 +23,7 @@ pub struct Overrides {
     #[arg(short, long, value_name = "NAME")]
     container: Option<Name>,
     /// Give a port of the task to the host
-    #[arg(short, long, value_name = "[[ADDRESS:]HOST_PORT:]PORT[/udp]")]
+    #[arg(short, long, value_name = "[[ADDRESS:][HOST_PORT]:]PORT[/udp]")]
     publish: Vec<Publication>,
     /// Give a network interface of the host to an awsvpc task
     #[arg(long = "interface", value_name = "MAC[,ADDRESS/PREFIX]")]
@@ -43,18 +44,9 @@ impl Overrides {
     /// whether `-i` or `-t` was given.
     pub fn apply(&self, task: &mut TaskDefinition, has_streams: bool) -> Outcome<Option<Name>> {
         let mut change = Override::default();
-        for variable in &self.environment {
-            let (name, value) = match variable.split_once('=') {
-                Some((name, value)) => (name, value.to_owned()),
-                None => match std::env::var(variable) {
-                    Ok(value) => (variable.as_str(), value),
-                    Err(_) => {
-                        let message = format!("--env {variable}: it is not set here; write {variable}=VALUE");
-                        return Err(Exit::BadInput.because(message));
-                    }
-                },
-            };
-            change.environment.insert(name.to_owned(), value);
+        for text in &self.environment {
+            let (name, value) = variable::name_and_value(text)?;
+            change.environment.insert(name, value);
         }
         // As with `docker run`, the last file wins.
         for path in self.environment_files.iter().rev() {

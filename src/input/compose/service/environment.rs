@@ -69,7 +69,7 @@ fn file(entry: &Field<'_>, context: &Context<'_>) -> Option<(PathBuf, Format)> {
     };
     let path = context.resolve(entry, &written);
     if !path.exists() && is_required {
-        return entry.reject(format!("there is no file {path:?}; create it, or mend the path"));
+        return entry.reject(format!("there is no file {path:?}; create it, or correct the path"));
     }
     path.exists().then_some((path, format))
 }

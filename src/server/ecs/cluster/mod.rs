@@ -69,7 +69,7 @@ impl Ecs {
         let (name, own) = (cluster_name.as_deref().unwrap_or("default"), &self.cluster.name);
         if name != own.as_str() {
             return invalid(format!(
-                "this host is the one cluster {own}; to make it {name}, set [ecs] cluster in its configuration"
+                "this host is the one cluster {own}; to make it {name}, set ecs.cluster in its configuration"
             ));
         }
         let mut record = self.cluster_record().await?;
