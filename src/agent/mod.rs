@@ -57,6 +57,8 @@ use crate::telemetry::trace::TraceBuffer;
 /// How long the API's first responses wait for the task actors to inspect their containers. A container that Docker has
 /// not shown by then is reported as unknown.
 const FIRST_OBSERVATION_TIMEOUT: Duration = Duration::from_millis(750);
+/// This is short, because an agent that has containers to manage must start even if Docker hangs.
+const PREFLIGHT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Why the agent cannot start, or cannot go on.
 #[derive(Debug, thiserror::Error)]
@@ -120,7 +122,7 @@ impl Agent {
             // This call only checks that Docker answers.
             docker.hosts_of(dir.path()).await.map_err(RecoveryError::from)?;
         }
-        let preflight = Preflight::run(config, dir, &docker).await;
+        let preflight = Preflight::run(config, dir, &docker, PREFLIGHT_TIMEOUT).await;
         if let Some(finding) = preflight.fatal().next() {
             return Err(AgentError::Preflight(finding.clone()));
         }

@@ -8,6 +8,7 @@ use crate::kit::*;
 tests![
     doctor_and_the_agent_hold_a_capability_to_its_mode,
     an_old_docker_is_terminal_and_an_absent_one_is_not,
+    doctor_waits_for_a_docker_that_is_busy,
     a_sandbox_or_being_pid_1_is_found_out,
     docker_is_the_process_that_answers_and_not_the_one_that_made_the_socket,
 ];
@@ -49,6 +50,12 @@ fn an_old_docker_is_terminal_and_an_absent_one_is_not() {
     proxy.on("", crate::kit::proxy::Reply::Cut);
     host.call(&["agent"]).exits(1);
     assert!(host.finding(&[], "docker").message.contains("start Docker"));
+}
+
+fn doctor_waits_for_a_docker_that_is_busy() {
+    let (host, proxy) = Host::behind_proxy();
+    proxy.edit("/version", |_| std::thread::sleep(std::time::Duration::from_secs(3)));
+    assert_eq!(host.finding(&[], "docker").level, "ok");
 }
 
 fn a_sandbox_or_being_pid_1_is_found_out() {

@@ -16,8 +16,6 @@ use crate::adapters::linux::{Hierarchy, NetworkList, StateDir};
 use crate::model::HostCapabilities;
 use crate::spec::{Config, ImagesConfig, Size};
 
-/// This is short, because an agent that has containers to manage must start even if Docker hangs.
-const DOCKER_TIMEOUT: Duration = Duration::from_secs(2);
 const STATE_MIN_FREE: Size = Size(64 << 20);
 
 /// How serious a [`Finding`] is.
@@ -68,10 +66,10 @@ pub struct Preflight {
 }
 
 impl Preflight {
-    /// Runs every check. None of them changes the host.
-    pub async fn run(config: &Config, dir: &StateDir, docker: &Connection) -> Preflight {
+    /// Runs every check. None of them changes the host. Docker gets `timeout` to answer.
+    pub async fn run(config: &Config, dir: &StateDir, docker: &Connection, timeout: Duration) -> Preflight {
         let (facts, docker_pid, units) =
-            futures::join!(docker.facts(DOCKER_TIMEOUT), docker.process(), units::check(config, dir));
+            futures::join!(docker.facts(timeout), docker.process(), units::check(config, dir));
         let capabilities = HostCapabilities {
             has_cgroup_v2: Hierarchy::of_this_host() == Hierarchy::V2,
             ignored_limits: facts.as_ref().map(|facts| facts.ignored_limits.clone()).unwrap_or_default(),

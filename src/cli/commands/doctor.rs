@@ -1,5 +1,7 @@
 //! `doctor`: runs the agent's preflight checks and checks the running agent, and says how to fix each problem.
 
+use std::time::Duration;
+
 use crate::adapters::docker::Connection;
 use crate::adapters::linux::StateDir;
 use crate::agent::preflight;
@@ -13,6 +15,9 @@ use crate::client::Client;
 use crate::model::{DrainPlan, HostCapabilities, HostStatus};
 use crate::spec::Config;
 
+/// A slow host's Docker is busy for some seconds after an upgrade, which is when users run this command.
+const DOCKER_TIMEOUT: Duration = Duration::from_secs(15);
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -25,7 +30,7 @@ pub struct Args {
 pub async fn run(args: Args, dir: &StateDir) -> Outcome {
     let config = args.settings.read(dir)?;
     let Preflight { mut findings, capabilities, .. } =
-        Preflight::run(&config, dir, &Connection::from_environment()).await;
+        Preflight::run(&config, dir, &Connection::from_environment(), DOCKER_TIMEOUT).await;
     let client = Client::new(dir.path());
     let status = client.status().await;
     findings.push(match &status {
