@@ -205,8 +205,8 @@ async fn start_agent(world: &World, config: &Config) -> (EngineHandle, Ports) {
 mod tests {
     use super::*;
     use crate::model::RequestError;
-    use crate::ports::secrets::FetchedSecrets;
-    use crate::spec::{ContainerDefinition, SecretRef};
+    use crate::ports::secrets::Secret;
+    use crate::spec::{AwsService, ContainerDefinition, SecretRef};
 
     fn shop() -> Stack {
         let plain = ContainerDefinition::new(name("app"), "nginx:1".parse().unwrap())
@@ -227,8 +227,8 @@ mod tests {
         assert!(host.commits().concat().contains(&"workload/web".to_owned()));
 
         let reference: SecretRef = "key".parse().unwrap();
-        let fetched = FetchedSecrets::all(&*host.ports.secrets, vec![&reference]).await.unwrap();
-        assert_eq!(fetched.text(&reference).unwrap(), FETCHED_SECRET);
+        let secrets = host.ports.secrets.fetch_each(&[&reference], AwsService::Ssm).await.unwrap();
+        assert!(matches!(&secrets[..], [Secret::Exact(value)] if value == FETCHED_SECRET.as_bytes()));
     }
 
     #[tokio::test(start_paused = true)]

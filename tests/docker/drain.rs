@@ -143,6 +143,7 @@ fn daemons_wait_for_a_tasks_exit_and_not_for_its_teardown() {
     assert_eq!(host.row("web")["stoppedAt"], web["stoppedAt"]);
     assert!(text(&web["stoppedAt"]) <= text(&host.row("logs")["stoppingAt"]));
     assert!(host.running().is_empty());
+    until("the network is gone", || host.owned(&["network", "ls"]).is_empty());
 }
 
 fn daemons_wait_for_the_teardown_of_a_task_that_has_volumes() {
