@@ -69,7 +69,6 @@ impl Soak {
             }
             Act::BadDeploy => {
                 let bad = Release { version: "bad", crashes: self.random.bool(), ..self.release };
-                // The worker would run with any image, and the good release must come back for it too.
                 apply(&self.fleet, &self.shop, &bad, &[]).exits(1).says("rolled back");
             }
             Act::Rollback => {
@@ -124,7 +123,7 @@ impl Soak {
         (0..HOSTS).for_each(|host| self.customers.excuse(host, span.clone()));
     }
 
-    /// Half of the time, the holder of the volume is fenced, so that the database moves.
+    /// Half of the time the host is fenced, which moves the database if that host has it.
     fn power_off(&mut self, host: usize) {
         let is_fenced = self.random.bool();
         self.fleet.power_off(host);
