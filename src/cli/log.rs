@@ -136,14 +136,22 @@ fn start(format: Format, level: LevelFilter) -> Outcome<(Arc<Queue>, mpsc::Recei
 mod tests {
     use super::*;
 
+    /// An optimised build may inline any other frame of the test, and then no backtrace names it.
+    #[inline(never)]
+    fn function_with_a_bug() {
+        log_panic("panicked:\na bug");
+        // A call in the last place would become a jump.
+        std::hint::black_box(());
+    }
+
     #[test]
     fn a_panic_is_logged_as_one_event_with_its_backtrace() {
         let (lines, mut written) = mpsc::channel(QUEUED_LINES_MAX);
         let queue = Arc::new(Queue { lines, dropped: AtomicU64::new(0), format: Format::Json });
         let subscriber = tracing_subscriber::fmt().json().flatten_event(true).with_writer(queue).finish();
-        tracing::subscriber::with_default(subscriber, || log_panic("panicked:\na bug"));
+        tracing::subscriber::with_default(subscriber, function_with_a_bug);
         let event: serde_json::Value = serde_json::from_slice(&written.try_recv().unwrap()).unwrap();
         assert_eq!(event["message"], r"panicked:\na bug");
-        assert!(event["backtrace"].as_str().unwrap().contains("a_panic_is_logged_as_one_event_with_its_backtrace"));
+        assert!(event["backtrace"].as_str().unwrap().contains("function_with_a_bug"), "{event}");
     }
 }
