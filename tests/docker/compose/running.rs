@@ -102,6 +102,8 @@ fn files_outside_volumes_outlast_restarts_until_the_definition_changes() {
         "app/Dockerfile",
         format!(
             "FROM {}\nRUN mkdir -p /etc/sites /run /srv/seed && : >/etc/sites/default >/first-run >/etc/motd >/srv/seed/a
+SHELL [\"bash\", \"-c\"]
+RUN cd /etc/sites && mkdir $'\\xe2\\x82' && : >$'\\xe2\\x82/a' >$'caf\\xe9' >$'caf\\xe8'
 COPY var /var",
             image::name()
         ),
@@ -124,7 +126,8 @@ volumes: {{kept: }}"
     let _image = image::Temporary(format!("{}-db", project.name));
     let write =
         "umask 077; mkdir -p /srv/data/deep; seq 200000 >/srv/data/deep/rows; echo x >/var/beside; echo y >/run/kept/f
-        echo own >/etc/sites/own; rm -r /etc/sites/default /first-run /etc/motd /srv/seed; echo >/run/$'\\xff'";
+        echo own >/etc/sites/own; rm -r /etc/sites/default /first-run /etc/motd /srv/seed; echo >/run/$'\\xff'
+        rm -r /etc/sites/$'\\xe2\\x82' /etc/sites/$'caf\\xe9'";
     project.exec("db", write).unwrap();
     let volume = docker(&["volume", "inspect", "-f", "{{.Mountpoint}}", &format!("{}_kept", project.name)]);
     let _ = std::fs::set_permissions(volume, std::os::unix::fs::PermissionsExt::from_mode(0o710));

@@ -3,7 +3,7 @@
 //! Compose restarts the same container, so its files outlast a crash and a reboot. Here each run has a new container,
 //! into which the changes of the last one are copied before it starts. Copying again does no harm.
 
-use std::io::{self, BufReader, BufWriter};
+use std::io::{self, BufReader, BufWriter, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -87,21 +87,24 @@ impl Docker {
         if changes.is_empty() {
             return Ok(());
         }
-        for path in changes.deletions() {
+        let changes = Arc::new(changes);
+        for path in changes.deletions().chain(&spoiled_deletions(client, to, &changes).await?) {
             delete(client, to, path).await?;
         }
+        // Docker cannot be asked about such a path alone.
+        if let Some(path) = spoiled_deletions(client, to, &changes).await?.first() {
+            return Err(RuntimeError::Refused(format!("{path:?} cannot be deleted")));
+        }
 
-        let export = SyncIoBridge::new(StreamReader::new(client.export_container(from).map_err(as_io).boxed()));
+        let export = export(client, from);
         let (sink, filtered) = tokio::io::duplex(BUFFER_BYTES);
         let sink = BufWriter::with_capacity(BUFFER_BYTES, SyncIoBridge::new(sink));
-        let filter = spawn_blocking(move || changes.filter(BufReader::with_capacity(BUFFER_BYTES, export), sink));
+        let filter = spawn_blocking(move || changes.filter(export, sink));
         let body = bollard::body_try_stream(ReaderStream::with_capacity(filtered, BUFFER_BYTES));
         // This has no time limit, because the files can have any size.
         client.upload_to_container(to, to_root(), body).await.map_err(CallError::Client)?;
         match filter.await.unwrap_or_else(|panic| Err(panic.into())) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                return Err(error.downcast().unwrap_or_else(|error| RuntimeError::Refused(error.to_string())));
-            }
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(read_error(error)),
             // Docker stops reading once it has seen the archive's end.
             _ => {}
         }
@@ -110,6 +113,26 @@ impl Docker {
         let _ = tokio::time::timeout(WRITE_TIMEOUT, spawn_blocking(rustix::fs::sync)).await;
         Ok(())
     }
+}
+
+/// The archive of all of a container's files. Reading it blocks.
+fn export(client: &bollard::Docker, id: &str) -> impl Read + use<> {
+    let stream = StreamReader::new(client.export_container(id).map_err(as_io).boxed());
+    BufReader::with_capacity(BUFFER_BYTES, SyncIoBridge::new(stream))
+}
+
+fn read_error(error: io::Error) -> RuntimeError {
+    error.downcast().unwrap_or_else(|error| RuntimeError::Refused(error.to_string()))
+}
+
+/// The deleted paths that are not UTF-8, and that this container still has.
+async fn spoiled_deletions(client: &bollard::Docker, id: &str, changes: &Arc<Changes>) -> Result<Vec<PathBuf>> {
+    if !changes.has_spoiled_deletions() {
+        return Ok(Vec::new());
+    }
+    let (changes, export) = (changes.clone(), export(client, id));
+    let found = spawn_blocking(move || changes.spoiled_deletions(export)).await;
+    found.unwrap_or_else(|panic| Err(panic.into())).map_err(read_error)
 }
 
 fn to_root() -> Option<UploadToContainerOptions> {

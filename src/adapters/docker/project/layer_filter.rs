@@ -35,6 +35,24 @@ impl Changes {
         self.deleted.iter().filter(|path| !self.is_mounted(path) && !self.has_mount_below(path))
     }
 
+    /// Whether Docker's list may have spoiled the name of a deleted path, as it does with any that is not UTF-8.
+    pub fn has_spoiled_deletions(&self) -> bool {
+        self.deletions().any(|path| path.to_string_lossy().contains(char::REPLACEMENT_CHARACTER))
+    }
+
+    /// Finds the true names of those paths in the archive of a container that still has them. Several names can be
+    /// spoiled alike, and `filter` puts back those of them that were not deleted.
+    pub fn spoiled_deletions(&self, archive: impl Read) -> io::Result<Vec<PathBuf>> {
+        let (deletions, mut found): (BTreeSet<_>, _) = (self.deletions().collect(), Vec::new());
+        for entry in tar::Archive::new(archive).entries()? {
+            let path: PathBuf = Path::new("/").join(entry?.path()?).components().collect();
+            if path.to_str().is_none() && deletions.contains(&spoiled(&path)) {
+                found.push(path);
+            }
+        }
+        Ok(found)
+    }
+
     /// Copies the entries that have changed, byte for byte.
     pub fn filter(&self, archive: impl Read, mut out: impl Write) -> io::Result<()> {
         let headers = RefCell::new(Some(Vec::new()));
@@ -57,6 +75,12 @@ impl Changes {
         out.write_all(&[0; 2 * BLOCK])?;
         out.flush()
     }
+}
+
+/// A path as Docker lists it, with a replacement character for each byte that is not UTF-8.
+fn spoiled(path: &Path) -> PathBuf {
+    let chunks = path.as_os_str().as_encoded_bytes().utf8_chunks();
+    chunks.map(|chunk| chunk.valid().to_owned() + &"\u{fffd}".repeat(chunk.invalid().len())).collect::<String>().into()
 }
 
 /// Keeps what is read, while there is a record. The reader of archives hides the headers that have long names and
