@@ -4,6 +4,7 @@ pub mod backoff;
 pub mod clock;
 #[cfg(test)]
 pub mod golden;
+pub mod json;
 pub mod keyed_hash;
 pub mod random;
 pub mod text;

@@ -13,13 +13,14 @@ mod volumes;
 use bollard::models::{ContainerCreateBody, ContainerInspectResponse, NetworkConnectRequest};
 use bollard::query_parameters::RenameContainerOptions;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use self::members::{Member, is_member};
 pub use self::networks::ProjectNetworks;
 use super::error::with_timeout;
 use super::version::Version;
 use super::{Docker, render};
+use crate::base::json::merge;
 use crate::model::{Assignment, RuntimeId};
 use crate::ports::runtime::{Container, Result, RuntimeError, WRITE_TIMEOUT};
 use crate::spec::{DockerOptions, Shared};
@@ -119,19 +120,6 @@ impl Docker {
     async fn rename(&self, id: &str, name: String) -> Result<()> {
         let rename = self.client.get()?.rename_container(id, RenameContainerOptions { name });
         Ok(with_timeout(WRITE_TIMEOUT, rename).await?)
-    }
-}
-
-/// Objects are merged and lists are joined. Any other value is replaced.
-fn merge(base: &mut Value, extra: Value) {
-    match (base, extra) {
-        (Value::Object(base), Value::Object(extra)) => {
-            for (key, value) in extra {
-                merge(base.entry(key).or_insert(Value::Null), value);
-            }
-        }
-        (Value::Array(base), Value::Array(extra)) => base.extend(extra),
-        (base, extra) => *base = extra,
     }
 }
 

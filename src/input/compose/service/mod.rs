@@ -24,6 +24,7 @@ use super::interpolate::Variables;
 use super::load::Loader;
 use super::resources::Resources;
 use super::{paths, values};
+use crate::base::json::merge;
 use crate::input::field::{Field, Object};
 use crate::input::findings::NamedMapping;
 use crate::spec::{
@@ -70,11 +71,7 @@ impl Draft {
     /// Passes the fields of a JSON object on to Docker's `HostConfig`, unless they are null or empty.
     fn pass_to_host(&mut self, fields: Value) {
         for (key, value) in values::api_fields(fields) {
-            let host = self.options.request.entry("HostConfig").or_insert(Value::Null);
-            match (&mut host[key], value) {
-                (Value::Array(items), Value::Array(more)) => items.extend(more),
-                (own, value) => *own = value,
-            }
+            merge(&mut self.options.request.entry("HostConfig").or_insert(Value::Null)[key], value);
         }
     }
 
