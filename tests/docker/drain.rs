@@ -11,6 +11,7 @@ tests![
     a_drain_lasts_until_resume,
     at_its_deadline_a_drain_kills_still_in_order,
     daemons_wait_for_a_tasks_exit_and_not_for_its_teardown,
+    a_daemon_waits_for_a_later_daemons_exit_and_not_for_its_teardown,
     daemons_wait_for_the_teardown_of_a_task_that_has_volumes,
 ];
 
@@ -144,6 +145,18 @@ fn daemons_wait_for_a_tasks_exit_and_not_for_its_teardown() {
     assert!(text(&web["stoppedAt"]) <= text(&host.row("logs")["stoppingAt"]));
     assert!(host.running().is_empty());
     until("the network is gone", || host.owned(&["network", "ls"]).is_empty());
+}
+
+fn a_daemon_waits_for_a_later_daemons_exit_and_not_for_its_teardown() {
+    let (host, proxy) = Host::behind_proxy();
+    host.apply(&json!({"daemons": {"logs": idle(), "mesh": idle().with(json!({"after": ["logs"]}))}}));
+    proxy.on(&format!("{}/json", runtime_id(&host.row("mesh"))), Reply::Hold);
+    let drain = host.spawn(&["drain"]);
+    host.events.assert_order(&["die mesh", "kill logs", "die logs"]);
+    assert_eq!(host.status()["drain"]["state"], "draining");
+    proxy.heal();
+    drain.finish().exits(0);
+    assert!(host.running().is_empty());
 }
 
 fn daemons_wait_for_the_teardown_of_a_task_that_has_volumes() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Lifecycle;
 use crate::base::clock::{Now, Roughly};
-use crate::model::{DesiredState, Ending, Kind, StopCode};
+use crate::model::{DesiredState, Ending, StopCode};
 use crate::ports::runtime::KILLED;
 
 impl Lifecycle {
@@ -81,7 +81,7 @@ impl Lifecycle {
         }
     }
 
-    /// Whether a drained task needs no daemon any more, although an exit may not have been inspected yet.
+    /// Whether a drained task or daemon needs no daemon any more, although an exit may not have been inspected yet.
     ///
     /// Every Docker version announces an exit only after it has flushed the container's logs. Up to 20.10, Docker then
     /// answers no inspection until it has torn the container down, which takes seconds when many stop together. From
@@ -97,7 +97,6 @@ impl Lifecycle {
             _ => self.phase(index).is_final(),
         };
         self.stop_code() == Some(StopCode::Drained)
-            && self.assignment.kind != Kind::Daemon
             && self.assignment.task.volumes.is_empty()
             && !self.assignment.needs_attaching()
             && self.indices().all(has_exited)
