@@ -147,7 +147,7 @@ fn main() -> ExitCode {
     let has_hosts = may_mount && ["dockerd", "nft", "tini"].into_iter().all(has);
     let has_sshd = may_mount && has("sshd") && has("ssh") && has("tmux");
     let has_browser = has_sshd && (is_required || remote::browser::has_playwright());
-    let has_shop = has_docker && (is_required || kit::shop::archive().exists());
+    let has_shop = has_docker && (is_required || kit::image::shop_archive().exists());
     let groups = [
         (remote::browser::TESTS.to_vec(), has_browser),
         (remote::openapi::TESTS.to_vec(), has("schemathesis")),

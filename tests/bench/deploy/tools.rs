@@ -8,6 +8,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::hosts::{Hosts, address};
+use crate::image;
 use crate::process::succeed;
 
 pub const PORT: u16 = 8080;
@@ -17,7 +18,6 @@ const GUNICORN: [&str; 10] =
     ["python3", "-m", "gunicorn", "--chdir", "/app", "-b", ":8000", "--threads", "4", "app:web"];
 const NGINX: [&str; 3] = ["nginx", "-g", "daemon off;"];
 const NGINX_CONF: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/shop/stack/nginx.conf");
-const SHOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/shop.tar");
 const CHECK: &str = "wget -qO- http://127.0.0.1:8000/health";
 
 #[derive(Clone, Copy, PartialEq, strum::Display, strum::VariantArray)]
@@ -38,8 +38,9 @@ pub enum Tool {
 impl Tool {
     /// Returns when version 1 runs.
     pub fn install(self, hosts: &mut Hosts) {
-        assert!(fs::exists(SHOP).unwrap(), "run `tests/shop/build-root {SHOP}` first");
-        hosts.docker(1, &["import", "--change", "ENV PATH=/usr/sbin:/usr/bin:/bin", SHOP, IMAGE]);
+        let shop = image::shop_archive().display().to_string();
+        assert!(fs::exists(&shop).unwrap(), "run `tests/shop/build-root {shop}` first");
+        hosts.docker(1, &["import", "--change", "ENV PATH=/usr/sbin:/usr/bin:/bin", &shop, IMAGE]);
         match self {
             Tool::Longshore | Tool::TunedLongshore => hosts.start_agent(1),
             Tool::Swarm | Tool::TunedSwarm => return self.create_services(hosts),

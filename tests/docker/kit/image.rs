@@ -30,6 +30,12 @@ pub static ARCHIVE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     archive.into_inner().unwrap()
 });
 
+/// The shop's file system, which `tests/shop/build-root` has made.
+pub fn shop_archive() -> PathBuf {
+    let usual = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/shop.tar");
+    env::var_os("LONGSHORE_SHOP").map_or_else(|| usual.into(), PathBuf::from)
+}
+
 /// A new image, with this line of a Dockerfile. It is named under a closed loopback port, so that a stray pull stays
 /// on the machine.
 pub fn import(change: &str) -> String {

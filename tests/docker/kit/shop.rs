@@ -3,13 +3,12 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
 
 use super::docker::{docker, try_docker};
-use super::{Host, http};
+use super::{Host, http, image};
 
 pub const HOST_NAME: &str = "shop.test";
 const STACK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/shop/stack");
@@ -20,12 +19,6 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const IMAGE_PREFIX: &str = "127.0.0.1:1/shop-";
 const VOLUME: &str = "shop-pgdata";
 const PORT: &str = "8080";
-
-/// What `tests/shop/build-root` has made.
-pub fn archive() -> PathBuf {
-    let usual = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/shop.tar");
-    std::env::var_os("LONGSHORE_SHOP").map_or_else(|| usual.into(), PathBuf::from)
-}
 
 pub struct Shop {
     /// The host has the stack in its folder `shop`. This field is first, so that containers are removed before images.
@@ -99,7 +92,7 @@ impl Images {
         let prefix = format!("127.0.0.1:1/longshore-test-{:016x}-", fastrand::u64(..));
         let (base, path) = (format!("{prefix}base:1"), "ENV PATH=/usr/lib/postgresql/15/bin:/usr/sbin:/usr/bin:/bin");
         let mut images = Images { prefix: prefix.clone(), names: vec![base.clone()] };
-        docker(&["import", "--change", path, archive().to_str().unwrap(), &base]);
+        docker(&["import", "--change", path, image::shop_archive().to_str().unwrap(), &base]);
         for (name, signal, changes) in recipes {
             let (image, container) =
                 (format!("{prefix}{name}"), docker(&["create", "--stop-signal", signal, &base, "true"]));
