@@ -92,8 +92,7 @@ fn restarted_workloads<'a>(state: &State, request: &Restart, selection: &'a Sele
     let targets = [&request.target].into_iter().chain(&request.others);
     let named: Vec<_> =
         targets.filter_map(|target| selector::named_workload(state, target, Purpose::Restart)).collect();
-    let is_finished_job = |job: &WorkloadRecord| job.kind() == Kind::Job && job.status.is_stable && !job.is_scheduled();
-    let is_restarted = |name: &&Name| named.contains(name) || !is_finished_job(&state.workloads()[*name]);
+    let is_restarted = |name: &&Name| named.contains(name) || !state.workloads()[*name].is_finished_job();
     selection.workloads.iter().filter(is_restarted).collect()
 }
 

@@ -6,7 +6,7 @@ use super::restart;
 use crate::base::clock::Now;
 use crate::engine::policy::pins;
 use crate::engine::state::{LastStable, State, WorkloadRecord, can_keep_runs};
-use crate::model::{ApplySource, ChangeKind, Kind, ReleaseNumber, WorkloadState};
+use crate::model::{ApplySource, ChangeKind, ReleaseNumber, WorkloadState};
 use crate::spec::Pins;
 
 /// Records one workload. An apply is also how a user says "try again now", so it ends a stop, a back-off, a rollback
@@ -45,7 +45,7 @@ pub fn record(
     restart::try_again(state, now, &next, retry);
 
     let was_on_its_way = matches!(was, Some(WorkloadState::Ready | WorkloadState::Converging | WorkloadState::Idle));
-    let is_finished_job = next.kind() == Kind::Job && next.status.is_stable && !next.is_scheduled();
+    let is_finished_job = next.is_finished_job();
     // Where the runs stay, the apply may still know more than their pins do, such as the digest of an image.
     let mut pins = Pins { pulls_first: next.status.pins.pulls_first, ..Pins::clone(&new.status.pins) };
     pins.fill_images_from(&next.status.pins);

@@ -20,9 +20,8 @@ pub fn daemons_first(state: &State) -> Vec<Arc<WorkloadRecord>> {
 /// Adds a pending run to the replica's slot, unless the restart policy or the workload's status forbids one.
 pub fn create_run(state: &mut State, now: Now, workload: &WorkloadRecord, replica: u32) {
     let slot = state.runs().slot(&workload.name, replica);
-    let is_finished_job = workload.kind() == Kind::Job && workload.status.is_stable;
     let is_replacement = slot.any(TrackedRun::is_live);
-    if is_finished_job || workload.is_scheduled() || (drivers::is_idle(state, workload) && !is_replacement) {
+    if workload.is_finished_job() || workload.is_scheduled() || (drivers::is_idle(state, workload) && !is_replacement) {
         return;
     }
     let Some(history) = restart::next_history(workload, slot) else { return };

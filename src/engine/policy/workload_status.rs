@@ -108,7 +108,7 @@ fn summary(state: &State, workload: &WorkloadRecord, tally: &Tally<'_>) -> Workl
         WorkloadState::Removing
     } else if is_job && workload.is_rolled_back() {
         WorkloadState::Failed
-    } else if is_job && !workload.is_scheduled() && workload.status.is_stable && tally.unended == 0 {
+    } else if workload.is_finished_job() && tally.unended == 0 {
         WorkloadState::Finished
     } else if workload.is_stopped() || is_drained {
         if tally.unended == 0 { WorkloadState::Stopped } else { WorkloadState::Stopping }

@@ -257,6 +257,11 @@ impl WorkloadRecord {
         self.spec().schedule().is_some()
     }
 
+    /// Whether the workload is a job without a schedule, whose definition in force has succeeded.
+    pub fn is_finished_job(&self) -> bool {
+        self.kind() == Kind::Job && self.status.is_stable && !self.is_scheduled()
+    }
+
     /// Whether tasks that name no daemon wait for this one.
     pub fn is_required(&self) -> bool {
         self.spec().daemon().is_some_and(|daemon| daemon.required) && !self.is_being_removed()
@@ -326,7 +331,7 @@ impl WorkloadRecord {
     /// is stable or `seems_to_work`. Otherwise an earlier one stays in that place.
     pub fn begin_rollout(&mut self, seems_to_work: bool) {
         self.clear_rollback();
-        if self.status.is_stable && self.kind() == Kind::Job && !self.is_scheduled() {
+        if self.is_finished_job() {
             self.remember_success();
         }
         if self.status.is_stable || seems_to_work {
