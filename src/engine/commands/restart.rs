@@ -19,8 +19,7 @@ pub fn restart(
     request: &Restart,
     facts: &RequestFacts,
 ) -> Result<Selection, RequestError> {
-    let targets: Vec<_> = [&request.target].into_iter().chain(&request.others).collect();
-    let selection = selector::resolve_all(state, &targets, Purpose::Restart)?;
+    let selection = selector::resolve_all(state, &targets(request), Purpose::Restart)?;
     if state.is_draining() {
         return Err(RequestError::Drained);
     }
@@ -87,9 +86,13 @@ pub fn preview(
     Ok((selection, changes))
 }
 
+fn targets(request: &Restart) -> Vec<&String> {
+    [&request.target].into_iter().chain(&request.others).collect()
+}
+
 /// To restart a stack is not to migrate again, so a job that has succeeded runs only if it is named itself.
 fn restarted_workloads<'a>(state: &State, request: &Restart, selection: &'a Selection) -> Vec<&'a Name> {
-    let targets = [&request.target].into_iter().chain(&request.others);
+    let targets = targets(request).into_iter();
     let named: Vec<_> =
         targets.filter_map(|target| selector::named_workload(state, target, Purpose::Restart)).collect();
     let is_restarted = |name: &&Name| named.contains(name) || !state.workloads()[*name].is_finished_job();
@@ -98,8 +101,7 @@ fn restarted_workloads<'a>(state: &State, request: &Restart, selection: &'a Sele
 
 /// The definitions of the workloads that a request would restart, so that their images can be looked up first.
 pub fn tasks_of(state: &State, request: &Restart) -> Result<Vec<Arc<TaskDefinition>>, RequestError> {
-    let targets: Vec<_> = [&request.target].into_iter().chain(&request.others).collect();
-    let selection = selector::resolve_all(state, &targets, Purpose::Restart)?;
+    let selection = selector::resolve_all(state, &targets(request), Purpose::Restart)?;
     if request.pull && !selection.tasks.is_empty() {
         return Err(invalid("one task keeps the image of its service; restart the service with --pull".to_owned()));
     }

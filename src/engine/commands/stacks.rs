@@ -30,7 +30,7 @@ pub fn name_after_its_file(state: &State, stack: &mut Stack) -> Option<Problem> 
 /// Whether the agent's start should skip this stack of the stacks directory. Applying an unchanged file again would
 /// undo whatever has been deployed, stopped or removed since.
 pub fn is_up_to_date(state: &mut State, stack: &Stack) -> bool {
-    let members: Vec<_> = state.workloads().values().filter(|workload| workload.stack == stack.name).collect();
+    let members: Vec<_> = state.workloads_of_stack(&stack.name).collect();
     if members.iter().any(|workload| workload.status.is_incomplete) {
         return false;
     }
@@ -65,7 +65,7 @@ pub fn check_name(state: &State, stack: &Stack) -> Option<Problem> {
 }
 
 fn has_members(state: &State, stack: &Name) -> bool {
-    state.workloads().values().any(|workload| workload.stack == *stack)
+    state.workloads_of_stack(stack).next().is_some()
         || state.volumes().values().any(|volume| volume.record.stack.as_ref() == Some(stack))
 }
 
