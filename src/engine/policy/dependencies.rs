@@ -120,7 +120,7 @@ fn why_job_blocks(state: &State, job: &WorkloadRecord) -> Option<Blocked> {
         None
     } else if job.is_stopped() {
         Some(Blocked::Stopped)
-    } else if state.runs().of_workload(&job.name).any(|run| run.is_serving() || run.is_live()) {
+    } else if state.runs().of_workload(&job.name).any(TrackedRun::is_live) {
         Some(Blocked::JobRunning)
     } else {
         Some(Blocked::JobNotStarted)
