@@ -1,7 +1,7 @@
 //! Starts a run of each scheduled job when it is due, and records how its runs come out.
 //!
-//! A due time is closed in the job's record in the same pass, and so in the same commit, that creates its run. Nothing
-//! else creates a run of a scheduled job, so one that fails or is cut short is not repeated.
+//! A due time is closed in the job's record in the same pass, and so in the same commit, that creates its run. Only
+//! `run --job` creates any other run of a scheduled job, so one that fails or is cut short is not repeated.
 
 #[cfg(test)]
 mod tests;

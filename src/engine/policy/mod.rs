@@ -1,6 +1,7 @@
-//! The scheduling rules, as functions that read the state and change nothing.
+//! The scheduling rules, as functions of the state.
 //!
-//! Controllers, commands and queries share these, so what `why` explains is what a controller decided.
+//! Controllers, commands and queries share these, so what `why` explains is what a controller decided. They change
+//! nothing, except that `names` gives out the address of a new run's name server, and `fleet` sets the timer.
 
 pub mod allocation;
 pub mod capacity;

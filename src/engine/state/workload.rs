@@ -28,7 +28,7 @@ pub struct WorkloadRecord {
     pub status: Status,
 }
 
-/// What the user has asked for. Commands write this, and no controller overwrites it.
+/// What the user has asked for. Commands write this, and a controller only defines the system daemons in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Desired {
     /// The definition that was last applied, even if it has been rolled back since.
