@@ -7,8 +7,6 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::Connection;
-use super::error::with_timeout;
-use crate::ports::runtime::READ_TIMEOUT;
 use crate::spec::{Build, Image};
 
 /// Which images are built.
@@ -75,7 +73,7 @@ impl Connection {
 
     /// Returns the digests under which registries have the image, or `None` if the host does not have it.
     async fn digests_of(&self, image: &Image) -> Option<Vec<String>> {
-        let found = with_timeout(READ_TIMEOUT, self.get().ok()?.inspect_image(&image.tagged())).await.ok()?;
+        let found = self.image(&image.tagged()).await.ok()??;
         Some(found.repo_digests.unwrap_or_default())
     }
 

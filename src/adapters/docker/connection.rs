@@ -6,9 +6,12 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use bollard::BollardRequest;
+use bollard::models::{ContainerSummary, ImageInspect};
+use bollard::query_parameters::ListContainersOptions;
 
-use super::error::CallError;
-use super::peer;
+use super::error::{CallError, with_timeout};
+use super::{lenient, peer};
+use crate::ports::runtime::READ_TIMEOUT;
 
 const DEFAULT_ADDRESS: &str = "unix:///var/run/docker.sock";
 /// bollard has one timeout for all requests. Each of our calls has its own, so bollard's must never expire first.
@@ -41,6 +44,19 @@ impl Connection {
         }
         let client = bollard::Docker::connect_with_host(&self.address).map_err(CallError::Client)?;
         Ok(self.client.get_or_init(|| client.with_timeout(CLIENT_TIMEOUT).with_request_modifier(with_url_safe_login)))
+    }
+
+    /// Inspects the image with this name or id. Gives `None` if it is not on the host.
+    pub(super) async fn image(&self, reference: &str) -> Result<Option<ImageInspect>, CallError> {
+        match with_timeout(READ_TIMEOUT, self.get()?.inspect_image(reference)).await {
+            Err(error) if error.status() == Some(404) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    /// Lists containers, including any whose state bollard does not know.
+    pub(super) async fn containers(&self, options: ListContainersOptions) -> Result<Vec<ContainerSummary>, CallError> {
+        lenient::list(with_timeout(READ_TIMEOUT, self.get()?.list_containers(Some(options))).await)
     }
 
     /// Returns the pid of the process that answers on Docker's socket, if that is a Unix socket. The pid is 0 if the

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use bollard::query_parameters::ListContainersOptions;
 use itertools::Itertools;
 
-use super::error::{CallError, ConnectError, with_timeout};
+use super::error::{CallError, ConnectError};
 use super::labels::Labels;
-use super::{Connection, labels, lenient};
+use super::{Connection, labels};
 use crate::model::{Assignment, HostId};
-use crate::ports::runtime::{READ_TIMEOUT, Result};
+use crate::ports::runtime::Result;
 
 impl Connection {
     /// Returns the host ids of the containers that were created from this state directory.
@@ -41,7 +41,7 @@ impl Connection {
     async fn list_labels(&self, label: String, include_stopped: bool) -> Result<Vec<Labels>, CallError> {
         let filters = Some(HashMap::from([("label".to_owned(), vec![label])]));
         let options = ListContainersOptions { all: include_stopped, filters, ..Default::default() };
-        let listed = lenient::list(with_timeout(READ_TIMEOUT, self.get()?.list_containers(Some(options))).await)?;
+        let listed = self.containers(options).await?;
         Ok(listed.into_iter().filter_map(|container| container.labels).collect())
     }
 }

@@ -12,7 +12,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::error::{CallError, IgnoreStatus, with_timeout};
-use super::{Docker, lenient, observe, oom, render};
+use super::{Docker, observe, oom, render};
 use crate::base::clock::Timestamp;
 use crate::model::{Assignment, RunId, RuntimeId, Transfer};
 use crate::ports::runtime::{
@@ -156,8 +156,7 @@ impl Runtime for Docker {
 
     async fn list(&self) -> Result<Vec<ListedContainer>> {
         let options = ListContainersOptions { all: true, filters: Some(self.owner.filter()), ..Default::default() };
-        let listed =
-            lenient::list(with_timeout(READ_TIMEOUT, self.client.get()?.list_containers(Some(options))).await)?;
+        let listed = self.client.containers(options).await?;
         Ok(listed.into_iter().filter_map(observe::listed_container).collect())
     }
 

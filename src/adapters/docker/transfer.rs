@@ -22,11 +22,7 @@ impl ImageTransfer for Connection {
     }
 
     async fn summary(&self, image: &Image) -> Result<Option<ImageSummary>> {
-        let found = match with_timeout(READ_TIMEOUT, self.get()?.inspect_image(&image.tagged())).await {
-            Ok(found) => found,
-            Err(error) if error.status() == Some(404) => return Ok(None),
-            Err(error) => return Err(error.into()),
-        };
+        let Some(found) = self.image(&image.tagged()).await? else { return Ok(None) };
         Ok(Some(ImageSummary {
             content: digest_of(&(&found.root_fs, &found.created, &found.config)),
             id: found.id.unwrap_or_default(),

@@ -156,11 +156,7 @@ impl Images {
 
     /// Returns the defaults that the image gives its containers.
     pub(super) async fn config(&self, reference: &str) -> Result<ImageConfig> {
-        let image = match with_timeout(READ_TIMEOUT, self.client.get()?.inspect_image(reference)).await {
-            Ok(image) => image,
-            Err(error) if error.status() == Some(404) => return Err(RuntimeError::NoSuchImage),
-            Err(error) => return Err(error.into()),
-        };
+        let image = self.client.image(reference).await?.ok_or(RuntimeError::NoSuchImage)?;
         Ok(image.config.unwrap_or_default())
     }
 

@@ -4,8 +4,7 @@
 use std::sync::Arc;
 
 use super::{Images, PullRequest};
-use crate::adapters::docker::error::with_timeout;
-use crate::ports::runtime::{Container, FetchedImage, ImageStore, READ_TIMEOUT, Result, RuntimeError};
+use crate::ports::runtime::{Container, FetchedImage, ImageStore, Result, RuntimeError};
 use crate::ports::secrets::Login;
 use crate::spec::{ContainerDefinition, Image, PinnedImage, PullPolicy, short_image_id};
 
@@ -110,11 +109,7 @@ impl Images {
         if image.is_builtin() {
             return Ok(None);
         }
-        let found = match with_timeout(READ_TIMEOUT, self.client.get()?.inspect_image(reference)).await {
-            Ok(found) => found,
-            Err(error) if error.status() == Some(404) => return Ok(None),
-            Err(error) => return Err(error.into()),
-        };
+        let Some(found) = self.client.image(reference).await? else { return Ok(None) };
         let mut digests = found.repo_digests.into_iter().flatten().filter_map(|digest| digest.parse::<Image>().ok());
         let digest = digests.find(|digest| digest.has_same_repository(image));
         Ok(found.id.map(|id| PinnedImage { id: id.into(), digest }))

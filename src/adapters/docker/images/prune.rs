@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::Images;
 use crate::adapters::docker::error::{IgnoreStatus, with_timeout};
-use crate::adapters::docker::{image_dir, lenient};
+use crate::adapters::docker::image_dir;
 use crate::ports::runtime::{ImageStore, Pull, READ_TIMEOUT, Result, WRITE_TIMEOUT};
 use crate::spec::{Image, Size};
 
@@ -21,17 +21,12 @@ impl ImageStore for Images {
     }
 
     async fn id_of(&self, reference: &str) -> Result<Option<String>> {
-        match with_timeout(READ_TIMEOUT, self.client.get()?.inspect_image(reference)).await {
-            Ok(found) => Ok(Some(found.id.unwrap_or_default())),
-            Err(error) if error.status() == Some(404) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+        Ok(self.client.image(reference).await?.map(|found| found.id.unwrap_or_default()))
     }
 
     async fn in_use(&self) -> Result<BTreeSet<String>> {
         let options = ListContainersOptions { all: true, ..Default::default() };
-        let containers =
-            lenient::list(with_timeout(READ_TIMEOUT, self.client.get()?.list_containers(Some(options))).await)?;
+        let containers = self.client.containers(options).await?;
         Ok(containers.into_iter().filter_map(|container| container.image_id).collect())
     }
 
@@ -45,13 +40,9 @@ impl ImageStore for Images {
     }
 
     async fn pulled_id(&self, image: &Image) -> Result<Option<String>> {
-        match with_timeout(READ_TIMEOUT, self.client.get()?.inspect_image(&image.tagged())).await {
-            // An image without a repository digest did not come from a registry.
-            Ok(found) if found.repo_digests.as_ref().is_none_or(Vec::is_empty) => Ok(None),
-            Ok(found) => Ok(found.id),
-            Err(error) if error.status() == Some(404) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+        let Some(found) = self.client.image(&image.tagged()).await? else { return Ok(None) };
+        // An image without a repository digest did not come from a registry.
+        if found.repo_digests.as_ref().is_none_or(Vec::is_empty) { Ok(None) } else { Ok(found.id) }
     }
 
     async fn remove(&self, image: &Image, id: &str) -> Result<()> {

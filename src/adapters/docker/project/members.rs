@@ -6,10 +6,9 @@ use std::collections::HashMap;
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum, MountPoint};
 use bollard::query_parameters::ListContainersOptions;
 
-use crate::adapters::docker::error::with_timeout;
+use crate::adapters::docker::Docker;
 use crate::adapters::docker::labels::{self, Labels, Owner};
-use crate::adapters::docker::{Docker, lenient};
-use crate::ports::runtime::{READ_TIMEOUT, Result};
+use crate::ports::runtime::Result;
 
 /// Only Compose sets these. An image that it has built has the labels of a project too.
 const CONFIG_HASH: &str = "com.docker.compose.config-hash";
@@ -37,8 +36,7 @@ impl Docker {
     pub(super) async fn members(&self, project: &str) -> Result<Vec<Member>> {
         let filters = HashMap::from([("label".to_owned(), vec![format!("{}={project}", labels::PROJECT)])]);
         let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
-        let mut listed =
-            lenient::list(with_timeout(READ_TIMEOUT, self.client.get()?.list_containers(Some(options))).await)?;
+        let mut listed = self.client.containers(options).await?;
         listed.sort_by_key(|container| Reverse(container.created));
         Ok(listed.into_iter().filter_map(|container| member(&self.owner, project, container)).collect())
     }

@@ -9,9 +9,9 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, RwLock, RwLockReadGuard};
 
+use crate::adapters::docker::Connection;
 use crate::adapters::docker::error::{IgnoreStatus, with_timeout};
 use crate::adapters::docker::labels::Owner;
-use crate::adapters::docker::{Connection, lenient};
 use crate::ports::runtime::{READ_TIMEOUT, Result, RuntimeError, WRITE_TIMEOUT};
 use crate::spec::NetworkAttachment;
 
@@ -69,7 +69,7 @@ impl ProjectNetworks {
             }
             let filters = Some(HashMap::from([("network".to_owned(), vec![name.clone()])]));
             let options = ListContainersOptions { all: true, filters, ..Default::default() };
-            if lenient::list(with_timeout(READ_TIMEOUT, client.list_containers(Some(options))).await)?.is_empty() {
+            if self.client.containers(options).await?.is_empty() {
                 // Docker answers 403 if someone else has just joined it.
                 with_timeout(WRITE_TIMEOUT, client.remove_network(&name))
                     .await
