@@ -97,7 +97,7 @@ impl ArchivingRuntime {
             kind: *kind,
             name: name.clone(),
             stack: workload_ref.as_ref().map(|workload| workload.stack.clone()),
-            replica: workload_ref.as_ref().map_or(0, |workload| workload.replica),
+            replica: container.replica(),
             container: container.definition().name.clone(),
             runtime_id,
             exited_at,

@@ -9,6 +9,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, CommonState, ConfigBuilder, RootCertStore, ServerConfig};
+use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
 
 #[allow(deprecated, reason = "the other provider is a large C library, and this executable is also an image")]
@@ -70,6 +71,11 @@ pub fn peer_names(connection: &CommonState) -> Vec<String> {
     let Some(Ok((_, certificate))) = first.map(|der| x509_parser::parse_x509_certificate(der)) else {
         return Vec::new();
     };
+    dns_names(&certificate)
+}
+
+/// The DNS names among a certificate's alternative names.
+pub fn dns_names(certificate: &X509Certificate<'_>) -> Vec<String> {
     let names =
         certificate.subject_alternative_name().ok().flatten().into_iter().flat_map(|it| &it.value.general_names);
     names

@@ -12,6 +12,9 @@ use super::error::{CallError, IgnoreStatus, with_timeout};
 use super::labels::Owner;
 use crate::ports::runtime::{READ_TIMEOUT, Result, RuntimeError, WRITE_TIMEOUT};
 
+/// The option of a network that names its bridge on the host.
+pub const BRIDGE_NAME: &str = "com.docker.network.bridge.name";
+
 /// The bridge network that the agent creates for its containers.
 pub struct AgentNetwork {
     client: Connection,
@@ -85,7 +88,7 @@ impl AgentNetwork {
     async fn create(&self) -> Result<()> {
         // Docker may still be working on the same request from an agent that was killed. No two networks can share a
         // bridge, so naming the bridge makes one of the two requests fail.
-        let bridge = ("com.docker.network.bridge.name".to_owned(), format!("br-{}", self.owner.host));
+        let bridge = (BRIDGE_NAME.to_owned(), format!("br-{}", self.owner.host));
         let request = NetworkCreateRequest {
             name: self.owner.network_name(),
             driver: Some("bridge".to_owned()),

@@ -20,7 +20,6 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio_util::io::StreamReader;
 
 use super::error::CallError;
-use crate::base::clock::Roughly;
 use crate::ports::runtime::{Result, RuntimeError, WRITE_TIMEOUT};
 
 /// The body of one of Docker's error responses.
@@ -64,7 +63,7 @@ async fn send(address: &str, request: Builder) -> Result<Response<Incoming>> {
     };
     tokio::time::timeout(WRITE_TIMEOUT, exchange)
         .await
-        .map_err(|_| unavailable(format!("no answer within {}", Roughly(WRITE_TIMEOUT))))?
+        .map_err(|_| RuntimeError::from(CallError::Timeout(WRITE_TIMEOUT)))?
 }
 
 async fn connect(address: &str) -> io::Result<SendRequest<Empty<Bytes>>> {

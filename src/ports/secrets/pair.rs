@@ -10,12 +10,12 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 use x509_parser::certificate::X509Certificate;
-use x509_parser::extensions::GeneralName;
 use x509_parser::time::ASN1Time;
 
 use super::{FetchedSecrets, Secrets};
 use crate::base::clock::Timestamp;
 use crate::base::text::listed;
+use crate::base::tls::dns_names;
 use crate::spec::SecretRef;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -109,13 +109,6 @@ fn pem_section(label: &str, der: &[u8]) -> String {
 }
 
 fn alternative_names(certificate: &X509Certificate<'_>) -> String {
-    let mut names = Vec::new();
-    if let Ok(Some(extension)) = certificate.subject_alternative_name() {
-        for name in &extension.value.general_names {
-            if let GeneralName::DNSName(name) = name {
-                names.push(name);
-            }
-        }
-    }
+    let names = dns_names(certificate);
     if names.is_empty() { "no host".to_owned() } else { listed(names) }
 }

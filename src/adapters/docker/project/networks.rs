@@ -12,10 +12,9 @@ use tokio::sync::{Mutex, RwLock, RwLockReadGuard};
 use crate::adapters::docker::Connection;
 use crate::adapters::docker::error::{IgnoreStatus, with_timeout};
 use crate::adapters::docker::labels::Owner;
+use crate::adapters::docker::network::BRIDGE_NAME;
 use crate::ports::runtime::{READ_TIMEOUT, Result, RuntimeError, WRITE_TIMEOUT};
 use crate::spec::NetworkAttachment;
-
-const BRIDGE_NAME: &str = "com.docker.network.bridge.name";
 
 pub struct ProjectNetworks {
     client: Connection,
