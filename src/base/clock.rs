@@ -1,7 +1,7 @@
 //! The two kinds of time, and the trait that reads them.
 //!
 //! Every deadline is a [`Moment`], so a step of the wall clock moves none of them. A [`Timestamp`] is for people to
-//! read, and decides nothing but when a scheduled job is due.
+//! read. It decides only what must outlast a reboot, such as when a scheduled job is due and how old a kept log is.
 
 use std::fmt;
 use std::ops::Add;

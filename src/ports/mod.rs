@@ -33,7 +33,7 @@ use crate::telemetry::metrics::Metrics;
 pub struct Ports {
     /// Creates, starts and watches containers.
     pub runtime: Arc<dyn Runtime>,
-    /// Calls CSI drivers, and looks at their mounts.
+    /// Calls CSI drivers.
     pub csi: Arc<dyn Csi>,
     /// Fetches the values of secrets.
     pub secrets: Arc<dyn Secrets>,

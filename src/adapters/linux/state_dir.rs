@@ -65,8 +65,8 @@ impl StateDir {
     pub fn lock(&self) -> Result<File, StateDirError> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0).map_err(|error| self.unusable(error))?;
         let lock = File::create(self.0.join(LOCK)).map_err(|error| self.unusable(error))?;
-        let is_stopped = |error: &TryLockError| matches!(error, TryLockError::WouldBlock);
-        let outcome = (|| lock.try_lock()).retry(LOCK_BACKOFF).sleep(thread::sleep).when(is_stopped).call();
+        let is_held = |error: &TryLockError| matches!(error, TryLockError::WouldBlock);
+        let outcome = (|| lock.try_lock()).retry(LOCK_BACKOFF).sleep(thread::sleep).when(is_held).call();
         match outcome {
             Ok(()) => Ok(lock),
             Err(TryLockError::WouldBlock) => Err(StateDirError::InUse(self.0.clone())),
