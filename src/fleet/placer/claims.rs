@@ -1,6 +1,7 @@
 //! Ties data to one host, and lets a volume move only when its holder has let go of it or is known to be off.
 
 use super::Placer;
+use super::hosts::is_in_service;
 use super::records::{Attachment, Share};
 use super::rules::{Data, Rules};
 use crate::model::HostId;
@@ -74,10 +75,8 @@ impl Placer {
     /// Begins to fence each lost host that holds a volume which can move. Only a leader that can fence calls this.
     pub fn fence_lost_holders(&mut self) {
         let holders = self.stored.claims.values().filter(|claim| claim.volume.is_some()).map(|claim| &claim.host);
-        let is_due = |host: &&HostId| {
-            self.liveness(host) == Liveness::Lost
-                && self.host(host).is_some_and(|it| matches!(it.state, HostState::Active | HostState::Draining))
-        };
+        let is_due =
+            |host: &&HostId| self.liveness(host) == Liveness::Lost && self.host(host).is_some_and(is_in_service);
         if self.is_acting() && !self.is_mass_loss {
             for host in holders.filter(is_due).cloned().collect::<Vec<_>>() {
                 self.set_state(&host, HostState::Fencing);

@@ -29,9 +29,9 @@ const WARM_UP: Duration = Duration::from_secs(4);
 const TOKEN_LIFE: Duration = Duration::from_secs(15 * 60);
 
 pub struct Seen {
-    pub heard_at: Moment,
-    pub liveness: Liveness,
-    pub report: Option<HostReport>,
+    heard_at: Moment,
+    liveness: Liveness,
+    report: Option<HostReport>,
     probed_at: Option<Moment>,
 }
 
@@ -47,6 +47,11 @@ pub enum Standing {
     Down,
     /// The host is fenced or removed, so it writes to no volume that can move.
     Gone,
+}
+
+/// Whether the host may run tasks, which it may not from the moment that its fence begins.
+pub fn is_in_service(host: &HostRecord) -> bool {
+    matches!(host.state, HostState::Active | HostState::Draining)
 }
 
 pub fn hash_of_token(secret: &str) -> String {

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::Placer;
+use super::hosts::is_in_service;
 use super::records::{SecretRecord, WorkloadRecord};
 use crate::model::fleet::{HostPort, HostRecord, HostReport, HostState, Liveness, Order, Orders, Version};
 use crate::model::{HostId, RequestError};
@@ -72,7 +73,7 @@ impl Placer {
     }
 
     fn orders_for(&self, host: &HostId, record: &HostRecord, mut orders: Orders) -> Orders {
-        let may_run = matches!(record.state, HostState::Active | HostState::Draining);
+        let may_run = is_in_service(record);
         let names: BTreeSet<_> = match record.is_manager {
             true => self.stored.workloads.keys().collect(),
             false => self.workloads_on(host).map(|workload| &workload.name).chain(self.peers.keys()).collect(),
@@ -133,8 +134,7 @@ impl Placer {
     pub(super) fn follow_peers(&mut self, workload: &WorkloadRecord) {
         let has_ports = !workload.is_removed && !self.revision(&workload.target).spec.ports().is_empty();
         let serves = |host: &HostId| {
-            let is_up = self.liveness(host) != Liveness::Lost
-                && self.host(host).is_some_and(|it| matches!(it.state, HostState::Active | HostState::Draining));
+            let is_up = self.liveness(host) != Liveness::Lost && self.host(host).is_some_and(is_in_service);
             is_up
                 && self
                     .report_of(host)

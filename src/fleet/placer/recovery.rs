@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Placer;
+use super::hosts::is_in_service;
 use super::records::{ImageRecord, Share, WorkloadRecord};
 use super::releases::Origin;
 use super::rollout::job_key;
@@ -137,9 +138,7 @@ impl Placer {
         }
         for (id, theirs) in &orders.hosts {
             // What an operator has said of a host since the loss stands.
-            if let Some(ours) =
-                self.host(id).filter(|ours| matches!(ours.state, HostState::Active | HostState::Draining))
-            {
+            if let Some(ours) = self.host(id).filter(|ours| is_in_service(ours)) {
                 let is_off = matches!(theirs.state, HostState::Fencing | HostState::Fenced) && id == host;
                 let state = if is_off { ours.state } else { theirs.state };
                 self.put_host(

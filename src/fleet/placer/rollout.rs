@@ -144,8 +144,7 @@ impl Placer {
     /// Gives the revision to one host, and once it has settled there, to a tenth of the hosts at a time.
     pub(super) fn advance_rollout(&mut self, workload: &mut WorkloadRecord, revision: &Digest) {
         let rules = self.rules(workload, revision);
-        let is_over = is_once_job(&rules.revision.spec) && (workload.is_stable() || workload.failure.is_some());
-        if is_over || workload.shares.values().all(|share| share.revision == *revision) {
+        if rules.is_over(workload) || workload.shares.values().all(|share| share.revision == *revision) {
             return;
         }
         let (mut outdated, mut settled, mut unsettled) = (Vec::new(), 0, 0);

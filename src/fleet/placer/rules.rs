@@ -42,6 +42,13 @@ pub fn is_once_job(spec: &Workload) -> bool {
     matches!(spec, Workload::Job(job) if job.schedule.is_none())
 }
 
+impl Rules {
+    /// Whether the workload is a job that runs once, and has succeeded or failed.
+    pub fn is_over(&self, workload: &WorkloadRecord) -> bool {
+        is_once_job(&self.revision.spec) && (workload.is_stable() || workload.failure.is_some())
+    }
+}
+
 impl Placer {
     pub(super) fn rules(&self, workload: &WorkloadRecord, digest: &Digest) -> Rules {
         let revision = self.revision(digest).clone();

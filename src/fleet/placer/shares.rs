@@ -39,7 +39,7 @@ impl Placer {
         }
         let leaving = workload.shares.values().filter(|share| share.is_leaving && !rules.replaces);
         let held = staying(workload) + leaving.map(|share| share.count).sum::<u32>();
-        let is_over = is_once_job(&rules.revision.spec) && (workload.is_stable() || workload.failure.is_some());
+        let is_over = rules.is_over(workload);
         let mut problem = None;
         if let Some(revision) = revision.filter(|_| held < wanted && !is_over) {
             let hosts;

@@ -119,7 +119,7 @@ impl Placer {
     }
 
     /// Objects if a service of one task that writes data would get more, which would each have other data.
-    pub(super) fn check_count(&self, old: &WorkloadRecord, new: &Workload) -> Option<Problem> {
+    fn check_count(&self, old: &WorkloadRecord, new: &Workload) -> Option<Problem> {
         let before = &self.revision(&old.target).spec;
         let data = written_by(new).shared_with(&written_by(before))?;
         let is_claimed = self.stored.claims.contains_key(&format!("{data} of stack {}", old.stack));
