@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
@@ -11,7 +11,7 @@ use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
-use super::{Greeting, Peers};
+use super::{Greeting, Peers, lock};
 use crate::model::RunId;
 use crate::model::ingress::{Hop, Target};
 use crate::spec::AppProtocol;
@@ -113,14 +113,14 @@ impl LiveTarget {
     }
 
     pub fn verdict(&self) -> Option<Result<(), String>> {
-        self.verdict.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.verdict).clone()
     }
 
     /// Records what the checks have found, and returns whether that is news.
     pub fn set_verdict(&self, verdict: Result<(), String>) -> bool {
         self.is_passing.store(verdict.is_ok(), Ordering::Relaxed);
         self.is_failing.store(verdict.is_err(), Ordering::Relaxed);
-        let mut last = self.verdict.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.verdict);
         let is_news = last.as_ref() != Some(&verdict);
         if is_news {
             *last = Some(verdict);
