@@ -7,8 +7,7 @@ use super::host::Host;
 use super::time::now;
 use crate::base::backoff::Backoff;
 use crate::base::clock::Timestamp;
-use crate::ports::secrets::Pair;
-use crate::ports::secrets::Secrets;
+use crate::ports::secrets::{Pair, Secrets};
 use crate::spec::SecretRef;
 
 /// How often secrets in the secrets folder are read.

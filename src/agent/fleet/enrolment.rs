@@ -18,14 +18,16 @@ use crate::adapters::fleet::{
     Authority, CallError, EtcdSource, Manager, Membership, Peers, SealKey, SharedKeys, new_key, public_key_of,
 };
 use crate::base::random::random_hex;
+use crate::base::text::listed;
 use crate::base::tls::{Mutual, is_loopback, trusting};
 use crate::fleet::leader::hash_of_token;
-use crate::model::HostId;
 use crate::model::api_v1::{ApiError, ErrorCode};
 use crate::model::fleet::{
-    ANY_HOST, ANY_MANAGER, Command, HostPort, HostRecord, ID_SUFFIX, InitRequest, Join, JoinRequest, Overview, Profile,
-    RecoverRequest,
+    ANY_HOST, ANY_MANAGER, Command, HostPort, HostRecord, ID_SUFFIX, InitRequest, Join, JoinRequest, Orders, Overview,
+    Profile, RecoverRequest,
 };
+use crate::model::ingress::{Folder, PROXY_DAEMON};
+use crate::model::{HostId, RequestError};
 use crate::spec::{Capability, Name};
 
 const TOKEN_PREFIX: &str = "longshore1-";
@@ -98,14 +100,15 @@ impl Token {
     }
 }
 
-/// Checks that the host can be in a fleet at this address, and makes its keys. It has no certificate yet.
+/// Checks that the host can be in a fleet at this address, and makes its keys. The caller adds the fleet's id
+/// and the certificate.
 async fn prepare(context: &Context, request: &InitRequest) -> Result<Membership, ApiError> {
     let address = request.advertise;
     let status = context.engine.snapshot().host.clone();
     if !status.capabilities.iter().any(|capability| capability.name == Capability::Ingress && capability.on) {
         return Err(invalid("a host of a fleet needs the capability ingress; `longshore doctor` says why it is off"));
     } else if status.drain.is_some() {
-        return Err(crate::model::RequestError::Drained.into());
+        return Err(RequestError::Drained.into());
     } else if address.ip().is_unspecified()
         || address.port() == 0
         || address.port() > u16::MAX - HostPort::EtcdPeer as u16
@@ -127,7 +130,7 @@ async fn prepare(context: &Context, request: &InitRequest) -> Result<Membership,
         .ok_or_else(|| invalid("the host has no usable name; give one with --name"))?;
     let seal_key = SealKey::generate();
     Ok(Membership {
-        fleet: random_hex(6),
+        fleet: String::new(),
         profile: Profile { name, address, labels: request.labels.clone(), seal_key: seal_key.public() },
         key: new_key().map_err(invalid)?,
         certificate: String::new(),
@@ -226,7 +229,7 @@ pub async fn replace_manager(
     let hosts = backup.values().filter_map(|record| HostRecord::deserialize(record).ok());
     let addresses: Vec<_> = hosts.filter(|it| it.is_manager).map(|it| it.profile.address).collect();
     if !addresses.contains(&host.advertise) {
-        let known = crate::base::text::listed(addresses);
+        let known = listed(addresses);
         return Err(invalid(format!(
             "--advertise: the hosts look for a manager only at {known}; give this host that address"
         )));
@@ -299,14 +302,8 @@ async fn lacks(context: &Context) -> Result<(), String> {
     if context.saved.orders.borrow().managers.is_empty() {
         return Err("it has no orders".to_owned());
     }
-    let is_ready = context
-        .engine
-        .snapshot()
-        .host
-        .system
-        .tasks
-        .iter()
-        .any(|task| task.ready && task.name.as_str() == crate::model::ingress::PROXY_DAEMON);
+    let is_ready =
+        context.engine.snapshot().host.system.tasks.iter().any(|task| task.ready && task.name.as_str() == PROXY_DAEMON);
     is_ready.then_some(()).ok_or_else(|| "its proxy does not run".to_owned())
 }
 
@@ -332,7 +329,7 @@ pub async fn recover(context: &Context) -> Result<(), ApiError> {
 pub async fn leave(context: &Context, running: &Running) -> Result<(), ApiError> {
     running.member.leave().await?;
     etcd_daemon::arrange(&context.dir, &context.engine, None).await.map_err(invalid)?;
-    let _ = std::fs::remove_file(crate::model::ingress::Folder::in_state_dir(context.dir.path()).fleet_identity());
+    let _ = std::fs::remove_file(Folder::in_state_dir(context.dir.path()).fleet_identity());
     context.save(None)
 }
 
@@ -369,7 +366,7 @@ pub async fn step_down_when_told(context: &Context, running: &Running) -> Result
     let (mut orders, host) = (context.saved.orders.subscribe(), context.host_id());
     // Orders from before this host became a manager may be on their way. Those have no claim to be the latest.
     let mut was_manager = false;
-    let is_told = |orders: &Arc<crate::model::fleet::Orders>| {
+    let is_told = |orders: &Arc<Orders>| {
         was_manager |= orders.managers.contains_key(&host);
         running.membership.manager.is_some()
             && was_manager

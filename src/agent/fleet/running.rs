@@ -113,7 +113,7 @@ pub struct Running {
     pub peers: Arc<Peers>,
     pub member: Member,
     pub leading: Option<(LeaderHandle, Arc<EtcdClient>)>,
-    /// The hosts that did not answer when they were last asked for their tasks.
+    /// The hosts that did not answer when they were last all asked.
     pub silent: std::sync::Mutex<BTreeSet<HostId>>,
 }
 

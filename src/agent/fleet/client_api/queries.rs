@@ -115,9 +115,9 @@ pub async fn why(context: Context, QueryParams(query): QueryParams<WhyQuery>) ->
     let mut of_hosts = Vec::new();
     for (host, explanations) in fleet.json::<Vec<ExplanationResponse>>("why", &query).await {
         // A host that only serves a service's ports has nothing to say of its tasks.
-        let idle = explanations.into_iter().filter(|it| !it.message.contains("has a count of 0"));
+        let telling = explanations.into_iter().filter(|it| !it.message.contains("has a count of 0"));
         of_hosts.extend(
-            idle.map(|it| ExplanationResponse { message: format!("on host {}, {}", host.name, it.message), ..it }),
+            telling.map(|it| ExplanationResponse { message: format!("on host {}, {}", host.name, it.message), ..it }),
         );
     }
     match of_leader {
