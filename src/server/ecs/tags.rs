@@ -50,8 +50,7 @@ impl Ecs {
         let tags = match request.kind() {
             "service" | "daemon" => {
                 let workload = self.backend.workload(request.found(resource_id(arn).parse().ok())?).await?;
-                let record =
-                    request.found(workload)?.annotation.and_then(|record| ServiceRecord::deserialize(&*record).ok());
+                let record = ServiceRecord::in_annotation(request.found(workload)?.annotation.as_deref());
                 record.map(|record| record.tags).unwrap_or_default()
             }
             "task" => self.tags_of_run(&request.found(self.find_task(arn).await?)?).await?,

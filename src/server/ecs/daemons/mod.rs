@@ -87,10 +87,6 @@ struct OnProvider {
     running_count: usize,
 }
 
-fn record_of(daemon: &WorkloadView) -> Option<ServiceRecord> {
-    ServiceRecord::deserialize(daemon.annotation.as_deref()?).ok()
-}
-
 impl Ecs {
     pub async fn create_daemon(&self, mut raw: RawRequest<'_>) -> Result<Summary> {
         let Creation { daemon_name: name, client_token, tags } = raw.take(&["daemonName", "clientToken", "tags"])?;
@@ -224,7 +220,8 @@ impl Ecs {
         if daemon.status.state == WorkloadState::Removing {
             return Err(ErrorKind::DaemonNotActive.because(format!("daemon {reference} has been deleted")));
         }
-        match record_of(&daemon).filter(|_| DaemonSettings::read(daemon.spec.ecs()).is_some()) {
+        let record = ServiceRecord::in_annotation(daemon.annotation.as_deref());
+        match record.filter(|_| DaemonSettings::read(daemon.spec.ecs()).is_some()) {
             Some(record) => Ok((daemon, record)),
             None => invalid(format!("{} is a DAEMON service; change it with UpdateService", daemon.status.name)),
         }
@@ -235,7 +232,7 @@ impl Ecs {
         Summary {
             daemon_arn: self.cluster.member("daemon", &daemon.status.name),
             status: if daemon.status.state == WorkloadState::Removing { "DELETE_IN_PROGRESS" } else { "ACTIVE" },
-            created_at: record_of(daemon)
+            created_at: ServiceRecord::in_annotation(daemon.annotation.as_deref())
                 .map(|it| it.created_at)
                 .or(daemon.rollouts.first().map(|first| first.at))
                 .map(Time),

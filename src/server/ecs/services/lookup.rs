@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use serde::Deserialize;
 use serde_json::json;
 
 use crate::model::{WorkloadState, WorkloadView};
@@ -47,7 +46,7 @@ impl Ecs {
                 && DaemonSettings::read(workload.spec.ecs()).is_none()
         });
         let annotation = workload.as_ref().and_then(|workload| workload.annotation.as_deref());
-        let mut record = annotation.and_then(|annotation| ServiceRecord::deserialize(annotation).ok());
+        let mut record = ServiceRecord::in_annotation(annotation);
         // A stack's service may have taken the name of a deleted one, whose record is then not its own.
         if record.is_none() && workload.as_ref().is_none_or(belongs_to_ecs) {
             record = self.load_service_records(name.as_str()).await?.into_iter().find(|record| record.name == name);

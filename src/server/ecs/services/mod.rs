@@ -135,7 +135,7 @@ impl Ecs {
         if workload.status.state == WorkloadState::Removing {
             return invalid("Unable to Start a service that is still Draining.");
         }
-        let record = workload.annotation.and_then(|annotation| ServiceRecord::deserialize(&*annotation).ok());
+        let record = ServiceRecord::in_annotation(workload.annotation.as_deref());
         if client_token.is_none() || *client_token != record.and_then(|record| record.client_token) {
             return invalid("Creation of service was not idempotent.");
         }

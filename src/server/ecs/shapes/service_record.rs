@@ -26,6 +26,13 @@ pub struct ServiceRecord {
     pub tags: Vec<Value>,
 }
 
+impl ServiceRecord {
+    /// Reads a workload's annotation. Gives `None` if there is none, or if it is not such a record.
+    pub fn in_annotation(annotation: Option<&Value>) -> Option<ServiceRecord> {
+        ServiceRecord::deserialize(annotation?).ok()
+    }
+}
+
 impl Record for ServiceRecord {
     const KIND: &str = "ecs-service";
 }

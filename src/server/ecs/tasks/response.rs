@@ -159,8 +159,7 @@ impl Ecs {
         let task = &run.assignment.task;
         Ok(match of_daemon.or(launch_of(run).propagate_tags) {
             Some(PropagateTags::Service | PropagateTags::Daemon) => {
-                let record =
-                    run.workload_annotation.as_deref().and_then(|record| ServiceRecord::deserialize(record).ok());
+                let record = ServiceRecord::in_annotation(run.workload_annotation.as_deref());
                 record.map(|record| record.tags).unwrap_or_default()
             }
             Some(PropagateTags::TaskDefinition) => {
