@@ -109,14 +109,19 @@ fn resources(cpu: u32, memory: u32, taken: &[Port]) -> [Resource; 4] {
     [amount("CPU", cpu), amount("MEMORY", memory), ports("PORTS", Protocol::Tcp), ports("PORTS_UDP", Protocol::Udp)]
 }
 
-/// The ARN of the host's container instance. Its id is the host id, padded to the 32 digits that ECS uses.
+/// The id of the host's container instance, which is the host id padded to the 32 digits that ECS uses.
+fn instance_id(host: &HostId) -> String {
+    format!("{:0<32}", host.as_str())
+}
+
+/// The ARN of the host's container instance.
 pub fn instance_arn(cluster: &Cluster, host: &HostId) -> String {
-    cluster.member("container-instance", format_args!("{:0<32}", host.as_str()))
+    cluster.member("container-instance", instance_id(host))
 }
 
 /// Finds the host whose container instance has this id or ARN.
 pub fn find_instance<'a>(machines: &'a [Machine], reference: &str) -> Option<&'a Machine> {
-    machines.iter().find(|machine| resource_id(reference) == format!("{:0<32}", machine.id.as_str()))
+    machines.iter().find(|machine| resource_id(reference) == instance_id(&machine.id))
 }
 
 impl Ecs {
