@@ -29,7 +29,7 @@ impl<'a> RawRequest<'a> {
     }
 
     /// Removes this field, and fails if it names another cluster than this host's.
-    pub fn check_cluster(&mut self, field: &str) -> Result<()> {
+    fn check_cluster(&mut self, field: &str) -> Result<()> {
         let Some(Value::String(named)) = self.fields.remove(field) else { return Ok(()) };
         let own = self.cluster.name.as_str();
         if ["", own].contains(&resource_id(&named)) {

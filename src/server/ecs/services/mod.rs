@@ -15,8 +15,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use self::lookup::ServiceLookup;
-pub use self::lookup::{belongs_to_ecs, check_ownership};
+pub use self::lookup::check_ownership;
+use self::lookup::{ServiceLookup, belongs_to_ecs};
 use self::response::ServiceResponse;
 use super::batch::{Batch, check_count};
 use super::error::{ErrorKind, Result, invalid};
