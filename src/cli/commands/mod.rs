@@ -1,4 +1,5 @@
-//! The subcommands, one to a module. `readiness` is the wait that the commands which deploy share.
+//! The subcommands, one to a module. Two modules are shared instead: `compose` has the flags for Compose files, and
+//! `readiness` is the wait of the commands that deploy.
 
 pub mod agent;
 pub mod apply;
