@@ -9,16 +9,11 @@ use crate::spec::{Name, Route, ServicePort, TargetGroup};
 
 pub fn read(field: &Field<'_>) -> BTreeMap<Name, TargetGroup> {
     let mut groups = BTreeMap::new();
-    for (key, entry) in field.entries() {
-        match key.parse::<Name>() {
-            Err(invalid) => entry.error(invalid.to_string()),
-            Ok(name) => {
-                let Some(group) = entry.object(|keys| Some(group(&name, keys))) else { continue };
-                let port = ServicePort { protocol: group.protocol, check: group.check.clone(), ..ServicePort::new(1) };
-                entry.report(port.check_with_route(&name, group.route.as_ref()));
-                groups.insert(name, group);
-            }
-        }
+    for (name, entry) in field.named_entries() {
+        let Some(group) = entry.object(|keys| Some(group(&name, keys))) else { continue };
+        let port = ServicePort { protocol: group.protocol, check: group.check.clone(), ..ServicePort::new(1) };
+        entry.report(port.check_with_route(&name, group.route.as_ref()));
+        groups.insert(name, group);
     }
     groups
 }

@@ -6,7 +6,7 @@ use super::Field;
 use crate::base::text::suggestion;
 use crate::input::document::{Node, Value};
 use crate::input::findings::NoteKind;
-use crate::spec::Problem;
+use crate::spec::{Name, Problem};
 
 /// The most items that one list or object may have.
 const ITEMS_MAX: usize = 5_000;
@@ -79,6 +79,14 @@ impl<'a> Field<'a> {
             }
         }
         entries
+    }
+
+    /// Returns the entries of an object whose keys are names. Any other key is reported when its turn comes.
+    pub fn named_entries(&self) -> impl Iterator<Item = (Name, Field<'a>)> {
+        self.entries().into_iter().filter_map(|(key, entry)| match key.parse::<Name>() {
+            Ok(name) => Some((name, entry)),
+            Err(invalid) => entry.reject(invalid.to_string()),
+        })
     }
 
     /// Reads each value of an object whose keys the user chooses, and leaves out those for which `read` returns `None`.

@@ -16,17 +16,11 @@ pub fn ports(field: &Field<'_>, mappings: Option<&[NamedMapping]>) -> BTreeMap<N
         field.error("give each port a name, as in ports: {http: {port: 80, to: 8080}}");
         return ports;
     }
-    for (key, entry) in field.entries() {
-        match key.parse::<Name>() {
-            Err(invalid) => entry.error(invalid.to_string()),
-            Ok(name) if entry.is_text() || entry.node().is_null() => {
-                entry.error(format!("write its fields, as in {name}: {{port: 80, to: 8080}}"));
-            }
-            Ok(name) => {
-                if let Some(port) = entry.object(|object| port(object, mappings)) {
-                    ports.insert(name, port);
-                }
-            }
+    for (name, entry) in field.named_entries() {
+        if entry.is_text() || entry.node().is_null() {
+            entry.error(format!("write its fields, as in {name}: {{port: 80, to: 8080}}"));
+        } else if let Some(port) = entry.object(|object| port(object, mappings)) {
+            ports.insert(name, port);
         }
     }
     ports

@@ -90,17 +90,11 @@ fn name(field: &Field<'_>, default_name: Option<Name>) -> Option<Name> {
 /// Reads a map from names to objects, such as `services`.
 fn named_objects<T>(field: &Field<'_>, read: fn(&Name, &mut Object<'_, '_>) -> Option<T>) -> BTreeMap<Name, T> {
     let mut objects = BTreeMap::new();
-    for (key, entry) in field.entries() {
-        match key.parse::<Name>() {
-            Err(invalid) => entry.error(invalid.to_string()),
-            Ok(name) if entry.is_text() || !entry.is_specified() => {
-                entry.error(format!("write its fields, as in {name}: {{task: {name}.json}} or {{driver: disks}}"));
-            }
-            Ok(name) => {
-                if let Some(value) = entry.object(|object| read(&name, object)) {
-                    objects.insert(name, value);
-                }
-            }
+    for (name, entry) in field.named_entries() {
+        if entry.is_text() || !entry.is_specified() {
+            entry.error(format!("write its fields, as in {name}: {{task: {name}.json}} or {{driver: disks}}"));
+        } else if let Some(value) = entry.object(|object| read(&name, object)) {
+            objects.insert(name, value);
         }
     }
     objects

@@ -138,14 +138,9 @@ fn rollout(field: &Field<'_>, default: Rollout) -> Rollout {
 
 /// Reads a workload's `volumes`, which maps the task's volume names to CSI volumes.
 fn bindings(field: &Field<'_>, mut bindings: Bindings) -> Bindings {
-    for (key, entry) in field.entries() {
-        match key.parse::<Name>() {
-            Ok(in_task) => {
-                if let Some(bound) = entry.required().parse() {
-                    bindings.insert(in_task, bound);
-                }
-            }
-            Err(invalid) => entry.error(invalid.to_string()),
+    for (in_task, entry) in field.named_entries() {
+        if let Some(bound) = entry.required().parse() {
+            bindings.insert(in_task, bound);
         }
     }
     bindings
