@@ -19,7 +19,6 @@ mod values;
 mod words;
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -28,8 +27,9 @@ use self::load::Loader;
 use self::project::Project;
 use super::field::Field;
 use super::findings::{Findings, NoteKind, Read, shown};
+use super::stack::source;
 use super::{detect, document};
-use crate::spec::{Name, Problem, Problems, Source, Stack};
+use crate::spec::{Name, Problem, Problems, Stack};
 
 const NAME_VARIABLE: &str = "COMPOSE_PROJECT_NAME";
 
@@ -158,14 +158,4 @@ fn as_it_is(setting: &str, text: &str) -> Result<Name, Problem> {
     let fix = "use lower-case letters, digits, hyphens and underscores, and begin with a letter or a digit";
     let name = normalised(text).filter(|name| name.as_str() == text);
     name.ok_or_else(|| Problem::new(setting, format!("{text:?} is not the name of a Compose project; {fix}")))
-}
-
-fn source(path: &Path, stack: &Stack, is_named: bool) -> Option<Source> {
-    Some(Source {
-        folder: path.with_file_name(".").canonicalize().ok()?.to_string_lossy().into_owned(),
-        file_name: path.file_name()?.to_string_lossy().into_owned(),
-        is_named,
-        digest: stack.digest(),
-        notes: BTreeSet::new(),
-    })
 }

@@ -44,7 +44,7 @@ pub fn read_root(root: &Field<'_>, default_name: Option<Name>) -> Option<Stack> 
             name.map(|_| Stack { file: Some(shown(&root.file())), ..contents })
         })
     })?;
-    stack.source = source(root, &stack).map(Box::new);
+    stack.source = source(&root.file(), &stack, root.has("name")).map(Box::new);
     let problems = Stack::check(std::slice::from_ref(&stack), &ValidationContext::Unknown);
     // `report` looks up the line of a problem only if the problem names no file.
     root.report(problems.into_iter().map(|problem| Problem { file: None, ..problem }));
@@ -62,11 +62,12 @@ pub fn contents(stack: &mut Object<'_, '_>, name: Name) -> Stack {
     }
 }
 
-fn source(root: &Field<'_>, stack: &Stack) -> Option<Source> {
+/// Records that the stack was read from the file at `path`.
+pub fn source(path: &Path, stack: &Stack, is_named: bool) -> Option<Source> {
     Some(Source {
-        folder: root.resolve_path(".").canonicalize().ok()?.to_string_lossy().into_owned(),
-        file_name: root.file().file_name()?.to_string_lossy().into_owned(),
-        is_named: root.has("name"),
+        folder: path.with_file_name(".").canonicalize().ok()?.to_string_lossy().into_owned(),
+        file_name: path.file_name()?.to_string_lossy().into_owned(),
+        is_named,
         digest: stack.digest(),
         notes: BTreeSet::new(),
     })
