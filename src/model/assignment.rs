@@ -27,8 +27,8 @@ pub struct Assignment {
     /// The workload that the run belongs to. A one-off has none.
     #[serde(rename = "origin")]
     pub workload_ref: Option<WorkloadRef>,
-    #[serde(default)]
     /// The run is a CSI driver with these settings.
+    #[serde(default)]
     pub driver: Option<Driver>,
     /// The run's CSI volumes, by the names that the task definition gives them.
     #[serde(default)]

@@ -43,7 +43,7 @@ impl Loader {
     /// Resolves the path of a mount from the folder of the file that has `node`. For another machine, a path that is
     /// not absolute is marked, so that the client sends what is there.
     pub fn mount_source(&self, node: &Node, written: &str) -> VolumeSource {
-        let path = super::paths::resolve(&self.file(node).folder, written).to_string_lossy().into_owned();
+        let path = paths::resolve(&self.file(node).folder, written).to_string_lossy().into_owned();
         if self.is_remote && !written.starts_with('/') {
             VolumeSource::Beside { path, sha256: None }
         } else {

@@ -40,19 +40,16 @@ fn parameters(parameters: &mut Object<'_, '_>) -> Option<(Linux, Vec<DeviceMappi
     if max_swap.is_none() && swappiness.is_specified() {
         swappiness.warn("has no effect without maxSwap, as in ECS");
     }
-    let mut linux = Linux {
+    let linux = Linux {
         add_capabilities,
         drop_capabilities,
         has_init: parameters.get("initProcessEnabled").is_true(),
         shared_memory: values::memory(&parameters.get("sharedMemorySize")),
         tmpfs: parameters.get("tmpfs").objects(tmpfs),
-        swappiness: swappiness.number(0..=100),
+        swappiness: swappiness.number(0..=100).filter(|_| max_swap.is_some()),
         max_swap,
         ..Linux::default()
     };
-    if max_swap.is_none() {
-        linux.swappiness = None;
-    }
     Some((linux, parameters.get("devices").objects(device)))
 }
 

@@ -58,9 +58,7 @@ impl Stack {
         Problems::truncate(&mut problems);
         problems
     }
-}
 
-impl Stack {
     /// Objects to qualified names. The agent checks this before it gives out such names itself.
     pub fn check_plain_names(&self) -> Vec<Problem> {
         let workloads = self.daemons.keys().chain(self.services.keys()).chain(self.jobs.keys());
