@@ -161,7 +161,7 @@ pub fn act_on_volume(state: &mut State, name: &Name, action: VolumeAction) -> Re
     }
     volume.begin_request();
     if !matches!(action, VolumeAction::Forget) {
-        if volume.is_being_forgotten {
+        if volume.record.is_being_forgotten {
             return Err(RequestError::InUse(format!("volume {name} is being forgotten")));
         }
         if volume.record.is_being_removed && !matches!(action, VolumeAction::Remove) {
@@ -194,7 +194,7 @@ fn record_action(volume: &mut TrackedVolume, action: VolumeAction) -> Result<(),
             Arc::make_mut(&mut record.spec).size = Some(*size);
         }
         VolumeAction::Snapshot(snapshot) => {
-            volume.forgotten_snapshots.remove(snapshot);
+            record.forgotten_snapshots.remove(snapshot);
             record.snapshots.insert(snapshot.clone());
         }
         VolumeAction::RemoveSnapshot(snapshot) | VolumeAction::ForgetSnapshot(snapshot) => {
@@ -202,13 +202,13 @@ fn record_action(volume: &mut TrackedVolume, action: VolumeAction) -> Result<(),
                 return Err(RequestError::NotFound(format!("volume {name} has no snapshot {snapshot}")));
             }
             if matches!(action, VolumeAction::ForgetSnapshot(_)) {
-                volume.forgotten_snapshots.insert(snapshot.clone());
+                record.forgotten_snapshots.insert(snapshot.clone());
             }
         }
         VolumeAction::Remove | VolumeAction::Forget => {
             record.is_being_removed = true;
             record.is_pinned = false;
-            volume.is_being_forgotten |= matches!(action, VolumeAction::Forget);
+            record.is_being_forgotten |= matches!(action, VolumeAction::Forget);
         }
     }
     Ok(())

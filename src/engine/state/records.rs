@@ -179,6 +179,12 @@ pub struct VolumeRecord {
     pub device_timeout: Option<Duration>,
     pub snapshots: BTreeSet<Name>,
     pub is_being_removed: bool,
+    /// The removal under way deletes nothing at the driver.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_being_forgotten: bool,
+    /// The snapshots to drop from the record and leave at the driver.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub forgotten_snapshots: BTreeSet<Name>,
     /// The volume was made for this one-off, and is deleted once that has ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deleted_after: Option<TaskId>,
@@ -198,6 +204,8 @@ impl VolumeRecord {
             device_timeout: None,
             snapshots: BTreeSet::new(),
             is_being_removed: false,
+            is_being_forgotten: false,
+            forgotten_snapshots: BTreeSet::new(),
             deleted_after: None,
         }
     }

@@ -1,6 +1,5 @@
 //! One CSI volume as the engine sees it: its record, its latest assignment and its actor's latest report.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Label, VolumeRecord};
@@ -15,10 +14,6 @@ pub struct TrackedVolume {
     pub revision: u64,
     /// Counts the requests to measure the volume's usage.
     pub measure: u64,
-    /// The removal under way deletes nothing at the driver.
-    pub is_being_forgotten: bool,
-    /// The snapshots to drop from the record and leave at the driver.
-    pub forgotten_snapshots: BTreeSet<Name>,
     assignment: Option<VolumeAssignment>,
     /// The sequence number of the last assignment that wanted the volume on the host.
     last_wanted_seq: Option<u64>,
@@ -31,8 +26,6 @@ impl TrackedVolume {
             report: VolumeReport::default(),
             revision: 0,
             measure: 0,
-            is_being_forgotten: false,
-            forgotten_snapshots: BTreeSet::new(),
             assignment: None,
             last_wanted_seq: None,
         }
@@ -84,12 +77,12 @@ impl TrackedVolume {
         let TrackedVolume { record, report, .. } = self;
         self.revision += 1;
         if report.seq.is_some() {
-            self.forgotten_snapshots.retain(|snapshot| report.snapshots.contains_key(snapshot));
+            record.forgotten_snapshots.retain(|snapshot| report.snapshots.contains_key(snapshot));
         }
         if report.has_given_up {
             record.snapshots.retain(|snapshot| report.snapshots.contains_key(snapshot));
             record.is_pinned &= report.is_on_host;
-            record.is_being_removed = self.is_being_forgotten;
+            record.is_being_removed = record.is_being_forgotten;
             if report.size.is_some() && report.size < record.spec.size {
                 Arc::make_mut(&mut record.spec).size = report.size;
             }

@@ -63,6 +63,12 @@ pub(super) fn volume_in_doubt(end: VolumeAction) -> Scenario {
     scenario(behavior, &[apply(GIB), apply(2 * GIB), attach(), ask(end)])
 }
 
+/// A volume gets a snapshot, and first the snapshot is forgotten and then the volume.
+pub(super) fn forgotten_volume() -> Scenario {
+    let [take, forget] = [VolumeAction::Snapshot, VolumeAction::ForgetSnapshot].map(|action| ask(action(name("s"))));
+    scenario(DriverBehavior::default(), &[apply(GIB), take, attach(), forget, ask(VolumeAction::Forget)])
+}
+
 struct Played(Vec<Line>);
 
 impl Played {

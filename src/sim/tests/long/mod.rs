@@ -6,13 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use strum::{VariantArray, VariantNames};
 
-use super::volumes::volume_in_doubt;
+use super::volumes::{forgotten_volume, volume_in_doubt};
 use super::{exits, passes};
 use crate::model::VolumeAction;
 use crate::sim::check::Check;
 use crate::sim::fault::{Crash, Fault};
 use crate::sim::journal::{Entry, Line, Transition};
 use crate::sim::program::{Program, secret_value, task};
+use crate::sim::scenarios::csi::successful_calls;
 use crate::sim::scenarios::standard::{changed_secret, seconds, secrets_given, times_of};
 use crate::sim::script::Request;
 use crate::sim::script::Step::Ask;
@@ -32,6 +33,14 @@ fn a_crash_at_any_effect_of_a_volume_in_doubt_leaks_no_volume() {
     for end in [VolumeAction::Remove, VolumeAction::Forget] {
         let found = explore(volume_in_doubt(end).with_every_crash());
         assert!(found.failures().is_empty(), "{found}");
+    }
+}
+
+#[test]
+fn a_crash_at_any_effect_deletes_nothing_that_was_to_be_forgotten() {
+    for scenario in forgotten_volume().with_every_crash() {
+        let deletes = successful_calls(&passes(&scenario), |rpc| <&str>::from(rpc).starts_with("delete")).len();
+        assert_eq!(deletes, 0, "{}", scenario.name());
     }
 }
 
