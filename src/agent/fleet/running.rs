@@ -149,6 +149,7 @@ impl Running {
             profile: membership.profile.clone(),
             orders: saved.orders.clone(),
             seed: fastrand::u64(..),
+            has_left: false.into(),
         };
         Ok((Arc::new(Running { membership, tls, peers, member, leading, silent: Default::default() }), actor))
     }

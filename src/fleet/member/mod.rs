@@ -44,6 +44,8 @@ pub struct Member {
     pub orders: watch::Sender<Arc<Orders>>,
     /// Seeds the numbers of the reports.
     pub seed: u64,
+    /// Its lock keeps a poll's answer from bringing the fleet back while the host leaves.
+    pub has_left: Mutex<bool>,
 }
 
 /// How far the engine has followed the orders. Its lock keeps a report from seeing half of a change.
@@ -74,11 +76,14 @@ impl Member {
 
     /// Removes all that the host runs for the fleet, and forgets the fleet.
     pub async fn leave(&self) -> Result<(), RequestError> {
+        let mut has_left = self.has_left.lock().await;
         let stacks = self.engine.duties().await?.map(|duties| duties.stacks).unwrap_or_default();
         self.engine.apply(stacks::request(&self.host, &Orders::default(), &stacks, &BTreeSet::new())).await?;
         self.store.commit(vec![Orders::delete("")]).await.map_err(|error| RequestError::Store(error.to_string()))?;
         self.orders.send_replace(Arc::default());
-        self.engine.set_duties(None).await.map(drop)
+        self.engine.set_duties(None).await?;
+        *has_left = true;
+        Ok(())
     }
 
     async fn keep_polling(&self, progress: &Mutex<Progress>, is_due: &Notify) {
@@ -96,6 +101,11 @@ impl Member {
                 }
                 (Ok(_), true) => tracing::info!("this host has reached the fleet's leader"),
                 _ => {}
+            }
+            let has_left = self.has_left.lock().await;
+            if *has_left {
+                drop(has_left);
+                return std::future::pending().await;
             }
             let mut progress = progress.lock().await;
             let is_done = match reply {
@@ -117,7 +127,7 @@ impl Member {
                 }
                 Err(_) => false,
             };
-            drop(progress);
+            drop((progress, has_left));
             is_due.notify_one();
             if !is_done {
                 sleep(RETRY_DELAY).await;

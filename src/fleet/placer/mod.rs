@@ -44,7 +44,7 @@ use self::hosts::Seen;
 pub use self::hosts::hash_of_token;
 use self::records::{Stored, WorkloadRecord};
 use crate::base::clock::{Moment, Now};
-use crate::model::fleet::{Command, Digest, ECS_STACK_PREFIX, Orders, Revision};
+use crate::model::fleet::{Command, Digest, Orders, Revision};
 use crate::model::{Event, EventKind, HostId, Kind, ReleaseState, RequestError, Subject};
 use crate::ports::store::{Records, StoreError, Write};
 use crate::spec::{Name, Problem, Problems, Resources};
@@ -273,8 +273,8 @@ impl Placer {
             self.stored.workloads.remove(&name);
             self.unfinished.remove(&name);
             self.peers.remove(&name);
-            // A later service of the same name has no deployments in common with this one.
-            if new.stack.as_str().starts_with(ECS_STACK_PREFIX) {
+            // As on a single host, a stack's releases go with its last workload.
+            if self.stored.workloads.values().all(|other| other.stack != new.stack) {
                 self.stored.stacks.remove(&new.stack);
             }
         } else {

@@ -8,7 +8,7 @@ mod releases;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -36,6 +36,7 @@ struct Host {
     machine: TestHost,
     /// The member and the leader's actor, which end with the agent.
     tasks: JoinSet<()>,
+    member: Weak<Member>,
     orders: watch::Sender<Arc<Orders>>,
     /// The highest serial of any orders that it has had.
     serial: u64,
@@ -107,7 +108,13 @@ impl Fleet {
                 let join = Join { secret, host: id_of(index), profile: profile(index), public_key: Vec::new() };
                 fleet.must::<bool>(|| Command::Join(join.clone())).await;
             }
-            fleet.hosts.push(Host { machine, tasks: JoinSet::new(), orders: watch::Sender::default(), serial: 0 });
+            fleet.hosts.push(Host {
+                machine,
+                tasks: JoinSet::new(),
+                member: Weak::new(),
+                orders: watch::Sender::default(),
+                serial: 0,
+            });
             fleet.start_member(index).await;
         }
         fleet.pass(2).await;
@@ -119,7 +126,7 @@ impl Fleet {
     }
 
     async fn start_member(&mut self, index: usize) {
-        let Host { machine, tasks, orders, .. } = &mut self.hosts[index];
+        let Host { machine, tasks, orders, member: running, .. } = &mut self.hosts[index];
         let link = Arc::new(Link { network: self.network.clone(), from: index });
         let seed = self.network.state().rng.u64(..);
         if index < MANAGERS {
@@ -130,7 +137,7 @@ impl Fleet {
             tasks.spawn(actor);
         }
         orders.send_replace(Arc::new(stored_orders(&*machine.ports.store).await.unwrap()));
-        let member = Member {
+        let member = Arc::new(Member {
             engine: machine.engine.clone(),
             store: machine.ports.store.clone(),
             leader: link,
@@ -139,7 +146,9 @@ impl Fleet {
             profile: profile(index),
             orders: orders.clone(),
             seed,
-        };
+            has_left: false.into(),
+        });
+        *running = Arc::downgrade(&member);
         tasks.spawn(async move {
             member.run().await;
             member.leave().await.unwrap();

@@ -46,6 +46,18 @@ async fn services_are_spread_daemons_are_everywhere_and_a_job_runs_once() {
     fleet.must::<Selection>(|| Command::Remove(vec![shop(version(1), 1).name.to_string()])).await;
     fleet.settle().await;
     assert!(fleet.hosts.iter().flat_map(|host| host.machine.running()).all(|name| name.starts_with("longshore-")));
+    let query = || HistoryQuery { stack: shop(version(1), 1).name, release: None, show_values: false };
+    let history = fleet.ask::<Vec<ReleaseSummary>>(|| Command::History(query())).await;
+    assert!(history.is_err(), "the releases of a stack go with it");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_leaves_without_a_leader_has_no_duties_afterwards() {
+    let mut fleet = with_shop(4).await;
+    fleet.set_cut(3, true);
+    fleet.hosts[3].member.upgrade().unwrap().leave().await.unwrap();
+    tokio::time::sleep(Duration::from_secs(120)).await;
+    assert!(fleet.hosts[3].machine.engine.duties().await.unwrap().is_none());
 }
 
 #[tokio::test(start_paused = true)]
