@@ -145,12 +145,12 @@ pub trait ContainerBuilder: Sized {
         self.with(|container| container.health_check = Some(check))
     }
 
-    /// Makes the container unable to start unless [`LOG_DAEMON`] serves.
     fn secret(self) -> Self {
         let reference = CHANGING_SECRET.parse().expect("a valid name");
         self.with(|container| container.secrets.variables.extend([("KEY".to_owned(), reference)]))
     }
 
+    /// Makes the container unable to start unless [`LOG_DAEMON`] serves.
     fn log_to_fluentd(self) -> Self {
         let logs = LogConfiguration {
             log_driver: "fluentd".to_owned(),

@@ -1,7 +1,7 @@
 //! Judges a simulation from its journal alone. The checker shares no state and no logic with the engine.
 //!
 //! ```text
-//!  journal ─► each line ─► agent, ingress, starts, stops, resources, rollouts, schedules, volumes ─► a violation
+//!  journal ─► each line ─► agent, ingress, starts, stops, resources, releases, rollouts, schedules, volumes ─► a violation
 //!                 │        outcome (at the line that says that the host has settled)
 //!                 │             ▲
 //!                 └─► observed ─┘   what the earlier lines show, with the exemptions that are in force

@@ -58,8 +58,8 @@ fn check_daemon_is_last(observed: &Observed, container: &ContainerInfo) -> Verdi
     }
     for other in observed.running.values() {
         let holds_every_daemon = !other.is_daemon() && !observed.may_lag(other);
-        let is_stopped = holds_every_daemon || observed.needs(other).contains(container.name());
-        ensure!(observed, DaemonsStopLast, !is_stopped, "{container} is drained while {other} runs");
+        let is_held = holds_every_daemon || observed.needs(other).contains(container.name());
+        ensure!(observed, DaemonsStopLast, !is_held, "{container} is drained while {other} runs");
     }
     Ok(())
 }

@@ -1,5 +1,4 @@
-//! What to simulate. [`standard`], [`csi`], [`releases`] and [`schedules`] hold the standard workloads, and [`random`]
-//! makes a scenario from a seed.
+//! What to simulate. [`random`] makes a scenario from a seed, and the other modules hold the standard workloads.
 
 pub mod csi;
 mod history;

@@ -69,7 +69,7 @@ impl State {
         self.free(|_, resource| !matches!(resource, Resource::Lease(_)));
     }
 
-    fn is_stopped(&self, resource: Resource) -> bool {
+    fn is_held(&self, resource: Resource) -> bool {
         self.kernel.held.iter().any(|(_, held)| *held == resource)
     }
 }
@@ -78,7 +78,7 @@ impl World {
     pub async fn wait_for_interface(&self, mac: Mac) {
         let left = self.change(|state| (state.booted_at + INTERFACE_DELAY).saturating_sub(state.elapsed()));
         tokio::time::sleep(left).await;
-        self.wait_until(|state| mac == MAC && !state.is_stopped(Resource::Interface)).await;
+        self.wait_until(|state| mac == MAC && !state.is_held(Resource::Interface)).await;
     }
 
     /// Takes an address and then the interfaces, as the CNI plugins do. A reboot can come before either step.
@@ -93,7 +93,7 @@ impl World {
         self.random_delay(20..=200).await;
         let lease = self.change(|state| {
             let has_process = state.boots == boots && state.docker.running().any(|(id, _)| *id == holder.id);
-            match (2..ADDRESSES).find(|lease| !state.is_stopped(Resource::Lease(*lease))) {
+            match (2..ADDRESSES).find(|lease| !state.is_held(Resource::Lease(*lease))) {
                 Some(lease) if has_process => {
                     state.take(run, Resource::Lease(lease));
                     Ok(lease)
