@@ -15,7 +15,7 @@ use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -30,21 +30,23 @@ use crate::ports::secrets::Pair;
 /// The name under which a file is written before it is renamed. No host and no token can have it.
 const UNFINISHED: &str = ".unfinished";
 
+/// Held while a file is changed. The write of a task that has been aborted still goes on, and a fleet's leader has
+/// answers written beside those of the host's own orders.
+static CHANGING: Mutex<()> = Mutex::new(());
+
 #[derive(Clone)]
 pub struct Files {
     folder: Folder,
     /// The folder `acme`, which has a folder for each authority.
     authorities: PathBuf,
     authority: PathBuf,
-    /// Held while a file is changed, because the write of a task that has been aborted still goes on.
-    lock: Arc<Mutex<()>>,
 }
 
 impl Files {
     pub fn new(state_dir: &Path, directory: &str) -> Files {
         let authorities = state_dir.join("acme");
         let authority = authorities.join(hex::encode(&Sha256::digest(directory)[..8]));
-        Files { folder: Folder::in_state_dir(state_dir), authorities, authority, lock: Arc::default() }
+        Files { folder: Folder::in_state_dir(state_dir), authorities, authority }
     }
 
     pub fn served(&self, host: &str) -> PathBuf {
@@ -135,7 +137,7 @@ impl Files {
     ) -> io::Result<T> {
         let files = self.clone();
         tokio::task::spawn_blocking(move || {
-            let _held = files.lock.lock().unwrap_or_else(PoisonError::into_inner);
+            let _held = CHANGING.lock().unwrap_or_else(PoisonError::into_inner);
             change(&files)
         })
         .await?
