@@ -5,6 +5,7 @@
 mod attach;
 mod endpoint;
 mod error;
+mod event_position;
 mod fleet;
 mod log_position;
 mod remote;
@@ -23,6 +24,7 @@ use tokio_util::codec::Framed;
 pub use self::endpoint::{Endpoint, serve_tunnel};
 pub use self::error::ClientError;
 use self::error::Result;
+use self::event_position::EventPosition;
 use self::log_position::LogPosition;
 pub use self::transport::user_name;
 use self::transport::{Items, Transport, retry_through_restart};
@@ -217,7 +219,7 @@ impl Client {
     /// Reads events. After a restart of the agent, a follower continues from the cursor of its last event.
     pub async fn events(&self, query: EventQuery) -> Result<Items<Event>> {
         let events = self.transport.get_lines("events", &query).await?;
-        let reader = EventReader { transport: self.transport.clone(), query, events };
+        let reader = EventReader { transport: self.transport.clone(), query, events, position: Default::default() };
         Ok(stream::try_unfold(reader, async |mut reader| Ok(reader.next().await?.map(|event| (event, reader)))).boxed())
     }
 
@@ -241,22 +243,26 @@ struct EventReader {
     /// The query with which to reconnect.
     query: EventQuery,
     events: Items<Event>,
+    /// A fleet has no cursor of its own, so its events are read again, and those that the reader has had are skipped.
+    position: EventPosition,
 }
 
 impl EventReader {
     async fn next(&mut self) -> Result<Option<Event>> {
         loop {
             match self.events.try_next().await {
-                Ok(Some(event)) => {
-                    // In a fleet, each host numbers its own events.
-                    match self.transport.is_for_fleet {
-                        true => self.query.since = self.query.since.max(Some(event.at)),
-                        false => self.query.after = Some(event.cursor),
-                    }
+                Ok(Some(event)) if !self.transport.is_for_fleet => {
+                    self.query.after = Some(event.cursor);
                     return Ok(Some(event));
+                }
+                Ok(Some(event)) => {
+                    if self.position.advance(&event) {
+                        return Ok(Some(event));
+                    }
                 }
                 Ok(None) | Err(ClientError::Lost(_)) if self.query.follow => {
                     self.events = retry_through_restart(|| self.transport.get_lines("events", &self.query)).await?;
+                    self.position.rewind();
                 }
                 ended => return ended,
             }
@@ -283,6 +289,10 @@ impl LogReader {
                     }
                 }
                 Err(ClientError::Lost(_)) if self.query.follow => {
+                    // This machine's clock may be ahead of the host's.
+                    if let Some(newest) = self.position.newest() {
+                        self.query.since = self.query.since.min(Some(newest));
+                    }
                     self.lines = retry_through_restart(|| self.transport.get_lines("logs", &self.query)).await?;
                     self.position.rewind();
                 }
