@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(
         long,
         value_name = "NAME",
-        conflicts_with_all = ["file", "interactive", "tty", "needs", "volumes", "standalone", "Overrides"]
+        conflicts_with_all = ["file", "interactive", "tty", "needs", "stack", "volumes", "standalone", "Overrides"]
     )]
     job: Option<String>,
     /// Print the task's id, and leave it running
