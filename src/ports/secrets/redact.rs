@@ -1,5 +1,7 @@
 //! Redacts secrets from the messages of Docker, CSI drivers and health checks.
 
+use std::collections::BTreeSet;
+
 /// A program may quote, truncate or lower-case a value before it prints it, so any substring of a secret that has this
 /// many bytes is redacted too.
 const MATCH_BYTES: usize = 6;
@@ -30,11 +32,9 @@ impl Redactor {
         let mut is_hidden = vec![false; text.len()];
         for secret in &self.0 {
             let window = MATCH_BYTES.min(secret.len());
-            for (start, _) in lower.char_indices() {
-                let end = lower.ceil_char_boundary(start + window);
-                if end - start >= window && secret.contains(&lower[start..end]) {
-                    is_hidden[start..end].fill(true);
-                }
+            let parts: BTreeSet<_> = secret.as_bytes().windows(window).collect();
+            for (start, _) in lower.as_bytes().windows(window).enumerate().filter(|(_, part)| parts.contains(part)) {
+                is_hidden[text.floor_char_boundary(start)..text.ceil_char_boundary(start + window)].fill(true);
             }
         }
         let mut redacted = String::new();
@@ -68,6 +68,7 @@ mod tests {
         let redactor: Redactor = ["tcp://Vault-7.internal:514", "x9", "pässwörter", ""].into_iter().collect();
         assert_eq!(redactor.redact("lookup vault-7.internal: no such host"), "lookup (hidden) no such host");
         assert_eq!(redactor.redact("bad value \"x9\" or é-pässwört"), "bad value \"(hidden)\" or é-(hidden)");
+        assert_eq!(Redactor::from_iter(["ééééa"]).redact("ééééa b"), "(hidden) b");
         assert_eq!(redactor.redact("nothing to see: tcp"), "nothing to see: tcp");
     }
 }
