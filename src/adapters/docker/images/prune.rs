@@ -52,7 +52,7 @@ impl ImageStore for Images {
         // a later pull has moved the name, the image is removed by its id, unless it has another name.
         let target = if self.id_of(&name).await?.as_deref() == Some(id) {
             &name
-        } else if with_timeout(READ_TIMEOUT, client.inspect_image(id)).await?.repo_tags.unwrap_or_default().is_empty() {
+        } else if self.client.image(id).await?.is_some_and(|found| found.repo_tags.unwrap_or_default().is_empty()) {
             id
         } else {
             return Ok(());
