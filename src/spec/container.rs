@@ -10,7 +10,7 @@ use strum::{Display, VariantArray};
 
 use super::{
     Cpu, DeviceMapping, DockerOptions, Firelens, Image, Linux, LogConfiguration, Memory, Name, PortMapping, RouterFile,
-    SecretRefs, is_default,
+    SecretRef, SecretRefs, is_default,
 };
 
 /// One entry of a task definition's `containerDefinitions`.
@@ -121,8 +121,15 @@ impl ContainerDefinition {
     pub fn has_secrets(&self) -> bool {
         let has_secret_log_options =
             self.log_configuration.as_ref().is_some_and(|logs| !logs.secret_options.is_empty());
-        let fetches_router_file = matches!(self.firelens, Some(Firelens { include: Some(RouterFile::Fetched(_)), .. }));
-        self.secrets != SecretRefs::default() || has_secret_log_options || fetches_router_file
+        self.secrets != SecretRefs::default() || has_secret_log_options || self.fetched_router_file().is_some()
+    }
+
+    /// The log router's configuration, if the agent fetches that as it does a secret.
+    pub(super) fn fetched_router_file(&self) -> Option<&SecretRef> {
+        match self.firelens.as_ref()?.include.as_ref()? {
+            RouterFile::Fetched(reference) => Some(reference),
+            RouterFile::Inside(_) => None,
+        }
     }
 }
 

@@ -41,6 +41,9 @@ impl Default for Rollout {
     }
 }
 
+/// The longest grace that ECS accepts. A longer one never ends either, and must not overflow a sum.
+const GRACE_MAX: Duration = Duration::from_secs(i32::MAX as u64);
+
 impl Rollout {
     /// Returns how long a new task may take to become ready. The default is longer than the task's own health checks
     /// and start timeouts allow, so that those fail first.
@@ -48,7 +51,7 @@ impl Rollout {
         if let Some(timeout) = self.timeout {
             return timeout;
         }
-        let mut timeout = BASE_READY_TIMEOUT + self.health_grace.unwrap_or_default();
+        let mut timeout = BASE_READY_TIMEOUT + self.health_grace.unwrap_or_default().min(GRACE_MAX);
         for container in &task.containers {
             let check = container.health_check.clone().map(|it| if it.extends_image { it.with_defaults() } else { it });
             let until_unhealthy = match check {
@@ -90,5 +93,11 @@ mod tests {
         let limits = DeploymentLimits { minimum_healthy_percent: Some(50), maximum_percent: Some(150) };
         assert_eq!([1, 3, 4].map(|count| (limits.min_healthy(count), limits.surge(count))), [(1, 0), (2, 1), (2, 2)]);
         assert_eq!((DeploymentLimits::default().min_healthy(3), DeploymentLimits::default().surge(3)), (3, 3));
+    }
+
+    #[test]
+    fn a_grace_without_end_overflows_no_timeout() {
+        let rollout = Rollout { health_grace: Some(Duration::MAX), ..Rollout::default() };
+        assert!(rollout.timeout_for(&TaskDefinition::new("web".parse().unwrap(), Vec::new())) > GRACE_MAX);
     }
 }

@@ -87,6 +87,7 @@ impl TaskDefinition {
                 .chain(&secrets.registry_login)
                 .chain(of_logs)
                 .chain(of_environments)
+                .chain(container.fetched_router_file())
         })
     }
 
