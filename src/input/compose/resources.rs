@@ -97,8 +97,7 @@ impl Resources {
 /// Returns the name that Compose gives to a resource, and whether it is external.
 fn name_of(project: &Name, key: &str, keys: &mut Object<'_, '_>) -> (String, bool) {
     let external = keys.get("external");
-    // The oldest files have the name inside `external`.
-    let inner_name = if external.is_text() { None } else { external.object(|it| it.get("name").trimmed_text()) };
+    let inner_name = name_inside(&external);
     let is_external = inner_name.is_some() || (external.is_text() && external.is_true());
     let stated = keys.get("name").trimmed_text().or(inner_name);
     if is_external {
@@ -109,6 +108,11 @@ fn name_of(project: &Name, key: &str, keys: &mut Object<'_, '_>) -> (String, boo
         }
     }
     (stated.unwrap_or_else(|| if is_external { key.to_owned() } else { format!("{project}_{key}") }), is_external)
+}
+
+/// The oldest files have the name inside `external`.
+fn name_inside(external: &Field<'_>) -> Option<String> {
+    if external.is_text() { None } else { external.object(|it| it.get("name").trimmed_text()) }
 }
 
 /// With these labels, Compose accepts a network or a volume as its own if the user goes back to it.
@@ -193,7 +197,7 @@ fn content(
     } else if let Some(text) = text {
         Some(Content::Text(text))
     } else if is_secret && external.is_specified() {
-        let name = name.as_deref().unwrap_or(key).parse::<SecretRef>();
+        let name = name.or_else(|| name_inside(&external)).as_deref().unwrap_or(key).parse::<SecretRef>();
         name.map_or_else(|invalid| field.reject(invalid.to_string()), |name| Some(Content::External(name)))
     } else {
         field.reject(format!(

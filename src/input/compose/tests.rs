@@ -298,3 +298,23 @@ secrets: {s: {environment: PW}}";
     assert!(!json!([shown, task]).to_string().contains("hunter2"));
     assert!(task.put_back_private_values(&values) && task == **spec.task());
 }
+
+#[test]
+fn the_memory_under_deploy_outranks_one_that_is_not_whole_mib() {
+    let text = "services: {web: {image: a, mem_limit: 1000000001, deploy: {resources: {limits: {memory: 512m}}}}}";
+    let container = project(text).container("web").to_string();
+    assert!(container.contains(r#""memory":512"#) && !container.contains("1000000001"), "{container}");
+}
+
+#[test]
+fn a_secret_can_have_its_name_inside_external() {
+    let text = "{services: {web: {image: a, secrets: [db]}}, secrets: {db: {external: {name: prod-db}}}}";
+    let container = project(text).container("web").to_string();
+    assert!(container.contains("prod-db"), "{container}");
+}
+
+#[test]
+fn a_variable_may_be_named_as_a_function_of_cloudformation_is() {
+    let container = project("services: {web: {image: a, environment: {Ref: trunk}}}").container("web").to_string();
+    assert!(container.contains("trunk"), "{container}");
+}

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::service::name_of;
 use crate::input::document::Node;
 use crate::input::field::Field;
 use crate::spec::{Name, Problem, Stack, ValidationContext};
@@ -34,7 +35,7 @@ const KEYS: [(&str, &str); 22] = [
 
 pub fn check(root: &Field<'_>, stack: &Stack) {
     let services = root.node().entry("services").into_iter().flat_map(Node::entries);
-    let keys: BTreeMap<_, _> = services.filter_map(|(key, _)| Some((Name::nearest(key)?, key.as_str()))).collect();
+    let keys: BTreeMap<_, _> = services.filter_map(|(key, _)| Some((name_of(key)?, key.as_str()))).collect();
     for problem in Stack::check(std::slice::from_ref(stack), &ValidationContext::Unknown) {
         root.report([Problem { file: None, field: path_in_file(&problem, &keys), ..problem }]);
     }

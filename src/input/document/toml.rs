@@ -1,5 +1,7 @@
 //! Parses TOML into a tree. Its nodes have no line numbers.
 
+use std::net::SocketAddr;
+
 use super::errors::syntax_error;
 use super::text::LineIndex;
 use super::tree::{Node, Value};
@@ -18,7 +20,8 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
 /// Builds the tree of a file that sets only `section.key`. A list is written as in TOML, and any other value is taken
 /// as it is, without quotes.
 pub fn parse_setting(section: &str, key: &str, value: &str) -> Result<Node, Problem> {
-    let value = if value.trim_start().starts_with('[') {
+    let is_ipv6_address = value.trim().parse::<SocketAddr>().is_ok();
+    let value = if value.trim_start().starts_with('[') && !is_ipv6_address {
         value.trim().parse().map_err(|_| Problem::new("", "this is not a list; write it as [\"a\", \"b\"]"))?
     } else {
         toml::Value::from(value)

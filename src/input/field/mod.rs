@@ -92,7 +92,12 @@ impl<'a> Field<'a> {
     }
 
     pub fn is_cloudformation_function(&self) -> bool {
-        self.node.cloudformation_function().is_some()
+        self.cloudformation_function().is_some()
+    }
+
+    /// In a Compose file, `Ref` is a key like any other.
+    fn cloudformation_function(&self) -> Option<String> {
+        self.node.cloudformation_function().filter(|_| !self.findings.borrow().is_compose)
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -133,7 +138,7 @@ impl<'a> Field<'a> {
     /// Rejects the value with `message`, unless it is a CloudFormation function or has a placeholder. That is then the
     /// real cause, and is reported instead.
     fn reject_value<T>(&self, message: impl Into<String>) -> Option<T> {
-        if let Some(function) = self.node.cloudformation_function() {
+        if let Some(function) = self.cloudformation_function() {
             let fix = "write its value here, or give each parameter in it a Default";
             self.reject(format!("{function} is for CloudFormation to work out; {fix}"))
         } else if let Some(placeholder) = self.node.text().and_then(|text| self.placeholder_in(text)) {

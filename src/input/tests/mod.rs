@@ -234,6 +234,12 @@ fn a_change_to_a_mounted_file_changes_the_definition() {
 }
 
 #[test]
+fn an_ipv6_address_in_a_setting_is_no_list() {
+    let config = setting("--set", "ingress", "http", "[::1]:8080", Default::default()).unwrap();
+    assert_eq!(config.ingress.http.to_string(), "[::1]:8080");
+}
+
+#[test]
 fn the_config_rejects_unknown_keys_and_amounts_without_units() {
     let read = |toml: &str| config(&folder(&[("c.toml", toml.as_bytes())]).path().join("c.toml"), Config::default());
     let capacity = Config { cpu: Some(Cpu(2048)), memory: Some(Memory(256)), ..Config::default() };

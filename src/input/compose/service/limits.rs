@@ -70,6 +70,10 @@ fn set_limits(cpus: &Field<'_>, limit: &Field<'_>, draft: &mut Draft) {
 fn memory(field: &Field<'_>, name: &str, draft: &mut Draft) -> Option<Memory> {
     let exact = bytes(field).filter(|bytes| *bytes > 0)?;
     let rounded = Memory(u32::try_from(exact.unsigned_abs().div_ceil(1 << 20)).unwrap_or(u32::MAX));
+    // This amount outranks one that was read before it.
+    if let Some(Value::Object(host)) = draft.options.request.get_mut("HostConfig") {
+        host.remove(name);
+    }
     draft.pass_to_host(json!({name: (rounded.bytes() != exact).then_some(exact)}));
     Some(rounded)
 }

@@ -89,7 +89,7 @@ impl Draft {
 }
 
 /// Returns the name by which Longshore knows a service, which cannot have dots.
-fn name_of(key: &str) -> Option<Name> {
+pub fn name_of(key: &str) -> Option<Name> {
     Name::of_volume(key).ok().and_then(|_| key.parse().ok().or_else(|| Name::nearest(key)))
 }
 
