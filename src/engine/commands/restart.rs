@@ -10,7 +10,9 @@ use crate::base::clock::Now;
 use crate::engine::policy::pins;
 use crate::engine::policy::selector::{self, Purpose};
 use crate::engine::state::{RequestFacts, State, WorkloadRecord};
-use crate::model::{Change, ChangeKind, Kind, ReleaseCause, ReleaseNumber, RequestError, Restart, Selection, StopCode};
+use crate::model::{
+    Change, ChangeKind, Kind, ReleaseCause, ReleaseNumber, RequestError, Restart, Selection, Stage, StopCode,
+};
 use crate::spec::{Name, Pins, Problem, Problems, TaskDefinition};
 
 pub fn restart(
@@ -138,15 +140,15 @@ pub fn restart_workload(state: &mut State, now: Now, name: &Name) -> Result<(), 
     }
 }
 
-/// Whether a first definition has started and has never failed. Though not yet stable, it is better to roll back to
-/// than nothing.
+/// Whether a first definition runs and has never failed. Though not yet stable, it is better to roll back to than
+/// nothing. A start that Docker has yet to answer shows nothing.
 pub fn seems_to_work(state: &State, workload: &WorkloadRecord) -> bool {
     if workload.is_rolling_out() || workload.kind() == Kind::Job {
         return false;
     }
     let mut current = state.runs().of_workload(&workload.name).filter(|run| workload.is_current(run));
-    let has_started = current.clone().any(|run| run.is_live() && run.report.started_at.is_some());
-    has_started && !current.any(|run| run.has_failed() || run.record.history.failures > 0)
+    let is_running = current.clone().any(|run| run.report.stage == Stage::Running);
+    is_running && !current.any(|run| run.has_failed() || run.record.history.failures > 0)
 }
 
 /// Which outcomes of a workload's ended runs stop counting when the user tries again.

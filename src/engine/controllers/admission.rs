@@ -132,6 +132,7 @@ fn admit_tasks(state: &mut State, now: Now, prepared: Vec<Arc<TrackedRun>>, depe
         let task = task.into_inner();
         if !task.is_live() {
             let mut wait = wait_for_turn(state, &task, dependencies, surge.allows(&task))
+                .or_else(|| surge.is_at_maximum(&task).then_some(Wait::Predecessor))
                 .or_else(|| fleet::wait_of(state, &task, boot_wait))
                 .or_else(|| volumes::find_conflict(state, &task))
                 .or_else(|| head_start.clone());

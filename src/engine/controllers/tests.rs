@@ -161,6 +161,7 @@ mod admission {
 
 mod rollout {
     use super::*;
+    use crate::spec::DeploymentLimits;
 
     #[test]
     fn a_service_is_replaced_in_steps_of_one_one_and_two() {
@@ -173,6 +174,18 @@ mod rollout {
             host.pass_time(settle);
         }
         assert!(workload(&host, "web").status.is_stable);
+    }
+
+    #[test]
+    fn a_replica_that_is_added_in_mid_rollout_keeps_within_the_maximum() {
+        let mut host = Host::with([service("web", "1", 1)]);
+        host.apply([service("web", "2", 1)]);
+        let bounds = DeploymentLimits { minimum_healthy_percent: Some(50), maximum_percent: Some(100) };
+        host.apply([Workload::Service(Service { bounds, ..Service::new(task("web", "2"), 2) })]);
+        assert_eq!(host.runs(), ["web:1 run", "web:2 run", "web:2 waits for predecessor"]);
+        host.pass_time(workload(&host, "web").spec().rollout().settle.as_secs());
+        host.exit("web:1", 0);
+        assert_eq!(host.runs(), ["web:2 run", "web:2 run"]);
     }
 
     #[test]
@@ -242,6 +255,7 @@ mod rollout {
 
 mod rollback {
     use super::*;
+    use crate::model::Stage;
 
     fn reason(host: &Host, of: &str) -> Option<String> {
         workload(host, of).status.rollback.as_ref().map(|rollback| rollback.reason.to_string())
@@ -299,6 +313,17 @@ mod rollback {
             host.pass_time(3);
         }
         assert_eq!((reason(&host, "web"), host.runs()), (None, vec!["web:1 run".into()]));
+    }
+
+    #[test]
+    fn a_first_definition_is_gone_back_to_only_if_it_was_seen_to_run() {
+        for (stage, has_fallback) in [(Stage::Starting, false), (Stage::Running, true)] {
+            let mut host = Host::new();
+            host.apply([service("web", "1", 1)]);
+            host.report(RunReport { stage, ready: false, ..RunReport::clone(&host.newest("web").report) });
+            host.apply([service("web", "2", 1)]);
+            assert_eq!(workload(&host, "web").is_rolling_out(), has_fallback, "{stage:?}");
+        }
     }
 }
 

@@ -137,6 +137,9 @@ pub struct Surge(BTreeMap<Name, Allowance>);
 struct Allowance {
     /// How many more tasks `maximumPercent` allows.
     left: usize,
+    /// How many more tasks may be live in all. A change of the count or the limits in mid-rollout can leave no room
+    /// even for a replica that has no task.
+    left_in_all: usize,
     /// The replicas whose live tasks can all run beside a new one.
     replicas: BTreeSet<u32>,
 }
@@ -150,23 +153,29 @@ impl Surge {
         self.0.get(new.name()).is_some_and(|allowed| allowed.left > 0 && allowed.replicas.contains(&new.record.replica))
     }
 
+    /// Whether as many of the service's tasks are live as `maximumPercent` allows.
+    pub fn is_at_maximum(&self, new: &TrackedRun) -> bool {
+        !new.is_one_off() && self.0.get(new.name()).is_some_and(|allowed| allowed.left_in_all == 0)
+    }
+
     /// Counts a task that has just been admitted.
     pub fn take(&mut self, new: &TrackedRun) {
-        if self.allows(new)
-            && let Some(allowance) = self.0.get_mut(new.name())
-        {
-            allowance.left -= 1;
+        let is_surge = self.allows(new);
+        if let Some(allowance) = self.0.get_mut(new.name()).filter(|_| !new.is_one_off()) {
+            allowance.left -= usize::from(is_surge);
+            allowance.left_in_all -= 1;
         }
     }
 }
 
 fn allowance(state: &State, service: &WorkloadRecord) -> Allowance {
-    let mut allowance =
-        Allowance { left: service.spec().deployment_limits().surge(service.count()), replicas: BTreeSet::new() };
+    let left = service.spec().deployment_limits().surge(service.count());
+    let mut allowance = Allowance { left, left_in_all: service.count() as usize + left, replicas: BTreeSet::new() };
     for (replica, slot) in state.runs().slots(service) {
         let live: Vec<_> = slot.iter().filter(|run| run.is_live()).collect();
         let within_count = usize::from(replica < service.count());
         allowance.left = allowance.left.saturating_sub(live.len().saturating_sub(within_count));
+        allowance.left_in_all = allowance.left_in_all.saturating_sub(live.len());
         let may_overlap = |old: &&TrackedRun| {
             // Whether a task has anonymous volumes is known only while it is seen to run.
             let may_have_volumes = old.assignment().task.docker_options().is_some()
