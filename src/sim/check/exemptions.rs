@@ -67,6 +67,10 @@ impl Exemptions {
         self.outages.are_recent(now) || self.freezes.get(workload).is_some_and(|freezes| freezes.are_recent(now))
     }
 
+    pub fn is_frozen(&self, workload: &str) -> bool {
+        self.freezes.get(workload).is_some_and(|freezes| freezes.open > 0)
+    }
+
     pub fn may_fail_to_start(&self, now: Duration) -> bool {
         self.disk_failures.are_recent(now)
     }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,12 +12,15 @@ use crate::model::{Assignment, Kind, ReleaseNumber, RunId, RuntimeId, TaskId};
 use crate::ports::store::Write;
 use crate::sim::fault::Fault;
 use crate::sim::journal::{Answer, ContainerInfo, DockerCall, Durability, Entry, Transition};
-use crate::sim::program::{DATA_PATH, STACK};
+use crate::sim::program::{DATA_PATH, Program, STACK};
 use crate::sim::script::Request;
 use crate::spec::{Name, Service, Stack, TaskDefinition, Update, Workload};
 
 /// A drain that is given no deadline has at least this long.
 const SHORTEST_DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
+
+/// The part of a workload's record which says that its definition is stable.
+const STABLE: &str = r#""is_proven":true"#;
 
 type Workloads = BTreeMap<Name, Workload>;
 
@@ -33,6 +37,8 @@ pub struct Observed {
     confirmed: Option<Workloads>,
     /// The definitions that a rollback has put in the place of those that were asked for.
     pub fallbacks: Workloads,
+    /// The workloads that had been stable when they were first rolled back.
+    was_stable_before_rollback: BTreeSet<Name>,
     /// The highest count that each workload has ever had.
     pub highest_counts: BTreeMap<Name, u32>,
     /// The last definition of each daemon that was ever asked for.
@@ -59,12 +65,16 @@ pub struct Observed {
     pub stored: BTreeMap<String, String>,
     /// The writes of commits that failed. Only an actor that reads the store anew may find that they took effect.
     doubtful: Vec<(String, String)>,
+    /// The keys whose last write has failed.
+    unstored: BTreeSet<String>,
+    /// The mounts that have died. One can do so before its user is created.
+    dead_mounts: Vec<PathBuf>,
 
     has_secret_changed: bool,
     have_tags_moved: bool,
     /// The stored release of each workload whose definition no longer says which tasks are wanted, because tags have
-    /// moved or a secret has changed.
-    releases: BTreeMap<Name, ReleaseNumber>,
+    /// moved or a secret has changed. After commits that have failed, it may be any of several.
+    releases: BTreeMap<Name, BTreeSet<ReleaseNumber>>,
 
     /// How many faults have happened.
     pub faults: usize,
@@ -171,6 +181,15 @@ impl Observed {
         self.wanted.get(name).map(|wanted| self.fallbacks.get(name).unwrap_or(wanted))
     }
 
+    /// Whether a workload that was never stable has been rolled back to a definition whose program soon exits. That
+    /// definition was running when it was replaced, and so was the best to go back to. The host then never settles.
+    pub fn is_rolled_back_to_a_crash_loop(&self) -> bool {
+        self.fallbacks.iter().any(|(name, fallback)| {
+            let exits = Program::of(&fallback.task().containers[0]).exits.is_some();
+            exits && !matches!(fallback, Workload::Job(_)) && !self.was_stable_before_rollback.contains(name)
+        })
+    }
+
     pub fn history(&self, container: &ContainerInfo, index: usize) -> Option<&ContainerHistory> {
         self.runs[container.run()].containers.get(&index)
     }
@@ -255,6 +274,7 @@ impl Observed {
                 }
             }
             Entry::MountDied(path) => {
+                self.dead_mounts.push(path.clone());
                 for run in self.runs.values_mut() {
                     run.has_failed |= run.assignment.volumes.values().any(|binding| is_path_of(path, &binding.volume));
                 }
@@ -263,13 +283,16 @@ impl Observed {
                 self.have_served.clear();
                 self.failed_at.clear();
             }
-            Entry::Settled(..) => self.has_settled = true,
+            Entry::Settled(..) => self.has_settled = !self.is_rolled_back_to_a_crash_loop(),
             _ => {}
         }
     }
 
     fn follow_write(&mut self, write: &Write, durability: Durability) {
         if let Some(Rollback { name, restored, .. }) = Rollback::of(write) {
+            if !self.fallbacks.contains_key(&name) && self.has_stored(&write.key, STABLE) {
+                self.was_stable_before_rollback.insert(name.clone());
+            }
             self.failed_at.remove(&name);
             self.fallbacks.insert(name, restored);
             self.review_runs();
@@ -284,7 +307,12 @@ impl Observed {
                 self.wanted.insert(name, fallback);
             }
         }
-        self.follow_release(write);
+        self.follow_release(write, durability);
+        if durability == Durability::Sure {
+            self.unstored.remove(&write.key);
+        } else {
+            self.unstored.insert(write.key.clone());
+        }
         let Some(json) = write.json.as_deref().map(String::from_utf8_lossy) else { return };
         match durability {
             Durability::Sure => self.stored.entry(write.key.clone()).or_default().push_str(&json),
@@ -293,11 +321,15 @@ impl Observed {
         }
     }
 
-    fn follow_release(&mut self, write: &Write) -> Option<()> {
+    fn follow_release(&mut self, write: &Write, durability: Durability) -> Option<()> {
         let name = Name::parse_qualified(write.key.strip_prefix("workload/")?).ok()?;
         if self.have_tags_moved || self.may_roll_for_a_secret(&name) || self.releases.contains_key(&name) {
             let mut record: serde_json::Value = serde_json::from_slice(write.json.as_ref()?).ok()?;
-            self.releases.insert(name, serde_json::from_value(record["release"].take()).unwrap_or_default());
+            let possible = self.releases.entry(name).or_default();
+            if durability == Durability::Sure {
+                possible.clear();
+            }
+            possible.insert(serde_json::from_value(record["release"].take()).unwrap_or_default());
             self.review_runs();
         }
         Some(())
@@ -462,7 +494,7 @@ impl Observed {
         let Some(run) = self.runs.get_mut(id) else { return };
         let Assignment { kind, name, task, workload_ref, .. } = &run.assignment;
         if let Some(workload_ref) = workload_ref {
-            run.is_unwanted |= self.releases.get(name).is_some_and(|release| *release != workload_ref.release);
+            run.is_unwanted |= self.releases.get(name).into_iter().flatten().any(|it| *it != workload_ref.release);
             let mut definitions = vec![self.wanted.get(name)];
             definitions.extend(self.confirmed.as_ref().map(|confirmed| confirmed.get(name)));
             definitions.extend(self.fallbacks.get(name).map(Some));
@@ -483,6 +515,8 @@ impl Observed {
     }
 
     fn follow_create(&mut self, container: &ContainerInfo) {
+        let RunId { task, attempt } = container.run();
+        let has_dead_mount = self.dead_mounts.iter().any(|path| path.ends_with(format!("{task}-{attempt}/target")));
         self.runs.entry(container.run().clone()).or_insert_with(|| Run {
             assignment: container.assignment.clone(),
             created_at: self.now,
@@ -491,7 +525,7 @@ impl Observed {
             drained_by: None,
             drain_deadline: None,
             is_unwanted: false,
-            has_failed: false,
+            has_failed: has_dead_mount,
             has_vanished: false,
             is_ending: false,
         });
@@ -512,6 +546,7 @@ impl Observed {
     }
 
     fn follow_transition(&mut self, container: &Arc<ContainerInfo>, transition: Transition) {
+        let is_stop_stored = !self.unstored.contains(&format!("progress/{}", container.run()));
         let (Some(run), Some(id)) = (self.runs.get_mut(container.run()), container.id.clone()) else { return };
         let history = run.containers.entry(container.index).or_default();
         match transition {
@@ -544,7 +579,7 @@ impl Observed {
             }
             Transition::Exited(code) => {
                 self.running.remove(&id);
-                let has_failed = history.note_exit(container, code, self.now);
+                let has_failed = history.note_exit(container, code, self.now, is_stop_stored);
                 let is_expected = run.has_failed || run.is_unwanted || run.drained_by.is_some() || self.drain.is_some();
                 if has_failed && container.is_daemon() && !is_expected {
                     self.failed_at.insert(container.name().clone(), self.now);
@@ -564,9 +599,10 @@ impl Observed {
 
 impl ContainerHistory {
     /// Returns whether this exit fails the container's run.
-    fn note_exit(&mut self, container: &ContainerInfo, code: i32, now: Duration) -> bool {
+    fn note_exit(&mut self, container: &ContainerInfo, code: i32, now: Duration, is_stop_stored: bool) -> bool {
         let definition = container.definition();
-        let is_unasked = self.signalled_at.is_none();
+        // The next agent knows nothing of a stop that could not be stored.
+        let is_unasked = self.signalled_at.is_none() || !is_stop_stored;
         let policy_applies = definition.restart_policy.as_ref().is_some_and(|policy| {
             !policy.ignored_exit_codes.contains(&code) && now >= self.started_at + policy.attempt_period
         });

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::exemptions::RECOVERY;
 use super::observed::{Observed, Rollback};
 use super::{Verdict, ensure};
+use crate::model::ingress::{NETWORK_DAEMON, PROXY_DAEMON};
 use crate::model::{Kind, RunId};
 use crate::sim::fault::Fault;
 use crate::sim::journal::{ContainerInfo, DockerCall, Entry, Transition};
@@ -58,6 +59,10 @@ impl Rollouts {
             success.may_be_lost |=
                 observed.now <= success.at + RECOVERY || observed.exemptions.may_lag(job, observed.now);
         }
+        // A task counts as serving only once the system daemons have confirmed it.
+        if [NETWORK_DAEMON, PROXY_DAEMON].into_iter().any(|daemon| observed.exemptions.is_frozen(daemon)) {
+            self.undisturbed_since = self.undisturbed_since.map(|_| observed.now);
+        }
         if let Some(undisturbed_since) = self.undisturbed_since {
             for task in self.healthy.values_mut() {
                 task.is_known |= observed.now >= undisturbed_since.max(task.since) + NOTICE_DELAY;
@@ -68,9 +73,13 @@ impl Rollouts {
                 self.check_jobs_came_first(observed, container)?;
                 self.check_job_is_no_repeat(observed, container)?;
             }
-            Entry::Called(DockerCall::Stop | DockerCall::Kill, Some(container)) => {
-                let task = self.healthy.remove(container.run());
-                if task.is_some_and(|task| task.is_known && task.died_at.is_none()) && !observed.may_lag(container) {
+            // A task that has died goes on counting for a while, as another's stop may have been decided before that.
+            Entry::Called(DockerCall::Stop | DockerCall::Kill, Some(container))
+                if self.healthy.get(container.run()).is_some_and(|task| task.died_at.is_none()) =>
+            {
+                if self.healthy.remove(container.run()).is_some_and(|task| task.is_known)
+                    && !observed.may_lag(container)
+                {
                     self.check_minimum(observed, container)?;
                     check_users_have_exited(observed, container)?;
                 }
