@@ -82,6 +82,8 @@ impl VolumeMachine {
         for (user, target) in &progress.targets {
             let must_unpublish = match self.assignment.users.get(user) {
                 None => true,
+                // A publish that was begun on a mount which has since died would keep that from being staged again.
+                Some(Use::Wants { .. }) if target.step == Step::Doing => progress.staged == Step::Lost,
                 Some(Use::Wants { .. }) => matches!(target.step, Step::Lost | Step::Undoing),
                 // A lost target stays until its user's containers have stopped.
                 Some(Use::Holds) => target.step == Step::Undoing,
@@ -124,6 +126,9 @@ impl VolumeMachine {
             Operation::Describe(Role::Controller)
         } else if self.progress.is_created() {
             operation
+        } else if !self.uses_controller() && self.assignment.node.is_none() {
+            // A driver that has been removed says nothing about what the next one can do.
+            Operation::Describe(Role::Node)
         } else if !self.uses_controller() || !self.capabilities.creates {
             Operation::Impossible("its driver cannot create volumes; give it an id")
         } else if self.assignment.spec.from_snapshot.is_some() && self.assignment.source.is_none() {

@@ -154,6 +154,35 @@ fn a_lost_mount_fails_its_user_and_is_unpublished_after_the_user_has_gone() {
 }
 
 #[test]
+fn a_user_whose_publish_had_begun_when_the_mount_died_gets_a_new_one() {
+    let mut volume = Volume::new(full_plugin());
+    volume.assign(|assignment| spec(assignment).access = Access::MultiNodeMultiWriter);
+    volume.set_user("a", WRITER);
+    volume.set_user("a", Use::Holds);
+    volume.errors.insert("publish", Code::Unavailable);
+    assert_eq!(volume.set_user("b", WRITER), "publish");
+    volume.mount = MountState::Broken;
+    volume.assign(|assignment| assignment.node = driver(2));
+
+    volume.mount = MountState::Healthy;
+    volume.errors.clear();
+    volume.remove_user("a");
+    assert!(volume.is_published_for("b"));
+}
+
+#[test]
+fn a_driver_that_has_been_removed_is_not_said_to_be_unable_to_create() {
+    let mut volume = Volume::new(full_plugin());
+    volume.assign(|assignment| assignment.controller = None);
+    assert_eq!(volume.set_user("a", WRITER), "describe its node");
+    volume.assign(|assignment| (assignment.node, assignment.declares_controller) = (None, false));
+    assert_eq!(volume.failure_of("a"), None);
+
+    volume.assign(|it| (it.node, it.controller, it.declares_controller) = (driver(2), driver(2), true));
+    assert!(volume.is_published_for("a"));
+}
+
+#[test]
 fn a_new_agent_only_verifies_a_published_volume() {
     let mut volume = Volume::in_use(full_plugin());
     volume.restart_agent(BOOT);
