@@ -8,7 +8,7 @@ use crate::sim::journal::Entry;
 use crate::sim::program::{FETCHED_SECRET, PRIVATE_VALUE};
 
 /// The longest default deadline of any simulated stack, plus the time for each of its daemons to be stuck in turn.
-const LONGEST_DRAIN: Duration = Duration::from_secs(160);
+const LONGEST_DRAIN: Duration = Duration::from_secs(200);
 
 pub fn check(observed: &Observed, entry: &Entry) -> Verdict {
     if observed.has_settled {

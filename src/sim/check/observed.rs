@@ -50,7 +50,7 @@ pub struct Observed {
     last_request: Option<Request>,
     pub drain: Option<Drain>,
     drains: u32,
-    /// When a drain was last asked for or the agent last started, whichever is later.
+    /// When a drain was last asked for, the agent last started or Docker last came back, whichever is latest.
     pub drain_counts_from: Duration,
 
     pub runs: BTreeMap<RunId, Run>,
@@ -93,6 +93,8 @@ pub struct Drain {
     pub deadline: Option<Duration>,
     keeps_daemons: bool,
     is_durable: bool,
+    /// The client has asked for a resume, and has had no answer yet.
+    may_be_over: bool,
 }
 
 pub struct OneOff {
@@ -224,7 +226,7 @@ impl Observed {
         !self.is_unresponsive_driver(container)
             && !run.is_unwanted
             && !run.has_failed
-            && self.drain.is_some_and(|drain| run.drained_by == Some(drain.number))
+            && self.drain.is_some_and(|drain| !drain.may_be_over && run.drained_by == Some(drain.number))
     }
 
     /// The workloads that a container's run needs: those that it names, and every required daemon unless it is a
@@ -264,7 +266,9 @@ impl Observed {
                     _ => {}
                 }
             }
-            Entry::AgentStarted => self.drain_counts_from = self.now,
+            Entry::AgentStarted | Entry::Healed(Fault::DockerDown(_) | Fault::DockerHung(_)) => {
+                self.drain_counts_from = self.now;
+            }
             Entry::AgentDied => {
                 self.trust_doubtful_writes();
                 // A drain that was not stored may have died with the agent, and the client's retry is then a new one.
@@ -359,7 +363,12 @@ impl Observed {
             Request::MoveTags => self.have_tags_moved = true,
             Request::Stop { target, remove } => self.follow_stop_request(target, *remove),
             Request::Drain { deadline, keep_daemons } => self.follow_drain(*deadline, *keep_daemons),
-            Request::Resume => self.failed_at.clear(),
+            Request::Resume => {
+                self.failed_at.clear();
+                if let Some(drain) = &mut self.drain {
+                    drain.may_be_over = true;
+                }
+            }
             Request::Run(_, token) => {
                 self.submitted_at.entry(*token).or_insert(self.now);
                 return;
@@ -424,7 +433,14 @@ impl Observed {
         if self.drain.is_none() {
             self.drains += 1;
         }
-        let first = Drain { number: self.drains, asked_at: self.now, deadline: None, keeps_daemons, is_durable: false };
+        let first = Drain {
+            number: self.drains,
+            asked_at: self.now,
+            deadline: None,
+            keeps_daemons,
+            is_durable: false,
+            may_be_over: false,
+        };
         let drain = self.drain.get_or_insert(first);
         if let Some(deadline) = deadline {
             drain.deadline = Some(earlier(drain.deadline, self.now + deadline));
@@ -440,6 +456,8 @@ impl Observed {
         }
         match (&self.last_request, answer) {
             (Some(Request::Apply(stack) | Request::RollBack(stack)), Answer::Done) => {
+                // An apply ends a back-off when the engine gets it, which may be long after it was sent.
+                self.failed_at.clear();
                 for name in self.wanted.keys().filter(|name| name.is_qualified() == (stack.name.as_str() != STACK)) {
                     self.exemptions.note_applied(name);
                 }

@@ -39,6 +39,8 @@ struct HealthyTask {
     /// The agent must know by now that the task is healthy.
     is_known: bool,
     died_at: Option<Duration>,
+    /// When it last died, if its `restartPolicy` has brought it back.
+    died_before_at: Option<Duration>,
 }
 
 struct JobSuccess {
@@ -73,15 +75,15 @@ impl Rollouts {
                 self.check_jobs_came_first(observed, container)?;
                 self.check_job_is_no_repeat(observed, container)?;
             }
-            // A task that has died goes on counting for a while, as another's stop may have been decided before that.
-            Entry::Called(DockerCall::Stop | DockerCall::Kill, Some(container))
-                if self.healthy.get(container.run()).is_some_and(|task| task.died_at.is_none()) =>
-            {
-                if self.healthy.remove(container.run()).is_some_and(|task| task.is_known)
-                    && !observed.may_lag(container)
-                {
+            Entry::Called(DockerCall::Stop | DockerCall::Kill, Some(container)) => {
+                let Some(task) = self.healthy.remove(container.run()) else { return Ok(()) };
+                if task.is_known && task.died_at.is_none() && !observed.may_lag(container) {
                     self.check_minimum(observed, container)?;
                     check_users_have_exited(observed, container)?;
+                }
+                // A task that has died goes on counting for a while, as another's stop may have been decided before.
+                if let died_at @ Some(_) = task.died_at.or(task.died_before_at) {
+                    self.healthy.insert(container.run().clone(), HealthyTask { died_at, ..task });
                 }
             }
             Entry::Committed(writes, _) => {
@@ -140,7 +142,9 @@ impl Rollouts {
         let (run, now) = (container.run(), observed.now);
         match (container.assignment.kind, transition) {
             (Kind::Service, Transition::Serving) if !container.is_pause() => {
-                self.healthy.insert(run.clone(), HealthyTask { since: now, is_known: false, died_at: None });
+                let died_before_at = self.healthy.get(run).and_then(|task| task.died_at);
+                self.healthy
+                    .insert(run.clone(), HealthyTask { since: now, is_known: false, died_at: None, died_before_at });
             }
             (Kind::Service, Transition::Exited(_) | Transition::Unhealthy) => {
                 if let Some(task) = self.healthy.get_mut(run) {

@@ -24,7 +24,10 @@ pub fn check(observed: &Observed, entry: &Entry) -> Verdict {
         }
         Entry::Called(DockerCall::Start, Some(container)) => {
             check_commit(observed, container)?;
-            check_needs(observed, container)?;
+            // A `restartPolicy` starts a container again whatever has become of its needs.
+            if !observed.history(container, container.index).is_some_and(|history| history.may_restart) {
+                check_needs(observed, container)?;
+            }
             check_client(observed, container)?;
             check_dependencies(observed, container)
         }

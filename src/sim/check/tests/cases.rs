@@ -36,7 +36,7 @@ fn every_check_has_a_journal_that_trips_it() {
 fn case(check: Check) -> Journal {
     match check {
         Check::SettledHostIsIdle => shop().call(DockerCall::Inspect, "web"),
-        Check::DrainEndsOrExplains => running_shop().ask(drain(None)).wait(160).then(Entry::StillDraining),
+        Check::DrainEndsOrExplains => running_shop().ask(drain(None)).wait(200).then(Entry::StillDraining),
         Check::OnlyInjectedPanics => running_shop().then(Entry::AgentFailed("a bug".to_owned())),
         Check::NoSecretInTrace => shop().alter(|entry| {
             if let Entry::Message(message) = entry {
