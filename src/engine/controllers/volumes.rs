@@ -54,8 +54,8 @@ fn assignment_of(state: &State, volume: &TrackedVolume) -> VolumeAssignment {
         snapshots: record.snapshots.clone(),
         source: source_snapshot_id,
         remove: record.is_being_removed,
-        forget: volume.record.is_being_forgotten,
-        forgotten_snapshots: volume.record.forgotten_snapshots.clone(),
+        forget: record.is_being_forgotten,
+        forgotten_snapshots: record.forgotten_snapshots.clone(),
         is_draining: state.is_draining(),
         measure: volume.measure,
     }

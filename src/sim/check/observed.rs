@@ -14,6 +14,7 @@ use crate::sim::fault::Fault;
 use crate::sim::journal::{Answer, ContainerInfo, DockerCall, Durability, Entry, Transition};
 use crate::sim::program::{DATA_PATH, Program, STACK};
 use crate::sim::script::Request;
+use crate::sim::world::ports::layout;
 use crate::spec::{Name, Service, Stack, TaskDefinition, Update, Workload};
 
 /// A drain that is given no deadline has at least this long.
@@ -533,8 +534,7 @@ impl Observed {
     }
 
     fn follow_create(&mut self, container: &ContainerInfo) {
-        let RunId { task, attempt } = container.run();
-        let has_dead_mount = self.dead_mounts.iter().any(|path| path.ends_with(format!("{task}-{attempt}/target")));
+        let has_dead_mount = targets_of(container).any(|(path, _)| self.dead_mounts.contains(&path));
         self.runs.entry(container.run().clone()).or_insert_with(|| Run {
             assignment: container.assignment.clone(),
             created_at: self.now,
@@ -630,6 +630,12 @@ impl ContainerHistory {
         let must_keep_running = definition.essential && container.assignment.kind != Kind::Job;
         is_unasked && !policy_applies && (code != 0 || must_keep_running)
     }
+}
+
+/// The path at which each of the container's volumes is published, and whether it is read-only.
+pub fn targets_of(container: &ContainerInfo) -> impl Iterator<Item = (PathBuf, bool)> {
+    let bindings = container.assignment.volumes.values();
+    bindings.map(|binding| (layout().target(&binding.plugin, &binding.volume, container.run()), binding.read_only))
 }
 
 fn earlier(known: Option<Duration>, time: Duration) -> Duration {

@@ -7,16 +7,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::exemptions::is_name_of;
-use super::observed::Observed;
+use super::observed::{Observed, targets_of};
 use super::{Verdict, ensure};
 use crate::model::{RunId, VolumeAction};
 use crate::ports::csi::{Call, Code, CsiError, Rpc};
 use crate::sim::fault::{Crash, Fault};
-use crate::sim::journal::{ContainerInfo, DockerCall, Entry, Transition};
+use crate::sim::journal::{DockerCall, Entry, Transition};
 use crate::sim::program::FETCHED_SECRET;
 use crate::sim::script::Request;
 use crate::sim::world::csi::{context, id_of};
-use crate::sim::world::ports::layout;
 use crate::spec::{CsiVolume, Name};
 
 #[derive(Default)]
@@ -68,12 +67,6 @@ impl Done {
             *self = Done::Maybe;
         }
     }
-}
-
-/// The path at which each of the container's volumes is published, and whether it is read-only.
-fn targets_of(container: &ContainerInfo) -> impl Iterator<Item = (PathBuf, bool)> {
-    let bindings = container.assignment.volumes.values();
-    bindings.map(|binding| (layout().target(&binding.plugin, &binding.volume, container.run()), binding.read_only))
 }
 
 fn is_in_use(observed: &Observed, target: &Path) -> bool {
