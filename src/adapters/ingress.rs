@@ -1,8 +1,7 @@
 //! Implements the ingress port: a Unix socket that the system daemons connect to, and the table's file.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,6 +17,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::linux::{build_id, listen_at};
 use crate::model::RunId;
 use crate::model::ingress::{DaemonMessage, Folder, Table};
 use crate::ports::ingress::{Ingress, IngressUpdate};
@@ -42,20 +42,13 @@ impl IngressSocket {
     pub fn listen(state_dir: &Path) -> io::Result<(IngressSocket, impl Future<Output = ()> + use<>)> {
         let folder = Folder::in_state_dir(&state_dir.canonicalize()?);
         fs::create_dir_all(&folder.0)?;
-        // A socket's path is limited to 108 bytes, so this goes through a descriptor of the folder.
-        let directory = File::open(&folder.0)?;
-        let socket = Folder(format!("/proc/self/fd/{}", directory.as_raw_fd()).into()).agent_socket();
-        if socket.exists() {
-            fs::remove_file(&socket)?;
-        }
-        let listener = UnixListener::bind(socket)?;
+        let listener = listen_at(&folder.agent_socket())?;
 
-        let executable = fs::metadata("/proc/self/exe")?;
-        let build = format!("{}-{:x}-{:x}", env!("CARGO_PKG_VERSION"), executable.size(), executable.mtime());
+        let build = build_id()?;
         let (table, tables) = watch::channel(None);
         let (to_engine, updates) = unbounded();
         let serving = join(keep_file(folder.clone(), tables.clone()), accept(listener, tables, to_engine));
-        let folder_id = directory.metadata().map(|it| format!("{:x}-{:x}", it.dev(), it.ino()))?;
+        let folder_id = folder.0.metadata().map(|it| format!("{:x}-{:x}", it.dev(), it.ino()))?;
         let ingress = IngressSocket { folder, folder_id, build, table, updates: Mutex::new(Some(updates)) };
         Ok((ingress, async {
             serving.await;

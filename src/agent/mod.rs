@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use rustix::fs::Mode;
-use rustix::process::{Resource, Rlimit, Signal};
+use rustix::process::Signal;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -39,6 +39,7 @@ use crate::adapters::redb::{StoreFile, Writer};
 use crate::adapters::secrets::{RoleSources, Sources};
 use crate::archive::{Archive, ArchivingRuntime};
 use crate::base::clock::SystemClock;
+use crate::base::os;
 use crate::engine;
 use crate::engine::{EngineHandle, StartError};
 use crate::model::State;
@@ -113,7 +114,8 @@ impl Agent {
     pub async fn start(dir: &StateDir, config: &Config, without_docker: WithoutDocker) -> Result<Agent, AgentError> {
         let started_at = Instant::now();
         set_private_umask();
-        raise_open_file_limit();
+        // Each stop and each followed log holds a connection to Docker.
+        os::raise_open_file_limit();
         // With SIGXFSZ handled, a write beyond the file size limit fails as on a full disk, and does not kill the
         // agent.
         let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()));
@@ -316,13 +318,6 @@ async fn bind(section: &'static str, address: Option<SocketAddr>) -> Result<Opti
 /// environment.
 pub fn set_private_umask() {
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
-}
-
-/// Raises the soft limit on open files to the hard limit, because each stop and each followed log holds a connection to
-/// Docker. If the kernel refuses, the soft limit stays.
-fn raise_open_file_limit() {
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ pub mod clock;
 pub mod golden;
 pub mod json;
 pub mod keyed_hash;
+pub mod os;
 pub mod random;
 pub mod text;
 pub mod tls;

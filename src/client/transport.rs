@@ -182,20 +182,18 @@ async fn json<T: DeserializeOwned>(response: Response<Incoming>) -> Result<T> {
 
 #[cfg(test)]
 mod tests {
-    use std::fs::File;
-    use std::os::fd::AsRawFd;
     use std::path::Path;
 
     use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
     use tokio::net::UnixListener;
 
     use super::*;
+    use crate::base::os::SocketPath;
     use crate::model::api_v1::{ErrorCode, SOCKET_FILE};
 
     /// Listens in `state_dir`, and sends each of `responses` on a connection of its own.
     fn fake_agent(state_dir: &Path, responses: &'static [&'static str]) -> Transport {
-        let directory = File::open(state_dir).unwrap();
-        let listener = UnixListener::bind(format!("/proc/self/fd/{}/{SOCKET_FILE}", directory.as_raw_fd())).unwrap();
+        let listener = UnixListener::bind(SocketPath::to(&state_dir.join(SOCKET_FILE)).unwrap().as_path()).unwrap();
         tokio::spawn(async move {
             for response in responses {
                 let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();

@@ -99,6 +99,11 @@ impl RunId {
         format!("{}_{}", self.task, self.attempt)
     }
 
+    /// The name of a folder that belongs to the run.
+    pub fn folder(&self) -> String {
+        format!("{}-{}", self.task, self.attempt)
+    }
+
     pub fn from_flat(text: &str) -> Option<RunId> {
         let (task, attempt) = text.split_once('_')?;
         Some(RunId { task: task.into(), attempt: attempt.parse().ok()? })

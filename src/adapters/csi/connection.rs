@@ -1,8 +1,6 @@
 //! A gRPC connection to a driver's Unix socket.
 
 use std::error::Error;
-use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use hyper_util::rt::TokioIo;
@@ -11,6 +9,7 @@ use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint};
 use tonic_prost::ProstCodec;
 
+use crate::base::os::SocketPath;
 use crate::ports::csi::{Code, CsiError};
 
 pub struct Connection(tonic::client::Grpc<Channel>);
@@ -18,10 +17,8 @@ pub struct Connection(tonic::client::Grpc<Channel>);
 impl Connection {
     /// Connects to `csi.sock` in `socket_dir`. The connection is not re-established if it breaks.
     pub async fn open(socket_dir: &Path) -> Result<Connection, CsiError> {
-        // The socket is reached through a descriptor of its directory, because a socket's path is limited to 108 bytes.
-        let directory = File::open(socket_dir).map_err(not_listening)?;
-        let path = format!("/proc/self/fd/{}/csi.sock", directory.as_raw_fd());
-        let mut socket = Some(UnixStream::connect(path).await.map_err(not_listening)?);
+        let path = SocketPath::to(&socket_dir.join("csi.sock")).map_err(not_listening)?;
+        let mut socket = Some(UnixStream::connect(path.as_path()).await.map_err(not_listening)?);
         let connect_once =
             tower::service_fn(move |_| std::future::ready(socket.take().map(TokioIo::new).ok_or("it has hung up")));
         // Strict servers refuse an authority that is empty or is a path.

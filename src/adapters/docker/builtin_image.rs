@@ -13,12 +13,10 @@ use rustix::fs::{AtFlags, CWD};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use super::labels::Owner;
-use crate::adapters::linux::ignore_not_found;
+use crate::adapters::linux::{EXECUTABLE, build_id, ignore_not_found};
 use crate::ports::runtime::RuntimeError;
 use crate::spec::Image;
 
-/// This path opens the running executable even after an upgrade has replaced its file.
-const EXECUTABLE: &str = "/proc/self/exe";
 /// The executable's path in the image.
 pub const PATH_IN_IMAGE: &str = "/longshore";
 /// The directory in the image that holds the libraries.
@@ -34,9 +32,7 @@ pub fn runtime_error(error: io::Error) -> RuntimeError {
 /// The tag differs between builds, so that no agent runs another's code. It also differs between host ids, so that each
 /// agent can remove its own old images. The images of one build share their only layer.
 pub fn reference(owner: &Owner) -> io::Result<String> {
-    let file = fs::metadata(EXECUTABLE)?;
-    let version = env!("CARGO_PKG_VERSION");
-    Ok(format!("{}:{version}-{:x}-{:x}-{}", Image::BUILTIN, file.size(), file.mtime(), owner.host))
+    Ok(format!("{}:{}-{}", Image::BUILTIN, build_id()?, owner.host))
 }
 
 /// Links the running executable into the state directory, and returns the link. A system daemon mounts it over the

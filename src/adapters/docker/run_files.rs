@@ -115,7 +115,7 @@ impl RunFiles {
     }
 
     fn run_dir(&self, run: &RunId) -> PathBuf {
-        self.root.join(format!("{}-{}", run.task, run.attempt))
+        self.root.join(run.folder())
     }
 
     fn lock(&self) -> MutexGuard<'_, ()> {

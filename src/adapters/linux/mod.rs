@@ -17,7 +17,7 @@ pub mod systemd;
 
 pub use self::cgroups::Hierarchy;
 pub use self::cni::{NetworkList, Plugins};
-pub use self::files::ignore_not_found;
+pub use self::files::{EXECUTABLE, build_id, entries, ignore_not_found, listen_at, write_atomically};
 pub use self::host::Linux;
 pub use self::log_dir::LogDir;
 pub use self::mounts::is_mounted;

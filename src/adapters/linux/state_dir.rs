@@ -1,8 +1,7 @@
 //! The state directory: its lock, the host id, the store's file and the API socket.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,7 +10,8 @@ use std::{env, thread};
 use backon::{BlockingRetryable, ConstantBuilder};
 use tokio::net::{UnixListener, UnixStream};
 
-use super::files::ignore_not_found;
+use super::files::{listen_at, replace_atomically, write_atomically};
+use crate::base::os::SocketPath;
 use crate::model::HostId;
 use crate::model::api_v1::SOCKET_FILE;
 
@@ -101,56 +101,33 @@ impl StateDir {
 
     /// Writes a small file atomically.
     pub fn save(&self, name: &str, content: &str) -> io::Result<()> {
-        self.replace_atomically(name, |temporary| {
-            let mut file = File::create(temporary)?;
-            file.write_all(content.as_bytes())?;
-            file.sync_all()
-        })
+        write_atomically(&self.0.join(name), content.as_bytes())
     }
 
     /// Installs the new store that `make` writes. `make` gets a temporary path, so a crash never leaves a partial
     /// store.
     pub fn save_store(&self, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-        self.replace_atomically(STORE, make)
+        replace_atomically(&self.store(), make)
     }
 
     /// Copies the store, which no agent may have open, to `store.format-N.redb`. Returns the path of the copy.
     pub fn keep_store_of_format(&self, format: &str) -> io::Result<PathBuf> {
-        let name = format!("store.format-{format}.redb");
-        self.replace_atomically(&name, |temporary| {
+        let copy = self.0.join(format!("store.format-{format}.redb"));
+        replace_atomically(&copy, |temporary| {
             fs::copy(self.store(), temporary)?;
             File::open(temporary)?.sync_all()
         })?;
-        Ok(self.0.join(name))
-    }
-
-    fn replace_atomically(&self, name: &str, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-        let temporary = self.0.join(format!("{name}.new"));
-        ignore_not_found(fs::remove_file(&temporary))?;
-        make(&temporary)?;
-        fs::rename(temporary, self.0.join(name))?;
-        File::open(&self.0)?.sync_all()
+        Ok(copy)
     }
 
     /// Listens on the API socket. The caller must hold the lock, because this replaces an earlier agent's socket.
     pub fn listen(&self) -> io::Result<UnixListener> {
-        let (_directory, socket) = self.socket()?;
-        ignore_not_found(fs::remove_file(&socket))?;
-        UnixListener::bind(socket)
+        listen_at(&self.0.join(SOCKET_FILE))
     }
 
     /// Connects to the API socket.
     pub async fn connect(&self) -> io::Result<UnixStream> {
-        let (_directory, socket) = self.socket()?;
-        UnixStream::connect(socket).await
-    }
-
-    /// Returns a path to the socket through a descriptor of its directory, because a socket's path is limited to 108
-    /// bytes. The path is valid while the returned file is open.
-    fn socket(&self) -> io::Result<(File, PathBuf)> {
-        let directory = File::open(&self.0)?;
-        let path = format!("/proc/self/fd/{}/{SOCKET_FILE}", directory.as_raw_fd());
-        Ok((directory, path.into()))
+        UnixStream::connect(SocketPath::to(&self.0.join(SOCKET_FILE))?.as_path()).await
     }
 }
 

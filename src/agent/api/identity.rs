@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use rcgen::{CertificateParams, DnType, KeyPair, PublicKeyData};
 
 use crate::adapters::linux::StateDir;
+use crate::base::os;
 use crate::model::api_v1::token;
 
 const KEY_FILE: &str = "api.key";
@@ -37,7 +38,7 @@ pub fn pin(dir: &StateDir) -> io::Result<String> {
 pub fn files(dir: &StateDir, address: SocketAddr) -> io::Result<(PathBuf, PathBuf)> {
     let paths = (dir.path().join(CERTIFICATE_FILE), dir.path().join(KEY_FILE));
     if !paths.0.try_exists()? || !paths.1.try_exists()? {
-        let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let hostname = os::hostname();
         let mut names = vec![hostname.clone(), "localhost".to_owned(), "127.0.0.1".to_owned()];
         names.extend(Some(address.ip()).filter(|address| !address.is_unspecified()).map(|address| address.to_string()));
         names.retain(|name| name.is_ascii());

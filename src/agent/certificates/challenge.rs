@@ -20,12 +20,10 @@ pub struct Answer(PathBuf);
 
 impl Answer {
     pub async fn publish(files: &Files, token: &str, text: &str) -> Result<Answer, String> {
-        // The token comes from the authority, and becomes the name of a file.
-        let is_plain = token.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
-        if !is_plain || !(1..=255).contains(&token.len()) {
+        let Some(path) = files.challenge(token) else {
             return Err("the authority sent a challenge whose token is not valid".to_owned());
-        }
-        let answer = Answer(files.challenge(token));
+        };
+        let answer = Answer(path);
         files.write(answer.0.clone(), text.to_owned()).await?;
         Ok(answer)
     }

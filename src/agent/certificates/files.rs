@@ -11,9 +11,9 @@
 //! `AUTHORITY` is a digest of the directory's URL. So another authority starts with nothing, and is asked anew.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -23,12 +23,9 @@ use sha2::{Digest, Sha256};
 
 use super::plan::Attempts;
 use super::time::now;
-use crate::adapters::linux::ignore_not_found;
+use crate::adapters::linux::{entries, ignore_not_found, write_atomically};
 use crate::model::ingress::Folder;
 use crate::ports::secrets::Pair;
-
-/// The name under which a file is written before it is renamed. No host and no token can have it.
-const UNFINISHED: &str = ".unfinished";
 
 /// Held while a file is changed. The write of a task that has been aborted still goes on, and a fleet's leader has
 /// answers written beside those of the host's own orders.
@@ -53,8 +50,8 @@ impl Files {
         self.folder.certificate(host)
     }
 
-    pub fn challenge(&self, token: &str) -> PathBuf {
-        self.folder.challenges().join(token)
+    pub fn challenge(&self, token: &str) -> Option<PathBuf> {
+        self.folder.challenge(token)
     }
 
     pub fn account(&self) -> PathBuf {
@@ -115,7 +112,8 @@ impl Files {
             let is_over = match path.extension().and_then(|extension| extension.to_str()) {
                 Some("pem") => !Pair::parse(&text, &text, &host).is_ok_and(|pair| pair.not_after > now()),
                 Some("json") => !serde_json::from_str::<Attempts>(&text).is_ok_and(|it| it.still_matter(now())),
-                _ => false,
+                // A draft that a crash has left may hold a key.
+                extension => extension == Some("new"),
             };
             if is_over {
                 unused.push(path);
@@ -145,7 +143,7 @@ impl Files {
 }
 
 fn paths_in(dir: &Path) -> Vec<PathBuf> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+    entries(dir).map(|entry| entry.path()).collect()
 }
 
 fn replace(path: &Path, text: &str) -> io::Result<bool> {
@@ -154,12 +152,7 @@ fn replace(path: &Path, text: &str) -> io::Result<bool> {
     }
     let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     create_dir(dir)?;
-    let unfinished = dir.join(UNFINISHED);
-    let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
-    file.write_all(text.as_bytes())?;
-    file.sync_all()?;
-    fs::rename(unfinished, path)?;
-    File::open(dir)?.sync_all()?;
+    write_atomically(path, text.as_bytes())?;
     Ok(true)
 }
 

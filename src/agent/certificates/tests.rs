@@ -137,7 +137,7 @@ impl Mock {
             (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "86400")], Json(problem))
         };
         let challenge = async |State(mock): State<Arc<Mock>>, UrlPath(token): UrlPath<String>| {
-            let answer = fs::read(mock.files.challenge(&token)).ok();
+            let answer = fs::read(mock.files.challenge(&token).unwrap()).ok();
             answer.filter(|_| mock.is_proxy_up.load(Ordering::SeqCst)).ok_or(StatusCode::NOT_FOUND)
         };
         Router::new()

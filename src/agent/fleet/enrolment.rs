@@ -17,6 +17,7 @@ use super::running::{Context, Running, invalid};
 use crate::adapters::fleet::{
     Authority, CallError, EtcdSource, Manager, Membership, Peers, SealKey, SharedKeys, new_key, public_key_of,
 };
+use crate::base::os;
 use crate::base::random::random_hex;
 use crate::base::text::listed;
 use crate::base::tls::{Mutual, is_loopback, trusting};
@@ -122,7 +123,7 @@ async fn prepare(context: &Context, request: &InitRequest) -> Result<Membership,
             .await
             .map_err(|error| invalid(format!("--advertise: cannot listen on {port} ({error}); {fix}")))?;
     }
-    let own_name = Name::nearest(&rustix::system::uname().nodename().to_string_lossy());
+    let own_name = Name::nearest(&os::hostname());
     let name = request
         .name
         .clone()

@@ -152,8 +152,5 @@ fn task(folder: &str, source: &EtcdSource, arguments: Vec<String>) -> TaskDefini
 }
 
 pub fn etcd_on_path() -> Option<std::path::PathBuf> {
-    let folders = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&folders)
-        .filter_map(|folder| folder.join("etcd").canonicalize().ok())
-        .find(|path| path.is_file())
+    which::which("etcd").ok()?.canonicalize().ok()
 }

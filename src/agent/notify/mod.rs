@@ -25,6 +25,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use self::command::{Command, CommandError};
 use self::detector::{Detector, Notification};
+use crate::base::os;
 use crate::engine::EngineHandle;
 use crate::model::{History, HostId, HostStatus};
 use crate::ports::store::{Record, Records, STORE_RETRY_DELAY, Store, Write};
@@ -133,7 +134,7 @@ fn to_json(notification: &Notification, host: &HostStatus) -> String {
     let input = Input {
         notification,
         stack: workload.map(|workload| &workload.stack),
-        hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        hostname: os::hostname(),
         host_id: &host.host_id,
     };
     serde_json::to_string(&input).expect("it holds nothing that JSON cannot") + "\n"

@@ -1,7 +1,7 @@
 //! Detects each optional capability of the host, and applies its configured mode: `auto`, `on` or `off`.
 
 use std::error::Error;
-use std::{env, fs};
+use std::fs;
 
 use itertools::Itertools;
 use rustix::thread::CapabilitySet;
@@ -189,5 +189,5 @@ fn is_in_other_mount_namespace(docker_pid: i32) -> bool {
 }
 
 fn is_on_path(program: &str) -> bool {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|dir| dir.join(program).exists())
+    which::which(program).is_ok()
 }

@@ -4,10 +4,9 @@ mod capabilities;
 mod docker;
 mod units;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use rustix::fs::Access;
 use serde::Serialize;
 
 pub use self::units::check_containers;
@@ -116,10 +115,7 @@ fn check_image_disk(facts: &DaemonInfo, config: &ImagesConfig) -> Option<Finding
 
 /// Looks for the program as a shell would. Otherwise a typing error would show only when something has failed.
 fn check_notify_command(program: &str) -> Finding {
-    let folders = std::env::var_os("PATH").unwrap_or_default();
-    let is_program = |path: &PathBuf| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok();
-    // Joining an absolute path replaces the folder.
-    match std::env::split_paths(&folders).map(|folder| folder.join(program)).find(is_program) {
+    match which::which(program).ok() {
         Some(path) => Finding::ok("notify", format!("failures are told to {path:?}")),
         None => Finding::warning("notify", format!("there is no program {program:?} to run; correct notify.command")),
     }

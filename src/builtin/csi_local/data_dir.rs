@@ -4,7 +4,7 @@
 //! so a volume or snapshot exists only while its data is complete.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
@@ -15,10 +15,9 @@ use sha2::{Digest, Sha256};
 use tonic::Status;
 
 use super::{RpcResult, required};
-use crate::adapters::linux::ignore_not_found;
+use crate::adapters::linux::{ignore_not_found, write_atomically};
 
 const METADATA: &str = "label";
-const NEW_METADATA: &str = "label.new";
 
 /// The directory that holds all volumes and snapshots.
 pub struct DataDir(PathBuf);
@@ -90,11 +89,7 @@ impl Item {
 
     /// Replaces the metadata atomically and durably.
     pub fn write_metadata(&self, metadata: &Metadata) -> io::Result<()> {
-        let mut file = File::create(self.0.join(NEW_METADATA))?;
-        file.write_all(&serde_json::to_vec(metadata)?)?;
-        file.sync_all()?;
-        fs::rename(self.0.join(NEW_METADATA), self.0.join(METADATA))?;
-        File::open(&self.0)?.sync_all()
+        write_atomically(&self.0.join(METADATA), &serde_json::to_vec(metadata)?)
     }
 
     /// Creates the item, either empty or as a copy of `source`. What an interrupted attempt left is deleted first.

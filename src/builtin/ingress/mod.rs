@@ -19,10 +19,11 @@ mod tests;
 use std::io;
 use std::path::PathBuf;
 
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit};
+use rustix::process::{Signal, set_parent_process_death_signal};
 
 use self::shared::{Limits, Shared};
 use super::agent_link::AgentLink;
+use crate::base::os;
 use crate::model::ingress::Folder;
 
 #[derive(clap::Args)]
@@ -43,14 +44,7 @@ pub async fn run(args: Args) -> io::Result<()> {
     }
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let folder = Folder(args.folder);
-    let shared = Shared::new(folder.clone(), Limits::for_host(raise_open_files()), io::stdout())?;
+    let shared = Shared::new(folder.clone(), Limits::for_host(os::raise_open_file_limit()), io::stdout())?;
     // A task shares its thread with the link and the listeners, which the main thread would have to wake.
     tokio::spawn(control::run(shared, AgentLink::start(folder, run), stop)).await?
-}
-
-/// Raises the limit on open files as far as it goes, and returns it.
-fn raise_open_files() -> u64 {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }

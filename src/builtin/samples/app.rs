@@ -11,6 +11,7 @@ use axum::http::Uri;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use crate::base::os;
 use crate::builtin::stop_signal;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -40,7 +41,7 @@ pub async fn run(Args { port, db, count_starts }: Args) -> io::Result<()> {
         None => String::new(),
     };
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await?;
-    let greeting = format!("Hello from {}{schema}\n", rustix::system::uname().nodename().to_string_lossy());
+    let greeting = format!("Hello from {}{schema}\n", os::hostname());
     let greet = async move |uri: Uri| {
         println!("answered {}", uri.path());
         greeting

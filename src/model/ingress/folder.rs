@@ -49,4 +49,10 @@ impl Folder {
     pub fn challenges(&self) -> PathBuf {
         self.0.join("challenges")
     }
+
+    /// The file of one answer. A token comes from outside, so this is `None` unless it is short and in base64url.
+    pub fn challenge(&self, token: &str) -> Option<PathBuf> {
+        let is_base64url = token.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
+        (is_base64url && (1..=250).contains(&token.len())).then(|| self.challenges().join(token))
+    }
 }

@@ -25,7 +25,7 @@ impl Layout {
     /// The directory of a driver's socket. Each run has its own, so a new run never finds a stale socket, and an old
     /// run cannot unlink the new run's socket.
     pub fn socket_dir(&self, driver: &RunId) -> PathBuf {
-        self.0.join("csi").join(format!("{}-{}", driver.task, driver.attempt))
+        self.0.join("csi").join(driver.folder())
     }
 
     /// The folder of the stored copies of files.
@@ -51,6 +51,6 @@ impl Layout {
 
     /// Where a volume is published for one run. Drivers write files beside a target, so each has its own parent.
     pub fn target(&self, plugin: &Name, volume: &Name, user: &RunId) -> PathBuf {
-        self.plugin(plugin).join(volume.as_str()).join(format!("{}-{}", user.task, user.attempt)).join("target")
+        self.plugin(plugin).join(volume.as_str()).join(user.folder()).join("target")
     }
 }

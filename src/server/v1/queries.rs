@@ -10,6 +10,7 @@ use super::extract::{JsonResult, QueryParams, parse_name};
 use super::lines::Lines;
 use super::{Api, events, logs};
 use crate::actor::TraceEntry;
+use crate::base::os;
 use crate::model;
 use crate::model::api_v1::{
     ApiError, CallerResponse, DescribeResponse, DrainPlan, DriverResponse, ErrorCode, Event, EventQuery,
@@ -24,8 +25,7 @@ use crate::spec::{Job, Name, Workload};
 const MEASURE_TIMEOUT: Duration = Duration::from_millis(800);
 
 pub async fn caller(caller: Caller) -> Json<CallerResponse> {
-    let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    Json(CallerResponse { name: caller.name, read_only: caller.is_read_only, hostname })
+    Json(CallerResponse { name: caller.name, read_only: caller.is_read_only, hostname: os::hostname() })
 }
 
 pub async fn status(State(api): State<Api>) -> Json<HostStatus> {

@@ -10,7 +10,7 @@
 //! | `pid` | The process group of that plugin. |
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -25,6 +25,7 @@ use tokio::time::Instant;
 
 use super::error::CniError;
 use super::list::NetworkList;
+use crate::adapters::linux::files::write_atomically;
 use crate::adapters::linux::mounts::is_mounted;
 use crate::ports::sandbox::PauseContainer;
 
@@ -103,13 +104,9 @@ impl RunDir {
     /// Writes the record atomically and durably. A plugin's address lease survives a power failure, so the record that
     /// frees the lease must survive it too.
     pub fn save(&self, record: &Record) -> io::Result<()> {
-        let temporary = self.path.join("draft");
-        let mut file = File::create(&temporary)?;
-        file.write_all(&serde_json::to_vec(record)?)?;
-        file.sync_all()?;
-        fs::rename(temporary, self.path.join(RECORD))?;
-        // This directory and `netns` may both be new, so they are synced together with the state directory.
-        for dir in self.path.ancestors().take(3) {
+        write_atomically(&self.path.join(RECORD), &serde_json::to_vec(record)?)?;
+        // This directory and `netns` may both be new, so the directories that hold them are synced too.
+        for dir in self.path.ancestors().skip(1).take(2) {
             File::open(dir)?.sync_all()?;
         }
         Ok(())

@@ -115,11 +115,7 @@ fn route(exchange: &Exchange, view: &View, request: &Request<Incoming>, is_trust
 /// Returns the answer to an ACME challenge, if the request asks for one that the agent has put in the folder.
 fn challenge(folder: &Folder, request: &Request<Incoming>) -> Option<Vec<u8>> {
     let token = request.uri().path().strip_prefix(CHALLENGE_PATH)?;
-    let is_base64url = token.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'));
-    if request.method() != Method::GET || !is_base64url || !(1..=255).contains(&token.len()) {
-        return None;
-    }
-    fs::read(folder.challenges().join(token)).ok()
+    fs::read(folder.challenge(token).filter(|_| request.method() == Method::GET)?).ok()
 }
 
 /// Carries out a decision. If the response switches to a WebSocket, `upgrade` is called with the target's side of it.
