@@ -107,8 +107,8 @@ impl Traced for Message {
         match self {
             Message::Apply(request, ..) => listed(request.stacks.iter().map(|stack| &stack.name)),
             Message::Run(request, ..) => request.task.family.to_string(),
-            Message::Stop(Stop { target, .. }, _) | Message::Restart(Restart { target, .. }, ..) => {
-                format!("{:.64}", target.escape_default().to_string())
+            Message::Stop(Stop { targets, .. }, _) | Message::Restart(Restart { targets, .. }, ..) => {
+                format!("{:.64}", listed(targets).escape_default().to_string())
             }
             Message::StopRun(run, ..) => run.to_string(),
             Message::AbortRollout(name, _)

@@ -14,6 +14,7 @@ use super::{AllocatedResources, Binding, ReleaseNumber, RunId, StopReason};
 use crate::base::clock::Timestamp;
 use crate::spec::{
     Bindings, Driver, Name, Overlap, Pins, Ready, Restart, Route, Schedule, ServicePort, TaskDefinition, Update,
+    Workload,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -194,6 +195,16 @@ pub enum Kind {
     Job,
     /// A one-off.
     Task,
+}
+
+impl Kind {
+    pub fn of(workload: &Workload) -> Kind {
+        match workload {
+            Workload::Daemon(_) => Kind::Daemon,
+            Workload::Service(_) => Kind::Service,
+            Workload::Job(_) => Kind::Job,
+        }
+    }
 }
 
 /// What makes a run ready, once all its containers have started.

@@ -3,11 +3,7 @@
 use serde_json::Value;
 
 use super::ReasonText;
-use crate::spec::DockerOptions;
-
-/// The fields whose object holds values that may be private.
-const PRIVATE_MAPS: [&str; 6] = ["environment", "options", "driverOpts", "parameters", "context", "publish_context"];
-const HIDDEN: &str = "(hidden)";
+use crate::spec::{DockerOptions, HIDDEN, PRIVATE_FIELDS};
 
 /// Hides the values of environments and options, and the output of containers that a reason quotes.
 pub fn hide_values(value: &mut Value) {
@@ -39,7 +35,7 @@ pub fn hide_values(value: &mut Value) {
             }
             for (key, field) in fields {
                 match field {
-                    Value::Object(map) if PRIVATE_MAPS.contains(&key.as_str()) => {
+                    Value::Object(map) if PRIVATE_FIELDS.contains(&key.as_str()) => {
                         for value in map.values_mut() {
                             *value = HIDDEN.into();
                         }

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{DrainCause, Kind, ReleaseNumber, RunId, RuntimeId, SentFiles, TaskId};
-use crate::spec::{Bindings, CsiVolume, Difference, Name, Pins, Problems, Stack, TaskDefinition, Workload};
+use crate::spec::{Bindings, CsiVolume, Difference, Name, Pins, Problem, Problems, Stack, TaskDefinition, Workload};
 
 /// Makes the host run what some stacks describe.
 #[derive(Clone, Debug, Default)]
@@ -174,11 +174,7 @@ pub enum Subject {
 
 impl Subject {
     pub fn of(workload: &Workload) -> Subject {
-        match workload {
-            Workload::Daemon(_) => Subject::Daemon,
-            Workload::Service(_) => Subject::Service,
-            Workload::Job(_) => Subject::Job,
-        }
+        Kind::of(workload).into()
     }
 }
 
@@ -278,10 +274,8 @@ pub enum ResourceKind {
 
 #[derive(Clone, Debug)]
 pub struct Stop {
-    /// A daemon, a service, a task family, a stack or the start of a task id.
-    pub target: String,
-    /// More targets, which are handled in the same commit.
-    pub others: Vec<String>,
+    /// Each is a daemon, a service, a task family, a stack or the start of a task id. One commit handles them all.
+    pub targets: Vec<String>,
     /// Stops a daemon although something live needs it.
     pub force: bool,
     /// Forgets the targets once they have stopped, and removes their containers.
@@ -290,15 +284,13 @@ pub struct Stop {
 
 impl Stop {
     pub fn of(target: impl ToString) -> Stop {
-        Stop { target: target.to_string(), others: Vec::new(), force: false, remove: false }
+        Stop { targets: vec![target.to_string()], force: false, remove: false }
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Restart {
-    pub target: String,
-    /// More targets, which are handled in the same commit.
-    pub others: Vec<String>,
+    pub targets: Vec<String>,
     /// Asks the registries for the images first.
     pub pull: bool,
     pub by: Option<String>,
@@ -436,4 +428,11 @@ pub enum RequestError {
     Unreachable(String),
     #[error("the agent is shutting down")]
     Gone,
+}
+
+impl RequestError {
+    /// A refusal that is about no file and no field.
+    pub fn invalid(message: impl Into<String>) -> RequestError {
+        Problems::from(Problem::new("", message)).into()
+    }
 }

@@ -8,10 +8,12 @@ use serde_json::Value;
 
 use super::DockerOptions;
 
-/// The maps and lists whose values are often secrets. They are hidden because a diff tends to end up in the log of a CI
-/// job.
-const PRIVATE_FIELDS: [&str; 7] =
-    ["content", "environment", "options", "driverOpts", "parameters", "context", "mountFlags"];
+/// The fields whose values are often secrets. They are hidden from a diff, which tends to end up in the log of a CI
+/// job, and from a reader who may change nothing.
+pub const PRIVATE_FIELDS: [&str; 8] =
+    ["content", "environment", "options", "driverOpts", "parameters", "context", "publish_context", "mountFlags"];
+/// What is shown in the place of a private value.
+pub const HIDDEN: &str = "(hidden)";
 
 /// One field that has changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -30,7 +32,7 @@ pub fn differences(old: &impl Serialize, new: &impl Serialize, shows_values: boo
     flatten("", false, serde_json::json!(new), &mut to);
 
     let shown = |leaf: Option<&Leaf>| match leaf {
-        Some(Leaf { is_private: true, .. }) if !shows_values => "(hidden)".into(),
+        Some(Leaf { is_private: true, .. }) if !shows_values => HIDDEN.into(),
         Some(Leaf { value, .. }) => value.clone(),
         None => Value::Null,
     };

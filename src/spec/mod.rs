@@ -53,7 +53,7 @@ pub use self::container::{
     PullPolicy, VolumesFrom,
 };
 pub use self::csi::{Access, Bindings, CsiVolume, Device, Driver, Role, VolumeMode};
-pub use self::diff::{Difference, differences};
+pub use self::diff::{Difference, HIDDEN, PRIVATE_FIELDS, differences};
 pub use self::docker_options::{ApiFields, DockerOptions, InlineFile, MountOptions, NetworkAttachment, Peer, Shared};
 pub use self::graph::{Graph, reachable};
 pub use self::image::Image;
@@ -73,7 +73,7 @@ pub use self::problem::{Problem, Problems};
 pub use self::resources::Resources;
 pub use self::roles::{RoleSource, RolesConfig};
 pub use self::rollout::{DeploymentLimits, Rollout};
-pub use self::rules::ValidationContext;
+pub use self::rules::{DURATION_MAX, ValidationContext};
 pub use self::schedule::{Expression, Missed, Overlap, Parsed, Schedule, Timetable};
 pub use self::secret::{AwsService, EnvironmentFile, Locator, SecretRef, SecretRefs};
 pub use self::source::Source;

@@ -45,6 +45,9 @@ impl Default for Rollout {
 const GRACE_MAX: Duration = Duration::from_secs(i32::MAX as u64);
 
 impl Rollout {
+    /// A rollout gives up at this many failures in a row. One alone can be bad luck.
+    pub const FAILURES_MAX: u32 = 2;
+
     /// Returns how long a new task may take to become ready. The default is longer than the task's own health checks
     /// and start timeouts allow, so that those fail first.
     pub fn timeout_for(&self, task: &TaskDefinition) -> Duration {

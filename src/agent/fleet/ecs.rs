@@ -28,7 +28,7 @@ use crate::model::{
 };
 use crate::ports::store::Store;
 use crate::server::ecs::backend::{Backend, Destination, Machine, OneHost, Result, Topic};
-use crate::spec::{Cpu, Memory, Name, Problem, Problems, Resources, Stack};
+use crate::spec::{Cpu, Memory, Name, Resources, Stack};
 
 /// How long a one-off waits for its host to get its secrets.
 const ORDERS_TIMEOUT: Duration = Duration::from_secs(10);
@@ -256,12 +256,14 @@ impl Backend for FleetCluster {
         if self.is_own(&name).await? {
             return self.local().apply(stack, annotation, restarts).await;
         }
-        let invalid = |message: String| Problems::from(Problem::new("", message));
         if let Some(volume) = spec.volumes().values().find(|volume| !stack.volumes.contains_key(*volume)) {
             let fix = "put the service in that stack, or give it volumeConfigurations";
-            return Err(invalid(format!("in a fleet, only its own stack can use volume {volume}; {fix}")).into());
+            return Err(RequestError::invalid(format!(
+                "in a fleet, only its own stack can use volume {volume}; {fix}"
+            )));
         }
-        stack.name = format!("{ECS_STACK_PREFIX}{name}").parse().map_err(|_| invalid("its name is too long".into()))?;
+        stack.name =
+            format!("{ECS_STACK_PREFIX}{name}").parse().map_err(|_| RequestError::invalid("its name is too long"))?;
         let stacks = vec![stack];
         let images = images::find(&*self.fleet().await?, &self.context.callee, &stacks, Pull::First).await?;
         let (request, ecs) = (Apply { stacks, ..Apply::default() }.into(), Some(EcsApply { annotation, restarts }));

@@ -58,12 +58,8 @@ pub async fn run(Args { target, others, pull, wait, dry_run, json }: Args, clien
     if json {
         return Ok(output::print_json(&selection)?);
     }
-    let is_named = |job: &Name| {
-        [&request.target]
-            .into_iter()
-            .chain(&request.others)
-            .any(|target| target.rsplit('/').next() == Some(job.local().as_str()))
-    };
+    let is_named =
+        |job: &Name| request.targets().iter().any(|target| target.rsplit('/').next() == Some(job.local().as_str()));
     // A job is listed only if a target names it, and not if only its stack was named.
     restarted.retain(|workload| workload.kind != Kind::Job || is_named(&workload.name));
     let done = if wait.detach { "is restarting" } else { "restarted" };

@@ -6,13 +6,11 @@ use crate::base::clock::Now;
 use crate::engine::policy::{drain_plan, restart};
 use crate::engine::state::{DrainRecord, State};
 use crate::model::{Drain, DrainCause, Kind, RequestError};
-use crate::spec::{Problem, Problems};
-
-const DEADLINE_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
+use crate::spec::{DURATION_MAX, Problem, Problems};
 
 /// Begins a drain. Asking again can move the deadline and take the daemons in too, but takes nothing back.
 pub fn drain(state: &mut State, now: Now, request: &Drain) -> Result<(), RequestError> {
-    if request.deadline.is_some_and(|deadline| deadline > DEADLINE_MAX) {
+    if request.deadline.is_some_and(|deadline| deadline > DURATION_MAX) {
         return Err(Problems::from(Problem::new("deadline", "this is more than a year; give less")).into());
     }
     let deadline = now.at + request.deadline.unwrap_or_else(|| drain_plan::longest_drain(state));
@@ -45,7 +43,7 @@ pub fn drain(state: &mut State, now: Now, request: &Drain) -> Result<(), Request
 
 /// Begins a drain that is over within `budget`, and takes no longer than any other. Asking again gives it no more time.
 pub fn shut_down(state: &mut State, now: Now, budget: Duration) -> Result<(), RequestError> {
-    let deadline = drain_plan::plan(state).tasks_within(budget).min(drain_plan::longest_drain(state)).min(DEADLINE_MAX);
+    let deadline = drain_plan::plan(state).tasks_within(budget).min(drain_plan::longest_drain(state)).min(DURATION_MAX);
     drain(state, now, &Drain { cause: DrainCause::Shutdown, deadline: Some(deadline), keep_daemons: false })
 }
 

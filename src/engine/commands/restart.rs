@@ -9,11 +9,9 @@ use super::{changes, feasibility};
 use crate::base::clock::Now;
 use crate::engine::policy::pins;
 use crate::engine::policy::selector::{self, Purpose};
-use crate::engine::state::{RequestFacts, State, WorkloadRecord};
-use crate::model::{
-    Change, ChangeKind, Kind, ReleaseCause, ReleaseNumber, RequestError, Restart, Selection, Stage, StopCode,
-};
-use crate::spec::{Name, Pins, Problem, Problems, TaskDefinition};
+use crate::engine::state::{RequestFacts, State, TrackedRun, WorkloadRecord};
+use crate::model::{Change, ChangeKind, Kind, ReleaseCause, ReleaseNumber, RequestError, Restart, Selection, StopCode};
+use crate::spec::{Name, Pins, Problems, TaskDefinition};
 
 pub fn restart(
     state: &mut State,
@@ -21,7 +19,7 @@ pub fn restart(
     request: &Restart,
     facts: &RequestFacts,
 ) -> Result<Selection, RequestError> {
-    let selection = selector::resolve_all(state, &targets(request), Purpose::Restart)?;
+    let selection = selector::resolve_all(state, &request.targets, Purpose::Restart)?;
     if state.is_draining() {
         return Err(RequestError::Drained);
     }
@@ -30,12 +28,12 @@ pub fn restart(
     for task in tasks {
         let label = task.label();
         if task.is_one_off() {
-            return Err(invalid(format!(
+            return Err(RequestError::invalid(format!(
                 "{label} is a one-off, which runs only once; start another with `longshore run`"
             )));
         }
         if task.has_ended() || task.kind() == Kind::Job {
-            return Err(invalid(format!("restart {}, rather than {label}", task.name())));
+            return Err(RequestError::invalid(format!("restart {}, rather than {label}", task.name())));
         }
         state.stop_run(now, task.id(), StopCode::Requested.because("restarted by request"));
     }
@@ -88,13 +86,9 @@ pub fn preview(
     Ok((selection, changes))
 }
 
-fn targets(request: &Restart) -> Vec<&String> {
-    [&request.target].into_iter().chain(&request.others).collect()
-}
-
 /// To restart a stack is not to migrate again, so a job that has succeeded runs only if it is named itself.
 fn restarted_workloads<'a>(state: &State, request: &Restart, selection: &'a Selection) -> Vec<&'a Name> {
-    let targets = targets(request).into_iter();
+    let targets = request.targets.iter();
     let named: Vec<_> =
         targets.filter_map(|target| selector::named_workload(state, target, Purpose::Restart)).collect();
     let is_restarted = |name: &&Name| named.contains(name) || !state.workloads()[*name].is_finished_job();
@@ -103,9 +97,9 @@ fn restarted_workloads<'a>(state: &State, request: &Restart, selection: &'a Sele
 
 /// The definitions of the workloads that a request would restart, so that their images can be looked up first.
 pub fn tasks_of(state: &State, request: &Restart) -> Result<Vec<Arc<TaskDefinition>>, RequestError> {
-    let selection = selector::resolve_all(state, &targets(request), Purpose::Restart)?;
+    let selection = selector::resolve_all(state, &request.targets, Purpose::Restart)?;
     if request.pull && !selection.tasks.is_empty() {
-        return Err(invalid("one task keeps the image of its service; restart the service with --pull".to_owned()));
+        return Err(RequestError::invalid("one task keeps the image of its service; restart the service with --pull"));
     }
     let names = restarted_workloads(state, request, &selection);
     Ok(names.into_iter().map(|name| state.workloads()[name].spec().task().clone()).collect())
@@ -117,10 +111,6 @@ pub fn repin(state: &mut State, name: &Name, release: ReleaseNumber, pins: Arc<P
         workload.status.release = release;
         workload.status.pins = pins;
     });
-}
-
-fn invalid(message: String) -> RequestError {
-    Problems::from(Problem::new("", message)).into()
 }
 
 /// Begins a rollout of the definition in force, under a new generation.
@@ -140,8 +130,8 @@ pub fn restart_workload(state: &mut State, now: Now, name: &Name) -> Result<(), 
     }
 }
 
-/// Whether a first definition runs and has never failed. Though not yet stable, it is better to roll back to than
-/// nothing. A start that Docker has yet to answer shows nothing.
+/// Whether a first definition has a settled task, and has never failed. Though not stable while another of its tasks
+/// waits, it is better to roll back to than nothing.
 pub fn seems_to_work(state: &State, workload: &WorkloadRecord) -> bool {
     if workload.is_rolling_out() || workload.kind() == Kind::Job {
         return false;

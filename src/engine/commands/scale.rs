@@ -46,7 +46,6 @@ pub fn scale(state: &mut State, now: Now, request: &Scale) -> Result<ApplyResult
 }
 
 fn resolve(state: &State, request: &Scale) -> Result<BTreeMap<Name, u32>, RequestError> {
-    let invalid = |message: String| RequestError::from(Problems::from(Problem::new("", message)));
     let mut counts = BTreeMap::new();
     for (target, count) in &request.counts {
         selector::resolve(state, target, Purpose::Restart)?;
@@ -54,9 +53,16 @@ fn resolve(state: &State, request: &Scale) -> Result<BTreeMap<Name, u32>, Reques
         let service = match workload {
             Some(workload) if workload.kind() == Kind::Service => workload,
             Some(other) => {
-                return Err(invalid(format!("{} has one task, and only a service has a count", other.label())));
+                return Err(RequestError::invalid(format!(
+                    "{} has one task, and only a service has a count",
+                    other.label()
+                )));
             }
-            None => return Err(invalid(format!("{target:?} is not a service; write NAME=COUNT or STACK/NAME=COUNT"))),
+            None => {
+                return Err(RequestError::invalid(format!(
+                    "{target:?} is not a service; write NAME=COUNT or STACK/NAME=COUNT"
+                )));
+            }
         };
         fleet::check_is_local(state, service)?;
         if service.is_being_removed() {
@@ -66,7 +72,7 @@ fn resolve(state: &State, request: &Scale) -> Result<BTreeMap<Name, u32>, Reques
             )));
         }
         if counts.insert(service.name.clone(), *count).is_some() {
-            return Err(invalid(format!("{} is given twice; give it one count", service.label())));
+            return Err(RequestError::invalid(format!("{} is given twice; give it one count", service.label())));
         }
     }
     Ok(counts)

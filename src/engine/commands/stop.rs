@@ -13,9 +13,8 @@ use crate::model::{Kind, ReasonText, RequestError, RunId, Selection, Stop, StopC
 use crate::spec::{Name, Stack};
 
 pub fn stop(state: &mut State, now: Now, request: &Stop) -> Result<Selection, RequestError> {
-    let targets: Vec<_> = [&request.target].into_iter().chain(&request.others).collect();
-    let mut selection = selector::resolve_all(state, &targets, Purpose::Stop)?;
-    spare_shared_daemons(state, now, &targets, request.remove, &mut selection);
+    let mut selection = selector::resolve_all(state, &request.targets, Purpose::Stop)?;
+    spare_shared_daemons(state, now, &request.targets, request.remove, &mut selection);
     for name in &selection.workloads {
         if state.workloads()[name].is_system() {
             return Err(RequestError::InUse(format!(
@@ -39,7 +38,7 @@ pub fn stop(state: &mut State, now: Now, request: &Stop) -> Result<Selection, Re
 
 /// Takes out of the selection each daemon that is there only through its stack, and that another stack needs as its
 /// own. If its stack is removed, that other stack takes it over.
-fn spare_shared_daemons(state: &mut State, now: Now, targets: &[&String], is_removal: bool, selection: &mut Selection) {
+fn spare_shared_daemons(state: &mut State, now: Now, targets: &[String], is_removal: bool, selection: &mut Selection) {
     let named: Vec<_> =
         targets.iter().filter_map(|target| selector::named_workload(state, target, Purpose::Stop)).collect();
     for name in selection.workloads.clone() {

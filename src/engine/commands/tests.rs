@@ -11,7 +11,7 @@ fn stop(host: &mut Host, request: Stop) -> Result<(), String> {
 }
 
 fn restart(host: &mut Host, target: &str) {
-    let request = Restart { target: target.to_owned(), ..Restart::default() };
+    let request = Restart { targets: vec![target.to_owned()], ..Restart::default() };
     host.execute(|state, now| restart::restart(state, now, &request, &Default::default())).unwrap();
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::base::text::{listed, suggestion};
 use crate::engine::policy::{drivers, fleet, volumes};
-use crate::engine::state::{State, TrackedRun, TrackedVolume, VolumeRecord, WorkloadRecord};
+use crate::engine::state::{State, TrackedVolume, VolumeRecord, WorkloadRecord};
 use crate::model::{Change, ChangeKind, RequestError, Subject, VolumeAction, VolumeState};
 use crate::spec::{CsiVolume, Name, Problem, Problems, Stack};
 
@@ -214,14 +214,8 @@ fn record_action(volume: &mut TrackedVolume, action: VolumeAction) -> Result<(),
     Ok(())
 }
 
-/// Checks that no workload names the volume, and that no run which has yet to end mounts it.
 fn check_unused(state: &State, name: &Name) -> Result<(), RequestError> {
-    let names_it = |workload: &WorkloadRecord| {
-        workload.specs().flat_map(|spec| spec.volumes().values()).any(|volume| volume == name)
-    };
-    let workloads = state.workloads().values().filter(|workload| names_it(workload)).map(|workload| workload.label());
-    let runs = state.runs().all().filter(|run| !run.has_ended() && run.binding(name).is_some()).map(TrackedRun::label);
-    let users: Vec<_> = workloads.chain(runs).collect();
+    let users = volumes::dependents(state, name);
     if users.is_empty() {
         return Ok(());
     }

@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use crate::base::clock::Now;
+use crate::engine::policy::volumes;
 use crate::engine::state::{Index, State, TrackedRun, TrackedVolume};
 use crate::model::{DesiredState, RunId, Stage};
 
@@ -34,9 +35,9 @@ pub fn remove_temporary_volumes(state: &mut State) {
     for (name, TrackedVolume { record, .. }) in state.volumes() {
         let Some(task) = &record.deleted_after else { continue };
         if state.runs().of_task(task).all(TrackedRun::has_ended) {
-            let is_named = state.workloads().values().any(|it| it.spec().volumes().values().any(|bound| bound == name));
-            let is_mounted = state.runs().all().any(|run| !run.has_ended() && run.binding(name).is_some());
-            unused.push((name.clone(), !is_named && !is_mounted && !record.is_pinned && record.snapshots.is_empty()));
+            let is_kept =
+                record.is_pinned || !record.snapshots.is_empty() || !volumes::dependents(state, name).is_empty();
+            unused.push((name.clone(), !is_kept));
         }
     }
     for (name, is_deleted) in unused {

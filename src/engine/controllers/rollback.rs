@@ -21,10 +21,8 @@ use crate::engine::state::{Answers, IngressWait, Notice, Rollback, Slot, State, 
 use crate::model::{
     Kind, ReasonText, ReleaseState, RolloutOutcome, RunId, Stage, StopCode, StopReason, WaitCode, Waiting,
 };
-use crate::spec::{Name, Workload, reachable};
+use crate::spec::{Name, Rollout, Workload, reachable};
 
-/// A rollout gives up at this many failures in a row. One alone can be bad luck.
-const FAILURES_MAX: u32 = 2;
 /// The new tasks are judged by their answers once they have given this many.
 const COMPARED_REQUESTS_MIN: u64 = 20;
 
@@ -128,7 +126,9 @@ fn verdict_of_ended_runs(state: &State, workload: &WorkloadRecord) -> Option<Ver
         }
         if last.has_failed()
             && let Some(reason) = &last.report.stop_reason
-            && (has_given_up || was_never_healthy(last, reason) || last.record.history.failures + 1 >= FAILURES_MAX)
+            && (has_given_up
+                || was_never_healthy(last, reason)
+                || last.record.history.failures + 1 >= Rollout::FAILURES_MAX)
         {
             return Some(Verdict::Failed(Failure::RunFailed { run: last.id().clone(), reason: reason.clone() }));
         }

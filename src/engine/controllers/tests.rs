@@ -465,6 +465,21 @@ mod retention {
     }
 
     #[test]
+    fn a_temporary_volume_is_kept_while_a_rollback_may_need_it() {
+        let mut host = host_with_a_volume();
+        host.state.update_workload(&name("db"), |db| {
+            db.begin_rollout(true);
+            db.desired.spec = service("db", "2", 1);
+        });
+        let user = host.newest("db").id().clone();
+        host.state.forget_run(&user);
+        host.state.volume_mut(&name("data")).unwrap().record.deleted_after = Some(user.task);
+        host.settle();
+        let record = &host.state.volumes()["data"].record;
+        assert_eq!((&record.deleted_after, record.is_being_removed), (&None, false));
+    }
+
+    #[test]
     fn a_removed_workload_is_forgotten_once_its_runs_are() {
         let mut host = Host::with([service("web", "1", 1), service("old", "1", 1)]);
         host.apply([service("web", "1", 1)]);

@@ -101,7 +101,7 @@ pub fn target_of(state: &State, workload: &WorkloadRecord) -> Name {
 }
 
 /// Resolves several targets to one selection.
-pub fn resolve_all(state: &State, targets: &[&String], purpose: Purpose) -> Result<Selection, RequestError> {
+pub fn resolve_all(state: &State, targets: &[String], purpose: Purpose) -> Result<Selection, RequestError> {
     let each: Vec<_> = targets.iter().map(|target| resolve(state, target, purpose)).try_collect()?;
     Ok(Selection {
         workloads: each.iter().flat_map(|one| &one.workloads).unique_by(|name| name.as_str()).cloned().collect(),

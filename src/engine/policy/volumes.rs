@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{dependencies, drivers};
-use crate::engine::state::{Index, State, TrackedRun, TrackedVolume, VolumeWait, Wait};
+use crate::engine::state::{Index, Label, State, TrackedRun, TrackedVolume, VolumeWait, Wait};
 use crate::model::Binding;
-use crate::spec::{Bindings, CsiVolume, Name, Role, TaskDefinition};
+use crate::spec::{Bindings, CsiVolume, Name, Role, TaskDefinition, Workload};
 
 /// Resolves the task's own volume names to the host's volumes. Returns `None` if one of those is not on record.
 pub fn bind(state: &State, task: &TaskDefinition, bindings: &Bindings) -> Option<BTreeMap<Name, Binding>> {
@@ -28,6 +28,15 @@ pub fn available(state: &State) -> BTreeMap<&Name, &CsiVolume> {
 /// The live runs that mount the volume.
 pub fn users<'a>(state: &'a State, volume: &Name) -> impl Iterator<Item = &'a TrackedRun> + use<'a> {
     state.runs().indexed(&Index::UsersOf(volume.clone()))
+}
+
+/// What keeps the volume from being removed: the workloads that name it or may roll back to doing so, and the runs that
+/// mount it and have yet to end.
+pub fn dependents(state: &State, volume: &Name) -> Vec<Label> {
+    let names_it = |spec: &Workload| spec.volumes().values().any(|bound| bound == volume);
+    let workloads = state.workloads().values().filter(|workload| workload.specs().any(names_it));
+    let runs = state.runs().all().filter(|run| !run.has_ended() && run.binding(volume).is_some());
+    workloads.map(|workload| workload.label()).chain(runs.map(TrackedRun::label)).collect()
 }
 
 /// Finds a volume that the run may not share with one of its present users.

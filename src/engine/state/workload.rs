@@ -219,11 +219,7 @@ impl WorkloadRecord {
     }
 
     pub fn kind(&self) -> Kind {
-        match self.spec() {
-            Workload::Daemon(_) => Kind::Daemon,
-            Workload::Service(_) => Kind::Service,
-            Workload::Job(_) => Kind::Job,
-        }
+        Kind::of(self.spec())
     }
 
     pub fn count(&self) -> u32 {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::Placer;
 use super::records::Stored;
 use super::releases::RELEASES_MAX;
-use super::{Placer, invalid};
 use crate::model::RequestError;
 use crate::model::fleet::{HostRecord, HostState, Version};
 use crate::ports::store::{Record, Write};
@@ -25,13 +25,13 @@ impl Placer {
     /// Adds what the fleet lacks. Returns how many releases and how many secrets that are.
     pub(super) fn restore(&mut self, backup: BTreeMap<String, Value>) -> Result<[usize; 2], RequestError> {
         let records = backup.into_iter().map(|(key, value)| (key, value.to_string().into_bytes())).collect();
-        let old =
-            Stored::read(&records, "").map_err(|error| invalid(format!("the backup cannot be read, as {error}")))?;
+        let old = Stored::read(&records, "")
+            .map_err(|error| RequestError::invalid(format!("the backup cannot be read, as {error}")))?;
         let released = old.stacks.values().flat_map(|it| &it.releases).flat_map(|it| it.members.values());
         let mut digests =
             released.map(|(digest, _)| digest).chain(old.workloads.values().flat_map(|it| it.revisions()));
         if old.header.fleet != self.stored.header.fleet || !digests.all(|digest| old.revisions.contains_key(digest)) {
-            return Err(invalid(
+            return Err(RequestError::invalid(
                 "this is not a whole backup of this fleet; give a file that `longshore fleet backup` has written here",
             ));
         }

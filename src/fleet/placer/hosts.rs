@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
+use super::Placer;
 use super::records::TokenRecord;
 use super::rules::Rules;
-use super::{Placer, invalid};
 use crate::base::clock::{Moment, Now, Timestamp};
 use crate::base::text::{listed, suggestion};
 use crate::model::fleet::{HostAction, HostRecord, HostReport, HostState, Join, Liveness};
@@ -320,7 +320,7 @@ impl Placer {
             token.expires_at > self.now.wall && token.used_by.as_ref().is_none_or(|user| *user == host)
         };
         let Some(token) = self.stored.tokens.get(&hash).filter(is_good).cloned() else {
-            return Err(invalid(
+            return Err(RequestError::invalid(
                 "the token is unknown, has been used or has expired; get another with `longshore fleet token`",
             ));
         };
@@ -330,7 +330,7 @@ impl Placer {
             others.find(|(_, other)| other.profile.name == profile.name || other.profile.address == profile.address)
         {
             let (name, address): (&Name, _) = (&other.profile.name, other.profile.address);
-            return Err(invalid(format!(
+            return Err(RequestError::invalid(format!(
                 "host {name} at {address} has this name or address; \
                  remove that host, or give another --name and --advertise"
             )));
@@ -339,7 +339,7 @@ impl Placer {
         if let Some(known) = known {
             // The id is no secret, so only the host that has the key to its secrets may use it again.
             if known.profile.seal_key != profile.seal_key || (known.is_manager && !token.is_manager) {
-                return Err(invalid(format!(
+                return Err(RequestError::invalid(format!(
                     "this host is in the fleet already, as {}; remove that first",
                     known.profile.name
                 )));

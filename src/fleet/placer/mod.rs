@@ -47,7 +47,7 @@ use crate::base::clock::{Moment, Now};
 use crate::model::fleet::{Command, Digest, Orders, Revision};
 use crate::model::{Event, EventKind, HostId, Kind, ReleaseState, RequestError, Subject};
 use crate::ports::store::{Records, StoreError, Write};
-use crate::spec::{Name, Problem, Problems, Resources};
+use crate::spec::{Name, Resources};
 
 const EVENTS_MAX: usize = 1_000;
 
@@ -84,10 +84,6 @@ pub struct Placer {
     stale_orders: BTreeSet<HostId>,
     has_news: bool,
     events: VecDeque<Event>,
-}
-
-fn invalid(message: impl Into<String>) -> RequestError {
-    Problems::from(Problem::new("", message)).into()
 }
 
 impl Placer {

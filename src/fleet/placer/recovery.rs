@@ -8,10 +8,9 @@ use super::records::{ImageRecord, Share, WorkloadRecord};
 use super::releases::Origin;
 use super::rollout::job_key;
 use super::rules::is_once_job;
-use super::stacks::kind_of;
 use crate::base::text::listed;
 use crate::model::fleet::{HostRecord, HostReport, HostState, Liveness, Orders};
-use crate::model::{HostId, ReleaseCause, RequestError};
+use crate::model::{HostId, Kind, ReleaseCause, RequestError};
 
 use crate::spec::Name;
 
@@ -171,7 +170,7 @@ impl Placer {
                     ..WorkloadRecord::new(
                         name.clone(),
                         order.stack.clone(),
-                        kind_of(&order.revision.spec),
+                        Kind::of(&order.revision.spec),
                         order.digest.clone(),
                         order.release,
                     )

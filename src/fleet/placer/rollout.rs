@@ -6,10 +6,7 @@ use super::records::{Share, WorkloadRecord};
 use super::rules::is_once_job;
 use crate::model::fleet::{Digest, Liveness, Revision, WorkloadFacts};
 use crate::model::{EventKind, HostId, Kind, ReasonText, ReleaseState, Rollback, WorkloadState};
-use crate::spec::{Name, digest_of};
-
-/// A revision has failed on a host at this many failures in a row, as on a single host.
-const FAILURES_MAX: u32 = 2;
+use crate::spec::{Name, Rollout, digest_of};
 
 /// How many of a job's successes are remembered.
 const SUCCESSES_MAX: usize = 50;
@@ -110,7 +107,7 @@ impl Placer {
         for (host, _) in workload.shares.iter().filter(|(_, share)| share.revision == workload.target) {
             if let Some(facts) = self.facts(host, &workload.name, &workload.target)
                 && (facts.rollout_failure.is_some()
-                    || facts.failures >= FAILURES_MAX
+                    || facts.failures >= Rollout::FAILURES_MAX
                     || facts.state == WorkloadState::Failed)
             {
                 return Some(self.failure_on(host, facts));

@@ -9,9 +9,9 @@ use super::images::Pinned;
 use super::records::{ImageRecord, WorkloadRecord};
 use super::releases::Origin;
 
+use super::Placer;
 use super::rules::is_once_job;
 use super::validation::check_size;
-use super::{Placer, invalid};
 use crate::base::text::suggestion;
 use crate::model::api_v1::{ApplyRequest, RollbackRequest, ScaleRequest};
 use crate::model::fleet::{ECS_STACK_PREFIX, EcsApply, FleetApply, Revision};
@@ -39,14 +39,6 @@ struct Plan {
     shows_values: bool,
 }
 
-pub fn kind_of(spec: &Workload) -> Kind {
-    match spec {
-        Workload::Daemon(_) => Kind::Daemon,
-        Workload::Service(_) => Kind::Service,
-        Workload::Job(_) => Kind::Job,
-    }
-}
-
 /// Turns workloads back into a stack, so that the rules of a stack can be checked.
 fn stack_of(name: &Name, wanted: &[Wanted]) -> Stack {
     let mut stack = Stack::empty(name.clone());
@@ -67,7 +59,7 @@ impl Placer {
     ) -> Result<ApplyResult, RequestError> {
         let ApplyRequest { stacks, prune, dry_run, show_values, from_directory, .. } = request;
         if from_directory {
-            return Err(invalid("a fleet has no stacks directory; use `longshore apply --fleet`"));
+            return Err(RequestError::invalid("a fleet has no stacks directory; use `longshore apply --fleet`"));
         }
         let mut plan = Plan { ecs, stacks: Vec::new(), prune, is_dry_run: dry_run, shows_values: show_values };
         let Pinned { records: images, mut problems, mut notes } = self.pin_images(images);
@@ -139,7 +131,7 @@ impl Placer {
             spec,
         };
         // A job reads its secrets at each run, and one that has succeeded must not run again for a new value.
-        if kind_of(&revision.spec) != Kind::Job {
+        if Kind::of(&revision.spec) != Kind::Job {
             let names = revision.spec.task().secret_references().map(Revision::secret_name);
             let versions = names.filter_map(|name| Some((self.stored.secrets.get(&name)?.version, name)));
             let changed: BTreeSet<_> = versions.filter(|(version, _)| *version > 1).collect();
@@ -226,7 +218,7 @@ impl Placer {
         let running = old.into_iter().flat_map(|old| [&old.target].into_iter().chain(&old.stable));
         let same = running.map(|digest| self.revision(digest)).find(|it| !is_anew && it.has_same_tasks(&revision));
         revision.release = same.map_or(release, |same| same.release);
-        let (digest, kind) = (revision.digest(), kind_of(&revision.spec));
+        let (digest, kind) = (revision.digest(), Kind::of(&revision.spec));
         let mut record = old
             .cloned()
             .unwrap_or_else(|| WorkloadRecord::new(name.clone(), stack.clone(), kind, digest.clone(), release));
@@ -267,7 +259,7 @@ impl Placer {
             let Some(service) =
                 found.filter(|it| it.kind == Kind::Service && !it.is_removed && target.ends_with(it.name.as_str()))
             else {
-                return Err(invalid(format!("{target:?} is not a service; write NAME=COUNT")));
+                return Err(RequestError::invalid(format!("{target:?} is not a service; write NAME=COUNT")));
             };
             let revision = Revision::clone(self.revision(&service.target));
             stacks.entry(service.stack.clone()).or_default().push(Wanted {
@@ -351,7 +343,7 @@ impl Placer {
                 return Err(RequestError::NotFound(format!("the fleet has no stack or workload {target:?}; {fix}")));
             }
             (false, false) if named != of_stack => {
-                return Err(invalid(format!(
+                return Err(RequestError::invalid(format!(
                     "{target:?} is both a stack and a workload; write its kind in front, as in stack/{target}"
                 )));
             }

@@ -8,10 +8,9 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use crate::input::field::Field;
-use crate::spec::{Size, duration};
+use crate::spec::{DURATION_MAX, Size, duration};
 
 const PERIOD_MIN: Duration = Duration::from_millis(100);
-const PERIOD_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Reads a list or a single item. An empty list gives `Some`, so that a layer can clear the setting.
 pub fn list<'a, T>(field: &Field<'a>, read_item: impl Fn(&Field<'a>) -> Option<T>) -> Option<Vec<T>> {
@@ -113,7 +112,7 @@ pub fn with_unit<T, E: Display>(
 /// Reads a timeout or an interval.
 pub fn period(field: &Field<'_>) -> Option<Duration> {
     let period = with_unit(field, "30s", duration)?;
-    if !(PERIOD_MIN..=PERIOD_MAX).contains(&period) {
+    if !(PERIOD_MIN..=DURATION_MAX).contains(&period) {
         return field.reject("write between 100ms and a year");
     }
     Some(period)

@@ -30,13 +30,13 @@ impl ScaleRequest {
 impl StopRequest {
     pub fn action(&self) -> String {
         let verb = if self.remove { "remove" } else { "stop" };
-        format!("{verb} {}", listed([&self.target].into_iter().chain(&self.others)))
+        format!("{verb} {}", listed(self.targets()))
     }
 }
 
 impl RestartRequest {
     pub fn action(&self) -> String {
-        format!("restart {}", listed([&self.target].into_iter().chain(&self.others)))
+        format!("restart {}", listed(self.targets()))
     }
 }
 

@@ -67,7 +67,7 @@ impl From<ApiError> for RequestError {
         match code {
             ErrorCode::Invalid if !problems.is_empty() => Problems(problems).into(),
             ErrorCode::Invalid | ErrorCode::TooLarge | ErrorCode::Unauthorized | ErrorCode::Forbidden => {
-                Problems::from(Problem::new("", message)).into()
+                RequestError::invalid(message)
             }
             ErrorCode::NotFound => RequestError::NotFound(message),
             ErrorCode::Drained => RequestError::Drained,

@@ -192,9 +192,15 @@ pub struct StopRequest {
     pub remove: bool,
 }
 
+impl StopRequest {
+    pub fn targets(&self) -> Vec<String> {
+        [&self.target].into_iter().chain(&self.others).cloned().collect()
+    }
+}
+
 impl From<StopRequest> for Stop {
-    fn from(StopRequest { target, others, force, remove }: StopRequest) -> Stop {
-        Stop { target, others, force, remove }
+    fn from(request: StopRequest) -> Stop {
+        Stop { targets: request.targets(), force: request.force, remove: request.remove }
     }
 }
 
@@ -214,9 +220,15 @@ pub struct RestartRequest {
     pub dry_run: bool,
 }
 
+impl RestartRequest {
+    pub fn targets(&self) -> Vec<String> {
+        [&self.target].into_iter().chain(&self.others).cloned().collect()
+    }
+}
+
 impl From<RestartRequest> for Restart {
-    fn from(RestartRequest { target, others, pull, .. }: RestartRequest) -> Restart {
-        Restart { target, others, pull, by: None }
+    fn from(request: RestartRequest) -> Restart {
+        Restart { targets: request.targets(), pull: request.pull, by: None }
     }
 }
 

@@ -9,10 +9,7 @@ use super::shapes::{CreatedAt, Time};
 use super::task_status::last_status;
 use super::{Ecs, resource_id};
 use crate::model::{ReleaseState, RolloutOutcome, RolloutView, RunView, WorkloadState, WorkloadView};
-use crate::spec::Name;
-
-/// A rollback counts as failed at this many failures in a row, as a rollout does.
-const FAILURES_MAX: u32 = 2;
+use crate::spec::{self, Name};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -109,7 +106,7 @@ impl<'a> Rollout<'a> {
             Some(ReleaseState::Succeeded) if is_latest && runs.iter().any(|run| !run.is_current) => InProgress,
             Some(ReleaseState::Succeeded) => Successful,
             Some(ReleaseState::RolledBack) if is_latest && workload.rollback.is_some() => match workload.state {
-                _ if workload.failures >= FAILURES_MAX => RollbackFailed,
+                _ if workload.failures >= spec::Rollout::FAILURES_MAX => RollbackFailed,
                 WorkloadState::Converging => RollbackInProgress,
                 _ if workload.settling => RollbackInProgress,
                 _ => RollbackSuccessful,

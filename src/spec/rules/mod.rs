@@ -16,4 +16,4 @@ use std::time::Duration;
 pub use self::stack::ValidationContext;
 
 /// The limit for every duration. It is longer than any real timeout, and short enough that no sum of them overflows.
-const DURATION_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
+pub const DURATION_MAX: Duration = Duration::from_secs(365 * 24 * 3600);

@@ -125,9 +125,7 @@ pub async fn remove(
             "a fleet's workload can be removed with what needs it, or scaled to 0, but not stopped or forced",
         ));
     }
-    let action = request.action();
-    let targets = [request.target].into_iter().chain(request.others).collect();
-    change(&context, &caller, Some(action), Command::Remove(targets)).await
+    change(&context, &caller, Some(request.action()), Command::Remove(request.targets())).await
 }
 
 pub async fn spread_image(

@@ -260,7 +260,7 @@ fn a_stopped_job_misses_nothing_and_a_restart_resumes_it_without_a_run() {
         host.exit("backup:1 stop", 143);
         assert_eq!((run_for(&mut host, 2 * HOUR).len(), status(&host).state), (0, WorkloadState::Stopped));
         assert!(run_now(&mut host, "backup").unwrap_err().to_string().contains("is stopped"));
-        let request = Restart { target: target.to_owned(), ..Restart::default() };
+        let request = Restart { targets: vec![target.to_owned()], ..Restart::default() };
         host.execute(|state, now| commands::restart::restart(state, now, &request, &Default::default())).unwrap();
         assert_eq!((run_for(&mut host, HOUR), &record(&host).missed), (vec!["2030-01-01T04:00".to_owned()], &None));
     }

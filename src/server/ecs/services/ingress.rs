@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::server::ecs::error::{Result, invalid};
 use crate::server::ecs::resource_id;
 use crate::server::ecs::shapes::{LoadBalancer, ServiceConnect, ServiceRegistry, ServiceSettings};
-use crate::spec::{AppProtocol, IngressConfig, Name, Route, ServicePort};
+use crate::spec::{AppProtocol, DURATION_MAX, IngressConfig, Name, Route, ServicePort};
 
 /// How a service is reached.
 #[derive(Default)]
@@ -102,7 +102,7 @@ impl Exposure {
                 if let Some(timeouts) = &service.timeout {
                     // In ECS, 0 turns a timeout off. A year is the longest that a port can have.
                     let span =
-                        |seconds| Duration::from_secs(if seconds == 0 { 365 * 24 * 3600 } else { u64::from(seconds) });
+                        |seconds| if seconds == 0 { DURATION_MAX } else { Duration::from_secs(u64::from(seconds)) };
                     port.idle_timeout = timeouts.idle_timeout_seconds.map(span);
                     port.request_timeout =
                         timeouts.per_request_timeout_seconds.filter(|seconds| *seconds > 0).map(span);
