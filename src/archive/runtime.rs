@@ -125,8 +125,8 @@ impl Runtime for ArchivingRuntime {
         self.inner.ensure_image(container).await
     }
 
-    async fn find_image(&self, image: &Image) -> Result<Option<PinnedImage>> {
-        self.inner.find_image(image).await
+    async fn find_image(&self, image: &Image, platform: Option<&str>) -> Result<Option<PinnedImage>> {
+        self.inner.find_image(image, platform).await
     }
 
     async fn has_image(&self, id: &str) -> Result<bool> {

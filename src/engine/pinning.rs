@@ -24,20 +24,24 @@ use crate::spec::{
 /// A request is accepted while Docker is unreachable. Its images are then pinned when they are first used.
 const DOCKER_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Adds to `facts` what each of the tasks' image names stands for on the host.
+/// Adds to `facts` what each of the tasks' image names stands for on the host. A name stays unpinned if its image is
+/// for another platform than one of its containers asks for.
 pub async fn find_images(ports: &Ports, tasks: &[&TaskDefinition], facts: &mut RequestFacts) {
-    let images: BTreeSet<_> = tasks.iter().flat_map(|task| task.images()).collect();
+    let containers = tasks.iter().flat_map(|task| &task.containers).filter(|container| !container.image.is_builtin());
     let mut questions = Vec::new();
-    for image in images {
-        questions
-            .push(async move { (image, tokio::time::timeout(DOCKER_TIMEOUT, ports.runtime.find_image(image)).await) });
+    for (image, platform) in containers.map(|it| (&it.image, it.platform())).collect::<BTreeSet<_>>() {
+        let question = tokio::time::timeout(DOCKER_TIMEOUT, ports.runtime.find_image(image, platform));
+        questions.push(async move { (image, question.await) });
     }
+    let mut missing = BTreeSet::new();
     for (image, answer) in join_all(questions).await {
         match answer {
-            Ok(Ok(found)) => facts.pins.images.extend(found.map(|found| (image.clone(), found))),
+            Ok(Ok(Some(found))) => facts.pins.images.extend([(image.clone(), found)]),
+            Ok(Ok(None)) => missing.extend([image]),
             _ => facts.unknown_images.extend([image.clone()]),
         }
     }
+    facts.pins.images.retain(|image, _| !missing.contains(image));
 }
 
 /// Asks the registries for the tasks' images, and fails if one cannot be pulled.

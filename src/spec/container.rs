@@ -72,6 +72,11 @@ pub struct ContainerDefinition {
 }
 
 impl ContainerDefinition {
+    /// The platform that a Compose service asks for, as in `linux/arm64`.
+    pub fn platform(&self) -> Option<&str> {
+        self.docker.as_ref()?.platform.as_deref()
+    }
+
     /// Returns an essential container with nothing else set.
     pub fn new(name: Name, image: Image) -> ContainerDefinition {
         ContainerDefinition {

@@ -32,8 +32,8 @@ impl Runtime for Docker {
         self.images.ensure(container).await
     }
 
-    async fn find_image(&self, image: &Image) -> Result<Option<PinnedImage>> {
-        self.images.describe(image, &image.tagged()).await
+    async fn find_image(&self, image: &Image, platform: Option<&str>) -> Result<Option<PinnedImage>> {
+        self.images.describe(image, &image.tagged(), platform).await
     }
 
     async fn has_image(&self, id: &str) -> Result<bool> {
@@ -80,7 +80,7 @@ impl Runtime for Docker {
             && container.assignment.workload_ref.is_some()
             && container.pinned_image().is_none()
         {
-            image.digest = self.images.describe(name, &image.id).await?.and_then(|found| found.digest);
+            image.digest = self.images.describe(name, &image.id, None).await?.and_then(|found| found.digest);
         }
         Ok(Some(inspection))
     }

@@ -14,12 +14,15 @@ use crate::ports::secrets::{Login, read_login};
 use crate::server::ecs::backend::{Backend, Destination, OneHost, Topic};
 use crate::spec::{ContainerDefinition, Image, PinnedImage};
 
+/// The names of images, each with the platform that its container asks for.
+pub type WantedImages = Vec<(Image, Option<String>)>;
+
 /// This has no `Debug`, so that no message can print a login.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum HostCall {
     /// Gives what each name stands for on the host, if anything.
-    FindImages(Vec<Image>),
+    FindImages(WantedImages),
     /// Pulls the container's image, and gives it. Without a login from the fleet's secrets, the host reads its own.
     PullImage(Box<ContainerDefinition>, Option<Login>),
     Runs(Option<Vec<RunId>>),
@@ -75,10 +78,11 @@ impl Callee {
         })
     }
 
-    pub async fn find_images(&self, names: Vec<Image>) -> Result<BTreeMap<Image, PinnedImage>, RequestError> {
+    pub async fn find_images(&self, names: WantedImages) -> Result<BTreeMap<Image, PinnedImage>, RequestError> {
         let mut found = BTreeMap::new();
-        for name in names {
-            found.extend(self.ports.runtime.find_image(&name).await.map_err(docker)?.map(|image| (name, image)));
+        for (name, platform) in names {
+            let image = self.ports.runtime.find_image(&name, platform.as_deref()).await.map_err(docker)?;
+            found.extend(image.map(|image| (name, image)));
         }
         Ok(found)
     }
@@ -93,7 +97,7 @@ impl Callee {
             login = Some(own.map_err(|error| RequestError::Docker(error.to_string()))?);
         }
         self.ports.runtime.pull_image(container, login).await.map_err(docker)?;
-        let found = self.ports.runtime.find_image(&container.image).await.map_err(docker)?;
+        let found = self.ports.runtime.find_image(&container.image, None).await.map_err(docker)?;
         found.ok_or_else(|| RequestError::Docker("it is not there, and the pull policy is never".to_owned()))
     }
 }

@@ -7,7 +7,7 @@ use super::host_calls::{Callee, HostCall};
 use crate::model::RequestError;
 use crate::model::fleet::{Builds, Command, FoundImage, HostState, Liveness, Revision};
 use crate::ports::secrets::{Login, Secret, parse_login};
-use crate::spec::{ContainerDefinition, Image, PinnedImage, Problem, Problems, PullPolicy, Stack, Workload};
+use crate::spec::{ContainerDefinition, Image, PinnedImage, PullPolicy, Stack, Workload};
 
 /// So many hosts are asked to pull an image, because one may lack a login or have another architecture.
 const PULLS_MAX: usize = 3;
@@ -47,7 +47,10 @@ pub async fn find(
         }
     }
 
-    let rest = |found: &BTreeMap<_, _>| users.keys().filter(|name| !found.contains_key(*name)).cloned().collect();
+    let rest = |found: &BTreeMap<_, _>| {
+        let rest = users.iter().filter(|(name, _)| !found.contains_key(*name));
+        rest.map(|(name, (_, container))| (name.clone(), container.platform().map(str::to_owned))).collect()
+    };
     let host = &fleet.running.member.host;
     for (name, image) in own.find_images(rest(&found)).await?.into_iter().filter(|(_, it)| it.digest.is_some()) {
         found.insert(name, FoundImage::Pulled { image, host: host.clone(), is_fresh: false });
@@ -59,11 +62,13 @@ pub async fn find(
 
     let pinned: BTreeSet<Image> = fleet.running.command(Command::Images, None).await?;
     let answers = fleet.call_all::<BTreeMap<Image, PinnedImage>>(&HostCall::FindImages(names.clone())).await;
-    for name in names {
+    for (name, platform) in names {
         let copies = answers.iter().filter_map(|(host, images)| Some((&host.id, images.get(&name)?)));
+        // The fleet's pin may be for another platform, if no host has a copy for this one.
+        let is_pinned = pinned.contains(&name) && (platform.is_none() || copies.clone().next().is_some());
         let image = if copies.clone().any(|(_, image)| image.digest.is_none()) {
             FoundImage::Built(copies.map(|(host, image)| (host.clone(), image.id.clone())).collect())
-        } else if pinned.contains(&name) || pull == Pull::Never {
+        } else if is_pinned || pull == Pull::Never {
             continue;
         } else {
             let (spec, container) = users[&name];
@@ -103,7 +108,7 @@ async fn pull_on_a_host(
     }
     let why = first_failure.unwrap_or_else(|| "none is up".to_owned());
     let message = format!("no host can get image {} ({why}); nothing was deployed", container.image);
-    Err(Problems::from(Problem::new("", message)).into())
+    Err(RequestError::invalid(message))
 }
 
 /// The container's login for its registry, if that is one of the fleet's secrets.
@@ -112,5 +117,5 @@ async fn login_of(fleet: &Gather, container: &ContainerDefinition) -> Result<Opt
     let sealed: Option<String> = fleet.running.command(Command::Secret(Revision::secret_name(reference)), None).await?;
     let key = &fleet.running.manager()?.keys.seal_key;
     let login = sealed.and_then(|sealed| key.open(&sealed)).map(|value| parse_login(reference, Secret::Saved(value)));
-    login.transpose().map_err(|error| Problems::from(Problem::new("", error.to_string())).into())
+    login.transpose().map_err(|error| RequestError::invalid(error.to_string()))
 }

@@ -74,6 +74,6 @@ pub async fn push_images(names: &BTreeSet<Image>, stacks: &[Stack], is_dry_run: 
 fn states_its_platform(image: &Image, stacks: &[Stack]) -> bool {
     stacks.iter().flat_map(Stack::workloads).any(|(_, spec)| {
         let mut users = spec.task().containers.iter().filter(|container| container.image == *image);
-        users.any(|container| container.docker.as_ref().is_some_and(|options| options.platform.is_some()))
+        users.any(|container| container.platform().is_some())
     })
 }

@@ -93,8 +93,8 @@ pub trait Runtime: Send + Sync {
     /// cancels the pull, unless another caller waits for it too.
     async fn ensure_image(&self, container: &Container) -> Result<FetchedImage>;
 
-    /// Returns the image that a name stands for on the host now, or `None` if there is none.
-    async fn find_image(&self, image: &Image) -> Result<Option<PinnedImage>>;
+    /// Returns the image that a name stands for on the host now, or `None` if there is none for that platform.
+    async fn find_image(&self, image: &Image, platform: Option<&str>) -> Result<Option<PinnedImage>>;
 
     /// Whether the image with this id is on the host.
     async fn has_image(&self, id: &str) -> Result<bool>;

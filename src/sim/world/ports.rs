@@ -232,8 +232,8 @@ impl Runtime for FaultPorts {
 
     // These three are made in the client's task before its request, so a crash in one is that of a request never sent.
 
-    async fn find_image(&self, image: &Image) -> runtime::Result<Option<PinnedImage>> {
-        SimDocker(self.world.clone()).find_image(image).await
+    async fn find_image(&self, image: &Image, platform: Option<&str>) -> runtime::Result<Option<PinnedImage>> {
+        SimDocker(self.world.clone()).find_image(image, platform).await
     }
 
     async fn has_image(&self, id: &str) -> runtime::Result<bool> {

@@ -1,13 +1,15 @@
 //! What Longshore does with a Compose project once it runs.
 
 use super::Site;
-use crate::kit::docker::try_docker;
+use crate::kit::docker::{docker, try_docker};
+use crate::kit::registry::Registry;
 use crate::kit::*;
 
 tests![
     an_exit_is_final_until_a_resume_and_an_unhealthy_service_is_restarted,
     networks_isolate_and_a_name_resolves_before_its_service_is_healthy,
     an_image_is_built_and_its_volume_outlasts_every_container,
+    an_image_that_the_host_has_for_another_platform_is_pulled,
     files_outside_volumes_outlast_restarts_until_the_definition_changes,
     a_service_that_starts_first_keeps_its_files_at_a_restart,
     a_service_that_joins_another_is_restarted_with_it,
@@ -202,4 +204,18 @@ fn a_service_with_ports_is_reached_through_the_ingress() {
     let answer =
         project.exec("client", r"exec 3<>/dev/tcp/web/80; printf 'GET / HTTP/1.0\r\nHost: web\r\n\r\n' >&3; cat <&3");
     assert!(answer.as_ref().unwrap().contains(" 200 "), "{answer:?}");
+}
+
+fn an_image_that_the_host_has_for_another_platform_is_pulled() {
+    let registry = Registry::start();
+    let other = image::Temporary(format!("{}-s390x", registry.image));
+    let architecture = docker(&["version", "--format", "{{.Server.Arch}}"]);
+    let app =
+        json!({"image": registry.image, "platform": format!("linux/{architecture}"), "command": ["sh", "-c", IDLE]});
+    let Site { host, project } = &Site::new(&format!("services: {{app: {app}}}"));
+    host.write("image/Dockerfile", "FROM scratch\nCOPY Dockerfile /\n");
+    let folder = host.path("image");
+    docker(&["build", "--platform=linux/s390x", "--tag", &registry.image, "--tag", &other.0, folder.to_str().unwrap()]);
+    host.ok(&["apply", "app"]);
+    assert_eq!(project.exec("app", "echo runs").as_deref(), Ok("runs"));
 }

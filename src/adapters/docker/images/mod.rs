@@ -3,6 +3,7 @@
 
 mod login;
 mod pinned;
+mod platform;
 mod progress;
 mod prune;
 mod pull;
@@ -42,7 +43,7 @@ struct PullRequest {
 
 impl PullRequest {
     fn new(definition: &ContainerDefinition, login: Option<Login>) -> PullRequest {
-        PullRequest { login, platform: definition.docker.as_ref().and_then(|options| options.platform.clone()) }
+        PullRequest { login, platform: definition.platform().map(str::to_owned) }
     }
 }
 
@@ -204,8 +205,10 @@ impl Images {
         request: PullRequest,
         progress: &watch::Sender<Transfer>,
     ) -> Result<Option<String>> {
-        let local_id = self.id_of(&self.reference(image)?).await?;
-        if local_id.is_some() && (policy != PullPolicy::Always || image.is_pinned() || image.is_builtin()) {
+        let local = self.client.image(&self.reference(image)?).await?;
+        let is_on_host = local.as_ref().is_some_and(|local| platform::matches(request.platform.as_deref(), local));
+        let local_id = local.and_then(|local| local.id);
+        if is_on_host && (policy != PullPolicy::Always || image.is_pinned() || image.is_builtin()) {
             return Ok(None);
         }
         if image.is_builtin() {

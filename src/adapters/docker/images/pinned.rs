@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Images, PullRequest};
+use super::{Images, PullRequest, platform};
 use crate::ports::runtime::{Container, FetchedImage, ImageStore, Result, RuntimeError};
 use crate::ports::secrets::Login;
 use crate::spec::{ContainerDefinition, Image, PinnedImage, PullPolicy, short_image_id};
@@ -31,7 +31,8 @@ impl Images {
             policy = PullPolicy::Always;
         }
         let pull_failure = self.join_or_start_fetch(image, policy, request).await?;
-        Ok(FetchedImage { image: self.describe(image, &image.tagged()).await?, pull_failure })
+        let image = self.describe(image, &image.tagged(), container.definition().platform()).await?;
+        Ok(FetchedImage { image, pull_failure })
     }
 
     async fn ensure_pinned(
@@ -104,12 +105,18 @@ impl Images {
     }
 
     /// Returns the id of the image with this name or id, and its digest in the repository of `image`. Gives `None` for
-    /// the built-in image, and for one that is not on the host.
-    pub async fn describe(&self, image: &Image, reference: &str) -> Result<Option<PinnedImage>> {
+    /// the built-in image, and for one that is not on the host or is for another platform.
+    pub async fn describe(
+        &self,
+        image: &Image,
+        reference: &str,
+        platform: Option<&str>,
+    ) -> Result<Option<PinnedImage>> {
         if image.is_builtin() {
             return Ok(None);
         }
-        let Some(found) = self.client.image(reference).await? else { return Ok(None) };
+        let found = self.client.image(reference).await?;
+        let Some(found) = found.filter(|found| platform::matches(platform, found)) else { return Ok(None) };
         let mut digests = found.repo_digests.into_iter().flatten().filter_map(|digest| digest.parse::<Image>().ok());
         let digest = digests.find(|digest| digest.has_same_repository(image));
         Ok(found.id.map(|id| PinnedImage { id: id.into(), digest }))

@@ -190,7 +190,7 @@ impl Runtime for SimDocker {
         call.answer(Ok(FetchedImage { image: (!name.is_builtin()).then_some(image), pull_failure: None })).await
     }
 
-    async fn find_image(&self, image: &Image) -> Result<Option<PinnedImage>> {
+    async fn find_image(&self, image: &Image, _: Option<&str>) -> Result<Option<PinnedImage>> {
         self.call().await?.act(|state| Ok(state.docker.images.find(image)))
     }
 
