@@ -205,6 +205,7 @@ impl Agent {
             docker_address: connection.address().into(),
             ring,
             certificates: certificates.clone(),
+            shutdown_budget: config.shutdown_budget(),
         };
         let attacher = Docker::attacher(connection.address().to_owned());
         let for_managers =

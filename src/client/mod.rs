@@ -145,8 +145,8 @@ impl Client {
         Ok(response.resumed)
     }
 
-    /// Begins the drain of a host that is going down, which must be over within `budget`.
-    pub async fn shut_down(&self, budget: Duration) -> Result<HostStatus> {
+    /// Begins the drain of a host that is going down, which must be over within `budget`, or else the host's own.
+    pub async fn shut_down(&self, budget: Option<Duration>) -> Result<HostStatus> {
         self.transport.post("shutdown", &ShutdownRequest { budget }).await
     }
 

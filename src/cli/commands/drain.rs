@@ -10,7 +10,7 @@ use crate::cli::ui::output;
 use crate::cli::ui::progress::{HostWatch, require_durable};
 use crate::client::Client;
 use crate::model::api_v1::DrainRequest;
-use crate::model::{DrainPlan, DrainState, DrainStatus, DrainStep, Subject};
+use crate::model::{DrainPlan, DrainState, DrainStatus, DrainStep, HostStatus, Subject};
 use crate::spec::duration;
 
 #[derive(clap::Args)]
@@ -43,9 +43,8 @@ pub async fn run(Args { deadline, keep_daemons, plan, detach, json }: Args, clie
         return Ok(printed?);
     }
     let mut host = client.drain(&DrainRequest { deadline, keep_daemons }).await?;
-    let mut watch = HostWatch::new(client, |_| true);
-    while !detach && host.drain.as_ref().is_some_and(|drain| drain.state == DrainState::Draining) {
-        host = watch.next().await?.host;
+    if !detach {
+        host = wait_until_over(client, host).await?;
     }
     let drain = host.drain.clone().ok_or_else(|| Exit::Failed.because("the drain was ended by `longshore resume`"))?;
     // A failure to print is returned last, so that a closed pipe does not hide a failed drain.
@@ -59,6 +58,15 @@ pub async fn run(Args { deadline, keep_daemons, plan, detach, json }: Args, clie
         require_orderly(&drain)?;
     }
     Ok(printed?)
+}
+
+/// Follows the host until its drain is over, is stuck, or has been ended.
+pub async fn wait_until_over(client: &Client, mut host: HostStatus) -> Outcome<HostStatus> {
+    let mut watch = HostWatch::new(client, |_| true);
+    while host.drain.as_ref().is_some_and(|drain| drain.state == DrainState::Draining) {
+        host = watch.next().await?.host;
+    }
+    Ok(host)
 }
 
 /// Prints the plan as a table, with a bar that shows when each step may run.

@@ -12,9 +12,9 @@ use crate::agent::{Agent, WithoutDocker};
 use crate::base::clock::Roughly;
 use crate::cli::failure::{Exit, Outcome};
 use crate::cli::log;
+use crate::cli::settings::Settings;
 use crate::cli::ui::output;
-use crate::client::{Client, ClientError};
-use crate::model::api_v1::ErrorCode;
+use crate::client::Client;
 use crate::model::{DrainState, DrainStatus};
 use crate::spec::{Config, Mode};
 
@@ -38,8 +38,9 @@ pub async fn run(Args { cancel, agent: args }: Args, dir: &StateDir, client: &Cl
         return Ok(output::print(message)?);
     }
     if client.is_remote() {
-        client.status().await?;
-    } else if dir.is_unused() {
+        return drain_remote_host(&args.settings, dir, client).await;
+    }
+    if dir.is_unused() {
         return Ok(output::print("no agent was ever started here, so there is nothing to drain")?);
     }
     let config = args.settings.read(dir).unwrap_or_else(|failure| {
@@ -54,29 +55,34 @@ pub async fn run(Args { cancel, agent: args }: Args, dir: &StateDir, client: &Cl
         let message = format!("the host is not drained after {}, and its time is up", Roughly(budget));
         return Err(Exit::TimedOut.because(message));
     };
-    drain::require_orderly(&drain?)?;
+    report(&drain?)
+}
+
+/// The host's own budget applies, unless a flag gives another. This machine's configuration is of another agent.
+async fn drain_remote_host(settings: &Settings, dir: &StateDir, client: &Client) -> Outcome {
+    let budget = if settings.has_flags() { settings.read(dir)?.shutdown_budget } else { None };
+    let host = drain::wait_until_over(client, client.shut_down(budget).await?).await?;
+    report(&host.drain.ok_or_else(|| Exit::Failed.because("the drain was ended by another request"))?)
+}
+
+fn report(drain: &DrainStatus) -> Outcome {
+    drain::require_orderly(drain)?;
     Ok(output::print("drained; the host takes work again at its next boot")?)
 }
 
-/// Requests the drain, and polls until it is over or stuck. Starts an agent in this process whenever none runs
-/// on this machine.
+/// Requests the drain, and polls until it is over or stuck. Starts an agent in this process whenever none runs.
 async fn drain_host(config: &Config, dir: &StateDir, client: &Client) -> Outcome<DrainStatus> {
     let deadline = Instant::now() + config.shutdown_budget();
     let mut is_draining = false;
     let mut own_agent = None;
     loop {
-        if !client.is_remote() && own_agent.is_none() && dir.lock_if_free().is_some() {
+        if own_agent.is_none() && dir.lock_if_free().is_some() {
             own_agent = start_draining_agent(config, dir, deadline).await?;
         }
         let request = async {
-            if is_draining { client.status().await } else { client.shut_down(deadline - Instant::now()).await }
+            if is_draining { client.status().await } else { client.shut_down(Some(deadline - Instant::now())).await }
         };
         let answer = timeout(REQUEST_TIMEOUT, request).await.ok();
-        if let Some(Err(ClientError::Refused(error))) = &answer
-            && matches!(error.code, ErrorCode::Forbidden | ErrorCode::Unauthorized)
-        {
-            return Err(Exit::Failed.because(error));
-        }
         match answer.and_then(Result::ok).and_then(|host| host.drain) {
             Some(drain) if drain.state != DrainState::Draining => return Ok(drain),
             drain => is_draining = drain.is_some(),

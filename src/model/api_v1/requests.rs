@@ -254,10 +254,10 @@ impl From<DrainRequest> for Drain {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ShutdownRequest {
-    /// How long the whole drain may take.
-    #[serde(with = "humantime_serde")]
-    #[schemars(with = "String")]
-    pub budget: Duration,
+    /// How long the whole drain may take. The default is the agent's `shutdown.budget`.
+    #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub budget: Option<Duration>,
 }
 
 /// The body of `POST /exec`, which runs a command in a running container.

@@ -106,6 +106,7 @@ impl Agent {
             docker_address: "unix:///docker.sock".into(),
             ring: self.ring.clone(),
             certificates: self.certificates.clone(),
+            shutdown_budget: Config::default().shutdown_budget(),
         };
         v1::routes(api).merge(introspection::routes(self.metadata_source()))
     }

@@ -124,7 +124,8 @@ pub async fn shutdown(
     caller: Caller,
     JsonBody(request): JsonBody<ShutdownRequest>,
 ) -> JsonResult<HostStatus> {
-    caller.asks(&api.engine, "drain the host for a shutdown").shut_down(request.budget).await?;
+    let budget = request.budget.unwrap_or(api.shutdown_budget);
+    caller.asks(&api.engine, "drain the host for a shutdown").shut_down(budget).await?;
     Ok(status(State(api)).await)
 }
 

@@ -22,6 +22,7 @@ mod upgrade;
 mod watch;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::certificates::Certificates;
 pub use self::extract::{JsonBody, JsonResult, QueryParams, docker_error, read_body};
@@ -48,4 +49,5 @@ pub struct Api {
     /// The recent messages between actors, which `GET /trace` reads.
     pub ring: Arc<TraceBuffer>,
     pub certificates: Certificates,
+    pub shutdown_budget: Duration,
 }

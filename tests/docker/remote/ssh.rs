@@ -7,6 +7,7 @@ tests![
     every_command_works_through_ssh,
     a_compose_project_and_a_reload,
     an_image_for_another_architecture_is_refused,
+    a_shutdown_keeps_to_the_budget_of_the_host,
     a_failure_says_which_side_it_is_on,
 ];
 
@@ -64,6 +65,13 @@ fn an_image_for_another_architecture_is_refused() {
     let web = json!({"task": task([sh("main", IDLE).with(json!({"image": image.0}))])});
     laptop.try_apply(&json!({"services": {"web": web}}), &["--push-images"]).exits(2).says("is for s390x");
     assert!(!laptop.ok(&["ps"]).stdout.contains("web"));
+}
+
+fn a_shutdown_keeps_to_the_budget_of_the_host() {
+    let (host, sshd) = (Host::new().configured("[shutdown]\nbudget = \"4s\"\n"), Sshd::start());
+    let deaf = sh("main", "trap '' TERM; sleep 999").with(json!({"stopTimeout": 60}));
+    host.apply(&json!({"services": {"web": runs(deaf)}}));
+    sshd.laptop_for(&host).call(&["shutdown"]).exits(4).says("killed at the deadline: web");
 }
 
 fn a_failure_says_which_side_it_is_on() {
