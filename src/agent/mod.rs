@@ -195,8 +195,13 @@ impl Agent {
         components.spawn("notifier", notifier.instrument(actor_span(&ActorName::named("notifier"))));
         let certificates = v1::Certificates::default();
 
-        let metadata =
-            MetadataSource { engine: engine.clone(), containers: docker.clone(), cluster: config.ecs.cluster.clone() };
+        let metadata = MetadataSource {
+            engine: engine.clone(),
+            containers: docker.clone(),
+            cluster: config.ecs.cluster.clone(),
+            store: ports.store.clone(),
+            orders: fleet_state.orders.subscribe(),
+        };
         let api = Api {
             engine: engine.clone(),
             runtime,

@@ -1,13 +1,19 @@
 //! The ARNs and ids that ECS clients see. Clients take these apart, so each has the shape that it has in ECS.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use sha2::{Digest, Sha256};
 
 use super::{Assignment, ReleaseNumber, RunId};
-use crate::spec::{Cluster, Name, TaskDefinition};
+use crate::spec::{Cluster, Name, Placement, TaskDefinition};
 
 impl Cluster {
+    /// The availability zone of a host with these labels, which is the region's first if they name none.
+    pub fn zone(&self, labels: Option<&BTreeMap<String, String>>) -> String {
+        labels.and_then(|labels| labels.get(Placement::ZONE)).cloned().unwrap_or_else(|| format!("{}a", self.region))
+    }
+
     pub fn arn_of(&self, kind: &str, path: impl Display) -> String {
         format!("arn:aws:ecs:{}:000000000000:{kind}/{path}", self.region)
     }

@@ -82,6 +82,8 @@ pub struct Placer {
     /// The workloads that wait for something, which any report can bring. Each has the reason, if it is a problem.
     unfinished: BTreeMap<Name, Option<String>>,
     stale_orders: BTreeSet<HostId>,
+    /// The stacks that have lost a workload since the last step.
+    shrunk_stacks: BTreeSet<Name>,
     has_news: bool,
     events: VecDeque<Event>,
 }
@@ -108,6 +110,7 @@ impl Placer {
             stale_workloads: BTreeSet::new(),
             unfinished: BTreeMap::new(),
             stale_orders: BTreeSet::new(),
+            shrunk_stacks: BTreeSet::new(),
             has_news: true,
             events: VecDeque::new(),
         };
@@ -192,6 +195,7 @@ impl Placer {
             self.reconcile_claims();
             self.record_outcomes();
         }
+        self.collect_stacks();
     }
 
     pub fn take_effort(&mut self) -> usize {
@@ -246,7 +250,8 @@ impl Placer {
         if old == Some(&new) && !is_gone {
             return;
         }
-        let heading = |it: &WorkloadRecord| (it.target.clone(), it.count, it.release, it.is_removed);
+        let heading =
+            |it: &WorkloadRecord| (it.target.clone(), it.count, it.release, it.is_removed, it.annotation.clone());
         let is_restated = old.is_none_or(|old| heading(old) != heading(&new));
         let hosts = old.iter().flat_map(|old| old.shares.keys()).chain(new.shares.keys());
         let is_changed =
@@ -269,10 +274,7 @@ impl Placer {
             self.stored.workloads.remove(&name);
             self.unfinished.remove(&name);
             self.peers.remove(&name);
-            // As on a single host, a stack's releases go with its last workload.
-            if self.stored.workloads.values().all(|other| other.stack != new.stack) {
-                self.stored.stacks.remove(&new.stack);
-            }
+            self.shrunk_stacks.insert(new.stack);
         } else {
             self.stored.workloads.put(name.clone(), new);
             self.stale_workloads.insert(name);

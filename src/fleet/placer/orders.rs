@@ -102,6 +102,7 @@ impl Placer {
                 is_target: *digest == workload.target,
                 is_done: record.is_manager && workload.is_stable(),
                 peers: self.peers_for(host, &workload.name),
+                annotation: workload.annotation.clone(),
                 revision,
             };
             orders.workloads.insert(workload.name.clone(), order);
@@ -119,7 +120,8 @@ impl Placer {
         for name in self.stored.one_offs.values().filter(|it| may_run && it.host == *host).flat_map(|it| &it.secrets) {
             orders.secrets.extend(self.stored.secrets.get(name).map(|secret| (name.clone(), secret.sealed.clone())));
         }
-        Orders { hosts: if record.is_manager { self.stored.hosts.clone() } else { BTreeMap::new() }, ..orders }
+        let hosts = if record.is_manager { self.stored.hosts.clone() } else { BTreeMap::new() };
+        Orders { hosts, labels: record.profile.labels.clone(), ..orders }
     }
 
     /// The hosts that follow this one in the list, so that each has about as many senders as any other.

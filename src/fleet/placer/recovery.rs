@@ -160,7 +160,7 @@ impl Placer {
                 let known = workloads.get(name).or(self.stored.workloads.get(name));
                 let mut record = WorkloadRecord {
                     count: order.total,
-                    annotation: known.and_then(|it| it.annotation.clone()),
+                    annotation: order.annotation.clone().or_else(|| known?.annotation.clone()),
                     succeeded: known.map(|it| it.succeeded.clone()).unwrap_or_default(),
                     stable: if order.is_done {
                         Some(order.digest.clone())

@@ -88,6 +88,20 @@ impl Placer {
         self.collect_revisions();
     }
 
+    /// As on a single host, a stack's releases go with its last workload.
+    pub(super) fn collect_stacks(&mut self) {
+        let mut empty = std::mem::take(&mut self.shrunk_stacks);
+        if empty.is_empty() {
+            return;
+        }
+        for workload in self.stored.workloads.values() {
+            empty.remove(&workload.stack);
+        }
+        self.stored.stacks.retain(|stack, _| !empty.contains(stack));
+        self.collect_revisions();
+    }
+
+    /// Removes the revisions that no release and no workload has, with their images and their routes' certificates.
     pub(super) fn collect_revisions(&mut self) {
         let of_releases = self
             .stored
@@ -101,6 +115,8 @@ impl Placer {
         self.stored.revisions.retain(|digest, _| needed.contains(digest));
         let images: BTreeSet<_> = self.stored.revisions.values().flat_map(|revision| revision.images.keys()).collect();
         self.stored.images.retain(|name, _| images.contains(name));
+        let secrets: BTreeSet<_> = self.stored.revisions.values().flat_map(|revision| revision.secrets(true)).collect();
+        self.stored.secrets.retain(|name, _| !name.starts_with(Revision::CERTIFICATE_PREFIX) || secrets.contains(name));
     }
 
     /// Records how the rollout of the workload's target has ended. One that has failed can still end otherwise.

@@ -33,6 +33,9 @@ pub struct Orders {
     pub managers: BTreeMap<HostId, SocketAddr>,
     /// The hosts whose certificates no longer count.
     pub removed: BTreeSet<HostId>,
+    /// The host's own labels.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
     /// For a manager, every host.
     pub hosts: BTreeMap<HostId, HostRecord>,
     /// For each of the host's volumes that may still be attached to a fenced host, the driver's id of that node.
@@ -57,6 +60,9 @@ pub struct Order {
     pub is_done: bool,
     /// The proxies of some other hosts that have ready tasks.
     pub peers: Vec<SocketAddr>,
+    /// What the ECS API knows of the workload, such as its tags.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub annotation: Option<Arc<serde_json::Value>>,
 }
 
 /// Ties a volume, or a folder that a stack writes, to one host.

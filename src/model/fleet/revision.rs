@@ -45,6 +45,8 @@ pub struct Revision {
 }
 
 impl Revision {
+    pub const CERTIFICATE_PREFIX: &str = "longshore-acme/";
+
     pub fn digest(&self) -> Digest {
         digest_of(self)[..24].into()
     }
@@ -83,7 +85,7 @@ impl Revision {
 
     /// The name of the secret in which the leader keeps the certificate that it has ordered for a route's host.
     pub fn certificate_name(host: &str) -> String {
-        format!("longshore-acme/{host}")
+        format!("{}{host}", Revision::CERTIFICATE_PREFIX)
     }
 
     /// The name under which `secret set` stores the secret that a reference stands for.

@@ -33,6 +33,7 @@ use self::backend::Backend;
 pub(super) use self::cluster::instance_arn;
 pub use self::server::routes;
 pub(super) use self::task_status::{container_status, desired_status, health_status, last_status};
+pub(super) use self::tasks::tags_of_run;
 
 use crate::spec::{Cluster, IngressConfig, Name};
 

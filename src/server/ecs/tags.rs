@@ -9,6 +9,7 @@ use super::cluster::{ClusterRecord, find_instance};
 use super::definitions::Definition;
 use super::error::{ErrorKind, Result, invalid};
 use super::shapes::{ServiceRecord, Tag};
+use super::tasks::tags_of_run;
 use super::{Ecs, resource_id};
 use crate::model::{Annotation, EcsTaskMetadata};
 
@@ -53,7 +54,7 @@ impl Ecs {
                 let record = ServiceRecord::in_annotation(request.found(workload)?.annotation.as_deref());
                 record.map(|record| record.tags).unwrap_or_default()
             }
-            "task" => self.tags_of_run(&request.found(self.find_task(arn).await?)?).await?,
+            "task" => tags_of_run(self.backend.store(), &request.found(self.find_task(arn).await?)?).await?,
             "task-definition" => match self.find_definition(arn).await? {
                 Definition::Registered(registered) => registered.tags(),
                 Definition::FromFile(_) => Vec::new(),
@@ -76,7 +77,7 @@ impl Ecs {
             }
             "task" => {
                 let run = request.found(self.find_task(arn).await?)?;
-                let mut tags = self.tags_of_run(&run).await?;
+                let mut tags = tags_of_run(self.backend.store(), &run).await?;
                 request.edit(&mut tags)?;
                 let metadata =
                     EcsTaskMetadata { tags, ..run.ecs_metadata.map(Arc::unwrap_or_clone).unwrap_or_default() };

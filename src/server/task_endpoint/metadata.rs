@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::engine::EngineHandle;
 use crate::model;
+use crate::model::fleet::Orders;
 use crate::model::{Kind, RunView};
 use crate::ports::runtime::ContainerInfo;
-use crate::server::ecs::{container_status, desired_status, health_status, last_status};
+use crate::ports::store::Store;
+use crate::server::ecs::{container_status, desired_status, health_status, last_status, tags_of_run};
 use crate::spec::Cluster;
 
 /// How long a document waits for Docker. Clients have short timeouts, and most of a document is known without Docker.
@@ -23,6 +26,9 @@ pub struct MetadataSource {
     pub engine: EngineHandle,
     pub containers: Arc<dyn ContainerInfo>,
     pub cluster: Cluster,
+    pub store: Arc<dyn Store>,
+    /// What the host's fleet has told it, if it has one.
+    pub orders: watch::Receiver<Arc<Orders>>,
 }
 
 /// The task's `KnownStatus`. A task counts as running from the start of its first container until it has stopped, so
@@ -41,6 +47,7 @@ pub async fn task(source: &MetadataSource, run: &RunView) -> Value {
     let assignment = &run.assignment;
     let task = &assignment.task;
     let limits = json!({"CPU": task.cpu.map(|cpu| f64::from(cpu.0) / 1024.0), "Memory": task.memory});
+    let zone = source.cluster.zone(Some(&source.orders.borrow().labels));
     json!({
         "Cluster": source.cluster.name,
         "TaskARN": source.cluster.task(&assignment.run),
@@ -50,12 +57,20 @@ pub async fn task(source: &MetadataSource, run: &RunView) -> Value {
         "DesiredStatus": desired_status(&run.status),
         "KnownStatus": known_status(run),
         "Limits": (task.cpu.is_some() || task.memory.is_some()).then_some(limits),
-        "AvailabilityZone": format!("{}a", source.cluster.region),
+        "AvailabilityZone": zone,
         // A reader that took the task for one of Fargate's would look for fields that only Fargate has.
         "LaunchType": "EC2",
         "FaultInjectionEnabled": false,
         "Containers": containers(source, run).await,
     })
+}
+
+/// The task's tags by their keys, or `None` if the store cannot be read.
+pub async fn tags(source: &MetadataSource, mut run: RunView) -> Option<Value> {
+    let of_fleet = source.orders.borrow().workloads.get(&run.assignment.name).and_then(|it| it.annotation.clone());
+    run.workload_annotation = run.workload_annotation.or(of_fleet);
+    let tags = tags_of_run(&*source.store, &run).await.ok()?;
+    Some(tags.iter().filter_map(|tag| Some((tag["key"].as_str()?, tag["value"].clone()))).collect())
 }
 
 /// Builds the document of each of a task's containers.

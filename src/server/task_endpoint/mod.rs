@@ -78,8 +78,8 @@ async fn respond(
         Some("task") => metadata::task(source, &run).await,
         Some("taskWithTags") => {
             let mut task = metadata::task(source, &run).await;
-            let tags = run.ecs_metadata.iter().flat_map(|metadata| &metadata.tags);
-            task["TaskTags"] = tags.filter_map(|tag| Some((tag["key"].as_str()?, tag["value"].clone()))).collect();
+            let unreadable = (StatusCode::SERVICE_UNAVAILABLE, Json("the agent cannot read its store"));
+            task["TaskTags"] = metadata::tags(source, run.clone()).await.ok_or(unreadable)?;
             task
         }
         Some("stats") => {

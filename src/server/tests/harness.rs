@@ -93,6 +93,8 @@ impl Agent {
             engine: self.host.engine.clone(),
             containers: self.docker.clone(),
             cluster: self.cluster.clone(),
+            store: self.host.ports.store.clone(),
+            orders: tokio::sync::watch::channel(Arc::default()).1,
         }
     }
 

@@ -1,15 +1,18 @@
 //! Task metadata and introspection.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
 use serde_json::json;
+use tokio::sync::watch;
 
 use super::harness::*;
 use crate::model::State;
-use crate::server::task_endpoint;
+use crate::model::fleet::Orders;
+use crate::server::task_endpoint::{self, MetadataSource};
 
 fn endpoint(agent: &Agent) -> Router {
     task_endpoint::routes(agent.metadata_source(), agent.docker.clone())
@@ -66,6 +69,34 @@ async fn a_task_of_the_ecs_api_has_its_tags() {
     assert_eq!(task["TaskTags"], json!({"team": "shop"}));
     assert_eq!(task["Revision"], "1");
     assert_eq!(task.get("ServiceName"), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_of_a_service_has_the_tags_that_are_passed_on() {
+    let tags = |value: &str| json!([{"key": "from", "value": value}]);
+    for (source, expected) in [
+        ("SERVICE", json!({"from": "service"})),
+        ("TASK_DEFINITION", json!({"from": "definition"})),
+        ("NONE", json!({})),
+    ] {
+        let agent = Agent::start().await;
+        agent.register("web", task([container("main")]).with(json!({"tags": tags("definition")}))).await;
+        let service = json!({"serviceName": "web", "taskDefinition": "web", "desiredCount": 1});
+        agent.ecs("CreateService", service.with(json!({"tags": tags("service"), "propagateTags": source}))).await.ok();
+        let id = text(&agent.wait_for("web", State::Running).await["id"]);
+        assert_eq!(get(&endpoint(&agent), &format!("/v4/{id}-0/taskWithTags")).await.ok()["TaskTags"], expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_zone_is_the_label_of_the_host_or_else_the_first_of_the_region() {
+    let (agent, id) = with_web().await;
+    let (fleet, orders) = watch::channel(Arc::<Orders>::default());
+    let endpoint = task_endpoint::routes(MetadataSource { orders, ..agent.metadata_source() }, agent.docker.clone());
+    let zone = async || get(&endpoint, &format!("/v4/{id}-0/task")).await.ok()["AvailabilityZone"].take();
+    assert_eq!(zone().await, "us-east-1a");
+    fleet.send_modify(|orders| Arc::make_mut(orders).labels.extend([("zone".to_owned(), "cellar".to_owned())]));
+    assert_eq!(zone().await, "cellar");
 }
 
 #[tokio::test(start_paused = true)]

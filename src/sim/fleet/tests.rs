@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::*;
 use crate::model::api_v1::{HistoryQuery, RollbackRequest, ScaleRequest};
-use crate::model::fleet::Liveness;
+use crate::model::fleet::{Liveness, Revision};
 use crate::model::{Drain, DrainCause, ReleaseState, ReleaseSummary, RequestError, Selection};
 use crate::sim::program::with_host_path;
 use crate::spec::{OnHostLost, Placement, Schedule};
@@ -43,12 +43,29 @@ async fn services_are_spread_daemons_are_everywhere_and_a_job_runs_once() {
     fleet.assert_still().await;
     assert_eq!(fleet.runs(), runs);
 
+    for secret in ["password".to_owned(), Revision::certificate_name("shop.test")] {
+        fleet.must::<Vec<String>>(|| Command::SetSecret(secret.clone(), Some("sealed".to_owned()))).await;
+    }
     fleet.must::<Selection>(|| Command::Remove(vec![shop(version(1), 1).name.to_string()])).await;
     fleet.settle().await;
     assert!(fleet.hosts.iter().flat_map(|host| host.machine.running()).all(|name| name.starts_with("longshore-")));
     let query = || HistoryQuery { stack: shop(version(1), 1).name, release: None, show_values: false };
     let history = fleet.ask::<Vec<ReleaseSummary>>(|| Command::History(query())).await;
     assert!(history.is_err(), "the releases of a stack go with it");
+    assert_eq!(fleet.must::<Vec<String>>(|| Command::Secrets).await, ["password"]);
+    assert!(!fleet.network.state().records.keys().any(|key| key.starts_with("revision/")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_hears_of_its_labels_and_of_the_tags_of_its_workloads() {
+    let mut fleet = with_shop(4).await;
+    let annotation = Arc::new(serde_json::json!({"tags": []}));
+    fleet.act(3, HostAction::Label([("zone".to_owned(), Some("cellar".to_owned()))].into())).await.unwrap();
+    fleet.settle().await;
+    fleet.must::<()>(|| Command::Annotate(name("web"), annotation.clone())).await;
+    fleet.pass(10).await;
+    let orders = fleet.hosts[3].orders.borrow().clone();
+    assert_eq!((&*orders.labels["zone"], &orders.workloads["web"].annotation), ("cellar", &Some(annotation)));
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use crate::base::clock::Timestamp;
 use crate::base::text::listed;
 use crate::input::{self, NoteKind};
-use crate::ports::store::Record;
+use crate::ports::store::{Record, Store};
 use crate::server::ecs::error::{ErrorKind, Result, invalid};
 use crate::server::ecs::shapes::Tag;
 use crate::server::ecs::{Ecs, resource_id};
@@ -55,7 +55,22 @@ fn id_prefix(is_daemon: bool, family: Option<&str>) -> String {
     )
 }
 
+/// Reads the records of one family or of all, with those of deleted definitions.
+async fn read_records(store: &dyn Store, is_daemon: bool, family: Option<&str>) -> Result<Vec<RegisteredDefinition>> {
+    let mut records = Vec::new();
+    for (key, json) in store.scan(RegisteredDefinition::key(id_prefix(is_daemon, family))).await? {
+        records.extend(Some(RegisteredDefinition::read(&key, &json)?).filter(|it| it.is_daemon == is_daemon));
+    }
+    Ok(records)
+}
+
 impl RegisteredDefinition {
+    /// The record that a task's definition was made from, if it was registered.
+    pub async fn of(store: &dyn Store, task: &TaskDefinition) -> Result<Option<RegisteredDefinition>> {
+        let records = read_records(store, false, Some(task.family.as_str())).await?;
+        Ok(records.into_iter().find(|registered| registered.revision == task.revision))
+    }
+
     /// The record's id in the store. The revision is padded, so that the ids of a family sort by revision.
     fn id(&self) -> String {
         format!("{}{:010}", id_prefix(self.is_daemon, Some(self.family.as_str())), self.revision)
@@ -129,7 +144,7 @@ impl Ecs {
         let definition = Value::Object(fields);
         let parsed = parse(&definition, is_daemon)?;
         let family = parsed.value.family;
-        let last = self.records(is_daemon, Some(family.as_str())).await?.pop();
+        let last = read_records(self.backend.store(), is_daemon, Some(family.as_str())).await?.pop();
         let registered = RegisteredDefinition {
             family,
             revision: last.map_or(0, |last| last.revision) + 1,
@@ -162,7 +177,7 @@ impl Ecs {
     /// Reads the definitions of one family or of all, sorted by family and then by revision. One whose deletion was
     /// asked for is deleted here, once nothing runs it any more.
     pub async fn load_definitions(&self, is_daemon: bool, family: Option<&str>) -> Result<Vec<RegisteredDefinition>> {
-        let mut records = self.records(is_daemon, family).await?;
+        let mut records = read_records(self.backend.store(), is_daemon, family).await?;
         records.retain(|registered| !registered.definition.is_null());
         if records.iter().any(|registered| registered.delete_requested_at.is_some()) {
             let mut in_use = self.daemon_definitions_in_use().await?;
@@ -181,14 +196,6 @@ impl Ecs {
             if !writes.is_empty() {
                 self.backend.store().commit(writes).await?;
             }
-        }
-        Ok(records)
-    }
-
-    async fn records(&self, is_daemon: bool, family: Option<&str>) -> Result<Vec<RegisteredDefinition>> {
-        let mut records = Vec::new();
-        for (key, json) in self.backend.store().scan(RegisteredDefinition::key(id_prefix(is_daemon, family))).await? {
-            records.extend(Some(RegisteredDefinition::read(&key, &json)?).filter(|it| it.is_daemon == is_daemon));
         }
         Ok(records)
     }

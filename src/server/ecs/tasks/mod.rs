@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use self::overrides::apply_overrides;
+pub use self::response::tags_of_run;
 use self::response::{Task, launch_of};
 
 use super::backend::Destination;

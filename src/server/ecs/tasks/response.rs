@@ -6,15 +6,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::model::{Assignment, ContainerStatus, EventKind, Kind, RunId, RunView, RuntimeId, State, Subject};
+use crate::ports::store::Store;
 use crate::server::ecs::Ecs;
 use crate::server::ecs::backend::{Machine, Topic};
 use crate::server::ecs::cluster::instance_arn;
+use crate::server::ecs::definitions::RegisteredDefinition;
 use crate::server::ecs::error::Result;
 use crate::server::ecs::shapes::{
     DaemonSettings, Launch, LaunchType, PropagateTags, ServiceRecord, ServiceSettings, Tag, Time,
 };
 use crate::server::ecs::task_status::{container_status, desired_status, health_status, last_status, stop_code};
-use crate::spec::{ContainerDefinition, Name, NetworkMode, Placement, Protocol};
+use crate::spec::{ContainerDefinition, Name, NetworkMode, Protocol};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -109,6 +111,25 @@ pub fn launch_of(run: &RunView) -> Launch {
     }
 }
 
+/// The tags that the task was given, or else those that its service, daemon or definition passes on.
+pub async fn tags_of_run(store: &dyn Store, run: &RunView) -> Result<Vec<Value>> {
+    if let Some(metadata) = &run.ecs_metadata {
+        return Ok(metadata.tags.clone());
+    }
+    let of_daemon = DaemonSettings::read(run.workload_ecs.as_ref()).and_then(|daemon| daemon.propagate_tags);
+    Ok(match of_daemon.or(launch_of(run).propagate_tags) {
+        Some(PropagateTags::Service | PropagateTags::Daemon) => {
+            let record = ServiceRecord::in_annotation(run.workload_annotation.as_deref());
+            record.map(|record| record.tags).unwrap_or_default()
+        }
+        Some(PropagateTags::TaskDefinition) => {
+            let registered = RegisteredDefinition::of(store, &run.assignment.task).await?;
+            registered.map(|registered| registered.tags()).unwrap_or_default()
+        }
+        Some(PropagateTags::None) | None => Vec::new(),
+    })
+}
+
 /// The part before the colon in a task's default `group`.
 fn group_prefix(kind: Subject) -> &'static str {
     match kind {
@@ -150,33 +171,13 @@ impl Ecs {
         }
     }
 
-    /// The tags that the task was given, or else those that its service, daemon or definition passes on.
-    pub async fn tags_of_run(&self, run: &RunView) -> Result<Vec<Value>> {
-        if let Some(metadata) = &run.ecs_metadata {
-            return Ok(metadata.tags.clone());
-        }
-        let of_daemon = DaemonSettings::read(run.workload_ecs.as_ref()).and_then(|daemon| daemon.propagate_tags);
-        let task = &run.assignment.task;
-        Ok(match of_daemon.or(launch_of(run).propagate_tags) {
-            Some(PropagateTags::Service | PropagateTags::Daemon) => {
-                let record = ServiceRecord::in_annotation(run.workload_annotation.as_deref());
-                record.map(|record| record.tags).unwrap_or_default()
-            }
-            Some(PropagateTags::TaskDefinition) => {
-                let registered = self.find_registered(&format!("{}:{}", task.family, task.revision), false).await?;
-                registered.map(|registered| registered.tags()).unwrap_or_default()
-            }
-            Some(PropagateTags::None) | None => Vec::new(),
-        })
-    }
-
     fn bare_task(&self, run: &RunId, machine: Option<Machine>) -> Task {
-        let zone = machine.as_ref().and_then(|machine| machine.labels.get(Placement::ZONE).cloned());
+        let availability_zone = self.cluster.zone(machine.as_ref().map(|machine| &machine.labels));
         Task {
             task_arn: self.cluster.task(run),
             cluster_arn: self.cluster.arn(),
             container_instance_arn: machine.map(|machine| instance_arn(&self.cluster, &machine.id)),
-            availability_zone: zone.unwrap_or_else(|| format!("{}a", self.cluster.region)),
+            availability_zone,
             last_status: "STOPPED",
             desired_status: "STOPPED",
             ..Task::default()
@@ -212,7 +213,7 @@ impl Ecs {
             cpu: task.cpu.map(|cpu| cpu.0.to_string()),
             memory: task.memory.map(|memory| memory.0.to_string()),
             overrides: overrides.unwrap_or(json!({})),
-            tags: Tag::all_in(&self.tags_of_run(run).await?),
+            tags: Tag::all_in(&tags_of_run(self.backend.store(), run).await?),
             version: Some(1 + [status.started_at, status.stopping_at, status.stopped_at].iter().flatten().count()),
             created_at: Some(Time(status.created_at)),
             started_at: status
