@@ -25,6 +25,8 @@ fn deploys_a_bad_release_and_a_drain_fail_no_request_and_the_volume_is_handed_ov
     assert_eq!(fleet.shop_containers([holder]), BTreeSet::new());
     fleet.assert_writers(2);
     assert!(!fleet.lan.hosts[holder].ok(&["routes"]).stdout.contains("no ready task"));
+    let why = fleet.ok(&["why", "--fleet", "web"]).stdout;
+    assert!(why.contains("is ready") && !why.contains("count of 0"), "{why}");
     assert_eq!(load.finish_without_loss(fleet.files()), ["1", "2"].map(String::from).into());
 
     fleet.ok(&["wait", "--fleet", "db"]);

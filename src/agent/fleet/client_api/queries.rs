@@ -1,6 +1,6 @@
 //! The handlers that read the state of a fleet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
@@ -112,10 +112,16 @@ pub async fn resolve(context: Context, QueryParams(query): QueryParams<TargetQue
 pub async fn why(context: Context, QueryParams(query): QueryParams<WhyQuery>) -> JsonResult<Vec<ExplanationResponse>> {
     let fleet = gather(&context).await?;
     let of_leader = fleet.running.command::<Vec<ExplanationResponse>>(Command::Why(query.target.clone()), None).await;
+    // A host that only serves a service's ports has nothing to say of its tasks.
+    let mut without_tasks = BTreeSet::new();
+    for (host, status) in fleet.json::<HostStatus>("status", ()).await {
+        let unplaced = status.workloads.iter().filter(|it| it.count == 0);
+        without_tasks.extend(unplaced.map(|it| (host.id.clone(), vec![it.name.to_string()])));
+    }
     let mut of_hosts = Vec::new();
     for (host, explanations) in fleet.json::<Vec<ExplanationResponse>>("why", &query).await {
-        // A host that only serves a service's ports has nothing to say of its tasks.
-        let telling = explanations.into_iter().filter(|it| !it.message.contains("has a count of 0"));
+        let telling =
+            explanations.into_iter().filter(|it| !without_tasks.contains(&(host.id.clone(), it.chain.clone())));
         of_hosts.extend(
             telling.map(|it| ExplanationResponse { message: format!("on host {}, {}", host.name, it.message), ..it }),
         );
