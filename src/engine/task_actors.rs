@@ -8,7 +8,7 @@ use ractor::{Actor, ActorId, SpawnErr};
 
 use super::checkpoint::Checkpoint;
 use super::message;
-use super::state::State;
+use super::state::{State, TrackedRun};
 use super::supervisor::{Child, Supervisor};
 use crate::actor::ActorContext;
 use crate::base::clock::Moment;
@@ -31,6 +31,7 @@ pub struct TaskActors {
 struct Sent {
     /// This is a `Vec` because a `BTreeMap` allocates eleven entries at once, and most tasks have one run.
     desired: Vec<(RunId, DesiredState)>,
+    inspections: Vec<(RunId, Moment)>,
     containers: Vec<ListedContainer>,
     /// How many times in a row `containers` has been sent since the actor's last report.
     times: u8,
@@ -73,6 +74,7 @@ impl TaskActors {
             };
             if let Some(child) = self.supervisor.ensure(&task, now, spawn).await? {
                 send_assignments(ctx, child, &assignments);
+                request_inspections(ctx, child, state.runs().of_task(&task));
             }
         }
         Ok(())
@@ -168,4 +170,16 @@ fn send_assignments(
         }
     }
     sent.desired = desired;
+}
+
+fn request_inspections<'a>(
+    ctx: &Context,
+    Child { address, sent }: &mut Child<Message, Sent>,
+    runs: impl Iterator<Item = &'a TrackedRun>,
+) {
+    let requests: Vec<_> = runs.filter_map(|run| Some((run.id().clone(), run.inspection_requested_at?))).collect();
+    for (run, at) in requests.iter().filter(|request| !sent.inspections.contains(request)) {
+        ctx.send(address, Message::Inspect(run.clone(), *at));
+    }
+    sent.inspections = requests;
 }

@@ -1,6 +1,7 @@
 //! A host for tests of the engine's pure parts: a state, a clock, and task actors that answer at once.
 //!
-//! A run of the image `app:sick` never becomes ready. A run that has started ends only when a test says so.
+//! A run of the image `app:sick` never becomes ready, and one of `app:hung` answers no inspection once it is ready. A
+//! run that has started ends only when a test says so.
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -237,6 +238,11 @@ fn next_report(run: &TrackedRun, now: Now) -> Option<RunReport> {
             report.containers[0].address = Some(Ipv4Addr::new(10, 0, 0, run.record.seq as u8).into());
             report.ready = tag(run) != "sick";
             report.waiting = (!report.ready).then(|| WaitCode::Health.because("waiting for main to pass its check"));
+        }
+        (DesiredState::Run, Stage::Running)
+            if run.inspection_requested_at > report.inspected_at && tag(run) != "hung" =>
+        {
+            report.inspected_at = run.inspection_requested_at;
         }
         (DesiredState::Stop(_) | DesiredState::Kill(_), Stage::Pending | Stage::Prepared) => report = ended(run, now),
         (DesiredState::Remove, Stage::Stopped) => report.stage = Stage::Removed,

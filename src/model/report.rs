@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{ContainerStatus, Health, ReasonText, RunId, StopReason, Waiting};
-use crate::base::clock::Timestamp;
+use crate::base::clock::{Moment, Timestamp};
 use crate::base::keyed_hash::KeyedHashes;
 use crate::spec::{Image, PinnedImage, SecretRef};
 
@@ -16,6 +16,8 @@ pub struct RunReport {
     /// Docker cannot be asked about a container that may be running, so `stage` is only what was last known.
     pub status_unknown: bool,
     pub ready: bool,
+    /// The time of the engine's last request for an inspection that has been carried out.
+    pub inspected_at: Option<Moment>,
     /// The run is a CSI driver that is ready, and it says that its plugin has a controller.
     pub has_controller: bool,
     /// The worst health among the essential containers that have a health check.

@@ -59,6 +59,8 @@ pub enum Request {
 pub enum Goal {
     #[strum(to_string = "every daemon and service is ready, or a job has failed")]
     Ready,
+    #[strum(to_string = "every daemon and service has settled, or a job has failed")]
+    Settled,
     #[strum(to_string = "every one-off task has ended")]
     Finished,
     #[strum(to_string = "the host is drained")]
@@ -66,7 +68,8 @@ pub enum Goal {
 }
 
 impl Goal {
-    pub fn is_met(self, Snapshot { host, tasks }: &Snapshot) -> bool {
+    pub fn is_met(self, snapshot: &Snapshot) -> bool {
+        let Snapshot { host, tasks } = snapshot;
         match self {
             Goal::Ready => {
                 use WorkloadState::{Failed, Finished, Idle, Ready};
@@ -74,6 +77,7 @@ impl Goal {
                 let is_ready = host.workloads.iter().all(|it| matches!(it.state, Ready | Idle | Finished));
                 (is_ready || has_failed_job) && host.volumes.iter().all(|it| it.waiting.is_none())
             }
+            Goal::Settled => Goal::Ready.is_met(snapshot) && host.workloads.iter().all(|it| !it.settling),
             Goal::Finished => tasks.iter().all(|task| task.kind != Kind::Task || task.state == State::Stopped),
             Goal::Drained => host.drain.as_ref().is_some_and(|drain| drain.state == DrainState::Drained),
         }

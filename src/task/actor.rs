@@ -32,6 +32,8 @@ pub enum Message {
     /// The engine's current assignment for one run.
     #[strum(serialize = "Order")]
     Assign(Box<Assignment>),
+    /// The engine has asked at this time for the run's containers to be inspected, before it takes the run as settled.
+    Inspect(RunId, Moment),
     /// The engine has deleted this run's records.
     Forget(RunId),
     /// A client has attached to a container's streams.
@@ -58,7 +60,7 @@ impl Traced for Message {
     fn detail(&self) -> String {
         match self {
             Message::Assign(assignment) => format!("{} attempt {}", assignment.desired, assignment.run.attempt),
-            Message::Forget(run) => format!("attempt {}", run.attempt),
+            Message::Inspect(run, _) | Message::Forget(run) => format!("attempt {}", run.attempt),
             Message::Attached(attached) => attached.container.to_string(),
             Message::Happened(event) => format!("{} {}", event.identity.container, event.change),
             Message::Listed(containers) => format!("{} listed", containers.len()),
@@ -153,6 +155,7 @@ impl<E: From<RunReport> + Send + 'static> State<E> {
     fn dispatch(&mut self, message: Message) {
         match message {
             Message::Assign(assignment) => self.assign(*assignment),
+            Message::Inspect(run, at) => self.input_to(&run, Input::InspectionRequested(at)),
             Message::Forget(run) => {
                 self.runs.remove(&run);
                 self.stored.remove(&run);

@@ -1,8 +1,12 @@
-//! Services and daemons: finding them by name, and what a crash loop leaves behind.
+//! Services and daemons: finding them by name, scaling them down, and what a crash loop leaves behind.
 
 use crate::kit::*;
 
-tests![a_crash_loop_leaves_a_bounded_trail, tasks_find_services_and_daemons_by_name,];
+tests![
+    a_crash_loop_leaves_a_bounded_trail,
+    tasks_find_services_and_daemons_by_name,
+    a_lower_count_keeps_the_only_task_that_serves,
+];
 
 fn web(script: &str, count: usize) -> Value {
     json!({"services": {"web": runs(sh("main", script)).with(json!({"count": count}))}})
@@ -41,4 +45,21 @@ fn tasks_find_services_and_daemons_by_name() {
     let (web, proxy) = (addresses("web"), addresses("proxy"));
     assert!(web.len() == 2 && proxy.len() == 1 && web.is_disjoint(&proxy), "{web:?} {proxy:?}");
     assert_eq!(addresses("main.proxy"), proxy);
+}
+
+fn a_lower_count_keeps_the_only_task_that_serves() {
+    let host = Host::started();
+    host.apply(&web(IDLE, 1));
+    let first = runtime_id(&host.row("web"));
+    host.ok(&["scale", "web=2"]);
+    let ready = || host.rows("web").iter().filter(|row| row["ready"] == true).map(runtime_id).collect::<Vec<_>>();
+    docker(&["pause", &first]);
+    until("the pause is seen", || ready().len() == 1);
+
+    let scale = host.spawn(&["scale", "web=1"]);
+    until("the other task is kept", || host.ok(&["ps"]).stdout.contains("waiting for enough other tasks"));
+    assert_eq!(ready().len(), 1);
+    docker(&["unpause", &first]);
+    scale.finish().exits(0);
+    assert_eq!((ready(), host.running().len()), (vec![first], 1));
 }

@@ -137,8 +137,8 @@ pub fn seems_to_work(state: &State, workload: &WorkloadRecord) -> bool {
         return false;
     }
     let mut current = state.runs().of_workload(&workload.name).filter(|run| workload.is_current(run));
-    let is_running = current.clone().any(|run| run.report.stage == Stage::Running);
-    is_running && !current.any(|run| run.has_failed() || run.record.history.failures > 0)
+    let has_settled = current.clone().any(TrackedRun::has_settled);
+    has_settled && !current.any(|run| run.has_failed() || run.record.history.failures > 0)
 }
 
 /// Which outcomes of a workload's ended runs stop counting when the user tries again.

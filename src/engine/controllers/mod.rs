@@ -14,7 +14,9 @@ mod retention;
 mod rollback;
 mod rollout;
 mod runs;
+mod scale_down;
 mod schedules;
+mod settle;
 mod system;
 #[cfg(test)]
 mod tests;
@@ -49,6 +51,8 @@ fn pass(state: &mut State, now: Now) {
     state.begin_pass();
     // First, because a task serves only once its endpoint is confirmed, and every other step asks which tasks serve.
     endpoints::update_endpoints(state, now);
+    // Before the rollouts, whose next step follows from the tasks that have settled.
+    settle::mark_settled_runs(state, now);
     // Early, so that no later step starts or replaces a task that the drain is stopping.
     drain::stop_tasks(state, now);
     // Before the volumes get their assignments.
@@ -62,11 +66,12 @@ fn pass(state: &mut State, now: Now) {
     admission::admit(state, now);
     // After admission, which shows the new tasks that only an old task keeps out.
     rollout::stop_old_replicas(state, now);
+    // After admission, for the same reason.
+    scale_down::make_room(state, now);
     // After admission, which makes a run a user of its volumes.
     volumes::reconcile_volume_users(state, now);
     // Again, so that the volumes learn in this pass of the users that have come and gone.
     volumes::assign_volumes(state);
-    rollout::mark_settled_runs(state, now);
     // After every step that may tell a run to stop.
     endpoints::finish_withdrawals(state, now);
     // Late, because the steps above may hold the id of any run.
@@ -80,6 +85,8 @@ pub fn reconcile_workloads(state: &mut State, now: Now) {
     // Before the replicas, which create the runs of the system daemons too.
     system::reconcile_system_daemons(state, now);
     replicas::reconcile_replicas(state, now);
+    // After the replicas, which have stopped the unhealthy tasks among those that stay.
+    scale_down::stop_surplus_tasks(state, now);
     // After the replicas, which have stopped the runs that a rollout need not replace.
     rollout::advance_rollouts(state, now);
     // After the rollouts, so that a task which they replace is not also restarted.

@@ -37,8 +37,8 @@ pub fn reconcile_replicas(state: &mut State, now: Now) {
         for (replica, slot) in state.runs().slots(&workload) {
             if let Some(reason) = &stop {
                 stop_all(slot, reason, &mut actions);
-            } else if replica >= workload.count() && workload.kind() != Kind::Job {
-                stop_all(slot, &StopCode::ScaledDown.because("the service was scaled down"), &mut actions);
+            } else if replica >= workload.count() && workload.kind() == Kind::Service {
+                // `scale_down.rs` stops these.
             } else if !keep_filled(&workload, slot, &needs, is_frozen, &mut actions) && replica < workload.count() {
                 actions.push(Action::Create { replica });
             }

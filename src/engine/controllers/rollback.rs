@@ -163,12 +163,8 @@ fn verdict_of_time(state: &mut State, now: Now, workload: &WorkloadRecord, count
         state.wake_at(now, deadline);
     }
 
-    let mut all_settled_at = now.at;
-    for slot in state.runs().wanted_slots(workload) {
-        let new = slot.newest(|run| workload.is_current_and_active(run))?;
-        all_settled_at = all_settled_at.max(workload.settles_at(new)?);
-    }
-    state.due_or_wake_at(now, all_settled_at).then_some(Verdict::Stable)
+    let has_settled = |slot: &Slot| slot.any(|run| workload.has_settled(run));
+    state.runs().wanted_slots(workload).all(has_settled).then_some(Verdict::Stable)
 }
 
 /// The slot's new run and what it waits for, if the wait counts towards `rollout.timeout`. A wait does not count if it

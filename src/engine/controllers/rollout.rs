@@ -13,8 +13,8 @@ use super::runs::{create_run, daemons_first, replaced, stop_unless_spared};
 use crate::base::clock::Now;
 use crate::engine::policy::dependencies::{self, DependencyStatus};
 use crate::engine::policy::{drivers, replacement};
-use crate::engine::state::{Index, State, TrackedRun, TrackedVolume, Wait, WorkloadRecord};
-use crate::model::{DesiredState, Kind, RunId, Stage, WaitCode};
+use crate::engine::state::{State, TrackedRun, TrackedVolume, Wait, WorkloadRecord};
+use crate::model::{DesiredState, Kind, RunId, Stage};
 
 /// Creates the next new runs of each rollout, and stops the old runs of daemons.
 pub fn advance_rollouts(state: &mut State, now: Now) {
@@ -90,14 +90,15 @@ fn advance_service(state: &mut State, now: Now, service: &WorkloadRecord) {
     }
     let slots = state.runs().slots(service);
     let new_tasks = slots.clone().filter_map(|(_, slot)| slot.newest(|run| service.is_current_and_active(run)));
-    let (settled, unsettled): (Vec<_>, Vec<_>) = new_tasks.partition(|new| has_settled(service, now, new));
+    let (settled, unsettled): (Vec<_>, Vec<_>) = new_tasks.partition(|new| service.has_settled(new));
     let mut step = settled.len().max(1).saturating_sub(unsettled.len());
 
     let mut replicas = Vec::new();
-    for (replica, slot) in slots {
+    // A task beyond the count may still serve, and is not replaced.
+    for (replica, slot) in slots.take(service.count() as usize) {
         let Some(old) = slot.newest(|run| service.needs_replacing(run)) else { continue };
         // An old task that is down is replaced outside the step, since nothing is lost by that.
-        if !slot.any(|run| service.is_current_and_active(run)) && (step > 0 || is_down(old)) {
+        if !slot.any(|run| service.is_current_and_active(run)) && (step > 0 || old.is_down()) {
             step = step.saturating_sub(1);
             replicas.push(replica);
         }
@@ -112,36 +113,27 @@ pub fn stop_old_replicas(state: &mut State, now: Now) {
     if state.is_draining() {
         return;
     }
-    let mut to_stop = Vec::new();
-    let mut settle_times = Vec::new();
-    for service in replacement::services_in_rollout(state) {
-        settle_times.extend(state.runs().of_workload(&service.name).filter_map(|run| service.settles_at(run)));
-        to_stop.extend(dispensable_tasks(state, now, service));
-    }
-    for id in to_stop {
+    let to_stop = replacement::services_in_rollout(state).flat_map(|service| dispensable_tasks(state, service));
+    for id in to_stop.collect::<Vec<_>>() {
         stop_unless_spared(state, now, &id, replaced());
-    }
-    for moment in settle_times {
-        state.wake_at(now, moment);
     }
 }
 
 /// The old tasks whose replacements have settled or need their place, as far as enough tasks stay healthy.
-fn dispensable_tasks(state: &State, now: Now, service: &WorkloadRecord) -> Vec<RunId> {
-    let is_healthy =
-        |run: &&TrackedRun| has_settled(service, now, run) || (run.is_serving() && !service.is_current(run));
+fn dispensable_tasks(state: &State, service: &WorkloadRecord) -> Vec<RunId> {
+    let is_healthy = |run: &&TrackedRun| service.has_settled(run) || (run.is_serving() && !service.is_current(run));
     let mut healthy = state.runs().of_workload(&service.name).filter(is_healthy).count();
     let mut dispensable = Vec::new();
     for (_, slot) in state.runs().slots(service) {
         let Some(new) = slot.newest(|run| service.is_current_and_active(run)) else { continue };
-        let needs_the_place = new.is_pending() && new.wait.as_ref().is_some_and(is_blocked_by_old_task);
+        let needs_the_place = new.needs_a_place();
         let mut is_being_vacated = slot.any(|run| run.is_live() && run.is_leaving());
         for old in slot.iter().rev().filter(|run| service.needs_replacing(run)) {
             let healthy_after = healthy - usize::from(old.is_serving());
-            let may_stop = if is_down(old) {
+            let may_stop = if old.is_down() {
                 new.is_live() || needs_the_place
             } else {
-                let is_due = has_settled(service, now, new) || (needs_the_place && !is_being_vacated);
+                let is_due = service.has_settled(new) || (needs_the_place && !is_being_vacated);
                 is_due && healthy_after >= replacement::minimum_healthy(state, service, old)
             };
             if may_stop {
@@ -154,41 +146,6 @@ fn dispensable_tasks(state: &State, now: Now, service: &WorkloadRecord) -> Vec<R
     dispensable
 }
 
-/// Clears the `settling` flag of the runs that have been ready for their `rollout.settle`.
-pub fn mark_settled_runs(state: &mut State, now: Now) {
-    for run in state.runs().copy_of(&Index::Settling) {
-        let settles_at = match state.workload_of(&run) {
-            Some(workload) if workload.kind() != Kind::Job && !settled_before_restart(state, workload, &run) => {
-                workload.settles_at(&run)
-            }
-            _ => None,
-        };
-        if settles_at.is_none_or(|moment| state.due_or_wake_at(now, moment)) {
-            state.mark_settled(run.id());
-        }
-    }
-}
-
-/// Whether the run had settled under an earlier agent. Such a run does not start over when this agent first sees it.
-fn settled_before_restart(state: &State, workload: &WorkloadRecord, run: &TrackedRun) -> bool {
-    workload.status.is_stable && run.record.since < state.restored_at() && run.record.history.failures == 0
-}
-
-fn has_settled(workload: &WorkloadRecord, now: Now, run: &TrackedRun) -> bool {
-    workload.settles_at(run).is_some_and(|moment| moment <= now.at)
-}
-
 fn is_stopping_for_failure(run: &TrackedRun) -> bool {
     run.is_live() && matches!(run.desired(), DesiredState::Stop(reason) if reason.code.is_failure())
-}
-
-/// Whether the run is known not to serve. One whose status is unknown may well be serving.
-fn is_down(run: &TrackedRun) -> bool {
-    !run.is_serving() && !run.report.status_unknown
-}
-
-/// Whether stopping an old task could end this wait.
-fn is_blocked_by_old_task(wait: &Wait) -> bool {
-    use WaitCode::{Interface, Port, Predecessor, Room, Volume};
-    matches!(wait.code(), Predecessor | Room | Port | Interface | Volume)
 }

@@ -5,7 +5,7 @@ use crate::engine::policy::{drain, drivers, workload_status};
 use crate::engine::state::{Conditions, OrphanCheck, State, WorkloadRecord};
 use crate::engine::testing::{Host, daemon, job, name, needing, service, stack, task, task_of_size, task_with};
 use crate::model::{DrainState, Presence, RunReport, VolumeReport, WorkloadState};
-use crate::spec::{Daemon, Restart, RestartPolicy, Service, Update, Workload};
+use crate::spec::{Daemon, DeploymentLimits, Restart, RestartPolicy, Service, Update, Workload};
 
 const NONE: [&str; 0] = [];
 
@@ -28,6 +28,44 @@ mod replicas {
         assert_eq!(host.runs(), ["web:1 run"; 3]);
         host.apply([service("web", "1", 1)]);
         assert_eq!(host.runs(), ["web:1 run", "web:1 stop", "web:1 stop"]);
+    }
+
+    #[test]
+    fn a_task_beyond_the_count_serves_until_the_one_that_stays_is_back() {
+        let mut host = Host::with([service("web", "1", 3)]);
+        let first = RunReport::clone(&host.state.runs().oldest_first(|_| true)[0].report);
+        host.report(RunReport { ready: false, ..first });
+        host.apply([service("web", "1", 1)]);
+        assert_eq!(host.runs(), ["web:1 run", "web:1 waits for health", "web:1 stop"]);
+        host.exit("web:1 stop", 0);
+        host.exit("web:1 run", 1);
+        assert_eq!(host.runs(), ["web:1 waits for health", "web:1 waits for backoff"]);
+        host.pass_time(2);
+        assert_eq!(host.runs(), ["web:1 stop", "web:1 run"]);
+    }
+
+    #[test]
+    fn a_task_beyond_the_count_gets_no_replacement_in_a_rollout() {
+        let mut host = Host::with([service("web", "1", 4)]);
+        for _ in 0..3 {
+            host.exit("web:1 run", 1);
+        }
+        host.apply([service("web", "2", 4)]);
+        host.report(RunReport { ready: false, ..RunReport::clone(&host.newest("web").report) });
+        host.apply([service("web", "2", 3)]);
+        let runs_created = host.state.next_seq();
+        host.pass_time(10);
+        assert_eq!(host.runs(), ["web:1 waits for health", "web:2 run", "web:2 run", "web:2 run"]);
+        assert_eq!(host.state.next_seq(), runs_created);
+    }
+
+    #[test]
+    fn a_task_beyond_the_count_stops_if_the_one_that_stays_needs_its_room() {
+        let web = |mib, count| Workload::Service(Service::new(task_of_size("web", mib), count));
+        let mut host = Host::with([web(400, 2)]);
+        host.exit("web", 1);
+        host.apply([web(800, 1)]);
+        assert_eq!(host.runs(), ["web:1 stop", "web:1 waits for room"]);
     }
 
     #[test]
@@ -255,7 +293,6 @@ mod rollout {
 
 mod rollback {
     use super::*;
-    use crate::model::Stage;
 
     fn reason(host: &Host, of: &str) -> Option<String> {
         workload(host, of).status.rollback.as_ref().map(|rollback| rollback.reason.to_string())
@@ -316,14 +353,43 @@ mod rollback {
     }
 
     #[test]
-    fn a_first_definition_is_gone_back_to_only_if_it_was_seen_to_run() {
-        for (stage, has_fallback) in [(Stage::Starting, false), (Stage::Running, true)] {
+    fn a_first_definition_is_gone_back_to_only_if_one_of_its_tasks_has_settled() {
+        for (seconds, has_fallback) in [(2, false), (3, true)] {
             let mut host = Host::new();
-            host.apply([service("web", "1", 1)]);
-            host.report(RunReport { stage, ready: false, ..RunReport::clone(&host.newest("web").report) });
-            host.apply([service("web", "2", 1)]);
-            assert_eq!(workload(&host, "web").is_rolling_out(), has_fallback, "{stage:?}");
+            host.apply([service("web", "1", 2)]);
+            host.report(RunReport { ready: false, ..RunReport::clone(&host.newest("web").report) });
+            host.pass_time(seconds);
+            assert!(!workload(&host, "web").status.is_stable);
+            host.apply([service("web", "2", 2)]);
+            assert_eq!(workload(&host, "web").is_rolling_out(), has_fallback, "after {seconds} s");
         }
+    }
+
+    #[test]
+    fn a_task_that_an_apply_takes_back_has_settled_no_sooner_for_that() {
+        let mut host = Host::with([service("web", "1", 1)]);
+        let bounds = DeploymentLimits { maximum_percent: Some(300), ..DeploymentLimits::default() };
+        for tag in ["2", "3", "2"] {
+            host.apply([Workload::Service(Service { bounds, ..Service::new(task("web", tag), 1) })]);
+        }
+        assert_eq!(host.runs()[..2], ["web:1 run", "web:2 run"]);
+        assert!(!workload(&host, "web").status.is_stable);
+        host.pass_time(3);
+        assert!(workload(&host, "web").status.is_stable);
+    }
+
+    #[test]
+    fn a_new_task_settles_only_once_an_inspection_has_found_it_ready() {
+        let mut host = Host::with([service("web", "1", 1)]);
+        host.apply([service("web", "hung", 1)]);
+        host.pass_time(60);
+        assert_eq!(host.runs(), ["web:1 run", "web:hung run"]);
+        assert!(!workload(&host, "web").status.is_stable);
+
+        let new = host.newest("web");
+        host.report(RunReport { inspected_at: new.inspection_requested_at, ..RunReport::clone(&new.report) });
+        assert_eq!(host.runs(), ["web:1 stop", "web:hung run"]);
+        assert!(workload(&host, "web").status.is_stable);
     }
 }
 
@@ -424,6 +490,21 @@ mod volumes {
     }
 
     #[test]
+    fn a_temporary_volume_is_kept_while_a_rollback_may_need_it() {
+        let mut host = host_with_a_volume();
+        host.state.update_workload(&name("db"), |db| {
+            db.begin_rollout(true);
+            db.desired.spec = service("db", "2", 1);
+        });
+        let user = host.newest("db").id().clone();
+        host.state.forget_run(&user);
+        host.state.volume_mut(&name("data")).unwrap().record.deleted_after = Some(user.task);
+        host.settle();
+        let record = &host.state.volumes()["data"].record;
+        assert_eq!((&record.deleted_after, record.is_being_removed), (&None, false));
+    }
+
+    #[test]
     fn a_user_that_has_lost_its_volume_is_stopped() {
         let mut host = host_with_a_volume();
         let user = host.newest("db").id().clone();
@@ -462,21 +543,6 @@ mod retention {
             host.pass_time(10);
         }
         assert_eq!(host.state.runs().all().map(|run| run.id().attempt).collect::<Vec<_>>(), [3, 4]);
-    }
-
-    #[test]
-    fn a_temporary_volume_is_kept_while_a_rollback_may_need_it() {
-        let mut host = host_with_a_volume();
-        host.state.update_workload(&name("db"), |db| {
-            db.begin_rollout(true);
-            db.desired.spec = service("db", "2", 1);
-        });
-        let user = host.newest("db").id().clone();
-        host.state.forget_run(&user);
-        host.state.volume_mut(&name("data")).unwrap().record.deleted_after = Some(user.task);
-        host.settle();
-        let record = &host.state.volumes()["data"].record;
-        assert_eq!((&record.deleted_after, record.is_being_removed), (&None, false));
     }
 
     #[test]

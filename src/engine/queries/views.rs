@@ -40,7 +40,7 @@ fn run_view(state: &State, now: Now, run: &TrackedRun) -> RunView {
         assignment: run.assignment().clone(),
         ecs_metadata: run.record.ecs_metadata.clone(),
         is_current: workload.is_some_and(|workload| workload.is_current(run)),
-        is_settled: run.is_serving() && !run.is_settling,
+        is_settled: run.has_settled(),
         protected_until: protected_until.map(|until| now.wall_at(until)),
         workload_ecs: workload.and_then(|workload| workload.spec().ecs().cloned()),
         workload_annotation: workload.and_then(|workload| workload.desired.annotation.clone()),

@@ -12,7 +12,8 @@ use super::{Endpoint, EndpointPort, Label, RunRecord, Wait};
 use crate::base::clock::Moment;
 use crate::model::fleet::ETCD_DAEMON;
 use crate::model::{
-    Assignment, Binding, DesiredState, Kind, Resolver, RunId, RunReport, Selection, Stage, StopReason, Waiting,
+    Assignment, Binding, DesiredState, Kind, Resolver, RunId, RunReport, Selection, Stage, StopReason, WaitCode,
+    Waiting,
 };
 use crate::spec::{Name, Resources};
 
@@ -28,8 +29,10 @@ pub struct TrackedRun {
     pub ended_at: Moment,
     /// When this agent last saw the run become ready.
     pub ready_at: Moment,
-    /// The run is ready, but has not yet been so for its `rollout.settle`.
+    /// The run is ready, but no inspection has yet found it so at the end of its `rollout.settle`.
     pub is_settling: bool,
+    /// When that inspection became due, until the run has settled.
+    pub inspection_requested_at: Option<Moment>,
     /// The number of the first table that has the run's endpoint as it now is, once that table has been derived.
     pub listed_in: Option<u64>,
 }
@@ -106,6 +109,22 @@ impl TrackedRun {
         matches!(self.desired(), DesiredState::Run)
             && self.report.ready
             && (!self.needs_confirmation() || self.endpoint().is_some_and(|endpoint| endpoint.is_confirmed))
+    }
+
+    /// Whether the run is known not to serve. One whose status is unknown may well be serving.
+    pub fn is_down(&self) -> bool {
+        !self.is_serving() && !self.report.status_unknown
+    }
+
+    /// Whether the run waits to be admitted, and stopping another task of its service could end that wait.
+    pub fn needs_a_place(&self) -> bool {
+        use WaitCode::{Interface, Port, Predecessor, Room, Volume};
+        let code = self.wait.as_ref().map(Wait::code);
+        self.is_pending() && matches!(code, Some(Predecessor | Room | Port | Interface | Volume))
+    }
+
+    pub fn has_settled(&self) -> bool {
+        self.is_serving() && !self.is_settling
     }
 
     pub fn is_system(&self) -> bool {

@@ -39,6 +39,7 @@ impl State {
             ended_at: now.at,
             ready_at: now.at,
             is_settling: false,
+            inspection_requested_at: None,
             listed_in: None,
         };
         self.runs.replace(&id, Some(Arc::new(run)));
@@ -198,8 +199,12 @@ impl State {
         });
     }
 
+    pub fn request_inspection(&mut self, id: &RunId, at: Moment) {
+        self.runs.update(id, |run| run.inspection_requested_at = Some(at));
+    }
+
     pub fn mark_settled(&mut self, id: &RunId) {
-        self.runs.update(id, |run| run.is_settling = false);
+        self.runs.update(id, |run| (run.is_settling, run.inspection_requested_at) = (false, None));
     }
 
     /// Stops an ended run from counting for or against what comes next in its slot.

@@ -72,6 +72,8 @@ pub enum Wait {
     Claim(Name),
     /// The run is to be scaled away or replaced, and is protected from that until the given time.
     Protected(Timestamp),
+    /// The run is to be scaled away, and its service would have too few healthy tasks without it.
+    MinimumHealthy,
     /// The run is an outdated CSI driver with `holdUpgrade`, and these volumes depend on it.
     UpgradeHeld(Vec<Label>),
     /// The run waits to join its service's name and ports, or to be signalled, which it is at the given time at most.
@@ -92,6 +94,7 @@ impl Wait {
             Wait::Dependency { kind: Some(Kind::Job), .. } => WaitCode::Job,
             Wait::Dependency { .. } | Wait::DaemonHeadStart { .. } => WaitCode::Daemon,
             Wait::Predecessor => WaitCode::Predecessor,
+            Wait::MinimumHealthy => WaitCode::Health,
             Wait::Protected(_) => WaitCode::Protection,
             Wait::Orders(_) | Wait::Claim(_) => WaitCode::Fleet,
             Wait::Unsupported(_) => WaitCode::Capability,
@@ -156,6 +159,9 @@ impl fmt::Display for Wait {
             Wait::Orders(_) => f.write_str("waiting to hear from the fleet's leader after a boot"),
             Wait::Claim(volume) => {
                 write!(f, "waiting for the fleet's leader to confirm that volume {volume} is this host's")
+            }
+            Wait::MinimumHealthy => {
+                f.write_str("waiting for enough other tasks to be healthy before it is scaled away")
             }
             Wait::Protected(_) => f.write_str("waiting for its scale-in protection to end before it stops"),
             Wait::Ingress(wait, _) => wait.fmt(f),

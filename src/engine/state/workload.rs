@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::records::{FailedRollout, JobSuccess, LastStable, StopRequest, StoredWorkload};
 use super::{Label, ScheduleRecord, TrackedRun};
-use crate::base::clock::{Moment, Timestamp};
+use crate::base::clock::Timestamp;
 use crate::model::ingress::SYSTEM_STACK;
 use crate::model::{Assignment, Kind, Readiness, ReasonText, ReleaseNumber, RunId, WorkloadRef};
 use crate::ports::store::Record;
@@ -306,9 +306,9 @@ impl WorkloadRecord {
         (run.is_pending() || run.is_staying()) && self.is_current(run)
     }
 
-    /// When a current run that serves will have done so for `rollout.settle`.
-    pub fn settles_at(&self, run: &TrackedRun) -> Option<Moment> {
-        if run.is_serving() && self.is_current(run) { Some(run.ready_at + self.spec().rollout().settle) } else { None }
+    /// Whether the run is of the definition in force, and has settled.
+    pub fn has_settled(&self, run: &TrackedRun) -> bool {
+        run.has_settled() && self.is_current(run)
     }
 
     /// Notes that something needs the workload, which matters only if it starts on demand.

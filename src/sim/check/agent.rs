@@ -7,8 +7,12 @@ use super::{Verdict, ensure};
 use crate::sim::journal::Entry;
 use crate::sim::program::{FETCHED_SECRET, PRIVATE_VALUE};
 
-/// The longest default deadline of any simulated stack, plus the time for each of its daemons to be stuck in turn.
-const LONGEST_DRAIN: Duration = Duration::from_secs(200);
+/// The longest default deadline of any simulated stack. It has 30 s for requests, 5 s for each of three tasks that
+/// need each other, 2 s for a pause container, 60 s for volumes, 15 s for daemons, and 10 s to confirm the exits.
+const LONGEST_DEADLINE: Duration = Duration::from_secs(30 + 3 * 5 + 2 + 60 + 15 + 10);
+/// After that, each step can be stuck in turn, for its grace and 10 s more. The steps are the killed tasks, `stats`
+/// with its two containers, `logs`, and the system daemons.
+pub const LONGEST_DRAIN: Duration = Duration::from_secs(LONGEST_DEADLINE.as_secs() + 10 + 20 + 15 + 20);
 
 pub fn check(observed: &Observed, entry: &Entry) -> Verdict {
     if observed.has_settled {

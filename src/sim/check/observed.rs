@@ -12,16 +12,13 @@ use crate::model::{Assignment, Kind, ReleaseNumber, RunId, RuntimeId, TaskId};
 use crate::ports::store::Write;
 use crate::sim::fault::Fault;
 use crate::sim::journal::{Answer, ContainerInfo, DockerCall, Durability, Entry, Transition};
-use crate::sim::program::{DATA_PATH, Program, STACK};
+use crate::sim::program::{DATA_PATH, STACK};
 use crate::sim::script::Request;
 use crate::sim::world::ports::layout;
 use crate::spec::{Name, Service, Stack, TaskDefinition, Update, Workload};
 
 /// A drain that is given no deadline has at least this long.
 const SHORTEST_DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
-
-/// The part of a workload's record which says that its definition is stable.
-const STABLE: &str = r#""is_proven":true"#;
 
 type Workloads = BTreeMap<Name, Workload>;
 
@@ -38,8 +35,6 @@ pub struct Observed {
     confirmed: Option<Workloads>,
     /// The definitions that a rollback has put in the place of those that were asked for.
     pub fallbacks: Workloads,
-    /// The workloads that had been stable when they were first rolled back.
-    was_stable_before_rollback: BTreeSet<Name>,
     /// The highest count that each workload has ever had.
     pub highest_counts: BTreeMap<Name, u32>,
     /// The last definition of each daemon that was ever asked for.
@@ -125,6 +120,8 @@ pub struct Run {
     pub has_vanished: bool,
     /// The agent has made a call to stop it, or one of its containers has exited.
     is_ending: bool,
+    /// The agent has died before it could store its stop of the run, so each exit looks like one that nobody asked for.
+    is_stop_forgotten: bool,
 }
 
 /// The loosest bounds on the number of a workload's tasks that have been in force during the life of one run.
@@ -154,6 +151,16 @@ impl Run {
     pub fn has_served(&self) -> bool {
         self.containers.values().any(|container| container.has_served)
     }
+
+    fn forget_stop(&mut self) {
+        self.is_stop_forgotten = true;
+        for (index, history) in &mut self.containers {
+            if history.signalled_at.is_some() && history.exit_code.is_some() {
+                history.may_restart |= self.assignment.task.member(*index).restart_policy.is_some();
+                self.has_failed = true;
+            }
+        }
+    }
 }
 
 impl Bounds {
@@ -163,7 +170,8 @@ impl Bounds {
         let mut minimum_healthy = 0;
         if let Some(Workload::Service(Service { count, bounds, update, .. })) = workload {
             self.maximum_in_rollout = self.maximum_in_rollout.max(count * bounds.maximum_percent.unwrap_or(200) / 100);
-            if replica < *count {
+            // A task beyond the count may have to make room at once, unless the service has the default maximum.
+            if replica < *count || bounds.maximum_percent.is_none() {
                 minimum_healthy = (count * bounds.minimum_healthy_percent.unwrap_or(100)).div_ceil(100);
                 if *update == Some(Update::Replace) {
                     minimum_healthy = minimum_healthy.min(count.saturating_sub(1));
@@ -182,15 +190,6 @@ impl Observed {
     /// The definition that should run under a name.
     pub fn in_force(&self, name: &Name) -> Option<&Workload> {
         self.wanted.get(name).map(|wanted| self.fallbacks.get(name).unwrap_or(wanted))
-    }
-
-    /// Whether a workload that was never stable has been rolled back to a definition whose program soon exits. That
-    /// definition was running when it was replaced, and so was the best to go back to. The host then never settles.
-    pub fn is_rolled_back_to_a_crash_loop(&self) -> bool {
-        self.fallbacks.iter().any(|(name, fallback)| {
-            let exits = Program::of(&fallback.task().containers[0]).exits.is_some();
-            exits && !matches!(fallback, Workload::Job(_)) && !self.was_stable_before_rollback.contains(name)
-        })
     }
 
     pub fn history(&self, container: &ContainerInfo, index: usize) -> Option<&ContainerHistory> {
@@ -261,7 +260,7 @@ impl Observed {
             Entry::Fault(fault) => {
                 self.faults += 1;
                 match fault {
-                    Fault::Crash(_) => self.trust_doubtful_writes(),
+                    Fault::Crash(_) => self.follow_restart(),
                     Fault::RemoveContainer(_) => self.is_outside_removal_next = true,
                     Fault::ChangeSecret => self.has_secret_changed = true,
                     _ => {}
@@ -271,7 +270,7 @@ impl Observed {
                 self.drain_counts_from = self.now;
             }
             Entry::AgentDied => {
-                self.trust_doubtful_writes();
+                self.follow_restart();
                 // A drain that was not stored may have died with the agent, and the client's retry is then a new one.
                 if let Some(drain) = self.drain.as_mut().filter(|drain| !drain.is_durable) {
                     self.drains += 1;
@@ -288,16 +287,13 @@ impl Observed {
                 self.have_served.clear();
                 self.failed_at.clear();
             }
-            Entry::Settled(..) => self.has_settled = !self.is_rolled_back_to_a_crash_loop(),
+            Entry::Settled(..) => self.has_settled = true,
             _ => {}
         }
     }
 
     fn follow_write(&mut self, write: &Write, durability: Durability) {
         if let Some(Rollback { name, restored, .. }) = Rollback::of(write) {
-            if !self.fallbacks.contains_key(&name) && self.has_stored(&write.key, STABLE) {
-                self.was_stable_before_rollback.insert(name.clone());
-            }
             self.failed_at.remove(&name);
             self.fallbacks.insert(name, restored);
             self.review_runs();
@@ -350,9 +346,15 @@ impl Observed {
         self.has_secret_changed && wanted.task().has_secrets() && may_overlap
     }
 
-    fn trust_doubtful_writes(&mut self) {
+    /// An actor that starts anew knows only the store. A failed commit may be in it, and may not.
+    fn follow_restart(&mut self) {
         for (key, json) in self.doubtful.drain(..) {
             self.stored.entry(key).or_default().push_str(&json);
+        }
+        for (id, run) in &mut self.runs {
+            if run.is_ending && self.unstored.contains(&format!("progress/{id}")) {
+                run.forget_stop();
+            }
         }
     }
 
@@ -546,6 +548,7 @@ impl Observed {
             has_failed: has_dead_mount,
             has_vanished: false,
             is_ending: false,
+            is_stop_forgotten: false,
         });
         self.review_run(container.run());
     }
@@ -564,7 +567,6 @@ impl Observed {
     }
 
     fn follow_transition(&mut self, container: &Arc<ContainerInfo>, transition: Transition) {
-        let is_stop_stored = !self.unstored.contains(&format!("progress/{}", container.run()));
         let (Some(run), Some(id)) = (self.runs.get_mut(container.run()), container.id.clone()) else { return };
         let history = run.containers.entry(container.index).or_default();
         match transition {
@@ -597,7 +599,7 @@ impl Observed {
             }
             Transition::Exited(code) => {
                 self.running.remove(&id);
-                let has_failed = history.note_exit(container, code, self.now, is_stop_stored);
+                let has_failed = history.note_exit(container, code, self.now, run.is_stop_forgotten);
                 let is_expected = run.has_failed || run.is_unwanted || run.drained_by.is_some() || self.drain.is_some();
                 if has_failed && container.is_daemon() && !is_expected {
                     self.failed_at.insert(container.name().clone(), self.now);
@@ -617,10 +619,9 @@ impl Observed {
 
 impl ContainerHistory {
     /// Returns whether this exit fails the container's run.
-    fn note_exit(&mut self, container: &ContainerInfo, code: i32, now: Duration, is_stop_stored: bool) -> bool {
+    fn note_exit(&mut self, container: &ContainerInfo, code: i32, now: Duration, is_stop_forgotten: bool) -> bool {
         let definition = container.definition();
-        // The next agent knows nothing of a stop that could not be stored.
-        let is_unasked = self.signalled_at.is_none() || !is_stop_stored;
+        let is_unasked = self.signalled_at.is_none() || is_stop_forgotten;
         let policy_applies = definition.restart_policy.as_ref().is_some_and(|policy| {
             !policy.ignored_exit_codes.contains(&code) && now >= self.started_at + policy.attempt_period
         });

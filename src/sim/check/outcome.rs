@@ -19,9 +19,6 @@ const STORE_BYTES_MAX: usize = 3 << 20;
 
 pub fn check(observed: &Observed, entry: &Entry) -> Verdict {
     let Entry::Settled(snapshot, store_size) = entry else { return Ok(()) };
-    if observed.is_rolled_back_to_a_crash_loop() {
-        return Ok(());
-    }
     ensure!(
         observed,
         ScriptFinishes,

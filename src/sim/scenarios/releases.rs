@@ -63,7 +63,7 @@ fn rollback() -> Scenario {
         let started = versions(journal, "web");
         (started != [1, 1, 2, 2, 1]).then(|| format!("one task should try the new version twice, not {started:?}"))
     };
-    let script = vec![apply(good), Await(Goal::Ready), seconds(3), apply(bad), Await(Goal::Ready)];
+    let script = vec![apply(good), Await(Goal::Settled), apply(bad), Await(Goal::Ready)];
     Scenario { expectation: Some(back), ..Scenario::new("rollback", script) }
 }
 

@@ -14,6 +14,7 @@ impl Lifecycle {
         if self.progress.ending.is_some() {
             return;
         }
+        self.check_inspection_request();
         self.fire_timers(now);
         if let Some(reason) = self.reboot_reason() {
             self.end_run(now.wall, reason);

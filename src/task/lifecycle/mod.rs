@@ -83,6 +83,8 @@ const LOG_DRIVER_TIMEOUT: Duration = Duration::from_secs(60);
 pub enum Input {
     /// The engine has sent the parts of the assignment that can change.
     Assigned { desired: DesiredState, allocated: AllocatedResources, pins: Arc<Pins> },
+    /// The engine has asked at this time for the running containers to be inspected.
+    InspectionRequested(Moment),
     /// A call from [`Lifecycle::begin_calls`] has finished.
     Answered(Call, Answer),
     /// The image pull for the container at this index has made progress.
@@ -116,6 +118,9 @@ pub struct Lifecycle {
     /// A `startTimeout` for readiness counts from this time, if the container was started earlier. It is set when a
     /// container's status becomes known again, and when a driver answers that it is still starting.
     start_timeout_reset_at: Moment,
+    /// The time of the engine's last request for an inspection, and that of the last one which has been carried out.
+    inspection_requested_at: Option<Moment>,
+    inspected_at: Option<Moment>,
     sandbox: SandboxState,
     runtime_unreachable: bool,
     /// A container has waited for a client that never attached.
@@ -179,6 +184,8 @@ impl Lifecycle {
             calls: CallTracker::default(),
             driver_probe: DriverProbe::default(),
             start_timeout_reset_at: Moment::default(),
+            inspection_requested_at: None,
+            inspected_at: None,
             sandbox: SandboxState::default(),
             runtime_unreachable: false,
             client_timed_out: false,
@@ -201,6 +208,7 @@ impl Lifecycle {
                 self.assignment.desired = desired;
                 self.assignment.allocated = allocated;
             }
+            Input::InspectionRequested(at) => self.on_inspection_requested(at),
             Input::Answered(call, answer) => self.on_answer(now, call, answer),
             Input::PullProgress { container, transfer } => self.observed[container].pull_progress = Some(transfer),
             Input::ClientAttached { container, restarts } => self.on_client_attached(&container, restarts),

@@ -3,7 +3,7 @@
 use super::exit::ExitInfo;
 use super::progress::{Phase, Running, Started, Stop};
 use super::{Answer, Call, ExitEvent, LOG_DRIVER_TIMEOUT, Lifecycle, Observed, Operation};
-use crate::base::clock::Now;
+use crate::base::clock::{Moment, Now};
 use crate::model::{DesiredState, Health, RuntimeId, StopCode};
 use crate::ports::runtime::{
     Change, Event, FetchedImage, Inspection, ListedContainer, ListedState, RunningInfo, RuntimeError, Status,
@@ -56,6 +56,24 @@ impl Lifecycle {
                 // A call is in flight or due, and its answer will show the container's state.
                 Phase::Waiting | Phase::Creating | Phase::Starting { .. } => {}
             }
+        }
+    }
+
+    pub(super) fn on_inspection_requested(&mut self, at: Moment) {
+        self.inspection_requested_at = Some(at);
+        for (phase, observed) in self.progress.phases.iter().zip(&mut self.observed) {
+            observed.needs_inspection |= phase.may_be_running();
+        }
+    }
+
+    /// Notes that the engine's request has been carried out, once no inspection is due or under way.
+    pub(super) fn check_inspection_request(&mut self) {
+        let is_pending = |index: usize| {
+            self.phase(index).may_be_running()
+                && (self.observed[index].needs_inspection || self.calls.is_in_flight(Operation::Inspect.on(index)))
+        };
+        if !self.indices().any(is_pending) {
+            self.inspected_at = self.inspection_requested_at;
         }
     }
 

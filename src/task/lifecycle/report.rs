@@ -28,6 +28,7 @@ impl Lifecycle {
             stage: self.stage(),
             status_unknown: self.is_any_status_unknown(),
             ready,
+            inspected_at: self.inspected_at,
             has_controller: ready && self.driver_probe.has_controller == Some(true),
             health: worst_health.map(|(health, _)| health),
             health_error: match worst_health {

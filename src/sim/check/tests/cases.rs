@@ -10,6 +10,7 @@ use crate::model::ingress::{NETWORK_DAEMON, PROXY_DAEMON};
 use crate::model::{Assignment, Kind, State, StopCode};
 use crate::ports::csi::{Call, Rpc};
 use crate::sim::check::Check;
+use crate::sim::check::agent::LONGEST_DRAIN;
 use crate::sim::fault::Fault;
 use crate::sim::journal::Transition::{Attached, Created, Exited, Serving, Started};
 use crate::sim::journal::{Answer, ContainerInfo, DockerCall, Entry, Resource};
@@ -36,7 +37,9 @@ fn every_check_has_a_journal_that_trips_it() {
 fn case(check: Check) -> Journal {
     match check {
         Check::SettledHostIsIdle => shop().call(DockerCall::Inspect, "web"),
-        Check::DrainEndsOrExplains => running_shop().ask(drain(None)).wait(200).then(Entry::StillDraining),
+        Check::DrainEndsOrExplains => {
+            running_shop().ask(drain(None)).wait(LONGEST_DRAIN.as_secs()).then(Entry::StillDraining)
+        }
         Check::OnlyInjectedPanics => running_shop().then(Entry::AgentFailed("a bug".to_owned())),
         Check::NoSecretInTrace => shop().alter(|entry| {
             if let Entry::Message(message) = entry {

@@ -1,20 +1,25 @@
 //! Each exemption excuses what it is for, and leaves the check on for other workloads and for later.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::journals::*;
-use crate::model::StopCode;
+use crate::model::ingress::PROXY_DAEMON;
+use crate::model::{Assignment, StopCode};
+use crate::ports::store::Write;
 use crate::sim::check::Check;
+use crate::sim::check::agent::LONGEST_DRAIN;
 use crate::sim::check::exemptions::RECOVERY;
+use crate::sim::check::observed::targets_of;
 use crate::sim::fault::{Crash, DiskSpace, Fault};
-use crate::sim::journal::DockerCall::{Kill, Stop};
-use crate::sim::journal::Transition::{Created, Exited, Removed};
-use crate::sim::journal::{Answer, Entry};
+use crate::sim::journal::DockerCall::{Kill, Start, Stop};
+use crate::sim::journal::Transition::{Created, Exited, Frozen, Removed, Serving, Signalled, Started};
+use crate::sim::journal::{Answer, Durability, Entry};
 use crate::sim::program::{Program, name, stack};
 use crate::sim::scenarios::csi::{db, driver, with_volumes};
 use crate::sim::scenarios::releases::MIGRATE;
 use crate::sim::script::Request;
-use crate::spec::{Stack, Workload};
+use crate::spec::{ContainerRestartPolicy, Stack, Workload};
 
 /// So many seconds after a fault has healed, it excuses nothing.
 const LATER: u64 = RECOVERY.as_secs() + 1;
@@ -59,6 +64,16 @@ fn a_stop_suspends_the_minimum_only_for_the_tasks_that_it_stops() {
 
     let stopped = running_shop().ask(stop("web", false)).call(Stop, "web").happen("web", Exited(0));
     dips(stopped.ask(apply(1)).launch("web", |_| {}).wait(5)).trips(Check::MinimumStaysHealthy);
+}
+
+#[test]
+fn a_lower_count_does_not_excuse_the_stop_of_the_last_healthy_task() {
+    let scaled = |journal: Journal| {
+        let surplus = journal.ask(Request::Apply(with_web_count(3))).launch("web", |third| set_replica(third, 2));
+        surplus.wait(LATER).ask(Request::Apply(with_web_count(1))).call(Stop, "web")
+    };
+    scaled(running_shop()).passes();
+    scaled(running_shop().without(happens("web", Serving))).trips(Check::MinimumStaysHealthy);
 }
 
 #[test]
@@ -229,4 +244,114 @@ fn what_came_before_a_one_off_is_not_the_reason_for_its_end() {
         before.trips(Check::StopReasonIsTrue);
         shown.before_settling(|journal| cause.into_iter().fold(journal, Journal::then)).passes();
     }
+}
+
+fn failed_commit(key: &str, json: &str, durability: Durability) -> Entry {
+    Entry::Committed(vec![Write { key: key.to_owned(), json: Some(json.into()) }], durability)
+}
+
+/// The shop, in which the container of this workload has a `restartPolicy`.
+fn with_restart_policy(of: &str) -> Journal {
+    running_shop().alter_assignments(of, |assignment| {
+        let policy = ContainerRestartPolicy { ignored_exit_codes: [].into(), attempt_period: Duration::ZERO };
+        Arc::make_mut(&mut assignment.task).containers[0].restart_policy = Some(policy);
+    })
+}
+
+#[test]
+fn a_stop_is_forgotten_only_if_the_agent_dies_before_it_is_stored() {
+    let key = format!("progress/{}", shop().container("web").run());
+    let stopped = |durability| {
+        let asked = with_restart_policy("web").ask(stop("web", false)).then(failed_commit(&key, "{}", durability));
+        asked.call(Stop, "web").happen("web", Signalled)
+    };
+    let restarts = |journal: Journal| journal.happen("web", Started);
+    restarts(stopped(Durability::None).then(Entry::AgentDied).happen("web", Exited(0))).passes();
+    let exited = |durability| stopped(durability).happen("web", Exited(0));
+    restarts(exited(Durability::None).then(Entry::AgentDied)).passes();
+    restarts(exited(Durability::None)).trips(Check::ContainerRunsOnce);
+    restarts(exited(Durability::Sure).then(Entry::AgentDied)).trips(Check::ContainerRunsOnce);
+}
+
+#[test]
+fn a_release_whose_commit_is_in_doubt_may_be_in_force_until_the_next_commit() {
+    let record =
+        |release: u32, durability| failed_commit("workload/api", &format!(r#"{{"release":{release}}}"#), durability);
+    let in_doubt = || {
+        let moved = running_shop().ask(Request::MoveTags).happen("api", Exited(1));
+        moved.then(record(2, Durability::Unsure)).then(record(1, Durability::Unsure))
+    };
+    let stops_the_next = |journal: Journal| journal.launch("api", |_| {}).call(Stop, "api");
+    stops_the_next(in_doubt()).passes();
+    stops_the_next(in_doubt().then(record(1, Durability::Sure))).trips(Check::StopHasReason);
+}
+
+#[test]
+fn a_task_may_go_unnoticed_only_while_a_system_daemon_is_frozen() {
+    let proxy_is_frozen = Entry::Happened(ingress().container(PROXY_DAEMON), Frozen);
+    let replaced = |journal: Journal| journal.happen("web", Exited(1)).launch("web", |_| {}).wait(30);
+    dips(replaced(running_shop().then(proxy_is_frozen))).passes();
+    dips(replaced(running_shop())).trips(Check::MinimumStaysHealthy);
+}
+
+#[test]
+fn a_new_task_that_has_died_counts_as_healthy_only_for_a_while() {
+    let old = shop().container("web");
+    let stops_the_old = |journal: Journal| journal.then(Entry::Called(Stop, Some(old.clone())));
+    let version_2 = shop_stack(2).services["web"].task.clone();
+    let set_version = |new: &mut Assignment| {
+        let pin = new.pins.images.values().next().unwrap().clone();
+        Arc::make_mut(&mut new.pins).images = [(version_2.containers[0].image.clone(), pin)].into();
+        new.task = version_2;
+    };
+    let surged = running_shop().ask(apply(2)).launch("web", set_version).wait(5);
+    let died = surged.clone().happen("web", Exited(1)).call(Stop, "web");
+    stops_the_old(died.clone()).passes();
+    stops_the_old(died.wait(LATER)).trips(Check::MinimumStaysHealthy);
+
+    let died_before = surged.happen("web", Exited(1)).happen("web", Serving).call(Stop, "web");
+    stops_the_old(died_before.clone()).passes();
+    stops_the_old(died_before.wait(LATER)).trips(Check::MinimumStaysHealthy);
+}
+
+#[test]
+fn a_mount_that_dies_before_its_user_is_created_excuses_only_that_user() {
+    let (target, _) = targets_of(&volumes().container("db")).next().unwrap();
+    let stops_after_the_death_of = |path| {
+        let unasked = volumes().until(|entry| matches!(entry, Entry::Asked(Request::Stop { .. })));
+        unasked.insert_after(is_answered("publish"), Entry::MountDied(path)).call(Stop, "db")
+    };
+    stops_after_the_death_of(target.with_file_name("other")).trips(Check::StopHasReason);
+    stops_after_the_death_of(target).passes();
+}
+
+#[test]
+fn the_order_of_a_drain_is_not_checked_while_a_resume_has_no_answer() {
+    let draining = || running_shop().ask(drain(None));
+    draining().then(Entry::Asked(Request::Resume)).then(Entry::Answered(Answer::Lost)).call(Stop, "logs").passes();
+    draining().ask(Request::Resume).ask(drain(None)).call(Stop, "logs").trips(Check::DaemonsStopLast);
+}
+
+#[test]
+fn an_apply_ends_a_back_off_that_has_begun_before_its_answer() {
+    let failed = || running_shop().then(Entry::Asked(apply(1))).happen("stats", Exited(1));
+    failed().then(Entry::Answered(Answer::Done)).launch("stats", |_| {}).passes();
+    failed().then(Entry::Answered(Answer::Lost)).launch("stats", |_| {}).trips(Check::RestartWaitsForBackoff);
+}
+
+#[test]
+fn only_a_restart_policy_starts_a_container_whatever_has_become_of_its_needs() {
+    let starts_again = |journal: Journal| journal.happen("api", Exited(1)).then(Entry::Rebooted).call(Start, "api");
+    starts_again(with_restart_policy("api")).passes();
+    starts_again(running_shop()).trips(Check::DaemonsStartFirst);
+}
+
+#[test]
+fn a_drain_has_its_time_anew_after_an_outage_of_docker_and_not_of_the_disk() {
+    let goes_on_after = |fault: fn(Duration) -> Fault| {
+        running_shop().ask(drain(None)).outage(fault).wait(LONGEST_DRAIN.as_secs() - 1).then(Entry::StillDraining)
+    };
+    goes_on_after(Fault::DockerDown).passes();
+    goes_on_after(Fault::DockerDown).wait(1).then(Entry::StillDraining).trips(Check::DrainEndsOrExplains);
+    goes_on_after(|span| Fault::Disk(DiskSpace::None, span)).trips(Check::DrainEndsOrExplains);
 }

@@ -128,3 +128,20 @@ fn a_driver_gets_more_time_while_it_answers_that_it_is_starting() {
         assert_eq!(run.stop_code(), code);
     }
 }
+
+#[test]
+fn a_requested_inspection_is_reported_once_it_has_succeeded_and_finds_an_exit_that_had_no_event() {
+    let at = |ms| Now::at_ms(ms).at;
+    let mut run = Run::started(&[app(), sidecar()], json!({}));
+    assert_eq!(run.input(Input::InspectionRequested(at(1))), "Inspect app, Inspect sidecar");
+    assert_eq!((run.report().ready, run.report().inspected_at), (true, Some(at(1))));
+
+    run.answer("Inspect app", unavailable());
+    run.input(Input::InspectionRequested(at(2)));
+    assert_eq!(run.report().inspected_at, Some(at(1)));
+
+    run.answers.clear();
+    run.docker.insert("app".to_owned(), exited(1, 0));
+    run.advance(1_000);
+    assert_eq!((run.report().ready, run.stop_code()), (false, Some(StopCode::Exited)));
+}
