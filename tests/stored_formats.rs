@@ -9,7 +9,7 @@
 use std::fs;
 use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redb::TableDefinition;
 use serde_json::{Value, json};
@@ -64,7 +64,9 @@ impl State {
     /// Gives the status.
     fn start_agent(&mut self) -> Value {
         self.agent = Some(self.command(&["agent"]).stderr(Stdio::null()).spawn().unwrap());
+        let deadline = Instant::now() + Duration::from_secs(90);
         while !self.output(&["status"]).status.success() {
+            assert!(Instant::now() < deadline, "gave up waiting until the agent answers");
             assert_eq!(self.agent.as_mut().unwrap().try_wait().unwrap(), None, "the agent has exited");
             std::thread::sleep(Duration::from_millis(20));
         }

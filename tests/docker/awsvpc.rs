@@ -11,10 +11,6 @@ tests![
     a_group_is_adopted_whole_by_a_repair,
 ];
 
-fn awsvpc(containers: impl IntoIterator<Item = Value>) -> Value {
-    task(containers).with(json!({"networkMode": "awsvpc"}))
-}
-
 fn web() -> Value {
     let check = json!({"command": ["CMD", "/longshore", "builtin", "probe", "tcp://127.0.0.1:80"]});
     builtin("web", &["sample-app", "--port", "80"])

@@ -102,14 +102,10 @@ impl Net {
     }
 }
 
-fn awsvpc(container: Value) -> Value {
-    task([container]).with(json!({"networkMode": "awsvpc"}))
-}
-
 fn tasks_get_addresses_and_ports_and_leases_equal_live_tasks() {
     let mut net = Net::started("");
-    let web =
-        awsvpc(builtin("web", &["sample-app", "--port", "80"]).with(json!({"portMappings": [{"containerPort": 80}]})));
+    let ports = json!({"portMappings": [{"containerPort": 80}]});
+    let web = awsvpc([builtin("web", &["sample-app", "--port", "80"]).with(ports)]);
     net.host
         .try_apply(&json!({"daemons": {"web": {"task": web, "publish": [80]}}}), &[])
         .exits(2)
@@ -118,7 +114,7 @@ fn tasks_get_addresses_and_ports_and_leases_equal_live_tasks() {
     let row = net.host.row("web");
     assert_eq!((net.leases(), &row["containers"][0]["ports"][0]["hostPort"]), (net.addresses(), &json!(8080)));
     net.inside(&format!("{} builtin probe tcp://10.213.7.1:8080", env!("CARGO_BIN_EXE_longshore")));
-    net.host.run("job", &awsvpc(builtin("probe", &["probe", &format!("tcp://{}:80", net.leases()[0])]))).exits(0);
+    net.host.run("job", &awsvpc([builtin("probe", &["probe", &format!("tcp://{}:80", net.leases()[0])])])).exits(0);
 
     net.host.start();
     net.host.ready("web");
@@ -129,7 +125,7 @@ fn tasks_get_addresses_and_ports_and_leases_equal_live_tasks() {
 
 fn leases_do_not_pile_up_over_reboots() {
     let mut net = Net::started("");
-    let stack = json!({"services": {"web": {"task": awsvpc(sh("main", IDLE)), "count": 3}}});
+    let stack = json!({"services": {"web": {"task": awsvpc([sh("main", IDLE)]), "count": 3}}});
     // The range has five addresses.
     for _ in 0..3 {
         net.host.apply(&stack);
@@ -145,7 +141,7 @@ fn leases_do_not_pile_up_over_reboots() {
 
 fn an_agent_that_is_killed_during_add_leaves_one_lease() {
     let mut net = Net::started("echo $CNI_COMMAND >>calls; [ -e go ] || sleep 2; echo done >>calls");
-    net.host.run_detached("job", &awsvpc(sh("main", IDLE)));
+    net.host.run_detached("job", &awsvpc([sh("main", IDLE)]));
     until("ADD is under way", || net.host.read("calls") == "ADD\n");
     net.host.kill();
     net.host.write("go", "");
@@ -167,7 +163,7 @@ fn a_hung_plugin_times_out_and_a_failed_del_stays_owed() {
     let mut net = Net::new("[ -e mended ] || { [ $CNI_COMMAND = DEL ] && exit 1; sleep 1000 & echo $! >child; wait; }");
     net.host.environment.insert("LONGSHORE_CNI_TIMEOUT", "5s".to_owned());
     net.host.start();
-    net.host.run("job", &awsvpc(sh("main", ""))).exits(125).says("the CNI plugin own did not finish within 5s");
+    net.host.run("job", &awsvpc([sh("main", "")])).exits(125).says("the CNI plugin own did not finish within 5s");
     assert_eq!(
         (text(&net.host.row("job")["stopReason"]["code"]), net.host.events.count("create", "job/main")),
         ("network-failed", 0)
@@ -187,7 +183,7 @@ fn a_task_can_look_up_its_own_host_name() {
     let main = sh("main", "cat /etc/hostname /etc/hosts")
         .with(json!({"extraHosts": [{"hostname": "db", "ipAddress": "10.9.9.9"}]}));
     for main in [main.clone(), main.with(json!({"hostname": "shop", "readonlyRootFilesystem": true}))] {
-        let printed = net.host.run("job", &awsvpc(main)).exits(0).stdout;
+        let printed = net.host.run("job", &awsvpc([main])).exits(0).stdout;
         let address = |name| printed.lines().find(|line| line.split_whitespace().nth(1) == name).unwrap_or_default();
         assert!(address(printed.lines().next()).starts_with("10.213.7."), "{printed}");
         assert!(
@@ -205,7 +201,7 @@ fn a_plugin_that_says_to_try_again_later_is_tried_again() {
     for (code, exit, calls) in [(11, 0, "ADD DEL ADD DEL ADD DEL "), (7, 125, "ADD DEL ")] {
         net.host.write("code", code);
         net.host.write("calls", "");
-        net.host.run("job", &awsvpc(sh("main", ""))).exits(exit);
+        net.host.run("job", &awsvpc([sh("main", "")])).exits(exit);
         assert_eq!(net.host.read("calls").replace('\n', " "), calls);
         net.assert_nothing_is_left();
     }
@@ -218,7 +214,7 @@ fn the_newest_version_that_all_the_plugins_speak_is_used() {
     let versions = json!({"cniVersion": "0.3.1", "cniVersions": ["0.4.0", "1.1.0", "1.0.0", "9.0.0"]});
     net.host.write("net.conflist", list.with(versions));
     net.host.start();
-    net.host.run("job", &awsvpc(sh("main", ""))).exits(0);
+    net.host.run("job", &awsvpc([sh("main", "")])).exits(0);
     assert_eq!(serde_json::from_str::<Value>(&net.host.read("input")).unwrap()["cniVersion"], "1.0.0");
 }
 
@@ -242,7 +238,7 @@ fn a_task_waits_for_its_interface_and_gives_it_back() {
     net.host.environment.insert("LONGSHORE_CAPABILITIES_CNI", "off".to_owned());
     net.host.start();
     let (web, claim) =
-        (awsvpc(builtin("web", &["sample-app", "--port", "80"])), format!("{},10.213.8.2/24", MAC.to_uppercase()));
+        (awsvpc([builtin("web", &["sample-app", "--port", "80"])]), format!("{},10.213.8.2/24", MAC.to_uppercase()));
     let impatient = json!({"task": web, "restart": "never", "interfaces": {"mac": MAC, "timeout": "500ms"}});
     net.host
         .try_apply(&json!({"daemons": {"impatient": impatient}}), &[])
@@ -275,7 +271,7 @@ fn a_task_waits_for_its_interface_and_gives_it_back() {
 
 fn tasks_find_names_and_are_found_if_their_network_reaches_the_name_server() {
     let net = Net::started("");
-    let on_cni = json!({"task": awsvpc(sh("main", IDLE))});
+    let on_cni = json!({"task": awsvpc([sh("main", IDLE)])});
     net.host.apply(&json!({"services": {"bridged": idle(), "isolated": on_cni}}));
     let servers = net.host.ok(&["exec", "isolated", "cat", "/etc/resolv.conf"]).stdout;
     assert!(servers.contains("# unreachable: ") && net.host.log().contains("will find no task by name"), "{servers}");

@@ -42,7 +42,7 @@ fn daemons_start_in_order_and_tasks_wait_until_theirs_are_ready() {
 fn a_daemon_with_ports_is_ready_once_it_listens() {
     let host = Host::started();
     let listening_on = |port: &str| {
-        let app = json!({"name": "app", "image": "longshore/builtin", "command": ["sample-app", "--port", port]});
+        let app = builtin("app", &["sample-app", "--port", port]);
         json!({"daemons": {"proxy": runs(app.with(json!({"portMappings": [{"containerPort": 80}]})))}})
     };
     host.try_apply(&listening_on("81"), &["--timeout", "1s"]).exits(4);

@@ -2,7 +2,6 @@
 
 use crate::kit::docker::{inspect, labelled, try_docker};
 use crate::kit::proxy::{Proxy, Reply, SAMPLE};
-use crate::kit::registry::Imported;
 use crate::kit::*;
 
 tests![
@@ -30,7 +29,7 @@ fn log_config(host: &Host, fields: Value) -> Value {
 fn a_log_is_rotated_on_a_docker_with_stock_settings() {
     let (host, proxy) = Host::behind_proxy();
     default_logs_are(&proxy, "json-file", json!({}));
-    let stated = |options| json!({"logConfiguration": {"logDriver": "json-file", "options": options}});
+    let stated = |options| logs_to("json-file", options);
     let cases = [
         (json!({}), ["10m", "5"]),
         (stated(json!({})), ["10m", "5"]),
@@ -98,7 +97,7 @@ fn without_a_cgroup_the_containers_divide_the_tasks_cpu() {
 }
 
 fn only_a_stated_region_is_given_and_only_to_those_without_one() {
-    let with_region = Imported(image::import("ENV AWS_DEFAULT_REGION=image"));
+    let with_region = image::Temporary(image::import("ENV AWS_DEFAULT_REGION=image"));
     let mut host = Host::started();
     let regions = |host: &Host, fields| {
         let job = task([sh("main", "echo $AWS_REGION,$AWS_DEFAULT_REGION").with(fields)]);

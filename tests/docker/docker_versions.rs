@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use crate::kit::docker::inspect;
 use crate::kit::proxy::{Proxy, SAMPLE};
-use crate::kit::registry::Imported;
 use crate::kit::*;
 
 tests![
@@ -62,7 +61,7 @@ fn a_pull_that_unpacks_in_silence_has_not_stalled() {
 }
 
 fn a_tarball_is_loaded_once_although_the_id_is_not_its_configs() {
-    let [image, newer] = ["ENV VERSION=1", "ENV VERSION=2"].map(|change| Imported(image::import(change)));
+    let [image, newer] = ["ENV VERSION=1", "ENV VERSION=2"].map(|change| image::Temporary(image::import(change)));
     let (host, proxy) = Host::configured_behind_proxy("[images]\npull = \"always\"\n");
     proxy.rewrite("GET /images/127", |answer| answer.replace(r#""Id":"sha256:"#, r#""Id":"sha256:0"#));
     std::fs::create_dir_all(host.path("state/images")).unwrap();
@@ -71,7 +70,7 @@ fn a_tarball_is_loaded_once_although_the_id_is_not_its_configs() {
     save("1.tar");
     assert_eq!([run(), run()], [("1\n".to_owned(), 1), ("1\n".to_owned(), 1)]);
 
-    let older = Imported(text(&inspect(&image.0)["Id"]).to_owned());
+    let older = image::Temporary(text(&inspect(&image.0)["Id"]).to_owned());
     docker(&["tag", &newer.0, &image.0]);
     save("2.tar");
     docker(&["tag", &older.0, &image.0]);

@@ -113,7 +113,8 @@ fn a_drain_lasts_until_resume() {
     host.power_off();
     host.start();
     host.try_apply(&stack, &[]).exits(1).says("longshore resume");
-    assert_eq!((text(&host.status()["drain"]["state"]) != "stuck", host.containers().len()), (true, 2));
+    until("the drain is seen to have lasted", || host.status()["drain"]["state"] == "drained");
+    assert_eq!(host.containers().len(), 2);
 
     host.ok(&["resume"]);
     host.ready("web");

@@ -10,10 +10,6 @@ tests![
     the_router_gets_its_configuration_with_no_secret_in_it,
 ];
 
-fn logs_to(driver: &str, options: Value) -> Value {
-    json!({"logConfiguration": {"logDriver": driver, "options": options}})
-}
-
 fn awslogs_falls_back_to_rotated_local_logs_and_says_so_once() {
     let host = Host::started();
     let awslogs = logs_to("awslogs", json!({"awslogs-group": "shop", "awslogs-stream-prefix": "ecs"}));

@@ -42,10 +42,9 @@ fn describe_tells_of_exit_codes_and_a_lack_of_memory() {
 
 fn events_are_followed_and_resumed_across_kills_with_none_lost_or_repeated() {
     let mut host = Host::started();
-    let lines = |text: String| text.lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<Value>>();
     let follower = host.spawn(&["events", "--follow", "--json"]);
     host.apply(&json!({"daemons": {"logs": idle()}}));
-    let cursor = lines(host.ok(&["events", "--json"]).stdout).pop().unwrap()["cursor"].to_string();
+    let cursor = json_lines(&host.ok(&["events", "--json"]).stdout).pop().unwrap()["cursor"].to_string();
     host.kill();
     docker(&["kill", &host.running()[0]]);
     host.start();
@@ -53,7 +52,7 @@ fn events_are_followed_and_resumed_across_kills_with_none_lost_or_repeated() {
     host.start();
     host.ok(&["remove", "logs"]);
 
-    let later = lines(host.ok(&["events", "logs", "--json", "--after", &cursor]).stdout);
+    let later = json_lines(&host.ok(&["events", "logs", "--json", "--after", &cursor]).stdout);
     let mut kinds: Vec<_> = later.iter().map(|event| text(&event["event"])).collect();
     kinds.retain(|event| *event != "waiting");
     assert_eq!(

@@ -14,18 +14,10 @@ tests![
     the_command_is_told_of_each_kind_of_failure,
 ];
 
-fn logging(container: Value, driver: &str, options: Value) -> Value {
-    container.with(json!({"logConfiguration": {"logDriver": driver, "options": options}}))
-}
-
-fn numbers(range: std::ops::RangeInclusive<usize>) -> String {
-    range.map(|number| format!("{number}\n")).collect()
-}
-
 fn every_flag_shows_the_same_after_the_container_is_gone() {
     let mut host = Host::started();
     let script = r"echo one; sleep 0.1; echo two >&2; sleep 0.1; printf '\377%040000d\n' 3; printf 'four\nfive\nend'";
-    let id = host.run_detached("job", &task([logging(sh("main", script), "local", json!({}))]));
+    let id = host.run_detached("job", &task([sh("main", script).with(logs_to("local", json!({})))]));
     host.stopped("job");
     let second = host.ok(&["logs", "-t", "job"]).stderr.split_once(' ').unwrap().0.to_owned();
     let flags: [&[&str]; 9] = [
@@ -74,7 +66,7 @@ fn a_kill_during_the_copy_or_before_the_removal_loses_and_doubles_nothing() {
 
 fn a_log_that_cannot_be_read_is_removed_all_the_same() {
     let (host, proxy) = Host::behind_proxy();
-    host.run("silent", &task([logging(sh("main", "echo one"), "none", json!({}))])).exits(0);
+    host.run("silent", &task([sh("main", "echo one").with(logs_to("none", json!({})))])).exits(0);
     host.ok(&["remove", "silent"]);
     host.run("cut", &task([sh("main", "echo one")])).exits(0);
     proxy.on("/logs?", Reply::Cut);
@@ -87,7 +79,7 @@ fn a_log_that_cannot_be_read_is_removed_all_the_same() {
 
 fn a_missing_beginning_is_told() {
     let host = Host::new().configured("[logs]\nmax_size = \"1MiB\"");
-    let rotated = logging(sh("main", "seq 1000"), "json-file", json!({"max-size": "5k", "max-file": "2"}));
+    let rotated = sh("main", "seq 1000").with(logs_to("json-file", json!({"max-size": "5k", "max-file": "2"})));
     host.run("rotated", &task([rotated])).exits(0);
     host.run("large", &task([sh("main", "seq 20000")])).exits(0);
     assert_eq!(host.ok(&["logs", "large"]).stderr, "");
@@ -117,7 +109,7 @@ fn the_command_is_told_of_each_kind_of_failure() {
     host.events.times(5, "die", "flaky");
     until("the loop is told", || host.read("told").lines().count() > 2);
 
-    let told: Vec<Value> = host.read("told").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let told = json_lines(&host.read("told"));
     let summary: Value = told.iter().map(|it| json!([it["event"], it["name"], it["exitCode"]])).collect();
     assert_eq!(
         summary,

@@ -87,14 +87,13 @@ fn a_follower_goes_on_after_a_restart_of_the_agent_although_the_log_was_rotated(
     let script = "seq 120; until [ -e /shared/go ]; do sleep 0.1; done; seq 121 170";
     let logs = json!({"logDriver": "json-file", "options": {"max-size": "5k", "max-file": "2"}});
     host.run_detached("job", &host.sharing([sh("main", script).with(json!({"logConfiguration": logs}))]));
-    let numbers = |count| (1..=count).map(|number| format!("{number}\n")).collect::<String>();
-    until("the first lines are logged", || host.ok(&["logs", "job"]).stdout == numbers(120));
+    until("the first lines are logged", || host.ok(&["logs", "job"]).stdout == numbers(1..=120));
     let follower = host.spawn(&["logs", "--follow", "job"]);
-    until("they show", || follower.stdout() == numbers(120));
+    until("they show", || follower.stdout() == numbers(1..=120));
     host.kill();
     host.write("shared/go", "");
     host.events.times(1, "die", "job");
     host.start();
-    assert_eq!(follower.finish().exits(0).stdout, numbers(170));
+    assert_eq!(follower.finish().exits(0).stdout, numbers(1..=170));
     assert!(!host.ok(&["logs", "job"]).stdout.starts_with("1\n"), "the log has not been rotated");
 }

@@ -8,8 +8,8 @@
 //! OpenTofu, Ansible, ecs-deploy, `dockerd`, `nft`, `tini`, etcd, Python's gRPC and WebSockets, sshd, schemathesis,
 //! Chromium with Playwright, or the shop's images.
 //! `.ci/run` installs them, and sets `LONGSHORE_REQUIRE_DOCKER`, with which such a test fails instead. The slow tests
-//! of a fleet, which are all but its everyday ones, run only if `LONGSHORE_SLOW_TESTS` is set, and the soak only if
-//! `LONGSHORE_SOAK` is.
+//! of a fleet, which are all but its everyday ones, run only if `LONGSHORE_SLOW_TESTS` is set, the soak only if
+//! `LONGSHORE_SOAK` is, and the upgrade from the last release only if `LONGSHORE_RELEASED` is.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
@@ -81,7 +81,7 @@ mod upgrades;
 mod volumes;
 mod writers;
 
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -141,12 +141,13 @@ fn main() -> ExitCode {
     let mounting =
         [cgroups::TESTS, inquiries::TESTS, names::TESTS, preflight::TESTS, storage::full::TESTS, volumes::TESTS];
     let mut trials = Vec::new();
-    let has = |server| has_docker && (is_required || kit::servers::is_installed(server));
-    let has_boto3 = has_docker && (is_required || ecs::has_clients());
+    let has = |program| has_docker && (is_required || which::which(program).is_ok());
+    let has_modules = |modules| is_required || python_imports(modules);
+    let has_boto3 = has("aws") && has("curl") && has_modules("boto3, opentelemetry.sdk.extension.aws");
     let has_tools = has_boto3 && ["tofu", "ansible-playbook", "ecs", "traefik"].into_iter().all(has);
     let has_hosts = may_mount && ["dockerd", "nft", "tini"].into_iter().all(has);
     let has_sshd = may_mount && has("sshd") && has("ssh") && has("tmux");
-    let has_browser = has_sshd && (is_required || remote::browser::has_playwright());
+    let has_browser = has_sshd && has("chromium") && has_modules("playwright");
     let has_shop = has_docker && (is_required || kit::image::shop_archive().exists());
     let groups = [
         (remote::browser::TESTS.to_vec(), has_browser),
@@ -165,7 +166,7 @@ fn main() -> ExitCode {
         (monitoring::TESTS.to_vec(), has("promtool")),
         (terminals::TESTS.to_vec(), has("tmux")),
         (certificates::TESTS.to_vec(), has("curl") && has("pebble") && has("pebble-challtestsrv")),
-        (protocols::TESTS.to_vec(), has("curl") && (is_required || protocols::has_libraries())),
+        (protocols::TESTS.to_vec(), has("curl") && has_modules("grpc, websockets")),
         (recipes::TESTS.to_vec(), has("nginx") && has("traefik")),
         (tutorial::TESTS.to_vec(), has("curl")),
         (ecs::upgrade::TESTS.to_vec(), has_boto3 && may_mount && std::env::var_os(ecs::upgrade::RELEASED).is_some()),
@@ -199,6 +200,10 @@ fn main() -> ExitCode {
     let of_fleets = libtest_mimic::run(&arguments, fleets.into_iter().flat_map(trials_of).collect());
     kit::image::remove();
     if of_one_host.has_failed() { of_one_host.exit_code() } else { of_fleets.exit_code() }
+}
+
+fn python_imports(modules: &str) -> bool {
+    Command::new("python3").args(["-c", &format!("import {modules}")]).output().is_ok_and(|it| it.status.success())
 }
 
 fn trials_of((tests, can_run): (Vec<Test>, bool)) -> impl Iterator<Item = Trial> {

@@ -50,12 +50,11 @@ fn a_rollback_is_called_good_only_once_it_has_settled() {
 }
 
 fn the_check_of_an_image_is_said_to_be_ignored() {
-    let (host, image) = (Host::started(), image::import("HEALTHCHECK --interval=1s CMD exit 1"));
-    let container = sh("main", IDLE).with(json!({"image": image, "command": ["/bin/sh", "-c", IDLE]}));
+    let image = image::Temporary(image::import("HEALTHCHECK --interval=1s CMD exit 1"));
+    let host = Host::started();
+    let container = sh("main", IDLE).with(json!({"image": image.0, "command": ["/bin/sh", "-c", IDLE]}));
     let stack = json!({"services": {"web": runs(container).with(json!({"count": 2}))}});
     let said = [host.apply(&stack), host.apply(&stack)].map(|it| it.stderr.matches("HEALTHCHECK").count());
-    drop(host);
-    docker(&["rmi", &image]);
     assert_eq!(said, [1, 0]);
 }
 

@@ -11,10 +11,6 @@ tests![real_clients_work_and_outlast_a_new_proxy_and_a_deploy];
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/docker/protocols.py");
 
-pub fn has_libraries() -> bool {
-    Command::new("python3").args(["-c", "import grpc, websockets"]).output().is_ok_and(|it| it.status.success())
-}
-
 fn client(host: &Host, args: &[&str]) -> Process {
     Process::spawn(Command::new("python3").arg(SCRIPT).args(args).current_dir(host.path("")))
 }

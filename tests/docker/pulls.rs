@@ -160,21 +160,16 @@ fn the_progress_of_a_pull_shows() {
 }
 
 fn a_tarball_serves_a_host_without_a_registry() {
-    struct Saved([String; 2]);
-    impl Drop for Saved {
-        fn drop(&mut self) {
-            self.0.iter().for_each(|name| drop(try_docker(&["rmi", name])));
-        }
-    }
-    let saved = Saved(["ENV VERSION=plain", "ENV VERSION=packed"].map(image::import));
+    let saved = ["ENV VERSION=plain", "ENV VERSION=packed"].map(|change| image::Temporary(image::import(change)));
+    let names = saved.each_ref().map(|image| image.0.as_str());
     let (host, proxy) = Host::behind_proxy();
     host.write("state/images/notes.txt", "not a tarball");
-    for (name, file) in saved.0.iter().zip(["plain.tar", "packed"]) {
+    for (name, file) in names.into_iter().zip(["plain.tar", "packed"]) {
         docker(&["save", "--output", host.path("state/images").join(file).to_str().unwrap(), name]);
         docker(&["rmi", name]);
     }
     assert!(Command::new("gzip").arg(host.path("state/images/packed")).status().unwrap().success());
-    let printed = saved.0.each_ref().map(|name| host.run("job", &task([from(name, "echo $VERSION")])).exits(0).stdout);
+    let printed = names.map(|name| host.run("job", &task([from(name, "echo $VERSION")])).exits(0).stdout);
     assert_eq!((printed, proxy.count("POST /images/create")), (["plain\n", "packed\n"].map(String::from), 0));
     assert_eq!(host.log().matches("notes.txt\" is passed over").count(), 1);
 }

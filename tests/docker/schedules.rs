@@ -16,9 +16,8 @@ fn backup(script: &str, settings: Value) -> Value {
 
 /// The messages of the job's events of one kind.
 fn messages(host: &Host, kind: &str) -> Vec<String> {
-    let lines = host.ok(&["events", "--json", "backup"]).stdout;
-    let events = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    events.filter(|event| event["event"] == kind).map(|event| text(&event["message"]).to_owned()).collect()
+    let events = json_lines(&host.ok(&["events", "--json", "backup"]).stdout);
+    events.iter().filter(|event| event["event"] == kind).map(|event| text(&event["message"]).to_owned()).collect()
 }
 
 fn each_due_time_runs_once_through_kills_and_none_in_a_drain() {

@@ -119,11 +119,10 @@ fn output_and_input_flow_while_the_agent_is_dead() {
     let job = task([interactive("seq 5000; cat").with(logs)]);
     let line = "(echo early; until [ -e shared/go ]; do sleep 0.1; done; seq 100) | RUN";
     let run = in_shell(&mut host, line, &job, &[]);
-    let numbers = |count| (1..=count).map(|number| format!("{number}\n")).collect::<String>();
-    until("the first lines show", || run.stdout() == numbers(5_000) + "early\n");
+    until("the first lines show", || run.stdout() == numbers(1..=5_000) + "early\n");
     host.kill();
     host.write("shared/go", "");
-    let all = numbers(5_000) + "early\n" + &numbers(100);
+    let all = numbers(1..=5_000) + "early\n" + &numbers(1..=100);
     until("the rest shows", || run.stdout() == all);
     host.start();
     assert!(run.finish().exits(0).stdout == all);

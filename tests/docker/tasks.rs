@@ -40,25 +40,21 @@ fn run_passes_on_both_streams_and_the_exit_code() {
     assert_eq!(host.ok(&["ps", "--json"]).json(), json!([]));
 }
 
-fn numbers(count: usize) -> String {
-    (1..=count).map(|number| format!("{number}\n")).collect()
-}
-
 fn run_shows_every_line_of_a_task_that_exits_at_once() {
     let ran = Host::started().run("job", &task([sh("main", "seq 30000")])).exits(0);
-    assert!(ran.stdout == numbers(30_000), "{} lines", ran.stdout.lines().count());
+    assert!(ran.stdout == numbers(1..=30_000), "{} lines", ran.stdout.lines().count());
 }
 
 fn run_rides_out_a_restart_of_the_agent_without_repeating_a_line() {
     let mut host = Host::started();
     let script = "seq 5; until [ -e /shared/go ]; do sleep 0.1; done; seq 6 10; exit 3";
     let run = host.spawn_run("job", &host.sharing([sh("main", script)]), &[]);
-    until("the first lines show", || run.stdout() == numbers(5));
+    until("the first lines show", || run.stdout() == numbers(1..=5));
     host.kill();
     host.write("shared/go", "");
     host.events.times(1, "die", "job");
     host.start();
-    assert_eq!(run.finish().exits(3).stdout, numbers(10));
+    assert_eq!(run.finish().exits(3).stdout, numbers(1..=10));
 }
 
 fn ctrl_c_stops_the_task() {
@@ -253,7 +249,7 @@ fn volumes_are_shared_kept_or_removed_as_their_scope_says() {
 
 fn a_mapped_port_answers_and_each_network_mode_is_what_it_says() {
     let host = Host::started();
-    let app = json!({"name": "app", "image": "longshore/builtin", "command": ["sample-app"]});
+    let app = builtin("app", &["sample-app"]);
     host.run_detached("web", &task([app.with(json!({"portMappings": [{"containerPort": 8080}]}))]));
     let port = host.ready("web")["containers"][0]["ports"][0]["hostPort"].clone();
     until("the port answers", || {
@@ -273,9 +269,7 @@ fn a_mapped_port_answers_and_each_network_mode_is_what_it_says() {
 }
 
 fn a_task_waits_for_room_and_one_that_can_never_fit_is_refused() {
-    let mut host = Host::new();
-    host.write("config.toml", "[capacity]\nmemory = \"256MiB\"\n");
-    host.start();
+    let host = Host::new().configured("[capacity]\nmemory = \"256MiB\"\n");
     let sized = |script, memory| task([sh("main", script).with(json!({"memory": memory}))]);
     host.apply(&json!({"daemons": {"agent": {"task": sized(IDLE, 56)}}}));
     host.spawn_run("huge", &sized(IDLE, 201), &["--detach"]).finish().exits(2).says("huge.json: it can never fit");

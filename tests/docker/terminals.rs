@@ -39,6 +39,16 @@ impl Terminal<'_> {
         eventually(&format!("the screen shows {words:?}"), || Some(self.screen()).filter(|it| it.contains(words)))
     }
 
+    /// Sets the width, and waits until the shell in the terminal has learnt of it.
+    #[track_caller]
+    pub fn resize(&self, width: &str) {
+        self.tmux(&["resize-window", "-x", width]);
+        until("the size is passed on", || {
+            self.tmux(&["send-keys", "stty size", "Enter"]);
+            self.screen().contains(&format!("30 {width}"))
+        });
+    }
+
     pub fn screen(&self) -> String {
         self.tmux(&["capture-pane", "-p"])
     }
@@ -102,13 +112,8 @@ fn run_lends_its_terminal_only_when_asked() {
     other.write("job.json", task([sh("main", "exit 1")]));
     let terminal = Terminal::running(&other, "run -it job.json -- sh");
     terminal.shows("#");
-    for (width, size) in [("150", "30 150"), ("99", "30 99")] {
-        terminal.tmux(&["resize-window", "-x", width]);
-        until("the size is passed on", || {
-            terminal.tmux(&["send-keys", "stty size", "Enter"]);
-            terminal.screen().contains(size)
-        });
-    }
+    terminal.resize("150");
+    terminal.resize("99");
     // Ctrl-C is the container's, and Docker's usual keys for detaching are only keys.
     terminal.tmux(&[
         "send-keys",
@@ -127,13 +132,8 @@ fn exec_has_a_terminal_that_is_resized() {
     let mut host = Host::started();
     host.apply(&json!({"services": {"web": idle()}}));
     let terminal = Terminal::running(&host, "exec -it web sh");
-    for (width, size) in [("150", "30 150"), ("99", "30 99")] {
-        terminal.tmux(&["resize-window", "-x", width]);
-        until("the size is passed on", || {
-            terminal.tmux(&["send-keys", "stty size", "Enter"]);
-            terminal.screen().contains(size)
-        });
-    }
+    terminal.resize("150");
+    terminal.resize("99");
     terminal.tmux(&["send-keys", "exit 7", "Enter"]);
     terminal.shows("ended with 7");
     drop(terminal);

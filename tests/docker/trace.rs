@@ -9,10 +9,6 @@ tests![
     no_environment_value_leaves_its_container_and_the_store
 ];
 
-fn json_lines(text: &str) -> Vec<Value> {
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
 fn a_trace_follows_a_task_from_its_request_in_every_format() {
     let host = Host::started();
     let follower = host.spawn(&["trace", "--follow", "--format", "perfetto"]);

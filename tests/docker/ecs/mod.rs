@@ -13,11 +13,6 @@ const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/docker/ecs");
 const KEYS: &str = "access_key_id = \"deploy\"\nsecret_access_key = \"c4nary-key\"";
 const READER: &str = "[ecs.keys.reader]\nsecret_access_key = \"dummy-key\"\nread_only = true\n";
 
-pub fn has_clients() -> bool {
-    let imports = ["-c", "import boto3, opentelemetry.sdk.extension.aws"];
-    servers::is_installed("aws") && Command::new("python3").args(imports).output().is_ok_and(|it| it.status.success())
-}
-
 pub struct Ecs {
     pub host: Host,
     port: u16,

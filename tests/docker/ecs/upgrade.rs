@@ -47,7 +47,8 @@ fn no_container_is_disturbed_and_all_that_was_stored_goes_on_working() {
     host.ok(&["wait", "api"]);
     assert_eq!(facts(&ecs), before);
     assert!(events(host).starts_with(&events_before));
-    assert!(host.apply(&stack).stdout.lines().all(|line| line.ends_with("unchanged")));
+    let applied = host.apply(&stack).stdout;
+    assert!(!applied.is_empty() && applied.lines().all(|line| line.ends_with("unchanged")), "{applied}");
     assert_eq!((host.running(), host.read("shared/migrations").as_str()), (containers, "ran\n"));
     for name in ["logs", "disks", "web", "db", "api", "batch"] {
         assert_eq!(host.events.count("kill", name) + host.events.count("die", name), 0, "{name}");

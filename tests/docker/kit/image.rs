@@ -17,10 +17,8 @@ pub static ARCHIVE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut archive = tar::Builder::new(Vec::new());
     let mut libraries = BTreeSet::new();
     for tool in TOOLS {
-        let mut places = env::split_paths(&env::var_os("PATH").unwrap()).map(|dir| dir.join(tool)).collect::<Vec<_>>();
-        places.retain(|path| path.is_file());
-        let path = places.first().unwrap_or_else(|| panic!("the tests need {tool}"));
-        archive.append_path_with_name(path, format!("bin/{tool}")).unwrap();
+        let path = which::which(tool).unwrap_or_else(|_| panic!("the tests need {tool}"));
+        archive.append_path_with_name(&path, format!("bin/{tool}")).unwrap();
         let linked = String::from_utf8(Command::new("ldd").arg(path).output().unwrap().stdout).unwrap();
         libraries.extend(linked.split_whitespace().filter_map(|word| word.strip_prefix('/')).map(PathBuf::from));
     }
@@ -60,7 +58,7 @@ pub fn remove() {
     }
 }
 
-/// An image that is removed with its test.
+/// An image that is removed when this is dropped. Make it before the host that uses it.
 pub struct Temporary(pub String);
 
 impl Drop for Temporary {

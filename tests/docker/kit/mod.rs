@@ -18,6 +18,7 @@ pub mod specs;
 pub mod sshd;
 pub mod web;
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 pub use serde_json::{Value, json};
@@ -56,6 +57,15 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
 
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
+}
+
+pub fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// What `seq` prints.
+pub fn numbers(range: RangeInclusive<usize>) -> String {
+    range.map(|number| format!("{number}\n")).collect()
 }
 
 /// Docker's id for the first container of a row of `ps`.

@@ -23,15 +23,6 @@ pub struct Registry {
     login: Arc<Mutex<Option<String>>>,
 }
 
-/// An image that is removed when this is dropped. Make it before the host that uses it.
-pub struct Imported(pub String);
-
-impl Drop for Imported {
-    fn drop(&mut self) {
-        let _ = try_docker(&["rmi", &self.0]);
-    }
-}
-
 impl Registry {
     pub fn start() -> Registry {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();

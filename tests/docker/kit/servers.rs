@@ -17,10 +17,6 @@ const PASSWORD_BCRYPT: &str = "$2b$04$XndaOU26xHGeuULoIh00Y.0x0Wd6QB6QGMKzv4Gp2K
 pub const REGISTRY: &str = "docker-registry";
 pub const MOTO: &str = "moto_server";
 
-pub fn is_installed(program: &str) -> bool {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|dir| dir.join(program).is_file())
-}
-
 /// Both servers take port 0, and log which one they got.
 fn address_of(server: &Process) -> String {
     eventually("the server listens", || {

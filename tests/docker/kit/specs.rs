@@ -30,6 +30,10 @@ pub fn task(containers: impl IntoIterator<Item = Value>) -> Value {
     json!({"containerDefinitions": containers.into_iter().collect::<Value>()})
 }
 
+pub fn awsvpc(containers: impl IntoIterator<Item = Value>) -> Value {
+    task(containers).with(json!({"networkMode": "awsvpc"}))
+}
+
 /// A daemon or a service with one container.
 pub fn runs(container: Value) -> Value {
     json!({"task": task([container])})
@@ -45,6 +49,10 @@ pub fn after(container: &str, condition: &str) -> Value {
 
 pub fn checked(script: &str) -> Value {
     json!({"healthCheck": {"command": ["CMD-SHELL", script], "interval": "500ms", "retries": 2, "startPeriod": 60}})
+}
+
+pub fn logs_to(driver: &str, options: Value) -> Value {
+    json!({"logConfiguration": {"logDriver": driver, "options": options}})
 }
 
 pub trait With {
@@ -94,6 +102,6 @@ impl Host {
     pub fn logs_to_sink(&self, tag: &str) -> Value {
         let address = format!("unix://{}", self.shared("fluent.sock").display());
         let options = json!({"fluentd-address": address, "tag": tag, "mode": "blocking"});
-        json!({"logConfiguration": {"logDriver": "fluentd", "options": options}})
+        logs_to("fluentd", options)
     }
 }

@@ -1,6 +1,5 @@
 //! What the tests of routes share: public ports on loopback, certificates, curl, and this machine's programs in tasks.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -52,9 +51,7 @@ pub fn self_signed(name: &str) -> (String, String) {
 
 /// Returns the real path of a program on the `PATH`.
 pub fn program(name: &str) -> PathBuf {
-    let mut paths = env::split_paths(&env::var_os("PATH").unwrap()).map(|dir| dir.join(name)).collect::<Vec<_>>();
-    paths.retain(|path| path.is_file());
-    paths.first().unwrap_or_else(|| panic!("the test needs {name}")).canonicalize().unwrap()
+    which::which(name).unwrap_or_else(|_| panic!("the test needs {name}")).canonicalize().unwrap()
 }
 
 /// A task that runs a script with this machine's libraries and these `paths`, each read-only and in its own place.

@@ -9,11 +9,6 @@ use crate::kit::sshd::Sshd;
 
 tests![a_good_deploy_a_bad_one_and_a_drain, text_stays_text_and_other_sites_stay_out, a_thousand_tasks];
 
-pub fn has_playwright() -> bool {
-    servers::is_installed("chromium")
-        && Command::new("python3").args(["-c", "import playwright"]).output().is_ok_and(|it| it.status.success())
-}
-
 /// Serves the dashboard as this machine's user would, and runs a function of the script against it.
 pub fn browse(machine: &Host, scenario: &str, arguments: &[&str]) {
     let ui = machine.spawn(&["ui", "--no-open"]);

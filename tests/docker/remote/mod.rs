@@ -98,9 +98,7 @@ fn runs_with_its_streams(laptop: &mut Host) {
 
     laptop.launcher = ["sh", "-c", r#"seq 400000 | "$@""#, "sh"].map(String::from).into();
     let copy = laptop.spawn_run("copy", &task([sh("main", "cat; echo end >&2; exit 7")]), &["-i"]).finish().exits(7);
-    assert!(
-        copy.stdout == (1..=400_000).map(|n| format!("{n}\n")).collect::<String>() && copy.stderr.ends_with("end\n")
-    );
+    assert!(copy.stdout == numbers(1..=400_000) && copy.stderr.ends_with("end\n"));
     laptop.launcher.clear();
 
     let waiting = laptop.spawn_run(
@@ -115,11 +113,7 @@ fn runs_with_its_streams(laptop: &mut Host) {
     for command in ["exec -it web -- sh", "run -it waiting.json -- sh"] {
         let terminal = Terminal::running(laptop, command);
         terminal.shows("#");
-        terminal.tmux(&["resize-window", "-x", "99"]);
-        until("the size is passed on", || {
-            terminal.tmux(&["send-keys", "stty size", "Enter"]);
-            terminal.screen().contains("30 99")
-        });
+        terminal.resize("99");
         terminal.tmux(&["send-keys", "exit 5", "Enter"]);
         terminal.shows("ended with 5");
     }
