@@ -7,7 +7,6 @@ mod churn;
 mod compare;
 mod contenders;
 mod deploy;
-#[allow(dead_code, reason = "the tests use more of it")]
 #[path = "../docker/kit/docker.rs"]
 mod docker;
 mod figures;
@@ -36,13 +35,13 @@ struct Args {
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(2..))]
     tasks: u32,
     /// How often each contender does the work
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, global = true, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// How long an idle agent is watched
     #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
     idle: Duration,
     /// Run only the contenders whose names contain this; it can be given more than once
-    #[arg(long)]
+    #[arg(long, global = true)]
     only: Vec<String>,
     /// Draw the medians in this SVG file
     #[arg(long)]
@@ -125,7 +124,7 @@ fn main() -> ExitCode {
     match args.instead {
         Some(Instead::Growth { real, queued, simulated }) => growth::run(&stage, real, queued, simulated),
         Some(Instead::Churn { duration }) => churn::run(&stage, duration),
-        Some(Instead::Ingress(args)) => ingress::run(&stage, &args),
+        Some(Instead::Ingress(own)) => ingress::run(&stage, &own, args.rounds, &args.only),
         Some(Instead::Overhead) => overhead::run(&stage, args.tasks, args.rounds),
         Some(Instead::Fleet) => fleet::run(args.rounds),
         Some(Instead::LargeFleet { hosts }) => fleet::large::run(hosts),

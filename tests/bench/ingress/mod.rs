@@ -25,9 +25,6 @@ const NO_PROXY: &str = "No proxy";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How often each proxy is measured
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
     /// How long each load lasts
     #[arg(long, default_value = "3s", value_parser = humantime::parse_duration)]
     duration: Duration,
@@ -37,9 +34,6 @@ pub struct Args {
     /// The idle connections with which the memory is measured
     #[arg(long, default_value_t = 10_000)]
     connections: usize,
-    /// Run only the proxies whose names contain this; it can be given more than once
-    #[arg(long)]
-    only: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display, VariantArray)]
@@ -73,12 +67,12 @@ impl Figure {
 
 type Samples = BTreeMap<(String, Scheme, Figure), Vec<f64>>;
 
-pub fn run(stage: &Stage, args: &Args) {
+pub fn run(stage: &Stage, args: &Args, rounds: u32, only: &[String]) {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     let is_wanted = |proxy: &Proxy| {
         let name = proxy.to_string().to_lowercase();
-        args.only.is_empty() || args.only.iter().any(|part| name.contains(&part.to_lowercase()))
+        only.is_empty() || only.iter().any(|part| name.contains(&part.to_lowercase()))
     };
     let proxies: Vec<_> = Proxy::VARIANTS.iter().copied().filter(is_wanted).filter(|proxy| proxy.is_there()).collect();
     let (proxy_cores, other_cores) = Cores::split();
@@ -87,7 +81,7 @@ pub fn run(stage: &Stage, args: &Args) {
     let load = Load::new(&other_cores, setup.certificate.clone());
 
     let mut samples = Samples::new();
-    for round in 1..=args.rounds {
+    for round in 1..=rounds {
         let mut add = |name: &str, scheme, figure: Figure, value| {
             eprintln!("round {round}, {name}, {} = {}", figure.label(scheme, args), digits(value));
             samples.entry((name.to_owned(), scheme, figure)).or_default().push(value);
