@@ -33,11 +33,6 @@ impl LogPosition {
         self.to_skip.clone_from(&self.delivered);
     }
 
-    /// The time of the newest line so far.
-    pub fn newest(&self) -> Option<Timestamp> {
-        self.delivered.values().map(|offset| offset.at).max()
-    }
-
     /// Records a line, and says whether it is new.
     pub fn advance(&mut self, line: &LogLine) -> bool {
         let Some(at) = line.at else { return true };

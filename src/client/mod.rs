@@ -12,7 +12,7 @@ mod remote;
 mod transport;
 
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use hyper::Method;
@@ -226,14 +226,21 @@ impl Client {
     /// Reads logs. After a restart of the agent, a follower reads them again and skips the lines that it has had.
     pub async fn logs(&self, query: LogQuery) -> Result<Items<LogLine>> {
         let mut since = query.since;
-        if query.tail.is_some() {
+        if query.follow && query.tail.is_some() {
             // A request after a reconnect must not bring the older lines that `tail` leaves out of the first.
-            since = since.max(Some(Timestamp(SystemTime::now())));
+            since = since.max(self.end_of_logs(&query).await?);
         }
         let lines = self.transport.get_lines("logs", &query).await?;
         let query = LogQuery { tail: None, since, ..query };
         let reader = LogReader { transport: self.transport.clone(), query, lines, position: LogPosition::default() };
         Ok(stream::try_unfold(reader, async |mut reader| Ok(reader.next().await?.map(|line| (line, reader)))).boxed())
+    }
+
+    /// The time of the last line so far. It is by the host's clock, which may differ from this machine's.
+    async fn end_of_logs(&self, query: &LogQuery) -> Result<Option<Timestamp>> {
+        let query = LogQuery { tail: Some(1), follow: false, all: true, ..query.clone() };
+        let last_lines: Vec<LogLine> = self.transport.get_lines("logs", &query).await?.try_collect().await?;
+        Ok(last_lines.iter().filter_map(|line| line.at).max())
     }
 }
 
@@ -289,10 +296,6 @@ impl LogReader {
                     }
                 }
                 Err(ClientError::Lost(_)) if self.query.follow => {
-                    // This machine's clock may be ahead of the host's.
-                    if let Some(newest) = self.position.newest() {
-                        self.query.since = self.query.since.min(Some(newest));
-                    }
                     self.lines = retry_through_restart(|| self.transport.get_lines("logs", &self.query)).await?;
                     self.position.rewind();
                 }

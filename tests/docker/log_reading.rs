@@ -11,6 +11,7 @@ tests![
     lines_are_chosen_and_shown_by_their_time,
     several_targets_show_each_container_once,
     a_follower_goes_on_after_a_restart_of_the_agent_although_the_log_was_rotated,
+    a_follower_of_the_tail_gets_no_older_line_after_a_restart_of_the_agent,
 ];
 
 /// Docker's `json-file` driver stores only UTF-8, and cuts long lines within characters.
@@ -96,4 +97,18 @@ fn a_follower_goes_on_after_a_restart_of_the_agent_although_the_log_was_rotated(
     host.start();
     assert_eq!(follower.finish().exits(0).stdout, numbers(1..=170));
     assert!(!host.ok(&["logs", "job"]).stdout.starts_with("1\n"), "the log has not been rotated");
+}
+
+fn a_follower_of_the_tail_gets_no_older_line_after_a_restart_of_the_agent() {
+    let mut host = Host::started();
+    let script = "seq 3; until [ -e /shared/go ]; do sleep 0.1; done; seq 4 5";
+    host.run_detached("job", &host.sharing([sh("main", script)]));
+    until("the first lines are logged", || host.ok(&["logs", "job"]).stdout == numbers(1..=3));
+    let follower = host.spawn(&["logs", "--follow", "--tail", "1", "job"]);
+    until("the last one shows", || follower.stdout() == "3\n");
+    host.kill();
+    host.write("shared/go", "");
+    host.events.times(1, "die", "job");
+    host.start();
+    assert_eq!(follower.finish().exits(0).stdout, numbers(3..=5));
 }
