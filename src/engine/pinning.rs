@@ -27,9 +27,8 @@ const DOCKER_TIMEOUT: Duration = Duration::from_secs(5);
 /// Adds to `facts` what each of the tasks' image names stands for on the host. A name stays unpinned if its image is
 /// for another platform than one of its containers asks for.
 pub async fn find_images(ports: &Ports, tasks: &[&TaskDefinition], facts: &mut RequestFacts) {
-    let containers = tasks.iter().flat_map(|task| &task.containers).filter(|container| !container.image.is_builtin());
     let mut questions = Vec::new();
-    for (image, platform) in containers.map(|it| (&it.image, it.platform())).collect::<BTreeSet<_>>() {
+    for (image, platform) in with_own_images(tasks).map(|it| (&it.image, it.platform())).collect::<BTreeSet<_>>() {
         let question = tokio::time::timeout(DOCKER_TIMEOUT, ports.runtime.find_image(image, platform));
         questions.push(async move { (image, question.await) });
     }
@@ -46,12 +45,16 @@ pub async fn find_images(ports: &Ports, tasks: &[&TaskDefinition], facts: &mut R
 
 /// Asks the registries for the tasks' images, and fails if one cannot be pulled.
 pub async fn pull_images(ports: &Ports, tasks: &[&TaskDefinition]) -> Result<(), RequestError> {
-    let containers = tasks.iter().flat_map(|task| &task.containers).filter(|container| !container.image.is_builtin());
     let mut pulls = Vec::new();
-    for container in containers {
+    for container in with_own_images(tasks) {
         pulls.push(pull_image(ports, container));
     }
     try_join_all(pulls).await.map(drop)
+}
+
+/// The containers that do not run the built-in image.
+fn with_own_images<'a>(tasks: &[&'a TaskDefinition]) -> impl Iterator<Item = &'a ContainerDefinition> {
+    tasks.iter().flat_map(|task| &task.containers).filter(|container| !container.image.is_builtin())
 }
 
 async fn pull_image(ports: &Ports, container: &ContainerDefinition) -> Result<(), RequestError> {
