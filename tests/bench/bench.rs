@@ -53,6 +53,12 @@ struct Args {
     instead: Option<Instead>,
 }
 
+impl Args {
+    fn includes(&self, contender: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|part| contender.to_lowercase().contains(&part.to_lowercase()))
+    }
+}
+
 #[derive(Subcommand)]
 enum Instead {
     /// Compare Longshore's cost per task at one size with that at a tenth of it
@@ -116,6 +122,10 @@ fn main() -> ExitCode {
         fleet::large::serve_stand_ins(&tokens);
         return ExitCode::SUCCESS;
     }
+    if !args.only.is_empty() && !matches!(args.instead, None | Some(Instead::Compare | Instead::Ingress(_))) {
+        eprintln!("--only applies to the main comparison and to `ingress`; leave it out");
+        return ExitCode::FAILURE;
+    }
     if !rustix::process::geteuid().is_root() || !docker::answers() {
         eprintln!("the benchmark needs Docker, and root to kill its own containers' processes");
         return ExitCode::FAILURE;
@@ -124,7 +134,7 @@ fn main() -> ExitCode {
     match args.instead {
         Some(Instead::Growth { real, queued, simulated }) => growth::run(&stage, real, queued, simulated),
         Some(Instead::Churn { duration }) => churn::run(&stage, duration),
-        Some(Instead::Ingress(own)) => ingress::run(&stage, &own, args.rounds, &args.only),
+        Some(Instead::Ingress(ref own)) => ingress::run(&stage, own, args.rounds, |name| args.includes(name)),
         Some(Instead::Overhead) => overhead::run(&stage, args.tasks, args.rounds),
         Some(Instead::Fleet) => fleet::run(args.rounds),
         Some(Instead::LargeFleet { hosts }) => fleet::large::run(hosts),

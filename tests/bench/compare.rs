@@ -27,7 +27,7 @@ pub fn on_a_test_host() -> ExitCode {
 /// The contenders take turns, so that a slow spell of the machine falls on all.
 pub fn run(stage: &Stage, args: &Args) -> Figures {
     let (mut figures, mut entries) = (Figures::default(), contenders::entries(args.tasks));
-    entries.retain(|entry| args.only.is_empty() || args.only.iter().any(|part| entry.name.contains(part)));
+    entries.retain(|entry| args.includes(&entry.name));
     for round in 1..=args.rounds {
         for entry in &entries {
             let mut record = |work, value| {

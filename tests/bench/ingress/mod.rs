@@ -67,13 +67,10 @@ impl Figure {
 
 type Samples = BTreeMap<(String, Scheme, Figure), Vec<f64>>;
 
-pub fn run(stage: &Stage, args: &Args, rounds: u32, only: &[String]) {
+pub fn run(stage: &Stage, args: &Args, rounds: u32, includes: impl Fn(&str) -> bool) {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
-    let is_wanted = |proxy: &Proxy| {
-        let name = proxy.to_string().to_lowercase();
-        only.is_empty() || only.iter().any(|part| name.contains(&part.to_lowercase()))
-    };
+    let is_wanted = |proxy: &Proxy| includes(&proxy.to_string());
     let proxies: Vec<_> = Proxy::VARIANTS.iter().copied().filter(is_wanted).filter(|proxy| proxy.is_there()).collect();
     let (proxy_cores, other_cores) = Cores::split();
     eprintln!("each proxy has the cores {proxy_cores}, and the load and the back end share {other_cores}");

@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::docker::{labelled, try_docker};
+use super::docker::{docker, labelled, try_docker};
 use super::events::Events;
 use super::process::{Finished, Process};
 use super::proxy::Proxy;
@@ -316,7 +316,7 @@ impl Host {
     fn without_system(&self, list: &[&str]) -> Vec<String> {
         let filter = format!("label=longshore.state-dir={}", self.path("state").display());
         let format = ["--filter", &filter, "--format", r#"{{.ID}} {{.Label "longshore.name"}}"#];
-        let rows = try_docker(&[list, &format].concat()).unwrap_or_default();
+        let rows = docker(&[list, &format].concat());
         let rows = rows.lines().filter_map(|row| row.split_once(' '));
         rows.filter(|(_, name)| !name.starts_with("longshore-")).map(|(id, _)| id.to_owned()).sorted().collect()
     }
