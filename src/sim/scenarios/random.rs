@@ -24,7 +24,8 @@ use crate::sim::script::Step::{Ask, Await, MoveClock, Pause};
 use crate::sim::script::{Goal, Request, Step};
 use crate::sim::world::csi::DriverBehavior;
 use crate::spec::{
-    Condition, Daemon, DeploymentLimits, Missed, Overlap, Restart, Schedule, Service, Stack, TaskDefinition, Update,
+    Condition, Daemon, DeploymentLimits, Memory, Missed, Overlap, Restart, Schedule, Service, Stack, TaskDefinition,
+    Update,
 };
 
 pub fn scenario(seed: u64) -> Scenario {
@@ -32,6 +33,8 @@ pub fn scenario(seed: u64) -> Scenario {
     let mut csi_rng = Rng::with_seed(!seed);
     let has_volumes = seed.is_multiple_of(2);
     let has_ingress = seed % 17 < 12;
+    // A rollout takes steps of more than one task only from four tasks on.
+    let count_max = if seed % 23 < 8 { 6 } else { 3 };
     let driver_behavior = DriverBehavior::random(&mut csi_rng);
     let mut writer = ScriptWriter {
         shape: rng.u64(..),
@@ -44,7 +47,8 @@ pub fn scenario(seed: u64) -> Scenario {
         history: (seed % 13 < 5).then(Vec::new),
         schedule: (seed % 11 < 4).then(|| schedule(&mut Rng::with_seed(seed))),
         bounds: [(None, None), (Some(50), Some(100)), (Some(100), Some(150)), (Some(0), None)][(seed / 3 % 4) as usize],
-        count: rng.u32(1..=3),
+        count: rng.u32(1..=count_max),
+        count_max,
         rng: rng.fork(),
         script: Vec::new(),
     };
@@ -106,6 +110,9 @@ fn fault(kind: usize, rng: &mut Rng) -> Fault {
     }
 }
 
+/// What the host has room for beside the other workloads, for all the replicas of `web` together.
+const WEB_MEMORY: Memory = Memory(300);
+
 /// Writes the script of a user who applies one stack, and then changes it, runs one-offs, stops things and drains.
 struct ScriptWriter {
     rng: Rng,
@@ -128,6 +135,7 @@ struct ScriptWriter {
     bounds: (Option<u32>, Option<u32>),
     /// The count of `web`.
     count: u32,
+    count_max: u32,
     script: Vec<Step>,
 }
 
@@ -149,7 +157,7 @@ impl ScriptWriter {
                     self.apply();
                 }
                 5 => {
-                    self.count = self.rng.u32(0..=3);
+                    self.count = self.rng.u32(0..=self.count_max);
                     self.apply();
                 }
                 6 => {
@@ -201,7 +209,7 @@ impl ScriptWriter {
             0 => self.script.push(Ask(Request::MoveTags)),
             // A stack's bounds depend on its count, and `scale` would not change them.
             1 if self.bounds == (None, None) => {
-                self.count = self.rng.u32(0..=3);
+                self.count = self.rng.u32(0..=self.count_max);
                 self.script.push(Ask(Request::Scale(name("web"), self.count)));
             }
             1 | 2 => {
@@ -243,7 +251,8 @@ impl ScriptWriter {
             shape.bool().then(|| proxy(v_proxy)),
             shape.bool().then_some(stats),
         ];
-        let web = web(program(&mut shape, v_web), self.count);
+        let mut web = web(program(&mut shape, v_web), self.count);
+        Arc::make_mut(&mut web.task).containers[0].memory = Some(Memory(WEB_MEMORY.0 / self.count_max));
         let api = shape.bool().then(|| service(api, 1));
         let (minimum_healthy_percent, maximum_percent) = if self.count > 1 { self.bounds } else { (None, None) };
         let bounds = DeploymentLimits { minimum_healthy_percent, maximum_percent };
