@@ -46,7 +46,9 @@ fn leftovers(id: &str) -> [usize; 5] {
 }
 
 fn without_an_agent_run_just_works_and_leaves_nothing() {
-    let host = Host::new();
+    let mut host = Host::new();
+    // The tests themselves may run under `nohup`.
+    host.launcher = ["env", "--default-signal=HUP"].map(String::from).into();
     let (run, id) = begin(&host);
     let main = labelled(&["ps", "--filter", "label=longshore.container=main"], &format!("longshore.host={id}"));
     docker(&["exec", "--detach", &main[0], "mkdir", "/own/go"]);

@@ -190,7 +190,8 @@ fn a_repeat_that_has_only_a_doubtful_log_says_so() {
 fn a_hangup_stops_the_task_except_under_nohup() {
     let mut host = Host::started();
     let job = host.sharing([sh("main", &format!("trap 'exit 0' TERM; echo up; {GO}; exit 6"))]);
-    let run = host.spawn_run("job", &job, &[]);
+    // The tests themselves may run under `nohup`.
+    let run = in_shell(&mut host, "exec env --default-signal=HUP RUN", &job, &[]);
     until("it runs", || run.stdout() == "up\n");
     host.kill();
     run.signal(Signal::HUP);
