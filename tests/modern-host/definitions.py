@@ -20,8 +20,13 @@ def shell(name: str, script: str, **fields: Any) -> Json:
 
 def server(name: str, stops_in: int = 0, **fields: Any) -> Json:
     """A container that notes `start`, each `TERM`, and so many seconds after the first of those `done`."""
-    script = f"trap 'note TERM' TERM; note start; sleep 1d & wait; sleep {stops_in}; note done"
+    script = f"trap 'note TERM' TERM; note start; : >/started; sleep 1d & wait; sleep {stops_in}; note done"
     return shell(name, script, **fields)
+
+
+def checked_server(name: str) -> Json:
+    """A server that is ready only once it has noted `start`. Any other is ready before its first instruction."""
+    return server(name, healthCheck={"command": ["CMD", "test", "-e", "/started"]})
 
 
 def task(*containers: Json, **fields: Any) -> Json:

@@ -1,6 +1,6 @@
 """A shutdown drains the host in order, and a boot brings it back in the reverse order."""
 
-from definitions import after, csi_daemon, log_daemon, logged, mount, server, service, task
+from definitions import after, checked_server, csi_daemon, log_daemon, logged, mount, server, service, task
 from kit import GuestTest, boots, each
 
 # systemd's own stop timeout is 90 s.
@@ -32,7 +32,7 @@ class Reboot(GuestTest):
         self.apply(
             daemons={
                 "logs": log_daemon(),
-                "router": {"task": task(server("router"), server("router-side"), memory=64)},
+                "router": {"task": task(checked_server("router"), checked_server("router-side"), memory=64)},
                 "disks": csi_daemon(),
             },
             services={

@@ -1,6 +1,6 @@
 """The agent and Docker are restarted under running work."""
 
-from definitions import server, service, shell, task
+from definitions import checked_server, server, service, shell, task
 from kit import GuestTest, boots, most_at_once
 
 # Docker writes this file early in a start, while the start can still be cancelled.
@@ -22,7 +22,7 @@ class Restarts(GuestTest):
 
     def apply_a_daemon_and_a_service(self) -> None:
         self.apply(
-            daemons={"router": {"task": task(server("router"))}},
+            daemons={"router": {"task": task(checked_server("router"))}},
             services={"web": service(task(server("web"), networkMode="bridge", cpu=128, memory=64))},
         )
 
