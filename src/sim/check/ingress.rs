@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::observed::Observed;
+use super::observed::{Observed, TOLD_TO_STOP};
 use super::{Verdict, ensure};
 use crate::model::ingress::{PROXY_DAEMON, Table};
 use crate::model::{Kind, RunId};
@@ -30,9 +30,15 @@ struct Daemon {
     table: Arc<Table>,
     /// The tasks that have left the table and still have requests.
     open: BTreeSet<RunId>,
+    /// Another proxy that had a table has exited since this daemon was told to stop.
+    has_lost_successor: bool,
 }
 
 impl Daemon {
+    fn can_serve(&self) -> bool {
+        self.is_proxy && self.table.number > 0
+    }
+
     /// Whether this daemon sends new traffic to the container's task.
     fn leads_to(&self, container: &ContainerInfo) -> bool {
         if self.is_proxy {
@@ -60,7 +66,7 @@ impl Ingress {
     pub fn check_and_follow(&mut self, observed: &Observed, entry: &Entry) -> Verdict {
         match entry {
             Entry::Happened(container, transition) if container.assignment.is_system() => {
-                self.follow_daemon(container, *transition);
+                self.follow_daemon(observed, container, *transition);
             }
             Entry::Called(DockerCall::Stop, Some(container)) if self.daemons.contains_key(container.run()) => {
                 self.check_daemon_is_last(observed, container)?;
@@ -85,7 +91,7 @@ impl Ingress {
             }
             Entry::Committed(writes, _) if !self.daemons.is_empty() => {
                 for write in writes.iter().filter(|write| write.key.starts_with("run/")) {
-                    if write.json.as_ref().is_some_and(|json| String::from_utf8_lossy(json).contains(r#""want":{"#)) {
+                    if write.json.as_ref().is_some_and(|json| String::from_utf8_lossy(json).contains(TOLD_TO_STOP)) {
                         self.stops.entry(write.key.clone()).or_insert(observed.now);
                     }
                 }
@@ -97,14 +103,19 @@ impl Ingress {
         Ok(())
     }
 
-    fn follow_daemon(&mut self, container: &ContainerInfo, transition: Transition) {
+    fn follow_daemon(&mut self, observed: &Observed, container: &ContainerInfo, transition: Transition) {
         let is_proxy = container.name().as_str() == PROXY_DAEMON;
         match transition {
             Transition::Started => {
                 self.has_network_daemon_run |= !is_proxy;
                 self.daemons.insert(container.run().clone(), Daemon { is_proxy, ..Daemon::default() });
             }
-            Transition::Exited(_) => drop(self.daemons.remove(container.run())),
+            Transition::Exited(_) => {
+                let could_serve = self.daemons.remove(container.run()).is_some_and(|daemon| daemon.can_serve());
+                for (run, other) in &mut self.daemons {
+                    other.has_lost_successor |= could_serve && observed.is_told_to_stop(run);
+                }
+            }
             _ => {}
         }
     }
@@ -114,7 +125,7 @@ impl Ingress {
     fn check_daemon_is_last(&self, observed: &Observed, container: &ContainerInfo) -> Verdict {
         let daemon = &self.daemons[container.run()];
         let mut others = self.daemons.iter().filter(|(run, _)| *run != container.run());
-        let has_successor = others.any(|(_, other)| other.is_proxy && other.table.number > 0);
+        let has_successor = daemon.has_lost_successor || others.any(|(_, other)| other.can_serve());
         for user in observed.running.values().filter(|user| !observed.may_lag(user) && !observed.may_lag(container)) {
             let is_needed = if daemon.is_proxy {
                 let has_ports = observed.in_force(user.name()).is_some_and(|service| !service.ports().is_empty());

@@ -20,6 +20,9 @@ use crate::spec::{Name, Service, Stack, TaskDefinition, Update, Workload};
 /// A drain that is given no deadline has at least this long.
 const SHORTEST_DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
 
+/// The part of a run's record which says that the run is to stop. Only a stop and a kill are stored as an object.
+pub const TOLD_TO_STOP: &str = r#""want":{"#;
+
 type Workloads = BTreeMap<Name, Workload>;
 
 #[derive(Default)]
@@ -116,8 +119,11 @@ pub struct Run {
     pub is_unwanted: bool,
     /// One of its containers or mounts has failed.
     pub has_failed: bool,
-    /// Something other than the agent has removed one of its containers.
+    /// Something other than the agent has removed one of its containers, or the agent died before it could store that
+    /// it had done so.
     pub has_vanished: bool,
+    /// The agent has removed one of its containers.
+    is_removed: bool,
     /// The agent has made a call to stop it, or one of its containers has exited.
     is_ending: bool,
     /// The agent has died before it could store its stop of the run, so each exit looks like one that nobody asked for.
@@ -207,6 +213,11 @@ impl Observed {
     /// Whether any version of the record under `key` has held `text`.
     pub fn has_stored(&self, key: &str, text: &str) -> bool {
         self.stored.get(key).is_some_and(|json| json.contains(text))
+    }
+
+    /// Whether the agent has stored its decision to stop the run. The call to Docker can come much later.
+    pub fn is_told_to_stop(&self, run: &RunId) -> bool {
+        self.has_stored(&format!("run/{run}"), TOLD_TO_STOP)
     }
 
     /// Whether the agent may have an outdated view of this container's workload, or may be acting on it late.
@@ -352,8 +363,11 @@ impl Observed {
             self.stored.entry(key).or_default().push_str(&json);
         }
         for (id, run) in &mut self.runs {
-            if run.is_ending && self.unstored.contains(&format!("progress/{id}")) {
-                run.forget_stop();
+            if self.unstored.contains(&format!("progress/{id}")) {
+                run.has_vanished |= run.is_removed;
+                if run.is_ending {
+                    run.forget_stop();
+                }
             }
         }
     }
@@ -494,9 +508,7 @@ impl Observed {
     /// An acknowledged request is committed together with every earlier decision, so the store shows which those are.
     fn reset_spared_runs(&mut self, reset: fn(&mut Run)) {
         for (id, run) in &mut self.runs {
-            // Of the desired states, only a stop and a kill are stored as an object.
-            let is_told_to_stop =
-                self.stored.get(&format!("run/{id}")).is_some_and(|json| json.contains(r#""want":{"#));
+            let is_told_to_stop = self.stored.get(&format!("run/{id}")).is_some_and(|json| json.contains(TOLD_TO_STOP));
             if !run.is_ending && !is_told_to_stop {
                 reset(run);
             }
@@ -547,6 +559,7 @@ impl Observed {
             is_unwanted: false,
             has_failed: has_dead_mount,
             has_vanished: false,
+            is_removed: false,
             is_ending: false,
             is_stop_forgotten: false,
         });
@@ -609,7 +622,9 @@ impl Observed {
             }
             Transition::Removed => {
                 run.has_failed = true;
-                run.has_vanished |= std::mem::take(&mut self.is_outside_removal_next);
+                let is_outside = std::mem::take(&mut self.is_outside_removal_next);
+                run.has_vanished |= is_outside;
+                run.is_removed |= !is_outside;
                 self.existing.remove(&id);
             }
             Transition::Frozen | Transition::Thawed => {}

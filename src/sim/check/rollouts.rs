@@ -36,7 +36,7 @@ pub struct Rollouts {
 
 struct HealthyTask {
     since: Duration,
-    /// The agent must know by now that the task is healthy.
+    /// The agent must know by now that the task is healthy, and must have known it before any decision to stop it.
     is_known: bool,
     died_at: Option<Duration>,
     /// When it last died, if its `restartPolicy` has brought it back.
@@ -66,8 +66,9 @@ impl Rollouts {
             self.undisturbed_since = self.undisturbed_since.map(|_| observed.now);
         }
         if let Some(undisturbed_since) = self.undisturbed_since {
-            for task in self.healthy.values_mut() {
-                task.is_known |= observed.now >= undisturbed_since.max(task.since) + NOTICE_DELAY;
+            for (run, task) in self.healthy.iter_mut().filter(|(_, task)| !task.is_known) {
+                let is_noticed = observed.now >= undisturbed_since.max(task.since) + NOTICE_DELAY;
+                task.is_known = is_noticed && !observed.is_told_to_stop(run);
             }
         }
         match entry {

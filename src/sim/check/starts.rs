@@ -145,13 +145,15 @@ fn check_replicas(observed: &Observed, container: &ContainerInfo) -> Verdict {
     let mut is_rollout = false;
     let mut is_handover = observed.daemons.get(container.name()).is_some_and(Workload::overlaps);
     let release = |container: &ContainerInfo| container.assignment.workload_ref.as_ref().map(|it| it.release);
+    // A start that Docker has begun goes on, although the run has been told to stop since.
+    let is_leaving = observed.runs[container.run()].is_unwanted && observed.is_told_to_stop(container.run());
     let mut others = BTreeSet::new();
     for other in observed.running.values().filter(|it| it.name() == container.name() && it.run() != container.run()) {
         let run = &observed.runs[other.run()];
         let is_same_version = other.assignment.task == container.assignment.task
             && other.assignment.pins == container.assignment.pins
             && release(other) == release(container);
-        if is_same_version && !run.is_unwanted {
+        if is_same_version && !run.is_unwanted && !is_leaving {
             ensure!(
                 observed,
                 ReplicaHasNoTwin,
@@ -159,7 +161,7 @@ fn check_replicas(observed: &Observed, container: &ContainerInfo) -> Verdict {
                 "{container} runs beside its twin"
             );
         }
-        is_rollout |= run.is_unwanted || !is_same_version;
+        is_rollout |= run.is_unwanted || is_leaving || !is_same_version;
         is_handover &= !is_same_version;
         count = count.max(run.bounds.count);
         maximum_in_rollout = maximum_in_rollout.max(run.bounds.maximum_in_rollout);

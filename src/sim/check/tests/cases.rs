@@ -203,10 +203,6 @@ fn case(check: Check) -> Journal {
     }
 }
 
-fn before_the_drain() -> Journal {
-    ingress().until(|entry| matches!(entry, Entry::Asked(Request::Drain { .. })))
-}
-
 fn commits_to(prefix: &str) -> impl Fn(&Entry) -> bool {
     move |entry| matches!(entry, Entry::Committed(writes, _) if writes.iter().any(|write| write.key.starts_with(prefix)))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::journals::*;
-use crate::model::ingress::PROXY_DAEMON;
+use crate::model::ingress::{PROXY_DAEMON, Table};
 use crate::model::{Assignment, StopCode};
 use crate::ports::store::Write;
 use crate::sim::check::Check;
@@ -136,7 +136,7 @@ fn a_drain_cuts_a_grace_short_only_after_its_deadline() {
 
 #[test]
 fn a_reason_to_stop_ends_when_the_user_takes_it_back_unless_the_agent_has_acted_on_it() {
-    let decided = commit(&format!("run/{}", shop().container("api").run()), Some(r#"{"want":{"stop":{}}}"#));
+    let decided = told_to_stop(&shop().container("api"));
     for (reason, taken_back) in [(drain(None), Request::Resume), (stop("api", false), apply(1))] {
         let asked = running_shop().ask(reason);
         asked.clone().then(decided.clone()).ask(taken_back.clone()).call(Stop, "api").passes();
@@ -354,4 +354,49 @@ fn a_drain_has_its_time_anew_after_an_outage_of_docker_and_not_of_the_disk() {
     goes_on_after(Fault::DockerDown).passes();
     goes_on_after(Fault::DockerDown).wait(1).then(Entry::StillDraining).trips(Check::DrainEndsOrExplains);
     goes_on_after(|span| Fault::Disk(DiskSpace::None, span)).trips(Check::DrainEndsOrExplains);
+}
+
+#[test]
+fn a_task_counts_towards_the_minimum_only_if_it_was_noticed_before_the_decision_to_stop_it() {
+    let new = running_shop().happen("web", Exited(1)).launch("web", |_| {}).ask(apply(3));
+    let decided = told_to_stop(&new.container("web"));
+    new.clone().then(decided.clone()).wait(30).call(Stop, "web").passes();
+    new.wait(30).then(decided).call(Stop, "web").trips(Check::MinimumStaysHealthy);
+}
+
+#[test]
+fn a_twin_may_finish_its_start_only_if_it_was_replaced_and_told_to_stop() {
+    let created = running_shop().launch("web", |_| {});
+    let twin = created.container("web");
+    let is_of_twin = |entry: &Entry| matches!(entry, Entry::Happened(it, Started) if it.run() == twin.run());
+    let starts = |journal: Journal| journal.then(Entry::Happened(twin.clone(), Started));
+    let starting = || created.clone().until(is_of_twin);
+    starts(starting().ask(apply(3)).then(told_to_stop(&twin)).ask(apply(1))).passes();
+    starts(starting().ask(apply(3)).ask(apply(1))).trips(Check::ReplicaHasNoTwin);
+    starts(starting().then(told_to_stop(&twin))).trips(Check::ReplicaHasNoTwin);
+}
+
+#[test]
+fn a_proxy_may_be_stopped_without_a_successor_only_if_that_died_after_the_decision() {
+    let old = before_the_drain().container(PROXY_DAEMON);
+    let launched = before_the_drain().launch(PROXY_DAEMON, |_| {});
+    let table = Arc::new(Table { number: 1, ..Table::default() });
+    let handed_over = || launched.clone().then(Entry::TableInForce(launched.container(PROXY_DAEMON), table.clone()));
+    let stops_the_old = |journal: Journal| journal.then(Entry::Called(Stop, Some(old.clone())));
+    stops_the_old(handed_over().then(told_to_stop(&old)).happen(PROXY_DAEMON, Exited(137))).passes();
+    stops_the_old(handed_over().happen(PROXY_DAEMON, Exited(137)).then(told_to_stop(&old)))
+        .trips(Check::SystemDaemonsStopLast);
+}
+
+#[test]
+fn a_removal_by_the_agent_passes_for_another_only_if_the_agent_dies_before_it_is_stored() {
+    let key = format!("progress/{}", shop().container("report").run());
+    let removed = |durability| {
+        let shown = shop().alter_one_offs(|task| task.stop_reason = Some(StopCode::Vanished.because("a reason")));
+        shown.before_settling(|journal| {
+            journal.happen("report", Removed).then(failed_commit(&key, "{}", durability)).then(Entry::AgentDied)
+        })
+    };
+    removed(Durability::None).passes();
+    removed(Durability::Sure).trips(Check::StopReasonIsTrue);
 }

@@ -73,6 +73,16 @@ pub fn running_shop() -> Journal {
     shop().until(is_settled)
 }
 
+/// The standard workload `ingress`, while everything serves.
+pub fn before_the_drain() -> Journal {
+    ingress().until(|entry| matches!(entry, Entry::Asked(Request::Drain { .. })))
+}
+
+/// The agent stores its decision to stop the container's run.
+pub fn told_to_stop(container: &ContainerInfo) -> Entry {
+    commit(&format!("run/{}", container.run()), Some(r#"{"want":{"stop":{}}}"#))
+}
+
 pub fn stop(target: &str, remove: bool) -> Request {
     Request::Stop { target: name(target), remove }
 }
