@@ -103,7 +103,7 @@ pub enum StopCode {
     /// An essential container exited by itself.
     Exited,
     OutOfMemory,
-    /// An essential container was removed by something else.
+    /// An essential container no longer exists, and the agent has no record of removing it.
     Vanished,
     /// The pause container has died, and with it the namespaces that the others shared.
     NamespaceLost,

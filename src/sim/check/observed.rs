@@ -119,11 +119,12 @@ pub struct Run {
     pub is_unwanted: bool,
     /// One of its containers or mounts has failed.
     pub has_failed: bool,
-    /// Something other than the agent has removed one of its containers, or the agent died before it could store that
-    /// it had done so.
+    /// Something other than the agent has removed one of its containers.
     pub has_vanished: bool,
     /// The agent has removed one of its containers.
     is_removed: bool,
+    /// The agent has died before it could store that removal.
+    pub is_removal_forgotten: bool,
     /// The agent has made a call to stop it, or one of its containers has exited.
     is_ending: bool,
     /// The agent has died before it could store its stop of the run, so each exit looks like one that nobody asked for.
@@ -364,7 +365,7 @@ impl Observed {
         }
         for (id, run) in &mut self.runs {
             if self.unstored.contains(&format!("progress/{id}")) {
-                run.has_vanished |= run.is_removed;
+                run.is_removal_forgotten |= run.is_removed;
                 if run.is_ending {
                     run.forget_stop();
                 }
@@ -560,6 +561,7 @@ impl Observed {
             has_failed: has_dead_mount,
             has_vanished: false,
             is_removed: false,
+            is_removal_forgotten: false,
             is_ending: false,
             is_stop_forgotten: false,
         });

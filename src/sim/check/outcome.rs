@@ -172,7 +172,10 @@ fn check_ending(observed: &Observed, one_off: &OneOff, status: &TaskStatus) -> V
             !task.volumes.is_empty() && exemptions.has_volume_failed_since(ONE_OFF_VOLUME, one_off.submitted_at)
         }
         StopCode::Rebooted => exemptions.has_rebooted_since(one_off.submitted_at),
-        StopCode::Vanished => run.is_some_and(|run| run.has_vanished),
+        StopCode::Vanished => {
+            let blames_another = reason.message.contains("something else");
+            run.is_some_and(|run| run.has_vanished || (run.is_removal_forgotten && !blames_another))
+        }
         StopCode::MaxRuntime => run.is_some() && task.max_runtime.is_some(),
         StopCode::NamespaceLost | StopCode::NetworkFailed | StopCode::StartFailed | StopCode::DependencyFailed => {
             run.is_some_and(|run| run.has_failed)

@@ -15,8 +15,16 @@ pub(super) struct ExitInfo {
     /// The kernel has killed some process for lack of memory, which need not be the container's main process.
     pub oom: bool,
     pub at: Option<Timestamp>,
-    /// The container no longer exists.
-    pub removed: bool,
+    /// Set if the container no longer exists.
+    pub removed_by: Option<Remover>,
+}
+
+/// Who removed a container that may have been running.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Remover {
+    Other,
+    /// It may have been an earlier agent that could not store what it did, or a call that seemed to fail.
+    Unknown,
 }
 
 /// Who sent SIGKILL to a container's main process.
@@ -91,8 +99,8 @@ impl Lifecycle {
             other("is in a task that had a process killed for lack of memory")
         } else if info.oom {
             other("had a process killed for lack of memory")
-        } else if info.removed {
-            other("was removed by something else")
+        } else if let Some(remover) = info.removed_by {
+            other(if remover == Remover::Other { "was removed by something else" } else { "no longer exists" })
         } else if killer == Some(Killer::Agent) {
             Some(ContainerNote::KilledAfterGrace)
         } else {
@@ -120,7 +128,7 @@ impl Lifecycle {
         let (stop_code, what) = if killer == Some(Killer::Kernel) {
             (StopCode::OutOfMemory, OUT_OF_MEMORY.to_owned())
         } else if let Some(code) = info.code
-            && !info.removed
+            && info.removed_by.is_none()
         {
             (StopCode::Exited, format!("exited with code {code}"))
         } else {

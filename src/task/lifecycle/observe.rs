@@ -1,6 +1,6 @@
 //! Updates what is known of the containers from the runtime's events, lists and answers.
 
-use super::exit::ExitInfo;
+use super::exit::{ExitInfo, Remover};
 use super::progress::{Phase, Running, Started, Stop};
 use super::{Answer, Call, ExitEvent, LOG_DRIVER_TIMEOUT, Lifecycle, Observed, Operation};
 use crate::base::clock::{Moment, Now};
@@ -203,12 +203,15 @@ impl Lifecycle {
         match inspection.map(|inspection| inspection.status) {
             None => {
                 let code = self.trusted_exit_event(index).and_then(|event| event.code);
-                self.record_exit(now, index, &ExitInfo { code, oom: false, at: None, removed: true });
+                let may_be_own =
+                    observed.status_unknown || self.calls.last_error(Operation::Remove.on(index)).is_some();
+                let removed_by = Some(if may_be_own { Remover::Unknown } else { Remover::Other });
+                self.record_exit(now, index, &ExitInfo { code, oom: false, at: None, removed_by });
             }
             Some(Status::Exited { code, oom, at, ran_for }) => match at {
                 Some(at) if self.is_restarting_from(index, at) => self.on_found_unstarted(now, index),
                 Some(at) if self.should_restart(index, code, ran_for) => self.restart(now, index, at),
-                _ => self.record_exit(now, index, &ExitInfo { code: Some(code), oom, at, removed: false }),
+                _ => self.record_exit(now, index, &ExitInfo { code: Some(code), oom, at, removed_by: None }),
             },
             // An exit event has arrived while this answer was on its way, so the answer is out of date.
             Some(Status::Running(_) | Status::Created { .. }) if exited_since_inspection => {}
@@ -222,7 +225,7 @@ impl Lifecycle {
         if let Some(event) = self.trusted_exit_event(index)
             && self.phase(index).running().is_some()
         {
-            self.record_exit(now, index, &ExitInfo { code: event.code, oom: false, at: None, removed: false });
+            self.record_exit(now, index, &ExitInfo { code: event.code, oom: false, at: None, removed_by: None });
         } else {
             self.observed[index].status_unknown = self.phase(index).may_be_running();
             self.observed[index].needs_inspection = true;

@@ -389,14 +389,15 @@ fn a_proxy_may_be_stopped_without_a_successor_only_if_that_died_after_the_decisi
 }
 
 #[test]
-fn a_removal_by_the_agent_passes_for_another_only_if_the_agent_dies_before_it_is_stored() {
+fn a_container_that_the_agent_removed_may_vanish_only_if_that_was_not_stored_and_nothing_else_is_blamed() {
     let key = format!("progress/{}", shop().container("report").run());
-    let removed = |durability| {
-        let shown = shop().alter_one_offs(|task| task.stop_reason = Some(StopCode::Vanished.because("a reason")));
+    let removed = |durability, message: &str| {
+        let shown = shop().alter_one_offs(|task| task.stop_reason = Some(StopCode::Vanished.because(message)));
         shown.before_settling(|journal| {
             journal.happen("report", Removed).then(failed_commit(&key, "{}", durability)).then(Entry::AgentDied)
         })
     };
-    removed(Durability::None).passes();
-    removed(Durability::Sure).trips(Check::StopReasonIsTrue);
+    removed(Durability::None, "it no longer exists").passes();
+    removed(Durability::Sure, "it no longer exists").trips(Check::StopReasonIsTrue);
+    removed(Durability::None, "it was removed by something else").trips(Check::StopReasonIsTrue);
 }

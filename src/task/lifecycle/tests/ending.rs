@@ -49,6 +49,17 @@ fn a_container_that_is_stopped_before_it_has_started_is_removed() {
 }
 
 #[test]
+fn a_removal_that_seemed_to_fail_is_not_blamed_on_something_else() {
+    let mut run = Run::new(assignment(&[app()], json!({})));
+    run.answer("Start app", unavailable());
+    run.settle();
+    run.answer("Remove app", unavailable());
+    run.docker.clear();
+    assert_eq!(run.assign(stop()), "Remove app, Inspect app");
+    assert_eq!(run.status("app").reason.unwrap().to_string(), "no longer exists");
+}
+
+#[test]
 fn only_the_exit_of_an_essential_container_ends_the_run() {
     let mut run = Run::started(&[app(), sidecar()], json!({}));
     assert_eq!(run.exit("sidecar", 3), "Inspect sidecar");

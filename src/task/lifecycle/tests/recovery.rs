@@ -41,6 +41,16 @@ fn a_failed_inspection_ends_the_run_only_after_an_exit_event() {
 }
 
 #[test]
+fn a_new_agent_blames_nothing_else_for_a_container_that_is_gone() {
+    let assignment = assignment(&[app()], json!({}));
+    let stored = json!({"run": assignment.run, "phases": [{"starting": {"id": "app", "since": 0}}]});
+    let mut run = Run::resume(assignment, Some(serde_json::from_value(stored).unwrap()), BOOT);
+    run.settle();
+    assert_eq!(run.stop_code(), Some(StopCode::Vanished));
+    assert_eq!(run.stop_message(), "container app no longer exists");
+}
+
+#[test]
 fn a_new_agent_resumes_from_each_stored_phase_without_a_second_start() {
     let starting = json!({"starting": {"id": "app", "since": 0}});
     let stored_running = |stop| json!({"running": {"id": "app", "since": 0, "proven": false, "stop": stop}});
